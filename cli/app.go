@@ -1,0 +1,158 @@
+// Package cli turns command lines into calls. It has one file for each command.
+package cli
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"stepwatch/report"
+	"stepwatch/supervisor/inspect"
+	"stepwatch/supervisor/proc"
+)
+
+// exitOwnError is the exit code for a usage error, and for a failure of ours.
+const exitOwnError = 125
+
+// exitCode is a command's way to end with a code and no message. It is not a cli.ExitCoder, for which
+// the library would exit by itself.
+type exitCode int
+
+func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
+
+// reserved are names that cannot be a job's without "--", so that a script never changes its meaning.
+var reserved = []string{"status", "nodes", "doctor", "completion"}
+
+// Main runs the program, in one of its helper roles or as the user's command, and returns its exit code.
+func Main(args []string) int {
+	var err error
+	switch role := inspect.Roles[args[0]]; {
+	case role != nil:
+		proc.BecomeHelper(args[0])
+		err = role()
+	case args[0] == proc.KeeperName:
+		err = proc.Keep(args[1:])
+	default:
+		err = dispatch(args[1:])
+	}
+	if code, ok := errors.AsType[exitCode](err); ok || err == nil {
+		return int(code)
+	}
+	fmt.Fprintln(os.Stderr, "stepwatch:", report.Plain(err.Error()))
+	return exitOwnError
+}
+
+func dispatch(args []string) error {
+	run := runCommand()
+	app := &cli.App{
+		Name: "stepwatch",
+		Commands: []*cli.Command{
+			run, beatCommand(), dumpCommand(), restartCommand(), reportCommand(), analyzeCommand(), probeCommand(), demoCommand(),
+		},
+		HideHelpCommand: true, DisableSliceFlagSeparator: true, CustomAppHelpTemplate: overview,
+		ExitErrHandler: func(*cli.Context, error) {},
+	}
+	for _, command := range app.Commands {
+		command.HideHelpCommand = true // or a job could not be called "help"
+		command.OnUsageError = func(_ *cli.Context, err error, _ bool) error { return usageError(command, err) }
+	}
+
+	// Only the very first word can name a command. The library would find one after flags and "--" too.
+	first := ""
+	if len(args) > 0 {
+		first = args[0]
+	}
+	switch command := app.Command(first); {
+	case slices.Contains(reserved, first):
+		return fmt.Errorf("the name %q is reserved; to run a program of that name, use: stepwatch -- %s", first, first)
+	case first == "help" || first == "--help" || first == "-h":
+		args = []string{"--help"}
+	case command == nil:
+		args = append([]string{run.Name}, args...)
+	case command != run:
+		args = append([]string{first}, flagsFirst(command, args[1:])...)
+	}
+	return app.Run(append([]string{app.Name}, args...))
+}
+
+const overview = `stepwatch notices when a training job hangs, explains why, and restarts it.
+
+Usage:
+  stepwatch [flags] COMMAND...
+  stepwatch torchrun --nproc-per-node 8 train.py
+  stepwatch --timeout 60 mpirun -np 4 ./solver
+
+Commands:{{range .VisibleCommands}}
+  {{.Name}}{{"\t"}}{{.Usage}}{{end}}
+
+"stepwatch run --help" lists the flags, and likewise for each command.
+`
+
+// flagsFirst lets flags follow the arguments, as in "report DIR --json".
+func flagsFirst(command *cli.Command, args []string) []string {
+	var flags, rest []string
+	for i := 0; i < len(args); i++ {
+		switch arg := args[i]; {
+		case arg == "--":
+			return slices.Concat(flags, []string{"--"}, rest, args[i+1:])
+		case !strings.HasPrefix(arg, "-") || arg == "-":
+			rest = append(rest, arg)
+		case takesValue(command, strings.TrimLeft(arg, "-")):
+			if i++; i == len(args) {
+				return append(flags, arg) // for the library to complain of
+			}
+			flags = append(flags, arg, args[i])
+		default:
+			flags = append(flags, arg)
+		}
+	}
+	return slices.Concat(flags, []string{"--"}, rest)
+}
+
+func takesValue(command *cli.Command, name string) bool {
+	return slices.ContainsFunc(command.Flags, func(flag cli.Flag) bool {
+		_, isSwitch := flag.(*cli.BoolFlag)
+		return !isSwitch && slices.Contains(flag.Names(), name)
+	})
+}
+
+func usageError(command *cli.Command, err error) error {
+	message := err.Error()
+	if name, unknown := strings.CutPrefix(message, "flag provided but not defined: -"); unknown {
+		message = "unknown flag --" + name
+	} else if name, bare := strings.CutPrefix(message, "flag needs an argument: -"); bare {
+		message = "--" + name + " needs a value"
+	}
+	return fmt.Errorf("%s; see stepwatch %s --help", message, command.Name)
+}
+
+// atMost rejects a command line with more than n arguments.
+func atMost(n int) cli.BeforeFunc {
+	return func(c *cli.Context) error {
+		if c.NArg() > n {
+			return usageError(c.Command, fmt.Errorf("unexpected argument %q", c.Args().Get(n)))
+		}
+		return nil
+	}
+}
+
+func jsonFlag() cli.Flag {
+	return &cli.BoolFlag{Name: "json", Usage: "print JSON", DisableDefaultText: true}
+}
+
+// show prints value as JSON if --json was given, and otherwise its text.
+func show(c *cli.Context, value any, text func() string) error {
+	if !c.Bool("json") {
+		_, err := os.Stdout.WriteString(text())
+		return err
+	}
+	encoder := json.NewEncoder(os.Stdout)
+	encoder.SetIndent("", " ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}

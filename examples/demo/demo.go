@@ -1,0 +1,9 @@
+// Package demo holds the training that `stepwatch demo` runs.
+package demo
+
+import _ "embed" // for the script
+
+// Script is a data-parallel training in plain Python that hangs once.
+//
+//go:embed train.py
+var Script []byte

@@ -1,0 +1,256 @@
+package diagnose
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"stepwatch/probes/stacks"
+)
+
+// scene is the evidence, sorted.
+type scene struct {
+	Evidence
+	ranks []*rank
+	// Each live rank either waits for others, or is busy with something of its own.
+	waiting, apart []*rank
+}
+
+// rules are tried in order. Each gives a diagnosis with no Cause if it does not apply.
+var rules = []func(*scene) Diagnosis{
+	(*scene).outputBlocked,
+	(*scene).noRanks,
+	(*scene).rankDied,
+	(*scene).rendezvous,
+	(*scene).keptWaiting,
+	(*scene).allWaiting,
+	(*scene).nobodyWaits,
+}
+
+// Stall explains why a job makes no progress.
+func Stall(e Evidence) Diagnosis {
+	s := &scene{Evidence: e, ranks: liveRanks(e)}
+	s.waiting, s.apart = split(s.ranks, (*rank).waiting)
+	var d Diagnosis
+	for _, rule := range rules {
+		if d = rule(s); d.Cause != "" {
+			break
+		}
+	}
+	if d.Culprits == nil {
+		d.Culprits = []int{}
+	}
+	d.Groups = group(s.ranks, d.Culprits)
+	d.Notes = append(d.Notes, s.problems()...)
+	return d
+}
+
+// Saved explains stacks that were saved by other tools. There is no telling which ranks they leave out.
+func Saved(processes []stacks.Process) Diagnosis {
+	d := Stall(Evidence{Processes: processes})
+	if len(processes) == 1 && d.Cause == CollectiveHang {
+		d.Summary = fmt.Sprintf("rank %d waits in %s; only the stacks of the others can show for whom", processes[0].Rank, d.Groups[0].Waits)
+	}
+	return d
+}
+
+// OfSilent adapts a diagnosis to ranks that have fallen silent while the others advance.
+func (d Diagnosis) OfSilent(silent []int) Diagnosis {
+	if !slices.Equal(d.Culprits, silent) || d.Cause == RankStuck {
+		d.Cause, d.Culprits, d.Notes = RankStuck, silent, nil
+		d.Summary = Say(silent, "is", "are") + " idle while the others advance"
+	}
+	d.Groups = slices.DeleteFunc(slices.Clone(d.Groups), func(g Group) bool {
+		return !slices.ContainsFunc(g.Ranks, func(number int) bool { return slices.Contains(silent, number) })
+	})
+	return d
+}
+
+// complete reports whether every rank of the job is, or was, in sight.
+func (s *scene) complete() bool {
+	return s.World <= s.Local || s.World <= len(numbers(s.ranks))+len(s.dead())
+}
+
+func (s *scene) outputBlocked() Diagnosis {
+	blocked := s.OutputBlocked || slices.ContainsFunc(s.Processes, func(p stacks.Process) bool {
+		return slices.ContainsFunc(p.Threads, func(t stacks.Thread) bool {
+			return t.Call != nil && t.Call.Name == "write" && !onDisk(t.Call) && slices.Contains(s.Outputs, t.Call.Path)
+		})
+	})
+	if !blocked {
+		return Diagnosis{}
+	}
+	return Diagnosis{Cause: OutputBlocked, Summary: "nobody reads the job's output", HeldUp: true}
+}
+
+func (s *scene) runs(name *regexp.Regexp) string {
+	if i := slices.IndexFunc(s.Processes, func(p stacks.Process) bool { return name.MatchString(p.Name) }); i >= 0 {
+		return s.Processes[i].Name
+	}
+	return ""
+}
+
+func (s *scene) noRanks() Diagnosis {
+	if len(s.ranks) > 0 {
+		return Diagnosis{}
+	}
+	if launcher := s.runs(remoteLaunchers); launcher != "" {
+		return Diagnosis{Cause: Unknown, Summary: "the ranks that " + launcher + " has started are out of sight", Elsewhere: true}
+	}
+	if first, failed := firstFailure(s.Evidence); failed {
+		d := died(first, ", but the launcher has not exited")
+		if s.runs(mpiLaunchers) != "" {
+			d.Proof = d.Summary
+		}
+		return d
+	}
+	if len(s.Gone) > 0 {
+		return Diagnosis{Cause: ExitHang, Summary: "all ranks have ended, but the launcher has not", Hopeless: workDone}
+	}
+	return Diagnosis{Cause: Unknown, Summary: "no rank is running"}
+}
+
+const workDone = "the work is done, and only the exit hangs"
+
+// dead returns the ranks that should be running on this node and are not.
+func (s *scene) dead() (dead []Departure) {
+	live := numbers(s.ranks)
+	add := func(d Departure) {
+		known := slices.ContainsFunc(dead, func(other Departure) bool { return other.Rank == d.Rank })
+		if !known && !slices.Contains(live, d.Rank) && (s.World == 0 || d.Rank < s.World) {
+			dead = append(dead, d)
+		}
+	}
+	for _, d := range s.Gone {
+		add(d)
+	}
+	if s.World <= s.Local && !slices.ContainsFunc(s.ranks, func(r *rank) bool { return r.kind == meeting }) {
+		for number := range s.World {
+			add(Departure{Rank: number})
+		}
+	}
+	return dead
+}
+
+func (s *scene) rankDied() Diagnosis {
+	failed, rest := split(s.ranks, func(r *rank) bool { return r.Error != "" })
+	e := s.Evidence
+	e.Gone = s.dead()
+	for _, r := range failed {
+		e.Gone = append(e.Gone, Departure{Rank: r.number, PID: r.process.PID, Error: r.Error})
+	}
+	aborting, _ := split(s.ranks, func(r *rank) bool { return r.kind == aborting })
+	_, idle := split(rest, func(r *rank) bool { return r.waiting() || r.kind == tearingDown })
+	first, crashed := firstFailure(e)
+	switch {
+	case len(e.Gone) == 0 && len(aborting) == len(s.ranks):
+		return Diagnosis{
+			Cause:   RankDied,
+			Summary: Say(numbers(aborting), "is", "are") + " stuck in an abort after the failure of another rank; only KILL ends that",
+		}
+	case len(e.Gone) == 0, !crashed && len(s.waiting) == 0:
+		return Diagnosis{}
+	case !crashed && len(idle) > 0: // it has finished early, and someone else holds up the rest
+		return Diagnosis{}
+	case !crashed:
+		first = e.Gone[0]
+	}
+	var consequence string
+	if len(s.waiting) > 0 {
+		consequence = fmt.Sprintf("; %s in %s", Say(numbers(s.waiting), "waits", "wait"), s.waiting[0].awaited())
+	} else if len(rest) == 0 {
+		consequence = ", and cannot exit"
+	}
+	d := died(first, consequence)
+	// Ranks that can do without the dead one may be waiting for a live one that we cannot see.
+	if len(idle) == 0 && len(s.waiting) > 0 && (crashed || s.complete()) {
+		d.Proof = d.Summary
+	}
+	return d
+}
+
+func (s *scene) rendezvous() Diagnosis {
+	meeting, _ := split(s.waiting, func(r *rank) bool { return r.kind == meeting })
+	if len(meeting) == 0 || len(s.apart) > 0 {
+		return Diagnosis{}
+	}
+	world, present, doubled := s.World, map[int]bool{}, []int{}
+	for _, r := range s.ranks {
+		number := r.number
+		if r.Rendezvous != nil {
+			number, world = r.Rendezvous.Rank, max(world, r.Rendezvous.World)
+		}
+		if present[number] && !slices.Contains(doubled, number) {
+			doubled = append(doubled, number)
+		}
+		present[number] = true
+	}
+	var missing []int
+	for number := range min(world, maxWorld) {
+		if !present[number] {
+			missing = append(missing, number)
+		}
+	}
+	slices.Sort(doubled)
+	var faults []string
+	if len(doubled) > 0 {
+		faults = append(faults, Say(doubled, "has", "have")+" been started more than once")
+	}
+	if len(missing) > 0 {
+		faults = append(faults, fmt.Sprintf("%s of %d missing on this node", Ranks(missing), world))
+	}
+	if len(faults) == 0 {
+		if len(meeting) < len(s.ranks) {
+			return Diagnosis{}
+		}
+		faults = []string{"all ranks are there, so check the address and the port; no single culprit"}
+	}
+	culprits := slices.Concat(doubled, missing)
+	slices.Sort(culprits)
+	return Diagnosis{Cause: Rendezvous, Culprits: culprits, Summary: meeting[0].awaited() + " cannot finish: " + strings.Join(faults, ", and ")}
+}
+
+// maxWorld bounds the lists that a nonsensical world size could ask for.
+const maxWorld = 1 << 20
+
+// keptWaiting covers ranks that wait while others do something else.
+func (s *scene) keptWaiting() Diagnosis {
+	if len(s.waiting) == 0 || len(s.apart) == 0 {
+		return Diagnosis{}
+	}
+	culprits, missed, chain := s.trace()
+	d := s.blame(culprits, "never joined "+missed)
+	if d.Cause == RankStuck && s.waiting[0].kind == meeting {
+		d.Cause = Rendezvous
+	}
+	d.Notes = append(d.Notes, chain...)
+	return d
+}
+
+func (s *scene) nobodyWaits() Diagnosis {
+	leaving, staying := split(s.ranks, func(r *rank) bool { return r.kind == tearingDown && !r.stopped() })
+	if len(staying) == 0 {
+		return Diagnosis{
+			Cause: ExitHang, Hopeless: workDone,
+			Summary: fmt.Sprintf("%s finished, but cannot get out of %s", Say(numbers(leaving), "has", "have"), leaving[0].doing()),
+		}
+	}
+	explained, _ := split(staying, func(r *rank) bool { return r.stopped() || obstacleOf(r).cause != RankStuck })
+	switch {
+	case len(explained) > 0:
+		return s.blame(explained, "")
+	case len(staying) == 1 || len(leaving) > 0:
+		return s.blame(staying, "")
+	}
+	return Diagnosis{Cause: Unknown, Summary: "no rank advances, and none waits for another; no single culprit"}
+}
+
+// problems tells of stacks that could not be read.
+func (s *scene) problems() (notes []string) {
+	troubled, _ := split(s.ranks, func(r *rank) bool { return r.process.Problem != "" })
+	for _, set := range partition(troubled, func(r *rank) string { return r.process.Problem }) {
+		notes = append(notes, Ranks(numbers(set))+": "+set[0].process.Problem)
+	}
+	return notes
+}

@@ -1,0 +1,172 @@
+package diagnose
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// errorClass says what an error message means.
+type errorClass struct {
+	pattern *regexp.Regexp
+	cause   Cause
+	// victim marks what ranks print when another has failed, or what launchers print when a rank has.
+	victim   bool
+	hopeless string
+}
+
+// errorClasses is tried in order, and the first match wins. Any other error is a plain crash.
+var errorClasses = []errorClass{
+	{pattern: re(`Watchdog caught collective operation timeout|remote process exited|Connection (?:closed|reset) by peer`), victim: true},
+	{pattern: re(`ChildFailedError|ProcessRaisedException|ProcessExitedException|SignalException|Timed out waiting \d+ms|Broken pipe|Failed to recv`), victim: true},
+	{pattern: re(`out of memory|^MemoryError|can't allocate memory`), cause: OOM},
+	{pattern: re(`Detected mismatch between collectives`), cause: CollectiveMismatch, hopeless: "the ranks call different collectives"},
+	{pattern: re(`PytorchStreamReader failed`), cause: Crash, hopeless: "a checkpoint is damaged"},
+	{pattern: re(`insufficient shared memory`), cause: Crash, hopeless: "/dev/shm is too small"},
+	{pattern: re(`No space left on device`), cause: Crash, hopeless: "the disk is full"},
+	{pattern: re(`device-side assert triggered`), cause: Crash, hopeless: "a kernel's assertion has failed"},
+}
+
+func classOf(message string) errorClass {
+	for _, class := range errorClasses {
+		if class.pattern.MatchString(message) {
+			return class
+		}
+	}
+	return errorClass{cause: Crash}
+}
+
+var (
+	exceptionLine = re(`^[\w.]*(?:Error|Exception): `)
+	torchrunExit  = re(`exitcode *: (-?\d+)\)? (?:local_rank: (\d+) )?\(pid: (\d+)\)`)
+	openMPIExit   = re(`process rank (\d+) with PID (\d+) on node \S+ exited on(?: signal (\d+))?`)
+	launcherEnded = re(`SignalException: Process \d+ got signal`)
+)
+
+// Status describes how a process has ended.
+func Status(code int, signal syscall.Signal) string {
+	if signal != 0 {
+		return cmp.Or(unix.SignalName(signal), fmt.Sprintf("signal %d", signal))
+	}
+	return fmt.Sprintf("exit code %d", code)
+}
+
+const cleanExit = "exit code 0"
+
+// reported reads the exits that launchers tell of. torchrun's count of local ranks is right on one node only.
+func reported(lines []Line) (exits []Departure) {
+	for _, line := range lines {
+		number := func(text string) int {
+			n, err := strconv.Atoi(text)
+			if err != nil {
+				return -1
+			}
+			return n
+		}
+		if m := torchrunExit.FindStringSubmatch(line.Text); m != nil {
+			code := number(m[1])
+			exits = append(exits, Departure{Rank: number(m[2]), PID: number(m[3]), Status: Status(code, syscall.Signal(max(-code, 0)))})
+		} else if m := openMPIExit.FindStringSubmatch(line.Text); m != nil {
+			d := Departure{Rank: number(m[1]), PID: number(m[2]), Status: "a signal"}
+			if m[3] != "" {
+				d.Status = Status(0, syscall.Signal(number(m[3])))
+			}
+			exits = append(exits, d)
+		}
+	}
+	return exits
+}
+
+// firstFailure finds the rank that failed by itself. Its victims, and the ranks that the launcher then
+// killed, ended after it.
+func firstFailure(e Evidence) (Departure, bool) {
+	exits := reported(e.Errors)
+	gone := slices.Clone(e.Gone)
+	for i := range gone {
+		d := &gone[i]
+		if n := slices.IndexFunc(exits, func(x Departure) bool { return x.PID == d.PID }); n >= 0 && d.Status == "" {
+			d.Status = exits[n].Status
+		}
+		if d.Error == "" {
+			d.Error = printedBy(d.Rank, e.Errors)
+		}
+	}
+	for _, d := range append(gone, exits...) {
+		victim := d.Error != "" && classOf(d.Error).victim || slices.ContainsFunc(gone, func(g Departure) bool {
+			return g.PID == d.PID && g.Error != "" && classOf(g.Error).victim
+		})
+		if d.Rank >= 0 && !victim && d.Status != cleanExit && (d.Error != "" || d.Sudden || d.Status != "") {
+			return d, true
+		}
+	}
+	return Departure{}, false
+}
+
+// printedBy returns the last exception that a rank has printed.
+func printedBy(number int, lines []Line) string {
+	for _, line := range slices.Backward(lines) {
+		if line.Rank == number && exceptionLine.MatchString(line.Text) {
+			return line.Text
+		}
+	}
+	return ""
+}
+
+func died(first Departure, consequence string) Diagnosis {
+	d := Diagnosis{Cause: RankDied, Culprits: []int{first.Rank}}
+	switch {
+	case first.Error != "":
+		d.Summary = fmt.Sprintf("rank %d failed with %s", first.Rank, first.Error)
+		class := classOf(first.Error)
+		if d.Hopeless = class.hopeless; class.cause == OOM {
+			d.Cause = OOM
+		}
+	case first.Status != "" && first.Status != cleanExit:
+		d.Summary = fmt.Sprintf("rank %d died with %s", first.Rank, first.Status)
+	case first.Sudden && first.Status == "":
+		d.Summary = fmt.Sprintf("rank %d died", first.Rank)
+	default:
+		d.Summary = fmt.Sprintf("rank %d has exited", first.Rank)
+	}
+	d.Summary += consequence
+	return d
+}
+
+// Exit explains why a job has exited with status, which is not 0.
+func Exit(e Evidence, status string) Diagnosis {
+	d := Diagnosis{Cause: Crash, Culprits: []int{}, Summary: "the job ended with " + status}
+	first, known := firstFailure(e)
+	if !known { // then the first error that is no echo of another has to do
+		for _, line := range e.Errors {
+			if class := classOf(line.Text); exceptionLine.MatchString(line.Text) && !class.victim {
+				if first, known = (Departure{Rank: line.Rank, Error: line.Text}), line.Rank >= 0; !known {
+					d.Cause, d.Hopeless, d.Summary = class.cause, class.hopeless, d.Summary+": "+line.Text
+				}
+				break
+			}
+		}
+	}
+	if !known && len(e.Gone) > 1 && e.Gone[0].Error == "" && classOf(e.Gone[1].Error).victim {
+		first, known = e.Gone[0], true // it left in good order, but the others were not done with it
+	}
+	if known {
+		d = died(first, "")
+		if first.Error != "" {
+			d.Cause = classOf(first.Error).cause
+		} else if len(e.Gone) == 1 && len(reported(e.Errors)) == 0 && e.World <= 1 {
+			d.Cause, d.Summary = Crash, "the job ended with "+status
+		}
+	}
+	d.Groups = []Group{}
+	return d
+}
+
+// EndedBySignal reports whether the launcher says that it was told to end.
+func EndedBySignal(lines []Line) bool {
+	return slices.ContainsFunc(lines, func(line Line) bool { return launcherEnded.MatchString(line.Text) })
+}

@@ -1,0 +1,132 @@
+// Package diagnose is pure: evidence goes in, and a cause with its culprits comes out. What it knows of
+// particular libraries is in the tables of signatures.go and errors.go.
+package diagnose
+
+import (
+	"time"
+
+	"stepwatch/probes/stacks"
+)
+
+// Cause is why a job has failed. docs/causes.md explains each.
+type Cause string
+
+// The causes.
+const (
+	RankStuck          Cause = "rank-stuck"
+	CollectiveMismatch Cause = "collective-mismatch"
+	CollectiveHang     Cause = "collective-hang"
+	DeviceHang         Cause = "device-hang"
+	GPUFault           Cause = "gpu-fault"
+	Dataloader         Cause = "dataloader"
+	Storage            Cause = "storage"
+	Lock               Cause = "lock"
+	Rendezvous         Cause = "rendezvous"
+	RankDied           Cause = "rank-died"
+	Crash              Cause = "crash"
+	OOM                Cause = "oom"
+	ExitHang           Cause = "exit-hang"
+	InputWait          Cause = "input-wait"
+	OutputBlocked      Cause = "output-blocked"
+	Unknown            Cause = "unknown"
+)
+
+// Evidence is what was seen of a job at one moment. All but Processes may be missing.
+type Evidence struct {
+	Time time.Time
+	// Processes has parents before their children. Only a rank's own process carries its number.
+	Processes []stacks.Process
+	// World is the number of ranks in the whole job, and Local that on this node. Either may be 0.
+	World, Local int
+	// Insights are the hook's answers, by pid.
+	Insights      map[int]Insight
+	Communicators []Communicator
+	// Gone lists the ranks that have ended, the first to do so first.
+	Gone []Departure
+	// Errors are the lines since the last progress that speak of a failure.
+	Errors []Line
+	// GPUWork says which of the job's GPUs is computing, if one is.
+	GPUWork string
+	// OutputBlocked means that we cannot get rid of the job's output. Outputs are the files, as /proc
+	// names them, that the job writes to without us.
+	OutputBlocked bool
+	Outputs       []string
+	// Interactive means that standard input is a terminal.
+	Interactive bool
+}
+
+// Insight is what a Python process says about itself.
+type Insight struct {
+	Error    string `json:"error"`    // the exception that has ended the script
+	Handling string `json:"handling"` // the one that it is cleaning up after
+	// Rendezvous is set while it waits in init_process_group.
+	Rendezvous *struct {
+		Rank  int `json:"rank"`
+		World int `json:"world"`
+	} `json:"rendezvous"`
+	// Joined has the number of the last collective that it issued, by process group.
+	Joined  map[string]int64 `json:"joined"`
+	Pending []Operation      `json:"pending"` // oldest first
+}
+
+// Operation is a collective, or a send or receive, that has not finished.
+type Operation struct {
+	Group   string `json:"group"`
+	Members []int  `json:"members"`
+	Name    string `json:"operation"`
+	Number  int64  `json:"number"`
+	P2P     bool   `json:"p2p"`
+}
+
+// Communicator is NCCL's own count of the collectives that each process has launched, by pid and name.
+type Communicator struct {
+	ID     string
+	Counts map[int]map[string]int64
+}
+
+// Departure is the end of a rank.
+type Departure struct {
+	Rank, PID int
+	// Error is its uncaught exception. Sudden means that it did not get to run its exit handlers.
+	Error  string
+	Sudden bool
+	// Status describes its exit status, if that is known: "exit code 3" or "SIGSEGV".
+	Status string
+}
+
+// Line is a line of output, and the rank that printed it or -1.
+type Line struct {
+	Rank int
+	Text string
+}
+
+// Diagnosis explains a failure.
+type Diagnosis struct {
+	Cause    Cause  `json:"cause"`
+	Culprits []int  `json:"culprits"`
+	Summary  string `json:"summary"`
+	// Groups holds the ranks by their main thread's stack, the odd ones first.
+	Groups []Group  `json:"groups"`
+	Notes  []string `json:"notes,omitempty"`
+
+	// Proof is not empty if the job can never go on, and is the same as long as the evidence is.
+	Proof string `json:"-"`
+	// Hopeless says why a restart cannot help, if that is known.
+	Hopeless string `json:"-"`
+	// HeldUp means that the job waits for a person or a reader, and must be left to do so.
+	HeldUp bool `json:"-"`
+	// Elsewhere means that it waits for ranks that we cannot see.
+	Elsewhere bool `json:"-"`
+}
+
+// Group is a set of ranks that are at the same place.
+type Group struct {
+	Ranks  []int          `json:"ranks"`
+	PIDs   []int          `json:"pids"`
+	Frames []stacks.Frame `json:"frames"` // of the first of them, innermost first
+	// Place is the innermost frame of the user's own code.
+	Place string `json:"place,omitempty"`
+	// Waits names the communication in which they wait. Otherwise Doing says what they do.
+	Waits string `json:"waits,omitempty"`
+	Doing string `json:"doing,omitempty"`
+}

@@ -1,0 +1,162 @@
+package diagnose
+
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"stepwatch/probes/stacks"
+)
+
+// stance is the reading of one thread.
+type stance struct {
+	kind      kind
+	operation string
+	open      bool // see signature
+	// outer is the index of the first frame that does not move while the thread waits or spins.
+	outer  int
+	thread stacks.Thread
+}
+
+func stanceOf(thread stacks.Thread) stance {
+	s := stance{kind: other, open: true, thread: thread}
+	for i, frame := range thread.Frames {
+		sig := signatureOf(frame)
+		if sig == nil || sig.kind > s.kind {
+			continue
+		}
+		if sig.vague && s.kind == sig.kind && s.operation != "" {
+			continue
+		}
+		if sig.kind < s.kind {
+			s.kind, s.operation, s.open = sig.kind, "", true
+		}
+		if s.outer = i; sig.operation != "" {
+			s.operation, s.open = sig.operationOf(frame), sig.open
+		}
+	}
+	if s.kind >= inBackward {
+		s.outer = max(slices.IndexFunc(thread.Frames, func(f stacks.Frame) bool { return !f.Native }), 0)
+		if s.outer == 0 {
+			s.outer = max(slices.IndexFunc(thread.Frames, isOwn), 0)
+		}
+	}
+	s.kind = min(s.kind, kindOfCall(thread))
+	return s
+}
+
+var fileCalls = []string{
+	"open", "read", "write", "fsync", "stat", "statfs", "access", "readdir", "readlink", "truncate", "mkdir",
+	"rename", "unlink", "chdir",
+}
+
+func kindOfCall(thread stacks.Thread) kind {
+	call := thread.Call
+	switch {
+	case thread.Lock != nil:
+		return locking
+	case call != nil && call.Name == "read" && call.FD == 0 && !onDisk(call):
+		return readingInput
+	case call != nil && slices.Contains(fileCalls, call.Name) && onDisk(call):
+		return onStorage
+	case thread.State == "D" && storageWait.MatchString(thread.Wchan):
+		return onStorage
+	}
+	return other
+}
+
+func onDisk(call *stacks.Call) bool {
+	return path.IsAbs(call.Path) && !strings.HasPrefix(call.Path, "/dev/") && !strings.HasPrefix(call.Path, "/proc/")
+}
+
+func (s stance) stopped() bool { return s.thread.State == "T" || s.thread.State == "t" }
+
+// waits reports whether any CPU time of the thread goes into waiting.
+func (s stance) waits() bool {
+	return s.kind == aborting || s.kind == meeting || s.kind == collective || s.kind == onDevice || s.kind == spinning ||
+		s.kind == tearingDown && slices.ContainsFunc(s.thread.Frames, func(f stacks.Frame) bool {
+			sig := signatureOf(f)
+			return sig != nil && (sig.kind == collective || sig.kind == onDevice || sig.kind == spinning)
+		})
+}
+
+// site identifies the place in the program, without addresses and without the frames that move.
+func (s stance) site() string {
+	frames := s.thread.Frames[min(s.outer, len(s.thread.Frames)):]
+	python := slices.ContainsFunc(frames, func(f stacks.Frame) bool { return !f.Native })
+	var site strings.Builder
+	for _, frame := range frames {
+		if !frame.Native || !python && frame.Function != "" {
+			fmt.Fprintf(&site, "%s %s:%d\n", frame.Function, path.Base(frame.File), frame.Line)
+		}
+	}
+	return site.String()
+}
+
+// place is the innermost frame of the user's code, or failing that of any Python code.
+func (s stance) place() string {
+	frames := s.thread.Frames[min(s.outer, len(s.thread.Frames)):]
+	if s.kind == collective && len(frames) > 1 && signatureOf(frames[0]) != nil {
+		frames = frames[1:] // the collective may itself be the user's
+	}
+	for _, wanted := range []func(stacks.Frame) bool{
+		func(f stacks.Frame) bool { return !f.Native && isOwn(f) },
+		func(f stacks.Frame) bool { return !f.Native },
+		isOwn,
+	} {
+		if i := slices.IndexFunc(frames, wanted); i >= 0 {
+			return frames[i].String()
+		}
+	}
+	return ""
+}
+
+// doing says in a few words what the thread is blocked in.
+func (s stance) doing() string {
+	thread, call := s.thread, s.thread.Call
+	var what string
+	switch {
+	case s.stopped():
+		return "stopped by a signal"
+	case slices.ContainsFunc(thread.Frames, func(f stacks.Frame) bool { return takingGIL.MatchString(f.Function) }):
+		return "waiting for the GIL"
+	case thread.Lock != nil:
+		return "waiting for a lock on " + thread.Lock.Path
+	case call != nil && (s.kind == onStorage || s.kind >= inBackward || s.kind == readingInput):
+		if what = call.Name; call.Path != "" {
+			what += " of " + call.Path
+		}
+	case s.kind < inBackward && s.outer < len(thread.Frames):
+		what = thread.Frames[s.outer].Function
+	case thread.State == "R":
+		return "running"
+	default:
+		if i := slices.IndexFunc(thread.Frames, func(f stacks.Frame) bool { return f.Function != "" }); i >= 0 && thread.Frames[i].Native {
+			what = thread.Frames[i].Function
+		}
+	}
+	if what == "" {
+		what = thread.Wchan
+	}
+	if thread.State == "D" {
+		what += ", state D"
+	}
+	if s.kind == onStorage && call != nil && call.Mount != "" {
+		what += fmt.Sprintf(" on %s (%s)", call.Mount, call.FS)
+	}
+	return strings.TrimPrefix(what, ", ")
+}
+
+func (s stance) String() string { return Where(s.place(), s.doing()) }
+
+// Where joins a place and what is done there, either of which may be unknown.
+func Where(place, doing string) string {
+	switch {
+	case place == "" && doing == "":
+		return "no stack"
+	case place == "" || doing == "":
+		return place + doing
+	}
+	return place + " > " + doing
+}

@@ -1,0 +1,22 @@
+// The few calls of the CUDA driver that the probe needs, loaded at run time: no toolkit is needed.
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum { SW_NO_LIBRARY = -1, SW_NO_SYMBOL = -2, SW_BLOCK = 256 };
+
+// sw_result is a CUresult, or one of the codes above, with the call that gave it.
+typedef struct {
+  int code;
+  const char *call;
+} sw_result;
+
+typedef struct {
+  unsigned char uuid[16];
+  char name[256], bus[32];
+} sw_device;
+
+sw_result sw_start(int *count);
+sw_result sw_describe(int ordinal, sw_device *device);
+// sw_run copies count words to the GPU, runs the kernel "probe" on them, and copies them back.
+sw_result sw_run(int ordinal, const char *ptx, uint32_t *words, size_t count);

@@ -1,0 +1,163 @@
+package stacks
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	pageSize = 4096
+	// stackCopy is how much of each stack is copied together with its registers. Frames beyond it
+	// belong to calls that last long enough to be read later.
+	stackCopy = 32 << 10
+	// maxHalted bounds the running threads that are halted for their registers, per process.
+	maxHalted = 16
+)
+
+// Tapped is the raw state of a process's threads.
+type Tapped struct {
+	PID     int
+	Threads []TappedThread
+	Denied  bool // the kernel refused us
+}
+
+// TappedThread is the raw state of one thread.
+type TappedThread struct {
+	ID      int
+	Regs    registers
+	Stack   []byte   // from the stack pointer up
+	Syscall []uint64 // the number and arguments, if it is blocked in one
+	Samples [][]uint64
+}
+
+// OpenMemory opens a process's memory for a Reader. The kernel checks permission now, not when it is
+// read, so the file also serves a child that is no ancestor of the process.
+func OpenMemory(pid int) (*os.File, error) { return os.Open(procPath(pid, "mem")) }
+
+// Tap takes the registers and the top of the stack of each thread. A blocked thread is read without
+// being touched. One that keeps running is halted for some microseconds, up to samples times.
+// Tap can block on a stuck process.
+func Tap(pid, samples int) Tapped {
+	tapped := Tapped{PID: pid}
+	var running []int
+	for _, tid := range threadIDs(pid) {
+		thread, err := tapBlocked(pid, tid)
+		switch {
+		case errors.Is(err, errRunning) && len(running) < maxHalted:
+			running = append(running, len(tapped.Threads))
+		case errors.Is(err, fs.ErrPermission):
+			tapped.Denied = true
+		}
+		tapped.Threads = append(tapped.Threads, thread)
+	}
+	if len(running) > 0 {
+		asTracer(func() {
+			for _, i := range running {
+				tapRunning(pid, &tapped.Threads[i], samples)
+			}
+		})
+	}
+	return tapped
+}
+
+// threadIDs lists a process's threads, the main thread first.
+func threadIDs(pid int) []int {
+	entries, _ := os.ReadDir(procPath(pid, "task"))
+	var others []int
+	for _, entry := range entries {
+		if tid, err := strconv.Atoi(entry.Name()); err == nil && tid != pid {
+			others = append(others, tid)
+		}
+	}
+	slices.Sort(others)
+	return append([]int{pid}, others...)
+}
+
+var errRunning = errors.New("the thread is running")
+
+// tapBlocked reads a thread from /proc, which has "number arguments... sp pc" for a blocked one.
+func tapBlocked(pid, tid int) (TappedThread, error) {
+	thread := TappedThread{ID: tid}
+	file := threadPath(pid, tid, "syscall")
+	before, err := os.ReadFile(file)
+	if err != nil {
+		return thread, err
+	}
+	fields := strings.Fields(string(before))
+	if len(fields) < 3 {
+		return thread, errRunning
+	}
+	values := make([]uint64, len(fields))
+	for i, field := range fields {
+		values[i], _ = strconv.ParseUint(field, 0, 64)
+	}
+	sp, pc := values[len(values)-2], values[len(values)-1]
+	stack := copyStack(tid, sp)
+	if after, _ := os.ReadFile(file); string(after) != string(before) {
+		return thread, errRunning
+	}
+	thread.Regs.PC, thread.Stack = pc, stack
+	thread.Regs.set(regSP, sp)
+	if len(values) == 9 {
+		thread.Syscall = values[:7]
+	}
+	return thread, nil
+}
+
+// tapRunning halts a thread only if it has not been seen to block for a while. A thread that does
+// block is about to enter a system call, which a halt could cut short.
+func tapRunning(pid int, thread *TappedThread, samples int) {
+	for range max(samples, 1) {
+		for range 4 {
+			pause(200 * time.Microsecond)
+			if blocked, err := tapBlocked(pid, thread.ID); !errors.Is(err, errRunning) {
+				if err == nil {
+					blocked.Samples = thread.Samples
+					*thread = blocked
+				}
+				return
+			}
+		}
+		err := whileHalted(thread.ID, func(regs registers) {
+			if thread.Stack == nil {
+				thread.Regs, thread.Stack = regs, copyStack(thread.ID, regs.R[regSP])
+			}
+			thread.Samples = append(thread.Samples, append(regs.R[:], vectorHash(thread.ID)))
+		})
+		if err != nil {
+			return
+		}
+	}
+}
+
+// copyStack copies up to the first page that cannot be read.
+func copyStack(tid int, sp uint64) []byte {
+	buffer := make([]byte, stackCopy)
+	var remote []unix.RemoteIovec
+	for at, end := sp, sp+stackCopy; at < end; {
+		next := min(at&^(pageSize-1)+pageSize, end)
+		remote = append(remote, unix.RemoteIovec{Base: uintptr(at), Len: int(next - at)})
+		at = next
+	}
+	local := []unix.Iovec{{Base: &buffer[0]}}
+	local[0].SetLen(len(buffer))
+	n, err := unix.ProcessVMReadv(tid, local, remote, 0)
+	if err != nil {
+		return nil
+	}
+	return slices.Clone(buffer[:n])
+}
+
+func procPath(pid int, name string) string { return fmt.Sprintf("/proc/%d/%s", pid, name) }
+
+func threadPath(pid, tid int, name string) string {
+	return fmt.Sprintf("/proc/%d/task/%d/%s", pid, tid, name)
+}

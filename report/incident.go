@@ -1,0 +1,157 @@
+package report
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"stepwatch/probes"
+	"stepwatch/probes/diagnose"
+	"stepwatch/probes/gpu"
+	"stepwatch/restart"
+	"stepwatch/supervisor/machine"
+	"stepwatch/supervisor/record"
+)
+
+// maxGroups keeps a diagnosis to one screen, whatever the number of ranks.
+const maxGroups = 8
+
+// Headline says in one line what was noticed.
+func Headline(i record.Incident) string {
+	when := "before the first step"
+	if i.Step != nil {
+		when = fmt.Sprintf("after step %d", *i.Step)
+	}
+	quiet := Duration(time.Duration(i.QuietSeconds * float64(time.Second)))
+	var what string
+	switch machine.Trigger(i.Trigger) {
+	case machine.Idle:
+		what = "no progress for " + quiet
+	case machine.Busy:
+		what = "busy, but no progress for " + quiet
+	case machine.Proven:
+		what = "certain hang: no progress for " + quiet
+	case machine.SilentRank:
+		what, when = diagnose.Say(i.Ranks, "has", "have")+" made no progress for "+quiet, "while others advance"
+	case machine.Requested:
+		what = "restart requested"
+	case machine.Crashed:
+		what = "the job crashed"
+		if i.ExitCode != nil {
+			what += fmt.Sprintf(" with exit code %d", *i.ExitCode)
+		}
+	default:
+		what = "snapshot"
+		if i.Attempt == 0 {
+			return what
+		}
+	}
+	return fmt.Sprintf("%s %s (attempt %d)", what, when, i.Attempt)
+}
+
+// Incident returns the lines below an incident's headline. dir is the run directory, or "".
+func Incident(i record.Incident, dir string) string {
+	var p page
+	p.row("cause", "%s: %s", i.Cause, i.Summary)
+	for _, g := range i.Groups[:min(len(i.Groups), maxGroups)] {
+		p.group(i, g)
+	}
+	if more := len(i.Groups) - maxGroups; more > 0 {
+		p.row("", "and %d more groups of ranks", more)
+	}
+	if i.Work != "" {
+		p.row("working", "%s", i.Work)
+	}
+	for _, note := range i.Notes {
+		p.row("note", "%s", note)
+	}
+	for _, survivor := range i.Survivors {
+		p.row("survivor", "pid %d (%s) survived SIGKILL, in state %s %s", survivor.PID, survivor.Name, survivor.State, survivor.Wchan)
+	}
+	p.gpus(i.GPUs)
+	switch {
+	case i.Action == restart.Restart:
+		p.row("action", "%s", i.Reason)
+	case i.Reason != "":
+		p.row("action", "%s: %s", i.Action, i.Reason)
+	}
+	if dir != "" {
+		p.row("report", "stepwatch report %s", Quote(dir))
+	}
+	return p.String()
+}
+
+func (p *page) group(i record.Incident, g diagnose.Group) {
+	if len(g.Ranks) == 0 {
+		return
+	}
+	var phase string
+	if name := i.Phases[g.Ranks[0]]; name != "" {
+		phase = ", in phase " + name
+	}
+	if g.Waits != "" {
+		from := ""
+		if g.Place != "" {
+			from = ", from " + g.Place
+		}
+		p.line("  %s in %s%s%s", diagnose.Say(g.Ranks, "waits", "wait"), g.Waits, from, phase)
+		return
+	}
+	var who []string
+	if len(g.PIDs) == 1 && i.Host != "" {
+		who = append(who, i.Host)
+	}
+	if len(g.PIDs) == 1 && g.PIDs[0] > 0 {
+		who = append(who, fmt.Sprintf("pid %d", g.PIDs[0]))
+	}
+	where := diagnose.Where(g.Place, g.Doing) + phase
+	if len(who) > 0 {
+		where = strings.Join(who, ", ") + ": " + where
+	}
+	p.row(diagnose.Ranks(g.Ranks), "%s", where)
+}
+
+func (p *page) gpus(gpus []gpu.GPU) {
+	var counts []string
+	for _, verdict := range []probes.Verdict{probes.Unhealthy, probes.Unknown, probes.Healthy} {
+		if n := len(slices.DeleteFunc(slices.Clone(gpus), func(g gpu.GPU) bool { return g.Verdict != verdict })); n > 0 {
+			counts = append(counts, fmt.Sprintf("%d %s", n, verdict))
+		}
+	}
+	if len(counts) > 0 {
+		p.row("GPUs", "%s", strings.Join(counts, ", "))
+	}
+	for _, g := range gpus {
+		if g.Verdict != probes.Healthy {
+			p.row("", "%s: %s", gpuName(g), probes.Deciding(g.Findings).Message)
+		}
+	}
+}
+
+func gpuName(g gpu.GPU) string {
+	name := "GPU"
+	if g.Index >= 0 {
+		name = fmt.Sprintf("GPU %d", g.Index)
+	}
+	if details := strings.Trim(g.Name+", "+g.UUID, ", "); details != "" {
+		name += " (" + details + ")"
+	}
+	return name
+}
+
+// Probe renders the result of a probe.
+func Probe(r gpu.Report) string {
+	var p page
+	for _, g := range r.GPUs {
+		p.line("%s: %s", gpuName(g), g.Verdict)
+		for _, finding := range g.Findings {
+			p.row(finding.Check, "%s", finding.Message)
+		}
+	}
+	for _, finding := range r.Findings {
+		p.line("%s: %s", finding.Check, finding.Message)
+	}
+	p.line("verdict: %s", r.Verdict)
+	return p.String()
+}

@@ -1,0 +1,72 @@
+#!/usr/bin/env bash
+# Installs what the tests and linters need into one cached folder, and prints that folder.
+#
+# The folder is outside the home directory because tests that are started by root run their jobs as
+# "nobody". Programs that cannot be installed here are named, and their tests are then skipped.
+set -euo pipefail
+
+here=$(dirname "$(readlink -f "$0")")
+tools=${TOOLS:-/var/tmp/stepwatch-tools-$(id -u)}
+golangci=v2.15.0
+pythons=(3.9 3.10 3.11 3.12 3.13 3.14)
+debian=(openmpi-bin libopenmpi-dev mpich libmpich-dev elfutils slurm-wlm munge)
+
+say() { echo "tools: $*" >&2; }
+
+install_debian() {
+  local package missing=()
+  command -v dpkg-query >/dev/null || { say "not a Debian system; install these yourself: ${debian[*]}"; return; }
+  for package in "${debian[@]}"; do
+    dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
+  done
+  [ ${#missing[@]} -gt 0 ] || return 0
+  [ "$(id -u)" = 0 ] || { say "only root can install: ${missing[*]}"; return; }
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# conda_env NAME PACKAGE... copies its files, since links would lead into a private cache.
+conda_env() {
+  local prefix=$tools/$1
+  shift
+  [ ! -e "$prefix/.done" ] || return 0
+  rm -rf "$prefix"
+  micromamba create -q -y --always-copy -p "$prefix" --override-channels -c conda-forge "$@"
+  touch "$prefix/.done"
+}
+
+install_pythons() {
+  local version
+  command -v micromamba >/dev/null || { say "no micromamba, so no Python ${pythons[*]}"; return; }
+  for version in "${pythons[@]}"; do
+    conda_env "python$version" "python=$version"
+  done
+  conda_env python3.14t python-freethreading=3.14
+}
+
+install_venv() {
+  local python=$tools/python3.12/bin/python3 wanted=$here/requirements.txt
+  [ -x "$python" ] || python=python3
+  ! cmp -s "$wanted" "$tools/venv/requirements.txt" || return 0
+  say "installing PyTorch, which takes a few minutes and 6 GB, once"
+  "$python" -m venv "$tools/venv"
+  "$tools/venv/bin/pip" install -q -r "$wanted"
+  cp "$wanted" "$tools/venv/requirements.txt"
+}
+
+install_golangci() {
+  [ ! -e "$tools/bin/.golangci-$golangci" ] || return 0
+  GOBIN=$tools/bin go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$golangci"
+  touch "$tools/bin/.golangci-$golangci"
+}
+
+umask 022
+mkdir -p "$tools"
+[ -O "$tools" ] || { say "$tools belongs to someone else; set TOOLS to another folder"; exit 1; }
+{
+  install_debian
+  install_pythons
+  install_venv
+  install_golangci
+} >&2
+echo "$tools"

@@ -1,0 +1,243 @@
+package heartbeat
+
+import (
+	"bytes"
+	"encoding/binary"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Client is what is known of a process that has connected.
+type Client struct {
+	PID  int
+	Rank int
+	// Declared means that it gave its rank itself, which outranks its environment.
+	Declared bool
+	// Child means that it has only inherited its rank from another client, as a loader worker does.
+	Child     bool
+	Ancestors []int
+	Phase     Phase
+	// Ending is how it said it ended: "" if it did not, "bye", or "error" with the Error.
+	Ending, Error string
+	// Ended is when it said so, or else when its connection closed.
+	Ended  time.Time
+	Closed bool
+	// Farewell means that it promised an Ending, so that closing without one is a sudden death.
+	Farewell bool
+}
+
+// peer is one connection. The server's lock guards all but conn.
+type peer struct {
+	Client
+	conn     *net.UnixConn
+	place    Place
+	greeted  bool
+	oneShot  bool // it speaks for a script that outlives it
+	answers  bool // it can be asked
+	page     *os.File
+	counters Counters
+	seen     Counters // at the last poll
+	stepped  bool     // it has sent a step line
+
+	question int // the number of the last question
+	answer   []byte
+	answered chan []byte
+}
+
+// serve reads a connection to its end.
+func (s *Server) serve(p *peer) {
+	defer s.drop(p)
+	_ = p.conn.SetReadDeadline(time.Now().Add(s.helloTimeout))
+	var pending []byte
+	overlong, reads := false, 0
+	buffer, control := make([]byte, readSize), make([]byte, unix.CmsgSpace(4))
+	for {
+		n, controlSize, _, _, err := p.conn.ReadMsgUnix(buffer, control)
+		if err != nil || n == 0 {
+			return
+		}
+		if page := receivePage(control[:controlSize]); page != nil {
+			s.mu.Lock()
+			p.page, page = page, p.page
+			s.mu.Unlock()
+			page.Close()
+		}
+		for piece := range bytes.Lines(buffer[:n]) {
+			if overlong = overlong || len(pending)+len(piece) > maxLine; !overlong {
+				pending = append(pending, piece...)
+			}
+			if piece[len(piece)-1] != '\n' {
+				break
+			}
+			line := strings.TrimRight(string(pending), "\r\n")
+			if overlong {
+				line = ""
+			}
+			if !s.handle(p, line) {
+				return
+			}
+			pending, overlong = pending[:0], false
+		}
+		if reads++; reads > 4 { // a one-shot client is done by then
+			time.Sleep(readPause)
+		}
+	}
+}
+
+// receivePage accepts a descriptor for a file in memory. Reading any other kind could block.
+func receivePage(control []byte) (page *os.File) {
+	messages, _ := unix.ParseSocketControlMessage(control)
+	for _, message := range messages {
+		fds, _ := unix.ParseUnixRights(&message)
+		for _, fd := range fds {
+			var fs unix.Statfs_t
+			var file unix.Stat_t
+			if page == nil && unix.Fstatfs(fd, &fs) == nil && fs.Type == unix.TMPFS_MAGIC &&
+				unix.Fstat(fd, &file) == nil && file.Mode&unix.S_IFMT == unix.S_IFREG {
+				page = os.NewFile(uintptr(fd), "page")
+			} else {
+				unix.Close(fd)
+			}
+		}
+	}
+	return page
+}
+
+func (p *peer) readPage() {
+	var raw [pageSize]byte
+	if _, err := p.page.ReadAt(raw[:], 0); err != nil { // as it is for a nil page
+		return
+	}
+	for i := range p.counters {
+		p.counters[i] = int64(binary.NativeEndian.Uint64(raw[8*i:]))
+	}
+	text, _, _ := bytes.Cut(raw[pagePhase:], []byte{0})
+	if phase, ok := parsePhase(string(text)); ok {
+		p.Phase = phase
+	}
+}
+
+// handle acts on a line, and reports whether the connection may stay.
+func (s *Server) handle(p *peer, line string) bool {
+	verb, arguments, _ := strings.Cut(line, " ")
+	if !p.greeted {
+		return verb == "hello" && s.greet(p, strings.Fields(arguments))
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.apply(p, verb, arguments) {
+		s.dropped++
+	}
+	return true
+}
+
+func (s *Server) greet(p *peer, fields []string) bool {
+	if len(fields) == 0 || fields[0] != version {
+		return false
+	}
+	_ = p.conn.SetReadDeadline(time.Time{})
+	environ, ancestors := s.identify(p.PID) // can block, so outside the lock
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p.greeted, p.place, p.Ancestors = true, PlaceOf(environ), ancestors
+	p.Rank = p.place.Rank
+	p.Child = slices.ContainsFunc(s.peers, func(other *peer) bool {
+		return slices.Contains(ancestors, other.PID) && (other.place == p.place || other.Declared && other.Rank == p.Rank)
+	})
+	for _, field := range fields[1:] {
+		switch key, value, _ := strings.Cut(field, "="); key {
+		case "rank":
+			s.apply(p, key, value)
+		case "once":
+			p.oneShot = true
+		case "answers":
+			p.answers = true
+		case "farewell":
+			p.Farewell = true
+		}
+	}
+	return true
+}
+
+// apply reports whether it understood a line.
+func (s *Server) apply(p *peer, verb, arguments string) bool {
+	switch verb {
+	case "step":
+		return s.step(p, strings.TrimSpace(arguments))
+	case "count":
+		name, text, _ := strings.Cut(arguments, " ")
+		counter, known := counterNames[name]
+		value, err := strconv.ParseInt(text, 10, 64)
+		if !known || err != nil {
+			return false
+		}
+		p.counters[counter] = value
+	case "phase":
+		phase, ok := parsePhase(arguments)
+		if !ok {
+			return false
+		}
+		if p.oneShot {
+			p.Phase, s.lasting[p.Rank] = s.lasting[p.Rank], phase
+		}
+		if p.Phase.Name != phase.Name {
+			p.counters[Phases]++
+		}
+		p.Phase = phase
+	case "rank":
+		rank, err := strconv.ParseUint(arguments, 10, rankBits)
+		if err != nil {
+			return false
+		}
+		p.Rank, p.Declared, p.Child = int(rank), true, false
+	case "page": // its descriptor has been taken already
+	case "hooked":
+		s.hooked = true
+	case "bye", "error":
+		p.Ending, p.Error, p.Ended = verb, printable(arguments, maxText), time.Now()
+	case "part", "done":
+		p.collect(verb, arguments)
+	default:
+		return false
+	}
+	return true
+}
+
+func (s *Server) step(p *peer, text string) bool {
+	last, known := p.counters[Step], p.stepped
+	if !known { // a script that connects for each beat counts on, or repeats itself, across connections
+		last, known = s.steps[p.Rank]
+	}
+	step := last + 1
+	if text != "" {
+		var err error
+		if step, err = strconv.ParseInt(text, 10, 64); err != nil {
+			return false
+		}
+	}
+	if !known || step != last {
+		p.counters[Beats]++
+	}
+	p.counters[Step], p.stepped, s.steps[p.Rank] = step, true, step
+	return true
+}
+
+// collect gathers the answer to the open question.
+func (p *peer) collect(verb, arguments string) {
+	number, text, _ := strings.Cut(arguments, " ")
+	if p.answered == nil || number != strconv.Itoa(p.question) {
+		return
+	}
+	if verb == "done" {
+		p.answered <- p.answer
+		p.answered, p.answer = nil, nil
+	} else if len(p.answer) < maxAnswer {
+		p.answer = append(p.answer, text...)
+	}
+}

@@ -1,0 +1,261 @@
+package heartbeat
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"stepwatch/probes"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxDeparted bounds the clients that are remembered after they have closed.
+const maxDeparted = 1024
+
+// Server is the socket of one attempt.
+type Server struct {
+	listener     *net.UnixListener
+	identify     Identify
+	helloTimeout time.Duration
+	asking       sync.Mutex // one question at a time
+
+	mu       sync.Mutex
+	closed   bool
+	hooked   bool
+	peers    []*peer
+	departed []Client
+	news     map[int]Progress // by rank
+	steps    map[int]int64    // the last step that came in a line, by rank
+	lasting  map[int]Phase    // the phases of one-shot clients, by rank
+	dropped  int
+}
+
+// Progress says that some counter of a rank has changed.
+type Progress struct {
+	Rank int
+	// Source is Beats or Optimizer for a real step, with its number in Step. It is Batches for all else.
+	Source Counter
+	Step   int64
+}
+
+// Identify reads a process's environment and its ancestors. It may block.
+type Identify func(pid int) (environ []string, ancestors []int)
+
+// Listen serves a socket at path, which must lie in a private folder.
+func Listen(path string, identify Identify) (*Server, error) {
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path, Net: "unix"})
+	if err != nil {
+		return nil, fmt.Errorf("cannot open the heartbeat socket: %w", err)
+	}
+	s := &Server{
+		listener: listener, identify: identify, helloTimeout: helloTimeout,
+		news: map[int]Progress{}, steps: map[int]int64{}, lasting: map[int]Phase{},
+	}
+	go s.accept()
+	return s, nil
+}
+
+func (s *Server) accept() {
+	for {
+		conn, err := s.listener.AcceptUnix()
+		switch {
+		case errors.Is(err, net.ErrClosed):
+			return
+		case err != nil: // out of descriptors, perhaps
+			time.Sleep(100 * time.Millisecond)
+		default:
+			s.admit(conn)
+		}
+	}
+}
+
+func (s *Server) admit(conn *net.UnixConn) {
+	who := credentials(conn)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	same := 0
+	for _, p := range s.peers {
+		if who != nil && p.PID == int(who.Pid) {
+			same++
+		}
+	}
+	if s.closed || who == nil || int(who.Uid) != os.Geteuid() || same >= maxPerProcess || len(s.peers) >= maxPeers {
+		conn.Close()
+		s.dropped++
+		return
+	}
+	p := &peer{conn: conn, Client: Client{PID: int(who.Pid), Rank: probes.NoRank}}
+	s.peers = append(s.peers, p)
+	go s.serve(p)
+}
+
+func credentials(conn *net.UnixConn) (who *unix.Ucred) {
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { who, _ = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
+	}
+	return who
+}
+
+func (s *Server) drop(p *peer) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p.conn.Close()
+	s.peers = slices.DeleteFunc(s.peers, func(other *peer) bool { return other == p })
+	s.notice(p) // the page outlives its process, so the last count is never lost
+	p.page.Close()
+	if p.answered != nil {
+		close(p.answered)
+	}
+	if !p.greeted {
+		s.dropped++
+	}
+	if p.Farewell && !p.Child {
+		if p.Closed = true; p.Ending == "" {
+			p.Ended = time.Now()
+		}
+		s.departed = append(s.departed[max(len(s.departed)-maxDeparted+1, 0):], p.Client)
+	}
+}
+
+// notice turns the changes of a peer's counters into news.
+func (s *Server) notice(p *peer) {
+	p.readPage()
+	p.seen[Step] = p.counters[Step] // only a label: Beats says whether it is new
+	if !p.greeted || p.counters == p.seen {
+		return
+	}
+	news := Progress{Rank: p.Rank, Source: Batches}
+	switch {
+	case p.counters[Beats] != p.seen[Beats]:
+		news.Source, news.Step = Beats, p.counters[Step]
+	case p.counters[Optimizer] != p.seen[Optimizer]:
+		news.Source, news.Step = Optimizer, p.counters[Optimizer]
+	}
+	if earlier, had := s.news[p.Rank]; !had || news.Source <= earlier.Source {
+		s.news[p.Rank] = news
+	}
+	p.seen = p.counters
+}
+
+// Poll returns each rank's progress since the last call.
+func (s *Server) Poll() (progress []Progress) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, p := range s.peers {
+		s.notice(p)
+	}
+	for _, news := range s.news {
+		progress = append(progress, news)
+	}
+	clear(s.news)
+	return progress
+}
+
+// Clients returns the processes that are connected, and those that promised a farewell and have gone.
+// A phase set by a one-shot client shows as a client with no PID.
+func (s *Server) Clients() []Client {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	clients := slices.Clone(s.departed)
+	for _, p := range s.peers {
+		if p.greeted && !p.oneShot {
+			clients = append(clients, p.Client)
+		}
+	}
+	for rank, phase := range s.lasting {
+		if phase.Name != "" {
+			clients = append(clients, Client{Rank: rank, Phase: phase})
+		}
+	}
+	return clients
+}
+
+// Hooked reports whether any client has watched PyTorch's optimizers.
+func (s *Server) Hooked() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.hooked
+}
+
+// Dropped counts the lines and connections that were thrown away.
+func (s *Server) Dropped() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.dropped
+}
+
+// Ask puts a question to all clients that take questions and are wanted, and returns by pid the
+// answers that came before ctx ended.
+func (s *Server) Ask(ctx context.Context, topic string, wanted func(Client) bool) map[int][]byte {
+	s.asking.Lock()
+	defer s.asking.Unlock()
+	open := map[int]chan []byte{}
+	s.mu.Lock()
+	for _, p := range s.peers {
+		if p.answers && wanted(p.Client) {
+			p.question++
+			p.answer, p.answered = nil, make(chan []byte, 1)
+			open[p.PID] = p.answered
+			p.send(fmt.Sprintf("ask %d %s\n", p.question, topic))
+		}
+	}
+	s.mu.Unlock()
+
+	answers := map[int][]byte{}
+	for pid, answered := range open {
+		select {
+		case answers[pid] = <-answered:
+		case <-ctx.Done():
+			if len(answered) > 0 {
+				answers[pid] = <-answered
+			}
+		}
+	}
+	return answers
+}
+
+// send writes a short line if there is room for it. It never waits.
+func (p *peer) send(line string) {
+	if raw, err := p.conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _ = unix.Sendto(int(fd), []byte(line), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, nil) })
+	}
+}
+
+// Drain waits, until ctx ends, for all that dead clients have sent to be read.
+func (s *Server) Drain(ctx context.Context) {
+	// Connections are accepted in order, so once one of our own has been served no other is waiting.
+	if conn, err := net.Dial("unix", s.listener.Addr().String()); err == nil {
+		defer conn.Close()
+		deadline, _ := ctx.Deadline()
+		_ = conn.SetDeadline(deadline)
+		_, _ = conn.Write([]byte("hello " + version + "\n"))
+		_ = conn.(*net.UnixConn).CloseWrite()
+		_, _ = conn.Read(make([]byte, 1))
+	}
+	for ctx.Err() == nil {
+		s.mu.Lock()
+		open := len(s.peers)
+		s.mu.Unlock()
+		if open == 0 {
+			return
+		}
+		time.Sleep(time.Millisecond)
+	}
+}
+
+// Close closes the socket and all connections.
+func (s *Server) Close() {
+	s.listener.Close()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closed = true
+	for _, p := range s.peers {
+		p.conn.Close()
+	}
+}

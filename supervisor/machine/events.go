@@ -1,0 +1,152 @@
+package machine
+
+import (
+	"time"
+
+	"stepwatch/probes"
+	"stepwatch/probes/diagnose"
+	"stepwatch/restart"
+)
+
+// Event is something that has happened. One that belongs to an earlier attempt changes nothing.
+type Event interface{ attempt() int }
+
+// Of marks an event with its attempt. Events of the run as a whole leave it zero.
+type Of struct{ Attempt int }
+
+func (o Of) attempt() int { return o.Attempt }
+
+// Sign is a kind of progress.
+type Sign int
+
+// The signs.
+const (
+	// Output is new text. It counts only until the attempt's first step.
+	Output Sign = iota
+	// Activity is a counter that moved, but not a step: a batch, a save, a compile, a phase.
+	Activity
+	// Step is a real step.
+	Step
+)
+
+type (
+	// Ticked is the passing of time. It must come at least every MaxGap.
+	Ticked struct{ Of }
+	// LaunchFailed says that the command could not be started.
+	LaunchFailed struct {
+		Of
+		Code int
+	}
+	// Progressed says that a counter has changed.
+	Progressed struct {
+		Of
+		Sign Sign
+		Rank int
+		Step int64
+	}
+	// PhaseChanged gives the timeout that the job's phases ask for, or nil.
+	PhaseChanged struct {
+		Of
+		Timeout *time.Duration
+	}
+	// Looked answers Look.
+	Looked struct {
+		Of
+		Activity diagnose.Activity
+		// IdleRanks are the live ranks that did no work.
+		IdleRanks []int
+		Verdict   Verdict
+	}
+	// Exited says that the command's own process has ended.
+	Exited struct {
+		Of
+		Code int
+	}
+	// Emptied says that the attempt has no process left, apart from Survivors that cannot be killed.
+	Emptied struct {
+		Of
+		Survivors int
+		// Verdict explains the exit, in case it was a crash.
+		Verdict Verdict
+		// Ended means that someone ended the job behind our back, or stopped reading its output.
+		Ended bool
+	}
+	// Probed answers Probe.
+	Probed struct {
+		Of
+		GPUs probes.Verdict
+	}
+	// Cancelled says that the user or the scheduler has told the job to end, with this signal.
+	Cancelled struct {
+		Of
+		Signal int
+	}
+	// Notified says that the job was sent USR1 or USR2, which often means "save and exit".
+	Notified struct{ Of }
+	// RestartRequested is the user's wish for a restart now.
+	RestartRequested struct{ Of }
+)
+
+// Verdict is the part of a diagnosis on which decisions depend.
+type Verdict struct {
+	Cause diagnose.Cause
+	// Proof is not empty if the job can never go on. It stays the same while the evidence does.
+	Proof string
+	// Hopeless says why a restart cannot help, if that is known.
+	Hopeless string
+}
+
+// Effect is something that the machine's owner must do.
+type Effect any
+
+// Trigger is why an attempt is taken to have failed.
+type Trigger string
+
+// The triggers.
+const (
+	Idle       Trigger = "idle"
+	Busy       Trigger = "busy"
+	Proven     Trigger = "proven"
+	SilentRank Trigger = "silent-rank"
+	Requested  Trigger = "requested"
+	Crashed    Trigger = "crashed"
+)
+
+// Trouble says what was noticed, and when in the attempt.
+type Trouble struct {
+	Attempt int
+	Trigger Trigger
+	Quiet   time.Duration // since the last progress
+	Stepped bool
+	Step    int64
+	Ranks   []int // the silent ones
+	Code    int   // of a crash
+}
+
+type (
+	// Launch starts the command. A failure is answered by LaunchFailed.
+	Launch struct{ Attempt int }
+	// Look samples the job and compares it with the previous sample, unless it is Fresh.
+	Look struct{ Fresh bool }
+	// Warn shows the last look's diagnosis. Left is the time until action, or 0 if none is due.
+	Warn struct {
+		Trouble
+		Left time.Duration
+	}
+	// Snapshot keeps the last look as the evidence of an incident.
+	Snapshot struct{ Trouble }
+	// Kill ends the attempt's processes, and is answered by Emptied. Leftovers are those that remain
+	// after the command has exited; they get a moment to follow by themselves.
+	Kill struct{ Leftovers bool }
+	// Release leaves the remaining processes alone, and is answered by Emptied.
+	Release struct{}
+	// Probe checks the GPUs.
+	Probe struct{}
+	// Conclude closes an incident.
+	Conclude struct {
+		Trouble
+		restart.Decision
+	}
+	// Finish ends the run.
+	Finish struct{ Code int }
+)

@@ -1,0 +1,224 @@
+// Package machine makes all of a run's decisions. Time and events go in, and effects come out: it has
+// no clock, does no I/O and starts no goroutine.
+//
+// An attempt goes through these states, and may leave for finished from any but the first:
+//
+//	running → emptying → probing → waiting → running
+//
+// So a launch always follows the Emptied of the attempt before it, and no two attempts overlap.
+package machine
+
+import (
+	"time"
+
+	"stepwatch/restart"
+)
+
+// Our own exit codes.
+const (
+	ExitCordoned = 75
+	ExitStalled  = 124
+)
+
+const (
+	// MaxGap is the most time that is counted between two events. In a longer gap we were suspended
+	// or starved, and so most likely was the job.
+	MaxGap = 500 * time.Millisecond
+	// noticePeriod is how long after USR1 or USR2 an exit is taken for the job's answer to it.
+	noticePeriod = 10 * time.Minute
+)
+
+// Config holds the limits. A limit of 0 is off.
+type Config struct {
+	Timeout, StartupTimeout, BusyTimeout time.Duration
+	// Linger is how long the processes left by a job that was told to end may be idle.
+	Linger time.Duration
+	// RaiseTimeout lets idle gaps that the job has survived raise Timeout, and LearnStartup lets
+	// earlier starts replace StartupTimeout.
+	RaiseTimeout, LearnStartup bool
+	PerRank, Observe           bool
+	Policy                     restart.Policy
+}
+
+type state int
+
+const (
+	waiting state = iota
+	running
+	emptying
+	probing
+	finished
+)
+
+// Machine is the state of one run.
+type Machine struct {
+	config Config
+	ledger *restart.Ledger
+	state  state
+	last   time.Duration // the time of the last event
+	clock  time.Duration // that time, less what does not count
+
+	launchAt     time.Duration
+	cancelledBy  int // a signal
+	longestIdle  time.Duration
+	slowestStart time.Duration
+	attempt
+}
+
+// attempt is all that is forgotten at a restart.
+type attempt struct {
+	number  int
+	started time.Duration
+	stepped bool
+	step    int64
+	best    int64
+
+	noticeUntil time.Duration
+	exited      bool
+	code        int
+	trouble     *Trouble
+	failure     restart.Failure
+	watch
+}
+
+// New returns a machine whose first event will launch the job.
+func New(config Config) *Machine {
+	return &Machine{config: config, ledger: restart.NewLedger(config.Policy)}
+}
+
+// Handle takes an event that happened at now, on any clock that never runs backwards.
+func (m *Machine) Handle(now time.Duration, event Event) []Effect {
+	m.clock += min(max(now-m.last, 0), MaxGap)
+	m.last = now
+	if n := event.attempt(); n != 0 && n != m.number {
+		return nil
+	}
+	switch e := event.(type) {
+	case Cancelled:
+		m.cancelledBy = e.Signal
+		m.excuse()
+	case Notified:
+		m.noticeUntil = m.clock + noticePeriod
+	case Progressed:
+		m.progressed(e)
+	case Exited:
+		m.exited, m.code = true, e.Code
+	}
+	switch m.state {
+	case waiting:
+		return m.whileWaiting(event)
+	case running:
+		return m.whileRunning(event)
+	case emptying:
+		if e, ok := event.(Emptied); ok {
+			return m.emptied(e)
+		}
+	case probing:
+		if e, ok := event.(Probed); ok {
+			m.failure.GPUs = e.GPUs
+			return m.decide()
+		}
+	case finished:
+	}
+	return nil
+}
+
+func (m *Machine) whileWaiting(event Event) []Effect {
+	if m.cancelledBy != 0 {
+		return m.finish(128 + m.cancelledBy)
+	}
+	// Only a tick launches, which gives a signal that has killed the job time to reach us too.
+	if _, ok := event.(Ticked); !ok || m.clock < m.launchAt {
+		return nil
+	}
+	m.state, m.attempt = running, attempt{number: m.number + 1, started: m.clock, watch: newWatch(m.clock)}
+	return []Effect{Launch{Attempt: m.number}}
+}
+
+func (m *Machine) whileRunning(event Event) []Effect {
+	switch e := event.(type) {
+	case LaunchFailed:
+		return m.finish(e.Code)
+	case PhaseChanged:
+		m.phase = e.Timeout
+	case RestartRequested:
+		m.requested = !m.config.Observe && !m.exited
+	case Looked:
+		return m.looked(e)
+	case Emptied:
+		return m.emptied(e)
+	case Exited:
+		switch {
+		case m.config.Observe:
+			m.state = emptying
+			return []Effect{Release{}}
+		case !m.ending():
+			m.state = emptying
+			return []Effect{Kill{Leftovers: true}}
+		}
+		m.excuse() // its children may still be saving: watch them as we did the job
+	}
+	return m.lookIfDue()
+}
+
+// ending reports whether an exit would be the job's answer to a signal.
+func (m *Machine) ending() bool { return m.cancelledBy != 0 || m.clock < m.noticeUntil }
+
+// stall acts on a look that has found the job stalled.
+func (m *Machine) stall(trouble Trouble, verdict Verdict) []Effect {
+	switch {
+	case m.config.Observe:
+		m.reported = true
+		return []Effect{Snapshot{trouble}, Conclude{trouble, restart.Decision{Action: restart.None, Reason: "--observe"}}}
+	case m.exited:
+		m.state = emptying
+		return []Effect{Kill{Leftovers: true}}
+	}
+	m.state, m.trouble = emptying, &trouble
+	m.failure = restart.Failure{Cause: verdict.Cause, Hopeless: verdict.Hopeless, Requested: trouble.Trigger == Requested}
+	return []Effect{Snapshot{trouble}, Kill{}}
+}
+
+func (m *Machine) emptied(e Emptied) []Effect {
+	if m.trouble == nil {
+		// A crash before the first step is most likely a typo, and its author is waiting to see it.
+		if m.code == 0 || m.ending() || e.Ended || !m.stepped && e.Survivors == 0 {
+			return m.finish(m.code)
+		}
+		m.trouble = new(m.troubleOf(Crashed))
+		m.failure = restart.Failure{Cause: e.Verdict.Cause, Hopeless: e.Verdict.Hopeless}
+	}
+	if m.config.Observe {
+		return append([]Effect{Conclude{*m.trouble, restart.Decision{Action: restart.None, Reason: "--observe"}}}, m.finish(m.code)...)
+	}
+	m.state, m.failure.Survivors = probing, e.Survivors
+	return []Effect{Probe{}}
+}
+
+func (m *Machine) decide() []Effect {
+	m.failure.Stepped, m.failure.Best, m.failure.Cancelled = m.stepped, m.best, m.cancelledBy != 0
+	decision := m.ledger.Decide(m.failure)
+	effects := []Effect{Conclude{*m.trouble, decision}}
+	code := ExitStalled
+	switch {
+	case decision.Action == restart.Restart:
+		m.state, m.launchAt = waiting, m.clock+decision.Delay
+		return effects
+	case decision.Action == restart.Cordon:
+		code = ExitCordoned
+	case m.trouble.Trigger == Crashed:
+		code = m.code
+	}
+	return append(effects, m.finish(code)...)
+}
+
+func (m *Machine) finish(code int) []Effect {
+	m.state = finished
+	return []Effect{Finish{Code: code}}
+}
+
+func (m *Machine) troubleOf(trigger Trigger) Trouble {
+	return Trouble{
+		Attempt: m.number, Trigger: trigger, Quiet: m.clock - m.progress, Stepped: m.stepped, Step: m.step, Code: m.code,
+	}
+}

@@ -1,0 +1,266 @@
+package machine
+
+import (
+	"slices"
+	"time"
+
+	"stepwatch/probes"
+	"stepwatch/probes/diagnose"
+)
+
+const (
+	// confirmation is how long a proof must hold.
+	confirmation = 10 * time.Second
+	// margin multiplies what the job has been seen to need: its usual gap, its idle gaps, its starts.
+	margin = 3
+
+	// Looks are at least minPause apart, so that there is something to compare. They are at most
+	// shortPause apart until the job has been quiet for longQuiet, and then longPause.
+	minPause   = 250 * time.Millisecond
+	shortPause = 2 * time.Second
+	longPause  = 10 * time.Second
+	longQuiet  = 2 * time.Minute
+)
+
+// watch decides when to look at a running attempt, and when it has stalled. A timer never kills: only
+// a look that began after a deadline, and found nothing that excuses the job, does.
+type watch struct {
+	progress time.Duration // the last progress
+	active   time.Duration // the last progress or work
+	gap      time.Duration // the usual time between two signs of progress
+	phase    *time.Duration
+	ranks    map[int]*rank
+
+	sampling   bool // there is a sample to compare the next with
+	looking    bool
+	lookBegan  time.Duration
+	lookEnded  time.Duration
+	proof      string
+	proofSince time.Duration
+
+	requested        bool
+	warned, reported bool // in this quiet stretch
+}
+
+// rank follows one rank while others advance.
+type rank struct {
+	progress, active time.Duration
+	reported         bool
+}
+
+func newWatch(now time.Duration) watch {
+	return watch{progress: now, active: now, ranks: map[int]*rank{}}
+}
+
+func (m *Machine) progressed(e Progressed) {
+	if e.Sign == Output && m.stepped {
+		return
+	}
+	if m.stepped && m.state == running {
+		m.gap = max(m.gap*3/4, m.clock-m.progress)
+		m.longestIdle = max(m.longestIdle, m.survived())
+	}
+	if e.Sign == Step {
+		if !m.stepped {
+			m.stepped, m.best, m.slowestStart = true, e.Step, max(m.slowestStart, m.clock-m.started)
+		}
+		m.step, m.best = e.Step, max(m.best, e.Step)
+	}
+	if e.Rank != probes.NoRank && m.ranks != nil {
+		m.ranks[e.Rank] = &rank{progress: m.clock, active: m.clock}
+	}
+	m.progress, m.active, m.proof, m.warned, m.reported = m.clock, m.clock, "", false, false
+}
+
+// survived is the idle time that has just ended, unless a phase had allowed for it.
+func (m *Machine) survived() time.Duration {
+	if m.phase != nil {
+		return 0
+	}
+	return m.clock - m.active
+}
+
+// excuse starts all deadlines again.
+func (m *Machine) excuse() {
+	m.progress, m.active, m.proof = m.clock, m.clock, ""
+	for _, r := range m.ranks {
+		r.progress, r.active = m.clock, m.clock
+	}
+}
+
+// limit is the longest that the job may now be idle, or 0.
+func (m *Machine) limit() time.Duration {
+	c := m.config
+	timeout := c.Timeout
+	if c.RaiseTimeout {
+		timeout = max(timeout, margin*m.longestIdle)
+	}
+	switch {
+	case m.exited:
+		return max(c.Linger, minPause)
+	case m.phase != nil:
+		return *m.phase
+	case m.stepped:
+		return timeout
+	case c.LearnStartup && m.slowestStart > 0 && timeout > 0:
+		return max(timeout, min(margin*m.slowestStart, c.StartupTimeout))
+	}
+	return c.StartupTimeout
+}
+
+// busyLimit is the longest that the job may now work without progress, or 0. Of a program that has
+// shown no step we know too little, and one that is saving before its end may take its time.
+func (m *Machine) busyLimit() time.Duration {
+	if !m.stepped || m.cancelledBy != 0 || m.exited || m.config.BusyTimeout == 0 || m.phase != nil && *m.phase == 0 {
+		return 0
+	}
+	if m.phase != nil {
+		return max(m.config.BusyTimeout, *m.phase)
+	}
+	return m.config.BusyTimeout
+}
+
+// deadline is a time at which a look could end the attempt.
+type deadline struct {
+	trigger Trigger
+	at      time.Duration
+}
+
+func (m *Machine) deadlines() (all []deadline) {
+	if m.reported {
+		return nil
+	}
+	if m.proof != "" {
+		all = append(all, deadline{Proven, m.proofSince + confirmation})
+	}
+	if limit := m.limit(); limit > 0 {
+		all = append(all, deadline{Idle, m.active + limit})
+	}
+	if limit := m.busyLimit(); limit > 0 {
+		all = append(all, deadline{Busy, m.progress + limit})
+	}
+	return all
+}
+
+// within shortens a pause so that it fits into every limit the given number of times.
+func (m *Machine) within(pause time.Duration, times time.Duration) time.Duration {
+	for _, limit := range []time.Duration{m.limit(), m.busyLimit()} {
+		if limit > 0 {
+			pause = min(pause, limit/times)
+		}
+	}
+	return max(pause, minPause)
+}
+
+// laggards returns the ranks that have been silent for so long that they need watching.
+func (m *Machine) laggards() (ranks []int) {
+	limit := m.limit()
+	for number, r := range m.ranks {
+		if limit > 0 && m.stepped && !r.reported && m.progress-r.progress >= limit/2 {
+			ranks = append(ranks, number)
+		}
+	}
+	slices.Sort(ranks)
+	return ranks
+}
+
+func (m *Machine) lookIfDue() []Effect {
+	if m.looking {
+		return nil
+	}
+	quiet, pause := m.clock-m.progress, m.clock-m.lookEnded
+	var due bool
+	switch {
+	case m.requested:
+		due = true
+	case quiet >= m.within(max(margin*m.gap, shortPause), 5):
+		usual := shortPause
+		if quiet > longQuiet {
+			usual = longPause
+		}
+		overdue := slices.ContainsFunc(m.deadlines(), func(d deadline) bool { return m.clock >= d.at })
+		due = !m.sampling || pause >= m.within(usual, 4) || overdue && pause >= minPause
+	case len(m.laggards()) > 0:
+		due = !m.sampling || pause >= max(m.limit()/4, minPause)
+	case m.lookBegan < m.progress:
+		m.sampling = false
+	}
+	if !due {
+		return nil
+	}
+	look := Look{Fresh: !m.sampling}
+	m.looking, m.sampling, m.lookBegan = true, true, m.clock
+	return []Effect{look}
+}
+
+func (m *Machine) looked(e Looked) []Effect {
+	if !m.looking {
+		return nil
+	}
+	m.looking, m.lookEnded = false, m.clock
+	if m.requested {
+		return m.stall(m.troubleOf(Requested), e.Verdict)
+	}
+	switch e.Activity {
+	case diagnose.Suspended:
+		m.excuse()
+		return nil
+	case diagnose.HeldUp:
+		warnings := m.warn(0)
+		m.excuse()
+		return warnings
+	case diagnose.Working:
+		if m.stepped && m.active > m.progress {
+			m.longestIdle = max(m.longestIdle, m.survived())
+		}
+		m.active, m.proof = m.clock, ""
+	case diagnose.Idle, diagnose.Unseen:
+		if e.Verdict.Proof != m.proof && m.lookBegan >= m.progress {
+			m.proof, m.proofSince = e.Verdict.Proof, m.lookBegan
+		}
+	}
+	if e.Activity == diagnose.Unseen {
+		return nil
+	}
+	for _, d := range m.deadlines() {
+		if m.lookBegan >= d.at {
+			return m.stall(m.troubleOf(d.trigger), e.Verdict)
+		}
+	}
+	if silent := m.silentRanks(e.IdleRanks); len(silent) > 0 {
+		trouble := m.troubleOf(SilentRank)
+		trouble.Ranks, trouble.Quiet = silent, m.clock-m.ranks[silent[0]].progress
+		if m.config.PerRank {
+			return m.stall(trouble, e.Verdict)
+		}
+		return []Effect{Warn{Trouble: trouble}}
+	}
+	if limit, idle := m.limit(), m.clock-m.active; limit > 0 && idle >= limit/2 && idle < limit {
+		return m.warn(limit - idle)
+	}
+	return nil
+}
+
+// silentRanks returns the laggards that have newly been idle for the whole limit, while others advance.
+func (m *Machine) silentRanks(idle []int) (silent []int) {
+	for _, number := range m.laggards() {
+		r := m.ranks[number]
+		if !slices.Contains(idle, number) {
+			r.active = m.clock
+		} else if m.progress-r.active >= m.limit() {
+			r.reported, silent = true, append(silent, number)
+		}
+	}
+	return silent
+}
+
+func (m *Machine) warn(left time.Duration) []Effect {
+	if m.warned || m.reported || m.exited {
+		return nil
+	}
+	m.warned = true
+	if m.config.Observe {
+		left = 0
+	}
+	return []Effect{Warn{m.troubleOf(Idle), left}}
+}

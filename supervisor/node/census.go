@@ -1,0 +1,98 @@
+package node
+
+import (
+	"slices"
+	"sync"
+	"syscall"
+
+	"stepwatch/probes"
+	"stepwatch/probes/diagnose"
+	"stepwatch/supervisor/heartbeat"
+	"stepwatch/supervisor/proc"
+)
+
+// census remembers which processes have been ranks, so that their absence means something.
+type census struct {
+	mu        sync.Mutex
+	pids      map[int]int  // the last pid of each rank
+	launchers map[int]bool // the parents of ranks
+}
+
+// count finds the ranks among the processes, and returns them by pid with the sizes of the job.
+func (c *census) count(all []proc.Process, environments [][]string, clients []heartbeat.Client, insights map[int]diagnose.Insight) (ranks map[int]int, world, local int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.pids == nil {
+		c.pids, c.launchers = map[int]int{}, map[int]bool{}
+	}
+	connected := map[int]heartbeat.Client{}
+	for _, client := range clients {
+		if !client.Closed {
+			connected[client.PID] = client
+		} else if client.Rank != probes.NoRank && len(client.Ancestors) > 0 {
+			c.launchers[client.Ancestors[0]] = true
+		}
+	}
+	candidates := make([]candidate, len(all))
+	for i, p := range all {
+		client, isClient := connected[p.PID]
+		candidates[i] = candidate{Process: p, Place: heartbeat.PlaceOf(environments[i]), declared: probes.NoRank, client: isClient}
+		if meeting := insights[p.PID].Rendezvous; meeting != nil && meeting.Rank >= 0 {
+			candidates[i].declared = meeting.Rank
+		} else if client.Declared {
+			candidates[i].declared = client.Rank
+		}
+	}
+
+	// A launcher whose ranks have all gone does not become one.
+	ranks = findRanks(candidates, func(pid int) bool { return !c.launchers[pid] })
+	for _, p := range candidates {
+		if number, isRank := ranks[p.PID]; isRank {
+			c.pids[number], world, local = p.PID, max(world, p.World), max(local, p.Local)
+			if parent := slices.IndexFunc(candidates, func(q candidate) bool { return q.PID == p.Parent }); parent >= 0 && !candidates[parent].wraps() {
+				c.launchers[p.Parent] = true
+			}
+		}
+	}
+	return ranks, world, local
+}
+
+// gone lists the ranks that have ended: first those that were clients, in the order in which they did.
+func (c *census) gone(clients []heartbeat.Client, all []proc.Process) (gone []diagnose.Departure) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	ranked := slices.ContainsFunc(clients, func(client heartbeat.Client) bool { return client.Rank != probes.NoRank })
+	latest := map[int]heartbeat.Client{}
+	for _, client := range clients { // the departed come first, so a replacement has the last word
+		launches := slices.ContainsFunc(clients, func(other heartbeat.Client) bool {
+			return !client.Declared && !other.Child && slices.Contains(other.Ancestors, client.PID)
+		})
+		if client.Farewell && !client.Child && !launches && (client.Rank != probes.NoRank || !ranked) {
+			latest[max(client.Rank, 0)] = client
+		}
+	}
+	for number, client := range latest {
+		if client.Closed {
+			gone = append(gone, diagnose.Departure{Rank: number, PID: client.PID, Error: client.Error, Sudden: client.Ending == ""})
+		}
+	}
+	slices.SortFunc(gone, func(a, b diagnose.Departure) int { return latest[a.Rank].Ended.Compare(latest[b.Rank].Ended) })
+
+	byPID := map[int]proc.Process{}
+	for _, p := range all {
+		byPID[p.PID] = p
+	}
+	first := len(gone)
+	for number, pid := range c.pids {
+		if p, there := byPID[pid]; latest[number].PID == 0 && (!there || p.Dead()) {
+			gone = append(gone, diagnose.Departure{Rank: number, PID: pid})
+		}
+	}
+	slices.SortFunc(gone[first:], func(a, b diagnose.Departure) int { return a.Rank - b.Rank })
+	for i, d := range gone {
+		if p := byPID[d.PID]; p.Dead() { // its launcher has not even collected it
+			gone[i].Status = diagnose.Status(p.Status.ExitStatus(), max(p.Status.Signal(), syscall.Signal(0)))
+		}
+	}
+	return gone
+}

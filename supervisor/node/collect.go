@@ -1,0 +1,70 @@
+package node
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"stepwatch/probes"
+	"stepwatch/probes/stacks"
+	"stepwatch/supervisor/inspect"
+	"stepwatch/supervisor/proc"
+	"stepwatch/supervisor/record"
+)
+
+const (
+	// maxCollected bounds the ranks for which --collect runs, and maxCollectedOutput what is kept of each.
+	maxCollected       = 8
+	maxCollectedOutput = 1 << 20
+)
+
+// Collect runs the user's command for each culprit, or for one rank of each group if no culprit is
+// alive. The facts reach it in variables and on its standard input, never in its text.
+func (a *Attempt) Collect(ctx context.Context, incident record.Incident) []record.Collected {
+	if a.config.Collect == "" {
+		return nil
+	}
+	var chosen []stacks.Process
+	choose := func(wanted func(rank int) bool) {
+		for _, p := range incident.Processes {
+			if p.Rank != probes.NoRank && p.State != "Z" && wanted(p.Rank) && len(chosen) < maxCollected {
+				chosen = append(chosen, p)
+			}
+		}
+	}
+	if choose(func(rank int) bool { return slices.Contains(incident.Culprits, rank) }); len(chosen) == 0 {
+		for _, g := range incident.Groups {
+			choose(func(rank int) bool { return rank == g.Ranks[0] })
+		}
+	}
+
+	ctx, cancel := inspect.Within(ctx, a.config.ProbeTimeout)
+	defer cancel()
+	facts, _ := json.Marshal(incident)
+	results := make([]record.Collected, len(chosen))
+	var running sync.WaitGroup
+	for i, p := range chosen {
+		running.Go(func() {
+			helper := proc.Helper{Shell: "exec 2>&1\n" + a.config.Collect, Stdin: bytes.NewReader(facts), Env: []string{
+				fmt.Sprint("STEPWATCH_PID=", p.PID), fmt.Sprint("STEPWATCH_RANK=", p.Rank),
+				fmt.Sprint("STEPWATCH_ATTEMPT=", a.number), fmt.Sprint("STEPWATCH_CAUSE=", incident.Cause),
+			}}
+			if devices, set := variable(a.inspector.Environments(ctx, []proc.Process{{PID: p.PID}})[0], "CUDA_VISIBLE_DEVICES"); set {
+				helper.Env = append(helper.Env, "CUDA_VISIBLE_DEVICES="+devices)
+			}
+			output, err := helper.Run(ctx)
+			results[i] = record.Collected{Rank: p.Rank, Output: strings.ToValidUTF8(string(output[:min(len(output), maxCollectedOutput)]), "?")}
+			if ctx.Err() != nil && err != nil {
+				results[i].Problem = "it did not finish within --probe-timeout"
+			} else if err != nil {
+				results[i].Problem = err.Error()
+			}
+		})
+	}
+	running.Wait()
+	return results
+}

@@ -1,0 +1,101 @@
+package node
+
+import (
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"stepwatch/probes"
+	"stepwatch/probes/diagnose"
+	"stepwatch/supervisor/heartbeat"
+	"stepwatch/supervisor/machine"
+	"stepwatch/supervisor/output"
+)
+
+// source is where a step number comes from. A higher one outranks a lower, so that the numbers which
+// we show and compare are all of one kind.
+type source int
+
+const (
+	fromFile source = iota + 1
+	fromLine
+	fromOptimizer
+	fromBeat
+)
+
+// progress merges the sources of progress.
+type progress struct {
+	source   source
+	step     int64
+	advanced atomic.Int64 // when a counter last moved, in Unix nanoseconds
+}
+
+// Poll returns the progress since the last call, and the timeout that the job's phases ask for.
+func (a *Attempt) Poll() (news []machine.Progressed, phase *time.Duration) {
+	add := func(sign machine.Sign, rank int, from source, step int64) {
+		if sign == machine.Step && from >= a.source {
+			a.source, a.step = from, step
+		}
+		if sign != machine.Output {
+			a.advanced.Store(time.Now().UnixNano())
+		}
+		news = append(news, machine.Progressed{Of: machine.Of{Attempt: a.number}, Sign: sign, Rank: rank})
+	}
+	clients := a.clients()
+	if a.beats != nil {
+		beats := a.beats.Poll()
+		slices.SortFunc(beats, func(x, y heartbeat.Progress) int { return int(min(max(x.Step-y.Step, -1), 1)) })
+		for _, p := range beats {
+			switch p.Source { //nolint:exhaustive // Progress has these three
+			case heartbeat.Beats:
+				add(machine.Step, p.Rank, fromBeat, p.Step)
+			case heartbeat.Optimizer:
+				add(machine.Step, p.Rank, fromOptimizer, p.Step)
+			default:
+				add(machine.Activity, p.Rank, 0, 0)
+			}
+		}
+	}
+
+	// Where optimizers are watched, a bar need not be taken for steps: it may be counting anything.
+	switch line := a.lines.Poll(); {
+	case line.Strength == output.Text:
+		add(machine.Output, probes.NoRank, 0, 0)
+	case line.Strength == output.Activity, line.Strength == output.Bar && a.beats != nil && a.beats.Hooked():
+		add(machine.Activity, probes.NoRank, 0, 0)
+	case line.Strength != output.Nothing:
+		add(machine.Step, probes.NoRank, fromLine, line.Step)
+	}
+	if a.files.Changed() {
+		add(machine.Step, probes.NoRank, fromFile, a.step+1)
+	}
+	for i := range news {
+		news[i].Step = a.step
+	}
+	return news, longestPhase(clients)
+}
+
+// longestPhase is the most generous timeout of the open phases, since all ranks may wait for one.
+func longestPhase(clients []heartbeat.Client) (longest *time.Duration) {
+	for _, client := range clients {
+		timeout := client.Phase.Timeout
+		if !client.Closed && timeout != nil && (longest == nil || *longest != 0 && (*timeout == 0 || *timeout > *longest)) {
+			longest = timeout
+		}
+	}
+	return longest
+}
+
+// recentErrors returns the lines that speak of a failure and that the job has not gone on from. The
+// margin covers ranks that take a few more steps before they notice.
+func (a *Attempt) recentErrors() (recent []diagnose.Line) {
+	const margin = 2 * time.Second
+	since := time.Unix(0, a.advanced.Load()).Add(-margin)
+	_, lines := a.lines.Lines()
+	for _, line := range lines {
+		if line.Time.After(since) {
+			recent = append(recent, diagnose.Line{Rank: line.Rank, Text: line.Text})
+		}
+	}
+	return recent
+}

@@ -1,0 +1,102 @@
+package output
+
+import (
+	"bytes"
+	"regexp"
+	"strconv"
+)
+
+// Strength says how much a sign of progress proves.
+type Strength int
+
+// The strengths, from none up.
+const (
+	Nothing Strength = iota
+	// Text is output that has not been seen before.
+	Text
+	// Activity is a counter that moves, but counts something other than training steps.
+	Activity
+	// Bar is a progress bar, which may count steps or anything else.
+	Bar
+	// Step is a training step.
+	Step
+)
+
+// format is a known progress line. The last group of its pattern is the counter. The others, and the
+// text before the match, tell it from other counters.
+type format struct {
+	hint     string // a part of every such line, which is cheaper to look for than the pattern
+	pattern  *regexp.Regexp
+	strength Strength
+}
+
+// formats is tried in order, and the first match wins.
+var formats = []format{
+	// tqdm, while it fetches or prepares.
+	{"/", regexp.MustCompile(`^(?:Loading|Download|Fetching|Resolving|Generating|Extracting|Map|Filter|Tokeniz|Sanity)[^|]*\|[^|]*\| *([\d.]+)[kMGT]?/`), Activity},
+	// Lightning.
+	{"Epoch ", regexp.MustCompile(`^Epoch \d+: +\d+%\|[^|]*\| *(\d+)/\d+ \[`), Step},
+	// tqdm, with and without a total.
+	{" [", regexp.MustCompile(`(?:\d+%\|[^|]*\| *|^|: |\s)(\d+)(?:/\d+|it) \[[\d:]+[<,]`), Bar},
+	// Megatron.
+	{"iteration", regexp.MustCompile(`iteration +(\d+)/ *\d+ \|`), Step},
+	// torchtitan.
+	{"step:", regexp.MustCompile(`step: +(\d+) +loss:`), Step},
+	// nanoGPT.
+	{"iter ", regexp.MustCompile(`^iter (\d+): loss`), Step},
+	// DeepSpeed.
+	{"skipped=", regexp.MustCompile(`step=(\d+), skipped=\d`), Step},
+	// Keras 3 and 2.
+	{"/", regexp.MustCompile(`^ *(\d+)/(?:\d+|Unknown) (?:━|\[[=>.]+\])`), Step},
+	// RETURNN, with PyTorch and with TensorFlow.
+	{", step ", regexp.MustCompile(`(?:ep \d+ train|train epoch \d+), step (\d+),`), Step},
+	{", step ", regexp.MustCompile(`(?:ep \d+ \S+ eval|epoch \d+), step (\d+),`), Activity},
+}
+
+func isDigit(b byte) bool { return b >= '0' && b <= '9' }
+
+// reading is the value of one counter.
+type reading struct {
+	counter  string
+	value    string
+	strength Strength
+}
+
+// readFormats finds the counter in a known progress line.
+func readFormats(line []byte) (reading, bool) {
+	for i, f := range formats {
+		if !bytes.Contains(line, []byte(f.hint)) {
+			continue
+		}
+		if at := f.pattern.FindSubmatchIndex(line); at != nil {
+			r := reading{counter: strconv.Itoa(i) + label(line[:at[2]]), value: string(line[at[2]:at[3]]), strength: f.strength}
+			if r.value == "0" && bytes.Contains(line, []byte(" [")) { // a bar that has just been drawn
+				r.strength = Activity
+			}
+			return r, true
+		}
+	}
+	return reading{}, false
+}
+
+// label keeps the letters of a text, and so drops its times, percentages and bars.
+func label(text []byte) string {
+	return string(bytes.Map(func(r rune) rune {
+		if r|0x20 >= 'a' && r|0x20 <= 'z' {
+			return r
+		}
+		return -1
+	}, text))
+}
+
+// readPattern applies --progress-regex. The counter is the group named "step", or the first group,
+// or else the whole match. A match with no digit has no counter that could stand still, so each one counts.
+func readPattern(pattern *regexp.Regexp, line []byte) (r reading, always, ok bool) {
+	match := pattern.FindSubmatch(line)
+	if match == nil {
+		return reading{}, false, false
+	}
+	group := max(pattern.SubexpIndex("step"), min(1, len(match)-1))
+	r = reading{counter: "pattern", value: string(match[group]), strength: Step}
+	return r, group == 0 && !bytes.ContainsAny(match[0], "0123456789"), true
+}

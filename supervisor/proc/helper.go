@@ -1,0 +1,108 @@
+package proc
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Helper is a short-lived child that does something which can hang or crash.
+type Helper struct {
+	// Name selects a role of this program, as its argv[0]. If it is empty, Shell is run by /bin/sh.
+	Name  string
+	Shell string
+	Env   []string // added to ours
+	Stdin io.Reader
+	// Files become the child's descriptors from 3 up.
+	Files []*os.File
+}
+
+// maxHelperOutput bounds what is kept of each of a helper's streams.
+const maxHelperOutput = 64 << 20
+
+// Run runs the helper until it exits or ctx ends, and returns what it had printed by then. When ctx
+// ends its process group is killed, and Run does not wait for that to succeed: a call into a sick
+// driver can be beyond the reach of KILL.
+func (h Helper) Run(ctx context.Context) ([]byte, error) {
+	cmd := exec.Command("/bin/sh", "-c", h.Shell)
+	if h.Name != "" {
+		cmd = &exec.Cmd{Path: self, Args: []string{h.Name}}
+	}
+	stdout, stderr := &capture{}, &capture{}
+	cmd.Env, cmd.Stdin, cmd.ExtraFiles = append(os.Environ(), h.Env...), h.Stdin, h.Files
+	cmd.Stdout, cmd.Stderr = stdout, stderr
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // out of reach of Ctrl-C and Ctrl-Z
+	cmd.WaitDelay = 200 * time.Millisecond
+	if err := cmd.Start(); err != nil {
+		return nil, fmt.Errorf("cannot start a child: %w", err)
+	}
+	// Until it is reaped, the helper keeps its pid, and with that its group's id, from being reused.
+	exited := make(chan struct{})
+	go func() {
+		defer close(exited)
+		var info unix.Siginfo
+		for unix.Waitid(unix.P_PID, cmd.Process.Pid, &info, unix.WEXITED|unix.WNOWAIT, nil) == unix.EINTR { //nolint:errorlint,revive // a bare errno
+		}
+	}()
+	late := false
+	select {
+	case <-exited:
+	case <-ctx.Done():
+		late = true
+	}
+	_ = unix.Kill(-cmd.Process.Pid, unix.SIGKILL)
+	if late {
+		go func() { <-exited; _ = cmd.Wait() }()
+		return stdout.bytes(), ctx.Err()
+	}
+	if err := cmd.Wait(); !cmd.ProcessState.Success() {
+		complaint, _, _ := bytes.Cut(bytes.TrimSpace(stderr.bytes()), []byte("\n"))
+		if len(complaint) > 0 {
+			err = fmt.Errorf("%w: %s", err, strings.ToValidUTF8(string(complaint[:min(len(complaint), 200)]), "?"))
+		}
+		return stdout.bytes(), err
+	}
+	return stdout.bytes(), nil
+}
+
+// BecomeHelper is the first call of a helper role. It makes the helper exit when its parent is gone.
+// Pdeathsig cannot do that, since it follows a thread of the parent, and Go ends threads.
+func BecomeHelper(name string) {
+	rename(name)
+	go func() {
+		// The reading end of standard output closes with the parent.
+		for {
+			if n, _ := unix.Poll([]unix.PollFd{{Fd: 1}}, -1); n > 0 {
+				_ = unix.Kill(os.Getpid(), unix.SIGKILL)
+			}
+		}
+	}()
+}
+
+// capture is a bounded buffer that may be read while it is written.
+type capture struct {
+	mu   sync.Mutex
+	data []byte
+}
+
+func (c *capture) Write(p []byte) (int, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.data = append(c.data, p[:min(len(p), maxHelperOutput-len(c.data))]...)
+	return len(p), nil
+}
+
+func (c *capture) bytes() []byte {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.data[:len(c.data):len(c.data)]
+}

@@ -1,0 +1,122 @@
+// Package record writes and reads run directories. docs/record.md describes the format.
+package record
+
+import (
+	"time"
+
+	"stepwatch/probes/diagnose"
+	"stepwatch/probes/gpu"
+	"stepwatch/probes/stacks"
+	"stepwatch/restart"
+)
+
+// Format is the version of all that is stored. It changes only if an old reader would misread a new record.
+const Format = 1
+
+const (
+	eventsFile   = "events.jsonl"
+	incidentsDir = "incidents"
+	incidentFile = "incident.json"
+)
+
+// Kind names an event.
+type Kind string
+
+// The kinds of event.
+const (
+	RunStarted     Kind = "run-started"
+	AttemptStarted Kind = "attempt-started"
+	FirstStep      Kind = "first-step"
+	Signalled      Kind = "signalled"
+	Warned         Kind = "warned"
+	Stalled        Kind = "stalled"
+	AttemptEnded   Kind = "attempt-ended"
+	Decided        Kind = "decided"
+	RunEnded       Kind = "run-ended"
+)
+
+// Event is one line of the log. Each kind uses some of the fields.
+type Event struct {
+	Time     time.Time `json:"time"`
+	Kind     Kind      `json:"event"`
+	Format   int       `json:"format,omitempty"`
+	Attempt  int       `json:"attempt,omitempty"`
+	Command  []string  `json:"command,omitempty"`
+	Host     string    `json:"host,omitempty"`
+	PID      int       `json:"pid,omitempty"`
+	Control  string    `json:"control,omitempty"`
+	Step     *int64    `json:"step,omitempty"`
+	ExitCode *int      `json:"exit_code,omitempty"`
+	Message  string    `json:"message,omitempty"`
+}
+
+// Incident is a stall or a crash, with its evidence and what was done about it.
+type Incident struct {
+	Format  int       `json:"format"`
+	Attempt int       `json:"attempt"`
+	Time    time.Time `json:"time"`
+	Host    string    `json:"host,omitempty"`
+	// Trigger is what made us look, and Ranks are the silent ones if that was it.
+	Trigger      string  `json:"trigger,omitempty"`
+	Ranks        []int   `json:"silent_ranks,omitempty"`
+	QuietSeconds float64 `json:"quiet_seconds,omitempty"`
+	Step         *int64  `json:"step,omitempty"`
+	ExitCode     *int    `json:"exit_code,omitempty"`
+	diagnose.Diagnosis
+	// Work is the last sign of work, in a job that was busy for too long.
+	Work   string         `json:"work,omitempty"`
+	Phases map[int]string `json:"phases,omitempty"` // by rank
+
+	Action    restart.Action   `json:"action"`
+	Reason    string           `json:"reason"`
+	GPUs      []gpu.GPU        `json:"gpus"`
+	Survivors []stacks.Process `json:"survivors,omitempty"`
+	Collected []Collected      `json:"collected,omitempty"`
+	Output    []string         `json:"output,omitempty"` // the job's last lines
+	Processes []stacks.Process `json:"processes,omitempty"`
+}
+
+// NewIncident returns an incident about which nothing has been done.
+func NewIncident(d diagnose.Diagnosis, processes []stacks.Process) Incident {
+	return Incident{
+		Format: Format, Time: time.Now(), Diagnosis: d, Processes: processes, Action: restart.None, GPUs: []gpu.GPU{},
+	}
+}
+
+// Collected is the result of a --collect command for one rank.
+type Collected struct {
+	Rank    int    `json:"rank"`
+	Output  string `json:"output"`
+	Problem string `json:"problem,omitempty"`
+}
+
+// Run is a run directory as it was read.
+type Run struct {
+	Format  int       `json:"format"`
+	Dir     string    `json:"dir"`
+	Command []string  `json:"command"`
+	Host    string    `json:"host"`
+	PID     int       `json:"pid"`
+	Started time.Time `json:"started"`
+	// Ended and ExitCode are missing while the run lasts, and if stepwatch was killed.
+	Ended     time.Time  `json:"ended,omitzero"`
+	ExitCode  *int       `json:"exit_code"`
+	Attempts  []Attempt  `json:"attempts"`
+	Incidents []Incident `json:"incidents"`
+	// Notices are the warnings and signals, and the stalls whose incident was never written.
+	Notices []Event `json:"notices"`
+	// Damage lists the parts that could not be read.
+	Damage []string `json:"damage,omitempty"`
+}
+
+// Attempt is one start of the command.
+type Attempt struct {
+	Number    int       `json:"number"`
+	PID       int       `json:"pid"`
+	Started   time.Time `json:"started"`
+	FirstStep time.Time `json:"first_step,omitzero"`
+	Ended     time.Time `json:"ended,omitzero"`
+	LastStep  *int64    `json:"last_step,omitempty"`
+	ExitCode  *int      `json:"exit_code,omitempty"`
+	Control   string    `json:"-"`
+}

@@ -1,0 +1,145 @@
+package record
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const backlog = 1024
+
+// Writer keeps the record of a run. All its work happens on a goroutine, so a disk that is full,
+// read-only or hung costs the record and never the job.
+type Writer struct {
+	tasks chan func() error
+	done  chan struct{}
+	warn  func(error)
+	dir   atomic.Pointer[string]
+
+	// These belong to the goroutine.
+	log       *os.File
+	torn      bool // the last line was cut short
+	incidents int
+}
+
+// Create starts a record in dir, or in the default place if that is empty. warn hears of the first failure.
+func Create(dir string, warn func(error)) *Writer {
+	var once sync.Once
+	w := &Writer{tasks: make(chan func() error, backlog), done: make(chan struct{}), warn: func(err error) {
+		once.Do(func() { warn(fmt.Errorf("cannot keep the record of this run: %w", err)) })
+	}}
+	go func() {
+		defer close(w.done)
+		err := w.open(dir)
+		if err != nil {
+			w.warn(err)
+		}
+		for task := range w.tasks {
+			if w.log == nil {
+				continue
+			}
+			if err := task(); err != nil {
+				w.warn(err)
+			}
+		}
+		w.log.Close()
+	}()
+	return w
+}
+
+func (w *Writer) open(dir string) (err error) {
+	if dir == "" {
+		dir, err = defaultDir()
+	} else {
+		dir, err = filepath.Abs(dir)
+	}
+	if err != nil {
+		return err
+	}
+	if w.log, err = claim(dir); err != nil {
+		return err
+	}
+	w.dir.Store(new(filepath.Dir(w.log.Name())))
+	markLatest(w.log.Name())
+	return nil
+}
+
+// Dir returns the run directory, or "" if there is none.
+func (w *Writer) Dir() string {
+	if dir := w.dir.Load(); dir != nil {
+		return *dir
+	}
+	return ""
+}
+
+func (w *Writer) enqueue(task func() error) {
+	select {
+	case w.tasks <- task:
+	default:
+		w.warn(errors.New("the disk does not keep up"))
+	}
+}
+
+// Append adds an event to the log.
+func (w *Writer) Append(event Event) {
+	event.Time = time.Now()
+	w.enqueue(func() error {
+		line, err := json.Marshal(event)
+		if err != nil {
+			return err
+		}
+		if w.torn {
+			line = append([]byte("\n"), line...)
+		}
+		n, err := w.log.Write(append(line, '\n'))
+		w.torn = err != nil && (w.torn || n > 0)
+		return err
+	})
+}
+
+// Save writes an incident's folder, whole or not at all. stacksText goes beside it, for people.
+func (w *Writer) Save(incident Incident, stacksText string) {
+	w.enqueue(func() error {
+		data, err := json.MarshalIndent(incident, "", " ")
+		if err != nil {
+			return err
+		}
+		w.incidents++
+		parent := filepath.Join(w.Dir(), incidentsDir)
+		draft := filepath.Join(parent, ".draft")
+		defer os.RemoveAll(draft)
+		err = errors.Join(
+			os.MkdirAll(draft, 0o700),
+			writeFile(filepath.Join(draft, incidentFile), data),
+			writeFile(filepath.Join(draft, "stacks.txt"), []byte(stacksText)),
+		)
+		if err != nil {
+			return err
+		}
+		return os.Rename(draft, filepath.Join(parent, fmt.Sprintf("%04d", w.incidents)))
+	})
+}
+
+func writeFile(path string, data []byte) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(data)
+	return errors.Join(err, file.Sync(), file.Close())
+}
+
+// Close waits until all is written, but no longer than patience.
+func (w *Writer) Close(patience time.Duration) {
+	close(w.tasks)
+	select {
+	case <-w.done:
+	case <-time.After(patience):
+		w.warn(errors.New("the disk does not answer"))
+	}
+}
