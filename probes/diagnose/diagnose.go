@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"stepwatch/probes"
 	"stepwatch/probes/stacks"
 )
 
@@ -32,6 +33,7 @@ var rules = []func(*scene) Diagnosis{
 func Stall(e Evidence) Diagnosis {
 	s := &scene{Evidence: e, ranks: liveRanks(e)}
 	s.waiting, s.apart = split(s.ranks, (*rank).waiting)
+	s.readErrors()
 	var d Diagnosis
 	for _, rule := range rules {
 		if d = rule(s); d.Cause != "" {
@@ -65,6 +67,17 @@ func (d Diagnosis) OfSilent(silent []int) Diagnosis {
 		return !slices.ContainsFunc(g.Ranks, func(number int) bool { return slices.Contains(silent, number) })
 	})
 	return d
+}
+
+// readErrors finds the exception of a rank that has no hook to tell of it. It is on its way out, as
+// into MPI_Finalize, while the others still wait for it.
+func (s *scene) readErrors() {
+	leaving, _ := split(s.apart, func(r *rank) bool { return r.kind == tearingDown && r.Error == "" })
+	for _, r := range leaving {
+		if r.Error = printedBy(r.number, s.Errors); r.Error == "" && len(s.waiting) > 0 {
+			r.Error = printedBy(probes.NoRank, s.Errors)
+		}
+	}
 }
 
 // complete reports whether every rank of the job is, or was, in sight.

@@ -121,7 +121,7 @@ func partition(ranks []*rank, key func(*rank) string) (sets [][]*rank) {
 func group(ranks []*rank, culprits []int) []Group {
 	groups := []Group{}
 	for _, set := range partition(ranks, func(r *rank) string {
-		return fmt.Sprint(r.kind, r.stopped(), r.awaited(), slices.Contains(culprits, r.number), r.site())
+		return fmt.Sprint(r.kind, r.stopped(), r.awaited(), r.Pending[:min(len(r.Pending), 1)], slices.Contains(culprits, r.number), r.site())
 	}) {
 		first := set[0]
 		g := Group{Frames: append([]stacks.Frame{}, first.thread.Frames...), Place: first.place()}

@@ -52,7 +52,7 @@ var signatures = []signature{
 	{kind: tearingDown, function: re(`^(?:__GI_)?exit$|^__run_exit_handlers$`), file: re(`libc[.-]|exit\.c$`)},
 	{kind: tearingDown, function: re(`^_shutdown$|^_exit_function$`), file: re(`(?:^|/)(?:threading|util)\.py$`)},
 
-	{kind: locking, function: re(`^acquire$`), file: re(`(?:^|/)filelock[/.]`)},
+	{kind: locking, function: re(`acquire`), file: re(`(?:^|/)filelock[/.]`)},
 	{kind: locking, function: re(`^wait$`), file: re(`(?:^|/)file_baton\.py$`)},
 
 	{kind: meeting, function: re(`^(init_process_group|new_group)$`), file: c10d, operation: "$1"},
@@ -102,16 +102,19 @@ func (s *signature) operationOf(frame stacks.Frame) string {
 var (
 	// transferring matches the innermost frame of a thread that moves data inside a collective.
 	transferring = re(`mem(?:cpy|move)|process_vm_|^ompi_op_|^opal_convertor|^MPIR_(?:Localcopy|Reduce_local|Typerep)`)
+	// compiling matches the libraries in which the CUDA driver does long work on the CPU.
+	compiling = re(`libnvidia-(?:ptxjitcompiler|nvvm|gpucomp)`)
 	// takingGIL matches a frame of a thread that waits for the GIL.
 	takingGIL = re(`^take_gil$|^PyEval_RestoreThread$|^PyGILState_Ensure$|^_PyThreadState_Attach$`)
 	// storageWait matches the kernel function in which a thread waits for a file system.
 	storageWait = re(`nfs|rpc_wait|fuse|request_wait_answer|lustre|ptlrpc|^(?:ll|cl|osc)_|cxi|gpfs|ceph|folio_wait|wait_on_page|io_schedule|jbd2|xfs|percpu_rwsem`)
 	// logFile matches files whose growth is no sign of work.
-	logFile = re(`(?i)\.(?:log|out|err|wandb)(?:\.\d+)?$|(?:^|/)logs?(?:[/._-]|$)|[._-]log\.|tfevents|^/(?:dev|proc|sys)/|std(?:out|err)`)
+	logFile = re(`(?i)\.(?:log|out|err|wandb)(?:\.\d+)?$|(?:^|/)logs?(?:[/._-]|$)|[._-]log\.|tfevents|^/(?:dev/|proc/|sys/|memfd:)|std(?:out|err)`)
 
-	library       = re(`(?:site|dist)-packages/|/lib/python3|^<frozen|/stepwatch/_\w+\.py$`)
-	systemLibrary = re(`^$|^\[|^(?:lib|ld-|mca_)|^python[\d.]*t?$|\.cpython-|\.abi3\.`)
-	systemSource  = re(`sysdeps/|^/usr/|nptl/`)
+	library        = re(`(?:site|dist)-packages/|/lib/python3|^<frozen|/stepwatch/_\w+\.py$`)
+	systemLibrary  = re(`^$|^\[|^(?:lib|ld-|mca_)|^python[\d.]*t?$|\.cpython-|\.abi3\.`)
+	systemFunction = re(`^(?:_|(?:std|at|c10d?|torch|pybind11|gloo)::)`)
+	systemSource   = re(`sysdeps/|^/usr/|nptl/`)
 
 	// mpiLaunchers have nothing left to do once their ranks have gone.
 	mpiLaunchers = re(`^(?:mpirun|mpiexec|orterun|prterun|hydra_pmi)`)
@@ -132,7 +135,7 @@ func isOwn(frame stacks.Frame) bool {
 	case frame.Function == "" || frame.Function == "_start" || signatureOf(frame) != nil:
 		return false
 	case frame.File == "" || frame.Line > 0: // as gdb shows the executable, or code with debug information
-		return !systemSource.MatchString(frame.File) && !strings.HasPrefix(frame.Function, "_")
+		return !systemSource.MatchString(frame.File) && !systemFunction.MatchString(frame.Function)
 	}
 	return !systemLibrary.MatchString(path.Base(frame.File))
 }

@@ -74,11 +74,16 @@ func (s stance) stopped() bool { return s.thread.State == "T" || s.thread.State 
 
 // waits reports whether any CPU time of the thread goes into waiting.
 func (s stance) waits() bool {
-	return s.kind == aborting || s.kind == meeting || s.kind == collective || s.kind == onDevice || s.kind == spinning ||
-		s.kind == tearingDown && slices.ContainsFunc(s.thread.Frames, func(f stacks.Frame) bool {
-			sig := signatureOf(f)
-			return sig != nil && (sig.kind == collective || sig.kind == onDevice || sig.kind == spinning)
-		})
+	waits := false
+	for _, frame := range s.thread.Frames {
+		if compiling.MatchString(frame.File) {
+			return false
+		}
+		if sig := signatureOf(frame); sig != nil {
+			waits = waits || slices.Contains([]kind{aborting, meeting, collective, onDevice, spinning}, sig.kind)
+		}
+	}
+	return waits
 }
 
 // site identifies the place in the program, without addresses and without the frames that move.

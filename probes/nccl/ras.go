@@ -1,9 +1,11 @@
-// Package nccl asks NCCL's status service (RAS, from NCCL 2.24 on) how many collectives each rank has
-// launched. It covers programs that have no flight recorder.
+// Package nccl asks NCCL's status service (RAS) how many collectives each rank has launched. It covers
+// programs that have no flight recorder, and needs the JSON of NCCL 2.28.7 or later.
 package nccl
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -48,9 +50,31 @@ func Ask(ctx context.Context, address string) []diagnose.Communicator {
 	defer conn.Close()
 	deadline, _ := ctx.Deadline()
 	_ = conn.SetDeadline(deadline)
-	_, _ = io.WriteString(conn, "TIMEOUT 1\nVERBOSE STATUS\n")
+	_, _ = io.WriteString(conn, "TIMEOUT 1\nSET FORMAT json\nVERBOSE STATUS\n")
 	text, _ := io.ReadAll(io.LimitReader(conn, maxAnswer))
-	return parse(string(text))
+	return parse(text)
 }
 
-func parse(string) []diagnose.Communicator { return nil }
+// parse reads the status, which follows an "OK" for each setting.
+func parse(text []byte) (communicators []diagnose.Communicator) {
+	var status struct {
+		Communicators []struct {
+			Hash  string `json:"hash"`
+			Ranks []struct {
+				PID    int              `json:"pid"`
+				Counts map[string]int64 `json:"collective_counts"`
+			} `json:"ranks"`
+		} `json:"communicators"`
+	}
+	if start := bytes.IndexByte(text, '{'); start < 0 || json.NewDecoder(bytes.NewReader(text[start:])).Decode(&status) != nil {
+		return nil
+	}
+	for _, c := range status.Communicators {
+		counts := map[int]map[string]int64{}
+		for _, rank := range c.Ranks {
+			counts[rank.PID] = rank.Counts
+		}
+		communicators = append(communicators, diagnose.Communicator{ID: c.Hash, Counts: counts})
+	}
+	return communicators
+}

@@ -57,6 +57,13 @@ func (a *Attempt) sample(ctx context.Context) Sample {
 	// The processes are read before they are asked anything, since answering shows in their stacks.
 	snapshots, now := a.inspector.Stacks(ctx, all), time.Now()
 	insights := a.ask(ctx, snapshots)
+	for _, client := range clients {
+		// One that hangs late in its exit can no longer answer, but has had its say.
+		if insight := insights[client.PID]; client.Error != "" && !client.Closed {
+			insight.Error = client.Error
+			insights[client.PID] = insight
+		}
+	}
 	e := gather(ctx, &a.inspector, &a.census, all, snapshots, clients, insights, a.ras)
 	e.Time, e.Errors = now, a.recentErrors()
 	if a.relay != nil {

@@ -15,8 +15,8 @@ from typing import Any
 MAX_FRAMES = 512
 MAX_PENDING = 64
 
-# For the functions that poll for a file lock: the attribute of `self` that has its path.
-LOCK_PATHS = {"acquire": "lock_file", "wait": "lock_file_path"}
+# For the libraries that poll for a file lock: the attribute of `self` that has its path.
+LOCK_PATHS = {"filelock": "lock_file", "file_baton": "lock_file_path"}
 # The classes whose lock is the mere existence of that file.
 MARKER_LOCKS = ("FileBaton", "SoftFileLock")
 
@@ -51,19 +51,19 @@ def stacks() -> list[dict[str, Any]]:
     ]
 
 
-def locks() -> list[dict[str, Any]]:
-    found = []
-    for tid, frames in threads():
-        for frame in frames[:4]:
-            code = frame.f_code
-            if code.co_name in LOCK_PATHS and "threading" not in code.co_filename:
-                lock = frame.f_locals.get("self")
-                path = getattr(lock, LOCK_PATHS[code.co_name], None)
-                if path is not None:
-                    marker = type(lock).__name__ in MARKER_LOCKS
-                    path = os.path.abspath(path)
-                    found.append({"id": tid, "lock": {"path": path, "marker": marker, "inode": os.stat(path).st_ino}})
-    return found
+def awaited_lock(frames: list[FrameType]) -> dict[str, object] | None:
+    for frame in frames[:8]:
+        for library, attribute in LOCK_PATHS.items():
+            lock = frame.f_locals.get("self") if library in frame.f_code.co_filename else None
+            if hasattr(lock, attribute):
+                path = os.path.abspath(getattr(lock, attribute))
+                marker = any(kind.__name__ in MARKER_LOCKS for kind in type(lock).__mro__)
+                return {"path": path, "marker": marker, "inode": os.stat(path).st_ino}
+    return None
+
+
+def locks() -> list[dict[str, object]]:
+    return [{"id": tid, "lock": lock} for tid, frames in threads() if (lock := awaited_lock(frames))]
 
 
 def rendezvous() -> dict[str, int] | None:

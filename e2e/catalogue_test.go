@@ -1,0 +1,187 @@
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+
+	"stepwatch/report"
+)
+
+// hang is a case of examples/faults with its right answer.
+type hang struct {
+	name  string
+	ranks int
+	// want is the cause, the culprits and the trigger. A proven hang, and a crash, get no timeout.
+	want string
+	says string // a pattern for the printed diagnosis
+}
+
+const (
+	afterSteps  = "--timeout 3 --startup-timeout 120"
+	beforeSteps = "--timeout 5"
+)
+
+var torchHangs = []hang{
+	{"sleeping_rank", 2, "rank-stuck [1] idle", `rank 1 never joined all_reduce #\d+\n.*rank 1 .*<lambda> \(hangs.py:\d+\) > sleep\n  rank 0 waits in all_reduce, from steps`},
+	{"spinning_rank", 2, "rank-stuck [1] idle", `spin \(hangs.py:\d+\) > running`},
+	{"polling_rank", 2, "rank-stuck [1] idle", `poll \(hangs.py:\d+\)`},
+	{"stopped_rank", 2, "rank-stuck [1] idle", `rank 1 is stopped, and never joined all_reduce`},
+	{"gil_deadlock", 2, "rank-stuck [1] idle", `(?s)waiting for the GIL.*thread \d+ of rank 1: <lambda>`},
+	{"chain_of_groups", 3, "rank-stuck [2] idle", `(?s)rank 2 never joined all_reduce #1 of group 2.*rank 0 waits in all_reduce #1 of group 1 for rank 1`},
+	{"different_collectives", 3, "collective-mismatch [2] proven", `rank 2 in all_reduce #\d+, but ranks 0-1 in barrier`},
+	{"uneven_batches", 3, "collective-mismatch [0] proven", `rank 0 in barrier #\d+, but ranks 1-2 in all_reduce`},
+	{"stuck_worker", 2, "dataloader [1] idle", `child \d+ .* of rank 1: __getitem__ \(hangs.py`},
+	{"worker_died_at_spawn", 2, "dataloader [1] idle", `child \d+ .* of rank 1: has died`},
+	{"stale_build_lock", 2, "lock [0 1] idle", `stop: the lock is stale: remove /.*/build.lock`},
+	{"lock_wait_that_logs", 2, "lock [1] idle", `download.lock, held by rank 0`},
+	{"blocking_lock", 2, "lock [1] idle", `cache.lock, held by rank 0`},
+	{"hung_file_system", 2, "storage [1] idle", `open of /.*/scratch/shard, state D on /.*/scratch \(fuse\)`},
+	{"missing_rank", 2, "rendezvous [2] idle", `rank 2 of 3 missing`},
+	{"doubled_rank", 3, "rendezvous [1 2] idle", `rank 1 has been started more than once, and rank 2 of 3 missing`},
+	{"hang_in_destroy", 2, "exit-hang [] idle", `stop: the work is done`},
+	{"exception", 2, "crash [1] crashed", `rank 1 failed with ValueError: bad sample 17`},
+	{"out_of_memory", 2, "oom [1] crashed", `rank 1 failed with RuntimeError`},
+	{"segfault", 3, "rank-died [1] crashed", `rank 1 died with SIGSEGV`},
+	{"silent_exit", 2, "rank-died [1] proven", `rank 1 .*; rank 0 waits in all_reduce`},
+	{"hidden_breakpoint", 2, "input-wait [0] idle", `stop: the job waits for input`},
+	{"all_asleep", 2, "unknown [] idle", `no single culprit`},
+}
+
+// check runs a hang. The command's last word is the case.
+func (c hang) check(h *home, command []string) {
+	flags, code := afterSteps, 124
+	switch {
+	case strings.HasSuffix(c.want, "proven"):
+		flags = ""
+	case strings.HasSuffix(c.want, "crashed"):
+		flags, code = "", 1
+		if c.name == "segfault" && strings.Contains(command[0], "mpirun") {
+			code = 139
+		}
+	case strings.HasPrefix(c.want, "rendezvous"), strings.HasPrefix(c.name, "lock_wait"), strings.HasPrefix(c.name, "stale"),
+		strings.Contains(command[0], "mpirun") && !strings.Contains(strings.Join(command, " "), ".py"):
+		flags = beforeSteps
+	}
+	if c.name == "hung_file_system" {
+		dir, _ := h.hungMount(false)
+		command = append(command, dir+"/shard")
+	}
+	j := h.command(words("stepwatch --verbose --max-restarts 0 --kill-after 2 "+flags, command...)...)
+	j.input()
+	j.start().exits(code)
+	i := h.incident()
+	equal(h.t, "the diagnosis", fmt.Sprintf("%s %v %s", i.Cause, i.Culprits, i.Trigger), c.want)
+	matches(h.t, report.Incident(i, ""), c.says)
+	h.t.Logf("acted after %.1f s", i.QuietSeconds)
+}
+
+func TestCatalogueHangs(t *testing.T) {
+	t.Parallel()
+	for _, c := range torchHangs {
+		t.Run("torchrun/"+c.name, func(t *testing.T) { c.check(heavy(t), torchrun(c.ranks, example("faults/hangs.py"), c.name)) })
+		if c.name == "sleeping_rank" || c.name == "segfault" || c.name == "stuck_worker" {
+			t.Run("mpirun/"+c.name, func(t *testing.T) {
+				h := heavy(t)
+				c.check(h, h.mpirun("openmpi", c.ranks, "python", example("faults/hangs.py"), c.name))
+			})
+		}
+	}
+
+	for _, c := range []hang{
+		{"sleeping_rank", 4, "rank-stuck [2] idle", `rank 2 never joined MPI_Allreduce\n.*solver::sleeping_rank \(mpi\) > sleep\n  ranks 0-1,3 wait in MPI_Allreduce, from solver::exchange`},
+		{"spinning_rank", 3, "rank-stuck [1] idle", `solver::spinning_rank \(mpi\) > running`},
+		{"different_collectives", 4, "collective-mismatch [3] proven", `rank 3 in MPI_Barrier, but ranks 0-2 in MPI_Allreduce`},
+		{"same_collective", 2, "collective-hang [] idle", `all ranks wait in MPI_Allreduce; no single culprit`},
+		{"dead_rank", 3, "rank-died [1] proven", `ranks 0,2 wait in MPI_Allreduce`},
+		{"survivors_in_abort", 3, "rank-died [1] proven", `ranks 0,2 wait in the abort of a communicator`},
+	} {
+		t.Run("openmpi/"+c.name, func(t *testing.T) {
+			h := heavy(t).with("OMPI_MCA_orte_allowed_exit_without_sync=1")
+			c.check(h, h.mpirun("openmpi", c.ranks, h.solver("openmpi"), c.name))
+		})
+		if c.name == "sleeping_rank" || c.name == "different_collectives" {
+			t.Run("mpich/"+c.name, func(t *testing.T) {
+				h := heavy(t)
+				c.check(h, h.mpirun("mpich", c.ranks, h.solver("mpich"), c.name))
+			})
+		}
+	}
+
+	t.Run("mpi4py/crash", func(t *testing.T) {
+		h := heavy(t).with("MPI4PY_LIBMPI=libmpi.so.40")
+		hang{want: "rank-died [1] proven", says: `rank 1 failed with KeyError: 'no such utterance'; ranks 0,2 wait`}.
+			check(h, h.mpirun("openmpi", 3, "python", example("faults/mpi_crash.py")))
+	})
+	t.Run("fake-driver/stuck_in_cuda", func(t *testing.T) {
+		h := heavy(t).withDriver("")
+		hang{want: "device-hang [0] idle", says: `(?s)stuck in cuStreamSynchronize.*2 healthy`}.check(h, []string{"python", "-c", stuckInCUDA})
+	})
+}
+
+const stuckInCUDA = "import ctypes, stepwatch; stepwatch.beat(); ctypes.CDLL('libcuda.so.1').cuStreamSynchronize()"
+
+func (h *home) solver(flavour string) string {
+	return h.compile("mpicxx."+flavour, "mpi", "-O2", example("faults/mpi.cc"))
+}
+
+func TestCatalogueHealthy(t *testing.T) {
+	t.Parallel()
+	survives := func(h *home, flags string, command []string) {
+		h.run(0, words("--verbose --max-restarts 0 "+flags, command...)...)
+		h.wantHistory("1 attempts")
+	}
+	for _, name := range []string{
+		"evaluation_on_rank_0", "slow_checkpoint", "compilation", "skipping_batches", "long_native_call", "counters_that_reset", "declared_phase",
+	} {
+		t.Run("torchrun/"+name, func(t *testing.T) {
+			survives(heavy(t), afterSteps, torchrun(2, example("faults/healthy.py"), name, "9"))
+		})
+	}
+	for _, name := range []string{"tokenising_on_rank_0", "nothing_left_to_do"} {
+		t.Run("torchrun/"+name, func(t *testing.T) {
+			survives(heavy(t), beforeSteps, torchrun(2, example("faults/healthy.py"), name, "15"))
+		})
+	}
+	for _, name := range []string{"long_computation", "only_collectives"} {
+		t.Run("openmpi/"+name, func(t *testing.T) {
+			h := heavy(t)
+			survives(h, beforeSteps, h.mpirun("openmpi", 2, h.solver("openmpi"), name, "15"))
+		})
+	}
+
+	// The scheduler stops either the ranks alone, or us with them.
+	for _, withUs := range []bool{false, true} {
+		t.Run(fmt.Sprintf("torchrun/suspended_with_us_%v", withUs), func(t *testing.T) {
+			h := heavy(t)
+			script := h.write("train.py", `
+import os, sys, time
+sys.path.append(sys.argv[1])
+from harness import Training, dist, torch
+training, done = Training().steps(), torch.zeros(1)
+print("stepping", flush=True)
+while not done:
+    time.sleep(0.05)
+    done += os.path.exists("done")
+    dist.all_reduce(done)
+    training.steps(1)
+`)
+			j := h.start(words(afterSteps, torchrun(2, script, example("faults"))...)...)
+			j.await(`(?s)stepping.*stepping`)
+			signalAll := func(sig syscall.Signal) {
+				for _, p := range h.processes() {
+					if withUs || strings.HasPrefix(p.Name, "python") {
+						p.Signal(sig)
+					}
+				}
+			}
+			signalAll(syscall.SIGSTOP)
+			outlast(9)
+			signalAll(syscall.SIGCONT)
+			h.write("done", "")
+			j.exits(0)
+			h.wantHistory("1 attempts")
+		})
+	}
+}

@@ -1,0 +1,83 @@
+"""Cases that need a real NVIDIA GPU. scripts/gpu-check.sh runs them.
+
+Each goes wrong in the first attempt only, and no kernel spins for more than about a minute.
+"""
+
+from __future__ import annotations
+
+import datetime
+import os
+import sys
+import time
+from collections.abc import Callable
+
+import torch
+import torch.distributed as dist
+
+FIRST_ATTEMPT = os.environ.get("STEPWATCH_ATTEMPT", "1") == "1"
+
+
+def train(at_step_10: Callable[[], None]) -> None:
+    model = torch.nn.Linear(64, 64).cuda()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    for step in range(1, 21):
+        if step == 10 and FIRST_ATTEMPT:
+            at_step_10()
+        loss = model(torch.randn(8, 64, device="cuda")).square().mean()
+        optimizer.zero_grad()
+        loss.backward()
+        if dist.is_initialized():
+            dist.all_reduce(model.weight.grad)
+        optimizer.step()
+        print(f"iter {step}: loss {loss.item():.4f}", flush=True)
+
+
+def spinning_kernel() -> None:
+    """Utilisation reads 100%, and nothing is computed."""
+    train(lambda: torch.cuda._sleep(60 * 2_000_000_000))
+
+
+def long_gpu_work() -> None:
+    """Healthy: 20 s of matrix products with no step, while the CPU only waits."""
+
+    def multiply() -> None:
+        matrix = torch.randn(16384, 16384, device="cuda")
+        end = time.monotonic() + 20
+        while time.monotonic() < end:
+            for _ in range(20):
+                matrix @ matrix
+            torch.cuda.synchronize()
+
+    train(multiply)
+
+
+def with_nccl(at_step_10: Callable[[int], None]) -> None:
+    """NCCL runs two ranks on one GPU if it takes them for two hosts."""
+    rank = int(os.environ["RANK"])
+    os.environ.update(
+        NCCL_HOSTID=f"host{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1", NCCL_P2P_DISABLE="1", NCCL_SHM_DISABLE="1"
+    )
+    dist.init_process_group("nccl", timeout=datetime.timedelta(seconds=60), device_id=torch.device("cuda", 0))
+    train(lambda: at_step_10(rank))
+    dist.destroy_process_group()
+
+
+def late_rank() -> None:
+    with_nccl(lambda rank: time.sleep(120 if rank == 1 else 0))
+
+
+def different_groups() -> None:
+    """Each rank waits in a group that the other would get to next."""
+
+    def cross(rank: int) -> None:
+        groups = [dist.new_group([0, 1]), dist.new_group([0, 1])]
+        value = torch.ones(1, device="cuda")
+        for group in [*groups, groups[rank]]:
+            dist.all_reduce(value, group=group)
+            value.item()
+
+    with_nccl(cross)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()
