@@ -77,7 +77,7 @@ func TestUnhealthyGPUEndsTheRun(t *testing.T) {
 			h := light(t).withDriver("wrong-result")
 			j := h.run(75, words(quickly, "python", "-c", script)...)
 			matches(t, j.stderr.String(), `GPUs +1 unhealthy, 1 healthy\n +GPU 1 \(Fake 1, GPU-a1.*got 1 of \d+ values wrong`, `action +cordon`)
-			matches(t, h.history(), `^1 attempts; gpu-fault \[0\] cordon$`)
+			matches(t, h.history(), `^1 attempts; gpu-fault \[0?\] cordon$`)
 		})
 	}
 }

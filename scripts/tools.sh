@@ -9,7 +9,7 @@ here=$(dirname "$(readlink -f "$0")")
 tools=${TOOLS:-/var/tmp/stepwatch-tools-$(id -u)}
 golangci=v2.15.0
 pythons=(3.9 3.10 3.11 3.12 3.13 3.14)
-debian=(openmpi-bin libopenmpi-dev mpich libmpich-dev elfutils slurm-wlm munge)
+debian=(openmpi-bin libopenmpi-dev mpich libmpich-dev elfutils slurm-wlm munge iproute2 g++ gdb)
 
 say() { echo "tools: $*" >&2; }
 

@@ -168,12 +168,32 @@ def doubled_rank() -> None:
     join(rank=min(RANK, 1))
 
 
+class Unwilling(dist.ProcessGroup):
+    """Gloo always lets go. NCCL does not while a peer still holds a communicator, and this stands in for it."""
+
+    def shutdown(self) -> None:
+        time.sleep(FOR_EVER)
+
+
 def hang_in_destroy() -> None:
-    """Each rank has left a collective unfinished (Megatron-Bridge 3595)."""
+    """Megatron-Bridge 3595."""
     Training().steps()
-    groups = [dist.new_group() for _ in range(WORLD)]
-    dist.all_reduce(torch.ones(1), group=groups[RANK], async_op=True)
-    del groups
+    dist.Backend.register_backend("unwilling", lambda _, rank, size, __: Unwilling(rank, size), devices=["cpu"])
+    dist.new_group(backend="unwilling")
+
+
+def thread_that_never_ends() -> None:
+    Training().steps()
+    threading.Thread(target=time.sleep, args=[FOR_EVER]).start()
+
+
+def error_then_hang_in_destroy() -> None:
+    """The traceback is never printed, since the clean-up comes first."""
+    try:
+        hang_in_destroy()
+        raise ValueError(f"bad sample on rank {RANK}")
+    finally:
+        dist.destroy_process_group()
 
 
 def exception() -> None:

@@ -82,6 +82,11 @@ func reported(lines []Line) (exits []Departure) {
 	return exits
 }
 
+// is compares what a launcher has reported with a rank's end. Open MPI 4 gives every pid as 0.
+func (d Departure) is(other Departure) bool {
+	return d.PID == other.PID && d.PID != 0 || d.PID == 0 && d.Rank == other.Rank
+}
+
 // firstFailure finds the rank that failed by itself. Its victims, and the ranks that the launcher then
 // killed, ended after it.
 func firstFailure(e Evidence) (Departure, bool) {
@@ -89,7 +94,7 @@ func firstFailure(e Evidence) (Departure, bool) {
 	gone := slices.Clone(e.Gone)
 	for i := range gone {
 		d := &gone[i]
-		if n := slices.IndexFunc(exits, func(x Departure) bool { return x.PID == d.PID }); n >= 0 && d.Status == "" {
+		if n := slices.IndexFunc(exits, func(x Departure) bool { return x.is(*d) }); n >= 0 && d.Status == "" {
 			d.Status = exits[n].Status
 		}
 		if d.Error == "" {
@@ -98,7 +103,7 @@ func firstFailure(e Evidence) (Departure, bool) {
 	}
 	for _, d := range append(gone, exits...) {
 		victim := d.Error != "" && classOf(d.Error).victim || slices.ContainsFunc(gone, func(g Departure) bool {
-			return g.PID == d.PID && g.Error != "" && classOf(g.Error).victim
+			return d.is(g) && g.Error != "" && classOf(g.Error).victim
 		})
 		if d.Rank >= 0 && !victim && d.Status != cleanExit && (d.Error != "" || d.Sudden || d.Status != "") {
 			return d, true

@@ -75,6 +75,7 @@ type attempt struct {
 
 	noticeUntil time.Duration
 	exited      bool
+	answered    bool // it exited before noticeUntil
 	code        int
 	trouble     *Trouble
 	failure     restart.Failure
@@ -98,11 +99,11 @@ func (m *Machine) Handle(now time.Duration, event Event) []Effect {
 		m.cancelledBy = e.Signal
 		m.excuse()
 	case Notified:
-		m.noticeUntil = m.clock + noticePeriod
+		m.noticeUntil, m.answered = m.clock+noticePeriod, m.exited // a signal to the group may reach us last
 	case Progressed:
 		m.progressed(e)
 	case Exited:
-		m.exited, m.code = true, e.Code
+		m.exited, m.code, m.answered = true, e.Code, m.clock < m.noticeUntil
 	}
 	switch m.state {
 	case waiting:
@@ -161,8 +162,8 @@ func (m *Machine) whileRunning(event Event) []Effect {
 	return m.lookIfDue()
 }
 
-// ending reports whether an exit would be the job's answer to a signal.
-func (m *Machine) ending() bool { return m.cancelledBy != 0 || m.clock < m.noticeUntil }
+// ending reports whether the exit was the job's answer to a signal.
+func (m *Machine) ending() bool { return m.cancelledBy != 0 || m.answered }
 
 // stall acts on a look that has found the job stalled.
 func (m *Machine) stall(trouble Trouble, verdict Verdict) []Effect {

@@ -25,9 +25,9 @@ const (
 // watch decides when to look at a running attempt, and when it has stalled. A timer never kills: only
 // a look that began after a deadline, and found nothing that excuses the job, does.
 type watch struct {
-	progress time.Duration // the last progress
-	active   time.Duration // the last progress or work
-	gap      time.Duration // the usual time between two signs of progress
+	progress time.Duration    // the last progress
+	active   time.Duration    // the last progress or work
+	gaps     [8]time.Duration // between the last signs of progress
 	phase    *time.Duration
 	ranks    map[int]*rank
 
@@ -57,7 +57,10 @@ func (m *Machine) progressed(e Progressed) {
 		return
 	}
 	if m.stepped && m.state == running {
-		m.gap = max(m.gap*3/4, m.clock-m.progress)
+		if gap := m.clock - m.progress; gap > 0 {
+			copy(m.gaps[1:], m.gaps[:])
+			m.gaps[0] = gap
+		}
 		m.longestIdle = max(m.longestIdle, m.survived())
 	}
 	if e.Sign == Step {
@@ -70,6 +73,13 @@ func (m *Machine) progressed(e Progressed) {
 		m.ranks[e.Rank] = &rank{progress: m.clock, active: m.clock}
 	}
 	m.progress, m.active, m.proof, m.warned, m.reported = m.clock, m.clock, "", false, false
+}
+
+// usualGap leaves out the two longest, so that a hang right after an evaluation is found as fast as any.
+func (m *Machine) usualGap() time.Duration {
+	gaps := m.gaps
+	slices.Sort(gaps[:])
+	return gaps[len(gaps)-3]
 }
 
 // survived is the idle time that has just ended, unless a phase had allowed for it.
@@ -173,7 +183,7 @@ func (m *Machine) lookIfDue() []Effect {
 	switch {
 	case m.requested:
 		due = true
-	case quiet >= m.within(max(margin*m.gap, shortPause), 5):
+	case quiet >= m.within(max(margin*m.usualGap(), shortPause), 5):
 		usual := shortPause
 		if quiet > longQuiet {
 			usual = longPause

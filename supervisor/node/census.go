@@ -31,6 +31,9 @@ func (c *census) count(all []proc.Process, environments [][]string, clients []he
 			connected[client.PID] = client
 		} else if client.Rank != probes.NoRank && len(client.Ancestors) > 0 {
 			c.launchers[client.Ancestors[0]] = true
+			if _, held := c.pids[client.Rank]; !held {
+				c.pids[client.Rank] = client.PID
+			}
 		}
 	}
 	candidates := make([]candidate, len(all))
@@ -44,11 +47,10 @@ func (c *census) count(all []proc.Process, environments [][]string, clients []he
 		}
 	}
 
-	// A launcher whose ranks have all gone does not become one.
-	ranks = findRanks(candidates, func(pid int) bool { return !c.launchers[pid] })
+	ranks = c.findRanks(candidates)
 	for _, p := range candidates {
-		if number, isRank := ranks[p.PID]; isRank {
-			c.pids[number], world, local = p.PID, max(world, p.World), max(local, p.Local)
+		if _, isRank := ranks[p.PID]; isRank {
+			world, local = max(world, p.World), max(local, p.Local)
 			if parent := slices.IndexFunc(candidates, func(q candidate) bool { return q.PID == p.Parent }); parent >= 0 && !candidates[parent].wraps() {
 				c.launchers[p.Parent] = true
 			}

@@ -41,60 +41,73 @@ func (c candidate) appeal() int {
 	return 1
 }
 
-// findRanks returns the rank of each process that is one, by pid. all has parents before children.
+// family is a set of candidates by their parent's pid.
+type family map[int][]candidate
+
+func (f family) below(c candidate) (all []candidate) {
+	for _, child := range f[c.PID] {
+		all = append(append(all, child), f.below(child)...)
+	}
+	return all
+}
+
+// inner looks through a wrapper.
+func (f family) inner(top candidate) candidate {
+	best := top
+	for _, c := range f.below(top) {
+		if top.wraps() && c.appeal() > best.appeal() {
+			best = c
+		}
+	}
+	return best
+}
+
+// launches reports whether c has started a process with a rank of its own.
+func (f family) launches(c candidate) bool {
+	return slices.ContainsFunc(f.below(c), func(d candidate) bool {
+		return d.declared != probes.NoRank || d.Source < c.Source || d.Source == c.Source && d.Rank != c.Rank
+	})
+}
+
+// findRanks returns the rank of each process that is one, by pid. all has the main process first, and
+// parents before children.
 //
 // Variables alone do not tell: workers inherit those of their rank, and launchers those of the
 // scheduler. So a process is a rank if it is the first in its line of descent to have its place, and
-// has started none with a place from a launcher further in. One that gives its own rank is believed.
-// If there is no rank at all, and lone allows it, the main program is rank 0.
-func findRanks(all []candidate, lone func(pid int) bool) map[int]int {
-	byPID, children := map[int]candidate{}, map[int][]candidate{}
-	for _, c := range all {
-		byPID[c.PID], children[c.Parent] = c, append(children[c.Parent], c)
-	}
-	var below func(c candidate) []candidate
-	below = func(c candidate) (family []candidate) {
-		for _, child := range children[c.PID] {
-			family = append(append(family, child), below(child)...)
-		}
-		return family
-	}
-	inner := func(top candidate) candidate {
-		best := top
-		for _, c := range below(top) {
-			if top.wraps() && c.appeal() > best.appeal() {
-				best = c
-			}
-		}
-		return best
-	}
-
-	ranks, taken := map[int]int{}, map[int]bool{}
-	for _, c := range all {
-		if c.declared != probes.NoRank {
-			ranks[c.PID], taken[c.declared] = c.declared, true
+// has launched no other. One that gives its own rank is believed. If there is no rank at all, the main
+// program is rank 0.
+func (c *census) findRanks(all []candidate) map[int]int {
+	byPID, f, ranks := map[int]candidate{}, family{}, map[int]int{}
+	claim := func(p candidate, number int) {
+		// A launcher whose ranks have all gone does not become one.
+		if !diagnose.IsLauncher(p.Name) && !c.launchers[p.PID] {
+			ranks[p.PID], c.pids[number] = number, p.PID
 		}
 	}
-	for _, orphans := range []bool{false, true} { // a daemon that a rank has left behind is not a second one
-		for i, c := range all {
-			parent, hasParent := byPID[c.Parent]
-			inherited := hasParent && (parent.Place == c.Place || parent.declared == c.Rank)
-			orphan := !hasParent && i > 0
-			if c.Rank == probes.NoRank || c.declared != probes.NoRank || inherited || orphan != orphans || orphan && taken[c.Rank] {
-				continue
-			}
-			launches := slices.ContainsFunc(below(c), func(d candidate) bool {
-				return d.declared != probes.NoRank || d.Rank != probes.NoRank && d.Source <= c.Source && d.Rank != c.Rank || d.Source < c.Source
-			})
-			if main := inner(c); !launches && !diagnose.IsLauncher(main.Name) && lone(main.PID) {
-				ranks[main.PID], taken[c.Rank] = c.Rank, true
-			}
+	for _, p := range all {
+		byPID[p.PID], f[p.Parent] = p, append(f[p.Parent], p)
+		if p.declared != probes.NoRank {
+			ranks[p.PID], c.pids[p.declared] = p.declared, p.PID
+		}
+	}
+	var orphans []candidate
+	for i, p := range all {
+		switch parent, hasParent := byPID[p.Parent]; {
+		case p.Rank == probes.NoRank || p.declared != probes.NoRank || f.launches(p):
+		case hasParent && (parent.Place == p.Place || parent.declared == p.Rank):
+		case !hasParent && i > 0:
+			orphans = append(orphans, p)
+		default:
+			claim(f.inner(p), p.Rank)
+		}
+	}
+	for _, p := range orphans { // what a rank has left behind neither doubles nor replaces it
+		if holder, held := c.pids[p.Rank]; !held || holder == f.inner(p).PID {
+			claim(f.inner(p), p.Rank)
 		}
 	}
 	if len(ranks) == 0 && len(all) > 0 {
-		if main := inner(all[0]); !diagnose.IsLauncher(main.Name) && lone(main.PID) {
-			ranks[main.PID] = 0
-		}
+		claim(f.inner(all[0]), 0)
 	}
 	return ranks
 }

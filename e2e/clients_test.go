@@ -1,0 +1,263 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"stepwatch/supervisor/record"
+)
+
+var pythons = []string{"3.9", "3.10", "3.11", "3.12", "3.13", "3.14", "3.14t"}
+
+func (h *home) python(version string) string {
+	return needProgram(h.t, filepath.Join(tools, "python"+version, "bin/python3"))
+}
+
+// stall runs a job that hangs after a step, and returns the incident.
+func (h *home) stall(flags string, command ...string) record.Incident {
+	h.t.Helper()
+	h.run(124, words(quickly+" --max-restarts 0 --kill-after 0.2 "+flags, command...)...)
+	return h.incident()
+}
+
+func TestPythonClient(t *testing.T) {
+	t.Parallel()
+	for _, version := range pythons {
+		t.Run(version+"/keeps the newest count with the GIL held", func(t *testing.T) {
+			h := light(t)
+			i := h.stall("--no-inject", h.python(version), "-W", "error", "-c", `
+import ctypes, stepwatch
+for step in range(100001): stepwatch.beat(step)
+with stepwatch.phase("outer", timeout=1.5), stepwatch.phase("inner one"):
+    ctypes.PyDLL(None).pause()`)
+			equal(t, "the step and the phase", fmt.Sprintf("%d %s", *i.Step, i.Phases[0]), "100000 inner_one")
+			if i.QuietSeconds < 1.5 {
+				t.Errorf("the phase's timeout was not applied: %v", i.QuietSeconds)
+			}
+		})
+		t.Run(version+"/is harmless", func(t *testing.T) {
+			h := light(t)
+			must(t, os.CopyFS(h.path("site"), os.DirFS("../clients/python")))
+			script := h.write("job.py", `
+import sys, threading, stepwatch
+for step in [None, 1, 2.5, "x", object(), 1 << 80, -1]: stepwatch.beat(step)
+@stepwatch.phase("decorated", timeout="never")
+def fail(): raise KeyError("mine")
+try: fail()
+except KeyError as error: print(error, threading.active_count())`)
+			for _, prefix := range []string{"", "STEPWATCH_SOCKET=/nowhere", "stepwatch"} {
+				j := h.command(words("PYTHONPATH=site "+prefix, h.python(version), "-X", "dev", "-W", "error", script)...).start().exits(0)
+				equal(t, "the output with "+prefix, j.stdout.String()+j.stderr.String(), "'mine' 1\n")
+			}
+		})
+		t.Run(version+"/chains to the user's sitecustomize", func(t *testing.T) {
+			h := light(t).with("PYTHONPATH=mine")
+			h.write("mine/sitecustomize.py", "print('mine'); value = 5")
+			j := h.run(0, h.python(version), "-c", "import sitecustomize, sys; print(sitecustomize.value, 'stepwatch' in sys.modules, type(sys.meta_path[0]).__name__)")
+			equal(t, "the output", j.stdout.String()+j.stderr.String(), "mine\n5 False Watcher\n")
+		})
+		t.Run(version+"/leaves an unknown torch alone", func(t *testing.T) {
+			h := light(t)
+			h.write("torch/__init__.py", "from . import _dynamo; version = 99")
+			h.write("torch/_dynamo.py", "")
+			j := h.run(0, h.python(version), "-c", "import sys, torch; print(torch.version, type(torch.__loader__).__name__, 'stepwatch._torch' in sys.modules)")
+			equal(t, "the output", j.stdout.String()+j.stderr.String(), "99 SourceFileLoader True\n")
+		})
+	}
+}
+
+func TestPythonClientWithoutASharedPage(t *testing.T) {
+	i := light(t).stall("", "python", "-c", `
+import mmap, time
+def refuse(*_): raise OSError("no")
+mmap.mmap = refuse
+import stepwatch
+for step in range(5001): stepwatch.beat(step)
+with stepwatch.phase("last"): time.sleep(600)`)
+	equal(t, "the step and the phase", fmt.Sprintf("%d %s", *i.Step, i.Phases[0]), "5000 last")
+}
+
+func TestClientNeverWaitsForAStoppedSupervisor(t *testing.T) {
+	light(t).run(0, "python", "-c", `
+import os, signal
+supervisor = int(open(f"/proc/{os.getppid()}/stat").read().split()[3])
+os.kill(supervisor, signal.SIGSTOP)
+import stepwatch
+for step in range(100000):
+    with stepwatch.phase("p"): stepwatch.beat(step)
+os.kill(supervisor, signal.SIGCONT)`)
+}
+
+func TestForkedChildReportsForItself(t *testing.T) {
+	h := light(t)
+	h.run(1, "--max-restarts", "0", "python", "-W", "ignore", "-c", `
+import os, stepwatch
+stepwatch.beat(1)
+if os.fork() == 0:
+    stepwatch.beat(2)
+    os._exit(0)
+os.wait()
+raise KeyError("the parent's")`)
+	i := h.incident()
+	equal(t, "the step", *i.Step, 2)
+	matches(t, i.Summary, `rank 0 failed with KeyError: "the parent's"`)
+}
+
+func TestCHeader(t *testing.T) {
+	t.Parallel()
+	for name, compiler := range map[string][]string{"C": {"gcc", "-std=c99"}, "C++": {"g++", "-xc++"}} {
+		t.Run(name, func(t *testing.T) {
+			h := light(t)
+			h.write("other.c", "#include \"stepwatch.h\"\nvoid other(void) { stepwatch_phase(\"big solve\", 1.5); }\n")
+			h.write("main.c", `
+#include "stepwatch.h"
+void other(void);
+int main(int argc, char **argv) {
+  errno = 42;
+  for (int step = 0; step <= 1000000; step++) stepwatch_beat(step);
+  other();
+  return errno != 42 || (argc > 1 && argv[1] && pause());
+}
+`)
+			program := h.compile(compiler[0], "job", compiler[1], "-O2", "-Wall", "-Wextra", "-pedantic", "-Werror", "-I../clients/c", h.path("main.c"), h.path("other.c"))
+			h.command(program).start().exits(0)
+			i := h.stall("", program, "hang")
+			equal(t, "the step and the phase", fmt.Sprintf("%d %s %v", *i.Step, i.Phases[0], i.QuietSeconds >= 1.5), "1000000 big_solve true")
+		})
+	}
+}
+
+func TestBeatAloneDoesNothing(t *testing.T) {
+	j := light(t).shell(0, "set -e; stepwatch beat --step 3; STEPWATCH_SOCKET=/nowhere stepwatch beat --phase x")
+	equal(t, "the output", j.stdout.String()+j.stderr.String(), "")
+}
+
+func TestLongTempDirIsAvoided(t *testing.T) {
+	h := light(t)
+	dir := h.path(strings.Repeat("long", 30))
+	h.with("TMPDIR="+dir).shell(0, "mkdir $TMPDIR")
+	equal(t, "the step", *h.stall("", "sh", "-c", "stepwatch beat --step 4; sleep 600").Step, 4)
+}
+
+func TestOtherUsersCannotConnect(t *testing.T) {
+	h := light(t)
+	needRoot(t)
+	j := h.start("sh", "-c", `echo socket $STEPWATCH_SOCKET; until [ -e done ]; do sleep 0.1; done; exit 3`)
+	const client = `
+import socket, sys
+s = socket.socket(socket.AF_UNIX)
+try: s.connect(sys.argv[1]); s.send(b"hello 1\nstep 1\n"); print("closed" if not s.recv(1) else "open")
+except PermissionError: print("refused")
+except OSError: print("closed")`
+	for uid, want := range map[uint32]string{nobody - 1: "refused\n", 0: "closed\n"} { // root gets past the folder
+		other := h.command("python", "-c", client, j.await(`socket (\S+)\n`))
+		other.SysProcAttr.Credential.Uid, other.Dir = uid, "/"
+		equal(t, fmt.Sprint("the result for uid ", uid), other.start().exits(0).stdout.String(), want)
+	}
+	h.write("done", "")
+	j.exits(3)
+	h.wantHistory("1 attempts") // with a step, the crash would have been restarted
+}
+
+func TestHookChangesNeitherResultsNorGraphs(t *testing.T) {
+	h := heavy(t)
+	h.write("job.py", `
+import pickle, sys, torch
+from torch.utils.data import DataLoader
+graphs = []
+def backend(graph, _):
+    graphs.append([str(node.target) for node in graph.graph.nodes if node.op != "placeholder"])
+    return graph.forward
+torch.manual_seed(0)
+model = torch.nn.Linear(4, 1)
+optimizer, second = torch.optim.Adam([model.weight]), torch.optim.SGD([model.bias], lr=0.1)
+forward = torch.compile(model, backend=backend, fullgraph=True)
+@torch.compile(backend=backend)
+def step(batches):
+    forward(next(batches) * 2).sum().backward()
+    optimizer.step()
+    second.step()
+batches = iter(DataLoader(torch.randn(24, 4), batch_size=4, shuffle=True))
+for _ in range(6): step(batches)
+torch.save(model.state_dict(), "model.pt")
+assert pickle.loads(pickle.dumps(torch.save)) is torch.save
+print(graphs, [p.tolist() for p in model.parameters()], torch.rand(1))
+if "stepwatch" in sys.modules:
+    print("counters", *[min(n, 9) for n in sys.modules["stepwatch"]._link.link.counters[2:6]], file=sys.stderr)
+`)
+	bare := h.command("python", "job.py").start().exits(0)
+	hooked := h.run(0, "python", "job.py")
+	matches(t, bare.stdout.String(), `linear`, `addcdiv|_foreach`)
+	equal(t, "the graphs and the results", hooked.stdout.String(), bare.stdout.String())
+	equal(t, "steps, batches, saves and compiles", hooked.await(`counters (.*)`), "6 6 2 9")
+	equal(t, "the other output", strings.Count(hooked.stderr.String(), "\n"), strings.Count(bare.stderr.String(), "\n")+1)
+}
+
+func TestTypoAfterTheFirstBatchIsNotRestarted(t *testing.T) {
+	h := heavy(t)
+	h.run(1, "python", "-c", `
+import torch, tqdm
+for batch in tqdm.tqdm(torch.utils.data.DataLoader(range(9)), mininterval=0):
+    if batch == 3: modle(batch)`)
+	h.wantHistory("1 attempts")
+}
+
+func TestRanksAreRecognised(t *testing.T) {
+	t.Parallel()
+	// Each rank has a child that inherits its variables, and says which rank its launcher meant.
+	const script = `
+import os, subprocess, sys, time, stepwatch
+subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+rank = os.environ.get(sys.argv[1], 0)
+open(f"rank{rank}", "w").write(str(os.getpid()))
+while sum(name.startswith("rank") for name in os.listdir()) < int(sys.argv[2]): time.sleep(0.05)
+stepwatch.beat()
+time.sleep(600)`
+	const flags = "stepwatch --timeout 3 --startup-timeout 120 --max-restarts 0 --kill-after 1"
+	slurm := func(h *home, command ...string) *job {
+		needRoot(h.t)
+		needProgram(h.t, "slurmctld")
+		cluster, err := filepath.Abs("../scripts/with-slurm.sh")
+		must(h.t, err)
+		j := h.command(append([]string{cluster}, command...)...)
+		j.SysProcAttr.Credential = nil
+		return j
+	}
+	for name, c := range map[string]struct {
+		ranks   int
+		command func(h *home) *job
+	}{
+		"python": {1, func(h *home) *job { return h.command(words(flags, "python", "job.py", "NONE", "1")...) }},
+		"torchrun in a batch script": {2, func(h *home) *job {
+			return h.with("SLURM_PROCID=0").command(words(flags, torchrun(2, "job.py", "RANK", "2")...)...)
+		}},
+		"openmpi with a wrapper": {3, func(h *home) *job {
+			return h.with("SLURM_PROCID=0").command(words(flags, h.mpirun("openmpi", 3, "sh", "-c", "python job.py OMPI_COMM_WORLD_RANK 3 | tee")...)...)
+		}},
+		"mpich": {3, func(h *home) *job {
+			return h.command(words(flags, h.mpirun("mpich", 3, "python", "job.py", "PMI_RANK", "3")...)...)
+		}},
+		"srun": {3, func(h *home) *job { return slurm(h, words(flags+" srun -n 3 python job.py SLURM_PROCID 3")...) }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := heavy(t)
+			h.write("job.py", script)
+			c.command(h).start().exits(124)
+			var got, want []string
+			for _, p := range h.incident().Processes {
+				if p.Rank >= 0 {
+					got = append(got, fmt.Sprint(p.Rank, " has pid ", p.PID))
+				}
+			}
+			for rank := range c.ranks {
+				want = append(want, fmt.Sprint(rank, " has pid ", h.read(fmt.Sprint("rank", rank))))
+			}
+			slices.Sort(got)
+			equal(t, "the ranks", fmt.Sprint(got), fmt.Sprint(want))
+		})
+	}
+}

@@ -1,0 +1,123 @@
+package e2e
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"stepwatch/supervisor/record"
+)
+
+const hangsOnce = `
+import os, time, stepwatch
+stepwatch.beat(7)
+print("\x1b[2Jtext", flush=True)
+if os.environ["STEPWATCH_ATTEMPT"] == "1":
+    with stepwatch.phase("eval"): exec(compile("time.sleep(600)", "\x1b[2Jodd\nname.py", "exec"))
+`
+
+func TestReport(t *testing.T) {
+	h := light(t).with("SECRET_TOKEN=hunter2")
+	j := h.run(0, words(quickly+" --dir", "my run", "python", "-c", hangsOnce)...)
+	matches(t, j.stderr.String(), `report +stepwatch report '/.*/my run'\n$`)
+
+	text := h.run(0, "report").stdout.String()
+	matches(t, text, `with exit code 0`, `attempt 1: .*last step 7`, `attempt 2: `, `rank-stuck`, `\\x1b\[2Jodd\\nname.py:1\) > sleep, in phase eval`, `restart 1 of 3`)
+	if all := text + j.stderr.String() + h.read("my run/incidents/0001/stacks.txt"); strings.Contains(all, "\x1b") {
+		t.Errorf("the job's escape reached the terminal:\n%q", all)
+	}
+	h.shell(0, `! grep -r hunter2 'my run' && [ -z "$(find 'my run' -perm /077)" ]`)
+
+	// The keys that programs rely on, read as a program would.
+	h.shell(0, `stepwatch report 'my run' --json | python -c '
+import json, sys
+run = json.load(sys.stdin)
+assert (run["format"], run["exit_code"], [a["number"] for a in run["attempts"]]) == (1, 0, [1, 2]), run
+[i] = run["incidents"]
+assert [i[key] for key in "attempt cause culprits action reason gpus".split()] == [1, "rank-stuck", [0], "restart", "restart 1 of 3", []], i
+assert i["groups"][0]["ranks"] == [0] and i["groups"][0]["frames"][-1] == {"function": "<module>", "file": "<string>", "line": 6}, i
+assert i["processes"][0]["state"] == "S" and "wchan" in i["processes"][0], i
+'`)
+
+	// Our own stacks.txt can be analyzed again.
+	again := decode[record.Incident](h.run(0, "analyze", "--json", "my run/incidents/0001/stacks.txt"))
+	equal(t, "the cause", again.Cause, "rank-stuck")
+}
+
+func TestUsedDirectoryLosesNothing(t *testing.T) {
+	h := light(t).with("SLURM_JOB_ID=48211")
+	h.run(1, "false")
+	h.run(0, "true")
+	for name, want := range map[string]string{"": "true", "/run-2": "true", "/events.jsonl": "false"} {
+		run := decode[record.Run](h.run(0, "report", "--json", ".local/state/stepwatch/runs/48211"+name))
+		equal(t, "the command", run.Command[0], want)
+	}
+}
+
+func TestBadDiskCostsOnlyTheRecord(t *testing.T) {
+	t.Parallel()
+	tmpfs := func(h *home, flags uintptr) string {
+		needRoot(h.t)
+		dir := h.path("disk")
+		must(h.t, os.Mkdir(dir, 0o777))
+		must(h.t, unix.Mount("small", dir, "tmpfs", flags, "size=4k,mode=777"))
+		h.t.Cleanup(func() { _ = unix.Unmount(dir, unix.MNT_DETACH) })
+		return dir
+	}
+	for name, disk := range map[string]func(*home) string{
+		"forbidden": func(*home) string { return "/proc/nowhere" },
+		"read-only": func(h *home) string { return tmpfs(h, unix.MS_RDONLY) },
+		"full":      func(h *home) string { return tmpfs(h, 0) },
+		"hung":      func(h *home) string { dir, _ := h.hungMount(false); return dir },
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := light(t)
+			dir := disk(h)
+			if name != "hung" {
+				h.with("TMPDIR=" + dir)
+			}
+			j := h.run(0, words(quickly+" --dir "+dir, "python", "-c", hangsOnce)...)
+			matches(t, j.stderr.String(), `after step 7`, `restart 1 of 3`)
+			equal(t, "the number of complaints", strings.Count(j.stderr.String(), "cannot keep the record"), 1)
+			if name == "full" { // the log has the one page, and the incident is not there in part
+				run := h.report()
+				equal(t, "the incidents and the damage", len(run.Incidents)+len(run.Damage), 0)
+				matches(t, h.run(0, "report").stdout.String(), `rank-stuck`)
+			}
+		})
+	}
+}
+
+func TestDumpLeavesTheJobRunning(t *testing.T) {
+	h := light(t)
+	h.write("job.py", `
+import os, time, stepwatch
+def wait_here():
+    os.write(1, b"pid %d\n" % os.getpid())
+    while not os.path.exists("done"): time.sleep(0.1)
+stepwatch.beat(3)
+wait_here()`)
+	j := h.start("--observe", "sh", "-c", "RANK=0 python job.py & RANK=1 python job.py; wait")
+	pid := j.await(`pid \d+\npid (\d+)\n`)
+	h.awaitLaunch()
+	var i record.Incident
+	eventually(t, "both ranks to sleep", func() bool {
+		i = decode[record.Incident](h.run(0, "dump", "--json"))
+		return len(i.Groups) == 1 && i.Step != nil
+	})
+	equal(t, "the dump", fmt.Sprint(i.Groups[0].Ranks, i.Groups[0].Place, *i.Step, i.Action), "[0 1]wait_here (job.py:5)3none")
+	matches(t, h.run(0, "dump", "--all").stdout.String(), `==== rank 1: pid \d+, python, state \w, Python 3`, `==== process: pid \d+, sh`)
+	if scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope"); !bytes.ContainsAny(scope, "123") {
+		matches(t, h.run(0, "dump", "--pid", pid).stdout.String(), `wait_here \(job.py:5\)`)
+	}
+	matches(t, h.run(125, "restart").stderr.String(), `started with --observe`)
+
+	h.write("done", "")
+	j.exits(0)
+	h.wantHistory("1 attempts")
+	matches(t, h.run(125, "dump").stderr.String(), `it has ended`)
+}

@@ -1,0 +1,152 @@
+package e2e
+
+import (
+	"strings"
+	"testing"
+
+	"stepwatch/supervisor/record"
+)
+
+func TestDDPRecoversWithTheSameWeights(t *testing.T) {
+	h := heavy(t)
+	unbroken := h.command(torchrun(2, example("ddp/train.py"), "--no-hang")...).start().exits(0).await(`weights (\w+)`)
+	j := h.run(0, words("--timeout 5", torchrun(2, example("ddp/train.py"))...)...)
+	equal(t, "the weights", j.await(`weights (\w+)`), unbroken)
+	matches(t, j.stderr.String(),
+		`(?s)\n  rank 1\n.*load_batch \(train.py:\d+\).*\n  rank 0\n.*c10d::Reducer::finalize_backward.*train \(train.py:\d+\)`,
+		`stepwatch: no progress for \S+ after step 24 \(attempt 1\)\n  cause    rank-stuck: rank 1 never joined all_reduce #\d+\n`)
+	h.wantHistory("2 attempts; rank-stuck [1] restart")
+}
+
+func TestDemo(t *testing.T) {
+	h := light(t)
+	j := h.with(strings.Replace(h.env[5], tools+"/venv/bin", tools+"/python3.9/bin", 1)).run(0, "demo")
+	matches(t, j.stdout.String(), `resuming after step 30`, `the weights equal those of an unbroken run`)
+	h.wantHistory("2 attempts; rank-stuck [1] restart")
+}
+
+func TestCrashes(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		name, flags, script string
+		code                int
+		want                string
+	}{
+		{"before any step", "", `echo loading; echo 'Loading checkpoint shards: 50%|#| 1/2 [00:01<00:01]'; exit 3`, 3, "1 attempts"},
+		{"of a bar at zero", "", `echo '  0%|   | 0/9 [00:00<?, ?it/s]'; exit 3`, 3, "1 attempts"},
+		{"after a step", "", `stepwatch beat; [ $STEPWATCH_ATTEMPT = 2 ]`, 0, "2 attempts; crash [] restart"},
+		{"at the same step", "--max-restarts 2 --backoff 0", `stepwatch beat --step 5; exit 3`, 3, "3 attempts; crash [] restart; crash [] restart; crash [] stop"},
+		{"at ever later steps", "--max-restarts 1", `stepwatch beat --step $STEPWATCH_ATTEMPT; [ $STEPWATCH_ATTEMPT = 4 ]`, 0, "4 attempts" + strings.Repeat("; crash [] restart", 3)},
+		{"with no restarts", "--max-restarts 0", `stepwatch beat; exit 3`, 3, "1 attempts; crash [] stop"},
+		{"of a full disk", "", `stepwatch beat; echo 'OSError: [Errno 28] No space left on device'; exit 1`, 1, "1 attempts; crash [] stop"},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			h := light(t)
+			j := h.run(c.code, words(c.flags, "sh", "-c", c.script)...)
+			h.wantHistory(c.want)
+			equal(t, "whether we were silent", j.stderr.String() == "", c.want == "1 attempts")
+		})
+	}
+}
+
+// Each source keeps an idle job alive for three timeouts, and then repeats itself, which must not.
+func TestSourcesOfProgress(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct{ name, flags, say, repeat string }{
+		{"shell", "", `stepwatch beat --step $i`, `stepwatch beat --step 30`},
+		{"known line", "", `echo "iter $i: loss 1.5"`, `echo "iter 30: loss $RANDOM"; echo new text $RANDOM | tr 0-9 a-j`},
+		{"bar", "", `printf '\r 1%%|#| %d/99 [00:01<00:09]' $i >&2`, `printf '\r 1%%|#| 30/99 [00:%d<00:09]' $((RANDOM % 50 + 10)) >&2`},
+		{"regex", `--progress-regex batch=(\d+)`, `echo "$RANDOM batch=$i"`, `echo "$RANDOM batch=30"`},
+		{"file", "--progress-file *.csv", `echo $i >>metrics.csv`, `cat metrics.csv >/dev/null`},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			h := light(t)
+			h.run(124, words("--timeout 2 --startup-timeout 120 --max-restarts 0 "+c.flags, "bash", "-c", `
+				for i in {1..30}; do `+c.say+`; sleep 0.2; done; touch reached
+				while :; do `+c.repeat+`; sleep 0.5; done`)...)
+			h.shell(0, "ls reached")
+			if i := h.incident(); i.Step == nil || c.name != "file" && *i.Step != 30 {
+				t.Errorf("the last step is %v, want 30", i.Step)
+			}
+		})
+	}
+}
+
+func TestBeforeTheFirstStepNewOutputIsProgress(t *testing.T) {
+	h := light(t)
+	h.run(124, words("--timeout 2 --max-restarts 0", "bash", "-c", `
+		for word in {a..z}; do echo "loading $word"; sleep 0.25; done; touch reached
+		for ((i = 0; ; i++)); do echo "retry $i"; sleep 0.25; done`)...)
+	h.shell(0, "ls reached")
+	equal(t, "the step", h.incident().Step, nil)
+}
+
+func TestShellPhaseLastsUntilTheNextBeat(t *testing.T) {
+	h := light(t)
+	h.run(124, words("--timeout 2 --startup-timeout 120 --max-restarts 0", "sh", "-c", `
+		stepwatch beat; stepwatch beat --phase upload --phase-timeout 0; sleep 6; stepwatch beat; sleep 600`)...)
+	equal(t, "the last step", *h.incident().Step, 2)
+}
+
+// twoIndependentRanks never wait for each other. Rank 1 falls silent in the first attempt.
+const twoIndependentRanks = `
+for r in 0 1; do RANK=$r python -c '
+import os, time, stepwatch
+while not os.path.exists("done") and os.environ["STEPWATCH_ATTEMPT"] == "1":
+    stepwatch.beat()
+    while os.environ["RANK"] == "1" and not os.path.exists("done"): time.sleep(0.2)
+    time.sleep(0.05)' & done; wait`
+
+func TestOneSilentRank(t *testing.T) {
+	t.Parallel()
+	t.Run("is a warning", func(t *testing.T) {
+		h := light(t)
+		j := h.start(words("--timeout 2 --startup-timeout 120", "sh", "-c", twoIndependentRanks)...)
+		j.await(`warning: rank 1 has made no progress for \S+ while others advance`)
+		h.write("done", "")
+		j.exits(0)
+		h.wantHistory("1 attempts")
+	})
+	t.Run("is a stall with --per-rank", func(t *testing.T) {
+		h := light(t)
+		h.run(0, words("--per-rank --timeout 2 --startup-timeout 120", "sh", "-c", twoIndependentRanks)...)
+		h.wantHistory("2 attempts; rank-stuck [1] restart")
+	})
+}
+
+func TestSlowRankIsNamedOnce(t *testing.T) {
+	h := heavy(t)
+	j := h.start(torchrun(2, h.write("train.py", `
+import os, sys, time
+sys.path.append(sys.argv[1])
+from harness import RANK, Training, dist, torch
+training, done = Training(), torch.zeros(1)
+while not done:
+    time.sleep(0.2 if RANK == 1 else 0.07)
+    done += os.path.exists("done")
+    dist.all_reduce(done)
+    training.steps(1)
+`), example("faults"))...)
+	j.await(`warning: rank 1 is slower than its peers, which wait for it \d+% of the time`)
+	h.write("done", "")
+	equal(t, "the number of messages", strings.Count(j.exits(0).stderr.String(), "stepwatch:"), 1)
+}
+
+func TestCollect(t *testing.T) {
+	t.Parallel()
+	collect := func(h *home, flags, command string) record.Collected {
+		h.run(124, words(quickly+" --max-restarts 0 "+flags, "--collect", command, "sh", "-c",
+			`echo '$(touch pwned)'; RANK=3 CUDA_VISIBLE_DEVICES=5 python -c 'import time, stepwatch; stepwatch.beat(); time.sleep(600)'`)...)
+		return h.incident().Collected[0]
+	}
+	t.Run("facts", func(t *testing.T) {
+		h := light(t)
+		got := collect(h, "", `echo $STEPWATCH_RANK $CUDA_VISIBLE_DEVICES $STEPWATCH_CAUSE $(cat /proc/$STEPWATCH_PID/comm); grep -o pwned >&2`)
+		equal(t, "the result", got, record.Collected{Rank: 3, Output: "3 5 rank-stuck python\npwned\n"})
+		h.shell(0, "! ls pwned")
+	})
+	t.Run("deadline", func(t *testing.T) {
+		got := collect(light(t), "--probe-timeout 3", `echo so far; sleep 600 & sleep 600`)
+		equal(t, "the result", got, record.Collected{Rank: 3, Output: "so far\n", Problem: "it did not finish within --probe-timeout"})
+	})
+}

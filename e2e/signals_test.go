@@ -1,0 +1,203 @@
+package e2e
+
+import (
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"stepwatch/supervisor/proc"
+)
+
+// countSignals lists the signals that it gets until the file "done" appears, and then exits with 7.
+const countSignals = `
+import os, signal, stepwatch
+wanted = [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2]
+for number in wanted: signal.signal(number, lambda *_: None)
+signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
+stepwatch.beat()
+os.write(1, b"listening\n")
+got = []
+while not os.path.exists("done"):
+    if info := signal.sigtimedwait(wanted, 0.02):
+        got.append(signal.Signals(info.si_signo).name)
+        os.write(1, f"got {got[-1]}\n".encode())
+os.write(1, f"signals: {' '.join(got)}\n".encode())
+exit(7)
+`
+
+// finishCounting leaves room for a duplicate to arrive, and then ends countSignals.
+func (h *home) finishCounting() {
+	outlast(1)
+	h.write("done", "")
+}
+
+func TestEachSignalArrivesOnce(t *testing.T) {
+	t.Parallel()
+	senders := map[string]func(*job, syscall.Signal){
+		"to us":        (*job).signal,
+		"to the group": (*job).signalGroup,
+		"to every process": func(j *job, sig syscall.Signal) { // as Slurm does without cgroups
+			us, err := proc.Find(j.Process.Pid)
+			must(j.t, err)
+			family := proc.Family(us)
+			for _, p := range append(family[1:], us) {
+				p.Signal(sig)
+			}
+		},
+	}
+	for name, send := range senders {
+		for _, prefix := range []string{"", "setsid"} {
+			t.Run(name+"/"+prefix, func(t *testing.T) {
+				h := light(t)
+				j := h.start(words(prefix, "python", "-c", countSignals)...)
+				j.await("listening")
+				h.awaitLaunch()
+				var sent []string
+				for _, sig := range []syscall.Signal{unix.SIGUSR1, unix.SIGUSR2, unix.SIGHUP, unix.SIGQUIT, unix.SIGINT, unix.SIGTERM} {
+					send(j, sig)
+					sent = append(sent, unix.SignalName(sig))
+					j.await("got " + unix.SignalName(sig))
+				}
+				h.finishCounting()
+				equal(t, "the signals", j.exits(7).await(`signals: (.*)`), strings.Join(sent, " "))
+				h.wantHistory("1 attempts")
+			})
+		}
+	}
+}
+
+// awaitLaunch waits until the supervisor has noted the start of its job.
+func (h *home) awaitLaunch() {
+	eventually(h.t, "the launch", func() bool {
+		return strings.Contains(h.read(".local/state/stepwatch/latest"), "attempt-started")
+	})
+}
+
+func TestSignalsPassAWrapperThatDiesOfThem(t *testing.T) {
+	t.Parallel()
+	for _, sig := range []syscall.Signal{unix.SIGUSR1, unix.SIGTERM} {
+		t.Run(unix.SignalName(sig), func(t *testing.T) {
+			h := light(t)
+			h.write("count.py", countSignals)
+			j := h.start("--kill-after", "120", "sh", "-c", "python count.py; exit $?")
+			j.await("listening")
+			j.signal(sig)
+			j.await("got")
+			h.finishCounting()
+			// USR1 spares the wrapper. TERM kills it, and its child is left to finish.
+			j.exits(map[syscall.Signal]int{unix.SIGUSR1: 7, unix.SIGTERM: 143}[sig])
+			equal(t, "the signals", j.await(`signals: (.*)`), unix.SignalName(sig))
+			h.wantHistory("1 attempts")
+		})
+	}
+}
+
+func TestUSR1ReachesEachRankOnce(t *testing.T) {
+	t.Parallel()
+	for name, launch := range map[string]func(*home) []string{
+		"torchrun": func(*home) []string { return torchrun(2, "count.py") },
+		"openmpi":  func(h *home) []string { return h.mpirun("openmpi", 2, "python", "count.py") },
+		"mpich":    func(h *home) []string { return h.mpirun("mpich", 2, "python", "count.py") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := heavy(t)
+			h.write("count.py", strings.Replace(countSignals, "exit(7)", "", 1))
+			j := h.start(launch(h)...)
+			j.await(`(?s)listening.*listening`)
+			j.signal(unix.SIGUSR1)
+			j.await(`(?s)got SIGUSR1.*got SIGUSR1`)
+			h.finishCounting()
+			equal(t, "the ranks that got it once", strings.Count(j.exits(0).stdout.String(), "signals: SIGUSR1\n"), 2)
+		})
+	}
+}
+
+func TestNohup(t *testing.T) {
+	h := light(t)
+	j := h.command("nohup", "stepwatch", "sh", "-c", `
+		stepwatch beat; [ $STEPWATCH_ATTEMPT = 2 ] && exit
+		echo started; until [ -e hung-up ]; do sleep 0.05; done; exit 1`).start()
+	j.await("started")
+	j.signalGroup(unix.SIGHUP)
+	j.signal(unix.SIGHUP)
+	outlast(1)
+	h.write("hung-up", "")
+	j.exits(0)
+	h.wantHistory("2 attempts; crash [] restart") // so the hang-up has not counted as the job's end
+}
+
+func TestJobThatWasToldToEndMaySave(t *testing.T) {
+	t.Parallel()
+	for name, wrapper := range map[string]string{"alone": "exec", "behind a wrapper": ""} {
+		t.Run(name, func(t *testing.T) {
+			h := light(t)
+			h.write("job.py", `
+import signal, time, stepwatch
+def save(*_):
+    with open("model.ckpt", "wb", buffering=0) as file:
+        for _ in range(70):
+            file.write(bytes(100))
+            time.sleep(0.1)
+    exit(1)
+signal.signal(signal.SIGTERM, save)
+print("stepping", flush=True)
+while True:
+    stepwatch.beat()
+    time.sleep(0.05)
+`)
+			j := h.start(words("--timeout 2 --startup-timeout 120 --busy-timeout 3 --kill-after 2", "sh", "-c", wrapper+" python job.py; exit")...)
+			j.await("stepping")
+			j.signal(unix.SIGTERM)
+			j.exits(map[string]int{"exec": 1, "": 143}[wrapper])
+			equal(t, "the checkpoint's size", len(h.read("model.ckpt")), 7000)
+			h.wantHistory("1 attempts")
+		})
+	}
+}
+
+func TestJobThatHangsWhenToldToEndIsKilled(t *testing.T) {
+	h := light(t)
+	j := h.start(words("--timeout 2 --startup-timeout 120 --kill-after 0.2", "python", "-c", `
+import signal, time, stepwatch
+signal.signal(signal.SIGTERM, lambda *_: time.sleep(600))
+stepwatch.beat()
+print("stepping", flush=True)
+while True:
+    stepwatch.beat()
+    time.sleep(0.05)
+`)...)
+	j.await("stepping")
+	j.signal(unix.SIGTERM)
+	j.exits(124)
+	h.wantHistory("1 attempts; rank-stuck [0] stop")
+}
+
+func TestSignalDuringBackoffEndsTheRun(t *testing.T) {
+	h := light(t)
+	j := h.start("--backoff", "1h", "sh", "-c", "stepwatch beat; exit 1")
+	j.await(`restart 1 of 3, in 1h`)
+	j.signal(unix.SIGTERM)
+	j.exits(143)
+	h.wantHistory("1 attempts; crash [] restart")
+}
+
+func TestJobEndedBehindOurBackIsNotRestarted(t *testing.T) {
+	t.Parallel()
+	const script = "import os, time, stepwatch; stepwatch.beat(); print('pids', os.getpid(), os.getppid(), flush=True); time.sleep(600)"
+	t.Run("python", func(t *testing.T) {
+		h := light(t)
+		j := h.start("python", "-c", script)
+		must(t, unix.Kill(j.awaitPID(`pids (\d+)`), unix.SIGTERM))
+		j.exits(143)
+		h.wantHistory("1 attempts")
+	})
+	t.Run("torchrun", func(t *testing.T) {
+		h := heavy(t)
+		j := h.start(torchrun(1, h.write("job.py", script))...)
+		must(t, unix.Kill(j.awaitPID(`pids \d+ (\d+)\n`), unix.SIGTERM))
+		j.exits(1)
+		h.wantHistory("1 attempts")
+	})
+}

@@ -1,0 +1,160 @@
+package e2e
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"stepwatch/supervisor/proc"
+)
+
+// brood starts every kind of process that is hard to get rid of. The home's clean-up fails a test that
+// leaves any behind.
+const brood = `
+import ctypes, os, signal, subprocess, sys, threading, time, stepwatch
+ready, tell = os.pipe()
+def child(body, own_session=True):
+    if os.fork() == 0:
+        if own_session: os.setsid()
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        os.write(tell, b".")
+        body()
+        time.sleep(600)
+def daemon():
+    if os.fork(): os._exit(0)
+def hop():
+    for _ in range(100000):
+        daemon()
+        time.sleep(0.05)
+def zombie_leader():
+    threading.Thread(target=time.sleep, args=[600]).start()
+    ctypes.CDLL(None).pthread_exit(0)
+kinds = [daemon, hop, zombie_leader, lambda: os.kill(os.getpid(), signal.SIGSTOP), lambda: os.execve("/bin/sleep", ["sleep", "600"], {"HOME": os.environ["HOME"]})]
+if os.environ["STEPWATCH_ATTEMPT"] == "1":
+    for kind in kinds: child(kind)
+    for kind in kinds: os.read(ready, 1)
+    stepwatch.beat()
+    print("pid", os.getpid(), flush=True)
+    if sys.argv[1] == "hang": time.sleep(600)
+    while sys.argv[1] == "run" and not os.path.exists("done"):
+        stepwatch.beat()
+        time.sleep(0.05)
+else:
+    print("others:", [p for p in os.listdir("/proc") if p.isdigit() and int(p) != os.getpid() and os.path.realpath(f"/proc/{p}/cwd") == os.getcwd() and open(f"/proc/{p}/comm").read().startswith(("python", "sleep"))])
+`
+
+func TestNoProcessOutlivesItsAttempt(t *testing.T) {
+	t.Parallel()
+	t.Run("exit", func(t *testing.T) {
+		j := light(t).run(0, "--kill-after", "0.2", "python", "-W", "ignore", "-c", brood, "exit")
+		matches(t, j.stderr.String(), `^stepwatch: ending the processes that the job left behind: python, sleep\n$`)
+	})
+	t.Run("restart", func(t *testing.T) {
+		h := light(t)
+		j := h.start("--kill-after", "0.2", "python", "-c", brood, "run")
+		j.await("pid")
+		h.awaitLaunch()
+		h.run(0, "restart")
+		equal(t, "what attempt 2 found", j.exits(0).await(`others: (.*)`), "[]")
+		equal(t, "the trigger", h.incident().Trigger, "requested")
+	})
+}
+
+func TestTreeEndsWhenWeAreKilled(t *testing.T) {
+	t.Parallel()
+	for name, kill := range map[string]func(*job, unix.Signal){"alone": (*job).signal, "with our group": (*job).signalGroup} {
+		t.Run(name, func(t *testing.T) {
+			h := light(t)
+			j := h.start("python", "-c", brood, "run")
+			j.await("pid")
+			h.awaitLaunch()
+			kill(j, unix.SIGKILL)
+			began := time.Now()
+			eventually(t, "the tree and its folder to go", func() bool {
+				left, _ := filepath.Glob(h.path("stepwatch-*"))
+				return len(left) == 0 && len(h.processes()) == 0
+			})
+			t.Logf("gone after %v", time.Since(began))
+			if run := h.report(); run.ExitCode != nil || len(run.Attempts) != 1 {
+				t.Errorf("the record has the exit code %v and %d attempts", run.ExitCode, len(run.Attempts))
+			}
+		})
+	}
+}
+
+func TestTorchrunsRanksEndWhenWeAreKilled(t *testing.T) {
+	h := heavy(t)
+	j := h.start(torchrun(2, example("faults/hangs.py"), "stuck_worker")...)
+	eventually(t, "the workers", func() bool {
+		return slices.ContainsFunc(h.processes(), func(p proc.Process) bool { return p.Name == "pt_data_worker" })
+	})
+	j.signalGroup(unix.SIGKILL)
+	eventually(t, "the tree to go", func() bool { return len(h.processes()) == 0 })
+}
+
+func TestJobSurvivesItsKeeper(t *testing.T) {
+	h := light(t)
+	j := h.command("bash", "-c", `exec stepwatch --kill-after 0.2 python -c "$0" run > >(cat; echo spared)`, brood).start()
+	main, err := proc.Find(j.awaitPID(`pid (\d+)\n`))
+	must(t, err)
+	h.awaitLaunch()
+	must(t, unix.Kill(main.Parent, unix.SIGKILL))
+	j.await(`sw-keeper was killed; the job goes on`)
+	h.write("done", "")
+	j.exits(0).await("spared")
+	eventually(t, "the end of the substitution", func() bool { return len(h.processes()) == 0 })
+}
+
+func TestOtherProcessesAreNeverTouched(t *testing.T) {
+	h := light(t)
+	// One is our child from before the exec, and one is a neighbour that sends heartbeats to our socket.
+	j := h.command("bash", "-c", `
+		sleep 600 >/dev/null 2>&1 & echo inherited $!
+		exec stepwatch --timeout 1 --startup-timeout 120 --max-restarts 0 sh -c 'echo socket $STEPWATCH_SOCKET; exec sleep 600'`).start()
+	neighbour := h.command("STEPWATCH_SOCKET="+j.await(`socket (\S+)\n`), "python", "-c", `
+import os, socket, time
+s = socket.socket(socket.AF_UNIX); s.connect(os.environ["STEPWATCH_SOCKET"]); s.send(b"hello 1 rank=1\nstep 1\n"); time.sleep(600)`).start()
+	j.exits(124)
+	inherited := j.awaitPID(`inherited (\d+)`)
+	equal(t, "the state of the inherited child", state(inherited), "S")
+	equal(t, "whether the neighbour has ended", neighbour.ended(), false)
+	must(t, unix.Kill(inherited, unix.SIGKILL))
+	eventually(t, "its end", func() bool { return len(proc.Environ(inherited)) == 0 })
+}
+
+func TestSurvivorForbidsARestart(t *testing.T) {
+	h := light(t)
+	dir, release := h.hungMount(true)
+	j := h.run(75, words(quickly+" --kill-after 0.2 --reap-timeout 1", "python", "-c", `
+import sys, stepwatch
+def load_shard(): open(sys.argv[1])
+stepwatch.beat()
+load_shard()`, dir+"/shard")...)
+	matches(t, j.stderr.String(), `load_shard \(<string>:3\)`, `survivor pid \d+ \(python\) survived SIGKILL, in state D`)
+	h.wantHistory("1 attempts; storage [0] cordon")
+	survivor := h.incident().Survivors[0].PID
+	release()
+	eventually(t, "the survivor's end", func() bool {
+		_, err := os.Stat("/proc/" + strconv.Itoa(survivor))
+		return err != nil || state(survivor) == "Z"
+	})
+}
+
+func TestObserveOnlyReports(t *testing.T) {
+	h := light(t)
+	j := h.start(words("--observe "+quickly, "sh", "-c", `
+		stepwatch beat; until [ -e done ]; do sleep 0.2; done; sleep 600 >/dev/null 2>&1 & echo left $!; exit 3`)...)
+	j.await(`action +none: --observe`)
+	h.write("done", "")
+	left := j.exits(3).awaitPID(`left (\d+)`)
+	matches(t, h.history(), `^1 attempts; rank-stuck \[0\] none; crash \[\] none$`)
+	outlast(3) // longer than the keeper would take
+	equal(t, "the state of the leftover", state(left), "S")
+	must(t, unix.Kill(left, unix.SIGKILL))
+	eventually(t, "its end", func() bool { return len(h.processes()) == 0 })
+}

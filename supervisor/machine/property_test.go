@@ -1,0 +1,195 @@
+package machine
+
+import (
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"stepwatch/probes"
+	"stepwatch/probes/diagnose"
+	"stepwatch/restart"
+)
+
+// world plays the supervisor's part in any order that could happen, and checks each effect against its
+// own plain account of the run. A failure prints its seed; -rapid.seed repeats it.
+type world struct {
+	*rapid.T
+	m      *Machine
+	config Config
+	now    time.Duration
+	of     Of
+
+	alive, exited, killed, probing, finished bool
+	look                                     *Look
+	stepped, cancelled, requested, forbidden bool
+	excused, progressed                      time.Duration // when the job last showed life, and last advanced
+	best                                     int64
+	fruitless                                int // restarts since the last new best step
+}
+
+func (w *world) send(event Event) {
+	for _, effect := range w.m.Handle(w.now, event) {
+		w.check(!w.finished, "%T after the finish", effect)
+		switch e := effect.(type) {
+		case Launch:
+			w.check(!w.alive && !w.probing, "two attempts overlap")
+			w.check(!w.cancelled && !w.forbidden, "a restart that is forbidden")
+			w.check(e.Attempt == w.of.Attempt+1 && (e.Attempt == 1 || !w.config.Observe), "attempt %d", e.Attempt)
+			w.of, w.alive, w.exited, w.killed, w.stepped, w.requested, w.look = Of(e), true, false, false, false, false, nil
+			w.excused, w.progressed = w.now, w.now
+		case Look:
+			w.check(w.look == nil, "two looks at once")
+			w.look = &e
+		case Snapshot:
+			w.checkStall(e.Trouble, event)
+		case Kill:
+			w.check(!w.config.Observe && !w.killed && e.Leftovers == w.exited, "a kill that is not due")
+			w.killed = true
+		case Probe:
+			w.check(!w.alive, "a probe beside a live job")
+			w.probing = true
+		case Conclude:
+			if e.Action == restart.Restart && e.Trigger != Requested {
+				w.fruitless++
+				w.check(w.fruitless <= w.config.Policy.MaxRestarts, "the budget is exceeded")
+				w.check(e.Trigger != Crashed || w.stepped, "a restart of a crash before any step")
+			}
+		case Finish:
+			w.check(!w.alive, "a finish with the job alive")
+			w.finished = true
+		}
+	}
+}
+
+func (w *world) checkStall(t Trouble, event Event) {
+	look, isLook := event.(Looked)
+	w.check(isLook, "a stall without a look")
+	switch t.Trigger {
+	case Idle:
+		limit := w.config.StartupTimeout
+		if w.stepped {
+			limit = w.config.Timeout
+		}
+		w.check(limit > 0 && w.now-w.excused >= limit && look.Activity == diagnose.Idle, "killed after %v of %v", w.now-w.excused, limit)
+	case Busy:
+		w.check(w.stepped && !w.cancelled && w.config.BusyTimeout > 0 && w.now-w.progressed >= w.config.BusyTimeout, "killed while busy")
+	case Proven:
+		w.check(look.Verdict.Proof != "" && w.now-w.progressed >= confirmation, "killed without a confirmed proof")
+	case Requested:
+		w.check(w.requested, "nobody asked")
+	case SilentRank, Crashed:
+		w.check(false, "the trigger %s", t.Trigger)
+	}
+}
+
+func (w *world) check(holds bool, format string, args ...any) {
+	if !holds {
+		w.Fatalf(format, args...)
+	}
+}
+
+func (w *world) answerLook(activity diagnose.Activity, proof string) {
+	if w.look == nil {
+		return
+	}
+	if w.look.Fresh && activity == diagnose.Idle {
+		activity = diagnose.Unseen
+	}
+	if w.look = nil; activity != diagnose.Idle && activity != diagnose.Unseen {
+		w.excused = w.now
+	}
+	w.send(Looked{Of: w.of, Activity: activity, Verdict: Verdict{Proof: proof}})
+}
+
+func (w *world) empty(survivors int) {
+	if w.alive && (w.exited || w.killed) {
+		w.alive, w.forbidden = false, survivors > 0
+		w.send(Emptied{Of: w.of, Survivors: survivors})
+	}
+}
+
+func (w *world) probed(verdict probes.Verdict) {
+	if w.probing {
+		w.probing, w.forbidden = false, w.forbidden || verdict == probes.Unhealthy
+		w.send(Probed{w.of, verdict})
+	}
+}
+
+func (w *world) tick(d time.Duration) {
+	w.now += d
+	w.send(Ticked{})
+}
+
+func (w *world) act() {
+	switch n := rapid.IntRange(0, 99).Draw(w.T, "what"); {
+	case n < 35:
+		activity := rapid.SampledFrom([]diagnose.Activity{diagnose.Idle, diagnose.Idle, diagnose.Working, diagnose.Suspended}).Draw(w.T, "activity")
+		proof := rapid.SampledFrom([]string{"", "proof"}).Draw(w.T, "proof")
+		for range rapid.IntRange(1, 80).Draw(w.T, "ticks") {
+			w.answerLook(activity, proof)
+			w.tick(MaxGap)
+		}
+	case n < 55 && w.alive:
+		step := rapid.Int64Range(0, 9).Draw(w.T, "step")
+		if step > w.best {
+			w.best, w.fruitless = step, 0
+		}
+		w.stepped, w.excused, w.progressed = true, w.now, w.now
+		w.send(Progressed{w.of, Step, probes.NoRank, step})
+	case n < 65 && w.alive && !w.exited:
+		w.exited = true
+		w.send(Exited{w.of, rapid.IntRange(0, 5).Draw(w.T, "code")})
+	case n < 78:
+		w.empty(rapid.IntRange(0, 19).Draw(w.T, "survivors") / 19)
+	case n < 90:
+		w.probed(rapid.SampledFrom([]probes.Verdict{probes.Healthy, probes.Unknown, probes.Healthy, probes.Unhealthy}).Draw(w.T, "GPUs"))
+	case n < 94:
+		w.tick(8 * time.Hour)
+	case n < 97 && w.of.Attempt > 1:
+		stale := Of{w.of.Attempt - 1}
+		for _, event := range []Event{Exited{stale, 0}, Emptied{Of: stale}, Looked{Of: stale}, Probed{Of: stale}, RestartRequested{stale}} {
+			w.check(len(w.m.Handle(w.now, event)) == 0, "a stale %T had effects", event)
+		}
+	case n == 97:
+		w.requested = true
+		w.send(RestartRequested{w.of})
+	case n == 98:
+		w.cancelled = true
+		w.send(Cancelled{Signal: 15})
+	}
+}
+
+func newWorld(t *rapid.T, shortest int) *world {
+	seconds := func(name string) time.Duration {
+		return time.Duration(rapid.IntRange(shortest, 30).Draw(t, name)) * time.Second
+	}
+	w := &world{T: t, best: -1, config: Config{
+		Timeout: seconds("timeout"), StartupTimeout: seconds("startup"), BusyTimeout: seconds("busy"), Linger: time.Second,
+		Observe: shortest == 0 && rapid.IntRange(0, 5).Draw(t, "observe") == 5,
+		Policy:  restart.Policy{MaxRestarts: rapid.IntRange(0, 3).Draw(t, "restarts")},
+	}}
+	w.m = New(w.config)
+	w.tick(0)
+	for range rapid.IntRange(0, 150).Draw(t, "actions") {
+		w.act()
+	}
+	return w
+}
+
+func TestNoHistoryBreaksAnInvariant(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) { newWorld(t, 0) })
+}
+
+func TestARunThatOnlyHangsAlwaysEnds(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := newWorld(t, 1)
+		for range 2000 {
+			w.answerLook(diagnose.Idle, "")
+			w.empty(0)
+			w.probed(probes.Healthy)
+			w.tick(MaxGap)
+		}
+		w.check(w.finished, "the run goes on")
+	})
+}

@@ -1,0 +1,205 @@
+package machine
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"stepwatch/probes"
+	"stepwatch/probes/diagnose"
+	"stepwatch/restart"
+)
+
+var update = flag.Bool("update", false, "rewrite the transcripts with what the machine does")
+
+// A transcript has a command on each plain line, and below it, indented, the effects that must follow.
+// "new" starts a run, and "looks" says how all later looks are answered. Kills and probes are answered
+// at once, unless "manual" is given to "new".
+func TestTranscripts(t *testing.T) {
+	files, _ := filepath.Glob("testdata/*.txt")
+	if len(files) == 0 {
+		t.Fatal("no transcripts")
+	}
+	for _, file := range files {
+		t.Run(filepath.Base(file), func(t *testing.T) {
+			want, err := os.ReadFile(file)
+			if err != nil {
+				t.Fatal(err)
+			}
+			p := &player{t: t}
+			for line := range strings.Lines(string(want)) {
+				if !strings.HasPrefix(line, " ") {
+					p.out.WriteString(line)
+					p.play(strings.Fields(line))
+				}
+			}
+			if *update {
+				_ = os.WriteFile(file, []byte(p.out.String()), 0o644)
+			} else if p.out.String() != string(want) {
+				t.Errorf("the transcript differs; run with -update and read the diff. Got:\n%s", p.out.String())
+			}
+		})
+	}
+}
+
+type player struct {
+	t   *testing.T
+	out strings.Builder
+
+	m                 *Machine
+	now               time.Duration
+	of                Of
+	look              Looked
+	manual, showLooks bool
+}
+
+type options map[string]string
+
+func (o options) has(key string) bool { _, set := o[key]; return set }
+
+func (o options) number(key string, fallback int) int {
+	if n, err := strconv.Atoi(o[key]); err == nil {
+		return n
+	}
+	return fallback
+}
+
+func (o options) duration(key string, fallback time.Duration) time.Duration {
+	if d, err := time.ParseDuration(o[key]); err == nil {
+		return d
+	}
+	return fallback
+}
+
+func (p *player) play(words []string) {
+	if len(words) == 0 || words[0] == "#" {
+		return
+	}
+	o := options{}
+	for _, word := range words {
+		key, value, _ := strings.Cut(word, "=")
+		o[key] = value
+	}
+	if len(words) > 1 {
+		o[""] = words[1]
+	}
+	of := Of{o.number("attempt", p.of.Attempt)}
+	switch words[0] {
+	case "new":
+		p.begin(o)
+	case "wait":
+		p.wait(o.duration("", 0))
+	case "suspend":
+		p.now += o.duration("", 0)
+	case "step", "activity", "output":
+		sign := map[string]Sign{"step": Step, "activity": Activity, "output": Output}[words[0]]
+		for i := range o.number("times", 1) {
+			p.wait(o.duration("every", 0))
+			p.handle(Progressed{of, sign, o.number("rank", probes.NoRank), int64(o.number("", 0) + i)})
+		}
+	case "phase":
+		var timeout *time.Duration
+		if o[""] != "ends" {
+			timeout = new(o.duration("", 0))
+		}
+		p.handle(Progressed{of, Activity, probes.NoRank, 0})
+		p.handle(PhaseChanged{of, timeout})
+	case "looks":
+		p.look = Looked{Verdict: Verdict{diagnose.Cause(o["cause"]), o["proof"], o["hopeless"]}, IdleRanks: []int{o.number("idle", -1)}}
+		p.look.Activity = map[string]diagnose.Activity{
+			"idle": diagnose.Idle, "working": diagnose.Working, "suspended": diagnose.Suspended, "held-up": diagnose.HeldUp,
+		}[o[""]]
+	default:
+		p.event(words[0], of, o)
+	}
+}
+
+func (p *player) event(name string, of Of, o options) {
+	event, known := map[string]Event{
+		"exit": Exited{of, o.number("", 0)}, "empty": Emptied{Of: of, Survivors: o.number("survivors", 0), Ended: o.has("ended")},
+		"probed": Probed{of, probes.Verdict(o[""])}, "cannot-launch": LaunchFailed{of, o.number("", 0)},
+		"cancel": Cancelled{Signal: o.number("", 0)}, "notify": Notified{}, "request": RestartRequested{of},
+	}[name]
+	if !known {
+		p.t.Fatalf("unknown command %q", name)
+	}
+	p.handle(event)
+}
+
+func (p *player) begin(o options) {
+	timeout := o.duration("timeout", 5*time.Minute)
+	config := Config{
+		Timeout: timeout, RaiseTimeout: !o.has("timeout"), StartupTimeout: o.duration("startup", 30*time.Minute), LearnStartup: !o.has("startup"),
+		BusyTimeout: o.duration("busy", 2*time.Hour), Linger: 5 * time.Second, PerRank: o.has("per-rank"), Observe: o.has("observe"),
+		Policy: restart.Policy{MaxRestarts: o.number("restarts", 3)},
+	}
+	if o.has("backoff") {
+		config.Policy.Backoff = new(o.duration("backoff", 0))
+	}
+	p.m, p.now, p.look, p.manual, p.showLooks = New(config), 0, Looked{Activity: diagnose.Idle}, o.has("manual"), o.has("show-looks")
+	p.handle(Ticked{})
+}
+
+func (p *player) wait(d time.Duration) {
+	for end := p.now + d; p.now < end; {
+		p.now += 100 * time.Millisecond
+		p.handle(Ticked{})
+	}
+}
+
+func (p *player) handle(event Event) {
+	var answers []Event
+	for _, effect := range p.m.Handle(p.now, event) {
+		if _, isLook := effect.(Look); !isLook || p.showLooks {
+			fmt.Fprintf(&p.out, "    %v %s\n", p.now, describe(effect))
+		}
+		switch e := effect.(type) {
+		case Launch:
+			p.of = Of(e)
+		case Look:
+			look := p.look
+			if look.Of = p.of; e.Fresh && (look.Activity == diagnose.Idle || look.Activity == diagnose.Working) {
+				look.Activity = diagnose.Unseen
+			}
+			answers = append(answers, look)
+		case Kill, Release:
+			if !p.manual {
+				answers = append(answers, Emptied{Of: p.of})
+			}
+		case Probe:
+			if !p.manual {
+				answers = append(answers, Probed{p.of, probes.Unknown})
+			}
+		}
+	}
+	for _, answer := range answers {
+		p.handle(answer)
+	}
+}
+
+func describe(effect Effect) string {
+	trouble := func(t Trouble) string {
+		text := fmt.Sprintf("%s, quiet for %v", t.Trigger, t.Quiet)
+		if t.Stepped {
+			text += fmt.Sprintf(" after step %d", t.Step)
+		}
+		if t.Ranks != nil {
+			text += fmt.Sprint(", ranks ", t.Ranks)
+		}
+		return text
+	}
+	switch e := effect.(type) {
+	case Warn:
+		return fmt.Sprintf("Warn: %s, %v left", trouble(e.Trouble), e.Left)
+	case Snapshot:
+		return "Snapshot: " + trouble(e.Trouble)
+	case Conclude:
+		return fmt.Sprintf("Conclude %s: %s (%s)", e.Trigger, e.Action, e.Reason)
+	}
+	return strings.TrimSuffix(strings.TrimPrefix(fmt.Sprintf("%T%+v", effect, effect), "machine."), "{}")
+}
