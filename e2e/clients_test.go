@@ -202,7 +202,7 @@ func TestTypoAfterTheFirstBatchIsNotRestarted(t *testing.T) {
 	h.run(1, "python", "-c", `
 import torch, tqdm
 for batch in tqdm.tqdm(torch.utils.data.DataLoader(range(9)), mininterval=0):
-    if batch == 3: modle(batch)`)
+    if batch == 3: modell(batch)`)
 	h.wantHistory("1 attempts")
 }
 

@@ -28,7 +28,12 @@ import (
 )
 
 // patience only bounds a test that has already failed.
-const patience = 4 * time.Minute
+func patience() time.Duration {
+	if testing.Short() {
+		return time.Minute
+	}
+	return 4 * time.Minute
+}
 
 const nobody = 65534
 
@@ -177,7 +182,7 @@ func matches(t testing.TB, text string, patterns ...string) {
 
 func eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(patience()); !holds(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s", what)
 		}

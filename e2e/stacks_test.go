@@ -57,13 +57,11 @@ func pythonFrames(thread stacks.Thread) (frames []string) {
 }
 
 // dumpUntil takes snapshots of the latest run until its first process is as wanted.
-func (h *home) dumpUntil(wanted func(stacks.Process) bool) (p stacks.Process) {
+func (h *home) dumpUntil(wanted func(stacks.Process) bool) stacks.Process {
 	h.awaitLaunch()
-	eventually(h.t, "the process to settle", func() bool {
-		p = decode[record.Incident](h.run(0, "dump", "--json")).Processes[0]
-		return wanted(p)
-	})
-	return p
+	dump := func() stacks.Process { return decode[record.Incident](h.run(0, "dump", "--json")).Processes[0] }
+	eventually(h.t, "the process to settle", func() bool { return wanted(dump()) })
+	return dump() // the other one may have begun too early
 }
 
 func TestPythonStacksEqualTheInterpretersOwn(t *testing.T) {
@@ -164,18 +162,26 @@ func TestFramesEqualThoseOfOtherTools(t *testing.T) {
 		}
 	}
 	spied := decode[[]spyThread](h.command("py-spy", "dump", "--json", "--pid", pid).start().exits(0))
-	equal(t, "py-spy's number of threads", len(spied), 2)
+	equal(t, "py-spy's number of threads", len(spied), 3) // the hook has one
 	for _, thread := range spied {
 		var want []string
 		for _, f := range thread.Frames {
-			want = append(want, fmt.Sprintf("%s %s:%d", f.Name, f.Filename, f.Line))
+			want = append(want, fmt.Sprintf("%s %s:%d", f.Name[strings.LastIndexByte(f.Name, '.')+1:], f.Filename, f.Line))
 		}
 		equal(t, "the Python frames", fmt.Sprint(pythonFrames(threads[thread.ID])), fmt.Sprint(want))
 	}
 
-	// eu-stack gives each frame as "[build id]@load address+offset". We leave out the interpreter's own.
-	text := h.command(needProgram(t, "eu-stack"), "-b", "-m", "-n", "0", "-p", pid).start().exits(0).stdout.String()
-	frame, compared := regexp.MustCompile(`- (\S+)\n +(?:\[\w+\])?@0x\w+\+(0x\w+)`), 0
+	// eu-stack gives return addresses in the process, and we the calls in their libraries. We leave out the
+	// interpreter's own frames.
+	maps, _ := os.ReadFile("/proc/" + pid + "/maps")
+	offset := func(file, address string) uint64 {
+		base := regexp.MustCompile(`(?m)^(\w+)-.* ` + regexp.QuoteMeta(file) + `$`).FindSubmatch(maps)
+		start, _ := strconv.ParseUint(string(base[1]), 16, 64)
+		pc, _ := strconv.ParseUint(address, 0, 64)
+		return pc - start
+	}
+	text := h.command(needProgram(t, "eu-stack"), "-q", "-m", "-n", "0", "-p", pid).start().exits(0).stdout.String()
+	frame, compared := regexp.MustCompile(`#(\d+) +(0x\w+) +- (\S+)`), 0
 	skipped := func(file string, thread stacks.Thread) bool {
 		name := filepath.Base(file)
 		return len(pythonFrames(thread)) > 0 && (strings.HasPrefix(name, "python3") || strings.HasPrefix(name, "libpython") || strings.HasPrefix(name, "libc.so"))
@@ -185,8 +191,11 @@ func TestFramesEqualThoseOfOtherTools(t *testing.T) {
 		tid, _ := strconv.Atoi(id)
 		var got, want []string
 		for _, m := range frame.FindAllStringSubmatch(block, -1) {
-			if !skipped(m[1], threads[tid]) {
-				want = append(want, filepath.Base(m[1])+"+"+m[2])
+			if at := offset(m[3], m[2]); !skipped(m[3], threads[tid]) {
+				if m[1] != "0" {
+					at--
+				}
+				want = append(want, fmt.Sprintf("%s+%#x", filepath.Base(m[3]), at))
 			}
 		}
 		for _, f := range threads[tid].Frames {
@@ -212,7 +221,8 @@ func (h *home) stopSupervisor(j *job) {
 
 func TestSnapshotsDoNotDisturbABusyTraining(t *testing.T) {
 	h := heavy(t)
-	j := h.command("python", "-c", `
+	// The shell keeps it from being our child, whose halts our own wait would report.
+	j := h.command("sh", "-c", `python -c "$0"; exit $?`, `
 import ctypes, os, signal, torch
 ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_ulong(-1), 0, 0, 0)
 for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
@@ -226,11 +236,10 @@ def train():
         optimizer.step()
     return model[0].weight.tolist()
 first = train()
-print("training", flush=True)
+print("training", os.getpid(), flush=True)
 while not os.path.exists("done"): assert train() == first
 `).start()
-	j.await("training")
-	pid := j.Process.Pid
+	pid := j.awaitPID(`training (\d+)\n`)
 	memory, err := stacks.OpenMemory(pid)
 	must(t, err)
 	defer memory.Close()

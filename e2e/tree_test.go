@@ -45,7 +45,10 @@ if os.environ["STEPWATCH_ATTEMPT"] == "1":
         stepwatch.beat()
         time.sleep(0.05)
 else:
-    print("others:", [p for p in os.listdir("/proc") if p.isdigit() and int(p) != os.getpid() and os.path.realpath(f"/proc/{p}/cwd") == os.getcwd() and open(f"/proc/{p}/comm").read().startswith(("python", "sleep"))])
+    def neighbour(pid):
+        try: return os.readlink(f"/proc/{pid}/cwd") == os.getcwd() and open(f"/proc/{pid}/comm").read().startswith(("python", "sleep"))
+        except OSError: return False
+    print("others:", [pid for pid in os.listdir("/proc") if pid.isdigit() and int(pid) != os.getpid() and neighbour(pid)])
 `
 
 func TestNoProcessOutlivesItsAttempt(t *testing.T) {

@@ -12,7 +12,7 @@ const NoRank = -1
 var (
 	escapes = regexp.MustCompile(`\x1b\[[0-9;?]*[A-Za-z]`)
 	// rankPrefix is what torchrun, PyTorch, Open MPI, MPICH and srun put before a rank's lines.
-	rankPrefix = regexp.MustCompile(`^(?:\[(?:rank|default)(\d+)\]:|\[\d+,(\d+)\]<std(?:out|err)>:|\[(\d+)\] | *(\d+): ) ?`)
+	rankPrefix = regexp.MustCompile(`^ *(?:\[(?:rank|default)(\d+)\]:|\[\d+,(\d+)\]<std(?:out|err)>:|\[(\d+)\] |(\d+): ) ?`)
 )
 
 // Undress removes colours and the launchers' prefixes from a line. It returns the rank that they

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs what the tests and linters need into one cached folder, and prints that folder.
+# Installs what the tests and linters need into one cached folder.
 #
 # The folder is outside the home directory because tests that are started by root run their jobs as
 # "nobody". Programs that cannot be installed here are named, and their tests are then skipped.
@@ -7,7 +7,7 @@ set -euo pipefail
 
 here=$(dirname "$(readlink -f "$0")")
 tools=${TOOLS:-/var/tmp/stepwatch-tools-$(id -u)}
-golangci=v2.15.0
+golangci=2.12.2
 pythons=(3.9 3.10 3.11 3.12 3.13 3.14)
 debian=(openmpi-bin libopenmpi-dev mpich libmpich-dev elfutils slurm-wlm munge iproute2 g++ gdb)
 
@@ -55,18 +55,17 @@ install_venv() {
 }
 
 install_golangci() {
-  [ ! -e "$tools/bin/.golangci-$golangci" ] || return 0
-  GOBIN=$tools/bin go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$golangci"
-  touch "$tools/bin/.golangci-$golangci"
+  if command -v micromamba >/dev/null; then
+    conda_env golangci-lint "golangci-lint=$golangci"
+  elif [ ! -x "$tools/golangci-lint/bin/golangci-lint" ]; then
+    GOBIN=$tools/golangci-lint/bin go install "github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$golangci"
+  fi
 }
 
 umask 022
 mkdir -p "$tools"
 [ -O "$tools" ] || { say "$tools belongs to someone else; set TOOLS to another folder"; exit 1; }
-{
-  install_debian
-  install_pythons
-  install_venv
-  install_golangci
-} >&2
-echo "$tools"
+install_debian
+install_pythons
+install_venv
+install_golangci

@@ -23,7 +23,7 @@ func describe(incident record.Incident, trouble machine.Trouble) record.Incident
 		incident.QuietSeconds = trouble.Quiet.Seconds()
 	}
 	if trouble.Trigger == machine.SilentRank {
-		incident.Diagnosis = incident.Diagnosis.OfSilent(trouble.Ranks)
+		incident.Diagnosis = incident.OfSilent(trouble.Ranks)
 	}
 	if trouble.Trigger != machine.Busy {
 		incident.Work = ""

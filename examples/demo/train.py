@@ -85,7 +85,7 @@ def launch() -> int:
         environment = {**os.environ, "RANK": str(rank), "WORLD_SIZE": str(RANKS)}
         command = [sys.executable, __file__, *map(str, fds)]
         ranks.append(subprocess.Popen(command, env=environment, pass_fds=[fd for fd in fds if fd >= 0]))
-    return int(any([rank.wait() for rank in ranks]))
+    return max(abs(rank.wait()) for rank in ranks)
 
 
 def main() -> int:

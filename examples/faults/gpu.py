@@ -10,6 +10,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -26,7 +27,7 @@ def train(at_step_10: Callable[[], None]) -> None:
         loss = model(torch.randn(8, 64, device="cuda")).square().mean()
         optimizer.zero_grad()
         loss.backward()
-        if dist.is_initialized():
+        if dist.is_initialized() and model.weight.grad is not None:
             dist.all_reduce(model.weight.grad)
         optimizer.step()
         print(f"iter {step}: loss {loss.item():.4f}", flush=True)
@@ -55,7 +56,11 @@ def with_nccl(at_step_10: Callable[[int], None]) -> None:
     """NCCL runs two ranks on one GPU if it takes them for two hosts."""
     rank = int(os.environ["RANK"])
     os.environ.update(
-        NCCL_HOSTID=f"host{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1", NCCL_P2P_DISABLE="1", NCCL_SHM_DISABLE="1"
+        NCCL_HOSTID=f"host{rank}",
+        NCCL_SOCKET_IFNAME="lo",
+        NCCL_IB_DISABLE="1",
+        NCCL_P2P_DISABLE="1",
+        NCCL_SHM_DISABLE="1",
     )
     dist.init_process_group("nccl", timeout=datetime.timedelta(seconds=60), device_id=torch.device("cuda", 0))
     train(lambda: at_step_10(rank))
@@ -70,7 +75,7 @@ def different_groups() -> None:
     """Each rank waits in a group that the other would get to next."""
 
     def cross(rank: int) -> None:
-        groups = [dist.new_group([0, 1]), dist.new_group([0, 1])]
+        groups: list[Any] = [dist.new_group([0, 1]), dist.new_group([0, 1])]
         value = torch.ones(1, device="cuda")
         for group in [*groups, groups[rank]]:
             dist.all_reduce(value, group=group)

@@ -13,6 +13,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from typing import Any
 
 import filelock
 import torch
@@ -71,10 +72,10 @@ def gil_deadlock() -> None:
 def chain_of_groups() -> None:
     """Three ranks: 0 waits for 1 in one group, and 1 waits for 2 in another."""
     Training().steps()
-    first, second = dist.new_group([0, 1]), dist.new_group([1, 2])
+    groups: list[Any] = [dist.new_group([0, 1]), dist.new_group([1, 2])]
     if RANK == 2:
         time.sleep(FOR_EVER)
-    dist.all_reduce(torch.ones(1), group=second if RANK == 1 else first)
+    dist.all_reduce(torch.ones(1), group=groups[RANK])
 
 
 def different_collectives() -> None:
@@ -123,7 +124,7 @@ def stale_build_lock() -> None:
     """An earlier job was killed while it built an extension (PyTorch 189245)."""
     join()
     Path("build.lock").touch()
-    baton = FileBaton("build.lock")  # type: ignore[no-untyped-call, unused-ignore]
+    baton = FileBaton("build.lock")
     if not baton.try_acquire():
         baton.wait()
 

@@ -42,7 +42,9 @@ class Training:
 
 
 def run(cases: dict[str, Any]) -> None:
-    known = [name for name, case in cases.items() if name[0].islower() and getattr(case, "__module__", "") == "__main__"]
+    known = [
+        name for name, case in cases.items() if name[0].islower() and getattr(case, "__module__", "") == "__main__"
+    ]
     if len(sys.argv) < 2 or sys.argv[1] not in known:
         sys.exit(f"usage: {sys.argv[0]} CASE, one of: {', '.join(known)}")
     cases[sys.argv[1]]()

@@ -55,7 +55,7 @@ func (s *scene) blame(culprits []*rank, lapse string) Diagnosis {
 	same, _ := split(culprits, func(r *rank) bool { return obstacleOf(r).cause == o.cause })
 	who := numbers(same)
 
-	switch o.cause { //nolint:exhaustive // only these are obstacles
+	switch o.cause {
 	case InputWait:
 		d.Summary = Say(who, "waits", "wait") + " for input, at a prompt or a breakpoint"
 		d.HeldUp, d.Hopeless = s.Interactive, "the job waits for input, and nobody can type any"

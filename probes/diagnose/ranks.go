@@ -149,8 +149,9 @@ func group(ranks []*rank, culprits []int) []Group {
 func Ranks(numbers []int) string {
 	const most = 12
 	var spans []string
-	for start, end := 0, 0; start < len(numbers); start = end + 1 {
-		for end = start; end+1 < len(numbers) && numbers[end+1]-numbers[end] <= 1; {
+	for start := 0; start < len(numbers); {
+		end := start
+		for end+1 < len(numbers) && numbers[end+1]-numbers[end] <= 1 {
 			end++
 		}
 		if len(spans) == most {
@@ -161,7 +162,7 @@ func Ranks(numbers []int) string {
 		if numbers[end] != numbers[start] {
 			span += "-" + strconv.Itoa(numbers[end])
 		}
-		spans = append(spans, span)
+		spans, start = append(spans, span), end+1
 	}
 	if len(numbers) == 1 {
 		return "rank " + spans[0]

@@ -109,7 +109,7 @@ var (
 	// storageWait matches the kernel function in which a thread waits for a file system.
 	storageWait = re(`nfs|rpc_wait|fuse|request_wait_answer|lustre|ptlrpc|^(?:ll|cl|osc)_|cxi|gpfs|ceph|folio_wait|wait_on_page|io_schedule|jbd2|xfs|percpu_rwsem`)
 	// logFile matches files whose growth is no sign of work.
-	logFile = re(`(?i)\.(?:log|out|err|wandb)(?:\.\d+)?$|(?:^|/)logs?(?:[/._-]|$)|[._-]log\.|tfevents|^/(?:dev/|proc/|sys/|memfd:)|std(?:out|err)`)
+	logFile = re(`(?i)\.(?:log|out|err|wandb)(?:\.\d+)?$|(?:^|[/._-])logs?(?:[._-][^/]*)?$|tfevents|^/(?:dev/|proc/|sys/|memfd:)|std(?:out|err)`)
 
 	library        = re(`(?:site|dist)-packages/|/lib/python3|^<frozen|/stepwatch/_\w+\.py$`)
 	systemLibrary  = re(`^$|^\[|^(?:lib|ld-|mca_)|^python[\d.]*t?$|\.cpython-|\.abi3\.`)

@@ -67,9 +67,10 @@ func (t *Tracker) Observe(e Evidence) Work {
 		before[p.PID] = p
 	}
 	work := Work{Activity: Idle, Reason: e.GPUWork}
-	owner, busy := owners(e.Processes), map[int]bool{}
+	owner, busy, rankOf := owners(e.Processes), map[int]bool{}, map[int]int{}
 	for _, p := range e.Processes {
-		c := comparison{Tracker: t, now: p, before: before[p.PID], owner: owner[p.PID], elapsed: e.Time.Sub(t.last.Time)}
+		rankOf[p.PID] = p.Rank
+		c := comparison{Tracker: t, now: p, before: before[p.PID], rank: rankOf[owner[p.PID]], elapsed: e.Time.Sub(t.last.Time)}
 		if sign := c.sign(e.Insights[p.PID]); sign != "" {
 			busy[owner[p.PID]] = true
 			if work.Reason == "" {
@@ -119,7 +120,7 @@ type (
 		offset int64
 	}
 	siteFact struct {
-		owner      int
+		rank       int // and not the pid, which is a new one each time that a script polls with sleep
 		name, site string
 	}
 	valueFact struct {
@@ -137,7 +138,7 @@ type (
 type comparison struct {
 	*Tracker
 	now, before stacks.Process
-	owner       int
+	rank        int // the one that it belongs to
 	elapsed     time.Duration
 }
 
@@ -207,7 +208,7 @@ func (c comparison) thread(thread stacks.Thread, runnable time.Duration, main bo
 	s := stanceOf(thread)
 	// A poller that happens to be caught awake is not going anywhere, and neither is a spinner.
 	settled := thread.State != "R" || s.waits()
-	moved := main && settled && len(thread.Frames) > 0 && c.novel(siteFact{c.owner, c.now.Name, s.site()})
+	moved := main && settled && len(thread.Frames) > 0 && c.novel(siteFact{c.rank, c.now.Name, s.site()})
 	fresh := 0
 	for _, sample := range thread.Samples {
 		known := len(c.seen)

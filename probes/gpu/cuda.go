@@ -77,7 +77,7 @@ func Exercise(inventory Inventory, report func(Trial)) {
 	gpus := make([]GPU, count)
 	for ordinal := range gpus {
 		var device C.sw_device
-		if result := C.sw_describe(C.int(ordinal), &device); result.code != 0 {
+		if result := C.sw_describe(C.int(ordinal), &device); result.code != 0 { //nolint:gocritic // it trips over cgo's rewriting
 			report(Trial{Finding: failure(result)})
 			return
 		}

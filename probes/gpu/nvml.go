@@ -38,7 +38,7 @@ func Survey() Inventory {
 	unknown := func(reason, format string, args ...any) Inventory {
 		return Inventory{Problem: new(nvmlFinding(probes.Unknown, reason, format, args...))}
 	}
-	switch result := nvml.Init(); result { //nolint:exhaustive // NVML has dozens of codes
+	switch result := nvml.Init(); result {
 	case nvml.SUCCESS:
 	case nvml.ERROR_LIBRARY_NOT_FOUND, nvml.ERROR_DRIVER_NOT_LOADED:
 		return unknown(NoDriver, "no NVIDIA driver")
@@ -65,7 +65,7 @@ func surveyDevice(index int) GPU {
 	if result == nvml.SUCCESS {
 		g.UUID, result = device.GetUUID()
 	}
-	switch result { //nolint:exhaustive // NVML has dozens of codes
+	switch result {
 	case nvml.SUCCESS:
 	case nvml.ERROR_GPU_IS_LOST:
 		g.Findings = append(g.Findings, nvmlFinding(probes.Unhealthy, "gpu-lost", "the GPU has fallen off the bus"))

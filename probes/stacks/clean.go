@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
@@ -16,8 +17,6 @@ import (
 var (
 	pagerPrompt = regexp.MustCompile(`-+Type <(?:RET|return)>.*?(?:paging|quit)--+c?`)
 	quoteMarks  = regexp.MustCompile(`^(?:> ?)+`)
-	// lineStart matches the lines that no terminal has made by wrapping another.
-	lineStart = regexp.MustCompile(`^(?:#\d+ |\s+\S+ \(|\s+File "|(?:Current t|T)hread \S|$)`)
 )
 
 // decode reads UTF-8, or the UTF-16 that Windows writes.
@@ -48,47 +47,64 @@ type textLine struct {
 	text string
 }
 
+func undress(text string) textLine {
+	if strings.HasPrefix(text, ">") {
+		text = quoteMarks.ReplaceAllString(text, "")
+	}
+	bare, rank := probes.Undress([]byte(text))
+	return textLine{rank, strings.TrimRight(string(bare), " \t")}
+}
+
 func cleanLines(data []byte) (lines []textLine) {
 	for _, text := range unwrap(strings.Split(normalise.Replace(decode(data)), "\n")) {
+		line := undress(text)
 		if strings.Contains(text, "Type <") {
-			if text = pagerPrompt.ReplaceAllString(text, ""); strings.TrimSpace(text) == "" {
+			if line.text = pagerPrompt.ReplaceAllString(line.text, ""); strings.TrimSpace(line.text) == "" {
 				continue
 			}
 		}
-		if strings.HasPrefix(text, ">") {
-			text = quoteMarks.ReplaceAllString(text, "")
-		}
-		bare, rank := probes.Undress([]byte(text))
-		lines = append(lines, textLine{rank, strings.TrimRight(string(bare), " \t")})
+		lines = append(lines, line)
 	}
 	return lines
 }
 
-// unwrap joins the lines that a terminal has broken at its edge. That shows as many lines of the very
-// same length, and few that are longer.
+// standsAlone reports whether a line is one that a tool prints, and not the rest of another.
+func standsAlone(raw string) bool {
+	line := undress(raw)
+	text := strings.TrimSpace(line.text)
+	return raw == "" || line.rank != probes.NoRank || strings.Contains(text, "Type <") ||
+		strings.HasPrefix(line.text, "  ") || slices.ContainsFunc(
+		[]*regexp.Regexp{gdbFrame, gdbThread, spyProcess, spyThread, faultThread},
+		func(start *regexp.Regexp) bool { return start.MatchString(text) })
+}
+
+// unwrap joins the lines that a terminal has broken at its edge. The edge is at the end of the longest
+// line of a tool, and shows in a second line of that length, or in that line's being cut short.
 func unwrap(lines []string) (joined []string) {
 	const narrowest = 40
-	lengths, width := map[int]int{}, 0
-	for i, line := range lines[:len(lines)-1] {
-		if n := utf8.RuneCountInString(line); n >= narrowest && !lineStart.MatchString(lines[i+1]) {
-			if lengths[n]++; lengths[n] > lengths[width] {
-				width = n
+	width, alone := narrowest, make([]bool, len(lines)+1)
+	for i, line := range lines {
+		if alone[i] = standsAlone(line); alone[i] {
+			width = max(width, utf8.RuneCountInString(line))
+		}
+	}
+	alone[len(lines)] = true
+	broken := func(i int) bool { return !alone[i+1] && utf8.RuneCountInString(lines[i]) == width }
+	evidence := 0
+	for i, line := range lines {
+		if broken(i) {
+			if evidence++; strings.Count(line, "(") != strings.Count(line, ")") || strings.Count(line, `"`)%2 == 1 ||
+				strings.Contains(line, `File "`) && !faultFrame.MatchString(strings.TrimSpace(undress(line).text)) {
+				evidence++
 			}
 		}
 	}
-	longer := 0
-	for _, line := range lines {
-		if utf8.RuneCountInString(line) > width && lineStart.MatchString(line) {
-			longer++
-		}
-	}
-	if longer > 0 || width == 0 {
+	if evidence < 2 {
 		return lines
 	}
 	var whole strings.Builder
 	for i, line := range lines {
-		whole.WriteString(line)
-		if utf8.RuneCountInString(line) != width || i+1 == len(lines) || lineStart.MatchString(lines[i+1]) {
+		if whole.WriteString(line); !broken(i) {
 			joined = append(joined, whole.String())
 			whole.Reset()
 		}

@@ -109,7 +109,7 @@ func (p *parser) read(raw string) {
 			p.endDump() // the main thread comes last
 		}
 		p.startThread(faulthandler, Thread{}, false)
-	} else if !p.readFrame(line) {
+	} else if !p.readFrame(line, raw != line) {
 		p.readHeading(line)
 	}
 }
@@ -124,7 +124,7 @@ func (p *parser) continues(raw, line string) bool {
 		!gdbOrigin.MatchString(frame) && gdbOrigin.FindString(" "+line) == " "+line
 }
 
-func (p *parser) readFrame(line string) bool {
+func (p *parser) readFrame(line string, indented bool) bool {
 	if m := faultFrame.FindStringSubmatch(line); m != nil {
 		if p.tool != faulthandler || len(p.threads) == 0 {
 			p.startThread(faulthandler, Thread{}, false)
@@ -133,12 +133,14 @@ func (p *parser) readFrame(line string) bool {
 		return true
 	}
 	m := spyFrame.FindStringSubmatch(line)
-	if m == nil || p.tool != pySpy || len(p.threads) == 0 || m[3] == "" && strings.Contains(m[2], " ") {
+	if m == nil || p.tool != pySpy || len(p.threads) == 0 || m[3] == "" && (strings.Contains(m[2], " ") || !indented && !strings.Contains(m[2], ".")) {
 		return false
 	}
 	frame := Frame{Function: m[1], File: m[2], Line: int(number(m[3]))}
 	if frame.Native = !strings.HasSuffix(frame.File, ".py") && !strings.HasPrefix(frame.File, "<"); frame.Native {
 		frame.Function = bareName(frame.Function)
+	} else { // newer versions put the class before the name
+		frame.Function = frame.Function[strings.LastIndexByte(frame.Function, '.')+1:]
 	}
 	p.add(frame)
 	return true

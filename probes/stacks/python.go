@@ -8,9 +8,12 @@ import (
 )
 
 const (
-	maxThreads   = 16384
-	maxString    = 4096
-	maxLineTable = 1 << 20
+	maxThreads = 16384
+	// maxPythonFrames bounds the frames that are read from one process, in all tries together. Corrupt
+	// memory can hold a cycle of threads, each with a cycle of frames.
+	maxPythonFrames = 1 << 18
+	maxString       = 4096
+	maxLineTable    = 1 << 20
 	// pythonTries is how often a stack is read again when the interpreter changed it under us.
 	pythonTries = 12
 )
@@ -26,6 +29,7 @@ type pythonReader struct {
 	source io.ReaderAt
 	m      *memory
 	codes  map[uint64]codeObject
+	frames int
 }
 
 type codeObject struct {
@@ -41,6 +45,9 @@ func (py *interpreter) stacks(source io.ReaderAt, tids []int) (stacks map[int]py
 	whole = r.retry(func() { states = r.threadStates() })
 	stacks = map[int]pythonStack{}
 	for i, state := range states {
+		if r.frames >= maxPythonFrames {
+			return stacks, false
+		}
 		var tid int
 		var stack pythonStack
 		if !r.retry(func() { tid, stack = r.threadID(state, tids), r.stack(state) }) {
@@ -70,10 +77,10 @@ func (r *pythonReader) retry(read func()) bool {
 }
 
 func (r *pythonReader) threadStates() (states []uint64) {
-	interp := r.m.u64(r.runtime + r.interpreters)
+	interp, seen := r.m.u64(r.runtime+r.interpreters), map[uint64]bool{0: true}
 	for n := 0; interp != 0 && n < maxThreads; n++ {
-		for state := r.m.u64(interp + r.threads); state != 0 && len(states) < maxThreads; state = r.m.u64(state + r.nextThread) {
-			states = append(states, state)
+		for state := r.m.u64(interp + r.threads); !seen[state] && len(states) < maxThreads; state = r.m.u64(state + r.nextThread) {
+			states, seen[state] = append(states, state), true
 		}
 		interp = r.m.u64(interp + r.nextInterpreter)
 	}
@@ -100,6 +107,9 @@ func (r *pythonReader) stack(state uint64) (stack pythonStack) {
 	}
 	var run []Frame
 	for n := 0; frame != 0 && n < maxFrames && !r.m.bad; n, frame = n+1, r.m.u64(frame+r.previous) {
+		if r.frames++; r.frames > maxPythonFrames {
+			break
+		}
 		shim := r.minor >= 12 && r.m.u8(frame+r.owner) >= ownedByC
 		if !shim {
 			run = append(run, r.readFrame(frame))

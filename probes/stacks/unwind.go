@@ -11,6 +11,8 @@ const (
 	maxFrames = 16384
 	// scanWords is how far above the stack pointer a return address is looked for.
 	scanWords = 8192
+	// nearby bounds the size of a function that has no unwind rules.
+	nearby = 8 << 10
 	// maxGuesses bounds the scans of one stack.
 	maxGuesses = 32
 	// maxHashed bounds the bytes of a frame that go into Frame.Locals.
@@ -198,7 +200,9 @@ func (u *unwinder) guess(frame *activation) (activation, outcome) {
 			continue
 		}
 		caller := u.callerAt(slot, word&addressMask, rule, frame)
-		if rule != nil && target == function || u.leadsOn(caller, function) {
+		// Without rules a function's start is not known, but it cannot be far back.
+		callsIt := target != 0 && (target == function || rule == nil && frame.PC-target < nearby)
+		if callsIt || u.leadsOn(caller, function, slot) {
 			caller.guessed = true
 			return caller, found
 		}
@@ -216,30 +220,43 @@ func (u *unwinder) callerAt(slot, pc uint64, rule *unwindRule, frame *activation
 	caller := activation{registers: registers{PC: pc}, called: true}
 	if callPushes {
 		caller.set(regSP, slot+8)
-	} else if fp, ok := u.load(slot - 8); ok && fp > slot { // a frame record
+		if fp, known := frame.get(regFP); known && above(fp, slot) { // then it was most likely left alone
+			caller.set(regFP, fp)
+		}
+	} else if fp, ok := u.load(slot - 8); ok && above(fp, slot) { // a frame record
 		caller.set(regFP, fp)
 	}
 	return caller
 }
 
-// leadsOn reports whether unwinding from frame meets only real calls, without passing function again.
-func (u *unwinder) leadsOn(frame activation, function uint64) bool {
-	const enough, atLeast = 12, 2
+// above reports whether address can be that of a frame further out than slot.
+func above(address, slot uint64) bool { return address > slot && address-slot < 8*scanWords }
+
+// leadsOn reports whether unwinding from frame, whose return address lay in slot, meets only real calls.
+// Stale frames often lead into the live ones, but then they lead back into function, or to its call.
+func (u *unwinder) leadsOn(frame activation, function, slot uint64) bool {
+	const enough, atLeast, recursion = 64, 2, 4
 	for depth := range enough {
 		rule, start := u.space.rule(frame.instruction())
-		if rule != nil && start == function {
-			return false
+		fp, framed := frame.get(regFP)
+		switch {
+		case rule == nil: // code without rules can only be checked by its frame pointer
+			return depth >= atLeast || framed && above(fp, slot)
+		case start == function:
+			return depth >= recursion
 		}
 		caller, result := u.caller(&frame)
 		if result != found {
-			// A caller that needs the missing register too cannot be checked.
-			_, checkable := frame.get(regFP)
-			blind := callPushes && rule != nil && rule.cfa.register == regFP && !checkable
+			blind := rule.cfa.register == regFP && !framed // it needs the missing register too
 			return result == outermost || depth >= atLeast || blind && depth > 0
 		}
-		if _, isReturn := u.space.callBefore(caller.PC); !isReturn && caller.called {
+		target, isReturn := u.space.callBefore(caller.PC)
+		if !isReturn && caller.called {
 			next, _ := u.space.rule(caller.instruction())
 			return next != nil && next.signal
+		}
+		if target != 0 && target == function {
+			return false
 		}
 		frame = caller
 	}

@@ -53,7 +53,6 @@ type peer struct {
 // serve reads a connection to its end.
 func (s *Server) serve(p *peer) {
 	defer s.drop(p)
-	_ = p.conn.SetReadDeadline(time.Now().Add(s.helloTimeout))
 	var pending []byte
 	overlong, reads := false, 0
 	buffer, control := make([]byte, readSize), make([]byte, unix.CmsgSpace(4))
@@ -126,15 +125,15 @@ func (p *peer) readPage() {
 // handle acts on a line, and reports whether the connection may stay.
 func (s *Server) handle(p *peer, line string) bool {
 	verb, arguments, _ := strings.Cut(line, " ")
-	if !p.greeted {
-		return verb == "hello" && s.greet(p, strings.Fields(arguments))
+	if !p.greeted && verb == "hello" && s.greet(p, strings.Fields(arguments)) {
+		return true
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.apply(p, verb, arguments) {
+	if !p.greeted || !s.apply(p, verb, arguments) {
 		s.dropped++
 	}
-	return true
+	return p.greeted
 }
 
 func (s *Server) greet(p *peer, fields []string) bool {

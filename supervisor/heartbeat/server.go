@@ -92,6 +92,7 @@ func (s *Server) admit(conn *net.UnixConn) {
 	}
 	p := &peer{conn: conn, Client: Client{PID: int(who.Pid), Rank: probes.NoRank}}
 	s.peers = append(s.peers, p)
+	_ = conn.SetReadDeadline(time.Now().Add(s.helloTimeout))
 	go s.serve(p)
 }
 
@@ -111,9 +112,6 @@ func (s *Server) drop(p *peer) {
 	p.page.Close()
 	if p.answered != nil {
 		close(p.answered)
-	}
-	if !p.greeted {
-		s.dropped++
 	}
 	if p.Farewell && !p.Child {
 		if p.Closed = true; p.Ending == "" {
@@ -137,7 +135,7 @@ func (s *Server) notice(p *peer) {
 	case p.counters[Optimizer] != p.seen[Optimizer]:
 		news.Source, news.Step = Optimizer, p.counters[Optimizer]
 	}
-	if earlier, had := s.news[p.Rank]; !had || news.Source <= earlier.Source {
+	if earlier, had := s.news[p.Rank]; !had || news.Source < earlier.Source || news.Source == earlier.Source && news.Step > earlier.Step {
 		s.news[p.Rank] = news
 	}
 	p.seen = p.counters

@@ -159,9 +159,11 @@ func readStacks() error {
 	turns := make(chan struct{}, readers)
 	for {
 		var t target
-		if targets.Decode(&t) != nil {
-			reading.Wait()
-			return nil
+		if err := targets.Decode(&t); err != nil {
+			if reading.Wait(); errors.Is(err, io.EOF) {
+				return nil
+			}
+			return err
 		}
 		reading.Go(func() {
 			turns <- struct{}{}

@@ -209,6 +209,9 @@ func (a *Attempt) AwaitEmpty() (remains Remains) {
 		ctx, cancel := context.WithTimeout(context.Background(), 250*time.Millisecond)
 		defer cancel()
 		a.beats.Drain(ctx)
+		if dropped := a.beats.Dropped(); dropped > 0 {
+			a.config.Warn(fmt.Errorf("%d lines or connections on the heartbeat socket broke its protocol, and were dropped", dropped))
+		}
 	}
 	a.drainOutput()
 

@@ -46,7 +46,7 @@ func (a *Attempt) Poll() (news []machine.Progressed, phase *time.Duration) {
 		beats := a.beats.Poll()
 		slices.SortFunc(beats, func(x, y heartbeat.Progress) int { return int(min(max(x.Step-y.Step, -1), 1)) })
 		for _, p := range beats {
-			switch p.Source { //nolint:exhaustive // Progress has these three
+			switch p.Source {
 			case heartbeat.Beats:
 				add(machine.Step, p.Rank, fromBeat, p.Step)
 			case heartbeat.Optimizer:

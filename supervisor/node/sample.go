@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -201,7 +200,7 @@ func (a *Attempt) ask(ctx context.Context, snapshots []stacks.Process) map[int]d
 		byPID[snapshots[i].PID] = &snapshots[i]
 	}
 	awake := func(c heartbeat.Client) bool {
-		return byPID[c.PID] != nil && strings.Contains("RSD", byPID[c.PID].State)
+		return byPID[c.PID] != nil && slices.Contains([]string{"R", "S", "D"}, byPID[c.PID].State)
 	}
 	unread := func(c heartbeat.Client) bool {
 		return awake(c) && byPID[c.PID].Problem != "" &&

@@ -19,9 +19,7 @@ class Watcher:
     def __init__(self) -> None:
         self.searching: set[str] = set()
 
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name not in WATCHED or name in self.searching:
             return None
         self.searching.add(name)  # other watchers pass the search on as we do, and so back to us

@@ -1,0 +1,46 @@
+# go-nvml's header is full of deprecations, and its symbols must be bound late, since a driver may lack them.
+export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
+LDFLAGS := -extldflags=-Wl,-z,lazy
+TOOLS ?= /var/tmp/stepwatch-tools-$(shell id -u)
+export TOOLS
+
+BIN := $(TOOLS)/venv/bin
+# The end-to-end tests mostly wait, so more of them than there are cores can run at once.
+PARALLEL ?= 4
+
+.PHONY: build demo test quick lint tools catalogue bench fuzz
+
+build:
+	go build -ldflags=$(LDFLAGS) .
+
+demo: build
+	./stepwatch demo
+
+test: lint
+	go test -race -count=1 -timeout 40m -parallel $(PARALLEL) ./...
+
+quick: tools
+	go test -short -parallel 8 ./...
+
+lint: tools
+	$(TOOLS)/golangci-lint/bin/golangci-lint run
+	CGO_ENABLED=0 GOARCH=arm64 go vet ./probes/stacks
+	$(BIN)/shellcheck .ci/run scripts/*.sh
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+tools:
+	@scripts/tools.sh
+
+catalogue: tools
+	go test -count=5 -timeout 0 -parallel $(PARALLEL) -v -run TestCatalogue ./e2e
+
+bench: tools
+	go test -run '^$$' -bench LaunchAndExit -benchtime 200x ./e2e
+	go test -run '^$$' -bench 'Beat|Supervising|Deadline|Stacks|Relay' -benchtime 5x ./e2e
+
+fuzz:
+	for target in Parse Unwind UnwindRules Python; do \
+		go test -run '^$$' -fuzz "^Fuzz$$target$$" -fuzztime $(or $(FUZZTIME),1m) ./probes/stacks || exit; \
+	done

@@ -1,0 +1,82 @@
+// Blocks or spins at the end of a known chain of calls, in the way that its argument names.
+
+#define _GNU_SOURCE
+#include <alloca.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+#define KEEP __attribute__((noinline, noclone, optimize("no-optimize-sibling-calls")))
+
+static volatile int count;
+
+static void ready(void) {
+  if (write(1, "ready\n", 6) != 6) exit(1);
+}
+
+KEEP void blocks(void) {
+  ready();
+  for (;;) pause();
+}
+
+KEEP void spins(void) {
+  ready();
+  for (;;) count++;
+}
+
+KEEP void leaves_litter(int depth) {
+  if (depth) leaves_litter(depth - 1);
+  count++;
+}
+
+// Its unwind rules need the frame pointer, and its frame is full of stale return addresses.
+KEEP void sized_at_run_time(int size) {
+  char *volatile buffer = alloca(size);
+  (void)buffer;
+  blocks();
+}
+
+// It has no unwind rules at all.
+void hand_written(void (*then)(void));
+#ifdef __x86_64__
+__asm__(".text\n.type hand_written,@function\nhand_written: sub $24,%rsp\ncall *%rdi\nud2\n.size hand_written,.-hand_written");
+#else
+__asm__(".text\n.type hand_written,%function\nhand_written: stp x29,x30,[sp,-32]!\nmov x29,sp\nblr x0\nbrk 0\n.size hand_written,.-hand_written");
+#endif
+
+KEEP void handler(int number) { (void)number, blocks(); }
+
+KEEP void recurses(int depth) { depth ? recurses(depth - 1) : blocks(); }
+
+static void counts(int number) { (void)number, count++; }
+
+KEEP void outer(const char *how) {
+  leaves_litter(30);
+  if (!strcmp(how, "block")) blocks();
+  if (!strcmp(how, "spin")) spins();
+  if (!strcmp(how, "alloca")) sized_at_run_time(400 + strlen(how));
+  if (!strcmp(how, "assembly")) hand_written(blocks);
+  if (!strcmp(how, "signal")) signal(SIGUSR1, handler), raise(SIGUSR1);
+  if (!strcmp(how, "deep")) recurses(10000);
+  if (!strcmp(how, "epoll")) {  // exits with 1 if it is interrupted
+    struct epoll_event event = {.events = EPOLLIN};
+    int poller = epoll_create1(0);
+    epoll_ctl(poller, EPOLL_CTL_ADD, 0, &event);
+    ready();
+    exit(epoll_wait(poller, &event, 1, -1) != 1);
+  }
+  if (!strcmp(how, "signals")) {  // exits once all 2000 have arrived
+    signal(SIGRTMIN + 6, counts);
+    ready();
+    while (count < 2000) continue;
+    exit(0);
+  }
+}
+
+int main(int argc, char **argv) {
+  outer(argv[argc - 1]);
+  return 1;
+}
