@@ -170,7 +170,7 @@ import pickle, sys, torch
 from torch.utils.data import DataLoader
 graphs = []
 def backend(graph, _):
-    graphs.append([str(node.target) for node in graph.graph.nodes if node.op != "placeholder"])
+    graphs.append([node.name for node in graph.graph.nodes if node.op != "placeholder"])
     return graph.forward
 torch.manual_seed(0)
 model = torch.nn.Linear(4, 1)

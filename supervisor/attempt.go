@@ -99,7 +99,7 @@ func (s *supervisor) poll() {
 	}
 	news, phase := s.job.Poll()
 	for _, progress := range news {
-		if progress.Sign == machine.Step {
+		if progress.Sign >= machine.Bar {
 			if s.step == nil {
 				s.note(record.Event{Kind: record.FirstStep})
 				s.log.Debugf("first step, number %d", progress.Step)

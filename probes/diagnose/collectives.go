@@ -187,7 +187,7 @@ func (s *scene) deadlocked() bool {
 func (r *rank) moving() bool {
 	for i, frame := range r.thread.Frames[:min(3, len(r.thread.Frames))] {
 		nameless := i == 0 && frame.Function == "" && strings.Contains(frame.File, "/libc.so") && len(r.thread.Samples) > 0
-		if transferring.MatchString(frame.Function) || nameless {
+		if transferring.Matches(frame.Function) || nameless {
 			return true
 		}
 	}

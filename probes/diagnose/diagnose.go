@@ -2,7 +2,6 @@ package diagnose
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -97,8 +96,8 @@ func (s *scene) outputBlocked() Diagnosis {
 	return Diagnosis{Cause: OutputBlocked, Summary: "nobody reads the job's output", HeldUp: true}
 }
 
-func (s *scene) runs(name *regexp.Regexp) string {
-	if i := slices.IndexFunc(s.Processes, func(p stacks.Process) bool { return name.MatchString(p.Name) }); i >= 0 {
+func (s *scene) runs(name probes.Pattern) string {
+	if i := slices.IndexFunc(s.Processes, func(p stacks.Process) bool { return name.Matches(p.Name) }); i >= 0 {
 		return s.Processes[i].Name
 	}
 	return ""
@@ -119,7 +118,7 @@ func (s *scene) noRanks() Diagnosis {
 		return d
 	}
 	if len(s.Gone) > 0 {
-		return Diagnosis{Cause: ExitHang, Summary: "all ranks have ended, but the launcher has not", Hopeless: workDone}
+		return Diagnosis{Cause: ExitHang, Summary: "all ranks have ended, but the launcher has not", Hopeless: workDone, Elsewhere: !s.complete()}
 	}
 	return Diagnosis{Cause: Unknown, Summary: "no rank is running"}
 }
@@ -245,7 +244,7 @@ func (s *scene) nobodyWaits() Diagnosis {
 	leaving, staying := split(s.ranks, func(r *rank) bool { return r.kind == tearingDown && !r.stopped() })
 	if len(staying) == 0 {
 		return Diagnosis{
-			Cause: ExitHang, Hopeless: workDone,
+			Cause: ExitHang, Hopeless: workDone, Elsewhere: !s.complete(),
 			Summary: fmt.Sprintf("%s finished, but cannot get out of %s", Say(numbers(leaving), "has", "have"), leaving[0].doing()),
 		}
 	}

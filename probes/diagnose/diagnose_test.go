@@ -73,6 +73,7 @@ func TestStall(t *testing.T) {
 		{"a communicator being set up", job("ncclCommInitRank@libnccl.so.2 main@solver", allreduce, allreduce), "collective-mismatch [0]:"},
 		{"ranks on other nodes", job(barrier, allreduce, allreduce).with(func(e *Evidence) { e.World, e.Local = 6, 3 }), "collective-mismatch [0] elsewhere:"},
 		{"waiting for other nodes", job(allreduce, allreduce).with(func(e *Evidence) { e.World, e.Local = 4, 2 }), "collective-hang [] elsewhere:"},
+		{"finished before other nodes", job("MPI_Finalize@libmpi.so.40").with(func(e *Evidence) { e.World, e.Local = 2, 1 }), "exit-hang [] elsewhere:"},
 		{"a rendezvous with other nodes", job("init_process_group@distributed_c10d.py").with(func(e *Evidence) { e.World, e.Local = 2, 1 }), "rendezvous [1]:"},
 		{"a rank that is done, and one that is late", job(allreduce, asleep).with(func(e *Evidence) { e.Gone = []Departure{{Rank: 2, PID: 9}} }), "rank-stuck [1]:"},
 		{"victims alone", job("ncclCommAbort@libnccl.so.2", "ncclCommAbort@libnccl.so.2"), "rank-died []: ranks 0-1 are stuck in an abort"},
@@ -126,5 +127,16 @@ func TestRanks(t *testing.T) {
 		if got := Ranks(numbers); got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
+	}
+}
+
+func TestEveryPatternOfTheTablesCompiles(t *testing.T) {
+	for _, s := range signatures {
+		if file, function := s.file.Matches("\x00"), s.function.Matches("\x00"); file && function {
+			t.Errorf("a signature of kind %d matches anything", s.kind)
+		}
+	}
+	if class := classOf("\x00"); class.pattern != nil {
+		t.Errorf("%s matches anything", class.pattern())
 	}
 }

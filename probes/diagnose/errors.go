@@ -3,17 +3,18 @@ package diagnose
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"syscall"
+
+	"stepwatch/probes"
 
 	"golang.org/x/sys/unix"
 )
 
 // errorClass says what an error message means.
 type errorClass struct {
-	pattern *regexp.Regexp
+	pattern probes.Pattern
 	cause   Cause
 	// victim marks what ranks print when another has failed, or what launchers print when a rank has.
 	victim   bool
@@ -34,7 +35,7 @@ var errorClasses = []errorClass{
 
 func classOf(message string) errorClass {
 	for _, class := range errorClasses {
-		if class.pattern.MatchString(message) {
+		if class.pattern.Matches(message) {
 			return class
 		}
 	}
@@ -68,10 +69,10 @@ func reported(lines []Line) (exits []Departure) {
 			}
 			return n
 		}
-		if m := torchrunExit.FindStringSubmatch(line.Text); m != nil {
+		if m := torchrunExit().FindStringSubmatch(line.Text); m != nil {
 			code := number(m[1])
 			exits = append(exits, Departure{Rank: number(m[2]), PID: number(m[3]), Status: Status(code, syscall.Signal(max(-code, 0)))})
-		} else if m := openMPIExit.FindStringSubmatch(line.Text); m != nil {
+		} else if m := openMPIExit().FindStringSubmatch(line.Text); m != nil {
 			d := Departure{Rank: number(m[1]), PID: number(m[2]), Status: "a signal"}
 			if m[3] != "" {
 				d.Status = Status(0, syscall.Signal(number(m[3])))
@@ -115,7 +116,7 @@ func firstFailure(e Evidence) (Departure, bool) {
 // printedBy returns the last exception that a rank has printed.
 func printedBy(number int, lines []Line) string {
 	for _, line := range slices.Backward(lines) {
-		if line.Rank == number && exceptionLine.MatchString(line.Text) {
+		if line.Rank == number && exceptionLine.Matches(line.Text) {
 			return line.Text
 		}
 	}
@@ -148,7 +149,7 @@ func Exit(e Evidence, status string) Diagnosis {
 	first, known := firstFailure(e)
 	if !known { // then the first error that is no echo of another has to do
 		for _, line := range e.Errors {
-			if class := classOf(line.Text); exceptionLine.MatchString(line.Text) && !class.victim {
+			if class := classOf(line.Text); exceptionLine.Matches(line.Text) && !class.victim {
 				if first, known = (Departure{Rank: line.Rank, Error: line.Text}), line.Rank >= 0; !known {
 					d.Cause, d.Hopeless, d.Summary = class.cause, class.hopeless, d.Summary+": "+line.Text
 				}
@@ -173,5 +174,5 @@ func Exit(e Evidence, status string) Diagnosis {
 
 // EndedBySignal reports whether the launcher says that it was told to end.
 func EndedBySignal(lines []Line) bool {
-	return slices.ContainsFunc(lines, func(line Line) bool { return launcherEnded.MatchString(line.Text) })
+	return slices.ContainsFunc(lines, func(line Line) bool { return launcherEnded.Matches(line.Text) })
 }

@@ -2,9 +2,9 @@ package diagnose
 
 import (
 	"path"
-	"regexp"
 	"strings"
 
+	"stepwatch/probes"
 	"stepwatch/probes/stacks"
 )
 
@@ -29,7 +29,7 @@ const (
 // signature recognises a frame. Both patterns must match; one that is missing matches anything.
 type signature struct {
 	kind           kind
-	function, file *regexp.Regexp
+	function, file probes.Pattern
 	// operation names the communication. "$1" stands for the function pattern's group.
 	operation string
 	// open marks an operation that does not involve a whole group, or that only polls.
@@ -38,7 +38,7 @@ type signature struct {
 	vague bool
 }
 
-var re = regexp.MustCompile
+var re = probes.Lazy
 
 var c10d = re(`(?:^|/)(?:distributed_c10d|_functional_collectives)\.py$`)
 
@@ -85,7 +85,7 @@ var signatures = []signature{
 func signatureOf(frame stacks.Frame) *signature {
 	for i := range signatures {
 		s := &signatures[i]
-		if (s.function == nil || s.function.MatchString(frame.Function)) && (s.file == nil || s.file.MatchString(frame.File)) {
+		if s.file.Matches(frame.File) && s.function.Matches(frame.Function) {
 			return s
 		}
 	}
@@ -96,7 +96,7 @@ func (s *signature) operationOf(frame stacks.Frame) string {
 	if !strings.Contains(s.operation, "$") {
 		return s.operation
 	}
-	return string(s.function.ExpandString(nil, s.operation, frame.Function, s.function.FindStringSubmatchIndex(frame.Function)))
+	return string(s.function().ExpandString(nil, s.operation, frame.Function, s.function().FindStringSubmatchIndex(frame.Function)))
 }
 
 var (
@@ -124,18 +124,18 @@ var (
 
 // IsLauncher reports whether a process of this name only ever starts ranks, and is none itself.
 func IsLauncher(name string) bool {
-	return mpiLaunchers.MatchString(name) || remoteLaunchers.MatchString(name)
+	return mpiLaunchers.Matches(name) || remoteLaunchers.Matches(name)
 }
 
 // isOwn reports whether a frame is likely to be the user's code.
 func isOwn(frame stacks.Frame) bool {
 	switch {
 	case !frame.Native:
-		return !library.MatchString(frame.File)
+		return !library.Matches(frame.File)
 	case frame.Function == "" || frame.Function == "_start" || signatureOf(frame) != nil:
 		return false
 	case frame.File == "" || frame.Line > 0: // as gdb shows the executable, or code with debug information
-		return !systemSource.MatchString(frame.File) && !systemFunction.MatchString(frame.Function)
+		return !systemSource.Matches(frame.File) && !systemFunction.Matches(frame.Function)
 	}
-	return !systemLibrary.MatchString(path.Base(frame.File))
+	return !systemLibrary.Matches(path.Base(frame.File))
 }

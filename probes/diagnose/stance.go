@@ -60,7 +60,7 @@ func kindOfCall(thread stacks.Thread) kind {
 		return readingInput
 	case call != nil && slices.Contains(fileCalls, call.Name) && onDisk(call):
 		return onStorage
-	case thread.State == "D" && storageWait.MatchString(thread.Wchan):
+	case thread.State == "D" && storageWait.Matches(thread.Wchan):
 		return onStorage
 	}
 	return other
@@ -76,7 +76,7 @@ func (s stance) stopped() bool { return s.thread.State == "T" || s.thread.State 
 func (s stance) waits() bool {
 	waits := false
 	for _, frame := range s.thread.Frames {
-		if compiling.MatchString(frame.File) {
+		if compiling.Matches(frame.File) {
 			return false
 		}
 		if sig := signatureOf(frame); sig != nil {
@@ -124,7 +124,7 @@ func (s stance) doing() string {
 	switch {
 	case s.stopped():
 		return "stopped by a signal"
-	case slices.ContainsFunc(thread.Frames, func(f stacks.Frame) bool { return takingGIL.MatchString(f.Function) }):
+	case slices.ContainsFunc(thread.Frames, func(f stacks.Frame) bool { return takingGIL.Matches(f.Function) }):
 		return "waiting for the GIL"
 	case thread.Lock != nil:
 		return "waiting for a lock on " + thread.Lock.Path

@@ -34,7 +34,8 @@ const (
 	readRate   = 256 << 10
 	storeRate  = 32 << 10
 	growthRate = 1 << 20
-	maxSeen    = 1 << 16
+	// A tracker's memory is bounded. Only work can fill it, so forgetting hides no stall.
+	maxSeen = 1 << 16
 )
 
 // Work is the result of comparing two samples.
@@ -183,7 +184,7 @@ func (c comparison) rate(before, now uint64) float64 {
 func (c comparison) files() (sign string) {
 	logs := false
 	for _, file := range c.now.Usage.Files {
-		if file.FD == 1 || file.FD == 2 || logFile.MatchString(file.Path) {
+		if file.FD == 1 || file.FD == 2 || logFile.Matches(file.Path) {
 			logs = logs || c.novel(offsetFact{file.Path, file.Offset})
 		} else if c.novel(offsetFact{file.Path, file.Offset}) && file.Offset > 0 {
 			sign = "moves through " + file.Path
@@ -209,6 +210,22 @@ func (c comparison) thread(thread stacks.Thread, runnable time.Duration, main bo
 	// A poller that happens to be caught awake is not going anywhere, and neither is a spinner.
 	settled := thread.State != "R" || s.waits()
 	moved := main && settled && len(thread.Frames) > 0 && c.novel(siteFact{c.rank, c.now.Name, s.site()})
+	// The registers of a known wait are no evidence: they are full of clock readings.
+	computes := !s.waits() && c.meetsNewValues(thread) && busy
+	switch {
+	case main && c.callsAgain(s):
+		return "goes from one " + s.operation + " to the next"
+	case moved:
+		return "has moved on to " + s.String()
+	case computes:
+		return "computes in " + s.String()
+	}
+	return ""
+}
+
+// meetsNewValues tells a computation from a spin, whose registers go through the same few values. A
+// thread that could not be sampled gets the benefit of the doubt.
+func (c comparison) meetsNewValues(thread stacks.Thread) bool {
 	fresh := 0
 	for _, sample := range thread.Samples {
 		known := len(c.seen)
@@ -219,17 +236,7 @@ func (c comparison) thread(thread stacks.Thread, runnable time.Duration, main bo
 			fresh++
 		}
 	}
-	switch {
-	case main && c.callsAgain(s):
-		return "goes from one " + s.operation + " to the next"
-	case moved:
-		return "has moved on to " + s.String()
-	case !busy || s.waits():
-		return ""
-	case fresh >= 2 || len(thread.Samples) < 3: // without samples, it must be given the benefit of the doubt
-		return "computes in " + s.String()
-	}
-	return ""
+	return fresh >= 2 || len(thread.Samples) < 3
 }
 
 // callsAgain spots a native loop that spends nearly all its time in one blocking collective: the

@@ -83,3 +83,19 @@ func TestPace(t *testing.T) {
 		}
 	}
 }
+
+func TestLongWaitNeverTurnsIntoWork(t *testing.T) {
+	var tracker Tracker
+	for n := range 1000 {
+		e := job(allreduce)
+		e.Time, e.Processes[0].Threads[0].Runnable = time.Unix(int64(n), 0), time.Duration(n)*time.Second
+		clock := make([]uint64, 100)
+		for i := range clock {
+			clock[i] = uint64(100*n + i)
+		}
+		e.Processes[0].Threads[0].Samples = [][]uint64{clock}
+		if got := tracker.Observe(e); got.Activity == Working {
+			t.Fatalf("sample %d: %s", n, got.Reason)
+		}
+	}
+}

@@ -3,7 +3,6 @@ package stacks
 import (
 	"bytes"
 	"encoding/binary"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf16"
@@ -15,8 +14,8 @@ import (
 // This file undoes what happens to a stack on its way through a terminal, a log and a bug report.
 
 var (
-	pagerPrompt = regexp.MustCompile(`-+Type <(?:RET|return)>.*?(?:paging|quit)--+c?`)
-	quoteMarks  = regexp.MustCompile(`^(?:> ?)+`)
+	pagerPrompt = probes.Lazy(`-+Type <(?:RET|return)>.*?(?:paging|quit)--+c?`)
+	quoteMarks  = probes.Lazy(`^(?:> ?)+`)
 )
 
 // decode reads UTF-8, or the UTF-16 that Windows writes.
@@ -49,7 +48,7 @@ type textLine struct {
 
 func undress(text string) textLine {
 	if strings.HasPrefix(text, ">") {
-		text = quoteMarks.ReplaceAllString(text, "")
+		text = quoteMarks().ReplaceAllString(text, "")
 	}
 	bare, rank := probes.Undress([]byte(text))
 	return textLine{rank, strings.TrimRight(string(bare), " \t")}
@@ -59,7 +58,7 @@ func cleanLines(data []byte) (lines []textLine) {
 	for _, text := range unwrap(strings.Split(normalise.Replace(decode(data)), "\n")) {
 		line := undress(text)
 		if strings.Contains(text, "Type <") {
-			if line.text = pagerPrompt.ReplaceAllString(line.text, ""); strings.TrimSpace(line.text) == "" {
+			if line.text = pagerPrompt().ReplaceAllString(line.text, ""); strings.TrimSpace(line.text) == "" {
 				continue
 			}
 		}
@@ -74,8 +73,8 @@ func standsAlone(raw string) bool {
 	text := strings.TrimSpace(line.text)
 	return raw == "" || line.rank != probes.NoRank || strings.Contains(text, "Type <") ||
 		strings.HasPrefix(line.text, "  ") || slices.ContainsFunc(
-		[]*regexp.Regexp{gdbFrame, gdbThread, spyProcess, spyThread, faultThread},
-		func(start *regexp.Regexp) bool { return start.MatchString(text) })
+		[]probes.Pattern{gdbFrame, gdbThread, spyProcess, spyThread, faultThread},
+		func(start probes.Pattern) bool { return start.Matches(text) })
 }
 
 // unwrap joins the lines that a terminal has broken at its edge. The edge is at the end of the longest
@@ -94,7 +93,7 @@ func unwrap(lines []string) (joined []string) {
 	for i, line := range lines {
 		if broken(i) {
 			if evidence++; strings.Count(line, "(") != strings.Count(line, ")") || strings.Count(line, `"`)%2 == 1 ||
-				strings.Contains(line, `File "`) && !faultFrame.MatchString(strings.TrimSpace(undress(line).text)) {
+				strings.Contains(line, `File "`) && !faultFrame.Matches(strings.TrimSpace(undress(line).text)) {
 				evidence++
 			}
 		}

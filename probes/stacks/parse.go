@@ -1,7 +1,6 @@
 package stacks
 
 import (
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,16 +18,16 @@ const (
 )
 
 var (
-	gdbThread   = regexp.MustCompile(`^Thread (\d+)(?:\.\d+)? \((?:Thread 0x|LWP |process )`)
-	gdbLWP      = regexp.MustCompile(`(?:LWP|process) (\d+)`)
-	gdbFrame    = regexp.MustCompile(`^#(\d+)\s+(?:0x[0-9a-fA-F]+\s+in\s+)?(\S.*)`)
-	gdbOrigin   = regexp.MustCompile(`\s(?:at\s+(\S+):(\d+)|from\s+(\S+))$`)
-	spyProcess  = regexp.MustCompile(`^Process (\d+): `)
-	spyThread   = regexp.MustCompile(`^[Tt]hread (\d+|0x[0-9A-Fa-f]+)(?: \((?:idle|active)[^)]*\)(?:: "(.*)")?$| ".*", state )`)
-	spyFrame    = regexp.MustCompile(`^(\S.*?) \(([^()]+?)(?::(\d+))?\)(?: \[guessed\])?$`)
-	faultThread = regexp.MustCompile(`^(?:(?:Current t|T)hread 0x[0-9a-f]+|Stack)(?: \[.*\])? \(most recent call first\):`)
-	faultFrame  = regexp.MustCompile(`^File "(.*)", line (\d+|\?\?\?) in (.*)`)
-	rankMention = regexp.MustCompile(`(?i)(?:^|[^a-z])rank[\s#=:_-]*(\d{1,7})`)
+	gdbThread   = probes.Lazy(`^Thread (\d+)(?:\.\d+)? \((?:Thread 0x|LWP |process )`)
+	gdbLWP      = probes.Lazy(`(?:LWP|process) (\d+)`)
+	gdbFrame    = probes.Lazy(`^#(\d+)\s+(?:0x[0-9a-fA-F]+\s+in\s+)?(\S.*)`)
+	gdbOrigin   = probes.Lazy(`\s(?:at\s+(\S+):(\d+)|from\s+(\S+))$`)
+	spyProcess  = probes.Lazy(`^Process (\d+): `)
+	spyThread   = probes.Lazy(`^[Tt]hread (\d+|0x[0-9A-Fa-f]+)(?: \((?:idle|active)[^)]*\)(?:: "(.*)")?$| ".*", state )`)
+	spyFrame    = probes.Lazy(`^(\S.*?) \(([^()]+?)(?::(\d+))?\)(?: \[guessed\])?$`)
+	faultThread = probes.Lazy(`^(?:(?:Current t|T)hread 0x[0-9a-f]+|Stack)(?: \[.*\])? \(most recent call first\):`)
+	faultFrame  = probes.Lazy(`^File "(.*)", line (\d+|\?\?\?) in (.*)`)
+	rankMention = probes.Lazy(`(?i)(?:^|[^a-z])rank[\s#=:_-]*(\d{1,7})`)
 )
 
 // Parse finds the stacks in text from gdb, py-spy or faulthandler. A process has a rank if a heading
@@ -54,7 +53,7 @@ func Parse(data []byte) []Process {
 
 // RankIn returns the rank that a text such as a file name mentions, if it mentions just one.
 func RankIn(text string) int {
-	if mentions := rankMention.FindAllStringSubmatch(text, 2); len(mentions) == 1 {
+	if mentions := rankMention().FindAllStringSubmatch(text, 2); len(mentions) == 1 {
 		return int(number(mentions[0][1]))
 	}
 	return probes.NoRank
@@ -80,31 +79,31 @@ func (p *parser) read(raw string) {
 		return
 	}
 	p.endFrame()
-	if m := gdbFrame.FindStringSubmatch(line); m != nil && RankIn(line) == probes.NoRank || m != nil && strings.Contains(line, "(") {
+	if m := gdbFrame().FindStringSubmatch(line); m != nil && RankIn(line) == probes.NoRank || m != nil && strings.Contains(line, "(") {
 		if p.tool != gdb || len(p.threads) == 0 || m[1] == "0" && len(p.last().Frames) > 0 {
 			p.endDump() // a plain "bt" has no thread heading
 			p.startThread(gdb, Thread{}, true)
 		}
 		p.frame.WriteString(m[2])
-	} else if m := gdbThread.FindStringSubmatch(line); m != nil {
+	} else if m := gdbThread().FindStringSubmatch(line); m != nil {
 		var thread Thread
-		if lwp := gdbLWP.FindStringSubmatch(line); lwp != nil {
+		if lwp := gdbLWP().FindStringSubmatch(line); lwp != nil {
 			thread.ID = int(number(lwp[1]))
 		}
 		if p.tool == gdb && p.main != 0 && (m[1] == "1" || p.main > 1 || p.threads[0].ID == 0) {
 			p.endDump() // gdb counts down to 1, so this is the next process
 		}
 		p.startThread(gdb, thread, m[1] == "1")
-	} else if m := spyProcess.FindStringSubmatch(line); m != nil {
+	} else if m := spyProcess().FindStringSubmatch(line); m != nil {
 		p.endDump()
 		p.tool, p.pid = pySpy, int(number(m[1]))
-	} else if m := spyThread.FindStringSubmatch(line); m != nil {
+	} else if m := spyThread().FindStringSubmatch(line); m != nil {
 		id := int(number(m[1]))
 		if m[2] == "MainThread" && p.main != 0 {
 			p.endDump()
 		}
 		p.startThread(pySpy, Thread{ID: id, Name: m[2]}, m[2] == "MainThread" || id != 0 && id == p.pid)
-	} else if faultThread.MatchString(line) {
+	} else if faultThread.Matches(line) {
 		if p.tool == faulthandler && len(p.threads) > 0 && isMain(*p.last()) {
 			p.endDump() // the main thread comes last
 		}
@@ -116,23 +115,23 @@ func (p *parser) read(raw string) {
 
 func (p *parser) continues(raw, line string) bool {
 	frame := p.frame.String()
-	if frame == "" || len(frame) > 1<<16 || line == "" || gdbFrame.MatchString(line) || gdbThread.MatchString(line) {
+	if frame == "" || len(frame) > 1<<16 || line == "" || gdbFrame.Matches(line) || gdbThread.Matches(line) {
 		return false
 	}
 	open := strings.Count(frame, "(") > strings.Count(frame, ")") || strings.HasSuffix(frame, " at") || strings.HasSuffix(frame, " from")
 	return open && (raw != line || RankIn(line) == probes.NoRank) || !strings.Contains(frame, "(") && strings.Contains(line, "(") ||
-		!gdbOrigin.MatchString(frame) && gdbOrigin.FindString(" "+line) == " "+line
+		!gdbOrigin.Matches(frame) && gdbOrigin().FindString(" "+line) == " "+line
 }
 
 func (p *parser) readFrame(line string, indented bool) bool {
-	if m := faultFrame.FindStringSubmatch(line); m != nil {
+	if m := faultFrame().FindStringSubmatch(line); m != nil {
 		if p.tool != faulthandler || len(p.threads) == 0 {
 			p.startThread(faulthandler, Thread{}, false)
 		}
 		p.add(Frame{Function: m[3], File: m[1], Line: int(number(m[2]))})
 		return true
 	}
-	m := spyFrame.FindStringSubmatch(line)
+	m := spyFrame().FindStringSubmatch(line)
 	if m == nil || p.tool != pySpy || len(p.threads) == 0 || m[3] == "" && (strings.Contains(m[2], " ") || !indented && !strings.Contains(m[2], ".")) {
 		return false
 	}
@@ -184,7 +183,7 @@ func (p *parser) endFrame() {
 		return
 	}
 	frame := Frame{Native: true}
-	if m := gdbOrigin.FindStringSubmatch(text); m != nil {
+	if m := gdbOrigin().FindStringSubmatch(text); m != nil {
 		frame.File, frame.Line, text = m[1]+m[3], int(number(m[2])), strings.TrimSuffix(text, m[0])
 	}
 	frame.Function = bareName(text)

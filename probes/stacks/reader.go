@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -102,7 +101,7 @@ func unwindAll(s *space, threads []TappedThread) (frames [][]Frame, modules [][]
 var finalizers = []string{"Py_FinalizeEx", "Py_Finalize", "_Py_Finalize", "Py_Exit"}
 
 // plumbing matches those that only pass a call on.
-var plumbing = regexp.MustCompile(`(?i)vectorcall|^_?PyObject_\w*Call|^c?function_call|^call_function|^do_call|^_PyEval_|^slot_tp_call`)
+var plumbing = probes.Lazy(`(?i)vectorcall|^_?PyObject_\w*Call|^c?function_call|^call_function|^do_call|^_PyEval_|^slot_tp_call`)
 
 // weave puts each run of Python frames in the place of the native call that evaluates it. Outside the
 // innermost run, the interpreter's own frames are all left out.
@@ -125,7 +124,7 @@ func weave(native []Frame, python pythonStack, inInterpreter func(int) bool) (wo
 		switch {
 		case len(python) > 0 && (evaluates(frame) || calls == 0 && inInterpreter(n)):
 			woven, python, started = append(woven, python[0]...), python[1:], true
-		case inInterpreter(n) && plumbing.MatchString(frame.Function):
+		case inInterpreter(n) && plumbing.Matches(frame.Function):
 		case !started, slices.Contains(finalizers, frame.Function):
 			woven = append(woven, frame)
 		case !inInterpreter(n) && !strings.HasPrefix(path.Base(frame.File), "libc.so") && frame.Function != "_start":

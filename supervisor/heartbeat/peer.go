@@ -223,7 +223,7 @@ func (s *Server) step(p *peer, text string) bool {
 	if !known || step != last {
 		p.counters[Beats]++
 	}
-	p.counters[Step], p.stepped, s.steps[p.Rank] = step, true, step
+	p.counters[Step], p.seen[Step], p.stepped, s.steps[p.Rank] = step, step, true, step
 	return true
 }
 

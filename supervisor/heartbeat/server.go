@@ -124,13 +124,12 @@ func (s *Server) drop(p *peer) {
 // notice turns the changes of a peer's counters into news.
 func (s *Server) notice(p *peer) {
 	p.readPage()
-	p.seen[Step] = p.counters[Step] // only a label: Beats says whether it is new
 	if !p.greeted || p.counters == p.seen {
 		return
 	}
 	news := Progress{Rank: p.Rank, Source: Batches}
 	switch {
-	case p.counters[Beats] != p.seen[Beats]:
+	case p.counters[Beats] != p.seen[Beats], p.counters[Step] != p.seen[Step]:
 		news.Source, news.Step = Beats, p.counters[Step]
 	case p.counters[Optimizer] != p.seen[Optimizer]:
 		news.Source, news.Step = Optimizer, p.counters[Optimizer]

@@ -37,8 +37,8 @@ type Counter int
 
 // The counters.
 const (
-	Beats     Counter = iota // explicit beats that were not a repeat
-	Step                     // the number given with the last of them
+	Beats     Counter = iota // changes with an explicit beat, at least if Step alone might not show it
+	Step                     // the number given with the last beat
 	Optimizer                // optimizer steps
 	Batches
 	Saves    // counts both the start and the end

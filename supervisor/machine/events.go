@@ -21,10 +21,13 @@ type Sign int
 
 // The signs.
 const (
-	// Output is new text. It counts only until the attempt's first step.
+	// Output is new text. It counts only until the attempt's first Step.
 	Output Sign = iota
 	// Activity is a counter that moved, but not a step: a batch, a save, a compile, a phase.
 	Activity
+	// Bar is taken for a step. But it may be a bar for something else in a program whose real steps we
+	// will never see, so it neither ends the use of Output nor starts the busy timeout.
+	Bar
 	// Step is a real step.
 	Step
 )

@@ -70,6 +70,7 @@ type attempt struct {
 	number  int
 	started time.Duration
 	stepped bool
+	certain bool // it has stepped, and not only by a Bar
 	step    int64
 	best    int64
 

@@ -96,8 +96,8 @@ func (p *player) play(words []string) {
 		p.wait(o.duration("", 0))
 	case "suspend":
 		p.now += o.duration("", 0)
-	case "step", "activity", "output":
-		sign := map[string]Sign{"step": Step, "activity": Activity, "output": Output}[words[0]]
+	case "step", "bar", "activity", "output":
+		sign := map[string]Sign{"step": Step, "bar": Bar, "activity": Activity, "output": Output}[words[0]]
 		for i := range o.number("times", 1) {
 			p.wait(o.duration("every", 0))
 			p.handle(Progressed{of, sign, o.number("rank", probes.NoRank), int64(o.number("", 0) + i)})

@@ -53,7 +53,7 @@ func newWatch(now time.Duration) watch {
 }
 
 func (m *Machine) progressed(e Progressed) {
-	if e.Sign == Output && m.stepped {
+	if e.Sign == Output && m.certain {
 		return
 	}
 	if m.stepped && m.state == running {
@@ -63,7 +63,8 @@ func (m *Machine) progressed(e Progressed) {
 		}
 		m.longestIdle = max(m.longestIdle, m.survived())
 	}
-	if e.Sign == Step {
+	if e.Sign >= Bar {
+		m.certain = m.certain || e.Sign == Step
 		if !m.stepped {
 			m.stepped, m.best, m.slowestStart = true, e.Step, max(m.slowestStart, m.clock-m.started)
 		}
@@ -121,7 +122,7 @@ func (m *Machine) limit() time.Duration {
 // busyLimit is the longest that the job may now work without progress, or 0. Of a program that has
 // shown no step we know too little, and one that is saving before its end may take its time.
 func (m *Machine) busyLimit() time.Duration {
-	if !m.stepped || m.cancelledBy != 0 || m.exited || m.config.BusyTimeout == 0 || m.phase != nil && *m.phase == 0 {
+	if !m.certain || m.cancelledBy != 0 || m.exited || m.config.BusyTimeout == 0 || m.phase != nil && *m.phase == 0 {
 		return 0
 	}
 	if m.phase != nil {

@@ -54,6 +54,7 @@ type Attempt struct {
 	config  Config
 	number  int
 	scratch string
+	private string // the folder in scratch that holds everything
 	ras     string // the address of NCCL's status service
 	tree    *proc.Tree
 	stop    context.CancelFunc
@@ -121,7 +122,7 @@ func (a *Attempt) Socket(name string) string {
 	if a.scratch == "" {
 		return ""
 	}
-	return filepath.Join(a.scratch, name)
+	return filepath.Join(a.private, name)
 }
 
 // Signal passes on a signal that we have received, and reports whether it means anything to the job.
@@ -162,6 +163,13 @@ func (a *Attempt) Kill(leftovers bool) {
 		slices.Sort(names)
 		if len(names) > 0 {
 			a.config.Warn(fmt.Errorf("ending the processes that the job left behind: %s", strings.Join(slices.Compact(names), ", ")))
+		}
+	}
+	// On TERM torchrun only signals the ranks a second time, prints a traceback that is not the fault,
+	// and takes a second to unload PyTorch.
+	for _, p := range a.tree.Processes() {
+		if p.Name == "pt_elastic" || p.Name == "torchrun" {
+			p.Signal(syscall.SIGKILL)
 		}
 	}
 	a.survivors = a.tree.End(a.config.KillAfter, a.config.ReapTimeout)

@@ -16,6 +16,8 @@ type census struct {
 	mu        sync.Mutex
 	pids      map[int]int  // the last pid of each rank
 	launchers map[int]bool // the parents of ranks
+	// world and local are the sizes of the job when it last had ranks.
+	world, local int
 }
 
 // count finds the ranks among the processes, and returns them by pid with the sizes of the job.
@@ -56,7 +58,10 @@ func (c *census) count(all []proc.Process, environments [][]string, clients []he
 			}
 		}
 	}
-	return ranks, world, local
+	if len(ranks) > 0 {
+		c.world, c.local = world, local
+	}
+	return ranks, c.world, c.local
 }
 
 // gone lists the ranks that have ended: first those that were clients, in the order in which they did.

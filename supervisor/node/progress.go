@@ -18,6 +18,7 @@ type source int
 
 const (
 	fromFile source = iota + 1
+	fromBar
 	fromLine
 	fromOptimizer
 	fromBeat
@@ -33,7 +34,7 @@ type progress struct {
 // Poll returns the progress since the last call, and the timeout that the job's phases ask for.
 func (a *Attempt) Poll() (news []machine.Progressed, phase *time.Duration) {
 	add := func(sign machine.Sign, rank int, from source, step int64) {
-		if sign == machine.Step && from >= a.source {
+		if sign >= machine.Bar && from >= a.source {
 			a.source, a.step = from, step
 		}
 		if sign != machine.Output {
@@ -63,7 +64,9 @@ func (a *Attempt) Poll() (news []machine.Progressed, phase *time.Duration) {
 		add(machine.Output, probes.NoRank, 0, 0)
 	case line.Strength == output.Activity, line.Strength == output.Bar && a.beats != nil && a.beats.Hooked():
 		add(machine.Activity, probes.NoRank, 0, 0)
-	case line.Strength != output.Nothing:
+	case line.Strength == output.Bar:
+		add(machine.Bar, probes.NoRank, fromBar, line.Step)
+	case line.Strength == output.Step:
 		add(machine.Step, probes.NoRank, fromLine, line.Step)
 	}
 	if a.files.Changed() {

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"crypto/rand"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -12,8 +13,8 @@ import (
 	"stepwatch/supervisor/proc"
 )
 
-// maxTempDir leaves room for a folder and a name in the 107 bytes of a socket's path.
-const maxTempDir = 70
+// maxTempDir leaves room for two folders and a name in the 107 bytes of a socket's path.
+const maxTempDir = 60
 
 // openSocket makes the attempt's private folder, with the socket and the Python client in it, and tells
 // the job where they are. Each attempt has its own, so nothing from an earlier one can reach it.
@@ -44,20 +45,22 @@ func (a *Attempt) openSocket(job *proc.Job) error {
 }
 
 func (a *Attempt) furnish(parent string) (pythonPath []string, err error) {
-	dir, err := os.MkdirTemp(parent, "stepwatch-")
+	scratch, err := os.MkdirTemp(parent, "stepwatch-")
 	if err != nil {
 		return nil, fmt.Errorf("cannot make a folder for the heartbeat socket: %w", err)
 	}
+	// Launchers carry PYTHONPATH to other nodes, where anyone could create a path whose name they can list here.
+	dir := filepath.Join(scratch, rand.Text()[:16])
 	if pythonPath, err = clients.InstallPython(dir, a.config.Inject); err == nil {
 		a.beats, err = heartbeat.Listen(filepath.Join(dir, "beat"), func(pid int) ([]string, []int) {
 			return proc.Environ(pid), proc.Ancestors(pid)
 		})
 	}
 	if err != nil {
-		_ = os.RemoveAll(dir)
+		_ = os.RemoveAll(scratch)
 		return nil, err
 	}
-	a.scratch = dir
+	a.scratch, a.private = scratch, dir
 	return pythonPath, nil
 }
 

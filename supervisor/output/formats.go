@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"regexp"
 	"strconv"
+
+	"stepwatch/probes"
 )
 
 // Strength says how much a sign of progress proves.
@@ -26,31 +28,31 @@ const (
 // text before the match, tell it from other counters.
 type format struct {
 	hint     string // a part of every such line, which is cheaper to look for than the pattern
-	pattern  *regexp.Regexp
+	pattern  probes.Pattern
 	strength Strength
 }
 
 // formats is tried in order, and the first match wins.
 var formats = []format{
 	// tqdm, while it fetches or prepares.
-	{"/", regexp.MustCompile(`^(?:Loading|Download|Fetching|Resolving|Generating|Extracting|Map|Filter|Tokeniz|Sanity)[^|]*\|[^|]*\| *([\d.]+)[kMGT]?/`), Activity},
+	{"/", probes.Lazy(`^(?:Loading|Download|Fetching|Resolving|Generating|Extracting|Map|Filter|Tokeniz|Sanity)[^|]*\|[^|]*\| *([\d.]+)[kMGT]?/`), Activity},
 	// Lightning.
-	{"Epoch ", regexp.MustCompile(`^Epoch \d+: +\d+%\|[^|]*\| *(\d+)/\d+ \[`), Step},
+	{"Epoch ", probes.Lazy(`^Epoch \d+: +\d+%\|[^|]*\| *(\d+)/\d+ \[`), Step},
 	// tqdm, with and without a total.
-	{" [", regexp.MustCompile(`(?:\d+%\|[^|]*\| *|^|: |\s)(\d+)(?:/\d+|it) \[[\d:]+[<,]`), Bar},
+	{" [", probes.Lazy(`(?:\d+%\|[^|]*\| *|^|: |\s)(\d+)(?:/\d+|it) \[[\d:]+[<,]`), Bar},
 	// Megatron.
-	{"iteration", regexp.MustCompile(`iteration +(\d+)/ *\d+ \|`), Step},
+	{"iteration", probes.Lazy(`iteration +(\d+)/ *\d+ \|`), Step},
 	// torchtitan.
-	{"step:", regexp.MustCompile(`step: +(\d+) +loss:`), Step},
+	{"step:", probes.Lazy(`step: +(\d+) +loss:`), Step},
 	// nanoGPT.
-	{"iter ", regexp.MustCompile(`^iter (\d+): loss`), Step},
+	{"iter ", probes.Lazy(`^iter (\d+): loss`), Step},
 	// DeepSpeed.
-	{"skipped=", regexp.MustCompile(`step=(\d+), skipped=\d`), Step},
+	{"skipped=", probes.Lazy(`step=(\d+), skipped=\d`), Step},
 	// Keras 3 and 2.
-	{"/", regexp.MustCompile(`^ *(\d+)/(?:\d+|Unknown) (?:━|\[[=>.]+\])`), Step},
+	{"/", probes.Lazy(`^ *(\d+)/(?:\d+|Unknown) (?:━|\[[=>.]+\])`), Step},
 	// RETURNN, with PyTorch and with TensorFlow.
-	{", step ", regexp.MustCompile(`(?:ep \d+ train|train epoch \d+), step (\d+),`), Step},
-	{", step ", regexp.MustCompile(`(?:ep \d+ \S+ eval|epoch \d+), step (\d+),`), Activity},
+	{", step ", probes.Lazy(`(?:ep \d+ train|train epoch \d+), step (\d+),`), Step},
+	{", step ", probes.Lazy(`(?:ep \d+ \S+ eval|epoch \d+), step (\d+),`), Activity},
 }
 
 func isDigit(b byte) bool { return b >= '0' && b <= '9' }
@@ -68,7 +70,7 @@ func readFormats(line []byte) (reading, bool) {
 		if !bytes.Contains(line, []byte(f.hint)) {
 			continue
 		}
-		if at := f.pattern.FindSubmatchIndex(line); at != nil {
+		if at := f.pattern().FindSubmatchIndex(line); at != nil {
 			r := reading{counter: strconv.Itoa(i) + label(line[:at[2]]), value: string(line[at[2]:at[3]]), strength: f.strength}
 			if r.value == "0" && bytes.Contains(line, []byte(" [")) { // a bar that has just been drawn
 				r.strength = Activity

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import SupportsInt
 
-from ._link import BEATS, STEP, link
+from ._link import STEP, link
 
 __all__ = ["beat", "phase"]
 
@@ -17,11 +17,10 @@ def beat(step: SupportsInt | None = None) -> None:
     It only writes to memory: it never blocks and never raises.
     """
     try:
-        counters = link.counters or link.open()
-        number = counters[STEP] + 1 if step is None else int(step)
-        if number != counters[STEP] or not counters[BEATS]:
-            counters[STEP] = number
-            counters[BEATS] += 1
+        if type(step) is int and step > link.step:  # the usual case, which takes a single store
+            link.counters[STEP] = link.step = step  # type: ignore[index]
+        else:
+            link.beat(step)
     except Exception:
         pass
 

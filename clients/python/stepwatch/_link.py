@@ -17,13 +17,14 @@ import select
 import signal
 import socket
 import sys
-from typing import Any
+from typing import Any, SupportsInt
 
 from . import _answers
 
 BEATS, STEP, OPTIMIZER, BATCHES, SAVES, COMPILES, PHASES = range(7)
 NAMES = {OPTIMIZER: "optimizer", BATCHES: "batches", SAVES: "saves", COMPILES: "compiles", PHASES: "phases"}
 PHASE_AT, PAGE_SIZE = 128, 256
+NO_STEP = 1 << 63  # above any step, so that the first takes the long way
 PART_SIZE = 4000
 LINE_PERIOD_MS = 100  # without a shared page, the counters are sent this often
 
@@ -57,6 +58,7 @@ class Link:
             self.socket.close()  # or the child would hide the death of its parent
         self.socket = None
         self.counters: memoryview | None = None
+        self.step = NO_STEP
         self.page = memoryview(bytearray(PAGE_SIZE))
         self.opening = _thread.allocate_lock()
         self.answering = _thread.allocate_lock()
@@ -100,6 +102,15 @@ class Link:
         except OSError:
             return False
         return True
+
+    def beat(self, step: SupportsInt | None) -> None:
+        counters = self.counters or self.open()
+        number = counters[STEP] + 1 if step is None else int(step)
+        if number != self.step:
+            counters[STEP] = number
+            if number < self.step:  # it could come round to where the supervisor last saw it
+                counters[BEATS] += 1
+            self.step = number
 
     def count(self, counter: int) -> None:
         (self.counters or self.open())[counter] += 1
