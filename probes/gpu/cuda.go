@@ -77,11 +77,11 @@ func Exercise(inventory Inventory, report func(Trial)) {
 	gpus := make([]GPU, count)
 	for ordinal := range gpus {
 		var device C.sw_device
-		if result := C.sw_describe(C.int(ordinal), &device); result.code != 0 { //nolint:gocritic // it trips over cgo's rewriting
+		if result := C.sw_describe(C.int(ordinal), &device); result.code != 0 {
 			report(Trial{Finding: failure(result)})
 			return
 		}
-		id := C.GoBytes(unsafe.Pointer(&device.uuid), 16)
+		id := *(*[16]byte)(unsafe.Pointer(&device.uuid))
 		gpus[ordinal] = GPU{
 			UUID:  fmt.Sprintf("GPU-%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:]),
 			Index: -1, Name: C.GoString(&device.name[0]), Bus: strings.ToLower(C.GoString(&device.bus[0])),
