@@ -137,7 +137,13 @@ func (s *scene) dead() (dead []Departure) {
 	for _, d := range s.Gone {
 		add(d)
 	}
-	if s.World <= s.Local && !slices.ContainsFunc(s.ranks, func(r *rank) bool { return r.kind == meeting }) {
+	// One that we never saw has died too, unless it may be yet to come, or be there unrecognised.
+	unsure := slices.ContainsFunc(s.ranks, func(r *rank) bool {
+		return r.kind == meeting || slices.ContainsFunc(s.Processes, func(p stacks.Process) bool {
+			return p.Parent == r.process.Parent && p.Rank == probes.NoRank && !isDead(p)
+		})
+	})
+	if s.World <= s.Local && !unsure {
 		for number := range s.World {
 			add(Departure{Rank: number})
 		}

@@ -52,8 +52,10 @@ func liveRanks(e Evidence) (ranks []*rank) {
 		if slices.ContainsFunc(p.Threads, func(t stacks.Thread) bool { return stanceOf(t).kind == aborting }) {
 			r.kind = aborting
 		}
-		if r.kind == tearingDown && r.Error == "" {
-			r.Error = r.Handling
+		if r.kind == tearingDown {
+			r.Error = cmp.Or(r.Error, r.Handling)
+		} else if slices.ContainsFunc(r.thread.Frames, func(f stacks.Frame) bool { return !f.Native }) {
+			r.Error = "" // pytest and IPython keep their last error in the same place, and go on
 		}
 		ranks, byPID[p.PID] = append(ranks, r), r
 	}

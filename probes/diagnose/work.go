@@ -42,7 +42,8 @@ const (
 type Work struct {
 	Activity Activity
 	// Reason is the first sign of work that was found.
-	Reason    string
+	Reason string
+	// IdleRanks neither work nor wait for others, as all do while rank 0 evaluates.
 	IdleRanks []int
 }
 
@@ -89,9 +90,9 @@ func (t *Tracker) Observe(e Evidence) Work {
 	case work.Reason != "":
 		work.Activity = Working
 	}
-	for _, p := range e.Processes {
-		if p.Rank != probes.NoRank && !isDead(p) && !busy[p.PID] {
-			work.IdleRanks = append(work.IdleRanks, p.Rank)
+	for _, r := range liveRanks(e) {
+		if !busy[r.process.PID] && !r.waiting() && (r.kind != onDevice || e.GPUWork == "") {
+			work.IdleRanks = append(work.IdleRanks, r.number)
 		}
 	}
 	return work

@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"slices"
 	"testing"
 	"time"
 
@@ -97,5 +98,13 @@ func TestLongWaitNeverTurnsIntoWork(t *testing.T) {
 		if got := tracker.Observe(e); got.Activity == Working {
 			t.Fatalf("sample %d: %s", n, got.Reason)
 		}
+	}
+}
+
+func TestRankThatWaitsForAnotherIsNotIdle(t *testing.T) {
+	var tracker Tracker
+	tracker.Observe(job(allreduce, asleep))
+	if got := tracker.Observe(job(allreduce, asleep)).IdleRanks; !slices.Equal(got, []int{1}) {
+		t.Errorf("the idle ranks are %v", got)
 	}
 }

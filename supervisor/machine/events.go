@@ -56,7 +56,7 @@ type (
 	Looked struct {
 		Of
 		Activity diagnose.Activity
-		// IdleRanks are the live ranks that did no work.
+		// IdleRanks are the live ranks that neither worked nor waited for others.
 		IdleRanks []int
 		Verdict   Verdict
 	}

@@ -16,8 +16,15 @@ type census struct {
 	mu        sync.Mutex
 	pids      map[int]int  // the last pid of each rank
 	launchers map[int]bool // the parents of ranks
+	// places outlasts an environment that a stuck process holds on to, or that setproctitle overwrites.
+	places map[identity]heartbeat.Place
 	// world and local are the sizes of the job when it last had ranks.
 	world, local int
+}
+
+type identity struct {
+	pid   int
+	start uint64
 }
 
 // count finds the ranks among the processes, and returns them by pid with the sizes of the job.
@@ -38,10 +45,15 @@ func (c *census) count(all []proc.Process, environments [][]string, clients []he
 			}
 		}
 	}
-	candidates := make([]candidate, len(all))
+	candidates, places := make([]candidate, len(all)), map[identity]heartbeat.Place{}
 	for i, p := range all {
 		client, isClient := connected[p.PID]
-		candidates[i] = candidate{Process: p, Place: heartbeat.PlaceOf(environments[i]), declared: probes.NoRank, client: isClient}
+		place, id := heartbeat.PlaceOf(environments[i]), identity{p.PID, p.Start}
+		if earlier, known := c.places[id]; known && place.Rank == probes.NoRank && !p.Dead() {
+			place = earlier
+		}
+		places[id] = place
+		candidates[i] = candidate{Process: p, Place: place, declared: probes.NoRank, client: isClient}
 		if meeting := insights[p.PID].Rendezvous; meeting != nil && meeting.Rank >= 0 {
 			candidates[i].declared = meeting.Rank
 		} else if client.Declared {
@@ -49,7 +61,7 @@ func (c *census) count(all []proc.Process, environments [][]string, clients []he
 		}
 	}
 
-	ranks = c.findRanks(candidates)
+	c.places, ranks = places, c.findRanks(candidates)
 	for _, p := range candidates {
 		if _, isRank := ranks[p.PID]; isRank {
 			world, local = max(world, p.World), max(local, p.Local)

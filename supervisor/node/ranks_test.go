@@ -64,3 +64,11 @@ func TestNobodyInheritsADeadRank(t *testing.T) {
 		t.Errorf("gone are %s", got)
 	}
 }
+
+func TestRankOutlastsItsEnvironment(t *testing.T) {
+	c := &census{}
+	count(c, "1 0 mpirun; 2 1 solver PMI_RANK=0; 3 1 solver PMI_RANK=1")
+	if got := count(c, "1 0 mpirun; 2 1 solver PMI_RANK=0; 3 1 solver"); got != "[2:0 3:1]" {
+		t.Errorf("the ranks are %s", got)
+	}
+}
