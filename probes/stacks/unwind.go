@@ -183,13 +183,14 @@ func (u *unwinder) resolve(where place, cfa uint64, regs *registers) (uint64, bo
 
 // guess scans the stack for the caller of a frame whose function has no unwind rules, or whose rules
 // need a register that /proc does not show. Stacks are full of stale return addresses, so a candidate
-// must be a call of this very function, or else lead on to a sound chain of callers.
+// must be a call of this very function, or else lead on to a chain of callers.
 func (u *unwinder) guess(frame *activation) (activation, outcome) {
 	rule, function := u.space.rule(frame.instruction())
 	start, known := frame.get(regSP)
 	if !known {
 		start = frame.R[regFP]
 	}
+	best, result := activation{}, lost
 	for slot := start; slot < start+8*scanWords; slot += 8 {
 		word, ok := u.load(slot)
 		if !ok {
@@ -200,14 +201,20 @@ func (u *unwinder) guess(frame *activation) (activation, outcome) {
 			continue
 		}
 		caller := u.callerAt(slot, word&addressMask, rule, frame)
+		caller.guessed = true
 		// Without rules a function's start is not known, but it cannot be far back.
-		callsIt := target != 0 && (target == function || rule == nil && frame.PC-target < nearby)
-		if callsIt || u.leadsOn(caller, function, slot) {
-			caller.guessed = true
+		if target != 0 && (target == function || rule == nil && frame.PC-target < nearby) {
 			return caller, found
 		}
+		chain := u.follow(caller, function, slot)
+		if chain != stale && result == lost {
+			best, result = caller, found
+		}
+		if chain == sound { // live frames begin here at the latest, so no better candidate will come
+			break
+		}
 	}
-	return activation{}, lost
+	return best, result
 }
 
 // callerAt returns the caller if the return address is the one in slot.
@@ -232,33 +239,54 @@ func (u *unwinder) callerAt(slot, pc uint64, rule *unwindRule, frame *activation
 // above reports whether address can be that of a frame further out than slot.
 func above(address, slot uint64) bool { return address > slot && address-slot < 8*scanWords }
 
-// leadsOn reports whether unwinding from frame, whose return address lay in slot, meets only real calls.
-// Stale frames often lead into the live ones, but then they lead back into function, or to its call.
-func (u *unwinder) leadsOn(frame activation, function, slot uint64) bool {
+// chain is how far the callers of a candidate could be followed.
+type chain int
+
+const (
+	stale chain = iota
+	broken
+	sound
+)
+
+func brokenIf(plausible bool) chain {
+	if plausible {
+		return broken
+	}
+	return stale
+}
+
+// follow unwinds from a candidate whose return address lay in slot. Stale frames often lead into the
+// live ones, but then they lead back into function, or to its call.
+func (u *unwinder) follow(frame activation, function, slot uint64) chain {
 	const enough, atLeast, recursion = 64, 2, 4
 	for depth := range enough {
 		rule, start := u.space.rule(frame.instruction())
 		fp, framed := frame.get(regFP)
 		switch {
 		case rule == nil: // code without rules can only be checked by its frame pointer
-			return depth >= atLeast || framed && above(fp, slot)
+			return brokenIf(depth >= atLeast || framed && above(fp, slot))
+		case start == function && depth < recursion:
+			return stale
 		case start == function:
-			return depth >= recursion
+			return sound
 		}
 		caller, result := u.caller(&frame)
-		if result != found {
+		switch result {
+		case outermost:
+			return sound
+		case lost:
 			blind := rule.cfa.register == regFP && !framed // it needs the missing register too
-			return result == outermost || depth >= atLeast || blind && depth > 0
+			return brokenIf(depth >= atLeast || blind && depth > 0)
+		case found:
 		}
 		target, isReturn := u.space.callBefore(caller.PC)
-		if !isReturn && caller.called {
-			next, _ := u.space.rule(caller.instruction())
-			return next != nil && next.signal
+		if next, _ := u.space.rule(caller.instruction()); !isReturn && caller.called && (next == nil || !next.signal) {
+			return stale
 		}
 		if target != 0 && target == function {
-			return false
+			return stale
 		}
 		frame = caller
 	}
-	return true
+	return sound
 }

@@ -35,7 +35,7 @@ KEEP void leaves_litter(int depth) {
 // Its unwind rules need the frame pointer, and its frame is full of stale return addresses.
 KEEP void sized_at_run_time(int size) {
   char *volatile buffer = alloca(size);
-  (void)buffer;
+  memset(buffer + size - 64, 0, 16);  // which breaks their chain
   blocks();
 }
 
