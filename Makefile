@@ -16,8 +16,10 @@ build:
 demo: build
 	./stepwatch demo
 
+# The end-to-end tests put the race detector into the program that they run.
 test: lint
-	go test -race -count=1 -timeout 40m -parallel $(PARALLEL) ./...
+	go test -race -count=1 $$(go list ./... | grep -v /e2e)
+	go test -count=1 -timeout 60m -parallel $(PARALLEL) ./e2e
 
 quick: tools
 	go test -short -parallel 8 ./...

@@ -14,7 +14,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
@@ -58,11 +57,10 @@ func TestMain(m *testing.M) {
 	os.Exit(code)
 }
 
-// prepare builds the program into plain/, and into checked/ with the race detector if the tests have it.
+// prepare builds the program into plain/, and into checked/ with the race detector, unless -short is given.
 func prepare() error {
 	syscall.Umask(0o022)
-	info, _ := debug.ReadBuildInfo()
-	race := "-race=" + strconv.FormatBool(slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}))
+	race := "-race=" + strconv.FormatBool(!testing.Short())
 	for dir, option := range map[string]string{"plain": "-race=false", "checked": race} {
 		if output, err := exec.Command("go", "build", option, "-o", filepath.Join(stage, dir, "stepwatch"), "..").CombinedOutput(); err != nil {
 			return fmt.Errorf("cannot build: %w\n%s", err, output)

@@ -32,6 +32,8 @@ conda_env() {
   [ ! -e "$prefix/.done" ] || return 0
   rm -rf "$prefix"
   micromamba create -q -y --always-copy -p "$prefix" --override-channels -c conda-forge "$@"
+  # The tests' user cannot write the caches that copying has outdated.
+  [ ! -x "$prefix/bin/python3" ] || "$prefix/bin/python3" -m compileall -qq -x '/test/' "$prefix"/lib/python3.*/ || true
   touch "$prefix/.done"
 }
 

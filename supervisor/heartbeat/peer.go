@@ -155,6 +155,8 @@ func (s *Server) greet(p *peer, fields []string) bool {
 			s.apply(p, key, value)
 		case "once":
 			p.oneShot = true
+		case "child": // it may be gone before its ancestors are read
+			p.Child = true
 		case "answers":
 			p.answers = true
 		case "farewell":

@@ -48,21 +48,25 @@ class Link:
     def __init__(self) -> None:
         self.phases: list[list[Any]] = []
         self.announcements: list[str] = []  # said on every connection, also in a forked child
-        self.socket: socket.socket | None = None
+        self.hello = "hello 1 answers farewell"
         self.reset()
-        os.register_at_fork(after_in_child=self.reset)
+        os.register_at_fork(after_in_child=self.forked)
         atexit.register(self.say_goodbye)
 
     def reset(self) -> None:
-        if self.socket is not None:
-            self.socket.close()  # or the child would hide the death of its parent
-        self.socket = None
+        self.socket: socket.socket | None = None
         self.counters: memoryview | None = None
         self.step = NO_STEP
         self.page = memoryview(bytearray(PAGE_SIZE))
         self.opening = _thread.allocate_lock()
         self.answering = _thread.allocate_lock()
         self.leaving = False
+
+    def forked(self) -> None:
+        if self.socket is not None:
+            self.socket.close()  # or the child would hide the death of its parent
+            self.hello = "hello 1 answers farewell child"
+        self.reset()
 
     def open(self) -> memoryview:
         # A second thread, or a signal handler, must not wait here. Its count is not worth a deadlock.
@@ -79,7 +83,7 @@ class Link:
             connection.close()
             return
         self.socket = connection
-        self.say("hello 1 answers farewell", *self.announcements)
+        self.say(self.hello, *self.announcements)
         shared = False
         with contextlib.suppress(OSError):
             fd, page = shared_page()
