@@ -70,6 +70,18 @@ except KeyError as error: print(error, threading.active_count())`)
 	}
 }
 
+// An interpreter that shuts down while a new thread is starting can crash. One core makes that likely.
+func TestClientThreadEndsBeforeTheInterpreter(t *testing.T) {
+	h := light(t)
+	h.run(0, "--max-restarts", "0", "sh", "-ec", `for i in $(seq 30); do "$0" -X dev -c '
+import atexit, os
+os.sched_setaffinity(0, list(os.sched_getaffinity(0))[:1])
+atexit.register(lambda: stepwatch._link.link.socket.fileno() == -1 or os._exit(3))  # it runs last
+import stepwatch
+atexit.register(stepwatch.beat)'; done`, h.python("3.10"))
+	h.wantHistory("1 attempts")
+}
+
 func TestPythonClientWithoutASharedPage(t *testing.T) {
 	i := light(t).stall("", "python", "-c", `
 import mmap, time

@@ -33,7 +33,7 @@ conda_env() {
   rm -rf "$prefix"
   micromamba create -q -y --always-copy -p "$prefix" --override-channels -c conda-forge "$@"
   # The tests' user cannot write the caches that copying has outdated.
-  [ ! -x "$prefix/bin/python3" ] || "$prefix/bin/python3" -m compileall -qq -x '/test/' "$prefix"/lib/python3.*/ || true
+  [ ! -x "$prefix/bin/python3" ] || "$prefix/bin/python3" -W ignore -m compileall -qq -x '/test/' "$prefix"/lib/python3.*/ || true
   touch "$prefix/.done"
 }
 

@@ -195,7 +195,7 @@ func (s *Server) Ask(ctx context.Context, topic string, wanted func(Client) bool
 	open := map[int]chan []byte{}
 	s.mu.Lock()
 	for _, p := range s.peers {
-		if p.answers && wanted(p.Client) {
+		if p.answers && p.Ending == "" && wanted(p.Client) {
 			p.question++
 			p.answer, p.answered = nil, make(chan []byte, 1)
 			open[p.PID] = p.answered

@@ -130,13 +130,11 @@ TOPICS: dict[str, list[Callable[[], object]]] = {
     "pace": [joined],
     "state": [error, handling, locks, rendezvous, joined, pending],
 }
-INSIDE_TORCH = (joined, pending)
 
 
-def answer(topic: str, leaving: bool) -> dict[str, object]:
-    parts: dict[str, object] = {"leaving": leaving}
+def answer(topic: str) -> dict[str, object]:
+    parts: dict[str, object] = {}
     for part in TOPICS.get(topic, []):
-        if not (leaving and part in INSIDE_TORCH):
-            with contextlib.suppress(Exception):
-                parts[part.__name__] = part()
+        with contextlib.suppress(Exception):
+            parts[part.__name__] = part()
     return parts

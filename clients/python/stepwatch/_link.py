@@ -59,8 +59,7 @@ class Link:
         self.step = NO_STEP
         self.page = memoryview(bytearray(PAGE_SIZE))
         self.opening = _thread.allocate_lock()
-        self.answering = _thread.allocate_lock()
-        self.leaving = False
+        self.listening = _thread.allocate_lock()  # held for as long as the thread lives
 
     def forked(self) -> None:
         if self.socket is not None:
@@ -95,6 +94,7 @@ class Link:
             self.page, shared = memoryview(page), True
         self.sent: dict[str, str] | None = None if shared else {}
         # A bare thread does not show in threading.enumerate(), so no script tries to join it.
+        self.listening.acquire()
         _thread.start_new_thread(self.listen, (connection,))
 
     def say(self, *lines: str) -> bool:
@@ -154,17 +154,17 @@ class Link:
                 if poll.poll(None if self.sent is None else LINE_PERIOD_MS):
                     received = connection.recv(4096)
                     if not received:
-                        return
+                        break
                     *lines, pending = (pending + received).split(b"\n")
                     if lines:  # those before the last have been given up on
                         self.answer(connection, lines[-1].decode().split())
                 self.send_counters()
+        self.listening.release()
 
     def answer(self, connection: socket.socket, question: list[str]) -> None:
         if len(question) != 3 or question[0] != "ask":
             return
-        with self.answering:
-            text = json.dumps(_answers.answer(question[2], self.leaving))
+        text = json.dumps(_answers.answer(question[2]))
         room = select.poll()
         room.register(connection, select.POLLOUT)
         parts = [f"part {question[1]} {text[at : at + PART_SIZE]}" for at in range(0, len(text), PART_SIZE)]
@@ -179,10 +179,10 @@ class Link:
             self.send_counters()
             error = _answers.describe(getattr(sys, "last_value", None))
             self.say(f"error {error}" if error else "bye")
-            # A thread that is inside PyTorch when the interpreter shuts down can abort the process.
-            self.leaving = True
-            if self.answering.acquire(timeout=1):
-                self.answering.release()
+            # A thread that is just starting, or inside PyTorch, can crash an interpreter that shuts down.
+            self.socket.shutdown(socket.SHUT_RD)
+            self.listening.acquire(timeout=5)
+            self.socket.detach()  # the connection is to end with the process, however long that takes
 
 
 link = Link()
