@@ -2,6 +2,7 @@ package diagnose
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -141,5 +142,12 @@ func TestEveryPatternOfTheTablesCompiles(t *testing.T) {
 	}
 	if class := classOf("\x00"); class.pattern != nil {
 		t.Errorf("%s matches anything", class.pattern())
+	}
+}
+
+func BenchmarkStallOfDeepStacks(b *testing.B) {
+	e := job(slices.Repeat([]string{asleep + strings.Repeat(" visit@tree.py", 10000)}, 8)...)
+	for b.Loop() {
+		Stall(e)
 	}
 }

@@ -82,15 +82,18 @@ var signatures = []signature{
 	{kind: spinning, function: re(`^(?:__)?sched_yield$|^pthread_spin_lock$|^gomp_\w*barrier_wait|^__kmp_\w*(?:wait|yield)`)},
 }
 
-func signatureOf(frame stacks.Frame) *signature {
-	for i := range signatures {
-		s := &signatures[i]
-		if s.file.Matches(frame.File) && s.function.Matches(frame.Function) {
-			return s
+// signatureOf is asked about the same few frames again and again, by every rank and every recursion.
+func signatureOf(frame stacks.Frame) *signature { return lookUp([2]string{frame.Function, frame.File}) }
+
+var lookUp = probes.Memo(func(frame [2]string) *signature {
+	function, file := frame[0], frame[1]
+	for i, s := range signatures {
+		if s.file.Matches(file) && s.function.Matches(function) {
+			return &signatures[i]
 		}
 	}
 	return nil
-}
+})
 
 func (s *signature) operationOf(frame stacks.Frame) string {
 	if !strings.Contains(s.operation, "$") {

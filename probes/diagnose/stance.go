@@ -76,7 +76,7 @@ func (s stance) stopped() bool { return s.thread.State == "T" || s.thread.State 
 func (s stance) waits() bool {
 	waits := false
 	for _, frame := range s.thread.Frames {
-		if compiling.Matches(frame.File) {
+		if frame.Native && compiling.Matches(frame.File) {
 			return false
 		}
 		if sig := signatureOf(frame); sig != nil {
@@ -124,7 +124,7 @@ func (s stance) doing() string {
 	switch {
 	case s.stopped():
 		return "stopped by a signal"
-	case slices.ContainsFunc(thread.Frames, func(f stacks.Frame) bool { return takingGIL.Matches(f.Function) }):
+	case slices.ContainsFunc(thread.Frames, func(f stacks.Frame) bool { return f.Native && takingGIL.Matches(f.Function) }):
 		return "waiting for the GIL"
 	case thread.Lock != nil:
 		return "waiting for a lock on " + thread.Lock.Path

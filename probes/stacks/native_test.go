@@ -207,3 +207,13 @@ func (r repeated) ReadAt(p []byte, offset int64) (int, error) {
 	}
 	return len(p), nil
 }
+
+func TestCircleOfFramesIsATornRead(t *testing.T) {
+	const shim = 3
+	py := &interpreter{layout: layouts[12]}
+	py.minor = 12
+	// Every pointer leads to the same place, and as a frame that is a shim, which has no code to check.
+	if stacks, whole := py.stacks(repeated{8, 0, 0, 0, 0, 0, shim, 0}, []int{1}); whole || len(stacks) > 0 {
+		t.Errorf("got %v, and whole is %v", stacks, whole)
+	}
+}

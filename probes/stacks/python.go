@@ -106,10 +106,13 @@ func (r *pythonReader) stack(state uint64) (stack pythonStack) {
 		frame = r.m.u64(frame + r.frameInCFrame)
 	}
 	var run []Frame
+	seen := map[uint64]bool{}
 	for n := 0; frame != 0 && n < maxFrames && !r.m.bad; n, frame = n+1, r.m.u64(frame+r.previous) {
 		if r.frames++; r.frames > maxPythonFrames {
 			break
 		}
+		// Frames are reused, so pages that were read at different moments can link them in a circle.
+		r.m.bad, seen[frame] = seen[frame], true
 		shim := r.minor >= 12 && r.m.u8(frame+r.owner) >= ownedByC
 		if !shim {
 			run = append(run, r.readFrame(frame))
