@@ -31,6 +31,10 @@ func describe(incident record.Incident, trouble machine.Trouble) record.Incident
 	return incident
 }
 
+func inOneLine(incident record.Incident) string {
+	return fmt.Sprintf("%s: %s: %s", report.Headline(incident), incident.Cause, incident.Summary)
+}
+
 func (s *supervisor) print(headline, body string) {
 	s.log.Warn(strings.TrimSuffix(report.Plain(headline)+"\n"+body, "\n"))
 }
@@ -45,7 +49,7 @@ func (s *supervisor) warnOfStall(warning machine.Warn) {
 		headline += "; waiting"
 	}
 	s.print(headline, report.Incident(incident, ""))
-	s.note(record.Event{Kind: record.Warned, Message: fmt.Sprintf("%s: %s: %s", report.Headline(incident), incident.Cause, incident.Summary)})
+	s.note(record.Event{Kind: record.Warned, Message: inOneLine(incident)})
 }
 
 // snapshot opens an incident with the last look, and shows its stacks before anything is killed.
@@ -53,7 +57,7 @@ func (s *supervisor) snapshot(trouble machine.Trouble) {
 	incident := describe(s.seen, trouble)
 	incident.Output = s.job.Output()
 	s.incident = &incident
-	s.note(record.Event{Kind: record.Stalled, Message: fmt.Sprintf("%s: %s: %s", report.Headline(incident), incident.Cause, incident.Summary)})
+	s.note(record.Event{Kind: record.Stalled, Message: inOneLine(incident)})
 	if len(incident.Groups) > 0 {
 		s.print("stacks, innermost call first", report.Groups(incident.Groups))
 	}

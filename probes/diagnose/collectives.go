@@ -12,6 +12,9 @@ import (
 // defaultGroup is PyTorch's name for the group of all ranks.
 const defaultGroup = "0"
 
+// unnamed stands for an operation of which only the number is known.
+const unnamed = "collective"
+
 func (op Operation) String() string {
 	switch {
 	case op.P2P:
@@ -22,13 +25,20 @@ func (op Operation) String() string {
 	return fmt.Sprintf("%s #%d of group %s", op.Name, op.Number, op.Group)
 }
 
-// countWithNCCL stands in for the flight recorder where there is none: a rank that has launched more
-// collectives than the slowest member of a communicator is waiting in the first of those.
-func countWithNCCL(byPID map[int]*rank, communicators []Communicator) {
-	for _, r := range byPID {
+// inferPending stands in for the flight recorder where it is missing or switched off: a rank that has
+// issued more collectives than the slowest member of a communicator is waiting in the first of those.
+func inferPending(byPID map[int]*rank, communicators []Communicator) {
+	everyone := Communicator{ID: defaultGroup, Counts: map[int]map[string]int64{}}
+	for pid, r := range byPID {
 		if len(r.Pending) > 0 {
 			return
 		}
+		if count, known := r.Joined[defaultGroup]; known {
+			everyone.Counts[pid] = map[string]int64{unnamed: count}
+		}
+	}
+	if len(communicators) == 0 {
+		communicators = []Communicator{everyone}
 	}
 	for _, c := range communicators {
 		var members []int
@@ -46,7 +56,7 @@ func countWithNCCL(byPID map[int]*rank, communicators []Communicator) {
 		slices.Sort(members)
 		for pid, counts := range c.Counts {
 			for _, name := range slices.Sorted(maps.Keys(counts)) {
-				if r := byPID[pid]; r != nil && counts[name] > lowest[name] {
+				if r := byPID[pid]; r != nil && counts[name] > lowest[name] && (name != unnamed || r.kind == onDevice) {
 					r.Pending = append(r.Pending, Operation{Group: c.ID, Members: members, Name: name, Number: lowest[name] + 1})
 				}
 			}

@@ -65,6 +65,9 @@ func TestStall(t *testing.T) {
 		{"NCCL's own counts", job(inSync, asleep).with(func(e *Evidence) {
 			e.Communicators = []Communicator{{"0xab", map[int]map[string]int64{100: {"AllReduce": 12}, 101: {"AllReduce": 9}}}}
 		}), "rank-stuck [1]: rank 1 never joined AllReduce #10 of group 0xab"},
+		{"the flight recorder switched off", job(inSync, asleep).with(func(e *Evidence) {
+			e.Insights = map[int]Insight{100: {Joined: map[string]int64{"0": 12}}, 101: {Joined: map[string]int64{"0": 9}}}
+		}), "rank-stuck [1]: rank 1 never joined collective #10"},
 		{"crossed groups", job(inSync, inSync).pending(0, op("all_reduce", "1", 2, 0, 1)).pending(1, op("all_reduce", "2", 2, 0, 1)), "collective-mismatch [] proven"},
 		{"a slow collective that another waits behind", job(inSync, inSync, inSync).pending(0, op("all_gather", "1", 2, 0, 1)).pending(1, op("all_gather", "1", 2, 0, 1)).pending(2, reduce), "collective-mismatch [2]:"},
 		{"call sites alone", job("MPI_Allreduce@libmpi.so.40 a@solver", allreduce, allreduce), "collective-mismatch [0]: rank 0 in MPI_Allreduce from a (solver), but ranks 1-2 in MPI_Allreduce from main (solver)"},
@@ -94,6 +97,16 @@ func TestStall(t *testing.T) {
 		if got += ": " + d.Summary; !strings.HasPrefix(got, c.want) {
 			t.Errorf("%s:\n got %s\nwant %s", c.name, got, c.want)
 		}
+	}
+}
+
+func TestSeveralCommunicatorsAreMentioned(t *testing.T) {
+	e := job(allreduce, barrier)
+	for count, want := range []string{"", "", "rank 0 has 2 NCCL communicators"} {
+		if notes := strings.Join(Stall(e).Notes, ""); !strings.HasPrefix(notes, want) || (notes == "") != (want == "") {
+			t.Errorf("with %d communicators the notes are %q", count, notes)
+		}
+		e.Processes[0].Threads = append(e.Processes[0].Threads, thread("poll@libc.so.6 ncclProxyService@libnccl.so.2"))
 	}
 }
 

@@ -59,7 +59,7 @@ func liveRanks(e Evidence) (ranks []*rank) {
 		}
 		ranks, byPID[p.PID] = append(ranks, r), r
 	}
-	countWithNCCL(byPID, e.Communicators)
+	inferPending(byPID, e.Communicators)
 	for _, r := range ranks {
 		// A collective on a GPU is only queued. Its rank waits in whatever needs the result.
 		if len(r.Pending) > 0 && (r.kind == onDevice || r.kind == inBackward) {

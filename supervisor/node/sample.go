@@ -2,7 +2,6 @@ package node
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"os"
 	"slices"
@@ -10,7 +9,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stepwatch/probes"
 	"stepwatch/probes/diagnose"
 	"stepwatch/probes/gpu"
 	"stepwatch/probes/nccl"
@@ -20,11 +18,7 @@ import (
 	"stepwatch/supervisor/proc"
 )
 
-const (
-	// answerTimeout is short, since a process whose GIL is held will never answer.
-	answerTimeout = 300 * time.Millisecond
-	surveyTimeout = 5 * time.Second
-)
+const surveyTimeout = 5 * time.Second
 
 // Sample is the job at one moment.
 type Sample struct {
@@ -85,34 +79,6 @@ func (a *Attempt) sample(ctx context.Context) Sample {
 	return Sample{Evidence: e, Phases: phases}
 }
 
-// Foreign samples processes that were started without us, and all their descendants.
-func Foreign(ctx context.Context, pids []int) (diagnose.Evidence, error) {
-	roots := make([]proc.Process, len(pids))
-	for i, pid := range pids {
-		var err error
-		if roots[i], err = proc.Find(pid); err != nil {
-			return diagnose.Evidence{}, fmt.Errorf("cannot find process %d", pid)
-		}
-	}
-	all := slices.DeleteFunc(proc.Family(roots...), func(p proc.Process) bool { return p.PID == os.Getpid() })
-	var inspector inspect.Inspector
-	ras := nccl.DefaultAddress
-	for _, environ := range inspector.Environments(ctx, all) {
-		if address, set := variable(environ, nccl.AddressVariable); set {
-			ras = address
-		}
-	}
-	e := gather(ctx, &inspector, &census{}, all, inspector.Stacks(ctx, all), nil, nil, ras)
-	// Processes that were named one by one are ranks, in that order, unless they say otherwise.
-	if ranked := slices.DeleteFunc(slices.Clone(e.Processes), func(p stacks.Process) bool { return p.Rank == probes.NoRank }); len(ranked) == 1 && e.World == 0 && len(pids) > 1 {
-		for i := range e.Processes {
-			e.Processes[i].Rank = slices.Index(pids, e.Processes[i].PID)
-		}
-	}
-	e.Local = 0 // the user may have left some out
-	return e, nil
-}
-
 // gather adds to snapshots what is found in the same way with and without a supervisor.
 func gather(ctx context.Context, inspector *inspect.Inspector, c *census, all []proc.Process, snapshots []stacks.Process,
 	clients []heartbeat.Client, insights map[int]diagnose.Insight, ras string,
@@ -131,7 +97,7 @@ func gather(ctx context.Context, inspector *inspect.Inspector, c *census, all []
 		defer cancel()
 		e.GPUWork = gpuWork(inspect.Survey(ctx), all)
 		// The flight recorder says more, and NCCL is slow to answer while a rank is stopped.
-		recorded := slices.ContainsFunc(snapshots, func(p stacks.Process) bool { return len(insights[p.PID].Joined) > 0 })
+		recorded := slices.ContainsFunc(snapshots, func(p stacks.Process) bool { return len(insights[p.PID].Pending) > 0 })
 		if len(ranks) > 1 && !recorded && e.GPUWork == "" {
 			e.Communicators = nccl.Ask(ctx, ras)
 		}
@@ -168,81 +134,6 @@ func (a *Attempt) rankPIDs() (pids []int) {
 		pids = append(pids, pid)
 	}
 	return pids
-}
-
-// hookAnswer is an answer of the Python client.
-type hookAnswer struct {
-	diagnose.Insight
-	Stacks []stacks.Thread `json:"stacks"`
-	Locks  []stacks.Thread `json:"locks"`
-}
-
-func (a *Attempt) question(ctx context.Context, topic string, wanted func(heartbeat.Client) bool) map[int]hookAnswer {
-	answers := map[int]hookAnswer{}
-	if a.beats == nil {
-		return answers
-	}
-	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
-	defer cancel()
-	for pid, text := range a.beats.Ask(ctx, topic, wanted) {
-		var answer hookAnswer
-		if json.Unmarshal(text, &answer) == nil {
-			answers[pid] = answer
-		}
-	}
-	return answers
-}
-
-// ask gets what only a process itself knows, and fills the gaps in the snapshots with it.
-func (a *Attempt) ask(ctx context.Context, snapshots []stacks.Process) map[int]diagnose.Insight {
-	byPID := map[int]*stacks.Process{}
-	for i := range snapshots {
-		byPID[snapshots[i].PID] = &snapshots[i]
-	}
-	awake := func(c heartbeat.Client) bool {
-		return byPID[c.PID] != nil && slices.Contains([]string{"R", "S", "D"}, byPID[c.PID].State)
-	}
-	unread := func(c heartbeat.Client) bool {
-		return awake(c) && byPID[c.PID].Problem != "" &&
-			!slices.ContainsFunc(byPID[c.PID].Main().Frames, func(f stacks.Frame) bool { return !f.Native })
-	}
-	for pid, answer := range a.question(ctx, "stacks", unread) {
-		byPID[pid].Problem += "; its Python stacks come from the hook"
-		merge(byPID[pid], answer.Stacks, func(t *stacks.Thread, told stacks.Thread) { t.Frames = told.Frames })
-	}
-	insights := map[int]diagnose.Insight{}
-	for pid, answer := range a.question(ctx, "state", awake) {
-		insights[pid] = answer.Insight
-		merge(byPID[pid], answer.Locks, func(t *stacks.Thread, told stacks.Thread) {
-			if t.Lock == nil && told.Lock != nil {
-				t.Lock = told.Lock
-				t.Lock.Holder = stacks.LockHolder(t.Lock.Inode)
-			}
-		})
-	}
-	return insights
-}
-
-func merge(p *stacks.Process, told []stacks.Thread, update func(*stacks.Thread, stacks.Thread)) {
-	for _, thread := range told {
-		if i := slices.IndexFunc(p.Threads, func(t stacks.Thread) bool { return t.ID == thread.ID }); i >= 0 {
-			update(&p.Threads[i], thread)
-		}
-	}
-}
-
-// Pace asks all ranks at one moment how many collectives they have issued, and returns that by rank.
-func (a *Attempt) Pace(ctx context.Context) map[int]diagnose.Insight {
-	ranks := map[int]int{}
-	answers := a.question(ctx, "pace", func(c heartbeat.Client) bool {
-		ranks[c.PID] = c.Rank
-		return c.Declared
-	})
-	insights := map[int]diagnose.Insight{}
-	for pid, answer := range answers {
-		insights[ranks[pid]] = answer.Insight
-	}
-	return insights
 }
 
 // gpuWork names a GPU of the job that is computing. Where NVML's pids are not ours, as in a container,
