@@ -44,5 +44,5 @@ bench: tools
 
 fuzz:
 	for target in Parse Unwind UnwindRules Python; do \
-		go test -run '^$$' -fuzz "^Fuzz$$target$$" -fuzztime $(or $(FUZZTIME),1m) ./probes/stacks || exit; \
+		go test -run '^$$' -fuzz "^Fuzz$$target$$" -fuzzminimizetime 10x -fuzztime $(or $(FUZZTIME),1m) ./probes/stacks || exit; \
 	done
