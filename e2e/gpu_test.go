@@ -49,7 +49,7 @@ func TestProbe(t *testing.T) {
 				h.with("CUDA_VISIBLE_DEVICES=" + c.visible)
 			}
 			if strings.HasSuffix(c.fault, "hangs") {
-				h.with("STEPWATCH_PROBE_TIMEOUT=5")
+				h.with("STEPWATCH_PROBE_TIMEOUT=10")
 			}
 			result := decode[gpu.Report](h.run(c.code, "probe", "--json"))
 			var got []string

@@ -194,6 +194,13 @@ func (h *home) with(env ...string) *home {
 	return h
 }
 
+// onPath puts a folder at the front of PATH.
+func (h *home) onPath(dir string) *home {
+	i := slices.IndexFunc(h.env, func(entry string) bool { return strings.HasPrefix(entry, "PATH=") })
+	h.env[i] = "PATH=" + dir + ":" + strings.TrimPrefix(h.env[i], "PATH=")
+	return h
+}
+
 // write creates an executable file. No child may be forked meanwhile, or it would keep the file busy.
 func (h *home) write(name, content string) string {
 	h.t.Helper()

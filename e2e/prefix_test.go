@@ -5,7 +5,6 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
-	"strings"
 	"testing"
 )
 
@@ -62,7 +61,7 @@ func TestBinaryOutputIsUnchanged(t *testing.T) {
 
 func TestWordsAfterTheFlagsBelongToTheJob(t *testing.T) {
 	h := light(t)
-	h.with(strings.Replace(h.env[5], "PATH=", "PATH="+h.dir+":", 1))
+	h.onPath(h.dir)
 	for _, name := range []string{"status", "report", "help", "run", "--help"} {
 		h.write(name, "#!/bin/sh\necho mine \"$@\"")
 		equal(t, name, h.run(0, "--", name, "-h").stdout.String(), "mine -h\n")

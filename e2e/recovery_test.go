@@ -41,7 +41,7 @@ int main(int argc, char **argv) {
 
 func TestDemo(t *testing.T) {
 	h := light(t)
-	j := h.with(strings.Replace(h.env[5], tools+"/venv/bin", tools+"/python3.9/bin", 1)).run(0, "demo")
+	j := h.onPath(tools+"/python3.9/bin").run(0, "demo")
 	matches(t, j.stdout.String(), `resuming after step 30`, `the weights equal those of an unbroken run`)
 	h.wantHistory("2 attempts; rank-stuck [1] restart")
 }
@@ -143,7 +143,7 @@ sys.path.append(sys.argv[1])
 from harness import RANK, Training, dist, torch
 training, done = Training(), torch.zeros(1)
 while not done:
-    time.sleep(0.2 if RANK == 1 else 0.07)
+    time.sleep(0.35 if RANK == 1 else 0.07)
     done += os.path.exists("done")
     dist.all_reduce(done)
     training.steps(1)

@@ -37,6 +37,7 @@ type peer struct {
 	Client
 	conn     *net.UnixConn
 	place    Place
+	serial   int // in the order of connecting
 	greeted  bool
 	oneShot  bool // it speaks for a script that outlives it
 	answers  bool // it can be asked
@@ -184,8 +185,9 @@ func (s *Server) apply(p *peer, verb, arguments string) bool {
 		if !ok {
 			return false
 		}
-		if p.oneShot {
-			p.Phase, s.lasting[p.Rank] = s.lasting[p.Rank], phase
+		// Connections are served at once, so a script's beats can overtake each other.
+		if last := s.lasting[p.Rank]; p.oneShot && p.serial >= last.serial {
+			p.Phase, s.lasting[p.Rank] = last.Phase, lastingPhase{phase, p.serial}
 		}
 		if p.Phase.Name != phase.Name {
 			p.counters[Phases]++

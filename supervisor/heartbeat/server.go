@@ -30,10 +30,16 @@ type Server struct {
 	hooked   bool
 	peers    []*peer
 	departed []Client
-	news     map[int]Progress // by rank
-	steps    map[int]int64    // the last step that came in a line, by rank
-	lasting  map[int]Phase    // the phases of one-shot clients, by rank
+	news     map[int]Progress     // by rank
+	steps    map[int]int64        // the last step that came in a line, by rank
+	lasting  map[int]lastingPhase // the phases of one-shot clients, by rank
 	dropped  int
+	admitted int
+}
+
+type lastingPhase struct {
+	Phase
+	serial int // of the peer that has set it
 }
 
 // Progress says that some counter of a rank has changed.
@@ -55,7 +61,7 @@ func Listen(path string, identify Identify) (*Server, error) {
 	}
 	s := &Server{
 		listener: listener, identify: identify, helloTimeout: helloTimeout,
-		news: map[int]Progress{}, steps: map[int]int64{}, lasting: map[int]Phase{},
+		news: map[int]Progress{}, steps: map[int]int64{}, lasting: map[int]lastingPhase{},
 	}
 	go s.accept()
 	return s, nil
@@ -90,7 +96,8 @@ func (s *Server) admit(conn *net.UnixConn) {
 		s.dropped++
 		return
 	}
-	p := &peer{conn: conn, Client: Client{PID: int(who.Pid), Rank: probes.NoRank}}
+	s.admitted++
+	p := &peer{conn: conn, serial: s.admitted, Client: Client{PID: int(who.Pid), Rank: probes.NoRank}}
 	s.peers = append(s.peers, p)
 	_ = conn.SetReadDeadline(time.Now().Add(s.helloTimeout))
 	go s.serve(p)
@@ -167,7 +174,7 @@ func (s *Server) Clients() []Client {
 	}
 	for rank, phase := range s.lasting {
 		if phase.Name != "" {
-			clients = append(clients, Client{Rank: rank, Phase: phase})
+			clients = append(clients, Client{Rank: rank, Phase: phase.Phase})
 		}
 	}
 	return clients

@@ -191,6 +191,18 @@ func TestPhases(t *testing.T) {
 	f.until(func() bool { return phases() == "" })
 }
 
+func TestOvertakenBeatKeepsTheLaterPhase(t *testing.T) {
+	f := serve(t)
+	earlier := f.dial("")
+	f.say("hello 1 once\nphase upload 0\n")
+	_, _ = io.WriteString(earlier, "hello 1 once\nphase\nstep\n")
+	_ = earlier.CloseWrite()
+	_, _ = io.Copy(io.Discard, earlier)
+	if clients := f.Clients(); len(clients) != 1 || clients[0].Phase.Name != "upload" {
+		t.Errorf("got %+v", clients)
+	}
+}
+
 func TestAsk(t *testing.T) {
 	f := serve(t)
 	conn := f.dial("hello 1 answers\n")

@@ -10,8 +10,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// echoWindow is how long a sender that signals processes one by one is given to reach the job itself.
-const echoWindow = 100 * time.Millisecond
+const (
+	// echoWindow is how long a sender that signals processes one by one is given to reach the job itself.
+	echoWindow = 100 * time.Millisecond
+	// keeperWindow is how long the keeper may take to tell of a signal, on a busy node.
+	keeperWindow = time.Second
+)
 
 // Notify subscribes c to the signals that are passed on to the job.
 func Notify(c chan<- os.Signal) {
@@ -43,13 +47,6 @@ func (t *Tree) Forward(sig syscall.Signal, ranks func() []int) {
 	family := t.Processes()
 	time.Sleep(echoWindow)
 	toGroup := t.witness.saw(sig)
-	t.mu.Lock()
-	toAll := time.Since(t.broadcast[sig]) < 10*echoWindow
-	delete(t.broadcast, sig)
-	t.mu.Unlock()
-	if toAll {
-		return
-	}
 
 	// Starting at the keeper's children would include daemons, which no launcher would signal. They
 	// are all there is, though, once the command has gone.
@@ -70,9 +67,29 @@ func (t *Tree) Forward(sig syscall.Signal, ranks func() []int) {
 	} else {
 		targets = heirs(roots, sig, family)
 	}
-	for _, p := range targets {
-		if !toGroup || p.Group != unix.Getpgrp() {
+	patience := time.Duration(0)
+	if toGroup {
+		targets = slices.DeleteFunc(targets, func(p Process) bool { return p.Group == unix.Getpgrp() })
+		if len(targets) > 0 {
+			patience = keeperWindow
+		}
+	}
+	if !t.keeperSaw(sig, patience) {
+		for _, p := range targets {
 			p.Signal(sig)
+		}
+	}
+}
+
+// keeperSaw reports whether the keeper has just received sig too, or tells of it within patience.
+func (t *Tree) keeperSaw(sig syscall.Signal, patience time.Duration) bool {
+	for start := time.Now(); ; time.Sleep(10 * time.Millisecond) {
+		t.mu.Lock()
+		saw := t.broadcast[sig].After(start.Add(-2 * keeperWindow))
+		delete(t.broadcast, sig)
+		t.mu.Unlock()
+		if saw || time.Since(start) >= patience {
+			return saw
 		}
 	}
 }

@@ -150,11 +150,16 @@ func (t *Tree) adopt(running bool) {
 		t.status = wait(t.main.PID, 0)
 		close(t.exited)
 	}
-	for left := t.Processes(); len(left) > 0; left = t.Processes() {
-		for _, p := range left {
-			wait(p.PID, unix.WNOHANG)
+	// One scan can miss a process that forks and exits meanwhile.
+	const scans = 8
+	for empty := 0; empty < scans; empty++ {
+		if left := t.Processes(); len(left) > 0 {
+			for _, p := range left {
+				wait(p.PID, unix.WNOHANG)
+			}
+			empty = -1
+			time.Sleep(50 * time.Millisecond)
 		}
-		time.Sleep(50 * time.Millisecond)
 	}
 }
 
