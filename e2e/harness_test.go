@@ -253,7 +253,8 @@ type job struct {
 }
 
 func (h *home) command(args ...string) *job {
-	j := &job{t: h.t, done: make(chan struct{}), Cmd: exec.Command("/usr/bin/env", args...)} // which searches the job's PATH
+	// env searches the job's PATH, and undoes what whoever started the tests has ignored.
+	j := &job{t: h.t, done: make(chan struct{}), Cmd: exec.Command("/usr/bin/env", append([]string{"--default-signal"}, args...)...)}
 	j.Dir, j.Env, j.Stdout, j.Stderr, j.WaitDelay = h.dir, h.env, &j.stdout, &j.stderr, 10*time.Second
 	j.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	if os.Getuid() == 0 {
@@ -273,7 +274,7 @@ func (j *job) start() *job {
 		_ = j.Process.Kill()
 		<-j.done
 		if output := j.stdout.String() + j.stderr.String(); j.t.Failed() {
-			j.t.Logf("%q printed:\n%s", j.Args[1:], output[max(len(output)-8000, 0):])
+			j.t.Logf("%q printed:\n%s", j.Args[2:], output[max(len(output)-8000, 0):])
 		}
 	})
 	return j
