@@ -9,9 +9,9 @@ import (
 
 // layers lists the packages from the bottom up. Each may import only those before it.
 var layers = []string{
-	"clients", "examples/demo", "probes", "probes/stacks", "probes/gpu", "probes/diagnose", "probes/nccl", "restart",
-	"supervisor/machine", "supervisor/record", "report", "supervisor/proc", "supervisor/heartbeat", "supervisor/output",
-	"supervisor/inspect", "supervisor/control", "supervisor/node", "supervisor", "cli", "", "e2e",
+	"clients", "examples/demo", "probes", "probes/stacks", "probes/gpu", "probes/host", "probes/diagnose", "probes/nccl", "restart",
+	"supervisor/machine", "supervisor/record", "supervisor/proc", "restart/cordon", "report", "supervisor/heartbeat", "supervisor/output",
+	"supervisor/inspect", "supervisor/health", "supervisor/control", "supervisor/node", "supervisor", "cli", "", "e2e",
 }
 
 var impure = []string{"os", "net", "io", "sync", "context", "math/rand", "math/rand/v2"}
@@ -19,7 +19,7 @@ var impure = []string{"os", "net", "io", "sync", "context", "math/rand", "math/r
 // forbidden keeps the deciding packages pure, and the loop behind the node's seam.
 var forbidden = map[string][]string{
 	"probes/diagnose": impure, "restart": impure, "supervisor/machine": impure,
-	"supervisor": {"stepwatch/supervisor/proc", "stepwatch/supervisor/heartbeat", "stepwatch/supervisor/inspect"},
+	"supervisor": {"stepwatch/supervisor/proc", "stepwatch/supervisor/heartbeat", "stepwatch/supervisor/inspect", "stepwatch/supervisor/health"},
 }
 
 func TestImportsPointDownwards(t *testing.T) {

@@ -26,7 +26,7 @@ type exitCode int
 func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
 
 // reserved are names that cannot be a job's without "--", so that a script never changes its meaning.
-var reserved = []string{"status", "nodes", "doctor", "completion"}
+var reserved = []string{"status", "doctor", "completion"}
 
 // Main runs the program, in one of its helper roles or as the user's command, and returns its exit code.
 func Main(args []string) int {
@@ -52,7 +52,8 @@ func dispatch(args []string) error {
 	app := &cli.App{
 		Name: "stepwatch",
 		Commands: []*cli.Command{
-			run, beatCommand(), dumpCommand(), restartCommand(), reportCommand(), analyzeCommand(), probeCommand(), demoCommand(),
+			run, beatCommand(), dumpCommand(), restartCommand(), reportCommand(), analyzeCommand(), probeCommand(),
+			nodesCommand(), demoCommand(),
 		},
 		HideHelpCommand: true, DisableSliceFlagSeparator: true, CustomAppHelpTemplate: overview,
 		ExitErrHandler: func(*cli.Context, error) {},

@@ -2,8 +2,12 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -24,8 +28,17 @@ func toggle(category, name, usage string) cli.Flag {
 	return &cli.BoolFlag{Category: category, Name: name, Usage: usage, DisableDefaultText: true, EnvVars: []string{variableOf(name)}}
 }
 
+// repeatable is a flag that can be given many times, or once in the environment.
+func repeatable(category, name, usage string) cli.Flag {
+	return &cli.StringSliceFlag{Category: category, Name: name, Usage: usage, KeepSpace: true, EnvVars: []string{variableOf(name)}}
+}
+
+func checkFlag(category string) cli.Flag {
+	return repeatable(category, "check", "also check the node with `CMD`: exit code 0 is healthy, 1 unhealthy, any other unknown")
+}
+
 func probeTimeoutFlag(category string) cli.Flag {
-	return option(category, "probe-timeout", "60s", "the `TIME` that a probe or a --collect command may take")
+	return option(category, "probe-timeout", "60s", "the `TIME` that a probe or a command of yours may take")
 }
 
 // values reads flags, and keeps the first error.
@@ -62,6 +75,31 @@ func (v *values) duration(name string) (d *time.Duration) {
 
 func (v *values) durationOr(name string, fallback time.Duration) time.Duration {
 	return *cmp.Or(v.duration(name), &fallback)
+}
+
+func (v *values) count(name string, fallback int) int {
+	v.parse(name, func(text string) error {
+		count, err := strconv.ParseUint(text, 10, 31)
+		if fallback = int(count); err != nil {
+			return errors.New("use a whole number, 0 or more")
+		}
+		return nil
+	})
+	return fallback
+}
+
+func (v *values) list(name string) []string {
+	return slices.DeleteFunc(v.StringSlice(name), func(value string) bool { return value == "" })
+}
+
+func (v *values) globs(name string) []string {
+	patterns := v.list(name)
+	for _, pattern := range patterns {
+		if _, err := filepath.Match(pattern, ""); err != nil {
+			v.err = cmp.Or(v.err, fmt.Errorf("bad value %q for --%s: %w", pattern, name, err))
+		}
+	}
+	return patterns
 }
 
 func (v *values) probeTimeout() time.Duration { return v.durationOr("probe-timeout", time.Minute) }

@@ -5,21 +5,21 @@ import (
 
 	"stepwatch/probes"
 	"stepwatch/report"
-	"stepwatch/supervisor/inspect"
+	"stepwatch/supervisor/health"
 )
 
 func probeCommand() *cli.Command {
 	return &cli.Command{
-		Name: "probe", Usage: "check this node's GPUs now", UsageText: "stepwatch probe [--json] [--probe-timeout TIME]",
-		Description: "Exits with 0 if they are healthy, 1 if one is unhealthy, and 2 if that is unknown.",
-		Flags:       []cli.Flag{jsonFlag(), probeTimeoutFlag("")}, Before: atMost(0),
+		Name: "probe", Usage: "check this node's health now", UsageText: "stepwatch probe [--json] [--check CMD]... [--probe-timeout TIME]",
+		Description: "Exits with 0 if it is healthy, 1 if it is unhealthy, and 2 if that is unknown.",
+		Flags:       []cli.Flag{jsonFlag(), checkFlag(""), probeTimeoutFlag("")}, Before: atMost(0),
 		Action: func(c *cli.Context) error {
 			v := &values{Context: c}
 			timeout := v.probeTimeout()
 			if v.err != nil {
 				return v.err
 			}
-			result := inspect.Probe(c.Context, timeout)
+			result := health.Probe(c.Context, health.Config{Checks: v.list("check"), Timeout: timeout})
 			if err := show(c, result, func() string { return report.Probe(result) }); err != nil {
 				return err
 			}

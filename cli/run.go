@@ -3,19 +3,19 @@ package cli
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"path/filepath"
 	"regexp"
-	"strconv"
+	"slices"
 	"time"
 
 	"github.com/urfave/cli/v2"
 
+	"stepwatch/restart/cordon"
 	"stepwatch/supervisor"
 )
 
 func runCommand() *cli.Command {
 	const judging, acting, sensing, telling = "1. When it is a stall", "2. What is done", "3. Progress", "4. Reporting"
+	const leaving = "5. Bad nodes"
 	return &cli.Command{
 		Name: "run", Usage: "supervise a command; the word run may be left out", UsageText: "stepwatch [run] [flags] [--] COMMAND...",
 		Description: "A TIME is 90, 90s, 1.5h or 01:30:00, and 0 switches a timeout off.",
@@ -28,18 +28,22 @@ func runCommand() *cli.Command {
 			option(acting, "backoff", "0, then growing", "the `TIME` to wait before a restart"),
 			option(acting, "kill-after", "5s", "the `TIME` from our TERM to our KILL"),
 			option(acting, "reap-timeout", "60s", "the `TIME` after KILL at which a process counts as a survivor"),
-			toggle(acting, "observe", "diagnose and report, but never kill or restart"),
+			toggle(acting, "observe", "diagnose and report, but never kill, restart or cordon"),
 			probeTimeoutFlag(acting),
 			option(sensing, "progress-regex", "", "lines that match `REGEX` are steps; its first group is the counter"),
-			&cli.StringSliceFlag{
-				Category: sensing, Name: "progress-file", KeepSpace: true, EnvVars: []string{variableOf("progress-file")},
-				Usage: "a change of a file that matches `GLOB` is a step",
-			},
+			repeatable(sensing, "progress-file", "a change of a file that matches `GLOB` is a step"),
 			toggle(sensing, "no-inject", "do not hook into Python"),
 			toggle(sensing, "no-capture", "give the job our own stdout and stderr, and do not read its output"),
 			option(telling, "dir", "", "keep the record in `DIR`"),
 			option(telling, "collect", "", "run `CMD` for each culprit before the kill, with STEPWATCH_PID set"),
 			toggle(telling, "verbose", "say what each look at the job has found"),
+			checkFlag(leaving),
+			option(leaving, "cordon", "avoid", "the `MODE`: avoid keeps your jobs off a bad node, drain also takes it out of the cluster, off does neither"),
+			option(leaving, "cordon-for", "24h", "the `TIME` for which a node stays on your list"),
+			option(leaving, "max-cordons", "3", "one job cordons at most `N` nodes, across requeues"),
+			option(leaving, "on-cordon", "", "run `CMD` at a cordon, with STEPWATCH_NODE set and the incident on stdin"),
+			option(leaving, "node-name", "Slurm's, $NODE_NAME or the host's", "the `NAME` by which the scheduler knows this node"),
+			option(leaving, "job-id", "Slurm's, or a digest of the command", "a `NAME` that stays the same when the job is run again"),
 		},
 		Action: func(c *cli.Context) error {
 			config, err := runConfig(c)
@@ -62,14 +66,7 @@ func runConfig(c *cli.Context) (config supervisor.Config, err error) {
 	m.StartupTimeout, m.LearnStartup = *cmp.Or(startup, timeout, new(30*time.Minute)), startup == nil
 	m.BusyTimeout = v.durationOr("busy-timeout", 2*time.Hour)
 	m.PerRank, m.Observe = c.Bool("per-rank"), c.Bool("observe")
-	m.Policy.MaxRestarts, m.Policy.Backoff = 3, v.duration("backoff")
-	v.parse("max-restarts", func(text string) error {
-		count, err := strconv.ParseUint(text, 10, 31)
-		if m.Policy.MaxRestarts = int(count); err != nil {
-			return errors.New("use a whole number, 0 or more")
-		}
-		return nil
-	})
+	m.Policy.MaxRestarts, m.Policy.Backoff = v.count("max-restarts", 3), v.duration("backoff")
 
 	n.Command, n.Inject, n.Capture, n.Collect = c.Args().Slice(), !c.Bool("no-inject"), !c.Bool("no-capture"), c.String("collect")
 	n.KillAfter, n.ReapTimeout = v.durationOr("kill-after", 5*time.Second), v.durationOr("reap-timeout", time.Minute)
@@ -82,18 +79,31 @@ func runConfig(c *cli.Context) (config supervisor.Config, err error) {
 		}
 		return err
 	})
-	for _, pattern := range c.StringSlice("progress-file") {
-		if _, err := filepath.Match(pattern, ""); err != nil {
-			return config, fmt.Errorf("bad value %q for --progress-file: %w", pattern, err)
-		}
-		if pattern != "" {
-			n.ProgressFiles = append(n.ProgressFiles, pattern)
-		}
-	}
+	n.ProgressFiles, n.Checks = v.globs("progress-file"), v.list("check")
+	n.Name = cmp.Or(c.String("node-name"), cordon.NodeName())
+	v.parse("node-name", cordon.CheckName)
+	config.Cordon, config.OnCordon = cordonConfig(v, n.Command), c.String("on-cordon")
 	config.Dir, config.Verbose = c.String("dir"), c.Bool("verbose")
 
 	if v.err == nil && len(n.Command) == 0 {
 		return config, errors.New("no command to run; try: stepwatch python train.py, or stepwatch --help")
 	}
 	return config, v.err
+}
+
+func cordonConfig(v *values, command []string) cordon.Config {
+	config := cordon.Config{Mode: cordon.Avoid, For: v.durationOr("cordon-for", 24*time.Hour), Most: v.count("max-cordons", 3), Job: cordon.JobName(command)}
+	v.parse("cordon", func(text string) error {
+		if config.Mode = cordon.Mode(text); !slices.Contains([]cordon.Mode{cordon.Avoid, cordon.Drain, cordon.Off}, config.Mode) {
+			return errors.New("use avoid, drain or off")
+		}
+		return nil
+	})
+	v.parse("job-id", func(text string) error {
+		if config.Job = text; text == "" || len(text) > 80 {
+			return errors.New("use 1 to 80 bytes")
+		}
+		return nil
+	})
+	return config
 }

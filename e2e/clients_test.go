@@ -231,13 +231,8 @@ stepwatch.beat()
 time.sleep(600)`
 	const flags = "stepwatch --timeout 3 --startup-timeout 120 --max-restarts 0 --kill-after 1"
 	slurm := func(h *home, command ...string) *job {
-		needRoot(h.t)
 		needProgram(h.t, "slurmctld")
-		cluster, err := filepath.Abs("../scripts/with-slurm.sh")
-		must(h.t, err)
-		j := h.command(append([]string{cluster}, command...)...)
-		j.SysProcAttr.Credential = nil
-		return j
+		return h.cluster("with-slurm.sh", command...)
 	}
 	for name, c := range map[string]struct {
 		ranks   int

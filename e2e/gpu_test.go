@@ -38,7 +38,15 @@ func TestProbe(t *testing.T) {
 		{"needs-reset", "", 1, "0 healthy ok, 1 unhealthy needs-recovery"},
 		{"kernel-hangs", "", 1, "0 healthy ok, 1 unhealthy timeout"},
 		{"memory-full", "", 2, "0 healthy ok, 1 unknown memory-full"},
-		{"in-use", "", 2, "0 healthy ok, 1 unknown in-use"},
+		{"in-use", "", 2, "0 healthy ok, 1 unknown memory-held"},
+		{"exclusive", "", 2, "0 healthy ok, 1 unknown exclusive-mode"},
+		{"no-jit", "", 2, "0 healthy ok, 1 unknown no-jit"},
+		{"hot", "1", 2, "1 unknown slowdown"},
+		{"peer-slow", "", 1, "0 healthy ok, 1 unhealthy peer-slow"},
+		{"peer-drops", "", 1, "0 healthy ok, 1 unhealthy peer-wrong-result"},
+		{"peer-hangs", "", 1, "0 healthy ok, 1 unhealthy peer-timeout"},
+		{"no-peers", "", 0, "0 healthy ok, 1 healthy ok"},
+		{"mig", "MIG-b2", 0, "1 healthy ok"},
 		{"old", "", 2, "0 unknown old-driver, 1 unknown old-driver"},
 		{"nvml-hangs", "", 0, "-1 healthy ok, -1 healthy ok, timeout"},
 		{"nvml-crashes", "", 0, "-1 healthy ok, -1 healthy ok, nvml-failed"},
@@ -76,7 +84,7 @@ func TestUnhealthyGPUEndsTheRun(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			h := light(t).withDriver("wrong-result")
 			j := h.run(75, words(quickly, "python", "-c", script)...)
-			matches(t, j.stderr.String(), `GPUs +1 unhealthy, 1 healthy\n +GPU 1 \(Fake 1, GPU-a1.*got 1 of \d+ values wrong`, `action +cordon`)
+			matches(t, j.stderr.String(), `GPUs +1 unhealthy, 1 healthy\n +GPU 1 \(Fake, GPU-a1.*got 1 of \d+ values wrong`, `action +cordon`)
 			matches(t, h.history(), `^1 attempts; gpu-fault \[0?\] cordon$`)
 		})
 	}

@@ -2,13 +2,10 @@ package report
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
-	"stepwatch/probes"
 	"stepwatch/probes/diagnose"
-	"stepwatch/probes/gpu"
 	"stepwatch/restart"
 	"stepwatch/supervisor/machine"
 	"stepwatch/supervisor/record"
@@ -34,6 +31,10 @@ func Headline(i record.Incident) string {
 		what = "certain hang: no progress for " + quiet
 	case machine.SilentRank:
 		what, when = diagnose.Say(i.Ranks, "has", "have")+" made no progress for "+quiet, "while others advance"
+	case machine.Unfit:
+		return "node " + i.Host + " is unhealthy"
+	case machine.Fault:
+		what = "the hardware has failed"
 	case machine.Requested:
 		what = "restart requested"
 	case machine.Crashed:
@@ -60,6 +61,9 @@ func Incident(i record.Incident, dir string) string {
 	if more := len(i.Groups) - maxGroups; more > 0 {
 		p.row("", "and %d more groups of ranks", more)
 	}
+	if strings.HasPrefix(i.Device, "GPU") {
+		p.row("device", "%s", i.Device)
+	}
 	if i.Work != "" {
 		p.row("working", "%s", i.Work)
 	}
@@ -69,10 +73,12 @@ func Incident(i record.Incident, dir string) string {
 	for _, survivor := range i.Survivors {
 		p.row("survivor", "pid %d (%s) survived SIGKILL, in state %s %s", survivor.PID, survivor.Name, survivor.State, survivor.Wchan)
 	}
-	p.gpus(i.GPUs)
+	p.health(i.GPUs, i.Checks, i.Cause == diagnose.CollectiveHang)
 	switch {
 	case i.Action == restart.Restart:
 		p.row("action", "%s", i.Reason)
+	case i.Action == restart.Cordon && i.Reason == i.Summary:
+		p.row("action", "cordon")
 	case i.Reason != "":
 		p.row("action", "%s: %s", i.Action, i.Reason)
 	}
@@ -110,48 +116,4 @@ func (p *page) group(i record.Incident, g diagnose.Group) {
 		where = strings.Join(who, ", ") + ": " + where
 	}
 	p.row(diagnose.Ranks(g.Ranks), "%s", where)
-}
-
-func (p *page) gpus(gpus []gpu.GPU) {
-	var counts []string
-	for _, verdict := range []probes.Verdict{probes.Unhealthy, probes.Unknown, probes.Healthy} {
-		if n := len(slices.DeleteFunc(slices.Clone(gpus), func(g gpu.GPU) bool { return g.Verdict != verdict })); n > 0 {
-			counts = append(counts, fmt.Sprintf("%d %s", n, verdict))
-		}
-	}
-	if len(counts) > 0 {
-		p.row("GPUs", "%s", strings.Join(counts, ", "))
-	}
-	for _, g := range gpus {
-		if g.Verdict != probes.Healthy {
-			p.row("", "%s: %s", gpuName(g), probes.Deciding(g.Findings).Message)
-		}
-	}
-}
-
-func gpuName(g gpu.GPU) string {
-	name := "GPU"
-	if g.Index >= 0 {
-		name = fmt.Sprintf("GPU %d", g.Index)
-	}
-	if details := strings.Trim(g.Name+", "+g.UUID, ", "); details != "" {
-		name += " (" + details + ")"
-	}
-	return name
-}
-
-// Probe renders the result of a probe.
-func Probe(r gpu.Report) string {
-	var p page
-	for _, g := range r.GPUs {
-		p.line("%s: %s", gpuName(g), g.Verdict)
-		for _, finding := range g.Findings {
-			p.row(finding.Check, "%s", finding.Message)
-		}
-	}
-	for _, finding := range r.Findings {
-		p.line("%s: %s", finding.Check, finding.Message)
-	}
-	p.line("verdict: %s", r.Verdict)
-	return p.String()
 }

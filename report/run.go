@@ -24,7 +24,15 @@ func Run(r *record.Run) string {
 	for _, damage := range r.Damage {
 		p.row("damaged", "%s", damage)
 	}
+	for _, notice := range r.Notices {
+		if notice.Attempt == 0 {
+			p.row(notice.Time.Local().Format(time.TimeOnly), "%s", notice.Message)
+		}
+	}
 	shown := 0
+	for ; shown < len(r.Incidents) && r.Incidents[shown].Attempt == 0; shown++ {
+		p.incident(r.Incidents[shown])
+	}
 	for _, attempt := range r.Attempts {
 		p.line("")
 		p.line("attempt %d: %s", attempt.Number, describe(attempt))

@@ -7,7 +7,6 @@ import (
 
 	"github.com/cenkalti/backoff/v4"
 
-	"stepwatch/probes"
 	"stepwatch/probes/diagnose"
 )
 
@@ -36,13 +35,16 @@ type Failure struct {
 	Cause diagnose.Cause
 	// Hopeless says why a restart cannot help, if that is known.
 	Hopeless string
-	// Stepped says that the attempt made a real step, and Best is the highest.
-	Stepped bool
-	Best    int64
+	// Device names the GPU on which it hung, if it did.
+	Device string
+	// Stepped says that the attempt made a real step. Best is the highest, and Last the last.
+	Stepped    bool
+	Best, Last int64
 	// Requested means that the user asked for the restart, and Cancelled for the end of the job.
 	Requested, Cancelled bool
 	Survivors            int
-	GPUs                 probes.Verdict
+	// Fault tells of an unhealthy part of the node.
+	Fault string
 }
 
 // Decision is an action with its reason.
@@ -61,6 +63,7 @@ type Ledger struct {
 	stepped bool
 	best    int64
 	// These cover the failures since the last new progress.
+	previous Failure
 	restarts int
 	causes   map[diagnose.Cause]bool
 	delays   backoff.BackOff
@@ -87,21 +90,31 @@ func (l *Ledger) Decide(f Failure) Decision {
 		clear(l.causes)
 		l.delays.Reset()
 	}
+	previous := l.previous
+	if !f.Requested {
+		l.previous = f
+	}
 	switch {
+	case f.Fault != "":
+		return Decision{Action: Cordon, Reason: f.Fault}
 	case f.Survivors > 0:
-		return Decision{Action: Cordon, Reason: "a process survived SIGKILL, so the job cannot start again on this node"}
-	case f.GPUs == probes.Unhealthy:
-		return Decision{Action: Cordon, Reason: "a GPU is unhealthy, so the job must run on another node"}
+		return Decision{Action: Cordon, Reason: "a process survived SIGKILL"}
 	case f.Cancelled:
 		return Decision{Action: Stop, Reason: "the job was told to end"}
 	case f.Requested:
 		return Decision{Action: Restart, Reason: "restart on request"}
+	case f.Device != "" && f.Device == previous.Device && previous.Stepped && (!f.Stepped || f.Best < previous.Best):
+		return Decision{Action: Cordon, Reason: fmt.Sprintf("the job hung again on %s, before step %d, which it had passed", f.Device, previous.Best)}
+	case f.Cause == diagnose.GPUFault && l.causes[f.Cause]:
+		return Decision{Action: Cordon, Reason: "CUDA has reported a fault of the hardware twice, with no new progress"}
 	case f.Hopeless != "":
 		return Decision{Action: Stop, Reason: f.Hopeless}
 	case l.policy.MaxRestarts == 0:
 		return Decision{Action: Stop, Reason: "--max-restarts is 0"}
 	case once[f.Cause] && l.causes[f.Cause]:
 		return Decision{Action: Stop, Reason: fmt.Sprintf("%s again with no new progress, so it is a fault of the program", f.Cause)}
+	case f.Stepped && previous.Stepped && f.Last == previous.Last && f.Cause == previous.Cause:
+		return Decision{Action: Stop, Reason: fmt.Sprintf("the same failure after step %d twice, so it is a fault of the program", f.Last)}
 	case l.restarts >= l.policy.MaxRestarts:
 		return Decision{Action: Stop, Reason: fmt.Sprintf("no new progress after restart %d of %d", l.restarts, l.policy.MaxRestarts)}
 	}

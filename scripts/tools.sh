@@ -9,7 +9,7 @@ here=$(dirname "$(readlink -f "$0")")
 tools=${TOOLS:-/var/tmp/stepwatch-tools-$(id -u)}
 golangci=2.12.2
 pythons=(3.9 3.10 3.11 3.12 3.13 3.14)
-debian=(openmpi-bin libopenmpi-dev mpich libmpich-dev elfutils slurm-wlm munge iproute2 g++ gdb)
+debian=(openmpi-bin libopenmpi-dev mpich libmpich-dev elfutils slurm-wlm munge iproute2 procps openssl g++ gdb)
 
 say() { echo "tools: $*" >&2; }
 
@@ -56,6 +56,11 @@ install_venv() {
   cp "$wanted" "$tools/venv/requirements.txt"
 }
 
+install_kubernetes() {
+  command -v micromamba >/dev/null || { say "no micromamba, so no Kubernetes"; return; }
+  conda_env kubernetes kubernetes-server=1.34 kubernetes-client=1.34 etcd
+}
+
 install_golangci() {
   if command -v micromamba >/dev/null; then
     conda_env golangci-lint "golangci-lint=$golangci"
@@ -70,4 +75,5 @@ mkdir -p "$tools"
 install_debian
 install_pythons
 install_venv
+install_kubernetes
 install_golangci

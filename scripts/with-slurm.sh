@@ -1,18 +1,56 @@
 #!/usr/bin/env bash
-# Runs a command as "nobody" on a real one-node Slurm cluster that exists for this command alone.
-# The cluster lives in namespaces of its own, so it has no network and ends with the command. Needs root.
+# Runs a command on node1 of a real Slurm cluster that exists for this command alone. Needs root.
+#
+#   NODES   how many nodes there are; 1 by default
+#   AS      the user who runs the command; nobody by default
+#   SHARED  the one folder below /tmp that all nodes see; by default, the current one
+#
+# The cluster lives in namespaces, so it reaches no network and ends with the command. Every node after
+# the first has its own name, address, processes, /tmp and /dev/shm, and hangs on the link "to-nodeN" of
+# node1. Root reaches it with "/run/on nodeN COMMAND...".
 set -euo pipefail
 
 if [ $$ != 1 ]; then
   exec unshare --net --uts --mount --pid --fork --kill-child --mount-proc bash "$0" "$@"
 fi
 
-export PATH=$PATH:/usr/sbin:/sbin SLURM_CONF=/run/slurm.conf
+await() {
+  until "$@"; do
+    if ((SECONDS > 120)); then
+      tail /run/slurm*.log >&2
+      exit 1
+    fi
+    sleep 0.05
+  done
+}
+
+if [ "$1" = --node ]; then
+  hostname "$2"
+  if [[ $SHARED == /tmp/* ]]; then
+    exec {shared}<"$SHARED"
+    mount -t tmpfs private /tmp
+    mkdir -p "$SHARED"
+    mount --no-canonicalize --bind "/proc/self/fd/$shared" "$SHARED"
+    exec {shared}<&-
+  fi
+  mount -t tmpfs private /dev/shm
+  await ip link set eth0 up 2>/dev/null
+  ip link set lo up
+  ip address add "10.0.0.${2#node}/24" dev eth0
+  slurmd
+  while sleep 3600; do :; done # as pid 1, the shell also collects the orphans
+fi
+
+nodes=${NODES:-1}
+export PATH=$PATH:/usr/sbin:/sbin SLURM_CONF=/run/slurm.conf SHARED=${SHARED:-$PWD}
 mount -t tmpfs -o mode=755 cluster /run
 hostname node1
 ip link set lo up
-ip address add 127.0.0.2/8 dev lo # with 127.0.0.1 alone, glibc resolves no IPv4 address
-printf '127.0.0.1 localhost\n127.0.0.2 node1\n' >/run/hosts
+ip link add eth0 type bridge
+ip link set eth0 up
+ip address add 10.0.0.1/24 dev eth0
+echo 127.0.0.1 localhost >/run/hosts
+for n in $(seq "$nodes"); do echo "10.0.0.$n node$n"; done >>/run/hosts
 mount --bind /run/hosts /etc/hosts
 
 mkdir /run/munge /run/state /run/spool
@@ -21,26 +59,39 @@ ClusterName=test
 SlurmctldHost=node1
 SlurmUser=root
 StateSaveLocation=/run/state
-SlurmdSpoolDir=/run/spool
+SlurmdSpoolDir=/run/spool/%n
+SlurmdPidFile=/run/slurmd-%n.pid
 SlurmctldLogFile=/run/slurmctld.log
-SlurmdLogFile=/run/slurmd.log
+SlurmdLogFile=/run/slurmd-%n.log
 ProctrackType=proctrack/linuxproc
 MailProg=/bin/true
 SlurmdParameters=config_overrides
 SelectType=select/cons_tres
-NodeName=node1 CPUs=8
-PartitionName=all Nodes=node1 Default=YES
+SelectTypeParameters=CR_CPU
+SchedulerParameters=sched_interval=1,batch_sched_delay=0
+# A requeued job waits for its credentials to expire.
+AuthInfo=cred_expire=8
+NodeName=DEFAULT CPUs=8
+NodeName=node1 Features=rare
+PartitionName=all Nodes=ALL Default=YES
 CONF
+((nodes == 1)) || echo "NodeName=node[2-$nodes]" >>"$SLURM_CONF"
+cat >/run/on <<'ON'
+#!/bin/sh
+init=$(cat "/run/$1.pid") && shift && exec nsenter --target "$init" --all --wdns="$PWD" "$@"
+ON
+chmod 755 /run/on
+
 mungekey --create --keyfile /run/munge/key
 munged --force --key-file /run/munge/key --seed-file /run/munge/seed --log-file /run/munge/log
 slurmctld
 slurmd
-
-until [ "$(sinfo --noheader --format %T 2>/dev/null)" = idle ]; do
-  if ((SECONDS > 120)); then
-    tail /run/slurm*.log >&2
-    exit 1
-  fi
-  sleep 0.1
+for n in $(seq 2 "$nodes"); do
+  unshare --net --uts --mount --pid --fork --kill-child --mount-proc bash "$0" --node "node$n" </dev/null &>"/run/slurm-node$n.log" &
+  await pgrep --parent $! >"/run/node$n.pid"
+  ip link add "to-node$n" master eth0 up type veth peer name eth0 netns "$(<"/run/node$n.pid")"
 done
-setpriv --reuid nobody --regid nogroup --clear-groups "$@"
+
+all_idle() { [ "$(sinfo --noheader --format '%D %T' 2>/dev/null)" = "$nodes idle" ]; }
+await all_idle
+setpriv --reuid "${AS:-nobody}" --regid "$(id -g "${AS:-nobody}")" --clear-groups "$@"

@@ -28,9 +28,9 @@ type attempt struct {
 	code  *int
 	over  bool // its processes are gone
 
-	seen     record.Incident  // what the last look would make of it
-	incident *record.Incident // the one that is open
-	remains  node.Remains
+	seen    record.Incident // what the last look would make of it
+	fatal   string          // the fault of the hardware that ends it
+	remains node.Remains
 }
 
 func (a *attempt) of() machine.Of { return machine.Of{Attempt: a.number} }
@@ -51,13 +51,14 @@ func (s *supervisor) postFor(a *attempt, f func()) {
 
 func (s *supervisor) launch(number int) {
 	s.closeAttempt()
-	job, code, err := node.Launch(s.config.Node, number)
+	job, code, err := s.node.Launch(number)
 	if err != nil {
 		s.warn(err.Error())
 		s.handle(machine.LaunchFailed{Of: machine.Of{Attempt: number}, Code: code})
 		return
 	}
 	a := &attempt{number: number, job: job}
+	a.seen = s.examine(a, node.Sample{})
 	a.ctx, a.end = context.WithCancel(s.ctx)
 	s.attempt = a
 	socket := job.Socket("control")
@@ -113,6 +114,11 @@ func (s *supervisor) poll() {
 		s.phase = phase
 		s.handle(machine.PhaseChanged{Of: s.of(), Timeout: phase})
 	}
+	if s.fatal == "" {
+		if s.fatal = s.job.Fatal(); s.fatal != "" {
+			s.handle(machine.Faulted{Of: s.of()})
+		}
+	}
 }
 
 func (s *supervisor) look(fresh bool) {
@@ -139,12 +145,12 @@ func (s *supervisor) look(fresh bool) {
 // examine diagnoses a sample. It is safe off the loop.
 func (s *supervisor) examine(a *attempt, sample node.Sample) record.Incident {
 	incident := record.NewIncident(diagnose.Stall(sample.Evidence), sample.Processes)
-	incident.Attempt, incident.Host, incident.Phases = a.number, s.host, sample.Phases
+	incident.Attempt, incident.Host, incident.Phases = a.number, s.config.Node.Name, sample.Phases
 	return incident
 }
 
 func verdict(d diagnose.Diagnosis) machine.Verdict {
-	return machine.Verdict{Cause: d.Cause, Proof: d.Proof, Hopeless: d.Hopeless}
+	return machine.Verdict{Cause: d.Cause, Proof: d.Proof, Hopeless: d.Hopeless, Device: d.Device, Transient: d.Transient}
 }
 
 func (s *supervisor) kill(leftovers bool) {
@@ -156,8 +162,8 @@ func (s *supervisor) kill(leftovers bool) {
 	s.later(func(a *attempt) func() {
 		collected := a.job.Collect(a.ctx, incident)
 		return func() {
-			if a.incident != nil { // or the job has ended by itself meanwhile, and that is all dealt with
-				a.incident.Collected = collected
+			if s.incident != nil { // or the job has ended by itself meanwhile, and that is all dealt with
+				s.incident.Collected = collected
 				go a.job.Kill(false)
 			}
 		}

@@ -1,12 +1,14 @@
 package supervisor
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
+	"time"
 
-	"stepwatch/probes"
 	"stepwatch/probes/diagnose"
 	"stepwatch/report"
+	"stepwatch/restart"
 	"stepwatch/supervisor/machine"
 	"stepwatch/supervisor/record"
 )
@@ -55,6 +57,10 @@ func (s *supervisor) warnOfStall(warning machine.Warn) {
 // snapshot opens an incident with the last look, and shows its stacks before anything is killed.
 func (s *supervisor) snapshot(trouble machine.Trouble) {
 	incident := describe(s.seen, trouble)
+	if trouble.Trigger == machine.Fault { // the job was not stalled, so only its stacks mean anything
+		incident.Diagnosis = diagnose.Diagnosis{Culprits: []int{}, Groups: append([]diagnose.Group{}, incident.Groups...)}.OfFault(s.fatal)
+		incident.Time = time.Now()
+	}
 	incident.Output = s.job.Output()
 	s.incident = &incident
 	s.note(record.Event{Kind: record.Stalled, Message: inOneLine(incident)})
@@ -66,18 +72,21 @@ func (s *supervisor) snapshot(trouble machine.Trouble) {
 // open returns the incident that is open. A crash leaves nothing to snapshot, so its incident opens late.
 func (s *supervisor) open() *record.Incident {
 	if s.incident == nil {
-		s.incident = new(record.NewIncident(s.remains.Diagnosis, nil))
-		s.incident.Attempt, s.incident.Host, s.incident.Output = s.number, s.host, s.job.Output()
+		s.incident = new(record.NewIncident(diagnose.Diagnosis{}, nil))
+		if s.incident.Host = s.config.Node.Name; s.attempt != nil {
+			s.incident.Attempt, s.incident.Diagnosis, s.incident.Output = s.number, s.remains.Diagnosis, s.job.Output()
+		}
 	}
 	return s.incident
 }
 
-func (s *supervisor) probe() {
+func (s *supervisor) probe(cause diagnose.Cause) {
+	stepped := s.step != nil
 	s.later(func(a *attempt) func() {
-		result := a.job.Probe(s.ctx)
+		health := a.job.Probe(s.ctx, cause, stepped)
 		return func() {
-			s.open().GPUs = result.GPUs
-			s.handle(machine.Probed{Of: a.of(), GPUs: result.Verdict})
+			s.open().Take(health)
+			s.handle(machine.Probed{Of: a.of(), Fault: cmp.Or(health.Fault(), a.fatal)})
 		}
 	})
 }
@@ -85,16 +94,14 @@ func (s *supervisor) probe() {
 func (s *supervisor) conclude(c machine.Conclude) {
 	incident := *s.open()
 	s.incident = nil
-	if c.Trigger == machine.Crashed {
+	if c.Trigger == machine.Crashed || c.Trigger == machine.Unfit {
 		incident = describe(incident, c.Trouble)
 	}
-	incident.Action, incident.Reason, incident.Survivors = c.Action, c.Reason, s.remains.Survivors
-	s.remains.Survivors = nil
-	for _, g := range incident.GPUs {
-		if g.Verdict == probes.Unhealthy && incident.Cause != diagnose.GPUFault {
-			incident.Notes = append(incident.Notes, fmt.Sprintf("it showed as %s: %s", incident.Cause, incident.Summary))
-			incident.Cause, incident.Summary = diagnose.GPUFault, probes.Deciding(g.Findings).Message
-		}
+	if incident.Action, incident.Reason = c.Action, c.Reason; s.attempt != nil {
+		incident.Survivors, s.remains.Survivors = s.remains.Survivors, nil
+	}
+	if c.Action == restart.Cordon {
+		s.cordoned = &incident
 	}
 	s.record.Save(incident, report.Stacks(incident))
 	s.note(record.Event{Kind: record.Decided, Message: fmt.Sprintf("%s: %s", c.Action, c.Reason)})

@@ -10,27 +10,33 @@ import (
 	"stepwatch/supervisor/output"
 )
 
-// messageQueue never blocks its writer: if nobody reads our stderr, messages are dropped.
-type messageQueue chan []byte
+// message is a text to write, or a channel to close once all before it is written.
+type message struct {
+	text    []byte
+	flushed chan struct{}
+}
 
-func (q messageQueue) Write(message []byte) (int, error) {
+// messageQueue never blocks its writer: if nobody reads our stderr, messages are dropped.
+type messageQueue chan message
+
+func (q messageQueue) Write(text []byte) (int, error) {
 	select {
-	case q <- bytes.Clone(message):
+	case q <- message{text: bytes.Clone(text)}:
 	default:
 	}
-	return len(message), nil
+	return len(text), nil
 }
 
 // newLog returns the logger for our messages, and a function that waits for them to be written.
 func newLog(sink *output.Sink, verbose bool) (log *zap.SugaredLogger, flush func(patience time.Duration)) {
-	queue, flushed := make(messageQueue, 256), make(chan struct{})
+	queue := make(messageQueue, 256)
 	go func() {
-		for message := range queue {
-			if message == nil {
-				close(flushed)
-				return
+		for m := range queue {
+			if m.flushed != nil {
+				close(m.flushed)
+			} else {
+				sink.WriteMessage(m.text)
 			}
-			sink.WriteMessage(message)
 		}
 	}()
 	level := zap.InfoLevel
@@ -39,7 +45,8 @@ func newLog(sink *output.Sink, verbose bool) (log *zap.SugaredLogger, flush func
 	}
 	encoder := zapcore.NewConsoleEncoder(zapcore.EncoderConfig{NameKey: "name", MessageKey: "message", ConsoleSeparator: ": "})
 	return zap.New(zapcore.NewCore(encoder, zapcore.AddSync(queue), level)).Named("stepwatch").Sugar(), func(patience time.Duration) {
-		go func() { queue <- nil }()
+		flushed := make(chan struct{})
+		go func() { queue <- message{flushed: flushed} }()
 		select {
 		case <-flushed:
 		case <-time.After(patience):

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stepwatch/report"
+	"stepwatch/restart/cordon"
 	"stepwatch/supervisor/machine"
 	"stepwatch/supervisor/node"
 	"stepwatch/supervisor/output"
@@ -29,26 +30,32 @@ const (
 
 // Config is all that a user can set.
 type Config struct {
-	Machine machine.Config
-	Node    node.Config
-	Dir     string
-	Verbose bool
+	Machine  machine.Config
+	Node     node.Config
+	Cordon   cordon.Config
+	OnCordon string
+	Dir      string
+	Verbose  bool
 }
 
 type supervisor struct {
 	config  Config
-	host    string
 	began   time.Time
 	machine *machine.Machine
+	node    *node.Node
 	record  *record.Writer
 	log     *zap.SugaredLogger
 
 	ctx   context.Context // ends with the run
 	inbox chan func()
 
-	*attempt      // the current one, or nil between two
-	slowRankKnown bool
-	exitCode      *int
+	*attempt                                  // the current one, or nil between two
+	incident                 *record.Incident // the one that is open
+	slowRankKnown, cancelled bool
+	exitCode                 *int
+	// These say how the job leaves a bad node.
+	cordoned *record.Incident
+	requeue  *cordon.Requeue
 }
 
 // Run supervises a job to its end, and returns the exit code.
@@ -61,26 +68,40 @@ func Run(config Config) int {
 
 	ctx, cancel := context.WithCancel(context.Background())
 	s := &supervisor{config: config, began: time.Now(), machine: machine.New(config.Machine), ctx: ctx, inbox: make(chan func(), 64)}
-	s.host, _ = os.Hostname()
 	s.config.Node.Stdout, s.config.Node.Stderr = output.Sinks(1, 2)
-	s.config.Node.Warn = func(err error) { s.post(func() { s.warn(err.Error()) }) }
+	s.config.Node.Warn = func(err error) { s.tell(err.Error()) }
+	s.node = node.New(s.config.Node)
 	log, flush := newLog(s.config.Node.Stderr, config.Verbose)
 	s.log = log
 	s.record = record.Create(config.Dir, func(err error) { log.Warn(report.Plain(err.Error())) })
 	s.record.Append(record.Event{
-		Kind: record.RunStarted, Format: record.Format, Command: config.Node.Command, Host: s.host, PID: os.Getpid(),
+		Kind: record.RunStarted, Format: record.Format, Command: config.Node.Command, Host: config.Node.Name, PID: os.Getpid(),
 	})
 
 	s.loop(signals)
 
-	cancel()
 	s.closeAttempt()
+	if s.cordoned != nil {
+		s.serve(func() { s.leave(ctx, *s.cordoned) })
+	}
+	if s.requeue != nil {
+		s.warn(fmt.Sprintf("requeueing job %s, away from %s", s.requeue.Job, s.requeue.Exclude))
+	}
+	cancel()
 	if err := s.config.Node.Stdout.Lost(); err != nil {
 		s.warn("some of the job's output could not be written: " + err.Error())
 	}
 	s.record.Append(record.Event{Kind: record.RunEnded, ExitCode: s.exitCode})
 	s.record.Close(flushPatience)
 	flush(flushPatience)
+	if s.requeue != nil { // this comes last, since Slurm then ends us and whatever takes our output
+		ctx, cancel := context.WithTimeout(context.Background(), cordon.SchedulerPatience)
+		defer cancel()
+		if err := s.requeue.Run(ctx); err != nil {
+			log.Warn(report.Plain(err.Error()))
+			flush(flushPatience)
+		}
+	}
 	return *s.exitCode
 }
 
@@ -101,7 +122,29 @@ func (s *supervisor) loop(signals <-chan os.Signal) {
 	}
 }
 
-// post runs f on the loop. It is for other goroutines, and for the loop only while a launch is under way.
+// serve runs work once the loop has ended, and meanwhile does what is posted.
+func (s *supervisor) serve(work func()) {
+	done := false
+	go func() {
+		work()
+		s.post(func() { done = true })
+	}()
+	for !done {
+		(<-s.inbox)()
+	}
+}
+
+// tell is warn for any goroutine. It never blocks.
+func (s *supervisor) tell(message string) {
+	f := func() { s.warn(message) }
+	select {
+	case s.inbox <- f:
+	default:
+		go s.post(f)
+	}
+}
+
+// post runs f on the loop. It is for other goroutines.
 func (s *supervisor) post(f func()) {
 	select {
 	case s.inbox <- f:
@@ -112,6 +155,10 @@ func (s *supervisor) post(f func()) {
 func (s *supervisor) handle(event machine.Event) {
 	for _, effect := range s.machine.Handle(time.Since(s.began), event) {
 		switch e := effect.(type) {
+		case machine.Check:
+			s.check()
+		case machine.Claim:
+			s.claim()
 		case machine.Launch:
 			s.launch(e.Attempt)
 		case machine.Look:
@@ -125,7 +172,7 @@ func (s *supervisor) handle(event machine.Event) {
 		case machine.Release:
 			s.job.Release()
 		case machine.Probe:
-			s.probe()
+			s.probe(e.Cause)
 		case machine.Conclude:
 			s.conclude(e)
 		case machine.Finish:
@@ -151,6 +198,7 @@ func (s *supervisor) signalled(sig syscall.Signal) {
 	s.note(record.Event{Kind: record.Signalled, Message: "received " + unix.SignalName(sig)})
 	switch {
 	case sig != unix.SIGUSR1 && sig != unix.SIGUSR2:
+		s.cancelled = true
 		s.handle(machine.Cancelled{Signal: int(sig)})
 	case job == nil || s.over:
 		s.warn(fmt.Sprintf("%s came between two attempts, and reached nobody", unix.SignalName(sig)))

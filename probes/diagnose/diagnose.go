@@ -44,6 +44,20 @@ func Stall(e Evidence) Diagnosis {
 	}
 	d.Groups = group(s.ranks, d.Culprits)
 	d.Notes = append(d.Notes, s.problems()...)
+	// A fault explains a stall only if it holds a rank in the GPU's way, and no other is to blame.
+	if e.Fault != "" && !d.Elsewhere && (d.Cause == DeviceHang || d.Cause == CollectiveHang) {
+		d = d.OfFault(e.Fault)
+		d.Proof = e.Fault
+	}
+	return d
+}
+
+// OfFault adapts a diagnosis to a fault of the node, which outranks how it showed.
+func (d Diagnosis) OfFault(fault string) Diagnosis {
+	if d.Cause != "" && d.Summary != fault {
+		d.Notes = append(slices.Clone(d.Notes), fmt.Sprintf("it showed as %s: %s", d.Cause, d.Summary))
+	}
+	d.Cause, d.Summary, d.Hopeless = GPUFault, fault, ""
 	return d
 }
 

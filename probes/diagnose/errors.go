@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"stepwatch/probes"
@@ -25,6 +26,7 @@ type errorClass struct {
 var errorClasses = []errorClass{
 	{pattern: re(`Watchdog caught collective operation timeout|remote process exited|Connection (?:closed|reset) by peer`), victim: true},
 	{pattern: re(`ChildFailedError|ProcessRaisedException|ProcessExitedException|SignalException|Timed out waiting \d+ms|Broken pipe|Failed to recv`), victim: true},
+	{pattern: re(`uncorrectable (?:ECC|NVLink) error|GPU is lost|fallen off the bus|Unable to determine the device handle`), cause: GPUFault},
 	{pattern: re(`out of memory|^MemoryError|can't allocate memory`), cause: OOM},
 	{pattern: re(`Detected mismatch between collectives`), cause: CollectiveMismatch, hopeless: "the ranks call different collectives"},
 	{pattern: re(`PytorchStreamReader failed`), cause: Crash, hopeless: "a checkpoint is damaged"},
@@ -129,8 +131,8 @@ func died(first Departure, consequence string) Diagnosis {
 	case first.Error != "":
 		d.Summary = fmt.Sprintf("rank %d failed with %s", first.Rank, first.Error)
 		class := classOf(first.Error)
-		if d.Hopeless = class.hopeless; class.cause == OOM {
-			d.Cause = OOM
+		if d.Hopeless = class.hopeless; class.cause == OOM || class.cause == GPUFault {
+			d.Cause = class.cause
 		}
 	case first.Status != "" && first.Status != cleanExit:
 		d.Summary = fmt.Sprintf("rank %d died with %s", first.Rank, first.Status)
@@ -140,6 +142,7 @@ func died(first Departure, consequence string) Diagnosis {
 		d.Summary = fmt.Sprintf("rank %d has exited", first.Rank)
 	}
 	d.Summary += consequence
+	d.killed = first.Error == "" && (first.Status == "SIGKILL" || first.Status == "") || strings.Contains(first.Error, "killed by signal: Killed")
 	return d
 }
 
@@ -168,7 +171,10 @@ func Exit(e Evidence, status string) Diagnosis {
 			d.Cause, d.Summary = Crash, "the job ended with "+status
 		}
 	}
-	d.Groups = []Group{}
+	if e.OOMKill != "" && (d.killed || status == "SIGKILL") {
+		d.Cause, d.Summary = OOM, d.Summary+"; "+e.OOMKill
+	}
+	d.Groups, d.Transient = []Group{}, e.Fault != "" || d.Cause == GPUFault
 	return d
 }
 

@@ -47,6 +47,10 @@ type Evidence struct {
 	Errors []Line
 	// GPUWork says which of the job's GPUs is computing, if one is.
 	GPUWork string
+	// Devices names, by pid, the GPU that a process would be waiting for.
+	Devices map[int]string
+	// Fault tells of a fault on a GPU that may be the job's, and OOMKill of a kill for lack of memory.
+	Fault, OOMKill string
 	// OutputBlocked means that we cannot get rid of the job's output. Outputs are the files, as /proc
 	// names them, that the job writes to without us.
 	OutputBlocked bool
@@ -108,15 +112,21 @@ type Diagnosis struct {
 	// Groups holds the ranks by their main thread's stack, the odd ones first.
 	Groups []Group  `json:"groups"`
 	Notes  []string `json:"notes,omitempty"`
+	// Device names the GPU of a device hang, if there is only one.
+	Device string `json:"device,omitempty"`
 
 	// Proof is not empty if the job can never go on, and is the same as long as the evidence is.
 	Proof string `json:"-"`
 	// Hopeless says why a restart cannot help, if that is known.
 	Hopeless string `json:"-"`
+	// Transient means that a restart may help, even though the job has not made a step.
+	Transient bool `json:"-"`
 	// HeldUp means that the job waits for a person or a reader, and must be left to do so.
 	HeldUp bool `json:"-"`
 	// Elsewhere means that it waits for ranks that we cannot see.
 	Elsewhere bool `json:"-"`
+
+	killed bool // the first to fail was ended from outside
 }
 
 // Group is a set of ranks that are at the same place.

@@ -68,6 +68,9 @@ func (s *scene) blame(culprits []*rank, lapse string) Diagnosis {
 	case DeviceHang:
 		d.Summary = Say(who, "is", "are") + " stuck in " + cmp.Or(o.doing(), "a CUDA call")
 		d.Notes = []string{"CUDA runs ahead, so the fault may be in any kernel that was launched before this call"}
+		if len(who) == 1 {
+			d.Device = cmp.Or(s.Devices[first.process.PID], "the GPU of "+Ranks(who))
+		}
 	default:
 		d.Summary = Say(who, "is", "are") + " stuck"
 		switch {

@@ -9,8 +9,8 @@
   X(cuDeviceGetName, char *, int, int)                                                         \
   X(cuDeviceGetUuid, unsigned char *, int)                                                     \
   X(cuDeviceGetPCIBusId, char *, int, int)                                                     \
-  X(cuDevicePrimaryCtxRetain, void **, int)                                                    \
-  X(cuCtxSetCurrent, void *)                                                                   \
+  X(cuDevicePrimaryCtxRetain, uintptr_t *, int)                                                \
+  X(cuCtxSetCurrent, uintptr_t)                                                                \
   X(cuCtxSynchronize, void)                                                                    \
   X(cuModuleLoadData, void **, const void *)                                                   \
   X(cuModuleGetFunction, void **, void *, const char *)                                        \
@@ -20,8 +20,19 @@
   X(cuLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
     void *, void **, void **)
 
+#define PEER_CALLS(X)                           \
+  X(cuDeviceCanAccessPeer, int *, int, int)     \
+  X(cuCtxEnablePeerAccess, uintptr_t, unsigned) \
+  X(cuMemcpyPeer, uint64_t, uintptr_t, uint64_t, uintptr_t, size_t)
+
 #define DECLARE(name, ...) static int (*name)(__VA_ARGS__);
 CALLS(DECLARE)
+PEER_CALLS(DECLARE)
+
+static void *library;
+
+#define LOAD(name, ...) \
+  if (!(name = dlsym(library, #name))) return (sw_result){SW_NO_SYMBOL, #name};
 
 #define TRY(name, ...)                               \
   do {                                               \
@@ -32,10 +43,8 @@ CALLS(DECLARE)
 static const sw_result ok = {0, ""};
 
 sw_result sw_start(int *count) {
-  void *library = dlopen("libcuda.so.1", RTLD_LAZY);
+  library = dlopen("libcuda.so.1", RTLD_LAZY);
   if (!library) return (sw_result){SW_NO_LIBRARY, "dlopen"};
-#define LOAD(name, ...) \
-  if (!(name = dlsym(library, #name))) return (sw_result){SW_NO_SYMBOL, #name};
   CALLS(LOAD)
   TRY(cuInit, 0);
   TRY(cuDeviceGetCount, count);
@@ -52,21 +61,46 @@ sw_result sw_describe(int ordinal, sw_device *out) {
 }
 
 // Nothing is freed here: the process is about to exit, and that frees it all.
-sw_result sw_run(int ordinal, const char *ptx, uint32_t *words, size_t count) {
-  int device;
-  void *context, *module, *kernel;
-  uint64_t buffer;
-  void *arguments[] = {&buffer};
-  size_t size = count * sizeof *words;
-  TRY(cuDeviceGet, &device, ordinal);
-  TRY(cuDevicePrimaryCtxRetain, &context, device);
-  TRY(cuCtxSetCurrent, context);
+sw_result sw_run(int ordinal, sw_gpu *gpu, const char *ptx, uint32_t *words, size_t count) {
+  void *module, *kernel;
+  void *arguments[] = {&gpu->result};
+  gpu->size = count * sizeof *words;
+  TRY(cuDeviceGet, &gpu->device, ordinal);
+  TRY(cuDevicePrimaryCtxRetain, &gpu->context, gpu->device);
+  TRY(cuCtxSetCurrent, gpu->context);
   TRY(cuModuleLoadData, &module, ptx);
   TRY(cuModuleGetFunction, &kernel, module, "probe");
-  TRY(cuMemAlloc_v2, &buffer, size);
-  TRY(cuMemcpyHtoD_v2, buffer, words, size);
+  TRY(cuMemAlloc_v2, &gpu->result, gpu->size);
+  TRY(cuMemcpyHtoD_v2, gpu->result, words, gpu->size);
   TRY(cuLaunchKernel, kernel, count / SW_BLOCK, 1, 1, SW_BLOCK, 1, 1, 0, NULL, arguments, NULL);
   TRY(cuCtxSynchronize);
-  TRY(cuMemcpyDtoH_v2, words, buffer, size);
+  TRY(cuMemcpyDtoH_v2, words, gpu->result, gpu->size);
+  return ok;
+}
+
+sw_result sw_connect(sw_gpu *from, sw_gpu *to, int *direct) {
+  PEER_CALLS(LOAD)
+  TRY(cuDeviceCanAccessPeer, direct, from->device, to->device);
+  if (!*direct) return ok;
+  TRY(cuCtxSetCurrent, to->context);
+  TRY(cuMemAlloc_v2, &to->inbox, to->size);
+  TRY(cuCtxSetCurrent, from->context);
+  TRY(cuCtxEnablePeerAccess, to->context, 0);
+  return ok;
+}
+
+// The copy returns before it is done, and either side may be the one to carry it out.
+sw_result sw_send(sw_gpu *from, sw_gpu *to) {
+  TRY(cuCtxSetCurrent, from->context);
+  TRY(cuMemcpyPeer, to->inbox, to->context, from->result, from->context, from->size);
+  TRY(cuCtxSynchronize);
+  TRY(cuCtxSetCurrent, to->context);
+  TRY(cuCtxSynchronize);
+  return ok;
+}
+
+sw_result sw_fetch(sw_gpu *gpu, uint32_t *words) {
+  TRY(cuCtxSetCurrent, gpu->context);
+  TRY(cuMemcpyDtoH_v2, words, gpu->inbox, gpu->size);
   return ok;
 }

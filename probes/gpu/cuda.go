@@ -29,6 +29,25 @@ type Trial struct {
 	// Finding is about the GPU with the given ordinal, or before Listed about the driver.
 	Ordinal int
 	Finding *probes.Finding
+	// Provisional marks a finding that stands only if the time runs out before the next.
+	Provisional bool
+}
+
+// Plan says what Exercise is to do.
+type Plan struct {
+	// Known is NVML's view. The GPUs that it shows in use are left out: a context takes half a gigabyte,
+	// which could push another job out of memory.
+	Known []GPU
+	// ListOnly creates no context at all, and Peers adds copies between the GPUs.
+	ListOnly, Peers bool
+}
+
+// trialGPU is a GPU that has run the kernel. words is the result, which is still in its memory.
+type trialGPU struct {
+	ordinal int
+	name    string
+	state   C.sw_gpu
+	words   []uint32
 }
 
 type cudaError struct {
@@ -47,6 +66,7 @@ var cudaErrors = map[int]cudaError{
 	221:             {probes.Unknown, "no-jit", "the driver's PTX compiler is missing"},
 	222:             {probes.Unknown, "no-jit", "the driver cannot compile this PTX"},
 	223:             {probes.Unknown, "no-jit", "compiling PTX is switched off"},
+	805:             {probes.Unknown, "mps", "cannot reach the MPS server"},
 	214:             {probes.Unhealthy, "ecc", "an uncorrectable ECC error"},
 	220:             {probes.Unhealthy, "nvlink", "an uncorrectable NVLink error"},
 	802:             {probes.Unhealthy, "fabric", "the system is not ready; is the fabric manager running?"},
@@ -66,9 +86,8 @@ func failure(result C.sw_result) *probes.Finding {
 }
 
 // Exercise runs the kernel on all visible GPUs at once, and reports as it goes, so that what it has
-// found survives a hang. It leaves out those that the inventory shows in use: a context takes half a
-// gigabyte, which could push another job out of memory.
-func Exercise(inventory Inventory, report func(Trial)) {
+// found survives a hang. report must be safe for concurrent use.
+func Exercise(plan Plan, report func(Trial)) {
 	var count C.int
 	if result := C.sw_start(&count); result.code != 0 {
 		report(Trial{Finding: failure(result)})
@@ -87,39 +106,47 @@ func Exercise(inventory Inventory, report func(Trial)) {
 			Index: -1, Name: C.GoString(&device.name[0]), Bus: strings.ToLower(C.GoString(&device.bus[0])),
 		}
 	}
-	report(Trial{Listed: true, GPUs: gpus})
+	if report(Trial{Listed: true, GPUs: gpus}); plan.ListOnly {
+		return
+	}
 
-	var mu sync.Mutex
+	passed := make([]*trialGPU, count)
 	var running sync.WaitGroup
 	for ordinal, g := range gpus {
 		running.Go(func() {
-			var finding *probes.Finding
-			if i := slices.IndexFunc(inventory.GPUs, g.same); i >= 0 && inventory.GPUs[i].Load.InUse() {
-				finding = cudaFinding(probes.Unknown, "in-use", "not probed, since another job is using it")
-			} else {
-				finding = runKernel(ordinal)
+			trial := &trialGPU{ordinal: ordinal, name: g.UUID}
+			if i := slices.IndexFunc(plan.Known, g.same); i >= 0 {
+				g, trial.name = plan.Known[i], fmt.Sprint("GPU ", plan.Known[i].Index)
 			}
-			mu.Lock()
-			defer mu.Unlock()
+			finding := cudaFinding(probes.Unknown, "in-use", "not probed, since another job is using it")
+			if !g.Load.InUse() {
+				finding = trial.runKernel()
+			}
+			if finding.Verdict == probes.Healthy {
+				passed[ordinal] = trial
+			}
 			report(Trial{Ordinal: ordinal, Finding: finding})
 		})
 	}
 	running.Wait()
+	if passed = slices.DeleteFunc(passed, func(t *trialGPU) bool { return t == nil }); plan.Peers && len(passed) > 1 {
+		copyAround(passed, report)
+	}
 }
 
-func runKernel(ordinal int) *probes.Finding {
-	input := func(i int) uint32 { return uint32(i)*2654435761 + 12345 }
-	words := make([]uint32, probeWords)
-	for i := range words {
-		words[i] = input(i)
+func (t *trialGPU) runKernel() *probes.Finding {
+	input := func(i int) uint32 { return uint32(i)*2654435761 + uint32(12345+t.ordinal) }
+	t.words = make([]uint32, probeWords)
+	for i := range t.words {
+		t.words[i] = input(i)
 	}
 	source := append([]byte(kernel), 0)
-	result := C.sw_run(C.int(ordinal), (*C.char)(unsafe.Pointer(&source[0])), (*C.uint32_t)(&words[0]), probeWords)
+	result := C.sw_run(C.int(t.ordinal), &t.state, (*C.char)(unsafe.Pointer(&source[0])), (*C.uint32_t)(&t.words[0]), probeWords)
 	if result.code != 0 {
 		return failure(result)
 	}
 	wrong := 0
-	for i, got := range words {
+	for i, got := range t.words {
 		if in := input(i); got != (in*1664525+uint32(i))^(in&4095*3+1) {
 			wrong++
 		}

@@ -1,11 +1,12 @@
 // Package gpu checks NVIDIA GPUs: through NVML, and by running a tiny kernel whose result is known.
 //
-// Survey and Exercise call into the driver, which can hang or crash, so they belong in a child.
-// Judge is pure, and turns whatever they managed to say into verdicts.
+// Survey, Watch and Exercise call into the driver, which can hang or crash, so they belong in a child.
+// The rest is pure, and turns whatever they managed to say into verdicts.
 package gpu
 
 import (
-	"slices"
+	"cmp"
+	"fmt"
 	"strconv"
 	"strings"
 
@@ -21,7 +22,14 @@ type GPU struct {
 	Verdict  probes.Verdict   `json:"verdict"`
 	Findings []probes.Finding `json:"findings"`
 	Load     *Load            `json:"load,omitempty"`
+	Vitals   *Vitals          `json:"vitals,omitempty"`
+	// Instances are its parts in MIG mode, and Instance is the UUID of the job's. Load is then that part's.
+	Instances []Instance `json:"mig_instances,omitempty"`
+	Instance  string     `json:"mig_instance,omitempty"`
 }
+
+// driverReserve is more than the memory that is in use on an idle GPU.
+const driverReserve = 2 << 30
 
 // Load is what a GPU is doing.
 type Load struct {
@@ -42,7 +50,6 @@ func (l *Load) Working() bool {
 
 // InUse reports whether some job is on the GPU. A container may hide its processes, but not its memory.
 func (l *Load) InUse() bool {
-	const driverReserve = 2 << 30
 	return l != nil && (len(l.PIDs) > 0 || l.MemoryUsed > driverReserve)
 }
 
@@ -54,27 +61,22 @@ type Report struct {
 	Findings []probes.Finding `json:"findings"`
 }
 
-// Visible returns the GPUs that CUDA_VISIBLE_DEVICES selects; set says whether it exists. As in CUDA,
-// the list ends at the first entry that names nothing. Indices are read in NVML's order, which is
-// CUDA's unless the node mixes models, so CUDA's own list is preferred where there is one.
-func Visible(all []GPU, selection string, set bool) (visible []GPU) {
-	if !set {
-		return all
+// String names a GPU for people.
+func (g GPU) String() string {
+	name := "GPU"
+	if g.Index >= 0 {
+		name = fmt.Sprintf("GPU %d", g.Index)
 	}
-	for entry := range strings.SplitSeq(selection, ",") {
-		entry = strings.TrimSpace(entry)
-		i := slices.IndexFunc(all, func(g GPU) bool {
-			return entry == strconv.Itoa(g.Index) || strings.HasPrefix(entry, "GPU-") && strings.HasPrefix(g.UUID, entry)
-		})
-		if i < 0 {
-			break
-		}
-		visible = append(visible, all[i])
+	if details := strings.Trim(g.Name+", "+cmp.Or(g.Instance, g.UUID), ", "); details != "" {
+		name += " (" + details + ")"
 	}
-	return visible
+	return name
 }
 
-func (g GPU) same(other GPU) bool {
-	// A MIG instance has a UUID of its own, but the bus address of its GPU.
-	return g.UUID != "" && g.UUID == other.UUID || g.Bus != "" && g.Bus == other.Bus
+// Label is the shortest name that a person can look the GPU up by.
+func (g GPU) Label() string {
+	if g.Index < 0 {
+		return g.UUID
+	}
+	return strconv.Itoa(g.Index)
 }

@@ -7,7 +7,11 @@ import (
 
 func TestVisible(t *testing.T) {
 	all := []GPU{{Index: 0, UUID: "GPU-aa11"}, {Index: 1, UUID: "GPU-bb22"}, {Index: 2, UUID: "GPU-cc33"}}
-	for selection, want := range map[string]string{"2,0": "[2 0]", "GPU-bb, 2": "[1 2]", "1,-1,0": "[1]", "": "[]", "7": "[]", "NoDevFiles": "[]"} {
+	all[1].Load, all[1].Instances = &Load{}, []Instance{{"MIG-d4", "1/0", &Load{}}, {"MIG-d5", "2/0", &Load{}}}
+	for selection, want := range map[string]string{
+		"MIG-d5": "[1]", "MIG-GPU-bb22/2/0": "[1]", "MIG-d": "[]", "0,GPU-,2": "[0]", "0,0": "[0]",
+		"2,0": "[2 0]", "GPU-bb, 2": "[1 2]", "1,-1,0": "[1]", "": "[]", "7": "[]", "NoDevFiles": "[]",
+	} {
 		got := []int{}
 		for _, g := range Visible(all, selection, true) {
 			got = append(got, g.Index)
@@ -23,5 +27,34 @@ func TestSpinningIsNotWorking(t *testing.T) {
 	inRegisters := &Load{Utilisation: 100, Watts: 500, WattsLimit: 700}
 	if spinning.Working() || !inRegisters.Working() {
 		t.Errorf("spinning: %v, computing: %v", spinning.Working(), inRegisters.Working())
+	}
+}
+
+func TestXids(t *testing.T) {
+	for _, c := range []struct {
+		code       int
+		line, want string
+	}{
+		{79, "", "unhealthy true"}, {31, "", "healthy true"}, {45, "", "unknown false"}, {109, "", "unknown true"}, {999, "", "unknown true"},
+		{149, "149, NETIR Fatal XC0", "unhealthy true"}, {149, "149, NETIR Nonfatal XC0", "unknown true"},
+		{154, "changed from 0x0 (None) to 0x1 (GPU Reset Required)", "unhealthy true"},
+		{154, "changed from 0x1 (GPU Reset Required) to 0x0 (None)", "unknown false"},
+	} {
+		if finding, noteworthy := Xid(c.code, c.line); fmt.Sprint(finding.Verdict, " ", noteworthy) != c.want {
+			t.Errorf("Xid %d %q is %s %v, want %s", c.code, c.line, finding.Verdict, noteworthy, c.want)
+		}
+	}
+}
+
+func TestAGPUIsFollowedByItsUUID(t *testing.T) {
+	first := GPU{Index: 0, UUID: "GPU-aa", Vitals: &Vitals{}}
+	second := GPU{Index: 1, UUID: "GPU-bb", Vitals: &Vitals{UncorrectedECC: new(uint64(0))}}
+	// The first has vanished, so the second has its index. It is shared, and has new errors.
+	now := Inventory{GPUs: []GPU{{Index: 0, UUID: "GPU-bb", Vitals: &Vitals{UncorrectedECC: new(uint64(1))}, Instances: []Instance{{UUID: "MIG-1"}}}}}
+	if got := now.Since(first).Findings; !Fatal(got[0]) {
+		t.Errorf("the first has %v", got)
+	}
+	if got := now.Since(second).Findings; got[0].Reason != "ecc" || Fatal(got[0]) {
+		t.Errorf("the second has %v", got)
 	}
 }

@@ -17,14 +17,14 @@ func Unanswered(err error) Inventory {
 }
 
 // Judge combines a survey with the trials that came in before Exercise ended with err. selected are
-// the GPUs of the inventory that CUDA_VISIBLE_DEVICES names.
+// the job's GPUs in the inventory, with all that has been found out about them.
 func Judge(inventory Inventory, selected []GPU, trials []Trial, err error) Report {
 	report := Report{GPUs: []GPU{}, Findings: []probes.Finding{}}
 	if inventory.Problem != nil {
 		report.Findings = append(report.Findings, *inventory.Problem)
 	}
 	if len(trials) > 0 && trials[0].Listed {
-		report.GPUs = append(report.GPUs, fromTrials(inventory, trials, err)...)
+		report.GPUs = append(report.GPUs, fromTrials(slices.Concat(selected, inventory.GPUs), trials, err)...)
 		// CUDA leaves a lost GPU out of its list.
 		for _, g := range selected {
 			if probes.Deciding(g.Findings).Verdict == probes.Unhealthy && !slices.ContainsFunc(report.GPUs, g.same) {
@@ -47,26 +47,40 @@ func Judge(inventory Inventory, selected []GPU, trials []Trial, err error) Repor
 			report.Findings = append(report.Findings, finding)
 		}
 	}
-
-	verdicts := make([]probes.Verdict, len(report.GPUs))
-	for i := range report.GPUs {
-		verdicts[i] = probes.Deciding(report.GPUs[i].Findings).Verdict
-		report.GPUs[i].Verdict = verdicts[i]
-	}
-	report.Verdict = probes.Worst(verdicts...)
+	report.Sum()
 	return report
 }
 
-func fromTrials(inventory Inventory, trials []Trial, err error) (gpus []GPU) {
+// Sum sets the verdicts of the GPUs and of the whole from the findings.
+func (r *Report) Sum() {
+	verdicts := make([]probes.Verdict, len(r.GPUs))
+	for i := range r.GPUs {
+		verdicts[i] = probes.Deciding(r.GPUs[i].Findings).Verdict
+		r.GPUs[i].Verdict = verdicts[i]
+	}
+	r.Verdict = probes.Worst(verdicts...)
+}
+
+func fromTrials(known []GPU, trials []Trial, err error) (gpus []GPU) {
 	for ordinal, g := range trials[0].GPUs {
-		if i := slices.IndexFunc(inventory.GPUs, g.same); i >= 0 {
-			g = inventory.GPUs[i]
+		if i := slices.IndexFunc(known, g.same); i >= 0 {
+			g = known[i]
 		}
-		finding := unfinished(g, err)
-		if i := slices.IndexFunc(trials, func(t Trial) bool { return !t.Listed && t.Ordinal == ordinal }); i >= 0 {
-			finding = trials[i].Finding
+		own := slices.DeleteFunc(slices.Clone(trials[1:]), func(t Trial) bool { return t.Ordinal != ordinal })
+		if len(own) == 0 {
+			own = []Trial{{Finding: unfinished(g, err)}}
 		}
-		g.Findings = append(slices.Clone(g.Findings), *finding)
+		g.Findings = slices.Clone(g.Findings)
+		for i, trial := range own {
+			switch {
+			case !trial.Provisional:
+			case i < len(own)-1:
+				continue
+			case unfinished(g, err).Verdict != probes.Unhealthy:
+				trial.Finding = unfinished(g, err)
+			}
+			g.Findings = append(g.Findings, *trial.Finding)
+		}
 		gpus = append(gpus, g)
 	}
 	return gpus

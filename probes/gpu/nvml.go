@@ -16,8 +16,7 @@ type Inventory struct {
 	Problem *probes.Finding
 }
 
-// NoDriver is the reason given on a node without NVIDIA's driver, which is no fault.
-const NoDriver = "no-driver"
+var noFault = nvmlFinding(probes.Healthy, "ok", "the driver reports no fault")
 
 func nvmlFinding(verdict probes.Verdict, reason, format string, args ...any) probes.Finding {
 	return probes.Finding{Check: "nvml", Verdict: verdict, Reason: reason, Message: fmt.Sprintf(format, args...)}
@@ -35,22 +34,29 @@ func has(symbols ...string) bool {
 
 // Survey asks NVML about every GPU. It creates no CUDA context.
 func Survey() Inventory {
-	unknown := func(reason, format string, args ...any) Inventory {
-		return Inventory{Problem: new(nvmlFinding(probes.Unknown, reason, format, args...))}
+	if problem := start(); problem != nil {
+		return Inventory{Problem: problem}
 	}
-	switch result := nvml.Init(); result {
-	case nvml.SUCCESS:
-	case nvml.ERROR_LIBRARY_NOT_FOUND, nvml.ERROR_DRIVER_NOT_LOADED:
-		return unknown(NoDriver, "no NVIDIA driver")
-	default:
-		return unknown("nvml-failed", "cannot start NVML: error %d", int32(result))
+	return surveyAll()
+}
+
+// start must succeed before any other call, or that would end the process.
+func start() (problem *probes.Finding) {
+	switch result := nvml.Init(); {
+	case result == nvml.ERROR_LIBRARY_NOT_FOUND, result == nvml.ERROR_DRIVER_NOT_LOADED:
+		return new(nvmlFinding(probes.Unknown, NoDriver, "no NVIDIA driver"))
+	case result != nvml.SUCCESS:
+		return new(nvmlFinding(probes.Unknown, "nvml-failed", "cannot start NVML: error %d", int32(result)))
+	case !has("nvmlDeviceGetCount_v2", "nvmlDeviceGetHandleByIndex_v2", "nvmlDeviceGetUUID"):
+		return new(nvmlFinding(probes.Unknown, "old-driver", "the driver's NVML lacks basic functions"))
 	}
-	if !has("nvmlDeviceGetCount_v2", "nvmlDeviceGetHandleByIndex_v2", "nvmlDeviceGetUUID") {
-		return unknown("old-driver", "the driver's NVML lacks basic functions")
-	}
+	return nil
+}
+
+func surveyAll() Inventory {
 	count, result := nvml.DeviceGetCount()
 	if result != nvml.SUCCESS {
-		return unknown("nvml-failed", "cannot count the GPUs: NVML error %d", int32(result))
+		return Inventory{Problem: new(nvmlFinding(probes.Unknown, "nvml-failed", "cannot count the GPUs: NVML error %d", int32(result)))}
 	}
 	var inventory Inventory
 	for index := range count {
@@ -65,10 +71,16 @@ func surveyDevice(index int) GPU {
 	if result == nvml.SUCCESS {
 		g.UUID, result = device.GetUUID()
 	}
+	// NVML remembers handles and UUIDs, so only a question for the GPU itself shows that it is gone.
+	if result == nvml.SUCCESS && has("nvmlDeviceGetMemoryInfo") {
+		if _, answer := device.GetMemoryInfo(); answer == nvml.ERROR_GPU_IS_LOST {
+			result = answer
+		}
+	}
 	switch result {
 	case nvml.SUCCESS:
 	case nvml.ERROR_GPU_IS_LOST:
-		g.Findings = append(g.Findings, nvmlFinding(probes.Unhealthy, "gpu-lost", "the GPU has fallen off the bus"))
+		g.Findings = append(g.Findings, lost())
 		return g
 	default:
 		g.Findings = append(g.Findings, nvmlFinding(probes.Unknown, "nvml-failed", "cannot reach the GPU: NVML error %d", int32(result)))
@@ -82,8 +94,9 @@ func surveyDevice(index int) GPU {
 			g.Bus = fmt.Sprintf("%04x:%02x:%02x.0", pci.Domain, pci.Bus, pci.Device)
 		}
 	}
-	g.Load = readLoad(device)
-	g.Findings = append(g.Findings, readHealth(device))
+	g.Load, g.Vitals, g.Instances = readLoad(device), readVitals(device), readInstances(device)
+	g.Findings = []probes.Finding{noFault}
+	g.Add(g.Vitals.assess()...)
 	return g
 }
 
@@ -111,22 +124,66 @@ func readLoad(device nvml.Device) *Load {
 	return load
 }
 
-// recoveryActions are the values of NVML's recovery field that leave a GPU unfit for a new job.
-var recoveryActions = map[nvml.DeviceGpuRecoveryAction]string{
-	nvml.GPU_RECOVERY_ACTION_GPU_RESET:       "a reset of the GPU",
-	nvml.GPU_RECOVERY_ACTION_NODE_REBOOT:     "a reboot of the node",
-	nvml.GPU_RECOVERY_ACTION_DRAIN_AND_RESET: "draining and resetting the GPU",
-}
-
-func readHealth(device nvml.Device) probes.Finding {
+func readVitals(device nvml.Device) *Vitals {
+	v := &Vitals{}
 	if has("nvmlDeviceGetFieldValues") {
 		fields := []nvml.FieldValue{{FieldId: nvml.FI_DEV_GET_GPU_RECOVERY_ACTION}}
 		if device.GetFieldValues(fields) == nvml.SUCCESS && nvml.Return(fields[0].NvmlReturn) == nvml.SUCCESS {
-			action := nvml.DeviceGpuRecoveryAction(binary.NativeEndian.Uint32(fields[0].Value[:]))
-			if remedy, bad := recoveryActions[action]; bad {
-				return nvmlFinding(probes.Unhealthy, "needs-recovery", "the driver asks for %s", remedy)
+			v.Recovery = binary.NativeEndian.Uint32(fields[0].Value[:])
+		}
+	}
+	if has("nvmlDeviceGetTotalEccErrors") {
+		if count, result := device.GetTotalEccErrors(nvml.MEMORY_ERROR_TYPE_UNCORRECTED, nvml.VOLATILE_ECC); result == nvml.SUCCESS {
+			v.UncorrectedECC = &count
+		}
+	}
+	if has("nvmlDeviceGetRemappedRows") {
+		if _, _, pending, failed, result := device.GetRemappedRows(); result == nvml.SUCCESS {
+			v.RemapPending, v.RemapFailed = pending, failed
+		}
+	}
+	if has("nvmlDeviceGetNvLinkState") {
+		for link := range nvml.NVLINK_MAX_LINKS {
+			if state, result := device.GetNvLinkState(link); result == nvml.SUCCESS && state == nvml.FEATURE_ENABLED {
+				v.LinksUp = append(v.LinksUp, link)
+			} else if result == nvml.SUCCESS {
+				v.LinksDown = append(v.LinksDown, link)
 			}
 		}
 	}
-	return nvmlFinding(probes.Healthy, "ok", "the driver reports no fault")
+	if has("nvmlDeviceGetGpuFabricInfo") {
+		switch fabric, result := device.GetGpuFabricInfo(); {
+		case result != nvml.SUCCESS, fabric.State == nvml.GPU_FABRIC_STATE_NOT_SUPPORTED:
+		case fabric.State != nvml.GPU_FABRIC_STATE_COMPLETED:
+			v.FabricPending = true
+		case nvml.Return(fabric.Status) != nvml.ERROR_NOT_SUPPORTED: // which is how a node without switches completes
+			v.FabricError = int(fabric.Status)
+		}
+	}
+	if has("nvmlDeviceGetCurrentClocksEventReasons") {
+		v.ClockReasons, _ = device.GetCurrentClocksEventReasons()
+	} else if has("nvmlDeviceGetCurrentClocksThrottleReasons") {
+		v.ClockReasons, _ = device.GetCurrentClocksThrottleReasons()
+	}
+	return v
+}
+
+func readInstances(device nvml.Device) (instances []Instance) {
+	if !has("nvmlDeviceGetMigMode", "nvmlDeviceGetMaxMigDeviceCount", "nvmlDeviceGetMigDeviceHandleByIndex",
+		"nvmlDeviceGetGpuInstanceId", "nvmlDeviceGetComputeInstanceId") {
+		return nil
+	}
+	if mode, _, result := device.GetMigMode(); result != nvml.SUCCESS || mode != nvml.DEVICE_MIG_ENABLE {
+		return nil
+	}
+	count, _ := device.GetMaxMigDeviceCount()
+	for index := range count {
+		if part, result := device.GetMigDeviceHandleByIndex(index); result == nvml.SUCCESS { // the indices have gaps
+			uuid, _ := part.GetUUID()
+			gpuInstance, _ := part.GetGpuInstanceId()
+			computeInstance, _ := part.GetComputeInstanceId()
+			instances = append(instances, Instance{UUID: uuid, Path: fmt.Sprintf("%d/%d", gpuInstance, computeInstance), Load: readLoad(part)})
+		}
+	}
+	return instances
 }

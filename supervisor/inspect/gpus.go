@@ -1,11 +1,12 @@
 package inspect
 
 import (
-	"bytes"
+	"bufio"
 	"context"
-	"encoding/json"
+	"io"
 	"os"
-	"time"
+	"path/filepath"
+	"slices"
 
 	"stepwatch/probes/gpu"
 	"stepwatch/supervisor/proc"
@@ -13,15 +14,26 @@ import (
 
 const (
 	surveyRole   = "sw-nvml"
+	watchRole    = "sw-watch"
 	exerciseRole = "sw-cuda"
-	// answerMark keeps the answers apart from whatever a driver prints.
-	answerMark = "\x1estepwatch "
+
+	// SelectionVariable selects a job's GPUs.
+	SelectionVariable = "CUDA_VISIBLE_DEVICES"
 )
+
+// MayHaveDriver is false on a node that certainly has no NVIDIA driver, which spares its jobs a child.
+func MayHaveDriver() bool {
+	signs := []string{"/dev/nvidiactl", "/proc/driver/nvidia", "/dev/dxg"}
+	for _, dir := range filepath.SplitList(os.Getenv("LD_LIBRARY_PATH")) {
+		signs = append(signs, filepath.Join(dir, "libnvidia-ml.so.1"))
+	}
+	return slices.ContainsFunc(signs, func(path string) bool { _, err := os.Stat(path); return err == nil })
+}
 
 // Survey asks NVML about the node's GPUs.
 func Survey(ctx context.Context) gpu.Inventory {
-	output, err := proc.Helper{Name: surveyRole}.Run(ctx)
-	if answers := answersIn[gpu.Inventory](output); len(answers) > 0 {
+	answers, err := ask[gpu.Inventory](ctx, proc.Helper{Name: surveyRole}, nil)
+	if len(answers) > 0 {
 		return answers[0]
 	}
 	return gpu.Unanswered(err)
@@ -29,56 +41,54 @@ func Survey(ctx context.Context) gpu.Inventory {
 
 func survey() error { return answer(gpu.Survey()) }
 
-// Selected returns the GPUs of an inventory that our CUDA_VISIBLE_DEVICES names.
-func Selected(inventory gpu.Inventory) []gpu.GPU {
-	selection, set := os.LookupEnv("CUDA_VISIBLE_DEVICES")
-	return gpu.Visible(inventory.GPUs, selection, set)
-}
-
-// Probe checks the GPUs that the job can see. NVML and CUDA each get timeout, unless that is 0.
-func Probe(ctx context.Context, timeout time.Duration) gpu.Report {
-	surveyCtx, cancel := Within(ctx, timeout)
-	defer cancel()
-	inventory := Survey(surveyCtx)
-
-	exerciseCtx, cancel := Within(ctx, timeout)
-	defer cancel()
-	input, _ := json.Marshal(inventory)
-	output, err := proc.Helper{Name: exerciseRole, Stdin: bytes.NewReader(input)}.Run(exerciseCtx)
-	return gpu.Judge(inventory, Selected(inventory), answersIn[gpu.Trial](output), err)
-}
-
-func exercise() error {
-	var inventory gpu.Inventory
-	if err := json.NewDecoder(os.Stdin).Decode(&inventory); err != nil {
-		return err
+// Watch passes on the news of gpu.Watch until ctx or the child ends.
+func Watch(ctx context.Context, use func(gpu.News)) error {
+	output, input := io.Pipe()
+	go func() {
+		_, err := proc.Helper{Name: watchRole, Stdout: input}.Run(ctx)
+		input.CloseWithError(err)
+	}()
+	for lines := bufio.NewReader(output); ; {
+		line, err := lines.ReadBytes('\n')
+		if err != nil {
+			return err
+		}
+		if news, ok := answerIn[gpu.News](line); ok {
+			use(news)
+		}
 	}
-	gpu.Exercise(inventory, func(trial gpu.Trial) { _ = answer(trial) })
+}
+
+func watch() error {
+	gpu.Watch(func(news gpu.News) { _ = answer(news) })
 	return nil
 }
 
-// Within is context.WithTimeout, but for a timeout of 0, which is none.
-func Within(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
-	if timeout == 0 {
-		return context.WithCancel(ctx)
+// Selected returns the GPUs of an inventory that our CUDA_VISIBLE_DEVICES names.
+func Selected(ctx context.Context, inventory gpu.Inventory) []gpu.GPU {
+	selection, set := os.LookupEnv(SelectionVariable)
+	if !gpu.Reordered(inventory.GPUs, selection, os.Getenv("CUDA_DEVICE_ORDER")) {
+		return gpu.Visible(inventory.GPUs, selection, set)
 	}
-	return context.WithTimeout(ctx, timeout)
+	if trials, _ := Exercise(ctx, gpu.Plan{ListOnly: true}, ""); len(trials) > 0 {
+		return gpu.Among(inventory.GPUs, trials[0].GPUs)
+	}
+	return nil
 }
 
-func answer(value any) error {
-	data, err := json.Marshal(value)
+// Exercise runs the CUDA probe. A selection that is not empty replaces our own.
+func Exercise(ctx context.Context, plan gpu.Plan, selection string) ([]gpu.Trial, error) {
+	helper := proc.Helper{Name: exerciseRole}
+	if selection != "" {
+		helper.Env = []string{SelectionVariable + "=" + selection}
+	}
+	return ask[gpu.Trial](ctx, helper, plan)
+}
+
+func exercise() error {
+	plan, err := question[gpu.Plan]()
 	if err == nil {
-		_, err = os.Stdout.WriteString(answerMark + string(data) + "\n")
+		gpu.Exercise(plan, func(trial gpu.Trial) { _ = answer(trial) })
 	}
 	return err
-}
-
-func answersIn[T any](output []byte) (values []T) {
-	for line := range bytes.Lines(output) {
-		var value T
-		if _, data, marked := bytes.Cut(line, []byte(answerMark)); marked && json.Unmarshal(data, &value) == nil {
-			values = append(values, value)
-		}
-	}
-	return values
 }

@@ -19,7 +19,9 @@ import (
 )
 
 // Roles holds the main functions of the children, by their argv[0].
-var Roles = map[string]func() error{stacksRole: readStacks, surveyRole: survey, exerciseRole: exercise}
+var Roles = map[string]func() error{
+	stacksRole: readStacks, surveyRole: survey, watchRole: watch, exerciseRole: exercise, hostRole: readHost,
+}
 
 const (
 	stacksRole = "sw-stacks"
@@ -81,6 +83,16 @@ func (in *Inspector) Environments(ctx context.Context, all []proc.Process) [][]s
 	environments := make([][]string, len(all))
 	each(ctx, in, all, proc.Environ, func(i int, environ []string) { environments[i] = environ })
 	return environments
+}
+
+// UsingCUDA counts the processes that have loaded the CUDA driver.
+func (in *Inspector) UsingCUDA(ctx context.Context, all []proc.Process) (count int) {
+	each(ctx, in, all, func(pid int) bool { return proc.Maps(pid, "libcuda.so") }, func(_ int, loaded bool) {
+		if loaded {
+			count++
+		}
+	})
+	return count
 }
 
 // target is one process for the child to read.

@@ -3,7 +3,6 @@ package machine
 import (
 	"time"
 
-	"stepwatch/probes"
 	"stepwatch/probes/diagnose"
 	"stepwatch/restart"
 )
@@ -35,6 +34,20 @@ const (
 type (
 	// Ticked is the passing of time. It must come at least every MaxGap.
 	Ticked struct{ Of }
+	// Checked answers Check. Fault tells of an unhealthy part, and Avoided means that the job is being
+	// moved off a node that was cordoned before.
+	Checked struct {
+		Of
+		Fault   string
+		Avoided bool
+	}
+	// Faulted says that the hardware under the running job has failed.
+	Faulted struct{ Of }
+	// Claimed answers Claim. Refusal says why the node may not be cordoned.
+	Claimed struct {
+		Of
+		Refusal string
+	}
 	// LaunchFailed says that the command could not be started.
 	LaunchFailed struct {
 		Of
@@ -74,10 +87,10 @@ type (
 		// Ended means that someone ended the job behind our back, or stopped reading its output.
 		Ended bool
 	}
-	// Probed answers Probe.
+	// Probed answers Probe. Fault tells of an unhealthy part.
 	Probed struct {
 		Of
-		GPUs probes.Verdict
+		Fault string
 	}
 	// Cancelled says that the user or the scheduler has told the job to end, with this signal.
 	Cancelled struct {
@@ -97,6 +110,10 @@ type Verdict struct {
 	Proof string
 	// Hopeless says why a restart cannot help, if that is known.
 	Hopeless string
+	// Device names the GPU of a device hang.
+	Device string
+	// Transient means that a restart may help, even though the job has not made a step.
+	Transient bool
 }
 
 // Effect is something that the machine's owner must do.
@@ -113,6 +130,8 @@ const (
 	SilentRank Trigger = "silent-rank"
 	Requested  Trigger = "requested"
 	Crashed    Trigger = "crashed"
+	Fault      Trigger = "fault" // of the hardware, while the job ran
+	Unfit      Trigger = "unfit" // the node, before the first launch
 )
 
 // Trouble says what was noticed, and when in the attempt.
@@ -127,6 +146,8 @@ type Trouble struct {
 }
 
 type (
+	// Check examines the node before the first launch.
+	Check struct{}
 	// Launch starts the command. A failure is answered by LaunchFailed.
 	Launch struct{ Attempt int }
 	// Look samples the job and compares it with the previous sample, unless it is Fresh.
@@ -143,8 +164,10 @@ type (
 	Kill struct{ Leftovers bool }
 	// Release leaves the remaining processes alone, and is answered by Emptied.
 	Release struct{}
-	// Probe checks the GPUs.
-	Probe struct{}
+	// Probe checks the node after a failure.
+	Probe struct{ Cause diagnose.Cause }
+	// Claim asks for leave to cordon the node.
+	Claim struct{}
 	// Conclude closes an incident.
 	Conclude struct {
 		Trouble

@@ -1,9 +1,11 @@
 // Package machine makes all of a run's decisions. Time and events go in, and effects come out: it has
 // no clock, does no I/O and starts no goroutine.
 //
-// An attempt goes through these states, and may leave for finished from any but the first:
+// A run goes through these states, and may leave for finished from any:
 //
-//	running → emptying → probing → waiting → running
+//	checking → running → emptying → probing → waiting → running
+//	    ↓                              ↓
+//	 claiming                       claiming
 //
 // So a launch always follows the Emptied of the attempt before it, and no two attempts overlap.
 package machine
@@ -11,6 +13,7 @@ package machine
 import (
 	"time"
 
+	"stepwatch/probes/diagnose"
 	"stepwatch/restart"
 )
 
@@ -26,6 +29,8 @@ const (
 	MaxGap = 500 * time.Millisecond
 	// noticePeriod is how long after USR1 or USR2 an exit is taken for the job's answer to it.
 	noticePeriod = 10 * time.Minute
+	// lastLook is how long the kill of a job on failed hardware waits for its stacks.
+	lastLook = 2 * time.Second
 )
 
 // Config holds the limits. A limit of 0 is off.
@@ -43,10 +48,13 @@ type Config struct {
 type state int
 
 const (
-	waiting state = iota
+	unborn state = iota
+	checking
+	waiting
 	running
 	emptying
 	probing
+	claiming
 	finished
 )
 
@@ -80,10 +88,11 @@ type attempt struct {
 	code        int
 	trouble     *Trouble
 	failure     restart.Failure
+	decision    restart.Decision // while it is claimed
 	watch
 }
 
-// New returns a machine whose first event will launch the job.
+// New returns a machine whose first event will begin the run.
 func New(config Config) *Machine {
 	return &Machine{config: config, ledger: restart.NewLedger(config.Policy)}
 }
@@ -107,6 +116,15 @@ func (m *Machine) Handle(now time.Duration, event Event) []Effect {
 		m.exited, m.code, m.answered = true, e.Code, m.clock < m.noticeUntil
 	}
 	switch m.state {
+	case unborn:
+		m.state = checking
+		return []Effect{Check{}}
+	case checking:
+		return m.whileChecking(event)
+	case claiming:
+		if e, ok := event.(Claimed); ok {
+			return m.claimed(e.Refusal)
+		}
 	case waiting:
 		return m.whileWaiting(event)
 	case running:
@@ -117,12 +135,45 @@ func (m *Machine) Handle(now time.Duration, event Event) []Effect {
 		}
 	case probing:
 		if e, ok := event.(Probed); ok {
-			m.failure.GPUs = e.GPUs
+			m.failure.Fault = e.Fault
 			return m.decide()
 		}
 	case finished:
 	}
 	return nil
+}
+
+func (m *Machine) whileChecking(event Event) []Effect {
+	e, checked := event.(Checked)
+	switch {
+	case m.cancelledBy != 0:
+		return m.finish(128 + m.cancelledBy)
+	case !checked:
+		return nil
+	case e.Avoided:
+		return m.finish(ExitCordoned)
+	case e.Fault == "":
+		return m.launch()
+	}
+	m.trouble, m.decision = &Trouble{Trigger: Unfit}, restart.Decision{Action: restart.Cordon, Reason: e.Fault}
+	if m.config.Observe {
+		return m.claimed("--observe")
+	}
+	m.state = claiming
+	return []Effect{Claim{}}
+}
+
+// claimed cordons the node if it may. If not, a job that has yet to start is given its chance.
+func (m *Machine) claimed(refusal string) []Effect {
+	switch {
+	case refusal == "":
+	case m.trouble.Trigger == Unfit && m.cancelledBy == 0:
+		conclusion := Conclude{*m.trouble, restart.Decision{Action: restart.None, Reason: refusal + ", so the job starts here all the same"}}
+		return append([]Effect{conclusion}, m.launch()...)
+	default:
+		m.decision = restart.Decision{Action: restart.Stop, Reason: m.decision.Reason + "; the node is not cordoned, since " + refusal}
+	}
+	return m.conclude()
 }
 
 func (m *Machine) whileWaiting(event Event) []Effect {
@@ -133,6 +184,10 @@ func (m *Machine) whileWaiting(event Event) []Effect {
 	if _, ok := event.(Ticked); !ok || m.clock < m.launchAt {
 		return nil
 	}
+	return m.launch()
+}
+
+func (m *Machine) launch() []Effect {
 	m.state, m.attempt = running, attempt{number: m.number + 1, started: m.clock, watch: newWatch(m.clock)}
 	return []Effect{Launch{Attempt: m.number}}
 }
@@ -145,6 +200,8 @@ func (m *Machine) whileRunning(event Event) []Effect {
 		m.phase = e.Timeout
 	case RestartRequested:
 		m.requested = !m.config.Observe && !m.exited
+	case Faulted:
+		m.faultBy = m.clock + lastLook
 	case Looked:
 		return m.looked(e)
 	case Emptied:
@@ -160,6 +217,9 @@ func (m *Machine) whileRunning(event Event) []Effect {
 		}
 		m.excuse() // its children may still be saving: watch them as we did the job
 	}
+	if m.faultBy != 0 && m.clock >= m.faultBy {
+		return m.stall(m.troubleOf(Fault), Verdict{})
+	}
 	return m.lookIfDue()
 }
 
@@ -168,6 +228,9 @@ func (m *Machine) ending() bool { return m.cancelledBy != 0 || m.answered }
 
 // stall acts on a look that has found the job stalled.
 func (m *Machine) stall(trouble Trouble, verdict Verdict) []Effect {
+	if m.faultBy = 0; trouble.Trigger == Fault {
+		verdict = Verdict{Cause: diagnose.GPUFault}
+	}
 	switch {
 	case m.config.Observe:
 		m.reported = true
@@ -177,14 +240,14 @@ func (m *Machine) stall(trouble Trouble, verdict Verdict) []Effect {
 		return []Effect{Kill{Leftovers: true}}
 	}
 	m.state, m.trouble = emptying, &trouble
-	m.failure = restart.Failure{Cause: verdict.Cause, Hopeless: verdict.Hopeless, Requested: trouble.Trigger == Requested}
+	m.failure = restart.Failure{Cause: verdict.Cause, Hopeless: verdict.Hopeless, Device: verdict.Device, Requested: trouble.Trigger == Requested}
 	return []Effect{Snapshot{trouble}, Kill{}}
 }
 
 func (m *Machine) emptied(e Emptied) []Effect {
 	if m.trouble == nil {
 		// A crash before the first step is most likely a typo, and its author is waiting to see it.
-		if m.code == 0 || m.ending() || e.Ended || !m.stepped && e.Survivors == 0 {
+		if m.code == 0 || m.ending() || e.Ended || !m.stepped && e.Survivors == 0 && !e.Verdict.Transient {
 			return m.finish(m.code)
 		}
 		m.trouble = new(m.troubleOf(Crashed))
@@ -194,19 +257,27 @@ func (m *Machine) emptied(e Emptied) []Effect {
 		return append([]Effect{Conclude{*m.trouble, restart.Decision{Action: restart.None, Reason: "--observe"}}}, m.finish(m.code)...)
 	}
 	m.state, m.failure.Survivors = probing, e.Survivors
-	return []Effect{Probe{}}
+	return []Effect{Probe{m.failure.Cause}}
 }
 
 func (m *Machine) decide() []Effect {
-	m.failure.Stepped, m.failure.Best, m.failure.Cancelled = m.stepped, m.best, m.cancelledBy != 0
-	decision := m.ledger.Decide(m.failure)
-	effects := []Effect{Conclude{*m.trouble, decision}}
+	f := &m.failure
+	f.Stepped, f.Best, f.Last, f.Cancelled = m.stepped, m.best, m.step, m.cancelledBy != 0
+	if m.decision = m.ledger.Decide(*f); m.decision.Action == restart.Cordon {
+		m.state = claiming
+		return []Effect{Claim{}}
+	}
+	return m.conclude()
+}
+
+func (m *Machine) conclude() []Effect {
+	effects := []Effect{Conclude{*m.trouble, m.decision}}
 	code := ExitStalled
 	switch {
-	case decision.Action == restart.Restart:
-		m.state, m.launchAt = waiting, m.clock+decision.Delay
+	case m.decision.Action == restart.Restart:
+		m.state, m.launchAt = waiting, m.clock+m.decision.Delay
 		return effects
-	case decision.Action == restart.Cordon:
+	case m.decision.Action == restart.Cordon:
 		code = ExitCordoned
 	case m.trouble.Trigger == Crashed:
 		code = m.code

@@ -20,18 +20,23 @@ type world struct {
 	now    time.Duration
 	of     Of
 
-	alive, exited, killed, probing, finished bool
-	look                                     *Look
-	stepped, cancelled, requested, forbidden bool
-	excused, progressed                      time.Duration // when the job last showed life, and last advanced
-	best                                     int64
-	fruitless                                int // restarts since the last new best step
+	alive, exited, killed, probing, finished          bool
+	look                                              *Look
+	stepped, cancelled, requested, forbidden, faulted bool
+	excused, progressed                               time.Duration // when the job last showed life, and last advanced
+	best                                              int64
+	fruitless                                         int // restarts since the last new best step
 }
 
 func (w *world) send(event Event) {
 	for _, effect := range w.m.Handle(w.now, event) {
 		w.check(!w.finished, "%T after the finish", effect)
 		switch e := effect.(type) {
+		case Check:
+			defer w.send(Checked{})
+		case Claim:
+			w.check(w.forbidden || w.faulted, "a cordon without evidence")
+			defer w.send(Claimed{Refusal: rapid.SampledFrom([]string{"", "no"}).Draw(w.T, "refusal")})
 		case Launch:
 			w.check(!w.alive && !w.probing, "two attempts overlap")
 			w.check(!w.cancelled && !w.forbidden, "a restart that is forbidden")
@@ -64,7 +69,7 @@ func (w *world) send(event Event) {
 
 func (w *world) checkStall(t Trouble, event Event) {
 	look, isLook := event.(Looked)
-	w.check(isLook, "a stall without a look")
+	w.check(isLook || t.Trigger == Fault, "a stall without a look")
 	switch t.Trigger {
 	case Idle:
 		limit := w.config.StartupTimeout
@@ -78,7 +83,9 @@ func (w *world) checkStall(t Trouble, event Event) {
 		w.check(look.Verdict.Proof != "" && w.now-w.progressed >= confirmation, "killed without a confirmed proof")
 	case Requested:
 		w.check(w.requested, "nobody asked")
-	case SilentRank, Crashed:
+	case Fault:
+		w.check(w.faulted, "nothing has failed")
+	case SilentRank, Crashed, Unfit:
 		w.check(false, "the trigger %s", t.Trigger)
 	}
 }
@@ -109,10 +116,10 @@ func (w *world) empty(survivors int) {
 	}
 }
 
-func (w *world) probed(verdict probes.Verdict) {
+func (w *world) probed(fault string) {
 	if w.probing {
-		w.probing, w.forbidden = false, w.forbidden || verdict == probes.Unhealthy
-		w.send(Probed{w.of, verdict})
+		w.probing, w.forbidden = false, w.forbidden || fault != ""
+		w.send(Probed{w.of, fault})
 	}
 }
 
@@ -143,7 +150,7 @@ func (w *world) act() {
 	case n < 78:
 		w.empty(rapid.IntRange(0, 19).Draw(w.T, "survivors") / 19)
 	case n < 90:
-		w.probed(rapid.SampledFrom([]probes.Verdict{probes.Healthy, probes.Unknown, probes.Healthy, probes.Unhealthy}).Draw(w.T, "GPUs"))
+		w.probed(rapid.SampledFrom([]string{"", "", "", "broken"}).Draw(w.T, "fault"))
 	case n < 94:
 		w.tick(8 * time.Hour)
 	case n < 97 && w.of.Attempt > 1:
@@ -154,6 +161,9 @@ func (w *world) act() {
 	case n == 97:
 		w.requested = true
 		w.send(RestartRequested{w.of})
+	case n == 99:
+		w.faulted = true
+		w.send(Faulted{w.of})
 	case n == 98:
 		w.cancelled = true
 		w.send(Cancelled{Signal: 15})
@@ -187,7 +197,7 @@ func TestARunThatOnlyHangsAlwaysEnds(t *testing.T) {
 		for range 2000 {
 			w.answerLook(diagnose.Idle, "")
 			w.empty(0)
-			w.probed(probes.Healthy)
+			w.probed("")
 			w.tick(MaxGap)
 		}
 		w.check(w.finished, "the run goes on")

@@ -19,7 +19,7 @@ var update = flag.Bool("update", false, "rewrite the transcripts with what the m
 
 // A transcript has a command on each plain line, and below it, indented, the effects that must follow.
 // "new" starts a run, and "looks" says how all later looks are answered. Kills and probes are answered
-// at once, unless "manual" is given to "new".
+// at once, unless "manual" is given to "new". With "blind", looks are never answered.
 func TestTranscripts(t *testing.T) {
 	files, _ := filepath.Glob("testdata/*.txt")
 	if len(files) == 0 {
@@ -51,11 +51,13 @@ type player struct {
 	t   *testing.T
 	out strings.Builder
 
-	m                 *Machine
-	now               time.Duration
-	of                Of
-	look              Looked
-	manual, showLooks bool
+	m                        *Machine
+	now                      time.Duration
+	of                       Of
+	look                     Looked
+	manual, showLooks, blind bool
+	checked                  Checked
+	refusal                  string
 }
 
 type options map[string]string
@@ -74,6 +76,10 @@ func (o options) duration(key string, fallback time.Duration) time.Duration {
 		return d
 	}
 	return fallback
+}
+
+func (o options) verdict() Verdict {
+	return Verdict{Cause: diagnose.Cause(o["cause"]), Proof: o["proof"], Hopeless: o["hopeless"], Device: o["device"], Transient: o.has("transient")}
 }
 
 func (p *player) play(words []string) {
@@ -110,7 +116,7 @@ func (p *player) play(words []string) {
 		p.handle(Progressed{of, Activity, probes.NoRank, 0})
 		p.handle(PhaseChanged{of, timeout})
 	case "looks":
-		p.look = Looked{Verdict: Verdict{diagnose.Cause(o["cause"]), o["proof"], o["hopeless"]}, IdleRanks: []int{o.number("idle", -1)}}
+		p.look = Looked{Verdict: o.verdict(), IdleRanks: []int{o.number("idle", -1)}}
 		p.look.Activity = map[string]diagnose.Activity{
 			"idle": diagnose.Idle, "working": diagnose.Working, "suspended": diagnose.Suspended, "held-up": diagnose.HeldUp,
 		}[o[""]]
@@ -121,8 +127,8 @@ func (p *player) play(words []string) {
 
 func (p *player) event(name string, of Of, o options) {
 	event, known := map[string]Event{
-		"exit": Exited{of, o.number("", 0)}, "empty": Emptied{Of: of, Survivors: o.number("survivors", 0), Ended: o.has("ended")},
-		"probed": Probed{of, probes.Verdict(o[""])}, "cannot-launch": LaunchFailed{of, o.number("", 0)},
+		"exit": Exited{of, o.number("", 0)}, "empty": Emptied{Of: of, Survivors: o.number("survivors", 0), Ended: o.has("ended"), Verdict: o.verdict()},
+		"probed": Probed{of, o["fault"]}, "fault": Faulted{of}, "cannot-launch": LaunchFailed{of, o.number("", 0)},
 		"cancel": Cancelled{Signal: o.number("", 0)}, "notify": Notified{}, "request": RestartRequested{of},
 	}[name]
 	if !known {
@@ -142,6 +148,7 @@ func (p *player) begin(o options) {
 		config.Policy.Backoff = new(o.duration("backoff", 0))
 	}
 	p.m, p.now, p.look, p.manual, p.showLooks = New(config), 0, Looked{Activity: diagnose.Idle}, o.has("manual"), o.has("show-looks")
+	p.checked, p.refusal, p.blind = Checked{Fault: o["fault"], Avoided: o.has("avoided")}, o["refusal"], o.has("blind")
 	p.handle(Ticked{})
 }
 
@@ -155,10 +162,14 @@ func (p *player) wait(d time.Duration) {
 func (p *player) handle(event Event) {
 	var answers []Event
 	for _, effect := range p.m.Handle(p.now, event) {
-		if _, isLook := effect.(Look); !isLook || p.showLooks {
+		if _, isLook := effect.(Look); effect != (Check{}) && (!isLook || p.showLooks) {
 			fmt.Fprintf(&p.out, "    %v %s\n", p.now, describe(effect))
 		}
 		switch e := effect.(type) {
+		case Check:
+			answers = append(answers, p.checked)
+		case Claim:
+			answers = append(answers, Claimed{Refusal: p.refusal})
 		case Launch:
 			p.of = Of(e)
 		case Look:
@@ -166,14 +177,16 @@ func (p *player) handle(event Event) {
 			if look.Of = p.of; e.Fresh && (look.Activity == diagnose.Idle || look.Activity == diagnose.Working) {
 				look.Activity = diagnose.Unseen
 			}
-			answers = append(answers, look)
+			if !p.blind {
+				answers = append(answers, look)
+			}
 		case Kill, Release:
 			if !p.manual {
 				answers = append(answers, Emptied{Of: p.of})
 			}
 		case Probe:
 			if !p.manual {
-				answers = append(answers, Probed{p.of, probes.Unknown})
+				answers = append(answers, Probed{Of: p.of})
 			}
 		}
 	}
@@ -196,6 +209,8 @@ func describe(effect Effect) string {
 	switch e := effect.(type) {
 	case Warn:
 		return fmt.Sprintf("Warn: %s, %v left", trouble(e.Trouble), e.Left)
+	case Probe:
+		return "Probe"
 	case Snapshot:
 		return "Snapshot: " + trouble(e.Trouble)
 	case Conclude:

@@ -38,6 +38,7 @@ type watch struct {
 	proof      string
 	proofSince time.Duration
 
+	faultBy          time.Duration // when a fault ends the attempt even without a look; 0 if there is none
 	requested        bool
 	warned, reported bool // in this quiet stretch
 }
@@ -182,7 +183,7 @@ func (m *Machine) lookIfDue() []Effect {
 	quiet, pause := m.clock-m.progress, m.clock-m.lookEnded
 	var due bool
 	switch {
-	case m.requested:
+	case m.requested, m.faultBy != 0:
 		due = true
 	case quiet >= m.within(max(margin*m.usualGap(), shortPause), 5):
 		usual := shortPause
@@ -209,6 +210,9 @@ func (m *Machine) looked(e Looked) []Effect {
 		return nil
 	}
 	m.looking, m.lookEnded = false, m.clock
+	if m.faultBy != 0 {
+		return m.stall(m.troubleOf(Fault), e.Verdict)
+	}
 	if m.requested {
 		return m.stall(m.troubleOf(Requested), e.Verdict)
 	}

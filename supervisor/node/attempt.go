@@ -1,5 +1,3 @@
-// Package node is all that one node senses and does. The supervisor reaches processes, sockets, output
-// and GPUs through an Attempt only, and all that passes between the two is plain data.
 package node
 
 import (
@@ -8,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -18,7 +15,6 @@ import (
 	"time"
 
 	"stepwatch/probes/diagnose"
-	"stepwatch/probes/gpu"
 	"stepwatch/probes/nccl"
 	"stepwatch/probes/stacks"
 	"stepwatch/supervisor/heartbeat"
@@ -35,23 +31,9 @@ const (
 	outputPatience = 5 * time.Second
 )
 
-// Config says how to run and watch the job.
-type Config struct {
-	Command         []string
-	Inject, Capture bool
-	ProgressPattern *regexp.Regexp
-	ProgressFiles   []string
-	Collect         string
-	// KillAfter lies between TERM and KILL, and ReapTimeout between KILL and giving up.
-	KillAfter, ReapTimeout, ProbeTimeout time.Duration
-	Stdout, Stderr                       *output.Sink
-	// Warn hears of our own parts that have failed, on any goroutine.
-	Warn func(error)
-}
-
 // Attempt is one start of the job on this node.
 type Attempt struct {
-	config  Config
+	*Node
 	number  int
 	scratch string
 	private string // the folder in scratch that holds everything
@@ -78,10 +60,11 @@ type Attempt struct {
 }
 
 // Launch starts the job. If that fails, it returns the exit code for it too.
-func Launch(config Config, number int) (*Attempt, int, error) {
+func (n *Node) Launch(number int) (*Attempt, int, error) {
+	config := n.config
 	ctx, stop := context.WithCancel(context.Background())
 	a := &Attempt{
-		config: config, number: number, stop: stop, abandoned: make(chan struct{}),
+		Node: n, number: number, stop: stop, abandoned: make(chan struct{}),
 		lines: output.NewWatcher(config.ProgressPattern), files: output.WatchFiles(ctx, config.ProgressFiles, 200*time.Millisecond),
 	}
 	job := proc.Job{Argv: config.Command, Stdout: os.Stdout, Stderr: os.Stderr, Warn: config.Warn}
@@ -100,6 +83,7 @@ func Launch(config Config, number int) (*Attempt, int, error) {
 		}
 	}
 
+	n.health.Expect()
 	var err error
 	if a.tree, err = proc.Start(job); err != nil {
 		a.Close()
@@ -108,6 +92,7 @@ func Launch(config Config, number int) (*Attempt, int, error) {
 		}
 		return nil, 125, err
 	}
+	n.health.Follow(watched{a})
 	return a, 0, nil
 }
 
@@ -165,6 +150,7 @@ func (a *Attempt) Kill(leftovers bool) {
 			a.config.Warn(fmt.Errorf("ending the processes that the job left behind: %s", strings.Join(slices.Compact(names), ", ")))
 		}
 	}
+	a.health.Mute()
 	// On TERM torchrun only signals the ranks a second time, prints a traceback that is not the fault,
 	// and takes a second to unload PyTorch.
 	for _, p := range a.tree.Processes() {
@@ -228,7 +214,12 @@ func (a *Attempt) AwaitEmpty() (remains Remains) {
 	if code > 128 && code < 128+32 { // a wrapper script passes its child's signal on in this way
 		signal = syscall.Signal(code - 128)
 	}
-	evidence := diagnose.Evidence{Gone: a.census.gone(a.clients(), nil), Errors: a.recentErrors()}
+	evidence := diagnose.Evidence{Gone: a.census.gone(a.clients(), nil), Errors: a.recentErrors(), Fault: a.health.Fault()}
+	pids := []int{a.PID()}
+	for _, d := range evidence.Gone {
+		pids = append(pids, d.PID)
+	}
+	evidence.OOMKill = a.health.OOMKill(pids)
 	remains.Diagnosis = diagnose.Exit(evidence, diagnose.Status(code, signal))
 	remains.Ended = slices.Contains([]syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGPIPE}, signal) ||
 		a.config.Stdout.Broken() || a.config.Stderr.Broken() || diagnose.EndedBySignal(evidence.Errors)
@@ -264,11 +255,6 @@ func (a *Attempt) Output() (lines []string) {
 		lines = append(lines, line.Text)
 	}
 	return lines
-}
-
-// Probe checks the GPUs.
-func (a *Attempt) Probe(ctx context.Context) gpu.Report {
-	return inspect.Probe(ctx, a.config.ProbeTimeout)
 }
 
 // Close frees all that belongs to the attempt.

@@ -76,6 +76,12 @@ func (c *census) count(all []proc.Process, environments [][]string, clients []he
 	return ranks, c.world, c.local
 }
 
+func (c *census) sizes() (world, local int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.world, c.local
+}
+
 // gone lists the ranks that have ended: first those that were clients, in the order in which they did.
 func (c *census) gone(clients []heartbeat.Client, all []proc.Process) (gone []diagnose.Departure) {
 	c.mu.Lock()

@@ -4,14 +4,16 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"stepwatch/probes"
 	"stepwatch/probes/stacks"
-	"stepwatch/supervisor/inspect"
+	"stepwatch/report"
 	"stepwatch/supervisor/proc"
 	"stepwatch/supervisor/record"
 )
@@ -42,7 +44,7 @@ func (a *Attempt) Collect(ctx context.Context, incident record.Incident) []recor
 		}
 	}
 
-	ctx, cancel := inspect.Within(ctx, a.config.ProbeTimeout)
+	ctx, cancel := proc.Within(ctx, a.config.ProbeTimeout)
 	defer cancel()
 	facts, _ := json.Marshal(incident)
 	results := make([]record.Collected, len(chosen))
@@ -67,4 +69,26 @@ func (a *Attempt) Collect(ctx context.Context, incident record.Incident) []recor
 	}
 	running.Wait()
 	return results
+}
+
+// RunHook runs a command of the user's for an incident. As with Collect, the facts reach it as data.
+func RunHook(ctx context.Context, timeout time.Duration, command string, incident record.Incident, dir string) error {
+	ctx, cancel := proc.Within(ctx, timeout)
+	defer cancel()
+	facts, _ := json.Marshal(incident)
+	helper := proc.Helper{Shell: command, Stdin: bytes.NewReader(facts)}
+	for name, value := range map[string]any{
+		"NODE": incident.Host, "ATTEMPT": incident.Attempt, "CAUSE": incident.Cause, "SUMMARY": incident.Summary,
+		"ACTION": incident.Action, "REASON": incident.Reason, "RUN_DIR": dir,
+	} {
+		helper.Env = append(helper.Env, "STEPWATCH_"+name+"="+report.Plain(fmt.Sprint(value)))
+	}
+	switch _, err := helper.Run(ctx); {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		return errors.New("did not finish within --probe-timeout")
+	default:
+		return fmt.Errorf("ended with %w", err)
+	}
 }

@@ -2,7 +2,6 @@ package node
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"slices"
 	"time"
@@ -10,7 +9,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stepwatch/probes/diagnose"
-	"stepwatch/probes/gpu"
 	"stepwatch/probes/nccl"
 	"stepwatch/probes/stacks"
 	"stepwatch/supervisor/heartbeat"
@@ -58,7 +56,7 @@ func (a *Attempt) sample(ctx context.Context) Sample {
 		}
 	}
 	e := gather(ctx, &a.inspector, &a.census, all, snapshots, clients, insights, a.ras)
-	e.Time, e.Errors = now, a.recentErrors()
+	e.Time, e.Errors, e.Fault = now, a.recentErrors(), a.health.Fault()
 	if a.relay != nil {
 		e.OutputBlocked = a.relay.Blocked()
 	} else {
@@ -95,7 +93,7 @@ func gather(ctx context.Context, inspector *inspect.Inspector, c *census, all []
 	if slices.ContainsFunc(snapshots, func(p stacks.Process) bool { return p.CUDA }) {
 		ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 		defer cancel()
-		e.GPUWork = gpuWork(inspect.Survey(ctx), all)
+		e.GPUWork, e.Devices = readGPUs(ctx, snapshots)
 		// The flight recorder says more, and NCCL is slow to answer while a rank is stopped.
 		recorded := slices.ContainsFunc(snapshots, func(p stacks.Process) bool { return len(insights[p.PID].Pending) > 0 })
 		if len(ranks) > 1 && !recorded && e.GPUWork == "" {
@@ -134,21 +132,4 @@ func (a *Attempt) rankPIDs() (pids []int) {
 		pids = append(pids, pid)
 	}
 	return pids
-}
-
-// gpuWork names a GPU of the job that is computing. Where NVML's pids are not ours, as in a container,
-// any visible GPU may be the job's.
-func gpuWork(inventory gpu.Inventory, all []proc.Process) string {
-	ours := slices.DeleteFunc(slices.Clone(inventory.GPUs), func(g gpu.GPU) bool {
-		return g.Load == nil || !slices.ContainsFunc(all, func(p proc.Process) bool { return slices.Contains(g.Load.PIDs, p.PID) })
-	})
-	if len(ours) == 0 {
-		ours = inspect.Selected(inventory)
-	}
-	for _, g := range ours {
-		if g.Load.Working() {
-			return fmt.Sprintf("GPU %d draws %d W, with its memory %d%% busy", g.Index, g.Load.Watts, g.Load.MemoryUtilisation)
-		}
-	}
-	return ""
 }

@@ -16,15 +16,18 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Helper is a short-lived child that does something which can hang or crash.
+// Helper is a child that does something which can hang or crash.
 type Helper struct {
-	// Name selects a role of this program, as its argv[0]. If it is empty, Shell is run by /bin/sh.
+	// Name selects a role of this program, as its argv[0]. If it is empty, /bin/sh runs Shell, with Args as $@.
 	Name  string
 	Shell string
+	Args  []string
 	Env   []string // added to ours
 	Stdin io.Reader
 	// Files become the child's descriptors from 3 up.
 	Files []*os.File
+	// Stdout gets the output as it comes, and Run then returns none.
+	Stdout io.Writer
 }
 
 // maxHelperOutput bounds what is kept of each of a helper's streams.
@@ -34,13 +37,16 @@ const maxHelperOutput = 64 << 20
 // ends its process group is killed, and Run does not wait for that to succeed: a call into a sick
 // driver can be beyond the reach of KILL.
 func (h Helper) Run(ctx context.Context) ([]byte, error) {
-	cmd := exec.Command("/bin/sh", "-c", h.Shell)
+	cmd := exec.Command("/bin/sh", append([]string{"-c", h.Shell, "sh"}, h.Args...)...)
 	if h.Name != "" {
 		cmd = &exec.Cmd{Path: self, Args: []string{h.Name}}
 	}
 	stdout, stderr := &capture{}, &capture{}
 	cmd.Env, cmd.Stdin, cmd.ExtraFiles = append(os.Environ(), h.Env...), h.Stdin, h.Files
 	cmd.Stdout, cmd.Stderr = stdout, stderr
+	if h.Stdout != nil {
+		cmd.Stdout = h.Stdout
+	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // out of reach of Ctrl-C and Ctrl-Z
 	cmd.WaitDelay = 200 * time.Millisecond
 	if err := cmd.Start(); err != nil {
@@ -74,6 +80,22 @@ func (h Helper) Run(ctx context.Context) ([]byte, error) {
 		return stdout.bytes(), err
 	}
 	return stdout.bytes(), nil
+}
+
+// FailedWith returns the exit code behind an error of Run, or -1 if the helper did not exit by itself.
+func FailedWith(err error) int {
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		return exit.ExitCode()
+	}
+	return -1
+}
+
+// Within is context.WithTimeout, but for a timeout of 0, which is none.
+func Within(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+	if timeout == 0 {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, timeout)
 }
 
 // BecomeHelper is the first call of a helper role. It makes the helper exit when its parent is gone.

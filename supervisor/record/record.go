@@ -4,8 +4,10 @@ package record
 import (
 	"time"
 
+	"stepwatch/probes"
 	"stepwatch/probes/diagnose"
 	"stepwatch/probes/gpu"
+	"stepwatch/probes/host"
 	"stepwatch/probes/stacks"
 	"stepwatch/restart"
 )
@@ -70,6 +72,7 @@ type Incident struct {
 	Action    restart.Action   `json:"action"`
 	Reason    string           `json:"reason"`
 	GPUs      []gpu.GPU        `json:"gpus"`
+	Checks    []probes.Finding `json:"checks,omitempty"` // of the node, apart from its GPUs
 	Survivors []stacks.Process `json:"survivors,omitempty"`
 	Collected []Collected      `json:"collected,omitempty"`
 	Output    []string         `json:"output,omitempty"` // the job's last lines
@@ -78,8 +81,22 @@ type Incident struct {
 
 // NewIncident returns an incident about which nothing has been done.
 func NewIncident(d diagnose.Diagnosis, processes []stacks.Process) Incident {
+	if d.Culprits == nil {
+		d.Culprits = []int{}
+	}
+	if d.Groups == nil {
+		d.Groups = []diagnose.Group{}
+	}
 	return Incident{
 		Format: Format, Time: time.Now(), Diagnosis: d, Processes: processes, Action: restart.None, GPUs: []gpu.GPU{},
+	}
+}
+
+// Take adds the node's health. A fault becomes the cause.
+func (i *Incident) Take(health host.Report) {
+	i.GPUs, i.Checks = append([]gpu.GPU{}, health.GPUs...), health.Checks
+	if fault := health.Fault(); fault != "" {
+		i.Diagnosis = i.OfFault(fault)
 	}
 }
 

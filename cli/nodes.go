@@ -1,0 +1,60 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"stepwatch/report"
+	"stepwatch/restart/cordon"
+)
+
+func nodesCommand() *cli.Command {
+	return &cli.Command{
+		Name: "nodes", Usage: "list the nodes that your jobs have cordoned",
+		UsageText: "stepwatch nodes [--json | --exclude-list]\nstepwatch nodes clear NODE...",
+		Flags: []cli.Flag{
+			jsonFlag(), &cli.BoolFlag{Name: "exclude-list", Usage: "print only their names, for sbatch --exclude", DisableDefaultText: true},
+		},
+		Action: func(c *cli.Context) error {
+			list, err := cordon.UserList()
+			switch {
+			case err != nil:
+				return err
+			case c.Args().First() == "clear" && c.NArg() > 1:
+				return clearNodes(list, c.Args().Tail())
+			case c.Args().First() == "clear":
+				return usageError(c.Command, errors.New("name the node to clear"))
+			case c.NArg() > 0:
+				return atMost(0)(c)
+			}
+			entries, damage := list.Entries()
+			if damage != nil {
+				for line := range strings.SplitSeq(damage.Error(), "\n") {
+					fmt.Fprintln(os.Stderr, "stepwatch:", report.Plain(line))
+				}
+			}
+			if c.Bool("exclude-list") {
+				_, err := fmt.Println(strings.Join(cordon.Names(entries), ","))
+				return err
+			}
+			return show(c, map[string]any{"nodes": entries}, func() string { return report.Nodes(entries) })
+		},
+	}
+}
+
+func clearNodes(list cordon.List, nodes []string) (first error) {
+	for _, node := range nodes {
+		found, err := list.Clear(node)
+		if err == nil && !found {
+			err = errors.New("it is not on the list")
+		}
+		if err != nil && first == nil {
+			first = fmt.Errorf("cannot clear %q: %w", node, err)
+		}
+	}
+	return first
+}

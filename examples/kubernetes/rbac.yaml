@@ -1,0 +1,30 @@
+# The rights that "--cordon drain" needs, and no more. Without "drain", stepwatch needs none.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: stepwatch, namespace: default}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: stepwatch-cordon}
+rules:
+  # "list" lets it count the nodes that the job has cordoned, for --max-cordons.
+  - {apiGroups: [""], resources: [nodes], verbs: [list, patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: stepwatch-cordon}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: stepwatch-cordon}
+subjects: [{kind: ServiceAccount, name: stepwatch, namespace: default}]
+---
+# Events about nodes live in the namespace "default", wherever the job runs.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: stepwatch-events, namespace: default}
+rules:
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: stepwatch-events, namespace: default}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: stepwatch-events}
+subjects: [{kind: ServiceAccount, name: stepwatch, namespace: default}]

@@ -1,0 +1,163 @@
+// Package cordon gets a job off a bad node, and keeps it off: through the user's list of nodes, Slurm,
+// Kubernetes, or a command of the user's. Any call can hang on a file server.
+package cordon
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Mode is how far a cordon goes.
+type Mode string
+
+// The modes.
+const (
+	Off   Mode = "off"
+	Avoid Mode = "avoid" // keep this user's jobs off the node
+	Drain Mode = "drain" // also take it out of the cluster
+)
+
+// SchedulerPatience is the deadline of each errand to a scheduler.
+const SchedulerPatience = 30 * time.Second
+
+// Config is what the user has asked for.
+type Config struct {
+	Mode Mode
+	// For is how long an entry lasts, or 0 for ever.
+	For time.Duration
+	// Most caps the nodes that Job may cordon.
+	Most int
+	Job  string
+}
+
+// NodeName returns the name by which a scheduler is likely to know this node.
+func NodeName() string {
+	host, _ := os.Hostname()
+	return cmp.Or(os.Getenv("SLURMD_NODENAME"), os.Getenv("NODE_NAME"), host)
+}
+
+// JobName returns a name that stays the same when a job is run again: Slurm's id of the job or its
+// array, or else a digest of the command and its folder.
+func JobName(command []string) string {
+	if id, _, _ := strings.Cut(slurmJob(), "_"); id != "" {
+		return strings.TrimPrefix(os.Getenv("SLURM_CLUSTER_NAME")+"-"+id, "-")
+	}
+	dir, _ := os.Getwd()
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q", dir, command)))[:12]
+}
+
+// Claim asks for leave to cordon a node. The error says why there is none.
+func (c Config) Claim(node string) error {
+	if c.Mode == Off {
+		return errors.New("--cordon is off")
+	}
+	list, err := UserList()
+	if err != nil {
+		return nil // see Cordon
+	}
+	granted, earlier, err := list.Claim(c.Job, node, c.Most)
+	switch {
+	case granted, err != nil:
+		return nil
+	case len(earlier) == 0:
+		return errors.New("--max-cordons is 0")
+	}
+	return fmt.Errorf("this job has already cordoned %s, which is --max-cordons, so the fault may be its own", strings.Join(earlier, ", "))
+}
+
+// Cordon lists a node and drains it, as far as the mode and the user's rights go, and tells of each step.
+// It reports whether a requeue stays within the cap. Without the list, only Slurm's count can say so.
+func (c Config) Cordon(ctx context.Context, entry Entry, tell func(string)) (bounded bool) {
+	entry.Time, entry.Job = time.Now(), c.Job
+	until := "until you clear it"
+	if c.For > 0 {
+		entry.Expires = entry.Time.Add(c.For)
+		until = "until " + entry.Expires.Format(time.DateTime)
+	}
+	list, err := UserList()
+	if err == nil {
+		err = CheckName(entry.Node)
+	}
+	if err == nil {
+		err = list.Add(entry)
+	}
+	counted := err == nil
+	if bounded = counted || requeues() < c.Most; counted {
+		tell(fmt.Sprintf("%s is on your list of bad nodes %s; see stepwatch nodes", entry.Node, until))
+	} else {
+		tell(err.Error())
+	}
+	if c.Mode != Drain || CheckName(entry.Node) != nil {
+		return bounded
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, SchedulerPatience)
+	defer cancel()
+	var done string
+	switch reason := "stepwatch: " + entry.Reason; {
+	case slurmJob() != "" && counted:
+		done, err = drainSlurm(ctx, entry.Node, reason)
+	case slurmJob() != "":
+		err = errors.New("the job's cordons cannot be counted")
+	case inKubernetes():
+		done, err = drainKubernetes(ctx, entry.Node, reason, c.Job, c.Most)
+	default:
+		err = errors.New("the job runs under neither Slurm nor Kubernetes")
+	}
+	if err != nil {
+		done = fmt.Sprintf("cannot drain %s, so it is only avoided: %v", entry.Node, err)
+	}
+	tell(done)
+	return bounded
+}
+
+// PlanRequeue returns the requeue that takes the job off these nodes. It is nil outside Slurm, and where
+// the error says why there can be none.
+func PlanRequeue(ctx context.Context, nodes ...string) (*Requeue, error) {
+	if slurmJob() == "" {
+		return nil, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, SchedulerPatience)
+	defer cancel()
+	requeue, err := planRequeue(ctx, nodes)
+	if err != nil {
+		return nil, fmt.Errorf("cannot requeue job %s: %w", slurmJob(), err)
+	}
+	return requeue, nil
+}
+
+// Arrive consults the list at the start of a job. It returns a requeue if the node is on it, and the
+// job can go elsewhere.
+func (c Config) Arrive(ctx context.Context, node string, tell func(string)) *Requeue {
+	list, err := UserList()
+	if err != nil || c.Mode == Off {
+		return nil
+	}
+	entries, _ := list.Entries()
+	// A requeue truncates the job's output, and with it our word on why.
+	for _, entry := range entries {
+		if entry.Job == c.Job && entry.Node != node && requeues() > 0 {
+			tell(fmt.Sprintf("this job has left %s: %s", entry.Node, entry.Reason))
+		}
+	}
+	i := slices.IndexFunc(entries, func(e Entry) bool { return e.Node == node })
+	if i < 0 {
+		return nil
+	}
+	listed := fmt.Sprintf("%s is on your list of bad nodes: %s", node, entries[i].Reason)
+	requeue, err := PlanRequeue(ctx, node)
+	if requeue == nil {
+		listed = "warning: " + listed + "; if it is mended: stepwatch nodes clear " + node
+	}
+	if tell(listed); err != nil {
+		tell(err.Error())
+	}
+	return requeue
+}

@@ -1,0 +1,142 @@
+package health
+
+import (
+	"fmt"
+	"os"
+	"slices"
+
+	"stepwatch/probes"
+	"stepwatch/probes/gpu"
+	"stepwatch/supervisor/inspect"
+)
+
+// Job is what the monitor needs to know of a running attempt.
+type Job interface {
+	PIDs() []int
+	// UsingCUDA counts the processes that have loaded the driver. It may take seconds.
+	UsingCUDA() int
+}
+
+// Expect forgets the events of the last attempt, just before the next is launched.
+func (m *Monitor) Expect() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.readLog()
+	m.attempt = attempt{events: map[string][]probes.Finding{}, used: map[string]bool{}, oomKills: m.node.OOMKills()}
+}
+
+// Follow names the attempt that was launched.
+func (m *Monitor) Follow(job Job) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.job = job
+}
+
+// Mute ends the counting of events for this attempt, since a kill causes some of its own.
+func (m *Monitor) Mute() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.readLog()
+	m.muted = true
+}
+
+// claim notes the GPUs on which the job has a process. It needs the lock.
+func (m *Monitor) claim(inventory gpu.Inventory) {
+	var pids []int
+	for _, before := range m.selected {
+		load := inventory.Since(before).Load
+		if m.job == nil || m.muted || m.used[before.UUID] || load == nil || len(load.PIDs) == 0 {
+			continue
+		}
+		if pids == nil {
+			pids = m.job.PIDs()
+		}
+		if slices.ContainsFunc(load.PIDs, func(pid int) bool { return slices.Contains(pids, pid) }) {
+			m.used[before.UUID] = true
+		}
+	}
+}
+
+func wasGivenGPUs() bool {
+	_, set := os.LookupEnv(inspect.SelectionVariable)
+	return set
+}
+
+// possible returns the GPUs that may be the job's. It needs the lock.
+func (m *Monitor) possible() []gpu.GPU {
+	if wasGivenGPUs() || len(m.used) == 0 {
+		return m.selected
+	}
+	return slices.DeleteFunc(slices.Clone(m.selected), func(g gpu.GPU) bool { return !m.used[g.UUID] })
+}
+
+// judge looks for a fault that must end the attempt at once. That takes a GPU which is certainly the
+// job's: NVML lists the job on it, or NVML's pids are not ours, as in a container, and the job was given
+// that GPU or has a CUDA process for every GPU. Of other faults the user is warned.
+func (m *Monitor) judge() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.job == nil || m.muted || m.fatal != "" {
+		return
+	}
+	for _, g := range m.current() {
+		for _, finding := range g.Findings {
+			if finding.Verdict != probes.Unhealthy {
+				continue
+			}
+			certain := m.used[g.UUID] || len(m.used) == 0 && wasGivenGPUs()
+			if job := m.job; gpu.Fatal(finding) && !certain && len(m.used) == 0 && !m.told[g.UUID+finding.Reason] {
+				m.mu.Unlock()
+				count := job.UsingCUDA()
+				m.mu.Lock()
+				certain = count >= len(m.selected) && job == m.job
+			}
+			if gpu.Fatal(finding) && certain {
+				m.fatal = fmt.Sprintf("GPU %s: %s", g.Label(), finding.Message)
+				return
+			}
+			finding.Message += "; the job is left alone while it advances"
+			m.tellOf(g, finding)
+		}
+	}
+}
+
+// current returns the GPUs that may be the job's, as they are now. It needs the lock.
+func (m *Monitor) current() (gpus []gpu.GPU) {
+	if len(m.baseline.GPUs) == 0 { // then there is no watcher
+		return nil
+	}
+	for _, before := range m.possible() {
+		gpus = append(gpus, m.state(m.latest, before))
+	}
+	return gpus
+}
+
+// Fatal tells of a fault with which the attempt cannot go on, or is empty.
+func (m *Monitor) Fatal() string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.fatal
+}
+
+// Fault tells of any fault on a GPU that may be the job's, or is empty.
+func (m *Monitor) Fault() string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.readLog()
+	return reportOf(m.current()).Fault()
+}
+
+// OOMKill tells whether the kernel has killed one of these processes for lack of memory, or is empty.
+func (m *Monitor) OOMKill(pids []int) string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.readLog()
+	if i := slices.IndexFunc(m.killed, func(pid int) bool { return slices.Contains(pids, pid) }); i >= 0 {
+		return fmt.Sprintf("the kernel has killed pid %d for lack of memory", m.killed[i])
+	}
+	if m.node.OOMKills() > m.oomKills {
+		return "the kernel has killed a process in the job's control group for lack of memory"
+	}
+	return ""
+}

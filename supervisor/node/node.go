@@ -1,0 +1,75 @@
+// Package node is all that one node senses and does. The supervisor reaches processes, sockets, output
+// and GPUs through a Node and its Attempts only, and all that passes between the two is plain data.
+package node
+
+import (
+	"context"
+	"regexp"
+	"slices"
+	"time"
+
+	"stepwatch/probes/diagnose"
+	"stepwatch/probes/host"
+	"stepwatch/supervisor/health"
+	"stepwatch/supervisor/output"
+	"stepwatch/supervisor/proc"
+)
+
+// Config says how to run and watch the job.
+type Config struct {
+	// Name is the one by which the scheduler knows the node.
+	Name            string
+	Command         []string
+	Inject, Capture bool
+	ProgressPattern *regexp.Regexp
+	ProgressFiles   []string
+	Collect         string
+	Checks          []string
+	// KillAfter lies between TERM and KILL, and ReapTimeout between KILL and giving up.
+	KillAfter, ReapTimeout, ProbeTimeout time.Duration
+	Stdout, Stderr                       *output.Sink
+	// Warn hears of our own parts that have failed, on any goroutine. It must not block.
+	Warn func(error)
+}
+
+// Node is this node, for the length of a run.
+type Node struct {
+	config Config
+	health *health.Monitor
+}
+
+// New returns a node that must be checked before its first launch.
+func New(config Config) *Node {
+	return &Node{config: config, health: health.New(health.Config{Checks: config.Checks, Timeout: config.ProbeTimeout}, config.Warn)}
+}
+
+// Check takes the node's baseline, and watches its health from then until ctx ends.
+func (n *Node) Check(ctx context.Context) host.Report { return n.health.Baseline(ctx) }
+
+// Probe checks the node after an attempt that has failed by cause. Broken copies between the GPUs are
+// held against it only if the job may have hung in one.
+func (a *Attempt) Probe(ctx context.Context, cause diagnose.Cause, stepped bool) host.Report {
+	world, local := a.census.sizes()
+	hung := slices.Contains([]diagnose.Cause{diagnose.CollectiveHang, diagnose.DeviceHang, diagnose.GPUFault}, cause)
+	return a.health.Probe(ctx, health.Needs{Peers: hung || !stepped && local != 1, Network: local > 0 && world > local})
+}
+
+// Fatal tells of a fault of the hardware with which the attempt cannot go on, or is empty.
+func (a *Attempt) Fatal() string { return a.health.Fatal() }
+
+// watched is an attempt as the health monitor sees it.
+type watched struct{ *Attempt }
+
+func (w watched) PIDs() (pids []int) {
+	for _, p := range w.processes(w.clients()) {
+		pids = append(pids, p.PID)
+	}
+	return pids
+}
+
+func (w watched) UsingCUDA() int {
+	ranks := w.rankPIDs() // their loader workers have inherited the library
+	return w.inspector.UsingCUDA(context.Background(), slices.DeleteFunc(w.processes(w.clients()), func(p proc.Process) bool {
+		return !slices.Contains(ranks, p.PID)
+	}))
+}
