@@ -107,7 +107,7 @@ func TestSlurmRequeue(t *testing.T) {
 		j := h.slurm(3, `sbatch --exclude node2 job.sh; drained; sbatch job.sh; drained; scontrol show job 1; sinfo -h -o %T`).exits(0)
 		equal(t, "the starts", starts(h), "@node1 @node3 @node2")
 		matches(t, j.stdout.String(), `JobState=COMPLETED`, `ExcNodeList=node(\[1-2\]|2,node1)\n`, `\nidle\n$`)
-		matches(t, h.read("log"), `cannot drain node1, so it is only avoided`, `requeueing job 1,`, `this job has left node1: GPU 1: Xid 79`, `requeueing job 2,`)
+		matches(t, h.read("log"), `cannot drain node1, so it is only avoided`, `requeueing job 1,`, `this job has left node1: GPU 1: Xid 79`, `requeueing job [^1], away from node1`)
 		equal(t, "the list", h.listed(), "node1")
 	})
 	t.Run("of the last task of an array", func(t *testing.T) {
@@ -129,7 +129,7 @@ func TestSlurmRequeue(t *testing.T) {
 			for option in --no-requeue --nodelist=node1 --nodes=2 --constraint=rare; do sbatch $option job.sh; drained; done
 			salloc ./job.sh`).exits(0)
 		matches(t, h.read("log")+j.stderr.String(), `(?s)job 1: .*submit with --requeue\nexit 75.*job 2: it asks for node1.*exit 75.*`+
-			`job 3: it needs 2 nodes, and partition all would have 1 left\nexit 75.*job 4: no other node has what it needs.*exit 75.*job 5: only a job from sbatch`)
+			`job 3: it needs 2 nodes, and partition all would have 1 left\nexit 75.*job 4: no other node has what it needs.*exit 75.*job \d: only a job from sbatch`)
 	})
 }
 

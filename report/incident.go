@@ -73,7 +73,7 @@ func Incident(i record.Incident, dir string) string {
 	for _, survivor := range i.Survivors {
 		p.row("survivor", "pid %d (%s) survived SIGKILL, in state %s %s", survivor.PID, survivor.Name, survivor.State, survivor.Wchan)
 	}
-	p.health(i.GPUs, i.Checks, i.Cause == diagnose.CollectiveHang)
+	p.health(i)
 	switch {
 	case i.Action == restart.Restart:
 		p.row("action", "%s", i.Reason)

@@ -7,9 +7,11 @@ import (
 	"time"
 
 	"stepwatch/probes"
+	"stepwatch/probes/diagnose"
 	"stepwatch/probes/gpu"
 	"stepwatch/probes/host"
 	"stepwatch/restart/cordon"
+	"stepwatch/supervisor/record"
 )
 
 // Probe renders the result of a probe.
@@ -32,7 +34,8 @@ func Probe(r host.Report) string {
 }
 
 // health shows what is wrong with a node. What merely could not be read is told only if a link is suspect.
-func (p *page) health(gpus []gpu.GPU, checks []probes.Finding, linksSuspect bool) {
+func (p *page) health(i record.Incident) {
+	gpus, linksSuspect := i.GPUs, i.Cause == diagnose.CollectiveHang
 	var counts []string
 	for _, verdict := range []probes.Verdict{probes.Unhealthy, probes.Unknown, probes.Healthy} {
 		if n := len(slices.DeleteFunc(slices.Clone(gpus), func(g gpu.GPU) bool { return g.Verdict != verdict })); n > 0 {
@@ -50,8 +53,8 @@ func (p *page) health(gpus []gpu.GPU, checks []probes.Finding, linksSuspect bool
 			}
 		}
 	}
-	for _, finding := range checks {
-		if finding.Verdict == probes.Unhealthy || finding.Verdict == probes.Unknown && (linksSuspect || finding.Check == host.UserCheck) {
+	for _, finding := range i.Checks {
+		if finding.Verdict == probes.Unhealthy && finding.Message != i.Summary || finding.Verdict == probes.Unknown && (linksSuspect || finding.Check == host.UserCheck) {
 			p.row(finding.Check, "%s", finding.Message)
 		}
 	}

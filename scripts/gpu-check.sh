@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks stepwatch against a real NVIDIA GPU, in about three minutes. It needs one idle GPU, and a
+# Checks stepwatch against a real NVIDIA GPU, in about five minutes. It needs one idle GPU, and a
 # python3 with PyTorch. It changes no setting and provokes no hardware fault.
 #
 #   scripts/gpu-check.sh [path of stepwatch] [folder for the records]
@@ -36,9 +36,62 @@ print("exit", run["exit_code"], *(
     for i in run["incidents"]))')"
 }
 
-mkdir -p "$records"
+# probe NAME WANTED [PREFIX...] compares the probe's exit code and reasons. Root also tries it as "nobody".
+probe() {
+  local name=$1 wanted=$2 user found
+  shift 2
+  for user in "$(id -un)" nobody; do
+    [ "$user" = "$(id -un)" ] || set -- "$@" setpriv --reuid nobody --regid nogroup --clear-groups
+    found=$("$@" "$stepwatch" probe --json | tee "$records/probe-$name-$user.json" | python3 -c '
+import json, sys
+report = json.load(sys.stdin)
+print(report["verdict"], *(f["reason"] for g in report["gpus"] for f in g["findings"]))')
+    verdict "probe, $name, as $user" "$wanted" "$found"
+    [ "$(id -u)" = 0 ] || break
+  done
+}
+
+# beside STATE WANTED probes a GPU that another job has, which must live on.
+beside() {
+  local ready
+  coproc other { exec python3 "$cases" occupy "$1"; }
+  local pid=$!
+  read -r ready <&"${other[0]}"
+  probe "$1" "$2"
+  # Without NVML nothing tells the probe to keep off, and only CUDA's own answer is left.
+  [ "$1" != full ] || probe "$1, with no NVML" "unknown memory-full" env LD_LIBRARY_PATH="$records/no-nvml:${LD_LIBRARY_PATH:-}"
+  kill "$pid"
+  wait "$pid"
+  verdict "the other job, $1" "ready 143" "$ready $?"
+}
+
+measure() {
+  python3 - "$stepwatch" <<'PYTHON'
+import statistics, subprocess, sys, timeit
+times = timeit.repeat(lambda: subprocess.run([sys.argv[1], "probe"], check=True, capture_output=True), number=1, repeat=11)
+print(f"the probe takes {statistics.median(times):.2f} s (the median of 11; {min(times):.2f} to {max(times):.2f})")
+times = timeit.repeat(lambda: subprocess.run([sys.argv[1], "true"], check=True), number=1, repeat=11)
+print(f"a launch and exit takes {statistics.median(times):.2f} s")
+PYTHON
+  "$stepwatch" sleep 20 &
+  sleep 18
+  local watcher
+  watcher=$(pgrep --parent $! sw-watch)
+  echo "the watcher has $(grep -E 'VmRSS|VmHWM' "/proc/$watcher/status" | xargs), and has used $(ps -o time= "$watcher") of CPU in 18 s"
+  verdict "CUDA contexts beside the watcher" "" "$(nvidia-smi --query-compute-apps=pid --format=csv,noheader)"
+  wait $!
+}
+
+mkdir -p "$records/no-nvml"
+chmod 755 "$records"
+: >"$records/no-nvml/libnvidia-ml.so.1"
+export XDG_STATE_HOME=$records/state
 "$stepwatch" probe
-verdict probe 0 $?
+probe idle "healthy ok ok"
+measure
+beside busy "unknown ok in-use"
+beside spinning "unknown ok in-use"
+beside full "unknown memory-held in-use"
 check spinning-kernel "exit 0 | device-hang [0] idle restart healthy" --timeout 5 python3 "$cases" spinning_kernel
 check long-gpu-work "exit 0" --timeout 5 python3 "$cases" long_gpu_work
 check late-rank "exit 0 | rank-stuck [1] idle restart healthy" --timeout 5 --startup-timeout 60 "${torchrun[@]}" "$cases" late_rank

@@ -52,6 +52,22 @@ def long_gpu_work() -> None:
     train(multiply)
 
 
+def occupy() -> None:
+    """Keeps the GPU busy, spinning or full for a minute, for a probe to run beside it."""
+    held = [torch.randn(8192, 8192, device="cuda")]
+    if sys.argv[2] == "spinning":
+        torch.cuda._sleep(60 * 2_000_000_000)
+    elif sys.argv[2] == "full":
+        held.append(torch.empty(torch.cuda.mem_get_info()[0] - (64 << 20), dtype=torch.uint8, device="cuda"))
+    print("ready", flush=True)
+    end = time.monotonic() + 60
+    while time.monotonic() < end:
+        if sys.argv[2] == "busy":
+            (held[0] @ held[0]).sum().item()
+        else:
+            time.sleep(1)
+
+
 def with_nccl(at_step_10: Callable[[int], None]) -> None:
     """NCCL runs two ranks on one GPU if it takes them for two hosts."""
     rank = int(os.environ["RANK"])

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"stepwatch/supervisor/proc"
 )
 
 // Mode is how far a cordon goes.
@@ -160,4 +162,13 @@ func (c Config) Arrive(ctx context.Context, node string, tell func(string)) *Req
 		tell(err.Error())
 	}
 	return requeue
+}
+
+// run runs a scheduler's command.
+func run(ctx context.Context, argv ...string) (string, error) {
+	output, err := proc.Helper{Shell: `exec "$@"`, Args: argv}.Run(ctx)
+	if err != nil {
+		err = fmt.Errorf("%s: %w", argv[0], err)
+	}
+	return string(output), err
 }

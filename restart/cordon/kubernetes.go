@@ -1,37 +1,18 @@
 package cordon
 
 import (
-	"bytes"
-	"cmp"
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
-	"os"
-	"strings"
 	"time"
-
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
 )
 
 const (
 	reasonAnnotation = "stepwatch/cordon-reason"
 	jobLabel         = "stepwatch/cordoned-by"
 )
-
-// inKubernetes ignores ~/.kube/config: a user who merely has one does not mean that cluster.
-func inKubernetes() bool {
-	return os.Getenv("KUBERNETES_SERVICE_HOST") != "" || os.Getenv("KUBECONFIG") != ""
-}
-
-type kubernetes struct {
-	client *http.Client
-	server string
-}
 
 type object = map[string]any
 
@@ -40,49 +21,10 @@ type kubeNode struct {
 	Spec     struct{ Unschedulable bool }
 }
 
-func connect() (*kubernetes, error) {
-	config, err := rest.InClusterConfig()
-	if os.Getenv("KUBECONFIG") != "" {
-		config, err = clientcmd.BuildConfigFromKubeconfigGetter("", clientcmd.NewDefaultClientConfigLoadingRules().Load)
-	}
-	if err != nil {
-		return nil, err
-	}
-	client, err := rest.HTTPClientFor(config)
-	return &kubernetes{client, strings.TrimSuffix(config.Host, "/")}, err
-}
-
-func (k *kubernetes) call(ctx context.Context, method, path string, body, result any) error {
-	var payload []byte
-	if body != nil {
-		payload, _ = json.Marshal(body)
-	}
-	request, err := http.NewRequestWithContext(ctx, method, k.server+"/api/v1/"+path, bytes.NewReader(payload))
-	if err != nil {
-		return err
-	}
-	request.Header.Set("Content-Type", "application/json")
-	if method == http.MethodPatch { // a strategic merge could wipe lists, such as the taints
-		request.Header.Set("Content-Type", "application/merge-patch+json")
-	}
-	response, err := k.client.Do(request)
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	answer := json.NewDecoder(io.LimitReader(response.Body, 64<<20))
-	if response.StatusCode >= http.StatusMultipleChoices {
-		var status struct{ Message string }
-		_ = answer.Decode(&status)
-		return fmt.Errorf("the API server says: %s", cmp.Or(status.Message, response.Status))
-	}
-	return answer.Decode(result)
-}
-
 // drainKubernetes cordons a node, unless the job has cordoned its most already. A pod's home often ends
 // with the pod, so that is counted by a label on the nodes.
 func drainKubernetes(ctx context.Context, node, reason, job string, most int) (string, error) {
-	k, err := connect()
+	k, err := connect(ctx)
 	if err != nil {
 		return "", err
 	}

@@ -35,14 +35,6 @@ func isNumber(text string) bool {
 	return err == nil
 }
 
-func slurm(ctx context.Context, argv ...string) (string, error) {
-	output, err := proc.Helper{Shell: `exec "$@"`, Args: argv}.Run(ctx)
-	if err != nil {
-		err = fmt.Errorf("%s: %w", argv[0], err)
-	}
-	return string(output), err
-}
-
 // fields reads the KEY=VALUE words of "scontrol show". The first line is left out, since the job's name
 // is in it, and the first of each key counts, since the other free texts come last.
 func fields(shown string) map[string]string {
@@ -61,7 +53,7 @@ func expand(ctx context.Context, hostlist string) ([]string, error) {
 	if hostlist == "" {
 		return nil, nil
 	}
-	names, err := slurm(ctx, "scontrol", "show", "hostnames", hostlist)
+	names, err := run(ctx, "scontrol", "show", "hostnames", hostlist)
 	return strings.Fields(names), err
 }
 
@@ -71,7 +63,7 @@ type Requeue struct{ Job, Exclude string }
 // planRequeue returns the requeue that keeps our job off some nodes, unless it could then never start.
 func planRequeue(ctx context.Context, nodes []string) (*Requeue, error) {
 	id := slurmJob()
-	shown, err := slurm(ctx, "scontrol", "show", "job", id)
+	shown, err := run(ctx, "scontrol", "show", "job", id)
 	if err != nil {
 		return nil, err
 	}
@@ -101,7 +93,7 @@ func planRequeue(ctx context.Context, nodes []string) (*Requeue, error) {
 // schedulable checks that enough nodes are left, and that they have what the job needs. Slurm accepts
 // any exclusion, and then lets the job wait for ever.
 func schedulable(ctx context.Context, job map[string]string, nodes []string, exclude string) error {
-	listing, err := slurm(ctx, "sinfo", "--noheader", "--Node", "--format=%N", "--partition="+job["Partition"])
+	listing, err := run(ctx, "sinfo", "--noheader", "--Node", "--format=%N", "--partition="+job["Partition"])
 	if err != nil {
 		return err
 	}
@@ -129,8 +121,8 @@ func schedulable(ctx context.Context, job map[string]string, nodes []string, exc
 		}
 	}
 	// A site may refuse the trial for reasons of its own, so only a difference that the exclusion makes counts.
-	if _, refusal := slurm(ctx, append(trial, "--exclude="+exclude)...); refusal != nil {
-		if _, err := slurm(ctx, trial...); err == nil {
+	if _, refusal := run(ctx, append(trial, "--exclude="+exclude)...); refusal != nil {
+		if _, err := run(ctx, trial...); err == nil {
 			return fmt.Errorf("no other node has what it needs (%w)", refusal)
 		}
 	}
@@ -151,7 +143,7 @@ func (r *Requeue) Run(ctx context.Context) error {
 
 // drainSlurm drains a node. A reason that someone else has given stays.
 func drainSlurm(ctx context.Context, node, reason string) (string, error) {
-	shown, err := slurm(ctx, "scontrol", "show", "node", node)
+	shown, err := run(ctx, "scontrol", "show", "node", node)
 	if err != nil {
 		return "", err
 	}
@@ -164,6 +156,6 @@ func drainSlurm(ctx context.Context, node, reason string) (string, error) {
 			reason = given[:max(strings.LastIndex(given, " ["), 0)]
 		}
 	}
-	_, err = slurm(ctx, "scontrol", "update", "NodeName="+node, "State=DRAIN", "Reason="+strings.ReplaceAll(reason, `"`, "'"))
+	_, err = run(ctx, "scontrol", "update", "NodeName="+node, "State=DRAIN", "Reason="+strings.ReplaceAll(reason, `"`, "'"))
 	return "drained " + node + " in Slurm", err
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 
 	"stepwatch/probes/gpu"
 	"stepwatch/supervisor/proc"
@@ -60,7 +61,12 @@ func Watch(ctx context.Context, use func(gpu.News)) error {
 }
 
 func watch() error {
-	gpu.Watch(func(news gpu.News) { _ = answer(news) })
+	proc.Shed() // NVML alone takes 20 MiB
+	var started sync.Once
+	gpu.Watch(func(news gpu.News) {
+		_ = answer(news)
+		started.Do(proc.Shed)
+	})
 	return nil
 }
 
