@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"errors"
+	"os"
 	"regexp"
 	"slices"
 	"time"
@@ -28,14 +29,17 @@ func runCommand() *cli.Command {
 			option(acting, "backoff", "0, then growing", "the `TIME` to wait before a restart"),
 			option(acting, "kill-after", "5s", "the `TIME` from our TERM to our KILL"),
 			option(acting, "reap-timeout", "60s", "the `TIME` after KILL at which a process counts as a survivor"),
+			option(acting, "save-timeout", "10m", "the `TIME` that a kill waits for a checkpoint that is being written"),
 			toggle(acting, "observe", "diagnose and report, but never kill, restart or cordon"),
 			probeTimeoutFlag(acting),
 			option(sensing, "progress-regex", "", "lines that match `REGEX` are steps; its first group is the counter"),
 			repeatable(sensing, "progress-file", "a change of a file that matches `GLOB` is a step"),
+			repeatable(sensing, "checkpoint", "files that match `GLOB` are checkpoints; a new one renews the restart budget"),
 			toggle(sensing, "no-inject", "do not hook into Python"),
 			toggle(sensing, "no-capture", "give the job our own stdout and stderr, and do not read its output"),
 			option(telling, "dir", "", "keep the record in `DIR`"),
 			option(telling, "collect", "", "run `CMD` for each culprit before the kill, with STEPWATCH_PID set"),
+			option(telling, "on-incident", "", "run `CMD` after each incident, with that on stdin as JSON"),
 			toggle(telling, "verbose", "say what each look at the job has found"),
 			checkFlag(leaving),
 			option(leaving, "cordon", "avoid", "the `MODE`: avoid keeps your jobs off a bad node, drain also takes it out of the cluster, off does neither"),
@@ -79,10 +83,14 @@ func runConfig(c *cli.Context) (config supervisor.Config, err error) {
 		}
 		return err
 	})
-	n.ProgressFiles, n.Checks = v.globs("progress-file"), v.list("check")
+	n.ProgressFiles, n.Checkpoints, n.Checks = v.globs("progress-file"), v.globs("checkpoint"), v.list("check")
+	n.Restarts, n.SaveTimeout = !m.Observe, v.durationOr("save-timeout", 10*time.Minute)
 	n.Name = cmp.Or(c.String("node-name"), cordon.NodeName())
 	v.parse("node-name", cordon.CheckName)
-	config.Cordon, config.OnCordon = cordonConfig(v, n.Command), c.String("on-cordon")
+	config.Cordon, config.OnCordon, config.OnIncident = cordonConfig(v, n.Command), c.String("on-cordon"), c.String("on-incident")
+	if config.Rerun = c.String("job-id") != "" || cordon.Requeues() > 0; config.Rerun || cordon.SlurmJob() != "" {
+		config.Ledger = cordon.Digest(os.Getenv("SLURM_ARRAY_TASK_ID"), os.Getenv("SLURM_PROCID"), n.Command)
+	}
 	config.Dir, config.Verbose = c.String("dir"), c.Bool("verbose")
 
 	if v.err == nil && len(n.Command) == 0 {

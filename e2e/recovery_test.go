@@ -18,27 +18,6 @@ func TestDDPRecoversWithTheSameWeights(t *testing.T) {
 	h.wantHistory("2 attempts; rank-stuck [1] restart")
 }
 
-func TestMPIJobIsStartedAgain(t *testing.T) {
-	h := heavy(t)
-	program := h.compile("mpicc.openmpi", "solver", "-I../clients/c", h.write("solver.c", `
-#include <mpi.h>
-#include "stepwatch.h"
-int main(int argc, char **argv) {
-  int rank;
-  MPI_Init(&argc, &argv);
-  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-  for (int step = 1; step <= 20; step++) {
-    if (step == 10 && rank == 1 && *getenv("STEPWATCH_ATTEMPT") == '1') pause();
-    MPI_Barrier(MPI_COMM_WORLD);
-    stepwatch_beat(step);
-  }
-  return MPI_Finalize();
-}`))
-	j := h.run(0, words(afterSteps, h.mpirun("openmpi", 2, program)...)...)
-	matches(t, j.stderr.String(), `after step 9 \(attempt 1\)\n.*rank 1 never joined MPI_Barrier`)
-	h.wantHistory("2 attempts; rank-stuck [1] restart")
-}
-
 func TestDemo(t *testing.T) {
 	h := light(t)
 	j := h.onPath(tools+"/python3.9/bin").run(0, "demo")

@@ -39,7 +39,9 @@ func Headline(i record.Incident) string {
 		what = "restart requested"
 	case machine.Crashed:
 		what = "the job crashed"
-		if i.ExitCode != nil {
+		if i.ExitCode != nil && *i.ExitCode == 0 {
+			what = "the job ended early"
+		} else if i.ExitCode != nil {
 			what += fmt.Sprintf(" with exit code %d", *i.ExitCode)
 		}
 	default:

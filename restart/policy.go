@@ -3,6 +3,7 @@ package restart
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
@@ -32,17 +33,17 @@ type Policy struct {
 
 // Failure is how an attempt went wrong.
 type Failure struct {
-	Cause diagnose.Cause
-	// Hopeless says why a restart cannot help, if that is known.
-	Hopeless string
-	// Device names the GPU on which it hung, if it did.
-	Device string
-	// Stepped says that the attempt made a real step. Best is the highest, and Last the last.
+	diagnose.Verdict
+	Gains
+	// Stepped says that the attempt made a real step. Best is the highest, Last the last, and Ran the
+	// time from the first to the last.
 	Stepped    bool
 	Best, Last int64
-	// Requested means that the user asked for the restart, and Cancelled for the end of the job.
-	Requested, Cancelled bool
-	Survivors            int
+	Ran        time.Duration
+	// Crashed means that it ended by itself. Requested means that the user asked for the restart, and
+	// Cancelled for the end of the job.
+	Crashed, Requested, Cancelled bool
+	Survivors                     int
 	// Fault tells of an unhealthy part of the node.
 	Fault string
 }
@@ -54,80 +55,128 @@ type Decision struct {
 	Delay  time.Duration
 }
 
-// once lists the causes that are usually bugs, and get one more try in case they were races.
-var once = map[diagnose.Cause]bool{diagnose.CollectiveMismatch: true, diagnose.Rendezvous: true}
-
-// Ledger remembers the failures of one run.
-type Ledger struct {
-	policy  Policy
-	stepped bool
-	best    int64
-	// These cover the failures since the last new progress.
-	previous Failure
-	restarts int
-	causes   map[diagnose.Cause]bool
-	delays   backoff.BackOff
+func decision(action Action, format string, args ...any) Decision {
+	return Decision{Action: action, Reason: fmt.Sprintf(format, args...)}
 }
 
-// NewLedger returns the ledger of a run that has not failed yet.
-func NewLedger(policy Policy) *Ledger {
-	return &Ledger{policy: policy, causes: map[diagnose.Cause]bool{}, delays: backoff.NewExponentialBackOff(
+// Memory is all that a ledger knows. It is stored, so that it outlasts a requeue.
+type Memory struct {
+	// Best is the highest step of all attempts.
+	Best *int64 `json:"best_step"`
+	// Restarts and Ways cover the failures since the last new progress.
+	Restarts int      `json:"restarts"`
+	Ways     []string `json:"ways"`
+	Previous Trace    `json:"previous"`
+}
+
+// Trace is what the next failure is compared with.
+type Trace struct {
+	Way  string `json:"way"`
+	Last *int64 `json:"last_step"`
+	// SavedEarly means that its only checkpoints were written as it started.
+	SavedEarly bool `json:"saved_early"`
+	// device is not stored, since the job may be on another node when that is read.
+	device string
+}
+
+// Ledger remembers the failures of one job.
+type Ledger struct {
+	Policy Policy
+	Memory
+}
+
+// Decide enters a failure and says what to do about it.
+func (l *Ledger) Decide(f Failure) Decision {
+	previous, newBest := l.Previous, f.Stepped && (l.Best == nil || f.Best > *l.Best)
+	// A job that starts from nothing gains nothing by what it saves, or by running long.
+	resumable := !l.Rewound(f.Origin)
+	saved := resumable && (f.SavedNew || f.SavedLate)
+	if newBest {
+		l.Best = &f.Best
+	}
+	if newBest || saved || resumable && f.Ran >= longRun || f.Epochs.Grew() {
+		l.Restarts, l.Ways = 0, nil
+	}
+	if !f.Requested {
+		if l.Previous = (Trace{Way: f.Way, SavedEarly: f.Saved && !f.SavedLate, device: f.Device}); f.Stepped {
+			l.Previous.Last = &f.Last
+		}
+	}
+	// Where steps count from the start of an attempt, a checkpoint shows that equal numbers are other steps.
+	movedOn := saved && (f.SavedNew || f.Origin == nil && f.Resumed)
+	again := slices.Contains(l.Ways, f.Way)
+
+	switch {
+	case f.Fault != "":
+		return decision(Cordon, "%s", f.Fault)
+	case f.Survivors > 0:
+		return decision(Cordon, "a process survived SIGKILL")
+	case f.Cancelled:
+		return decision(Stop, "the job was told to end")
+	case f.Requested:
+		return decision(Restart, "restart on request")
+	case f.Device != "" && f.Device == previous.device && previous.Last != nil && f.before(*previous.Last):
+		return decision(Cordon, "the job hung again on %s, before step %d, which it had passed", f.Device, *previous.Last)
+	case f.Cause == diagnose.GPUFault && again:
+		return decision(Cordon, "CUDA has reported a fault of the hardware twice, with no new progress")
+	case l.Policy.MaxRestarts == 0 && f.Hopeless == "":
+		return decision(Stop, "--max-restarts is 0")
+	}
+	if d, applies := f.Epochs.decide(f.Crashed && !f.Transient); applies && l.Policy.MaxRestarts > 0 {
+		return l.delayed(d)
+	}
+	switch {
+	case f.Hopeless != "":
+		return decision(Stop, "%s", f.Hopeless)
+	case f.Once && again:
+		return decision(Stop, "%s again with no new progress, so it is a fault of the program", f.Cause)
+	case f.Stepped && previous.Last != nil && f.Last == *previous.Last && f.Way == previous.Way && !movedOn:
+		return decision(Stop, "the same failure after step %d twice, so it is a fault of the program", f.Last)
+	case previous.SavedEarly && l.Previous.SavedEarly && !f.SavedNew && !newBest:
+		return decision(Stop, "the job only rewrites its checkpoint at each start, and then fails")
+	case l.Restarts >= l.Policy.MaxRestarts:
+		return decision(Stop, "no new progress after restart %d of %d", l.Restarts, l.Policy.MaxRestarts)
+	}
+	l.Restarts, l.Ways = l.Restarts+1, append(slices.Clip(l.Ways), f.Way)
+	return l.delayed(decision(Restart, "restart %d of %d", l.Restarts, l.Policy.MaxRestarts))
+}
+
+// Rewound reports whether an attempt with this origin has thrown away the steps of those before it.
+func (m Memory) Rewound(origin *int64) bool {
+	return origin != nil && *origin <= 0 && m.Best != nil && *m.Best > 1
+}
+
+// before reports whether the attempt is known to have failed short of a step.
+func (f Failure) before(step int64) bool {
+	switch {
+	case f.Origin == nil:
+		return !f.Stepped
+	case f.Stepped:
+		return f.Best < step
+	}
+	return *f.Origin < step
+}
+
+func (l *Ledger) delayed(d Decision) Decision {
+	if d.Action != Restart {
+		return d
+	}
+	delays := backoff.NewExponentialBackOff(
 		backoff.WithInitialInterval(2*time.Second), backoff.WithMultiplier(2), backoff.WithMaxInterval(5*time.Minute),
-		backoff.WithRandomizationFactor(0),
-		backoff.WithMaxElapsedTime(0), // or it would give up 15 minutes into the run
-		backoff.WithClockProvider(stoppedClock{}),
-	)}
+		backoff.WithRandomizationFactor(0), backoff.WithMaxElapsedTime(0), backoff.WithClockProvider(stoppedClock{}),
+	)
+	for range min(l.Restarts-1, 10) {
+		d.Delay = delays.NextBackOff()
+	}
+	if l.Policy.Backoff != nil {
+		d.Delay = *l.Policy.Backoff
+	}
+	if d.Delay > 0 {
+		d.Reason += fmt.Sprintf(", in %v", d.Delay)
+	}
+	return d
 }
 
 type stoppedClock struct{}
 
 func (stoppedClock) Now() time.Time { return time.Time{} }
-
-// Decide enters a failure and says what to do about it.
-func (l *Ledger) Decide(f Failure) Decision {
-	if f.Stepped && (!l.stepped || f.Best > l.best) {
-		l.stepped, l.best, l.restarts = true, f.Best, 0
-		clear(l.causes)
-		l.delays.Reset()
-	}
-	previous := l.previous
-	if !f.Requested {
-		l.previous = f
-	}
-	switch {
-	case f.Fault != "":
-		return Decision{Action: Cordon, Reason: f.Fault}
-	case f.Survivors > 0:
-		return Decision{Action: Cordon, Reason: "a process survived SIGKILL"}
-	case f.Cancelled:
-		return Decision{Action: Stop, Reason: "the job was told to end"}
-	case f.Requested:
-		return Decision{Action: Restart, Reason: "restart on request"}
-	case f.Device != "" && f.Device == previous.Device && previous.Stepped && (!f.Stepped || f.Best < previous.Best):
-		return Decision{Action: Cordon, Reason: fmt.Sprintf("the job hung again on %s, before step %d, which it had passed", f.Device, previous.Best)}
-	case f.Cause == diagnose.GPUFault && l.causes[f.Cause]:
-		return Decision{Action: Cordon, Reason: "CUDA has reported a fault of the hardware twice, with no new progress"}
-	case f.Hopeless != "":
-		return Decision{Action: Stop, Reason: f.Hopeless}
-	case l.policy.MaxRestarts == 0:
-		return Decision{Action: Stop, Reason: "--max-restarts is 0"}
-	case once[f.Cause] && l.causes[f.Cause]:
-		return Decision{Action: Stop, Reason: fmt.Sprintf("%s again with no new progress, so it is a fault of the program", f.Cause)}
-	case f.Stepped && previous.Stepped && f.Last == previous.Last && f.Cause == previous.Cause:
-		return Decision{Action: Stop, Reason: fmt.Sprintf("the same failure after step %d twice, so it is a fault of the program", f.Last)}
-	case l.restarts >= l.policy.MaxRestarts:
-		return Decision{Action: Stop, Reason: fmt.Sprintf("no new progress after restart %d of %d", l.restarts, l.policy.MaxRestarts)}
-	}
-	l.restarts++
-	l.causes[f.Cause] = true
-	decision := Decision{Action: Restart, Reason: fmt.Sprintf("restart %d of %d", l.restarts, l.policy.MaxRestarts)}
-	if l.policy.Backoff != nil {
-		decision.Delay = *l.policy.Backoff
-	} else if l.restarts > 1 {
-		decision.Delay = l.delays.NextBackOff()
-	}
-	if decision.Delay > 0 {
-		decision.Reason += fmt.Sprintf(", in %v", decision.Delay)
-	}
-	return decision
-}

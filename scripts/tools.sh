@@ -44,6 +44,7 @@ install_pythons() {
     conda_env "python$version" "python=$version"
   done
   conda_env python3.14t python-freethreading=3.14
+  conda_env torch2.4 python=3.10 'pytorch=2.4.0=cpu_generic*' numpy
 }
 
 install_venv() {

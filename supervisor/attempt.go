@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,10 +24,12 @@ type attempt struct {
 	ctx     context.Context // ends with the job's processes
 	end     context.CancelFunc
 
-	step  *int64
-	phase *time.Duration
-	code  *int
-	over  bool // its processes are gone
+	step         *int64
+	phase        *time.Duration
+	code         *int
+	firstStep    time.Time
+	originJudged bool
+	over         bool // its processes are gone
 
 	seen    record.Incident // what the last look would make of it
 	fatal   string          // the fault of the hardware that ends it
@@ -102,6 +105,7 @@ func (s *supervisor) poll() {
 	for _, progress := range news {
 		if progress.Sign >= machine.Bar {
 			if s.step == nil {
+				s.firstStep = time.Now()
 				s.note(record.Event{Kind: record.FirstStep})
 				s.log.Debugf("first step, number %d", progress.Step)
 				s.watchPace()
@@ -114,6 +118,7 @@ func (s *supervisor) poll() {
 		s.phase = phase
 		s.handle(machine.PhaseChanged{Of: s.of(), Timeout: phase})
 	}
+	s.judgeOrigin()
 	if s.fatal == "" {
 		if s.fatal = s.job.Fatal(); s.fatal != "" {
 			s.handle(machine.Faulted{Of: s.of()})
@@ -137,7 +142,7 @@ func (s *supervisor) look(fresh bool) {
 			s.log.Debug(report.Plain(fmt.Sprintf("look: %v %s; if it stays so, %s: %s", work.Activity, work.Reason, seen.Cause, seen.Summary)))
 			a.seen = seen
 			s.poll() // a step during the look outranks it
-			s.handle(machine.Looked{Of: a.of(), Activity: work.Activity, IdleRanks: work.IdleRanks, Verdict: verdict(seen.Diagnosis)})
+			s.handle(machine.Looked{Of: a.of(), Activity: work.Activity, IdleRanks: work.IdleRanks, Verdict: seen.Verdict()})
 		}
 	})
 }
@@ -147,10 +152,6 @@ func (s *supervisor) examine(a *attempt, sample node.Sample) record.Incident {
 	incident := record.NewIncident(diagnose.Stall(sample.Evidence), sample.Processes)
 	incident.Attempt, incident.Host, incident.Phases = a.number, s.config.Node.Name, sample.Phases
 	return incident
-}
-
-func verdict(d diagnose.Diagnosis) machine.Verdict {
-	return machine.Verdict{Cause: d.Cause, Proof: d.Proof, Hopeless: d.Hopeless, Device: d.Device, Transient: d.Transient}
 }
 
 func (s *supervisor) kill(leftovers bool) {
@@ -175,7 +176,11 @@ func (s *supervisor) emptied(remains node.Remains) {
 	s.end()
 	s.over, s.remains = true, remains
 	s.note(record.Event{Kind: record.AttemptEnded, Step: s.step, ExitCode: s.code})
-	s.handle(machine.Emptied{Of: s.of(), Survivors: len(remains.Survivors), Verdict: verdict(remains.Diagnosis), Ended: remains.Ended})
+	s.judgeOrigin()
+	remains.Gains.Origin, s.epochs = s.job.Origin(), cmp.Or(remains.Gains.Epochs, s.epochs)
+	s.handle(machine.Emptied{
+		Of: s.of(), Survivors: len(remains.Survivors), Verdict: remains.Diagnosis.Verdict(), Ended: remains.Ended, Gains: remains.Gains,
+	})
 	if s.exitCode != nil { // no incident will tell of them
 		for _, p := range s.remains.Survivors {
 			s.warn(fmt.Sprintf("pid %d (%s) survived SIGKILL, in state %s %s", p.PID, p.Name, p.State, p.Wchan))

@@ -3,6 +3,9 @@ package supervisor
 import (
 	"context"
 	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
 
 	"stepwatch/supervisor/node"
 	"stepwatch/supervisor/record"
@@ -15,5 +18,26 @@ func (s *supervisor) runHook(ctx context.Context, flag, command string, incident
 	}
 	if err := node.RunHook(ctx, s.config.Node.ProbeTimeout, command, incident, s.record.Dir()); err != nil {
 		s.tell(fmt.Sprintf("warning: the %s command %v", flag, err))
+	}
+}
+
+// awaitHooks follows the loop, and meanwhile does what is posted. A signal to end cuts the hooks short.
+func (s *supervisor) awaitHooks(signals <-chan os.Signal, hurry func()) {
+	defer hurry()
+	done := false
+	go func() {
+		s.hooks.Wait()
+		s.post(func() { done = true })
+	}()
+	for !done {
+		select {
+		case f := <-s.inbox:
+			f()
+		case sig := <-signals:
+			if sig == unix.SIGTERM || sig == unix.SIGINT {
+				s.cancelled = true
+				hurry()
+			}
+		}
 	}
 }

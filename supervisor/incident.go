@@ -103,6 +103,8 @@ func (s *supervisor) conclude(c machine.Conclude) {
 	if c.Action == restart.Cordon {
 		s.cordoned = &incident
 	}
+	s.remember()
+	s.hooks.Go(func() { s.runHook(s.farewell, "--on-incident", s.config.OnIncident, incident) })
 	s.record.Save(incident, report.Stacks(incident))
 	s.note(record.Event{Kind: record.Decided, Message: fmt.Sprintf("%s: %s", c.Action, c.Reason)})
 	s.print(report.Headline(incident), report.Incident(incident, s.record.Dir()))

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"stepwatch/probes"
+	"stepwatch/restart"
 	"stepwatch/restart/cordon"
 	"stepwatch/supervisor/machine"
 	"stepwatch/supervisor/record"
@@ -14,47 +15,33 @@ import (
 // statePatience is how long we wait for the file server that has the user's state.
 const statePatience = 10 * time.Second
 
-// within returns what work does, or fallback if that takes too long. work is then left to itself.
-func within[T any](patience time.Duration, fallback T, work func() T) T {
-	result := make(chan T, 1)
-	go func() { result <- work() }()
-	select {
-	case value := <-result:
-		return value
-	case <-time.After(patience):
-		return fallback
-	}
-}
-
 // check finds out whether the job should start on this node.
 func (s *supervisor) check() {
 	go func() {
 		var requeue *cordon.Requeue
 		if !s.config.Machine.Observe {
-			requeue = within(statePatience, nil, func() *cordon.Requeue { return s.config.Cordon.Arrive(s.ctx, s.config.Node.Name, s.tell) })
+			requeue = probes.Within(statePatience, nil, func() *cordon.Requeue { return s.config.Cordon.Arrive(s.ctx, s.config.Node.Name, s.tell) })
 		}
 		if requeue != nil {
 			s.post(func() {
-				if !s.cancelled {
-					s.requeue = requeue
-				}
+				s.requeue = requeue
 				s.handle(machine.Checked{Avoided: true})
 			})
 			return
 		}
-		health := s.node.Check(s.ctx)
+		health, memory := s.node.Check(s.ctx), probes.Within(statePatience, restart.Memory{}, s.recall)
 		s.post(func() {
 			if health.Fault() != "" {
 				s.open().Take(health)
 			}
-			s.handle(machine.Checked{Fault: health.Fault()})
+			s.handle(machine.Checked{Fault: health.Fault(), Memory: memory})
 		})
 	}()
 }
 
 func (s *supervisor) claim() {
 	go func() {
-		refusal := within(statePatience, nil, func() error { return s.config.Cordon.Claim(s.config.Node.Name) })
+		refusal := probes.Within(statePatience, nil, func() error { return s.config.Cordon.Claim(s.config.Node.Name) })
 		s.post(func() {
 			if refusal != nil {
 				s.handle(machine.Claimed{Refusal: refusal.Error()})
@@ -79,9 +66,9 @@ func (s *supervisor) leave(ctx context.Context, incident record.Incident) {
 		entry.Evidence = []probes.Finding{{Check: "job", Verdict: probes.Unhealthy, Reason: string(incident.Cause), Message: incident.Summary}}
 	}
 
-	bounded := within(statePatience+cordon.SchedulerPatience, false, func() bool { return s.config.Cordon.Cordon(ctx, entry, s.tell) })
+	bounded := probes.Within(statePatience+cordon.SchedulerPatience, false, func() bool { return s.config.Cordon.Cordon(ctx, entry, s.tell) })
 	s.runHook(ctx, "--on-cordon", s.config.OnCordon, incident)
-	if !bounded || s.cancelled {
+	if !bounded || ctx.Err() != nil {
 		return
 	}
 	requeue, err := cordon.PlanRequeue(ctx, entry.Node)

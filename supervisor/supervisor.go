@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"sync"
 	"syscall"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stepwatch/report"
+	"stepwatch/restart"
 	"stepwatch/restart/cordon"
 	"stepwatch/supervisor/machine"
 	"stepwatch/supervisor/node"
@@ -30,12 +32,16 @@ const (
 
 // Config is all that a user can set.
 type Config struct {
-	Machine  machine.Config
-	Node     node.Config
-	Cordon   cordon.Config
-	OnCordon string
-	Dir      string
-	Verbose  bool
+	Machine machine.Config
+	Node    node.Config
+	Cordon  cordon.Config
+	// Ledger names the restart budget among those of the job, if it is to be stored. Rerun means that an
+	// earlier run may have stored it.
+	Ledger               string
+	Rerun                bool
+	OnCordon, OnIncident string
+	Dir                  string
+	Verbose              bool
 }
 
 type supervisor struct {
@@ -48,11 +54,15 @@ type supervisor struct {
 
 	ctx   context.Context // ends with the run
 	inbox chan func()
+	// hooks are the user's commands that are still running. farewell ends if we are told not to wait for them.
+	hooks    sync.WaitGroup
+	farewell context.Context
 
-	*attempt                                  // the current one, or nil between two
-	incident                 *record.Incident // the one that is open
-	slowRankKnown, cancelled bool
-	exitCode                 *int
+	*attempt                                               // the current one, or nil between two
+	incident                              *record.Incident // the one that is open
+	epochs                                *restart.Epochs  // the last that were known
+	slowRankKnown, rewindKnown, cancelled bool
+	exitCode                              *int
 	// These say how the job leaves a bad node.
 	cordoned *record.Incident
 	requeue  *cordon.Requeue
@@ -78,13 +88,19 @@ func Run(config Config) int {
 		Kind: record.RunStarted, Format: record.Format, Command: config.Node.Command, Host: config.Node.Name, PID: os.Getpid(),
 	})
 
+	var hurry context.CancelFunc
+	s.farewell, hurry = context.WithCancel(ctx)
 	s.loop(signals)
 
+	s.sumUpRETURNN()
 	s.closeAttempt()
 	if s.cordoned != nil {
-		s.serve(func() { s.leave(ctx, *s.cordoned) })
+		s.hooks.Go(func() { s.leave(s.farewell, *s.cordoned) })
 	}
-	if s.requeue != nil {
+	s.awaitHooks(signals, hurry)
+	if s.cancelled {
+		s.requeue = nil
+	} else if s.requeue != nil {
 		s.warn(fmt.Sprintf("requeueing job %s, away from %s", s.requeue.Job, s.requeue.Exclude))
 	}
 	cancel()
@@ -119,18 +135,6 @@ func (s *supervisor) loop(signals <-chan os.Signal) {
 		case f := <-s.inbox:
 			f()
 		}
-	}
-}
-
-// serve runs work once the loop has ended, and meanwhile does what is posted.
-func (s *supervisor) serve(work func()) {
-	done := false
-	go func() {
-		work()
-		s.post(func() { done = true })
-	}()
-	for !done {
-		(<-s.inbox)()
 	}
 }
 

@@ -112,7 +112,7 @@ static inline struct stepwatch_page_ *stepwatch_open_(void) {
   return page;
 }
 
-/* Where no page could be shared, the news goes as a line. */
+/* What is said once goes as a line, and so does all news where no page could be shared. */
 static inline void stepwatch_line_(const char *verb, const char *text) {
   char line[160];
   int saved = errno;
@@ -121,19 +121,22 @@ static inline void stepwatch_line_(const char *verb, const char *text) {
   errno = saved;
 }
 
+static inline void stepwatch_number_(const char *verb, int64_t value) {
+  char number[24];
+  snprintf(number, sizeof number, "%lld", (long long)value);
+  stepwatch_line_(verb, number);
+}
+
 static inline void stepwatch_beat(int64_t step) {
   struct stepwatch_link_ *link = &stepwatch_the_link_;
   struct stepwatch_page_ *page = stepwatch_open_();
   if (!page || !link->connected) return;
+  if (!__atomic_load_n(&page->beats, __ATOMIC_RELAXED)) stepwatch_number_("origin", step > 0 ? step - 1 : 0);
   if (__atomic_exchange_n(&page->step, step, __ATOMIC_RELAXED) != step || !__atomic_load_n(&page->beats, __ATOMIC_RELAXED))
     __atomic_add_fetch(&page->beats, 1, __ATOMIC_RELEASE);
   if (page == &link->own) {
     time_t now = time(NULL);
-    if (__atomic_exchange_n(&link->sent, now, __ATOMIC_RELAXED) != now) {
-      char number[24];
-      snprintf(number, sizeof number, "%lld", (long long)step);
-      stepwatch_line_("step", number);
-    }
+    if (__atomic_exchange_n(&link->sent, now, __ATOMIC_RELAXED) != now) stepwatch_number_("step", step);
   }
 }
 

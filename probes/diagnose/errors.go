@@ -20,14 +20,27 @@ type errorClass struct {
 	// victim marks what ranks print when another has failed, or what launchers print when a rank has.
 	victim   bool
 	hopeless string
+	retry    retry
 }
+
+// retry says whether an error is worth a restart before the first step, when most are typos.
+type retry int
+
+const (
+	afterAStep retry = iota
+	once
+	always
+)
 
 // errorClasses is tried in order, and the first match wins. Any other error is a plain crash.
 var errorClasses = []errorClass{
 	{pattern: re(`Watchdog caught collective operation timeout|remote process exited|Connection (?:closed|reset) by peer`), victim: true},
-	{pattern: re(`ChildFailedError|ProcessRaisedException|ProcessExitedException|SignalException|Timed out waiting \d+ms|Broken pipe|Failed to recv`), victim: true},
-	{pattern: re(`uncorrectable (?:ECC|NVLink) error|GPU is lost|fallen off the bus|Unable to determine the device handle`), cause: GPUFault},
-	{pattern: re(`out of memory|^MemoryError|can't allocate memory`), cause: OOM},
+	{pattern: re(`ChildFailedError|ProcessRaisedException|CalledProcessError: Command .*python|ProcessExitedException|SignalException|Timed out waiting \d+ms|Broken pipe|Failed to recv`), victim: true},
+	{pattern: re(`uncorrectable (?:ECC|NVLink) error|GPU is lost|fallen off the bus|Unable to determine the device handle`), cause: GPUFault, retry: once},
+	{pattern: re(`out of memory|^MemoryError|can't allocate memory`), cause: OOM, retry: once},
+	{pattern: re(`illegal memory access|unspecified launch failure`), cause: Crash, retry: once},
+	{pattern: re(`(?i)address already in use|EADDRINUSE|busy or unavailable|Stale file handle|Temporary failure in name resolution`), cause: Crash, retry: always},
+	{pattern: re(`^(?:Name|UnboundLocal|Syntax|Indentation|Tab|ModuleNotFound)Error: `), cause: Crash, hopeless: "the script has a mistake that no restart can mend"},
 	{pattern: re(`Detected mismatch between collectives`), cause: CollectiveMismatch, hopeless: "the ranks call different collectives"},
 	{pattern: re(`PytorchStreamReader failed`), cause: Crash, hopeless: "a checkpoint is damaged"},
 	{pattern: re(`insufficient shared memory`), cause: Crash, hopeless: "/dev/shm is too small"},
@@ -131,6 +144,7 @@ func died(first Departure, consequence string) Diagnosis {
 	case first.Error != "":
 		d.Summary = fmt.Sprintf("rank %d failed with %s", first.Rank, first.Error)
 		class := classOf(first.Error)
+		d.Error = first.Error
 		if d.Hopeless = class.hopeless; class.cause == OOM || class.cause == GPUFault {
 			d.Cause = class.cause
 		}
@@ -152,9 +166,9 @@ func Exit(e Evidence, status string) Diagnosis {
 	first, known := firstFailure(e)
 	if !known { // then the first error that is no echo of another has to do
 		for _, line := range e.Errors {
-			if class := classOf(line.Text); exceptionLine.Matches(line.Text) && !class.victim {
+			if class := classOf(line.Text); (exceptionLine.Matches(line.Text) || class.retry == always) && !class.victim {
 				if first, known = (Departure{Rank: line.Rank, Error: line.Text}), line.Rank >= 0; !known {
-					d.Cause, d.Hopeless, d.Summary = class.cause, class.hopeless, d.Summary+": "+line.Text
+					d.Cause, d.Hopeless, d.Error, d.Summary = class.cause, class.hopeless, line.Text, d.Summary+": "+line.Text
 				}
 				break
 			}
@@ -174,7 +188,7 @@ func Exit(e Evidence, status string) Diagnosis {
 	if e.OOMKill != "" && (d.killed || status == "SIGKILL") {
 		d.Cause, d.Summary = OOM, d.Summary+"; "+e.OOMKill
 	}
-	d.Groups, d.Transient = []Group{}, e.Fault != "" || d.Cause == GPUFault
+	d.Groups, d.Transient = []Group{}, e.Fault != "" || d.Cause == OOM || classOf(d.Error).retry != afterAStep
 	return d
 }
 

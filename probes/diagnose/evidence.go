@@ -3,6 +3,7 @@
 package diagnose
 
 import (
+	"strings"
 	"time"
 
 	"stepwatch/probes/stacks"
@@ -114,6 +115,8 @@ type Diagnosis struct {
 	Notes  []string `json:"notes,omitempty"`
 	// Device names the GPU of a device hang, if there is only one.
 	Device string `json:"device,omitempty"`
+	// Error is the first error of the first rank to fail.
+	Error string `json:"error,omitempty"`
 
 	// Proof is not empty if the job can never go on, and is the same as long as the evidence is.
 	Proof string `json:"-"`
@@ -127,6 +130,27 @@ type Diagnosis struct {
 	Elsewhere bool `json:"-"`
 
 	killed bool // the first to fail was ended from outside
+}
+
+// Verdict is the part of a diagnosis on which decisions depend.
+type Verdict struct {
+	Cause Cause
+	// Way is equal for two failures of the same kind.
+	Way string
+	// Once marks what is usually a bug, and gets one more try in case it was a race.
+	Once bool
+	// The rest is as in Diagnosis.
+	Proof, Hopeless, Device string
+	Transient               bool
+}
+
+// Verdict sums a diagnosis up.
+func (d Diagnosis) Verdict() Verdict {
+	kind, _, _ := strings.Cut(d.Error, ":")
+	return Verdict{
+		Cause: d.Cause, Way: strings.TrimSpace(string(d.Cause) + " " + kind), Proof: d.Proof, Hopeless: d.Hopeless, Device: d.Device, Transient: d.Transient,
+		Once: d.Cause == CollectiveMismatch || d.Cause == Rendezvous || d.Cause == OOM || d.Error != "" && classOf(d.Error).retry == once,
+	}
 }
 
 // Group is a set of ranks that are at the same place.

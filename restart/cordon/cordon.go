@@ -48,11 +48,16 @@ func NodeName() string {
 // JobName returns a name that stays the same when a job is run again: Slurm's id of the job or its
 // array, or else a digest of the command and its folder.
 func JobName(command []string) string {
-	if id, _, _ := strings.Cut(slurmJob(), "_"); id != "" {
+	if id, _, _ := strings.Cut(SlurmJob(), "_"); id != "" {
 		return strings.TrimPrefix(os.Getenv("SLURM_CLUSTER_NAME")+"-"+id, "-")
 	}
 	dir, _ := os.Getwd()
-	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q %q", dir, command)))[:12]
+	return Digest(dir, command)
+}
+
+// Digest is a short name for some values, fit for a file or a label.
+func Digest(values ...any) string {
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q", values)))[:12]
 }
 
 // Claim asks for leave to cordon a node. The error says why there is none.
@@ -91,7 +96,7 @@ func (c Config) Cordon(ctx context.Context, entry Entry, tell func(string)) (bou
 		err = list.Add(entry)
 	}
 	counted := err == nil
-	if bounded = counted || requeues() < c.Most; counted {
+	if bounded = counted || Requeues() < c.Most; counted {
 		tell(fmt.Sprintf("%s is on your list of bad nodes %s; see stepwatch nodes", entry.Node, until))
 	} else {
 		tell(err.Error())
@@ -104,9 +109,9 @@ func (c Config) Cordon(ctx context.Context, entry Entry, tell func(string)) (bou
 	defer cancel()
 	var done string
 	switch reason := "stepwatch: " + entry.Reason; {
-	case slurmJob() != "" && counted:
+	case SlurmJob() != "" && counted:
 		done, err = drainSlurm(ctx, entry.Node, reason)
-	case slurmJob() != "":
+	case SlurmJob() != "":
 		err = errors.New("the job's cordons cannot be counted")
 	case inKubernetes():
 		done, err = drainKubernetes(ctx, entry.Node, reason, c.Job, c.Most)
@@ -123,14 +128,14 @@ func (c Config) Cordon(ctx context.Context, entry Entry, tell func(string)) (bou
 // PlanRequeue returns the requeue that takes the job off these nodes. It is nil outside Slurm, and where
 // the error says why there can be none.
 func PlanRequeue(ctx context.Context, nodes ...string) (*Requeue, error) {
-	if slurmJob() == "" {
+	if SlurmJob() == "" {
 		return nil, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, SchedulerPatience)
 	defer cancel()
 	requeue, err := planRequeue(ctx, nodes)
 	if err != nil {
-		return nil, fmt.Errorf("cannot requeue job %s: %w", slurmJob(), err)
+		return nil, fmt.Errorf("cannot requeue job %s: %w", SlurmJob(), err)
 	}
 	return requeue, nil
 }
@@ -145,7 +150,7 @@ func (c Config) Arrive(ctx context.Context, node string, tell func(string)) *Req
 	entries, _ := list.Entries()
 	// A requeue truncates the job's output, and with it our word on why.
 	for _, entry := range entries {
-		if entry.Job == c.Job && entry.Node != node && requeues() > 0 {
+		if entry.Job == c.Job && entry.Node != node && Requeues() > 0 {
 			tell(fmt.Sprintf("this job has left %s: %s", entry.Node, entry.Reason))
 		}
 	}

@@ -2,7 +2,6 @@ package cordon
 
 import (
 	"context"
-	"crypto/sha256"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -28,7 +27,7 @@ func drainKubernetes(ctx context.Context, node, reason, job string, most int) (s
 	if err != nil {
 		return "", err
 	}
-	mark := fmt.Sprintf("%x", sha256.Sum256([]byte(job)))[:16]
+	mark := Digest(job)
 	var cordoned struct{ Items []kubeNode }
 	query := url.Values{"labelSelector": {jobLabel + "=" + mark}, "fieldSelector": {"spec.unschedulable=true,metadata.name!=" + node}}
 	if k.call(ctx, http.MethodGet, "nodes?"+query.Encode(), nil, &cordoned) == nil && len(cordoned.Items) >= most {

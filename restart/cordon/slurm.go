@@ -13,9 +13,9 @@ import (
 	"stepwatch/supervisor/proc"
 )
 
-// slurmJob returns the name of our job for scontrol, or "". The plain id of an array's last task would
+// SlurmJob returns the name of our job for scontrol, or "". The plain id of an array's last task would
 // mean the whole array.
-func slurmJob() string {
+func SlurmJob() string {
 	if array, task := os.Getenv("SLURM_ARRAY_JOB_ID"), os.Getenv("SLURM_ARRAY_TASK_ID"); isNumber(array) && isNumber(task) {
 		return array + "_" + task
 	}
@@ -25,7 +25,8 @@ func slurmJob() string {
 	return ""
 }
 
-func requeues() int {
+// Requeues counts the times that Slurm has run our job before.
+func Requeues() int {
 	count, _ := strconv.Atoi(os.Getenv("SLURM_RESTART_COUNT"))
 	return count
 }
@@ -62,7 +63,7 @@ type Requeue struct{ Job, Exclude string }
 
 // planRequeue returns the requeue that keeps our job off some nodes, unless it could then never start.
 func planRequeue(ctx context.Context, nodes []string) (*Requeue, error) {
-	id := slurmJob()
+	id := SlurmJob()
 	shown, err := run(ctx, "scontrol", "show", "job", id)
 	if err != nil {
 		return nil, err

@@ -23,6 +23,8 @@ type Client struct {
 	Child     bool
 	Ancestors []int
 	Phase     Phase
+	// Saving means that it is inside torch.save.
+	Saving bool
 	// Ending is how it said it ended: "" if it did not, "bye", or "error" with the Error.
 	Ending, Error string
 	// Ended is when it said so, or else when its connection closed.
@@ -146,7 +148,7 @@ func (s *Server) greet(p *peer, fields []string) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	p.greeted, p.place, p.Ancestors = true, PlaceOf(environ), ancestors
-	p.Rank = p.place.Rank
+	p.Rank, s.history.Generation = p.place.Rank, max(s.history.Generation, p.place.Generation)
 	p.Child = slices.ContainsFunc(s.peers, func(other *peer) bool {
 		return slices.Contains(ancestors, other.PID) && (other.place == p.place || other.Declared && other.Rank == p.Rank)
 	})
@@ -207,7 +209,7 @@ func (s *Server) apply(p *peer, verb, arguments string) bool {
 	case "part", "done":
 		p.collect(verb, arguments)
 	default:
-		return false
+		return s.history.apply(verb, arguments)
 	}
 	return true
 }
@@ -222,6 +224,9 @@ func (s *Server) step(p *peer, text string) bool {
 		var err error
 		if step, err = strconv.ParseInt(text, 10, 64); err != nil {
 			return false
+		}
+		if !known && !p.Farewell { // the Python client sends its count as a number too, and its origin by itself
+			s.history.begin(Beats, step-1)
 		}
 	}
 	if !known || step != last {

@@ -14,6 +14,8 @@ type Place struct {
 	World, Local int
 	// Source is the variable that gave the rank, as an index of launchers. The lower, the nearer.
 	Source int
+	// Generation counts the times that torchrun has replaced its ranks, and Spare those that it still may.
+	Generation, Spare int
 }
 
 // launchers is ordered from the inside out: torchrun may run under mpirun, and that under srun, and
@@ -38,7 +40,11 @@ func PlaceOf(environ []string) Place {
 	}
 	for source, launcher := range launchers {
 		if rank, set := values[launcher.rank]; set {
-			return Place{Rank: rank, World: values[launcher.world], Local: values[launcher.local], Source: source}
+			generation := values["TORCHELASTIC_RESTART_COUNT"]
+			return Place{
+				Rank: rank, World: values[launcher.world], Local: values[launcher.local], Source: source,
+				Generation: generation, Spare: values["TORCHELASTIC_MAX_RESTARTS"] - generation,
+			}
 		}
 	}
 	return Place{Rank: probes.NoRank, Source: len(launchers)}

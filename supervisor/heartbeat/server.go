@@ -28,6 +28,7 @@ type Server struct {
 	mu       sync.Mutex
 	closed   bool
 	hooked   bool
+	history  History
 	peers    []*peer
 	departed []Client
 	news     map[int]Progress     // by rank
@@ -62,6 +63,7 @@ func Listen(path string, identify Identify) (*Server, error) {
 	s := &Server{
 		listener: listener, identify: identify, helloTimeout: helloTimeout,
 		news: map[int]Progress{}, steps: map[int]int64{}, lasting: map[int]lastingPhase{},
+		history: History{Origins: map[Counter]int64{}},
 	}
 	go s.accept()
 	return s, nil
@@ -131,6 +133,7 @@ func (s *Server) drop(p *peer) {
 // notice turns the changes of a peer's counters into news.
 func (s *Server) notice(p *peer) {
 	p.readPage()
+	p.Saving = p.counters[Saves]%2 == 1
 	if !p.greeted || p.counters == p.seen {
 		return
 	}

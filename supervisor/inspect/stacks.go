@@ -1,5 +1,3 @@
-// Package inspect runs the probes that can hang or crash, each in a child with a deadline. For every
-// probe it has the parent's half, and the child's beside it.
 package inspect
 
 import (
@@ -18,82 +16,17 @@ import (
 	"stepwatch/supervisor/proc"
 )
 
-// Roles holds the main functions of the children, by their argv[0].
-var Roles = map[string]func() error{
-	stacksRole: readStacks, surveyRole: survey, watchRole: watch, exerciseRole: exercise, hostRole: readHost,
-}
-
 const (
 	stacksRole = "sw-stacks"
 
-	// touchTimeout is how long a process may take to let us in, and readTimeout how long it may take to
-	// read them all, with their libraries perhaps on a cold file server.
-	touchTimeout = 3 * time.Second
-	readTimeout  = 15 * time.Second
+	// readTimeout is how long it may take to read all processes, with their libraries perhaps on a cold file server.
+	readTimeout = 15 * time.Second
 	// samples is how often the registers of a running thread are read.
 	samples = 6
 	// readers is how many processes the child reads at once, unless some get stuck.
 	readers    = 4
 	stuckAfter = time.Second
 )
-
-// Inspector reads processes. A stuck process can hold one of its goroutines for ever, so it remembers
-// those, and does not send a second after it. Its zero value is ready.
-type Inspector struct{ entered sync.Map }
-
-// each calls f for all processes at once, and passes on the results that come in time.
-func each[T any](ctx context.Context, in *Inspector, all []proc.Process, f func(pid int) T, use func(i int, result T)) {
-	type result struct {
-		i     int
-		value T
-	}
-	results := make(chan result, len(all))
-	for i, p := range all {
-		slot, _ := in.entered.LoadOrStore(p.PID, make(chan struct{}, 1))
-		go func() {
-			select {
-			case slot.(chan struct{}) <- struct{}{}:
-			case <-time.After(touchTimeout):
-				return
-			}
-			value := f(p.PID)
-			in.entered.CompareAndDelete(p.PID, slot)
-			<-slot.(chan struct{})
-			results <- result{i, value}
-		}()
-	}
-	ctx, cancel := context.WithTimeout(ctx, touchTimeout)
-	defer cancel()
-	for range all {
-		select {
-		case r := <-results:
-			use(r.i, r.value)
-		case <-ctx.Done():
-			for len(results) > 0 { // use may have taken its time
-				r := <-results
-				use(r.i, r.value)
-			}
-			return
-		}
-	}
-}
-
-// Environments returns the environment of each process, or nil for one that cannot be read.
-func (in *Inspector) Environments(ctx context.Context, all []proc.Process) [][]string {
-	environments := make([][]string, len(all))
-	each(ctx, in, all, proc.Environ, func(i int, environ []string) { environments[i] = environ })
-	return environments
-}
-
-// UsingCUDA counts the processes that have loaded the CUDA driver.
-func (in *Inspector) UsingCUDA(ctx context.Context, all []proc.Process) (count int) {
-	each(ctx, in, all, func(pid int) bool { return proc.Maps(pid, "libcuda.so") }, func(_ int, loaded bool) {
-		if loaded {
-			count++
-		}
-	})
-	return count
-}
 
 // target is one process for the child to read.
 type target struct {

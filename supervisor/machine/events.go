@@ -24,6 +24,8 @@ const (
 	Output Sign = iota
 	// Activity is a counter that moved, but not a step: a batch, a save, a compile, a phase.
 	Activity
+	// Relaunch is a launcher's own restart of its ranks, which then start up again.
+	Relaunch
 	// Bar is taken for a step. But it may be a bar for something else in a program whose real steps we
 	// will never see, so it neither ends the use of Output nor starts the busy timeout.
 	Bar
@@ -40,6 +42,8 @@ type (
 		Of
 		Fault   string
 		Avoided bool
+		// Memory is the ledger of the job's earlier runs.
+		Memory restart.Memory
 	}
 	// Faulted says that the hardware under the running job has failed.
 	Faulted struct{ Of }
@@ -71,7 +75,7 @@ type (
 		Activity diagnose.Activity
 		// IdleRanks are the live ranks that neither worked nor waited for others.
 		IdleRanks []int
-		Verdict   Verdict
+		Verdict   diagnose.Verdict
 	}
 	// Exited says that the command's own process has ended.
 	Exited struct {
@@ -83,9 +87,10 @@ type (
 		Of
 		Survivors int
 		// Verdict explains the exit, in case it was a crash.
-		Verdict Verdict
+		Verdict diagnose.Verdict
 		// Ended means that someone ended the job behind our back, or stopped reading its output.
 		Ended bool
+		Gains restart.Gains
 	}
 	// Probed answers Probe. Fault tells of an unhealthy part.
 	Probed struct {
@@ -102,19 +107,6 @@ type (
 	// RestartRequested is the user's wish for a restart now.
 	RestartRequested struct{ Of }
 )
-
-// Verdict is the part of a diagnosis on which decisions depend.
-type Verdict struct {
-	Cause diagnose.Cause
-	// Proof is not empty if the job can never go on. It stays the same while the evidence does.
-	Proof string
-	// Hopeless says why a restart cannot help, if that is known.
-	Hopeless string
-	// Device names the GPU of a device hang.
-	Device string
-	// Transient means that a restart may help, even though the job has not made a step.
-	Transient bool
-}
 
 // Effect is something that the machine's owner must do.
 type Effect any

@@ -61,7 +61,7 @@ const (
 // Machine is the state of one run.
 type Machine struct {
 	config Config
-	ledger *restart.Ledger
+	ledger restart.Ledger
 	state  state
 	last   time.Duration // the time of the last event
 	clock  time.Duration // that time, less what does not count
@@ -75,12 +75,14 @@ type Machine struct {
 
 // attempt is all that is forgotten at a restart.
 type attempt struct {
-	number  int
-	started time.Duration
-	stepped bool
-	certain bool // it has stepped, and not only by a Bar
-	step    int64
-	best    int64
+	number              int
+	started             time.Duration
+	stepped             bool
+	certain             bool // it has stepped, and not only by a Bar
+	relaunched          bool // its ranks have been replaced, and have yet to step
+	firstStep, lastStep time.Duration
+	step                int64
+	best                int64
 
 	noticeUntil time.Duration
 	exited      bool
@@ -94,8 +96,11 @@ type attempt struct {
 
 // New returns a machine whose first event will begin the run.
 func New(config Config) *Machine {
-	return &Machine{config: config, ledger: restart.NewLedger(config.Policy)}
+	return &Machine{config: config, ledger: restart.Ledger{Policy: config.Policy}}
 }
+
+// Memory returns what the next run of the same job should know.
+func (m *Machine) Memory() restart.Memory { return m.ledger.Memory }
 
 // Handle takes an event that happened at now, on any clock that never runs backwards.
 func (m *Machine) Handle(now time.Duration, event Event) []Effect {
@@ -145,7 +150,7 @@ func (m *Machine) Handle(now time.Duration, event Event) []Effect {
 
 func (m *Machine) whileChecking(event Event) []Effect {
 	e, checked := event.(Checked)
-	switch {
+	switch m.ledger.Memory = e.Memory; {
 	case m.cancelledBy != 0:
 		return m.finish(128 + m.cancelledBy)
 	case !checked:
@@ -218,7 +223,7 @@ func (m *Machine) whileRunning(event Event) []Effect {
 		m.excuse() // its children may still be saving: watch them as we did the job
 	}
 	if m.faultBy != 0 && m.clock >= m.faultBy {
-		return m.stall(m.troubleOf(Fault), Verdict{})
+		return m.stall(m.troubleOf(Fault), diagnose.Verdict{})
 	}
 	return m.lookIfDue()
 }
@@ -227,9 +232,9 @@ func (m *Machine) whileRunning(event Event) []Effect {
 func (m *Machine) ending() bool { return m.cancelledBy != 0 || m.answered }
 
 // stall acts on a look that has found the job stalled.
-func (m *Machine) stall(trouble Trouble, verdict Verdict) []Effect {
+func (m *Machine) stall(trouble Trouble, verdict diagnose.Verdict) []Effect {
 	if m.faultBy = 0; trouble.Trigger == Fault {
-		verdict = Verdict{Cause: diagnose.GPUFault}
+		verdict = diagnose.Diagnosis{Cause: diagnose.GPUFault}.Verdict()
 	}
 	switch {
 	case m.config.Observe:
@@ -240,29 +245,31 @@ func (m *Machine) stall(trouble Trouble, verdict Verdict) []Effect {
 		return []Effect{Kill{Leftovers: true}}
 	}
 	m.state, m.trouble = emptying, &trouble
-	m.failure = restart.Failure{Cause: verdict.Cause, Hopeless: verdict.Hopeless, Device: verdict.Device, Requested: trouble.Trigger == Requested}
+	m.failure = restart.Failure{Verdict: verdict, Requested: trouble.Trigger == Requested}
 	return []Effect{Snapshot{trouble}, Kill{}}
 }
 
 func (m *Machine) emptied(e Emptied) []Effect {
 	if m.trouble == nil {
 		// A crash before the first step is most likely a typo, and its author is waiting to see it.
-		if m.code == 0 || m.ending() || e.Ended || !m.stepped && e.Survivors == 0 && !e.Verdict.Transient {
+		typo := !m.stepped && e.Survivors == 0 && !e.Verdict.Transient && !e.Gains.SavedNew && !e.Gains.SavedLate &&
+			(!e.Gains.Saved || !m.ledger.Previous.SavedEarly)
+		if m.ending() || e.Ended || (m.code == 0 || typo) && !e.Gains.Epochs.Unfinished() {
 			return m.finish(m.code)
 		}
 		m.trouble = new(m.troubleOf(Crashed))
-		m.failure = restart.Failure{Cause: e.Verdict.Cause, Hopeless: e.Verdict.Hopeless}
+		m.failure = restart.Failure{Verdict: e.Verdict, Crashed: true}
 	}
 	if m.config.Observe {
 		return append([]Effect{Conclude{*m.trouble, restart.Decision{Action: restart.None, Reason: "--observe"}}}, m.finish(m.code)...)
 	}
-	m.state, m.failure.Survivors = probing, e.Survivors
+	m.state, m.failure.Survivors, m.failure.Gains = probing, e.Survivors, e.Gains
 	return []Effect{Probe{m.failure.Cause}}
 }
 
 func (m *Machine) decide() []Effect {
 	f := &m.failure
-	f.Stepped, f.Best, f.Last, f.Cancelled = m.stepped, m.best, m.step, m.cancelledBy != 0
+	f.Stepped, f.Best, f.Last, f.Ran, f.Cancelled = m.stepped, m.best, m.step, m.lastStep-m.firstStep, m.cancelledBy != 0
 	if m.decision = m.ledger.Decide(*f); m.decision.Action == restart.Cordon {
 		m.state = claiming
 		return []Effect{Claim{}}

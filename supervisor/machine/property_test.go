@@ -106,7 +106,7 @@ func (w *world) answerLook(activity diagnose.Activity, proof string) {
 	if w.look = nil; activity != diagnose.Idle && activity != diagnose.Unseen {
 		w.excused = w.now
 	}
-	w.send(Looked{Of: w.of, Activity: activity, Verdict: Verdict{Proof: proof}})
+	w.send(Looked{Of: w.of, Activity: activity, Verdict: diagnose.Verdict{Proof: proof}})
 }
 
 func (w *world) empty(survivors int) {

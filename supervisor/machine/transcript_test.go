@@ -78,8 +78,10 @@ func (o options) duration(key string, fallback time.Duration) time.Duration {
 	return fallback
 }
 
-func (o options) verdict() Verdict {
-	return Verdict{Cause: diagnose.Cause(o["cause"]), Proof: o["proof"], Hopeless: o["hopeless"], Device: o["device"], Transient: o.has("transient")}
+func (o options) verdict() diagnose.Verdict {
+	return diagnose.Diagnosis{
+		Cause: diagnose.Cause(o["cause"]), Proof: o["proof"], Hopeless: o["hopeless"], Device: o["device"], Transient: o.has("transient"),
+	}.Verdict()
 }
 
 func (p *player) play(words []string) {
@@ -102,8 +104,8 @@ func (p *player) play(words []string) {
 		p.wait(o.duration("", 0))
 	case "suspend":
 		p.now += o.duration("", 0)
-	case "step", "bar", "activity", "output":
-		sign := map[string]Sign{"step": Step, "bar": Bar, "activity": Activity, "output": Output}[words[0]]
+	case "step", "bar", "activity", "output", "relaunch":
+		sign := map[string]Sign{"step": Step, "bar": Bar, "activity": Activity, "output": Output, "relaunch": Relaunch}[words[0]]
 		for i := range o.number("times", 1) {
 			p.wait(o.duration("every", 0))
 			p.handle(Progressed{of, sign, o.number("rank", probes.NoRank), int64(o.number("", 0) + i)})
@@ -182,7 +184,7 @@ func (p *player) handle(event Event) {
 			}
 		case Kill, Release:
 			if !p.manual {
-				answers = append(answers, Emptied{Of: p.of})
+				answers = append(answers, Emptied{Of: p.of, Gains: restart.Gains{Origin: new(int64(1))}})
 			}
 		case Probe:
 			if !p.manual {

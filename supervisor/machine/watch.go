@@ -54,10 +54,14 @@ func newWatch(now time.Duration) watch {
 }
 
 func (m *Machine) progressed(e Progressed) {
-	if e.Sign == Output && m.certain {
+	if e.Sign == Output && m.certain && !m.relaunched {
 		return
 	}
-	if m.stepped && m.state == running {
+	if e.Sign == Relaunch {
+		m.relaunched = true
+		clear(m.ranks)
+	}
+	if m.stepped && !m.relaunched && m.state == running {
 		if gap := m.clock - m.progress; gap > 0 {
 			copy(m.gaps[1:], m.gaps[:])
 			m.gaps[0] = gap
@@ -67,9 +71,9 @@ func (m *Machine) progressed(e Progressed) {
 	if e.Sign >= Bar {
 		m.certain = m.certain || e.Sign == Step
 		if !m.stepped {
-			m.stepped, m.best, m.slowestStart = true, e.Step, max(m.slowestStart, m.clock-m.started)
+			m.stepped, m.firstStep, m.best, m.slowestStart = true, m.clock, e.Step, max(m.slowestStart, m.clock-m.started)
 		}
-		m.step, m.best = e.Step, max(m.best, e.Step)
+		m.step, m.best, m.lastStep, m.relaunched = e.Step, max(m.best, e.Step), m.clock, false
 	}
 	if e.Rank != probes.NoRank && m.ranks != nil {
 		m.ranks[e.Rank] = &rank{progress: m.clock, active: m.clock}
@@ -112,7 +116,7 @@ func (m *Machine) limit() time.Duration {
 		return max(c.Linger, minPause)
 	case m.phase != nil:
 		return *m.phase
-	case m.stepped:
+	case m.stepped && !m.relaunched:
 		return timeout
 	case c.LearnStartup && m.slowestStart > 0 && timeout > 0:
 		return max(timeout, min(margin*m.slowestStart, c.StartupTimeout))

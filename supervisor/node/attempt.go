@@ -17,6 +17,7 @@ import (
 	"stepwatch/probes/diagnose"
 	"stepwatch/probes/nccl"
 	"stepwatch/probes/stacks"
+	"stepwatch/restart"
 	"stepwatch/supervisor/heartbeat"
 	"stepwatch/supervisor/inspect"
 	"stepwatch/supervisor/output"
@@ -29,6 +30,7 @@ const (
 	leftoverGrace = time.Second
 	// outputPatience is how long a cancelled run waits for a reader that has stopped reading.
 	outputPatience = 5 * time.Second
+	filePeriod     = 200 * time.Millisecond
 )
 
 // Attempt is one start of the job on this node.
@@ -45,14 +47,20 @@ type Attempt struct {
 	beats *heartbeat.Server
 	relay *output.Relay
 
-	lines *output.Watcher
-	files *output.Files
+	lines              *output.Watcher
+	files, checkpoints *output.Files
+	launched           time.Time
+
+	polling sync.Mutex // guards these three
 	progress
+	training *training
+	traces   traces
 
 	inspector inspect.Inspector
 	census    census
 	sampling  sync.Mutex
 	tracker   diagnose.Tracker
+	bereaved  time.Time // since when the looks have missed a rank that the launcher can replace
 
 	cancelled atomic.Bool
 	abandoned chan struct{} // closed when we stop waiting for the tree to empty
@@ -65,10 +73,12 @@ func (n *Node) Launch(number int) (*Attempt, int, error) {
 	ctx, stop := context.WithCancel(context.Background())
 	a := &Attempt{
 		Node: n, number: number, stop: stop, abandoned: make(chan struct{}),
-		lines: output.NewWatcher(config.ProgressPattern), files: output.WatchFiles(ctx, config.ProgressFiles, 200*time.Millisecond),
+		lines: output.NewWatcher(config.ProgressPattern), files: output.WatchFiles(ctx, config.ProgressFiles, filePeriod),
+		checkpoints: output.WatchFiles(ctx, config.Checkpoints, filePeriod), launched: time.Now(), traces: traces{older: segments()},
 	}
 	job := proc.Job{Argv: config.Command, Stdout: os.Stdout, Stderr: os.Stderr, Warn: config.Warn}
 	job.Env = withVariable(os.Environ(), "STEPWATCH_ATTEMPT", strconv.Itoa(number))
+	job.Env = withVariable(job.Env, "STEPWATCH_RESTARTS", map[bool]string{false: "off"}[config.Restarts])
 	job.Env, a.ras = nccl.PrivateAddress(job.Env)
 	if err := a.openSocket(&job); err != nil {
 		config.Warn(fmt.Errorf("%w; only the job's output and its work are watched", err))
@@ -132,7 +142,8 @@ func (a *Attempt) Resize() {
 }
 
 // Kill ends all processes, and blocks until they are gone or given up on. It must be called at most
-// once, and not together with Release. Leftovers get a moment first, and the user hears of them.
+// once, and not together with Release. Leftovers get a moment first, and the user hears of them. Neither
+// TERM nor KILL is sent while a checkpoint is being written.
 func (a *Attempt) Kill(leftovers bool) {
 	defer close(a.abandoned)
 	if leftovers {
@@ -141,6 +152,10 @@ func (a *Attempt) Kill(leftovers bool) {
 			return
 		case <-time.After(leftoverGrace):
 		}
+	}
+	saves := a.newSaves()
+	saves.await()
+	if leftovers {
 		var names []string
 		for _, p := range a.tree.Processes() {
 			names = append(names, p.Name)
@@ -150,6 +165,7 @@ func (a *Attempt) Kill(leftovers bool) {
 			a.config.Warn(fmt.Errorf("ending the processes that the job left behind: %s", strings.Join(slices.Compact(names), ", ")))
 		}
 	}
+	a.noteSharedMemory()
 	a.health.Mute()
 	// On TERM torchrun only signals the ranks a second time, prints a traceback that is not the fault,
 	// and takes a second to unload PyTorch.
@@ -158,7 +174,7 @@ func (a *Attempt) Kill(leftovers bool) {
 			p.Signal(syscall.SIGKILL)
 		}
 	}
-	a.survivors = a.tree.End(a.config.KillAfter, a.config.ReapTimeout)
+	a.survivors = a.tree.End(a.config.KillAfter, a.config.ReapTimeout, saves.await)
 }
 
 // Release leaves the remaining processes running.
@@ -188,6 +204,7 @@ type Remains struct {
 	Diagnosis diagnose.Diagnosis
 	// Ended means that someone else has ended the job, or has stopped reading its output.
 	Ended bool
+	Gains restart.Gains
 }
 
 // AwaitEmpty returns once no process is left but survivors, and all their output and heartbeats are in.
@@ -223,6 +240,7 @@ func (a *Attempt) AwaitEmpty() (remains Remains) {
 	remains.Diagnosis = diagnose.Exit(evidence, diagnose.Status(code, signal))
 	remains.Ended = slices.Contains([]syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGPIPE}, signal) ||
 		a.config.Stdout.Broken() || a.config.Stderr.Broken() || diagnose.EndedBySignal(evidence.Errors)
+	remains.Gains = a.gains()
 	return remains
 }
 

@@ -20,6 +20,8 @@ type census struct {
 	places map[identity]heartbeat.Place
 	// world and local are the sizes of the job when it last had ranks.
 	world, local int
+	// newest is the place of a rank of the launcher's latest generation.
+	newest heartbeat.Place
 }
 
 type identity struct {
@@ -65,6 +67,9 @@ func (c *census) count(all []proc.Process, environments [][]string, clients []he
 	for _, p := range candidates {
 		if _, isRank := ranks[p.PID]; isRank {
 			world, local = max(world, p.World), max(local, p.Local)
+			if p.Generation >= c.newest.Generation && p.Place.Rank != probes.NoRank {
+				c.newest = p.Place
+			}
 			if parent := slices.IndexFunc(candidates, func(q candidate) bool { return q.PID == p.Parent }); parent >= 0 && !candidates[parent].wraps() {
 				c.launchers[p.Parent] = true
 			}
@@ -80,6 +85,19 @@ func (c *census) sizes() (world, local int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.world, c.local
+}
+
+func (c *census) generation() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.newest.Generation
+}
+
+// replaceable reports whether the launcher would start its ranks again by itself.
+func (c *census) replaceable() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.newest.Spare > 0
 }
 
 // gone lists the ranks that have ended: first those that were clients, in the order in which they did.

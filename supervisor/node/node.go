@@ -6,6 +6,7 @@ import (
 	"context"
 	"regexp"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"stepwatch/probes/diagnose"
@@ -18,16 +19,18 @@ import (
 // Config says how to run and watch the job.
 type Config struct {
 	// Name is the one by which the scheduler knows the node.
-	Name            string
-	Command         []string
-	Inject, Capture bool
-	ProgressPattern *regexp.Regexp
-	ProgressFiles   []string
-	Collect         string
-	Checks          []string
+	Name                       string
+	Command                    []string
+	Inject, Capture            bool
+	ProgressPattern            *regexp.Regexp
+	ProgressFiles, Checkpoints []string
+	Collect                    string
+	Checks                     []string
+	// Restarts is false if we only observe, so that whatever else restarts the job must stay on.
+	Restarts bool
 	// KillAfter lies between TERM and KILL, and ReapTimeout between KILL and giving up.
-	KillAfter, ReapTimeout, ProbeTimeout time.Duration
-	Stdout, Stderr                       *output.Sink
+	KillAfter, ReapTimeout, ProbeTimeout, SaveTimeout time.Duration
+	Stdout, Stderr                                    *output.Sink
 	// Warn hears of our own parts that have failed, on any goroutine. It must not block.
 	Warn func(error)
 }
@@ -36,6 +39,7 @@ type Config struct {
 type Node struct {
 	config Config
 	health *health.Monitor
+	wraps  atomic.Bool // the job's step numbers have been seen to begin again within an attempt
 }
 
 // New returns a node that must be checked before its first launch.
@@ -46,9 +50,10 @@ func New(config Config) *Node {
 // Check takes the node's baseline, and watches its health from then until ctx ends.
 func (n *Node) Check(ctx context.Context) host.Report { return n.health.Baseline(ctx) }
 
-// Probe checks the node after an attempt that has failed by cause. Broken copies between the GPUs are
-// held against it only if the job may have hung in one.
+// Probe clears up after an attempt that has failed by cause, and checks the node. Broken copies between
+// the GPUs are held against it only if the job may have hung in one.
 func (a *Attempt) Probe(ctx context.Context, cause diagnose.Cause, stepped bool) host.Report {
+	a.freeSharedMemory(ctx)
 	world, local := a.census.sizes()
 	hung := slices.Contains([]diagnose.Cause{diagnose.CollectiveHang, diagnose.DeviceHang, diagnose.GPUFault}, cause)
 	return a.health.Probe(ctx, health.Needs{Peers: hung || !stepped && local != 1, Network: local > 0 && world > local})

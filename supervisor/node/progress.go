@@ -26,21 +26,35 @@ const (
 
 // progress merges the sources of progress.
 type progress struct {
-	source   source
-	step     int64
-	advanced atomic.Int64 // when a counter last moved, in Unix nanoseconds
+	source     source
+	step       int64
+	secondStep time.Time
+	generation int          // of the launcher's ranks, as last reported
+	advanced   atomic.Int64 // when a counter last moved, in Unix nanoseconds
 }
 
 // Poll returns the progress since the last call, and the timeout that the job's phases ask for.
 func (a *Attempt) Poll() (news []machine.Progressed, phase *time.Duration) {
+	a.polling.Lock()
+	defer a.polling.Unlock()
+	history, before, best := a.history(), a.step, a.step
+	stepped := a.source != 0
+	a.meetRETURNN(history.RETURNN)
 	add := func(sign machine.Sign, rank int, from source, step int64) {
 		if sign >= machine.Bar && from >= a.source {
+			if from == a.source && step < best/2-1 {
+				a.wraps.Store(true)
+			}
 			a.source, a.step = from, step
 		}
 		if sign != machine.Output {
 			a.advanced.Store(time.Now().UnixNano())
 		}
 		news = append(news, machine.Progressed{Of: machine.Of{Attempt: a.number}, Sign: sign, Rank: rank})
+	}
+	if generation := max(history.Generation, a.census.generation()); generation > a.generation {
+		a.generation, best = generation, 0
+		add(machine.Relaunch, probes.NoRank, 0, 0)
 	}
 	clients := a.clients()
 	if a.beats != nil {
@@ -71,6 +85,12 @@ func (a *Attempt) Poll() (news []machine.Progressed, phase *time.Duration) {
 	}
 	if a.files.Changed() {
 		add(machine.Step, probes.NoRank, fromFile, a.step+1)
+	}
+	if a.checkpoints.Changed() {
+		add(machine.Activity, probes.NoRank, 0, 0)
+	}
+	if stepped && a.step != before && a.secondStep.IsZero() {
+		a.secondStep = time.Now()
 	}
 	for i := range news {
 		news[i].Step = a.step

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"slices"
@@ -16,7 +17,11 @@ import (
 	"stepwatch/supervisor/proc"
 )
 
-const surveyTimeout = 5 * time.Second
+const (
+	surveyTimeout = 5 * time.Second
+	// replacing is how long torchrun may take to replace its ranks, of which it waits 30 s for their end.
+	replacing = 45 * time.Second
+)
 
 // Sample is the job at one moment.
 type Sample struct {
@@ -32,7 +37,13 @@ func (a *Attempt) Look(ctx context.Context, fresh bool) (Sample, diagnose.Work) 
 		a.tracker = diagnose.Tracker{}
 	}
 	sample := a.sample(ctx)
-	return sample, a.tracker.Observe(sample.Evidence)
+	work := a.tracker.Observe(sample.Evidence)
+	if !a.census.replaceable() || len(sample.Gone) == 0 {
+		a.bereaved = time.Time{}
+	} else if a.bereaved = cmp.Or(a.bereaved, sample.Time); sample.Time.Sub(a.bereaved) < replacing {
+		work = diagnose.Work{Activity: diagnose.Working, Reason: "torchrun is replacing its ranks"}
+	}
+	return sample, work
 }
 
 // Snapshot samples the job without any effect on later looks.

@@ -30,29 +30,30 @@ type format struct {
 	hint     string // a part of every such line, which is cheaper to look for than the pattern
 	pattern  probes.Pattern
 	strength Strength
+	global   bool // it counts the steps of the whole training, and not those of an epoch
 }
 
 // formats is tried in order, and the first match wins.
 var formats = []format{
 	// tqdm, while it fetches or prepares.
-	{"/", probes.Lazy(`^(?:Loading|Download|Fetching|Resolving|Generating|Extracting|Map|Filter|Tokeniz|Sanity)[^|]*\|[^|]*\| *([\d.]+)[kMGT]?/`), Activity},
+	{"/", probes.Lazy(`^(?:Loading|Download|Fetching|Resolving|Generating|Extracting|Map|Filter|Tokeniz|Sanity)[^|]*\|[^|]*\| *([\d.]+)[kMGT]?/`), Activity, false},
 	// Lightning.
-	{"Epoch ", probes.Lazy(`^Epoch \d+: +\d+%\|[^|]*\| *(\d+)/\d+ \[`), Step},
+	{"Epoch ", probes.Lazy(`^Epoch \d+: +\d+%\|[^|]*\| *(\d+)/\d+ \[`), Step, false},
 	// tqdm, with and without a total.
-	{" [", probes.Lazy(`(?:\d+%\|[^|]*\| *|^|: |\s)(\d+)(?:/\d+|it) \[[\d:]+[<,]`), Bar},
+	{" [", probes.Lazy(`(?:\d+%\|[^|]*\| *|^|: |\s)(\d+)(?:/\d+|it) \[[\d:]+[<,]`), Bar, false},
 	// Megatron.
-	{"iteration", probes.Lazy(`iteration +(\d+)/ *\d+ \|`), Step},
+	{"iteration", probes.Lazy(`iteration +(\d+)/ *\d+ \|`), Step, true},
 	// torchtitan.
-	{"step:", probes.Lazy(`step: +(\d+) +loss:`), Step},
+	{"step:", probes.Lazy(`step: +(\d+) +loss:`), Step, true},
 	// nanoGPT.
-	{"iter ", probes.Lazy(`^iter (\d+): loss`), Step},
+	{"iter ", probes.Lazy(`^iter (\d+): loss`), Step, true},
 	// DeepSpeed.
-	{"skipped=", probes.Lazy(`step=(\d+), skipped=\d`), Step},
+	{"skipped=", probes.Lazy(`step=(\d+), skipped=\d`), Step, true},
 	// Keras 3 and 2.
-	{"/", probes.Lazy(`^ *(\d+)/(?:\d+|Unknown) (?:━|\[[=>.]+\])`), Step},
+	{"/", probes.Lazy(`^ *(\d+)/(?:\d+|Unknown) (?:━|\[[=>.]+\])`), Step, false},
 	// RETURNN, with PyTorch and with TensorFlow.
-	{", step ", probes.Lazy(`(?:ep \d+ train|train epoch \d+), step (\d+),`), Step},
-	{", step ", probes.Lazy(`(?:ep \d+ \S+ eval|epoch \d+), step (\d+),`), Activity},
+	{", step ", probes.Lazy(`(?:ep \d+ train|train epoch \d+), step (\d+),`), Step, false},
+	{", step ", probes.Lazy(`(?:ep \d+ \S+ eval|epoch \d+), step (\d+),`), Activity, false},
 }
 
 func isDigit(b byte) bool { return b >= '0' && b <= '9' }
@@ -62,6 +63,7 @@ type reading struct {
 	counter  string
 	value    string
 	strength Strength
+	global   bool
 }
 
 // readFormats finds the counter in a known progress line.
@@ -71,7 +73,7 @@ func readFormats(line []byte) (reading, bool) {
 			continue
 		}
 		if at := f.pattern().FindSubmatchIndex(line); at != nil {
-			r := reading{counter: strconv.Itoa(i) + label(line[:at[2]]), value: string(line[at[2]:at[3]]), strength: f.strength}
+			r := reading{counter: strconv.Itoa(i) + label(line[:at[2]]), value: string(line[at[2]:at[3]]), strength: f.strength, global: f.global}
 			if r.value == "0" && bytes.Contains(line, []byte(" [")) { // a bar that has just been drawn
 				r.strength = Activity
 			}
@@ -99,6 +101,6 @@ func readPattern(pattern *regexp.Regexp, line []byte) (r reading, always, ok boo
 		return reading{}, false, false
 	}
 	group := max(pattern.SubexpIndex("step"), min(1, len(match)-1))
-	r = reading{counter: "pattern", value: string(match[group]), strength: Step}
+	r = reading{counter: "pattern", value: string(match[group]), strength: Step, global: true}
 	return r, group == 0 && !bytes.ContainsAny(match[0], "0123456789"), true
 }

@@ -48,6 +48,7 @@ type Watcher struct {
 	counters     map[string]string
 	seen         map[uint64]struct{}
 	tail, errors []Line
+	origin       *int64
 	second       time.Time // when the budget was last renewed
 	spent        int
 }
@@ -67,6 +68,16 @@ func (w *Watcher) Poll() Progress {
 	news := w.news
 	w.news = Progress{}
 	return news
+}
+
+// Origin returns the steps that were done before the first line that counts a whole training's.
+func (w *Watcher) Origin() (origin int64, known bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.origin == nil {
+		return 0, false
+	}
+	return *w.origin, true
 }
 
 // Lines returns the last lines, and the last of those that speak of a failure.
@@ -155,7 +166,7 @@ func (w *Watcher) read(raw []byte, how depth, now time.Time) {
 }
 
 // alarms pick the lines that are worth keeping for a diagnosis.
-var alarms = []string{"Error", "error", "Exception", "ignal", "exit", "Abort", "Watchdog"}
+var alarms = []string{"Error", "error", "Exception", "ignal", "exit", "Abort", "Watchdog", "already in use"}
 
 func (w *Watcher) count(r reading, rank int, always bool) {
 	key := strconv.Itoa(rank) + " " + r.counter
@@ -166,7 +177,10 @@ func (w *Watcher) count(r reading, rank int, always bool) {
 		clear(w.counters)
 	}
 	w.counters[key] = r.value
-	step, _ := strconv.ParseInt(strings.Trim(r.value, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ :="), 10, 64)
+	step, err := strconv.ParseInt(strings.Trim(r.value, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ :="), 10, 64)
+	if r.global && err == nil && w.origin == nil {
+		w.origin = new(step - 1)
+	}
 	w.note(Progress{Strength: r.strength, Step: step})
 }
 

@@ -92,7 +92,7 @@ func Keep(args []string) error {
 			return nil
 		}
 	case <-orphaned:
-		sweep(func() []Process { t := readTable(); return t.family(t[os.Getpid()]) }, empty, orphanGrace, 0)
+		sweep(func() []Process { t := readTable(); return t.family(t[os.Getpid()]) }, empty, orphanGrace, 0, func() {})
 	}
 	return os.RemoveAll(job.Scratch)
 }
@@ -143,9 +143,9 @@ func reap(main int, notices *gob.Encoder) {
 	}
 }
 
-// sweep ends the listed processes: TERM, and after grace KILL, again and again, since they may fork
-// while it scans. It gives up after patience (never, if that is 0) and returns those that are left.
-func sweep(list func() []Process, empty <-chan struct{}, grace, patience time.Duration) []Process {
+// sweep ends the listed processes: TERM, and after grace and reprieve KILL, again and again, since they
+// may fork while it scans. It gives up after patience (never, if that is 0) and returns those that are left.
+func sweep(list func() []Process, empty <-chan struct{}, grace, patience time.Duration, reprieve func()) []Process {
 	if grace > 0 {
 		for _, p := range list() {
 			p.Signal(unix.SIGTERM)
@@ -155,6 +155,7 @@ func sweep(list func() []Process, empty <-chan struct{}, grace, patience time.Du
 		case <-empty:
 			return nil
 		case <-time.After(grace):
+			reprieve()
 		}
 	}
 	// Pauses are added up, not read from the clock, so that a suspension makes no survivors.

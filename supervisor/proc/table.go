@@ -144,12 +144,6 @@ func Ancestors(pid int) (pids []int) {
 	return pids
 }
 
-// Maps reports whether a process has loaded a library whose name begins so. It can block, as Environ can.
-func Maps(pid int, library string) bool {
-	maps, _ := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid))
-	return bytes.Contains(maps, []byte("/"+library))
-}
-
 // Environ returns the environment that a process was started with. It reads the process's memory
 // and can block, so callers need a deadline.
 func Environ(pid int) []string {

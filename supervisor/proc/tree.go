@@ -204,11 +204,11 @@ func (t *Tree) Processes() []Process {
 	return family
 }
 
-// End ends every process: TERM, then after grace KILL. It returns those that are still there after
-// patience, or waits for ever if that is 0.
-func (t *Tree) End(grace, patience time.Duration) (survivors []Process) {
+// End ends every process: TERM, then KILL once grace has passed and reprieve has returned. It returns
+// those that are still there after patience, or waits for ever if that is 0.
+func (t *Tree) End(grace, patience time.Duration, reprieve func()) (survivors []Process) {
 	t.keeper.Signal(unix.SIGCONT)
-	return sweep(t.Processes, t.empty, grace, patience)
+	return sweep(t.Processes, t.empty, grace, patience, reprieve)
 }
 
 // Release lets the processes that are left run on after Close.

@@ -85,6 +85,9 @@ func (w *Writer) enqueue(task func() error) {
 	}
 }
 
+// Also does some other writing in its turn, under the same terms as the record's own.
+func (w *Writer) Also(task func() error) { w.enqueue(task) }
+
 // Append adds an event to the log.
 func (w *Writer) Append(event Event) {
 	event.Time = time.Now()

@@ -1,4 +1,4 @@
-"""Waits for PyTorch to be imported. Until then the hook imports nothing and starts nothing."""
+"""Waits for PyTorch or RETURNN to be imported. Until then the hook imports nothing and starts nothing."""
 
 from __future__ import annotations
 
@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
 
-WATCHED = ("torch", "torch._dynamo")
+# For each module, the part of the hook that is told of it.
+WATCHED = {"torch": "stepwatch._torch", "torch._dynamo": "stepwatch._torch", "returnn.log": "stepwatch._returnn"}
 
 
 class Watcher:
@@ -50,9 +51,9 @@ def follow(spec: ModuleSpec) -> None:
 
 def imported(module: ModuleType) -> None:
     try:
-        from stepwatch import _torch
-
-        _torch.imported(module)
+        part = WATCHED[module.__name__]
+        __import__(part)
+        sys.modules[part].imported(module)
     except Exception:
         pass
 

@@ -110,14 +110,16 @@ class Link:
     def beat(self, step: SupportsInt | None) -> None:
         counters = self.counters or self.open()
         number = counters[STEP] + 1 if step is None else int(step)
+        if self.step == NO_STEP and step is not None:
+            self.say(f"origin {number - 1}")
         if number != self.step:
             counters[STEP] = number
             if number < self.step:  # it could come round to where the supervisor last saw it
                 counters[BEATS] += 1
             self.step = number
 
-    def count(self, counter: int) -> None:
-        (self.counters or self.open())[counter] += 1
+    def count(self, counter: int, by: int = 1) -> None:
+        (self.counters or self.open())[counter] += by
 
     def publish_phase(self) -> None:
         with contextlib.suppress(Exception):

@@ -1,0 +1,34 @@
+"""Gradient descent with NumPy and mpi4py. There is no optimizer to hook into, so its log lines are its steps.
+
+    stepwatch --timeout 10 --progress-regex 'step (\\d+),' mpirun -np 2 python examples/trainers/with_mpi4py.py
+
+Unless it has resumed, rank 1 hangs at step 25.
+"""
+
+from __future__ import annotations
+
+import threading
+from pathlib import Path
+
+import numpy as np
+from mpi4py import MPI
+
+CHECKPOINT = Path("mpi4py-example.npz")
+
+world = MPI.COMM_WORLD
+start, weights = 0, np.ones(8)
+if CHECKPOINT.exists():
+    with np.load(CHECKPOINT) as saved:
+        start, weights = int(saved["step"]), saved["weights"]
+for step in range(start + 1, 41):
+    if step == 25 and world.rank == 1 and start == 0:
+        threading.Event().wait()
+    inputs = np.random.default_rng([step, world.rank]).normal(size=(4, 8))
+    gradient = inputs.T @ (inputs @ weights)
+    world.Allreduce(MPI.IN_PLACE, gradient)
+    weights = weights - 0.01 * gradient
+    if world.rank == 0:
+        print(f"step {step}, loss {weights @ weights:.4f}", flush=True)
+        if step % 10 == 0:
+            np.savez(CHECKPOINT, step=step, weights=weights)
+print("finished at step 40")

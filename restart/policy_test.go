@@ -1,0 +1,45 @@
+package restart
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"stepwatch/probes/diagnose"
+)
+
+func TestSequencesOfFailures(t *testing.T) {
+	at := func(step int64, gains Gains) Failure {
+		return Failure{Verdict: diagnose.Verdict{Way: "crash"}, Gains: gains, Crashed: true, Stepped: true, Best: step, Last: step}
+	}
+	with := func(f Failure, change func(*Failure)) Failure { change(&f); return f }
+	long := func(f *Failure) { f.Ran = time.Hour }
+	hung := func(f *Failure) { f.Crashed, f.Device = false, "GPU 0" }
+	epochs := func(before, after int) Gains { return Gains{Epochs: &Epochs{Before: before, After: after, Final: 9}} }
+	zero, fifty := Gains{Origin: new(int64(0))}, Gains{Origin: new(int64(50))}
+
+	for name, c := range map[string]struct {
+		failures []Failure
+		want     string
+	}{
+		"a long run renews the budget":       {[]Failure{at(90, zero), with(at(80, fifty), long), at(70, fifty)}, "restart restart stop"},
+		"unless it began from nothing":       {[]Failure{at(90, zero), with(at(80, zero), long)}, "restart stop"},
+		"nor does it excuse the same step":   {[]Failure{at(90, zero), with(at(90, fifty), long)}, "restart stop"},
+		"another way at the same step":       {[]Failure{at(90, zero), with(at(90, fifty), func(f *Failure) { f.Way, f.Ran = "oom", time.Hour })}, "restart restart"},
+		"relative counts blame no GPU":       {[]Failure{with(at(90, zero), hung), with(at(40, Gains{Resumed: true}), hung)}, "restart stop"},
+		"a resume at the very step":          {[]Failure{with(at(50, zero), hung), with(Failure{Gains: fifty}, hung)}, "restart stop"},
+		"RETURNN has no cap":                 {[]Failure{at(5, epochs(0, 1)), at(5, epochs(1, 2)), at(5, epochs(2, 3)), at(6, epochs(3, 3))}, "restart restart restart stop"},
+		"RETURNN is restarted after a hang":  {[]Failure{with(at(5, epochs(0, 0)), hung)}, "restart"},
+		"but not once all epochs are there":  {[]Failure{at(5, epochs(8, 9))}, "stop"},
+		"and not when it only does a search": {[]Failure{with(at(5, Gains{Epochs: &Epochs{Final: 9, Unmanaged: "its task is search"}}), hung)}, "stop"},
+	} {
+		ledger := Ledger{Policy: Policy{MaxRestarts: 1}}
+		var got []string
+		for _, f := range c.failures {
+			got = append(got, string(ledger.Decide(f).Action))
+		}
+		if strings.Join(got, " ") != c.want {
+			t.Errorf("%s: %v, want %s", name, got, c.want)
+		}
+	}
+}
