@@ -27,7 +27,7 @@ quick: tools
 lint: tools
 	$(TOOLS)/golangci-lint/bin/golangci-lint run
 	CGO_ENABLED=0 GOARCH=arm64 go vet ./probes/stacks
-	$(BIN)/shellcheck .ci/run scripts/*.sh
+	$(BIN)/shellcheck .ci/run scripts/*.sh examples/slurm/*.sh
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy

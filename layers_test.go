@@ -11,7 +11,8 @@ import (
 var layers = []string{
 	"clients", "examples/demo", "probes", "probes/stacks", "probes/gpu", "probes/host", "probes/diagnose", "probes/nccl", "restart",
 	"restart/returnn", "supervisor/machine", "supervisor/record", "supervisor/proc", "restart/cordon", "report", "supervisor/heartbeat", "supervisor/output",
-	"supervisor/inspect", "supervisor/health", "supervisor/control", "supervisor/node", "supervisor", "cli", "", "e2e",
+	"supervisor/inspect", "supervisor/health", "supervisor/control", "supervisor/node", "supervisor/cluster",
+	"supervisor", "cli", "", "e2e",
 }
 
 var impure = []string{"os", "net", "io", "sync", "context", "math/rand", "math/rand/v2"}

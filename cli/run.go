@@ -12,11 +12,13 @@ import (
 
 	"stepwatch/restart/cordon"
 	"stepwatch/supervisor"
+	"stepwatch/supervisor/cluster"
+	"stepwatch/supervisor/proc"
 )
 
 func runCommand() *cli.Command {
 	const judging, acting, sensing, telling = "1. When it is a stall", "2. What is done", "3. Progress", "4. Reporting"
-	const leaving = "5. Bad nodes"
+	const leaving, joining = "5. Bad nodes", "6. Many nodes"
 	return &cli.Command{
 		Name: "run", Usage: "supervise a command; the word run may be left out", UsageText: "stepwatch [run] [flags] [--] COMMAND...",
 		Description: "A TIME is 90, 90s, 1.5h or 01:30:00, and 0 switches a timeout off.",
@@ -48,11 +50,18 @@ func runCommand() *cli.Command {
 			option(leaving, "on-cordon", "", "run `CMD` at a cordon, with STEPWATCH_NODE set and the incident on stdin"),
 			option(leaving, "node-name", "Slurm's, $NODE_NAME or the host's", "the `NAME` by which the scheduler knows this node"),
 			option(leaving, "job-id", "Slurm's, or a digest of the command", "a `NAME` that stays the same when the job is run again"),
+			option(joining, "nodes", "srun's tasks", "this is one of `N` stepwatches that restart together; 1 stands alone"),
+			option(joining, "node-rank", "$JOB_COMPLETION_INDEX", "its number `N` among them; 0 leads"),
+			option(joining, "leader", "", "the `HOST:PORT` at which the first listens"),
+			&cli.BoolFlag{Name: cluster.AgentFlag, Hidden: true},
 		},
 		Action: func(c *cli.Context) error {
 			config, err := runConfig(c)
 			if err != nil {
 				return err
+			}
+			if c.Bool(cluster.AgentFlag) && config.Place.Outer == nil { // srun has not passed our variables on
+				return proc.Become(config.Node.Command)
 			}
 			return exitCode(supervisor.Run(config))
 		},
@@ -61,6 +70,10 @@ func runCommand() *cli.Command {
 
 func runConfig(c *cli.Context) (config supervisor.Config, err error) {
 	v, m, n := &values{Context: c}, &config.Machine, &config.Node
+	if config.Place, err = locate(v); err != nil {
+		return config, err
+	}
+	config.Version, config.Flags, n.Rank = version(), shared(c), config.Place.Index
 	var timeout *time.Duration
 	if c.String("timeout") != "auto" {
 		timeout = v.duration("timeout")
@@ -91,6 +104,7 @@ func runConfig(c *cli.Context) (config supervisor.Config, err error) {
 	if config.Rerun = c.String("job-id") != "" || cordon.Requeues() > 0; config.Rerun || cordon.SlurmJob() != "" {
 		config.Ledger = cordon.Digest(os.Getenv("SLURM_ARRAY_TASK_ID"), os.Getenv("SLURM_PROCID"), n.Command)
 	}
+	config.Job, config.Refuses = config.Cordon.Job, !m.Observe && config.Cordon.Mode != cordon.Off && config.Cordon.Most > 0
 	config.Dir, config.Verbose = c.String("dir"), c.Bool("verbose")
 
 	if v.err == nil && len(n.Command) == 0 {

@@ -78,11 +78,16 @@ func (h *home) cluster(script string, command ...string) *job {
 	return j
 }
 
-// slurm runs a bash script on a cluster of its own. "drained" waits for the queue to empty.
+// slurm runs a bash script on a cluster of its own. "drained" waits for the queue to empty, "await"
+// for a command to succeed, and "user" runs one as "nobody" in a script that root runs.
 func (h *home) slurm(nodes int, script string) *job {
 	h.t.Helper()
 	needProgram(h.t, "slurmctld")
-	const prelude = `drained() { while [ -n "$(squeue --noheader)" ]; do sleep 0.2; done; }` + "\n"
+	const prelude = `
+		drained() { while [ -n "$(squeue --noheader)" ]; do sleep 0.2; done; }
+		await() { until "$@" &>/dev/null; do sleep 0.1; done; }
+		user() { setpriv --reuid nobody --regid nogroup --clear-groups "$@"; }
+	`
 	return h.with(fmt.Sprint("NODES=", nodes)).cluster("with-slurm.sh", "bash", "-ec", prelude+script).start()
 }
 
@@ -154,6 +159,7 @@ func TestKubernetesCordon(t *testing.T) {
 	h := heavy(t)
 	j := h.kubernetes(`
 		kubectl apply -f ` + example("kubernetes/rbac.yaml") + `; kubectl create serviceaccount powerless
+		kubectl apply --validate=strict -f ` + example("kubernetes/job.yaml") + `
 		for n in a b c d; do
 			echo '{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "'$n'"}, "spec": {"taints": [{"key": "gpu", "effect": "NoSchedule"}]}}'
 		done | kubectl create -f -

@@ -40,7 +40,7 @@ func TestBehavesAsWithoutUs(t *testing.T) {
 		{"process group", 0, `[ "$($P cut -d' ' -f5 /proc/self/stat)" = $$ ] && echo same`, `same`},
 		{"script without #!", 0, `echo 'echo plain "$@"' >s; chmod +x s; $P ./s x; PATH=:$PATH $P s y`, `^plain x\nplain y\n$`},
 		{"closed reader", 0, `$P yes | head -1; echo ${PIPESTATUS[0]}`, `^y\n141\n$`},
-		{"environment", 0, `$P env | grep -v '^STEPWATCH_\|^PYTHONPATH=\|^NCCL_RAS_ADDR=\|^_=\|^P=' | sort`, `HOME=`},
+		{"environment", 0, `$P env | grep -v 'STEPWATCH_\|^PYTHONPATH=\|^NCCL_RAS_ADDR=\|^_=\|^P=' | sort`, `HOME=`},
 		{"tee outlives us", 0, `$P echo hello > >(cat; echo spared); wait $!`, `^hello\nspared\n$`},
 	} {
 		t.Run(c.name, func(t *testing.T) { matches(t, sameAsBare(t, c.code, c.script), c.shows) })

@@ -13,6 +13,7 @@ const (
 
 // Finding is the result of one check: a short reason for programs beside a message for people.
 type Finding struct {
+	Host    string  `json:"host,omitempty"` // in a job of many nodes
 	Check   string  `json:"check"`
 	Verdict Verdict `json:"verdict"`
 	Reason  string  `json:"reason"`

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"stepwatch/probes/diagnose"
+	"stepwatch/probes/stacks"
 	"stepwatch/restart"
 	"stepwatch/supervisor/machine"
 	"stepwatch/supervisor/record"
@@ -72,8 +73,8 @@ func Incident(i record.Incident, dir string) string {
 	for _, note := range i.Notes {
 		p.row("note", "%s", note)
 	}
-	for _, survivor := range i.Survivors {
-		p.row("survivor", "pid %d (%s) survived SIGKILL, in state %s %s", survivor.PID, survivor.Name, survivor.State, survivor.Wchan)
+	for _, survivor := range i.Survivors[:min(len(i.Survivors), maxGroups)] {
+		p.row("survivor", "%s", Survivor(survivor))
 	}
 	p.health(i)
 	switch {
@@ -89,6 +90,13 @@ func Incident(i record.Incident, dir string) string {
 	}
 	return p.String()
 }
+
+// Survivor tells of a process that cannot be killed.
+func Survivor(p stacks.Process) string {
+	return on(p.Host, fmt.Sprintf("pid %d (%s) survived SIGKILL, in state %s %s", p.PID, p.Name, p.State, p.Wchan))
+}
+
+func on(host, text string) string { return strings.TrimPrefix(host+": "+text, ": ") }
 
 func (p *page) group(i record.Incident, g diagnose.Group) {
 	if len(g.Ranks) == 0 {
@@ -107,8 +115,13 @@ func (p *page) group(i record.Incident, g diagnose.Group) {
 		return
 	}
 	var who []string
-	if len(g.PIDs) == 1 && i.Host != "" {
+	if len(g.Hosts) > 0 {
+		who = append(who, diagnose.Nodes(g.Hosts))
+	} else if len(g.PIDs) == 1 && i.Host != "" {
 		who = append(who, i.Host)
+	}
+	if gpu, _, _ := strings.Cut(g.GPU, " ("); len(g.PIDs) == 1 && gpu != "" {
+		who = append(who, gpu)
 	}
 	if len(g.PIDs) == 1 && g.PIDs[0] > 0 {
 		who = append(who, fmt.Sprintf("pid %d", g.PIDs[0]))

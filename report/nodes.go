@@ -45,18 +45,27 @@ func (p *page) health(i record.Incident) {
 	if len(counts) > 0 {
 		p.row("GPUs", "%s", strings.Join(counts, ", "))
 	}
+	rows := map[probes.Verdict][][2]string{}
 	for _, g := range gpus {
 		for _, finding := range g.Findings {
 			if finding.Verdict != probes.Healthy && finding.Verdict == g.Verdict || finding.Check == gpu.XidCheck {
-				p.row("", "%s: %s", g, finding.Message)
+				rows[finding.Verdict] = append(rows[finding.Verdict], [2]string{"", g.String() + ": " + finding.Message})
 				linksSuspect = linksSuspect || finding.Check == gpu.PeerCheck || finding.Check == host.LogCheck
 			}
 		}
 	}
 	for _, finding := range i.Checks {
-		if finding.Verdict == probes.Unhealthy && finding.Message != i.Summary || finding.Verdict == probes.Unknown && (linksSuspect || finding.Check == host.UserCheck) {
-			p.row(finding.Check, "%s", finding.Message)
+		text := on(finding.Host, finding.Message)
+		if finding.Verdict == probes.Unhealthy && text != i.Summary || finding.Verdict == probes.Unknown && (linksSuspect || finding.Check == host.UserCheck) {
+			rows[finding.Verdict] = append(rows[finding.Verdict], [2]string{finding.Check, text})
 		}
+	}
+	all := slices.Concat(rows[probes.Unhealthy], rows[probes.Unknown], rows[probes.Healthy])
+	for _, row := range all[:min(len(all), maxGroups)] {
+		p.row(row[0], "%s", row[1])
+	}
+	if more := len(all) - maxGroups; more > 0 {
+		p.row("", "and %d more findings", more)
 	}
 }
 

@@ -77,7 +77,7 @@ func Stacks(i record.Incident) string {
 		if process.Rank != probes.NoRank {
 			title = fmt.Sprintf("rank %d", process.Rank)
 		}
-		p.line("==== %s: %s ====", title, strings.Join(facts, ", "))
+		p.line("==== %s: %s ====", title, on(process.Host, strings.Join(facts, ", ")))
 		if process.Problem != "" {
 			p.line("%s", process.Problem)
 		}

@@ -47,3 +47,13 @@ func (e *Epochs) decide(crashed bool) (d Decision, applies bool) {
 	}
 	return decision(Stop, "RETURNN has finished no epoch after %d", e.After), crashed
 }
+
+// And sums up the gains of two nodes, but for their origins.
+func (g Gains) And(other Gains) Gains {
+	g.Resumed, g.Saved = g.Resumed || other.Resumed, g.Saved || other.Saved
+	g.SavedNew, g.SavedLate = g.SavedNew || other.SavedNew, g.SavedLate || other.SavedLate
+	if g.Epochs == nil || other.Epochs != nil && other.Epochs.After > g.Epochs.After {
+		g.Epochs = other.Epochs
+	}
+	return g
+}

@@ -46,6 +46,8 @@ type Failure struct {
 	Survivors                     int
 	// Fault tells of an unhealthy part of the node.
 	Fault string
+	// Barred says why the job cannot be started again from here.
+	Barred string
 }
 
 // Decision is an action with its reason.
@@ -113,12 +115,14 @@ func (l *Ledger) Decide(f Failure) Decision {
 		return decision(Cordon, "a process survived SIGKILL")
 	case f.Cancelled:
 		return decision(Stop, "the job was told to end")
-	case f.Requested:
+	case f.Requested && f.Barred == "":
 		return decision(Restart, "restart on request")
 	case f.Device != "" && f.Device == previous.device && previous.Last != nil && f.before(*previous.Last):
 		return decision(Cordon, "the job hung again on %s, before step %d, which it had passed", f.Device, *previous.Last)
 	case f.Cause == diagnose.GPUFault && again:
 		return decision(Cordon, "CUDA has reported a fault of the hardware twice, with no new progress")
+	case f.Barred != "":
+		return decision(Stop, "%s", f.Barred)
 	case l.Policy.MaxRestarts == 0 && f.Hopeless == "":
 		return decision(Stop, "--max-restarts is 0")
 	}

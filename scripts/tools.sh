@@ -9,7 +9,7 @@ here=$(dirname "$(readlink -f "$0")")
 tools=${TOOLS:-/var/tmp/stepwatch-tools-$(id -u)}
 golangci=2.12.2
 pythons=(3.9 3.10 3.11 3.12 3.13 3.14)
-debian=(openmpi-bin libopenmpi-dev mpich libmpich-dev elfutils slurm-wlm munge iproute2 procps openssl g++ gdb)
+debian=(openmpi-bin libopenmpi-dev mpich libmpich-dev elfutils slurm-wlm munge iproute2 procps openssl openssh-server g++ gdb)
 
 say() { echo "tools: $*" >&2; }
 

@@ -3,6 +3,7 @@
 #
 #   NODES   how many nodes there are; 1 by default
 #   AS      the user who runs the command; nobody by default
+#   SSH     if set, that user can also reach the other nodes with ssh
 #   SHARED  the one folder below /tmp that all nodes see; by default, the current one
 #
 # The cluster lives in namespaces, so it reaches no network and ends with the command. Every node after
@@ -37,6 +38,7 @@ if [ "$1" = --node ]; then
   await ip link set eth0 up 2>/dev/null
   ip link set lo up
   ip address add "10.0.0.${2#node}/24" dev eth0
+  [ -z "${SSH:-}" ] || /usr/sbin/sshd -f /run/sshd/config
   slurmd
   while sleep 3600; do :; done # as pid 1, the shell also collects the orphans
 fi
@@ -81,6 +83,17 @@ cat >/run/on <<'ON'
 init=$(cat "/run/$1.pid") && shift && exec nsenter --target "$init" --all --wdns="$PWD" "$@"
 ON
 chmod 755 /run/on
+
+if [ -n "${SSH:-}" ]; then
+  mkdir /run/sshd
+  for key in host user; do ssh-keygen -q -t ed25519 -N '' -f /run/sshd/$key; done
+  chown "${AS:-nobody}" /run/sshd/user
+  printf '%s\n' 'HostKey /run/sshd/host' 'AuthorizedKeysFile /run/sshd/user.pub' 'StrictModes no' 'PidFile none' >/run/sshd/config
+  printf '%s\n' 'IdentityFile /run/sshd/user' 'StrictHostKeyChecking no' 'UserKnownHostsFile /dev/null' 'LogLevel error' >/run/sshd/client
+  sed "/^nobody:/ s|:[^:]*:[^:]*$|:$HOME:/bin/sh|" /etc/passwd >/run/sshd/passwd
+  mount --bind /run/sshd/client /etc/ssh/ssh_config
+  mount --bind /run/sshd/passwd /etc/passwd
+fi
 
 mungekey --create --keyfile /run/munge/key
 munged --force --key-file /run/munge/key --seed-file /run/munge/seed --log-file /run/munge/log

@@ -10,6 +10,7 @@ import (
 
 	"stepwatch/probes/diagnose"
 	"stepwatch/report"
+	"stepwatch/supervisor/cluster"
 	"stepwatch/supervisor/control"
 	"stepwatch/supervisor/machine"
 	"stepwatch/supervisor/node"
@@ -19,12 +20,12 @@ import (
 // attempt is the loop's view of one start of the job.
 type attempt struct {
 	number  int
-	job     *node.Attempt
+	job     *cluster.Attempt
 	control io.Closer
 	ctx     context.Context // ends with the job's processes
 	end     context.CancelFunc
 
-	step         *int64
+	step, origin *int64
 	phase        *time.Duration
 	code         *int
 	firstStep    time.Time
@@ -33,7 +34,7 @@ type attempt struct {
 
 	seen    record.Incident // what the last look would make of it
 	fatal   string          // the fault of the hardware that ends it
-	remains node.Remains
+	remains cluster.Remains
 }
 
 func (a *attempt) of() machine.Of { return machine.Of{Attempt: a.number} }
@@ -54,24 +55,29 @@ func (s *supervisor) postFor(a *attempt, f func()) {
 
 func (s *supervisor) launch(number int) {
 	s.closeAttempt()
-	job, code, err := s.node.Launch(number)
+	job, code, err := s.nodes.Launch(number)
 	if err != nil {
 		s.warn(err.Error())
 		s.handle(machine.LaunchFailed{Of: machine.Of{Attempt: number}, Code: code})
 		return
 	}
 	a := &attempt{number: number, job: job}
-	a.seen = s.examine(a, node.Sample{})
+	a.seen = record.NewIncident(diagnose.Diagnosis{}, nil)
+	a.seen.Attempt, a.seen.Host = number, s.config.Node.Name
 	a.ctx, a.end = context.WithCancel(s.ctx)
 	s.attempt = a
-	socket := job.Socket("control")
+	var socket string
+	var pid int
+	if local := job.Local(); local != nil {
+		socket, pid = local.Socket("control"), local.PID()
+	}
 	if socket != "" {
 		if a.control, err = control.Serve(socket, func(c control.Command) (*record.Incident, error) { return s.obey(a, c) }); err != nil {
 			s.warn(err.Error())
 		}
 	}
-	s.note(record.Event{Kind: record.AttemptStarted, PID: job.PID(), Control: socket})
-	s.log.Debugf("attempt %d has pid %d", number, job.PID())
+	s.note(record.Event{Kind: record.AttemptStarted, PID: pid, Control: socket})
+	s.log.Debugf("attempt %d has pid %d", number, pid)
 
 	go func() {
 		if code, exited := job.AwaitExit(); exited {
@@ -93,7 +99,6 @@ func (s *supervisor) closeAttempt() {
 	if s.control != nil {
 		s.control.Close()
 	}
-	s.job.Close()
 	s.attempt = nil
 }
 
@@ -101,8 +106,10 @@ func (s *supervisor) poll() {
 	if s.attempt == nil || s.over {
 		return
 	}
-	news, phase := s.job.Poll()
-	for _, progress := range news {
+	news := s.job.Poll()
+	phase := news.Phase
+	s.origin = news.Origin
+	for _, progress := range news.Progress {
 		if progress.Sign >= machine.Bar {
 			if s.step == nil {
 				s.firstStep = time.Now()
@@ -119,17 +126,20 @@ func (s *supervisor) poll() {
 		s.handle(machine.PhaseChanged{Of: s.of(), Timeout: phase})
 	}
 	s.judgeOrigin()
-	if s.fatal == "" {
-		if s.fatal = s.job.Fatal(); s.fatal != "" {
-			s.handle(machine.Faulted{Of: s.of()})
-		}
+	if s.fatal == "" && news.Fatal != "" {
+		s.fatal = news.Fatal
+		s.handle(machine.Faulted{Of: s.of()})
+	}
+	if news.Signal != 0 && !node.Ends(news.Signal) {
+		s.handle(machine.Notified{})
+	} else if news.Signal != 0 && !s.cancelled { // one peer's end is the end of all
+		s.signalled(news.Signal)
 	}
 }
 
 func (s *supervisor) look(fresh bool) {
 	s.later(func(a *attempt) func() {
-		sample, work := a.job.Look(a.ctx, fresh)
-		seen := s.examine(a, sample)
+		seen, work := a.job.Look(a.ctx, cluster.Request{Fresh: fresh})
 		switch {
 		case work.Activity == diagnose.Suspended:
 		case seen.HeldUp:
@@ -147,16 +157,16 @@ func (s *supervisor) look(fresh bool) {
 	})
 }
 
-// examine diagnoses a sample. It is safe off the loop.
-func (s *supervisor) examine(a *attempt, sample node.Sample) record.Incident {
-	incident := record.NewIncident(diagnose.Stall(sample.Evidence), sample.Processes)
-	incident.Attempt, incident.Host, incident.Phases = a.number, s.config.Node.Name, sample.Phases
-	return incident
+func (a *attempt) output() []string {
+	if local := a.job.Local(); local != nil {
+		return local.Output()
+	}
+	return nil
 }
 
 func (s *supervisor) kill(leftovers bool) {
 	if leftovers {
-		go s.job.Kill(true)
+		go s.job.Kill(cluster.Request{Leftovers: true, Stepped: s.step != nil})
 		return
 	}
 	incident := *s.incident
@@ -165,25 +175,26 @@ func (s *supervisor) kill(leftovers bool) {
 		return func() {
 			if s.incident != nil { // or the job has ended by itself meanwhile, and that is all dealt with
 				s.incident.Collected = collected
-				go a.job.Kill(false)
+				go a.job.Kill(cluster.Request{Dir: s.record.Dir(), Cause: incident.Cause, Stepped: a.step != nil})
 			}
 		}
 	})
 }
 
-func (s *supervisor) emptied(remains node.Remains) {
+func (s *supervisor) emptied(remains cluster.Remains) {
 	s.poll()
 	s.end()
 	s.over, s.remains = true, remains
 	s.note(record.Event{Kind: record.AttemptEnded, Step: s.step, ExitCode: s.code})
 	s.judgeOrigin()
-	remains.Gains.Origin, s.epochs = s.job.Origin(), cmp.Or(remains.Gains.Epochs, s.epochs)
+	remains.Gains.Origin, s.epochs = s.origin, cmp.Or(remains.Gains.Epochs, s.epochs)
 	s.handle(machine.Emptied{
 		Of: s.of(), Survivors: len(remains.Survivors), Verdict: remains.Diagnosis.Verdict(), Ended: remains.Ended, Gains: remains.Gains,
+		Barred: remains.Barred,
 	})
 	if s.exitCode != nil { // no incident will tell of them
 		for _, p := range s.remains.Survivors {
-			s.warn(fmt.Sprintf("pid %d (%s) survived SIGKILL, in state %s %s", p.PID, p.Name, p.State, p.Wchan))
+			s.warn(report.Survivor(p))
 		}
 	}
 }
@@ -194,7 +205,7 @@ func (s *supervisor) obey(a *attempt, command control.Command) (*record.Incident
 	case a.ctx.Err() != nil:
 		return nil, errors.New("it is between two attempts")
 	case command == control.Dump:
-		incident := s.examine(a, a.job.Snapshot(a.ctx))
+		incident, _ := a.job.Look(a.ctx, cluster.Request{Aside: true})
 		step := make(chan *int64, 1)
 		s.post(func() { step <- a.step })
 		select {

@@ -3,7 +3,6 @@ package supervisor
 import (
 	"context"
 	"fmt"
-	"os"
 
 	"golang.org/x/sys/unix"
 
@@ -22,7 +21,7 @@ func (s *supervisor) runHook(ctx context.Context, flag, command string, incident
 }
 
 // awaitHooks follows the loop, and meanwhile does what is posted. A signal to end cuts the hooks short.
-func (s *supervisor) awaitHooks(signals <-chan os.Signal, hurry func()) {
+func (s *supervisor) awaitHooks(hurry func()) {
 	defer hurry()
 	done := false
 	go func() {
@@ -33,7 +32,7 @@ func (s *supervisor) awaitHooks(signals <-chan os.Signal, hurry func()) {
 		select {
 		case f := <-s.inbox:
 			f()
-		case sig := <-signals:
+		case sig := <-s.signals:
 			if sig == unix.SIGTERM || sig == unix.SIGINT {
 				s.cancelled = true
 				hurry()

@@ -9,6 +9,7 @@ import (
 	"stepwatch/probes/diagnose"
 	"stepwatch/report"
 	"stepwatch/restart"
+	"stepwatch/supervisor/cluster"
 	"stepwatch/supervisor/machine"
 	"stepwatch/supervisor/record"
 )
@@ -61,7 +62,7 @@ func (s *supervisor) snapshot(trouble machine.Trouble) {
 		incident.Diagnosis = diagnose.Diagnosis{Culprits: []int{}, Groups: append([]diagnose.Group{}, incident.Groups...)}.OfFault(s.fatal)
 		incident.Time = time.Now()
 	}
-	incident.Output = s.job.Output()
+	incident.Output = s.output()
 	s.incident = &incident
 	s.note(record.Event{Kind: record.Stalled, Message: inOneLine(incident)})
 	if len(incident.Groups) > 0 {
@@ -74,7 +75,8 @@ func (s *supervisor) open() *record.Incident {
 	if s.incident == nil {
 		s.incident = new(record.NewIncident(diagnose.Diagnosis{}, nil))
 		if s.incident.Host = s.config.Node.Name; s.attempt != nil {
-			s.incident.Attempt, s.incident.Diagnosis, s.incident.Output = s.number, s.remains.Diagnosis, s.job.Output()
+			s.incident.Attempt, s.incident.Diagnosis, s.incident.Output = s.number, s.remains.Diagnosis, s.output()
+			s.incident.Host = cmp.Or(s.remains.Diagnosis.Node, s.incident.Host)
 		}
 	}
 	return s.incident
@@ -83,9 +85,10 @@ func (s *supervisor) open() *record.Incident {
 func (s *supervisor) probe(cause diagnose.Cause) {
 	stepped := s.step != nil
 	s.later(func(a *attempt) func() {
-		health := a.job.Probe(s.ctx, cause, stepped)
+		health := a.job.Probe(cluster.Request{Cause: cause, Stepped: stepped})
 		return func() {
-			s.open().Take(health)
+			s.open().Survivors, a.remains.Survivors = a.remains.Survivors, nil
+			s.incident.Take(health)
 			s.handle(machine.Probed{Of: a.of(), Fault: cmp.Or(health.Fault(), a.fatal)})
 		}
 	})
@@ -97,15 +100,13 @@ func (s *supervisor) conclude(c machine.Conclude) {
 	if c.Trigger == machine.Crashed || c.Trigger == machine.Unfit {
 		incident = describe(incident, c.Trouble)
 	}
-	if incident.Action, incident.Reason = c.Action, c.Reason; s.attempt != nil {
-		incident.Survivors, s.remains.Survivors = s.remains.Survivors, nil
-	}
-	if c.Action == restart.Cordon {
-		s.cordoned = &incident
-	}
+	incident.Action, incident.Reason = c.Action, c.Reason
 	s.remember()
 	s.hooks.Go(func() { s.runHook(s.farewell, "--on-incident", s.config.OnIncident, incident) })
 	s.record.Save(incident, report.Stacks(incident))
 	s.note(record.Event{Kind: record.Decided, Message: fmt.Sprintf("%s: %s", c.Action, c.Reason)})
 	s.print(report.Headline(incident), report.Incident(incident, s.record.Dir()))
+	if c.Action == restart.Cordon {
+		s.hooks.Go(func() { s.leave(s.farewell, incident, !c.Continues) })
+	}
 }

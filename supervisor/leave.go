@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"stepwatch/probes"
+	"stepwatch/probes/diagnose"
 	"stepwatch/restart"
 	"stepwatch/restart/cordon"
 	"stepwatch/supervisor/machine"
@@ -19,7 +20,7 @@ const statePatience = 10 * time.Second
 func (s *supervisor) check() {
 	go func() {
 		var requeue *cordon.Requeue
-		if !s.config.Machine.Observe {
+		if !s.config.Machine.Observe && s.relieved == nil {
 			requeue = probes.Within(statePatience, nil, func() *cordon.Requeue { return s.config.Cordon.Arrive(s.ctx, s.config.Node.Name, s.tell) })
 		}
 		if requeue != nil {
@@ -29,7 +30,7 @@ func (s *supervisor) check() {
 			})
 			return
 		}
-		health, memory := s.node.Check(s.ctx), probes.Within(statePatience, restart.Memory{}, s.recall)
+		health, memory := s.nodes.Check(s.ctx), probes.Within(statePatience, restart.Memory{}, s.recall)
 		s.post(func() {
 			if health.Fault() != "" {
 				s.open().Take(health)
@@ -40,40 +41,54 @@ func (s *supervisor) check() {
 }
 
 func (s *supervisor) claim() {
+	blamed := s.open().Blamed()
 	go func() {
-		refusal := probes.Within(statePatience, nil, func() error { return s.config.Cordon.Claim(s.config.Node.Name) })
-		s.post(func() {
-			if refusal != nil {
-				s.handle(machine.Claimed{Refusal: refusal.Error()})
-			} else {
-				s.handle(machine.Claimed{})
+		var claimed machine.Claimed
+		for _, name := range blamed {
+			if refusal := probes.Within(statePatience, nil, func() error { return s.config.Cordon.Claim(name) }); refusal != nil {
+				claimed.Refusal = refusal.Error()
 			}
-		})
+		}
+		claimed.Spare = claimed.Refusal == "" && s.nodes.Replace(blamed)
+		s.post(func() { s.handle(claimed) })
 	}()
 }
 
-// leave cordons the node of an incident, and prepares the requeue. It runs after the loop.
-func (s *supervisor) leave(ctx context.Context, incident record.Incident) {
-	entry := cordon.Entry{Node: incident.Host, Reason: incident.Reason, Run: s.record.Dir(), Evidence: slices.Clone(incident.Checks)}
-	for _, g := range incident.GPUs {
-		for _, finding := range g.Findings {
-			finding.Message = g.String() + ": " + finding.Message
-			entry.Evidence = append(entry.Evidence, finding)
-		}
+// leave cordons the nodes of an incident, and prepares the requeue if there is to be one. It runs off the loop.
+func (s *supervisor) leave(ctx context.Context, incident record.Incident, requeues bool) {
+	config, blamed := s.config.Cordon, incident.Blamed()
+	if incident.Cause == diagnose.NodeLost { // silence is reason to keep off a node, but not to take it from others
+		config.Mode = cordon.Avoid
 	}
-	entry.Evidence = slices.DeleteFunc(entry.Evidence, func(f probes.Finding) bool { return f.Verdict != probes.Unhealthy })
-	if len(entry.Evidence) == 0 {
-		entry.Evidence = []probes.Finding{{Check: "job", Verdict: probes.Unhealthy, Reason: string(incident.Cause), Message: incident.Summary}}
+	for _, name := range blamed {
+		entry := cordon.Entry{Node: name, Reason: incident.Reason, Run: s.record.Dir(), Evidence: evidence(incident, name)}
+		bounded := probes.Within(statePatience+cordon.SchedulerPatience, false, func() bool { return config.Cordon(ctx, entry, s.tell) })
+		requeues = requeues && bounded
+		incident.Host = name
+		s.runHook(ctx, "--on-cordon", s.config.OnCordon, incident)
 	}
-
-	bounded := probes.Within(statePatience+cordon.SchedulerPatience, false, func() bool { return s.config.Cordon.Cordon(ctx, entry, s.tell) })
-	s.runHook(ctx, "--on-cordon", s.config.OnCordon, incident)
-	if !bounded || ctx.Err() != nil {
+	if !requeues || ctx.Err() != nil {
 		return
 	}
-	requeue, err := cordon.PlanRequeue(ctx, entry.Node)
+	requeue, err := cordon.PlanRequeue(ctx, append(blamed, s.nodes.Replaced()...)...)
 	if err != nil {
 		s.tell(err.Error())
 	}
 	s.post(func() { s.requeue = requeue })
+}
+
+// evidence returns what an incident holds against one node.
+func evidence(incident record.Incident, node string) []probes.Finding {
+	findings := slices.Clone(incident.Checks)
+	for _, g := range incident.GPUs {
+		for _, finding := range g.Findings {
+			finding.Host, finding.Message = g.Host, g.String()+": "+finding.Message
+			findings = append(findings, finding)
+		}
+	}
+	findings = slices.DeleteFunc(findings, func(f probes.Finding) bool { return f.Verdict != probes.Unhealthy || f.Host != "" && f.Host != node })
+	if len(findings) == 0 {
+		return []probes.Finding{{Check: "job", Verdict: probes.Unhealthy, Reason: string(incident.Cause), Message: incident.Summary}}
+	}
+	return findings
 }

@@ -66,7 +66,7 @@ func (s *supervisor) judgeOrigin() {
 		return
 	}
 	s.originJudged = true
-	if memory := s.machine.Memory(); !s.rewindKnown && memory.Rewound(s.job.Origin()) {
+	if memory := s.machine.Memory(); !s.rewindKnown && memory.Rewound(s.origin) {
 		s.rewindKnown = true
 		s.warn(fmt.Sprintf("warning: attempt %d has started again from step 0, after step %d was reached: "+
 			"the script does not resume, or had yet to save a checkpoint", s.number, *memory.Best))

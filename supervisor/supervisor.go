@@ -18,6 +18,7 @@ import (
 	"stepwatch/report"
 	"stepwatch/restart"
 	"stepwatch/restart/cordon"
+	"stepwatch/supervisor/cluster"
 	"stepwatch/supervisor/machine"
 	"stepwatch/supervisor/node"
 	"stepwatch/supervisor/output"
@@ -32,8 +33,8 @@ const (
 
 // Config is all that a user can set.
 type Config struct {
+	cluster.Config
 	Machine machine.Config
-	Node    node.Config
 	Cordon  cordon.Config
 	// Ledger names the restart budget among those of the job, if it is to be stored. Rerun means that an
 	// earlier run may have stored it.
@@ -46,26 +47,31 @@ type Config struct {
 
 type supervisor struct {
 	config  Config
+	signals <-chan os.Signal
+	log     *zap.SugaredLogger
+	flush   func(patience time.Duration)
+	// relieved is set for an agent that stands in for its leader, and reports whether that is back.
+	relieved func() bool
+
 	began   time.Time
 	machine *machine.Machine
-	node    *node.Node
+	nodes   *cluster.Leader
 	record  *record.Writer
-	log     *zap.SugaredLogger
 
 	ctx   context.Context // ends with the run
 	inbox chan func()
-	// hooks are the user's commands that are still running. farewell ends if we are told not to wait for them.
+	// hooks are the cordons and the user's commands that are under way. farewell ends if we are told not
+	// to wait for them.
 	hooks    sync.WaitGroup
 	farewell context.Context
 
-	*attempt                                               // the current one, or nil between two
-	incident                              *record.Incident // the one that is open
-	epochs                                *restart.Epochs  // the last that were known
+	*attempt                  // the current one, or nil between two
+	incident *record.Incident // the one that is open
+	epochs   *restart.Epochs  // the last that were known
+	requeue  *cordon.Requeue  // by which the job leaves a bad node
+	exitCode *int
+
 	slowRankKnown, rewindKnown, cancelled bool
-	exitCode                              *int
-	// These say how the job leaves a bad node.
-	cordoned *record.Incident
-	requeue  *cordon.Requeue
 }
 
 // Run supervises a job to its end, and returns the exit code.
@@ -76,28 +82,38 @@ func Run(config Config) int {
 	// A closed stderr must not kill us. Ignoring the signal would pass that on to our children.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
 
-	ctx, cancel := context.WithCancel(context.Background())
-	s := &supervisor{config: config, began: time.Now(), machine: machine.New(config.Machine), ctx: ctx, inbox: make(chan func(), 64)}
+	s := &supervisor{config: config, signals: signals}
 	s.config.Node.Stdout, s.config.Node.Stderr = output.Sinks(1, 2)
+	s.log, s.flush = newLog(s.config.Node.Stderr, config.Verbose)
+	if !config.Place.Leads() {
+		defer s.flush(flushPatience)
+		return s.follow()
+	}
 	s.config.Node.Warn = func(err error) { s.tell(err.Error()) }
-	s.node = node.New(s.config.Node)
-	log, flush := newLog(s.config.Node.Stderr, config.Verbose)
-	s.log = log
-	s.record = record.Create(config.Dir, func(err error) { log.Warn(report.Plain(err.Error())) })
+	code, _ := s.lead(cluster.NewLeader(s.config.Config))
+	return code
+}
+
+// lead is the run of a leader. It is over, unless we were relieved.
+func (s *supervisor) lead(nodes *cluster.Leader) (code int, over bool) {
+	var cancel, hurry context.CancelFunc
+	s.ctx, cancel = context.WithCancel(context.Background())
+	s.farewell, hurry = context.WithCancel(s.ctx)
+	s.began, s.machine, s.nodes, s.inbox = time.Now(), machine.New(s.config.Machine), nodes, make(chan func(), 64)
+	s.record = record.Create(s.config.Dir, s.relieved == nil, func(err error) { s.log.Warn(report.Plain(err.Error())) })
 	s.record.Append(record.Event{
-		Kind: record.RunStarted, Format: record.Format, Command: config.Node.Command, Host: config.Node.Name, PID: os.Getpid(),
+		Kind: record.RunStarted, Format: record.Format, Command: s.config.Node.Command, Host: s.config.Node.Name, PID: os.Getpid(),
 	})
 
-	var hurry context.CancelFunc
-	s.farewell, hurry = context.WithCancel(ctx)
-	s.loop(signals)
+	s.loop()
 
+	if over = s.exitCode != nil; over {
+		code = *s.exitCode
+	}
 	s.sumUpRETURNN()
 	s.closeAttempt()
-	if s.cordoned != nil {
-		s.hooks.Go(func() { s.leave(s.farewell, *s.cordoned) })
-	}
-	s.awaitHooks(signals, hurry)
+	s.awaitHooks(hurry)
+	defer nodes.Close(code) // after the requeue: a scheduler may end us as soon as one peer has exited
 	if s.cancelled {
 		s.requeue = nil
 	} else if s.requeue != nil {
@@ -109,28 +125,31 @@ func Run(config Config) int {
 	}
 	s.record.Append(record.Event{Kind: record.RunEnded, ExitCode: s.exitCode})
 	s.record.Close(flushPatience)
-	flush(flushPatience)
+	s.flush(flushPatience)
 	if s.requeue != nil { // this comes last, since Slurm then ends us and whatever takes our output
 		ctx, cancel := context.WithTimeout(context.Background(), cordon.SchedulerPatience)
 		defer cancel()
 		if err := s.requeue.Run(ctx); err != nil {
-			log.Warn(report.Plain(err.Error()))
-			flush(flushPatience)
+			s.log.Warn(report.Plain(err.Error()))
+			s.flush(flushPatience)
 		}
 	}
-	return *s.exitCode
+	return code, over
 }
 
-func (s *supervisor) loop(signals <-chan os.Signal) {
+func (s *supervisor) loop() {
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
 	s.handle(machine.Ticked{})
 	for s.exitCode == nil {
 		select {
 		case <-ticker.C:
+			if s.relieved != nil && s.relieved() && s.machine.Watching() {
+				return
+			}
 			s.poll()
 			s.handle(machine.Ticked{})
-		case sig := <-signals:
+		case sig := <-s.signals:
 			s.signalled(sig.(syscall.Signal))
 		case f := <-s.inbox:
 			f()
@@ -186,25 +205,21 @@ func (s *supervisor) handle(event machine.Event) {
 }
 
 func (s *supervisor) signalled(sig syscall.Signal) {
-	var job *node.Attempt
-	if s.attempt != nil {
-		job = s.job
-	}
 	if sig == unix.SIGWINCH || sig == unix.SIGCONT { // the window may have changed while we were stopped
-		if job != nil {
-			job.Resize()
+		if s.attempt != nil && s.job.Local() != nil {
+			s.job.Local().Resize()
 		}
 		return
 	}
-	if !job.Signal(sig) {
+	if !s.nodes.Signal(sig) {
 		return
 	}
 	s.note(record.Event{Kind: record.Signalled, Message: "received " + unix.SignalName(sig)})
 	switch {
-	case sig != unix.SIGUSR1 && sig != unix.SIGUSR2:
+	case node.Ends(sig):
 		s.cancelled = true
 		s.handle(machine.Cancelled{Signal: int(sig)})
-	case job == nil || s.over:
+	case s.attempt == nil || s.over:
 		s.warn(fmt.Sprintf("%s came between two attempts, and reached nobody", unix.SignalName(sig)))
 	default:
 		s.handle(machine.Notified{})

@@ -67,10 +67,19 @@ func inferPending(byPID map[int]*rank, communicators []Communicator) {
 // absent returns the live ranks that belong in op and have not issued it. A rank that issued another
 // operation in its place has not.
 func (s *scene) absent(op Operation) (absent []*rank) {
-	for _, r := range s.ranks {
-		if op.P2P || !slices.Contains(op.Members, r.number) {
-			continue
-		}
+	if op.P2P {
+		return nil
+	}
+	key := fmt.Sprint(op, op.Members[:min(len(op.Members), 1)], len(op.Members), op.First)
+	if absent, known := s.absentees[key]; known {
+		return absent
+	}
+	defer func() { s.absentees[key] = absent }()
+	members := slices.Clip(s.ranks[:s.indexOf(op.First)])
+	for _, number := range slices.Sorted(slices.Values(op.Members)) {
+		members = append(members, s.ranks[s.indexOf(number):s.indexOf(number+1)]...)
+	}
+	for _, r := range members {
 		i := slices.IndexFunc(r.Pending, func(own Operation) bool {
 			return !own.P2P && own.Group == op.Group && own.Number == op.Number
 		})
@@ -79,6 +88,12 @@ func (s *scene) absent(op Operation) (absent []*rank) {
 		}
 	}
 	return absent
+}
+
+// indexOf returns the place in s.ranks of the first whose number is not below the given one.
+func (s *scene) indexOf(number int) int {
+	i, _ := slices.BinarySearchFunc(s.ranks, number, func(r *rank, number int) int { return r.number - number })
+	return i
 }
 
 // trace follows the waits through all process groups to the ranks that wait for nobody. It returns
@@ -100,7 +115,8 @@ func (s *scene) trace() (roots []*rank, missed string, chain []string) {
 		sets := partition(s.waiting, (*rank).awaited)
 		return s.apart, sets[len(sets)-1][0].awaited(), nil
 	}
-	roots, _ = split(s.ranks, func(r *rank) bool { return slices.Contains(roots, r) })
+	isRoot := setOf(roots)
+	roots, _ = split(s.ranks, func(r *rank) bool { return isRoot[r] })
 	if len(chain) < 2 {
 		chain = nil
 	}
@@ -122,7 +138,7 @@ func (s *scene) allWaiting() Diagnosis {
 	if len(sets) == 1 {
 		d.Cause, d.Summary = CollectiveHang, fmt.Sprintf("all ranks wait in %s; no single culprit", operation(s.ranks[0]))
 		if d.Elsewhere {
-			d.Summary = fmt.Sprintf("the ranks on this node wait in %s, perhaps for one on another", operation(s.ranks[0]))
+			d.Summary = fmt.Sprintf("the ranks on %s wait in %s, perhaps for one on another", s.here(), operation(s.ranks[0]))
 		} else {
 			d.Notes = append(d.Notes, "if this comes back, check the links between the GPUs, the IOMMU and PCIe ACS")
 		}
@@ -141,7 +157,8 @@ func (s *scene) allWaiting() Diagnosis {
 	}
 	d.Summary = strings.Join(parts, ", but ")
 	if majority := sets[len(sets)-1]; len(majority) > len(sets[len(sets)-2]) {
-		_, minority := split(s.ranks, func(r *rank) bool { return slices.Contains(majority, r) })
+		agrees := setOf(majority)
+		_, minority := split(s.ranks, func(r *rank) bool { return agrees[r] })
 		d.Culprits = numbers(minority)
 	} else {
 		d.Summary += "; no single culprit"

@@ -15,11 +15,13 @@ type scene struct {
 	ranks []*rank
 	// Each live rank either waits for others, or is busy with something of its own.
 	waiting, apart []*rank
+	absentees      map[string][]*rank // by operation
 }
 
 // rules are tried in order. Each gives a diagnosis with no Cause if it does not apply.
 var rules = []func(*scene) Diagnosis{
 	(*scene).outputBlocked,
+	(*scene).nodeLost,
 	(*scene).noRanks,
 	(*scene).rankDied,
 	(*scene).rendezvous,
@@ -30,7 +32,7 @@ var rules = []func(*scene) Diagnosis{
 
 // Stall explains why a job makes no progress.
 func Stall(e Evidence) Diagnosis {
-	s := &scene{Evidence: e, ranks: liveRanks(e)}
+	s := &scene{Evidence: e, ranks: liveRanks(e), absentees: map[string][]*rank{}}
 	s.waiting, s.apart = split(s.ranks, (*rank).waiting)
 	s.readErrors()
 	var d Diagnosis
@@ -42,7 +44,12 @@ func Stall(e Evidence) Diagnosis {
 	if d.Culprits == nil {
 		d.Culprits = []int{}
 	}
-	d.Groups = group(s.ranks, d.Culprits)
+	if len(d.Culprits) > 0 && d.Node == "" {
+		d.Node = s.hostOf(d.Culprits[0])
+	}
+	// Whoever holds up the ranks that we see may be on a node that we do not.
+	d.Elsewhere = d.Elsewhere || e.Partial && len(s.apart) == 0 && d.Cause != NodeLost && d.Proof == ""
+	d.Groups = s.group(setOf(d.Culprits))
 	d.Notes = append(d.Notes, s.problems()...)
 	// A fault explains a stall only if it holds a rank in the GPU's way, and no other is to blame.
 	if e.Fault != "" && !d.Elsewhere && (d.Cause == DeviceHang || d.Cause == CollectiveHang) {
@@ -54,6 +61,9 @@ func Stall(e Evidence) Diagnosis {
 
 // OfFault adapts a diagnosis to a fault of the node, which outranks how it showed.
 func (d Diagnosis) OfFault(fault string) Diagnosis {
+	if d.Cause == NodeLost {
+		return d
+	}
 	if d.Cause != "" && d.Summary != fault {
 		d.Notes = append(slices.Clone(d.Notes), fmt.Sprintf("it showed as %s: %s", d.Cause, d.Summary))
 	}
@@ -95,7 +105,14 @@ func (s *scene) readErrors() {
 
 // complete reports whether every rank of the job is, or was, in sight.
 func (s *scene) complete() bool {
-	return s.World <= s.Local || s.World <= len(numbers(s.ranks))+len(s.dead())
+	return !s.Partial && len(s.Lost) == 0 && (s.World <= s.Local || s.World <= len(numbers(s.ranks))+len(s.dead()))
+}
+
+func (s *scene) here() string {
+	if len(s.Processes) > 0 && s.Processes[0].Host != "" {
+		return "the nodes that have joined"
+	}
+	return "this node"
 }
 
 func (s *scene) outputBlocked() Diagnosis {
@@ -141,22 +158,21 @@ const workDone = "the work is done, and only the exit hangs"
 
 // dead returns the ranks that should be running on this node and are not.
 func (s *scene) dead() (dead []Departure) {
-	live := numbers(s.ranks)
+	known := setOf(numbers(s.ranks))
 	add := func(d Departure) {
-		known := slices.ContainsFunc(dead, func(other Departure) bool { return other.Rank == d.Rank })
-		if !known && !slices.Contains(live, d.Rank) && (s.World == 0 || d.Rank < s.World) {
-			dead = append(dead, d)
+		if !known[d.Rank] && (s.World == 0 || d.Rank < s.World) {
+			dead, known[d.Rank] = append(dead, d), true
 		}
 	}
 	for _, d := range s.Gone {
 		add(d)
 	}
 	// One that we never saw has died too, unless it may be yet to come, or be there unrecognised.
-	unsure := slices.ContainsFunc(s.ranks, func(r *rank) bool {
-		return r.kind == meeting || slices.ContainsFunc(s.Processes, func(p stacks.Process) bool {
-			return p.Parent == r.process.Parent && p.Rank == probes.NoRank && !isDead(p)
-		})
-	})
+	breeding := map[int]bool{}
+	for _, p := range s.Processes {
+		breeding[p.Parent] = breeding[p.Parent] || p.Rank == probes.NoRank && !isDead(p)
+	}
+	unsure := slices.ContainsFunc(s.ranks, func(r *rank) bool { return r.kind == meeting || breeding[r.process.Parent] })
 	if s.World <= s.Local && !unsure {
 		for number := range s.World {
 			add(Departure{Rank: number})
@@ -230,7 +246,7 @@ func (s *scene) rendezvous() Diagnosis {
 		faults = append(faults, Say(doubled, "has", "have")+" been started more than once")
 	}
 	if len(missing) > 0 {
-		faults = append(faults, fmt.Sprintf("%s of %d missing on this node", Ranks(missing), world))
+		faults = append(faults, fmt.Sprintf("%s of %d missing on %s", Ranks(missing), world, s.here()))
 	}
 	if len(faults) == 0 {
 		if len(meeting) < len(s.ranks) {
@@ -284,5 +300,5 @@ func (s *scene) problems() (notes []string) {
 	for _, set := range partition(troubled, func(r *rank) string { return r.process.Problem }) {
 		notes = append(notes, Ranks(numbers(set))+": "+set[0].process.Problem)
 	}
-	return notes
+	return notes[:min(len(notes), maxShown)]
 }

@@ -117,8 +117,8 @@ func firstFailure(e Evidence) (Departure, bool) {
 			d.Error = printedBy(d.Rank, e.Errors)
 		}
 	}
-	for _, d := range append(gone, exits...) {
-		victim := d.Error != "" && classOf(d.Error).victim || slices.ContainsFunc(gone, func(g Departure) bool {
+	for i, d := range append(gone, exits...) {
+		victim := d.Error != "" && classOf(d.Error).victim || i >= len(gone) && slices.ContainsFunc(gone, func(g Departure) bool {
 			return d.is(g) && g.Error != "" && classOf(g.Error).victim
 		})
 		if d.Rank >= 0 && !victim && d.Status != cleanExit && (d.Error != "" || d.Sudden || d.Status != "") {
@@ -139,7 +139,7 @@ func printedBy(number int, lines []Line) string {
 }
 
 func died(first Departure, consequence string) Diagnosis {
-	d := Diagnosis{Cause: RankDied, Culprits: []int{first.Rank}}
+	d := Diagnosis{Cause: RankDied, Culprits: []int{first.Rank}, At: first.Time}
 	switch {
 	case first.Error != "":
 		d.Summary = fmt.Sprintf("rank %d failed with %s", first.Rank, first.Error)

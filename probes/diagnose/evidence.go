@@ -29,6 +29,7 @@ const (
 	ExitHang           Cause = "exit-hang"
 	InputWait          Cause = "input-wait"
 	OutputBlocked      Cause = "output-blocked"
+	NodeLost           Cause = "node-lost"
 	Unknown            Cause = "unknown"
 )
 
@@ -56,6 +57,10 @@ type Evidence struct {
 	// names them, that the job writes to without us.
 	OutputBlocked bool
 	Outputs       []string
+	// Lost names the nodes that do not answer, and Vanished those whose stepwatch was killed. Partial means
+	// that there are others of which we know nothing.
+	Lost, Vanished []string
+	Partial        bool
 	// Interactive means that standard input is a terminal.
 	Interactive bool
 }
@@ -78,9 +83,11 @@ type Insight struct {
 type Operation struct {
 	Group   string `json:"group"`
 	Members []int  `json:"members"`
-	Name    string `json:"operation"`
-	Number  int64  `json:"number"`
-	P2P     bool   `json:"p2p"`
+	// First stands for the members if they are the ranks below it.
+	First  int    `json:"-"`
+	Name   string `json:"operation"`
+	Number int64  `json:"number"`
+	P2P    bool   `json:"p2p"`
 }
 
 // Communicator is NCCL's own count of the collectives that each process has launched, by pid and name.
@@ -97,6 +104,9 @@ type Departure struct {
 	Sudden bool
 	// Status describes its exit status, if that is known: "exit code 3" or "SIGSEGV".
 	Status string
+	// Time is when it ended, or was first missed. Host is set in a job of many nodes.
+	Time time.Time
+	Host string
 }
 
 // Line is a line of output, and the rank that printed it or -1.
@@ -118,6 +128,9 @@ type Diagnosis struct {
 	// Error is the first error of the first rank to fail.
 	Error string `json:"error,omitempty"`
 
+	// Node is the first culprit's, in a job of many. At is when the first rank failed, if that is known.
+	Node string    `json:"-"`
+	At   time.Time `json:"-"`
 	// Proof is not empty if the job can never go on, and is the same as long as the evidence is.
 	Proof string `json:"-"`
 	// Hopeless says why a restart cannot help, if that is known.
@@ -158,6 +171,9 @@ type Group struct {
 	Ranks  []int          `json:"ranks"`
 	PIDs   []int          `json:"pids"`
 	Frames []stacks.Frame `json:"frames"` // of the first of them, innermost first
+	// Hosts are their nodes, in a job of many, and GPU is that of the first.
+	Hosts []string `json:"hosts,omitempty"`
+	GPU   string   `json:"gpu,omitempty"`
 	// Place is the innermost frame of the user's own code.
 	Place string `json:"place,omitempty"`
 	// Waits names the communication in which they wait. Otherwise Doing says what they do.

@@ -60,7 +60,7 @@ func (s *scene) blame(culprits []*rank, lapse string) Diagnosis {
 		d.Summary = Say(who, "waits", "wait") + " for input, at a prompt or a breakpoint"
 		d.HeldUp, d.Hopeless = s.Interactive, "the job waits for input, and nobody can type any"
 	case Lock:
-		d.Summary, d.Hopeless = s.describeLock(who, o.thread.Lock)
+		d.Summary, d.Hopeless = s.describeLock(who, first.process.Host, o.thread.Lock)
 	case Storage:
 		d.Summary = Say(who, "is", "are") + " blocked on a file system: " + o.doing()
 	case Dataloader:
@@ -89,7 +89,7 @@ func (s *scene) blame(culprits []*rank, lapse string) Diagnosis {
 	return d
 }
 
-func (s *scene) describeLock(who []int, lock *stacks.Lock) (summary, hopeless string) {
+func (s *scene) describeLock(who []int, host string, lock *stacks.Lock) (summary, hopeless string) {
 	summary = Say(who, "waits", "wait") + " for a file lock"
 	if lock == nil {
 		return summary, ""
@@ -98,7 +98,7 @@ func (s *scene) describeLock(who []int, lock *stacks.Lock) (summary, hopeless st
 	switch {
 	case lock.Holder != 0:
 		holder := fmt.Sprintf("pid %d, which is not part of the job", lock.Holder)
-		if i := slices.IndexFunc(s.Processes, func(p stacks.Process) bool { return p.PID == lock.Holder }); i >= 0 {
+		if i := slices.IndexFunc(s.Processes, func(p stacks.Process) bool { return RealPID(p.PID) == lock.Holder && p.Host == host }); i >= 0 {
 			holder = fmt.Sprintf("pid %d of this job", lock.Holder)
 			if number := s.Processes[i].Rank; number != probes.NoRank {
 				holder = fmt.Sprintf("rank %d (pid %d)", number, lock.Holder)
@@ -131,7 +131,7 @@ func company(r *rank, o obstacle) (notes []string) {
 				what = "has died"
 			}
 			if dullness(p) == 0 || dullness(children[0]) != 0 {
-				note(fmt.Sprintf("child %d (%s) of rank %d: %s", p.PID, p.Name, r.number, what))
+				note(fmt.Sprintf("child %d (%s) of rank %d: %s", RealPID(p.PID), p.Name, r.number, what))
 			}
 		}
 	}

@@ -120,16 +120,21 @@ func partition(ranks []*rank, key func(*rank) string) (sets [][]*rank) {
 }
 
 // group sorts ranks by their main thread's stack: those with a culprit first, then the rarest.
-func group(ranks []*rank, culprits []int) []Group {
+func (s *scene) group(culprits map[int]bool) []Group {
 	groups := []Group{}
-	for _, set := range partition(ranks, func(r *rank) string {
-		return fmt.Sprint(r.kind, r.stopped(), r.awaited(), r.Pending[:min(len(r.Pending), 1)], slices.Contains(culprits, r.number), r.site())
+	for _, set := range partition(s.ranks, func(r *rank) string {
+		return fmt.Sprint(r.kind, r.stopped(), r.awaited(), r.Pending[:min(len(r.Pending), 1)], culprits[r.number], r.site())
 	}) {
 		first := set[0]
-		g := Group{Frames: append([]stacks.Frame{}, first.thread.Frames...), Place: first.place()}
+		g := Group{Frames: append([]stacks.Frame{}, first.thread.Frames...), Place: first.place(), GPU: s.Devices[first.process.PID]}
 		for _, r := range set {
-			g.Ranks, g.PIDs = append(g.Ranks, r.number), append(g.PIDs, r.process.PID)
+			g.Ranks, g.PIDs = append(g.Ranks, r.number), append(g.PIDs, RealPID(r.process.PID))
+			if r.process.Host != "" {
+				g.Hosts = append(g.Hosts, r.process.Host)
+			}
 		}
+		slices.Sort(g.Hosts)
+		g.Hosts = slices.Compact(g.Hosts)
 		if first.waiting() {
 			g.Waits = first.awaited()
 		} else {
@@ -138,7 +143,7 @@ func group(ranks []*rank, culprits []int) []Group {
 		groups = append(groups, g)
 	}
 	innocent := func(g Group) int {
-		if slices.Contains(culprits, g.Ranks[0]) {
+		if culprits[g.Ranks[0]] {
 			return 0
 		}
 		return 1

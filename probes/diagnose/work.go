@@ -83,7 +83,7 @@ func (t *Tracker) Observe(e Evidence) Work {
 	t.last = e
 
 	switch {
-	case suspended(e.Processes):
+	case AllStopped(e.Processes):
 		return Work{Activity: Suspended}
 	case first:
 		return Work{Activity: Unseen}
@@ -98,8 +98,8 @@ func (t *Tracker) Observe(e Evidence) Work {
 	return work
 }
 
-// suspended reports whether all ranks are stopped, or a debugger holds one of them.
-func suspended(processes []stacks.Process) bool {
+// AllStopped reports whether all ranks are stopped, or a debugger holds one of them.
+func AllStopped(processes []stacks.Process) bool {
 	ranks := slices.DeleteFunc(slices.Clone(processes), func(p stacks.Process) bool { return p.Rank == probes.NoRank || isDead(p) })
 	if len(ranks) == 0 {
 		ranks = processes

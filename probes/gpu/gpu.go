@@ -15,6 +15,7 @@ import (
 
 // GPU is one device and what was found out about it.
 type GPU struct {
+	Host     string           `json:"host,omitempty"` // in a job of many nodes
 	UUID     string           `json:"uuid"`
 	Index    int              `json:"index"` // as in nvidia-smi; -1 if NVML does not know it
 	Name     string           `json:"name,omitempty"`
@@ -69,6 +70,9 @@ func (g GPU) String() string {
 	}
 	if details := strings.Trim(g.Name+", "+cmp.Or(g.Instance, g.UUID), ", "); details != "" {
 		name += " (" + details + ")"
+	}
+	if g.Host != "" {
+		name = g.Host + ": " + name
 	}
 	return name
 }

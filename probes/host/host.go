@@ -38,13 +38,20 @@ func (r *Report) Sum() {
 func (r Report) Fault() string {
 	for _, g := range r.GPUs {
 		if finding := probes.Deciding(g.Findings); finding.Verdict == probes.Unhealthy {
-			return fmt.Sprintf("GPU %s: %s", g.Label(), finding.Message)
+			return on(g.Host, fmt.Sprintf("GPU %s: %s", g.Label(), finding.Message))
 		}
 	}
 	if i := slices.IndexFunc(r.Checks, func(f probes.Finding) bool { return f.Verdict == probes.Unhealthy }); i >= 0 {
-		return r.Checks[i].Message
+		return on(r.Checks[i].Host, r.Checks[i].Message)
 	}
 	return ""
+}
+
+func on(host, text string) string {
+	if host == "" {
+		return text
+	}
+	return host + ": " + text
 }
 
 // Tree is the root below which /sys and /proc are found. Its zero value is the machine's own.

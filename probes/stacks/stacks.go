@@ -92,6 +92,7 @@ type Usage struct {
 
 // Process is a snapshot of one process.
 type Process struct {
+	Host   string `json:"host,omitempty"` // in a job of many nodes
 	PID    int    `json:"pid"`
 	Parent int    `json:"parent,omitempty"`
 	Name   string `json:"name,omitempty"`

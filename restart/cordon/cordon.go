@@ -140,7 +140,7 @@ func PlanRequeue(ctx context.Context, nodes ...string) (*Requeue, error) {
 	return requeue, nil
 }
 
-// Arrive consults the list at the start of a job. It returns a requeue if the node is on it, and the
+// Arrive consults the list at the start of a job. It returns a requeue if one of its nodes is on it, and the
 // job can go elsewhere.
 func (c Config) Arrive(ctx context.Context, node string, tell func(string)) *Requeue {
 	list, err := UserList()
@@ -154,12 +154,17 @@ func (c Config) Arrive(ctx context.Context, node string, tell func(string)) *Req
 			tell(fmt.Sprintf("this job has left %s: %s", entry.Node, entry.Reason))
 		}
 	}
-	i := slices.IndexFunc(entries, func(e Entry) bool { return e.Node == node })
-	if i < 0 {
+	ours := []string{node}
+	if len(entries) > 0 && SlurmJob() != "" {
+		allocated, _ := expand(ctx, os.Getenv("SLURM_JOB_NODELIST"))
+		ours = append(ours, allocated...)
+	}
+	if entries = slices.DeleteFunc(entries, func(e Entry) bool { return !slices.Contains(ours, e.Node) }); len(entries) == 0 {
 		return nil
 	}
-	listed := fmt.Sprintf("%s is on your list of bad nodes: %s", node, entries[i].Reason)
-	requeue, err := PlanRequeue(ctx, node)
+	node = entries[0].Node
+	listed := fmt.Sprintf("%s is on your list of bad nodes: %s", node, entries[0].Reason)
+	requeue, err := PlanRequeue(ctx, Names(entries)...)
 	if requeue == nil {
 		listed = "warning: " + listed + "; if it is mended: stepwatch nodes clear " + node
 	}

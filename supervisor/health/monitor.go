@@ -200,6 +200,9 @@ func (m *Monitor) followLog(ctx context.Context) {
 // The methods from here on need the lock, unless they are exported.
 
 func (m *Monitor) readLog() {
+	if m.log == nil { // there is no baseline
+		return
+	}
 	for _, entry := range m.log.Read() {
 		at := func(g gpu.GPU) bool { return g.Bus == entry.Bus }
 		switch {

@@ -3,6 +3,7 @@ package inspect
 import (
 	"bufio"
 	"context"
+	"errors"
 	"io"
 	"os"
 	"path/filepath"
@@ -67,7 +68,7 @@ func watch() error {
 		_ = answer(news)
 		started.Do(proc.Shed)
 	})
-	return nil
+	return errors.New("there is nothing to watch")
 }
 
 // Selected returns the GPUs of an inventory that our CUDA_VISIBLE_DEVICES names.

@@ -47,10 +47,12 @@ type (
 	}
 	// Faulted says that the hardware under the running job has failed.
 	Faulted struct{ Of }
-	// Claimed answers Claim. Refusal says why the node may not be cordoned.
+	// Claimed answers Claim. Refusal says why the node may not be cordoned. Spare means that the next
+	// attempt can do without it.
 	Claimed struct {
 		Of
 		Refusal string
+		Spare   bool
 	}
 	// LaunchFailed says that the command could not be started.
 	LaunchFailed struct {
@@ -91,6 +93,8 @@ type (
 		// Ended means that someone ended the job behind our back, or stopped reading its output.
 		Ended bool
 		Gains restart.Gains
+		// Barred says why the job cannot be started again from here.
+		Barred string
 	}
 	// Probed answers Probe. Fault tells of an unhealthy part.
 	Probed struct {
@@ -164,6 +168,8 @@ type (
 	Conclude struct {
 		Trouble
 		restart.Decision
+		// Continues means that another attempt follows.
+		Continues bool
 	}
 	// Finish ends the run.
 	Finish struct{ Code int }

@@ -99,6 +99,9 @@ func New(config Config) *Machine {
 	return &Machine{config: config, ledger: restart.Ledger{Policy: config.Policy}}
 }
 
+// Watching reports whether the job is running, and nothing has been done to it.
+func (m *Machine) Watching() bool { return m.state == running && !m.exited }
+
 // Memory returns what the next run of the same job should know.
 func (m *Machine) Memory() restart.Memory { return m.ledger.Memory }
 
@@ -128,7 +131,7 @@ func (m *Machine) Handle(now time.Duration, event Event) []Effect {
 		return m.whileChecking(event)
 	case claiming:
 		if e, ok := event.(Claimed); ok {
-			return m.claimed(e.Refusal)
+			return m.claimed(e.Refusal, e.Spare)
 		}
 	case waiting:
 		return m.whileWaiting(event)
@@ -162,23 +165,26 @@ func (m *Machine) whileChecking(event Event) []Effect {
 	}
 	m.trouble, m.decision = &Trouble{Trigger: Unfit}, restart.Decision{Action: restart.Cordon, Reason: e.Fault}
 	if m.config.Observe {
-		return m.claimed("--observe")
+		return m.claimed("--observe", false)
 	}
 	m.state = claiming
 	return []Effect{Claim{}}
 }
 
 // claimed cordons the node if it may. If not, a job that has yet to start is given its chance.
-func (m *Machine) claimed(refusal string) []Effect {
+func (m *Machine) claimed(refusal string, spare bool) []Effect {
 	switch {
+	case refusal == "" && spare && m.cancelledBy == 0:
+		m.decision.Reason += "; a spare node takes its place"
+		return m.conclude(true)
 	case refusal == "":
 	case m.trouble.Trigger == Unfit && m.cancelledBy == 0:
-		conclusion := Conclude{*m.trouble, restart.Decision{Action: restart.None, Reason: refusal + ", so the job starts here all the same"}}
+		conclusion := Conclude{Trouble: *m.trouble, Decision: restart.Decision{Action: restart.None, Reason: refusal + ", so the job starts here all the same"}}
 		return append([]Effect{conclusion}, m.launch()...)
 	default:
 		m.decision = restart.Decision{Action: restart.Stop, Reason: m.decision.Reason + "; the node is not cordoned, since " + refusal}
 	}
-	return m.conclude()
+	return m.conclude(false)
 }
 
 func (m *Machine) whileWaiting(event Event) []Effect {
@@ -205,6 +211,8 @@ func (m *Machine) whileRunning(event Event) []Effect {
 		m.phase = e.Timeout
 	case RestartRequested:
 		m.requested = !m.config.Observe && !m.exited
+	case Progressed:
+		return nil // there may be thousands at once, and a tick follows
 	case Faulted:
 		m.faultBy = m.clock + lastLook
 	case Looked:
@@ -239,7 +247,7 @@ func (m *Machine) stall(trouble Trouble, verdict diagnose.Verdict) []Effect {
 	switch {
 	case m.config.Observe:
 		m.reported = true
-		return []Effect{Snapshot{trouble}, Conclude{trouble, restart.Decision{Action: restart.None, Reason: "--observe"}}}
+		return []Effect{Snapshot{trouble}, Conclude{Trouble: trouble, Decision: restart.Decision{Action: restart.None, Reason: "--observe"}}}
 	case m.exited:
 		m.state = emptying
 		return []Effect{Kill{Leftovers: true}}
@@ -261,9 +269,9 @@ func (m *Machine) emptied(e Emptied) []Effect {
 		m.failure = restart.Failure{Verdict: e.Verdict, Crashed: true}
 	}
 	if m.config.Observe {
-		return append([]Effect{Conclude{*m.trouble, restart.Decision{Action: restart.None, Reason: "--observe"}}}, m.finish(m.code)...)
+		return append([]Effect{Conclude{Trouble: *m.trouble, Decision: restart.Decision{Action: restart.None, Reason: "--observe"}}}, m.finish(m.code)...)
 	}
-	m.state, m.failure.Survivors, m.failure.Gains = probing, e.Survivors, e.Gains
+	m.state, m.failure.Survivors, m.failure.Gains, m.failure.Barred = probing, e.Survivors, e.Gains, e.Barred
 	return []Effect{Probe{m.failure.Cause}}
 }
 
@@ -274,14 +282,14 @@ func (m *Machine) decide() []Effect {
 		m.state = claiming
 		return []Effect{Claim{}}
 	}
-	return m.conclude()
+	return m.conclude(m.decision.Action == restart.Restart)
 }
 
-func (m *Machine) conclude() []Effect {
-	effects := []Effect{Conclude{*m.trouble, m.decision}}
+func (m *Machine) conclude(continues bool) []Effect {
+	effects := []Effect{Conclude{*m.trouble, m.decision, continues}}
 	code := ExitStalled
 	switch {
-	case m.decision.Action == restart.Restart:
+	case continues:
 		m.state, m.launchAt = waiting, m.clock+m.decision.Delay
 		return effects
 	case m.decision.Action == restart.Cordon:

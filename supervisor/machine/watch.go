@@ -76,7 +76,10 @@ func (m *Machine) progressed(e Progressed) {
 		m.step, m.best, m.lastStep, m.relaunched = e.Step, max(m.best, e.Step), m.clock, false
 	}
 	if e.Rank != probes.NoRank && m.ranks != nil {
-		m.ranks[e.Rank] = &rank{progress: m.clock, active: m.clock}
+		if m.ranks[e.Rank] == nil {
+			m.ranks[e.Rank] = new(rank)
+		}
+		*m.ranks[e.Rank] = rank{progress: m.clock, active: m.clock}
 	}
 	m.progress, m.active, m.proof, m.warned, m.reported = m.clock, m.clock, "", false, false
 }
@@ -262,9 +265,10 @@ func (m *Machine) looked(e Looked) []Effect {
 
 // silentRanks returns the laggards that have newly been idle for the whole limit, while others advance.
 func (m *Machine) silentRanks(idle []int) (silent []int) {
+	idle = slices.Sorted(slices.Values(idle))
 	for _, number := range m.laggards() {
 		r := m.ranks[number]
-		if !slices.Contains(idle, number) {
+		if _, isIdle := slices.BinarySearch(idle, number); !isIdle {
 			r.active = m.clock
 		} else if m.progress-r.active >= m.limit() {
 			r.reported, silent = true, append(silent, number)

@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -16,8 +14,6 @@ import (
 
 	"stepwatch/probes/diagnose"
 	"stepwatch/probes/nccl"
-	"stepwatch/probes/stacks"
-	"stepwatch/restart"
 	"stepwatch/supervisor/heartbeat"
 	"stepwatch/supervisor/inspect"
 	"stepwatch/supervisor/output"
@@ -62,13 +58,14 @@ type Attempt struct {
 	tracker   diagnose.Tracker
 	bereaved  time.Time // since when the looks have missed a rank that the launcher can replace
 
-	cancelled atomic.Bool
-	abandoned chan struct{} // closed when we stop waiting for the tree to empty
-	survivors []proc.Process
+	ending         sync.Once
+	cancelled, mpi atomic.Bool
+	abandoned      chan struct{} // closed when we stop waiting for the tree to empty
+	survivors      []proc.Process
 }
 
-// Launch starts the job. If that fails, it returns the exit code for it too.
-func (n *Node) Launch(number int) (*Attempt, int, error) {
+// Launch starts a command, with some more variables. If that fails, it returns the exit code for it too.
+func (n *Node) Launch(number int, command []string, env ...string) (*Attempt, int, error) {
 	config := n.config
 	ctx, stop := context.WithCancel(context.Background())
 	a := &Attempt{
@@ -76,8 +73,9 @@ func (n *Node) Launch(number int) (*Attempt, int, error) {
 		lines: output.NewWatcher(config.ProgressPattern), files: output.WatchFiles(ctx, config.ProgressFiles, filePeriod),
 		checkpoints: output.WatchFiles(ctx, config.Checkpoints, filePeriod), launched: time.Now(), traces: traces{older: segments()},
 	}
-	job := proc.Job{Argv: config.Command, Stdout: os.Stdout, Stderr: os.Stderr, Warn: config.Warn}
-	job.Env = withVariable(os.Environ(), "STEPWATCH_ATTEMPT", strconv.Itoa(number))
+	job := proc.Job{Argv: command, Stdout: os.Stdout, Stderr: os.Stderr, Warn: config.Warn}
+	a.census.fallback = config.Rank
+	job.Env = withVariable(append(proc.Public(), env...), "STEPWATCH_ATTEMPT", strconv.Itoa(number))
 	job.Env = withVariable(job.Env, "STEPWATCH_RESTARTS", map[bool]string{false: "off"}[config.Restarts])
 	job.Env, a.ras = nccl.PrivateAddress(job.Env)
 	if err := a.openSocket(&job); err != nil {
@@ -127,141 +125,20 @@ func (a *Attempt) Signal(sig syscall.Signal) bool {
 		return !(*proc.Tree)(nil).Deaf(sig)
 	}
 	deaf := a.tree.Deaf(sig)
-	if !deaf && sig != syscall.SIGUSR1 && sig != syscall.SIGUSR2 {
+	if !deaf && Ends(sig) {
 		a.cancelled.Store(true)
 	}
 	go a.tree.Forward(sig, a.rankPIDs)
 	return !deaf
 }
 
+// Ends reports whether a signal that is passed on tells the job to end.
+func Ends(sig syscall.Signal) bool { return sig != syscall.SIGUSR1 && sig != syscall.SIGUSR2 }
+
 // Resize passes on a change of the terminal's size.
 func (a *Attempt) Resize() {
 	if a.relay != nil && a.relay.Resize() {
 		go a.tree.Resized()
-	}
-}
-
-// Kill ends all processes, and blocks until they are gone or given up on. It must be called at most
-// once, and not together with Release. Leftovers get a moment first, and the user hears of them. Neither
-// TERM nor KILL is sent while a checkpoint is being written.
-func (a *Attempt) Kill(leftovers bool) {
-	defer close(a.abandoned)
-	if leftovers {
-		select {
-		case <-a.tree.Empty():
-			return
-		case <-time.After(leftoverGrace):
-		}
-	}
-	saves := a.newSaves()
-	saves.await()
-	if leftovers {
-		var names []string
-		for _, p := range a.tree.Processes() {
-			names = append(names, p.Name)
-		}
-		slices.Sort(names)
-		if len(names) > 0 {
-			a.config.Warn(fmt.Errorf("ending the processes that the job left behind: %s", strings.Join(slices.Compact(names), ", ")))
-		}
-	}
-	a.noteSharedMemory()
-	a.health.Mute()
-	// On TERM torchrun only signals the ranks a second time, prints a traceback that is not the fault,
-	// and takes a second to unload PyTorch.
-	for _, p := range a.tree.Processes() {
-		if p.Name == "pt_elastic" || p.Name == "torchrun" {
-			p.Signal(syscall.SIGKILL)
-		}
-	}
-	a.survivors = a.tree.End(a.config.KillAfter, a.config.ReapTimeout, saves.await)
-}
-
-// Release leaves the remaining processes running.
-func (a *Attempt) Release() {
-	a.tree.Release()
-	close(a.abandoned)
-}
-
-// AwaitExit returns the command's exit code, unless it cannot be killed.
-func (a *Attempt) AwaitExit() (code int, exited bool) {
-	select {
-	case <-a.tree.Exited():
-	case <-a.abandoned:
-		select {
-		case <-a.tree.Exited():
-		default:
-			return 0, false
-		}
-	}
-	return proc.ExitCode(a.tree.Status()), true
-}
-
-// Remains is what is left when an attempt is over.
-type Remains struct {
-	Survivors []stacks.Process
-	// Diagnosis explains the exit, in case it was a crash.
-	Diagnosis diagnose.Diagnosis
-	// Ended means that someone else has ended the job, or has stopped reading its output.
-	Ended bool
-	Gains restart.Gains
-}
-
-// AwaitEmpty returns once no process is left but survivors, and all their output and heartbeats are in.
-func (a *Attempt) AwaitEmpty() (remains Remains) {
-	select {
-	case <-a.tree.Empty():
-	case <-a.abandoned:
-		if len(a.survivors) > 0 {
-			remains.Survivors = a.inspector.Stacks(context.Background(), a.survivors)
-		}
-	}
-	if a.beats != nil {
-		ctx, cancel := context.WithTimeout(context.Background(), 250*time.Millisecond)
-		defer cancel()
-		a.beats.Drain(ctx)
-		if dropped := a.beats.Dropped(); dropped > 0 {
-			a.config.Warn(fmt.Errorf("%d lines or connections on the heartbeat socket broke its protocol, and were dropped", dropped))
-		}
-	}
-	a.drainOutput()
-
-	code, _ := a.AwaitExit()
-	var signal syscall.Signal
-	if code > 128 && code < 128+32 { // a wrapper script passes its child's signal on in this way
-		signal = syscall.Signal(code - 128)
-	}
-	evidence := diagnose.Evidence{Gone: a.census.gone(a.clients(), nil), Errors: a.recentErrors(), Fault: a.health.Fault()}
-	pids := []int{a.PID()}
-	for _, d := range evidence.Gone {
-		pids = append(pids, d.PID)
-	}
-	evidence.OOMKill = a.health.OOMKill(pids)
-	remains.Diagnosis = diagnose.Exit(evidence, diagnose.Status(code, signal))
-	remains.Ended = slices.Contains([]syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGPIPE}, signal) ||
-		a.config.Stdout.Broken() || a.config.Stderr.Broken() || diagnose.EndedBySignal(evidence.Errors)
-	remains.Gains = a.gains()
-	return remains
-}
-
-func (a *Attempt) drainOutput() {
-	if a.relay == nil {
-		return
-	}
-	drained := make(chan struct{})
-	go func() {
-		a.relay.Drain()
-		close(drained)
-	}()
-	for {
-		select {
-		case <-drained:
-			return
-		case <-time.After(outputPatience):
-			if a.cancelled.Load() && a.relay.Blocked() {
-				return
-			}
-		}
 	}
 }
 

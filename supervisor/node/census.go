@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sync"
 	"syscall"
+	"time"
 
 	"stepwatch/probes"
 	"stepwatch/probes/diagnose"
@@ -13,6 +14,8 @@ import (
 
 // census remembers which processes have been ranks, so that their absence means something.
 type census struct {
+	fallback int // the rank of a command that has none
+
 	mu        sync.Mutex
 	pids      map[int]int  // the last pid of each rank
 	launchers map[int]bool // the parents of ranks
@@ -67,7 +70,7 @@ func (c *census) count(all []proc.Process, environments [][]string, clients []he
 	for _, p := range candidates {
 		if _, isRank := ranks[p.PID]; isRank {
 			world, local = max(world, p.World), max(local, p.Local)
-			if p.Generation >= c.newest.Generation && p.Place.Rank != probes.NoRank {
+			if p.Generation >= c.newest.Generation && p.Rank != probes.NoRank {
 				c.newest = p.Place
 			}
 			if parent := slices.IndexFunc(candidates, func(q candidate) bool { return q.PID == p.Parent }); parent >= 0 && !candidates[parent].wraps() {
@@ -79,6 +82,13 @@ func (c *census) count(all []proc.Process, environments [][]string, clients []he
 		c.world, c.local = world, local
 	}
 	return ranks, c.world, c.local
+}
+
+func (c *census) orFallback(rank int) int {
+	if rank == probes.NoRank {
+		return c.fallback
+	}
+	return rank
 }
 
 func (c *census) sizes() (world, local int) {
@@ -111,12 +121,12 @@ func (c *census) gone(clients []heartbeat.Client, all []proc.Process) (gone []di
 			return !client.Declared && !other.Child && slices.Contains(other.Ancestors, client.PID)
 		})
 		if client.Farewell && !client.Child && !launches && (client.Rank != probes.NoRank || !ranked) {
-			latest[max(client.Rank, 0)] = client
+			latest[c.orFallback(client.Rank)] = client
 		}
 	}
 	for number, client := range latest {
 		if client.Closed {
-			gone = append(gone, diagnose.Departure{Rank: number, PID: client.PID, Error: client.Error, Sudden: client.Ending == ""})
+			gone = append(gone, diagnose.Departure{Rank: number, PID: client.PID, Error: client.Error, Sudden: client.Ending == "", Time: client.Ended})
 		}
 	}
 	slices.SortFunc(gone, func(a, b diagnose.Departure) int { return latest[a.Rank].Ended.Compare(latest[b.Rank].Ended) })
@@ -128,7 +138,7 @@ func (c *census) gone(clients []heartbeat.Client, all []proc.Process) (gone []di
 	first := len(gone)
 	for number, pid := range c.pids {
 		if p, there := byPID[pid]; latest[number].PID == 0 && (!there || p.Dead()) {
-			gone = append(gone, diagnose.Departure{Rank: number, PID: pid})
+			gone = append(gone, diagnose.Departure{Rank: number, PID: pid, Time: time.Now()})
 		}
 	}
 	slices.SortFunc(gone[first:], func(a, b diagnose.Departure) int { return a.Rank - b.Rank })

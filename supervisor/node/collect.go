@@ -24,13 +24,9 @@ const (
 	maxCollectedOutput = 1 << 20
 )
 
-// Collect runs the user's command for each culprit, or for one rank of each group if no culprit is
-// alive. The facts reach it in variables and on its standard input, never in its text.
-func (a *Attempt) Collect(ctx context.Context, incident record.Incident) []record.Collected {
-	if a.config.Collect == "" {
-		return nil
-	}
-	var chosen []stacks.Process
+// ToCollect returns the processes that --collect is for: each culprit, or one rank of each group if no
+// culprit is alive.
+func ToCollect(incident record.Incident) (chosen []stacks.Process) {
 	choose := func(wanted func(rank int) bool) {
 		for _, p := range incident.Processes {
 			if p.Rank != probes.NoRank && p.State != "Z" && wanted(p.Rank) && len(chosen) < maxCollected {
@@ -43,7 +39,16 @@ func (a *Attempt) Collect(ctx context.Context, incident record.Incident) []recor
 			choose(func(rank int) bool { return rank == g.Ranks[0] })
 		}
 	}
+	return chosen
+}
 
+// Collect runs the user's command for those of the incident's processes that are ours. The facts reach
+// it in variables and on its standard input, never in its text.
+func (a *Attempt) Collect(ctx context.Context, incident record.Incident) []record.Collected {
+	ours := a.processes(a.clients())
+	chosen := slices.DeleteFunc(slices.Clone(incident.Processes), func(p stacks.Process) bool {
+		return a.config.Collect == "" || !slices.ContainsFunc(ours, func(own proc.Process) bool { return own.PID == p.PID })
+	})
 	ctx, cancel := proc.Within(ctx, a.config.ProbeTimeout)
 	defer cancel()
 	facts, _ := json.Marshal(incident)

@@ -45,15 +45,12 @@ func (a *Attempt) meetRETURNN(text string) {
 	}
 }
 
-// Origin returns the number of steps that were done before this attempt's first, if that is known.
-func (a *Attempt) Origin() *int64 {
-	history := a.history()
-	a.polling.Lock()
-	defer a.polling.Unlock()
+// origin is the number of steps that were done before this attempt's first. It needs a.polling.
+func (a *Attempt) origin(history heartbeat.History) probes.Optional[int64] {
 	origin, known := history.Origins[heartbeat.Beats]
 	switch {
 	case a.wraps.Load():
-		return nil
+		known = false
 	case known:
 	case a.source == fromLine:
 		origin, known = a.lines.Origin()
@@ -61,10 +58,7 @@ func (a *Attempt) Origin() *int64 {
 		origin, known = history.Origins[heartbeat.Optimizer]
 		known = known || a.source == fromOptimizer && !history.Loaded
 	}
-	if !known {
-		return nil
-	}
-	return &origin
+	return probes.Optional[int64]{Value: origin, Set: known}
 }
 
 // gains is for an attempt that has ended.

@@ -19,8 +19,12 @@ import (
 // Config says how to run and watch the job.
 type Config struct {
 	// Name is the one by which the scheduler knows the node.
-	Name                       string
-	Command                    []string
+	Name    string
+	Command []string
+	// Rank is that of a command which has none by its variables. OnlyLaunches means that it is srun, whose
+	// tasks have agents, so the health of this node is not ours to check.
+	Rank                       int
+	OnlyLaunches               bool
 	Inject, Capture            bool
 	ProgressPattern            *regexp.Regexp
 	ProgressFiles, Checkpoints []string
@@ -48,12 +52,19 @@ func New(config Config) *Node {
 }
 
 // Check takes the node's baseline, and watches its health from then until ctx ends.
-func (n *Node) Check(ctx context.Context) host.Report { return n.health.Baseline(ctx) }
+func (n *Node) Check(ctx context.Context) host.Report {
+	if n.config.OnlyLaunches {
+		return host.Report{}
+	}
+	return n.health.Baseline(ctx)
+}
 
 // Probe clears up after an attempt that has failed by cause, and checks the node. Broken copies between
 // the GPUs are held against it only if the job may have hung in one.
 func (a *Attempt) Probe(ctx context.Context, cause diagnose.Cause, stepped bool) host.Report {
-	a.freeSharedMemory(ctx)
+	if a.freeSharedMemory(ctx); a.config.OnlyLaunches {
+		return host.Report{}
+	}
 	world, local := a.census.sizes()
 	hung := slices.Contains([]diagnose.Cause{diagnose.CollectiveHang, diagnose.DeviceHang, diagnose.GPUFault}, cause)
 	return a.health.Probe(ctx, health.Needs{Peers: hung || !stepped && local != 1, Network: local > 0 && world > local})
@@ -61,6 +72,12 @@ func (a *Attempt) Probe(ctx context.Context, cause diagnose.Cause, stepped bool)
 
 // Fatal tells of a fault of the hardware with which the attempt cannot go on, or is empty.
 func (a *Attempt) Fatal() string { return a.health.Fatal() }
+
+// agentName is what ps shows for an inner agent. An outer stepwatch leaves all below it to it.
+const agentName = "sw-agent"
+
+// BecomeAgent marks this process as an inner agent.
+func BecomeAgent() { proc.Rename(agentName) }
 
 // watched is an attempt as the health monitor sees it.
 type watched struct{ *Attempt }

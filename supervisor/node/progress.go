@@ -12,12 +12,12 @@ import (
 	"stepwatch/supervisor/output"
 )
 
-// source is where a step number comes from. A higher one outranks a lower, so that the numbers which
+// Source is where a step number comes from. A higher one outranks a lower, so that the numbers which
 // we show and compare are all of one kind.
-type source int
+type Source int
 
 const (
-	fromFile source = iota + 1
+	fromFile Source = iota + 1
 	fromBar
 	fromLine
 	fromOptimizer
@@ -26,21 +26,32 @@ const (
 
 // progress merges the sources of progress.
 type progress struct {
-	source     source
+	source     Source
 	step       int64
 	secondStep time.Time
 	generation int          // of the launcher's ranks, as last reported
 	advanced   atomic.Int64 // when a counter last moved, in Unix nanoseconds
 }
 
-// Poll returns the progress since the last call, and the timeout that the job's phases ask for.
-func (a *Attempt) Poll() (news []machine.Progressed, phase *time.Duration) {
+// Progress is the answer to Poll.
+type Progress struct {
+	News []machine.Progressed
+	// Source is that of the step numbers, and Origin the number of steps that were done before the first.
+	Source Source
+	Origin probes.Optional[int64]
+	// Phase is the timeout that the job's phases ask for.
+	Phase probes.Optional[time.Duration]
+}
+
+// Poll returns the progress since the last call.
+func (a *Attempt) Poll() Progress {
+	var news []machine.Progressed
 	a.polling.Lock()
 	defer a.polling.Unlock()
 	history, before, best := a.history(), a.step, a.step
 	stepped := a.source != 0
 	a.meetRETURNN(history.RETURNN)
-	add := func(sign machine.Sign, rank int, from source, step int64) {
+	add := func(sign machine.Sign, rank int, from Source, step int64) {
 		if sign >= machine.Bar && from >= a.source {
 			if from == a.source && step < best/2-1 {
 				a.wraps.Store(true)
@@ -95,18 +106,25 @@ func (a *Attempt) Poll() (news []machine.Progressed, phase *time.Duration) {
 	for i := range news {
 		news[i].Step = a.step
 	}
-	return news, longestPhase(clients)
+	return Progress{News: news, Source: a.source, Origin: a.origin(history), Phase: probes.Maybe(longestPhase(clients))}
 }
 
 // longestPhase is the most generous timeout of the open phases, since all ranks may wait for one.
 func longestPhase(clients []heartbeat.Client) (longest *time.Duration) {
 	for _, client := range clients {
-		timeout := client.Phase.Timeout
-		if !client.Closed && timeout != nil && (longest == nil || *longest != 0 && (*timeout == 0 || *timeout > *longest)) {
-			longest = timeout
+		if !client.Closed {
+			longest = Longer(longest, client.Phase.Timeout)
 		}
 	}
 	return longest
+}
+
+// Longer returns the more generous of two timeouts, of which 0 allows any time.
+func Longer(a, b *time.Duration) *time.Duration {
+	if b != nil && (a == nil || *a != 0 && (*b == 0 || *b > *a)) {
+		return b
+	}
+	return a
 }
 
 // recentErrors returns the lines that speak of a failure and that the job has not gone on from. The

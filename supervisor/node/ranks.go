@@ -75,7 +75,7 @@ func (f family) launches(c candidate) bool {
 // Variables alone do not tell: workers inherit those of their rank, and launchers those of the
 // scheduler. So a process is a rank if it is the first in its line of descent to have its place, and
 // has launched no other. One that gives its own rank is believed. If there is no rank at all, the main
-// program is rank 0.
+// program has the fallback.
 func (c *census) findRanks(all []candidate) map[int]int {
 	byPID, f, ranks := map[int]candidate{}, family{}, map[int]int{}
 	claim := func(p candidate, number int) {
@@ -107,7 +107,7 @@ func (c *census) findRanks(all []candidate) map[int]int {
 		}
 	}
 	if len(ranks) == 0 && len(all) > 0 {
-		claim(f.inner(all[0]), 0)
+		claim(f.inner(all[0]), c.fallback)
 	}
 	return ranks
 }

@@ -60,8 +60,8 @@ func TestNobodyInheritsADeadRank(t *testing.T) {
 	if got := count(c, "1 0 pt_elastic"); got != "[]" {
 		t.Errorf("with the launcher alone the ranks are %s", got)
 	}
-	if got := fmt.Sprint(c.gone(nil, nil)); got != "[{0 2  false } {1 3  false }]" {
-		t.Errorf("gone are %s", got)
+	if gone := c.gone(nil, nil); len(gone) != 2 || gone[0].PID != 2 || gone[1].PID != 3 {
+		t.Errorf("gone are %v", gone)
 	}
 }
 

@@ -82,7 +82,7 @@ func (a *Attempt) sample(ctx context.Context) Sample {
 	phases := map[int]string{}
 	for _, client := range clients {
 		if client.Phase.Name != "" && !client.Closed {
-			phases[max(client.Rank, 0)] = client.Phase.Name
+			phases[a.census.orFallback(client.Rank)] = client.Phase.Name
 		}
 	}
 	return Sample{Evidence: e, Phases: phases}
@@ -116,7 +116,11 @@ func gather(ctx context.Context, inspector *inspect.Inspector, c *census, all []
 
 // processes lists the tree, and the clients outside it, such as the tasks that srun starts on this node.
 func (a *Attempt) processes(clients []heartbeat.Client) []proc.Process {
-	all := a.tree.Processes()
+	delegated := map[int]bool{}
+	all := slices.DeleteFunc(a.tree.Processes(), func(p proc.Process) bool {
+		delegated[p.PID] = p.Name == agentName || delegated[p.Parent]
+		return delegated[p.Parent]
+	})
 	if i := slices.IndexFunc(all, func(p proc.Process) bool { return p.PID == a.tree.PID() }); i > 0 {
 		all[0], all[i] = all[i], all[0] // both are roots, so parents still come first
 	}

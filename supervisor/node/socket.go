@@ -35,9 +35,11 @@ func (a *Attempt) openSocket(job *proc.Job) error {
 	if err != nil {
 		return err
 	}
-	if own := os.Getenv("PYTHONPATH"); own != "" {
-		paths = append(paths, own)
-	}
+	// An outer stepwatch's hook would count everything a second time.
+	outer := os.Getenv(heartbeat.SocketVariable)
+	paths = append(paths, slices.DeleteFunc(filepath.SplitList(os.Getenv("PYTHONPATH")), func(path string) bool {
+		return outer != "" && strings.HasPrefix(path, filepath.Dir(outer)+"/python")
+	})...)
 	job.Env = withVariable(job.Env, "PYTHONPATH", strings.Join(paths, ":"))
 	job.Env = withVariable(job.Env, heartbeat.SocketVariable, a.Socket("beat"))
 	job.Scratch, job.Marker = a.scratch, heartbeat.SocketVariable+"="+a.Socket("beat")

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -42,7 +43,7 @@ func (h Helper) Run(ctx context.Context) ([]byte, error) {
 		cmd = &exec.Cmd{Path: self, Args: []string{h.Name}}
 	}
 	stdout, stderr := &capture{}, &capture{}
-	cmd.Env, cmd.Stdin, cmd.ExtraFiles = append(os.Environ(), h.Env...), h.Stdin, h.Files
+	cmd.Env, cmd.Stdin, cmd.ExtraFiles = append(Public(), h.Env...), h.Stdin, h.Files
 	cmd.Stdout, cmd.Stderr = stdout, stderr
 	if h.Stdout != nil {
 		cmd.Stdout = h.Stdout
@@ -82,6 +83,13 @@ func (h Helper) Run(ctx context.Context) ([]byte, error) {
 	return stdout.bytes(), nil
 }
 
+// Public returns our environment without the variables that are for stepwatch alone.
+func Public() []string {
+	return slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		return strings.HasPrefix(entry, "STEPWATCH_SECRET=") || strings.HasPrefix(entry, "OMPI_STEPWATCH_CONTACT=")
+	})
+}
+
 // FailedWith returns the exit code behind an error of Run, or -1 if the helper did not exit by itself.
 func FailedWith(err error) int {
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
@@ -101,7 +109,7 @@ func Within(ctx context.Context, timeout time.Duration) (context.Context, contex
 // BecomeHelper is the first call of a helper role. It makes the helper exit when its parent is gone.
 // Pdeathsig cannot do that, since it follows a thread of the parent, and Go ends threads.
 func BecomeHelper(name string) {
-	rename(name)
+	Rename(name)
 	go func() {
 		// The reading end of standard output closes with the parent.
 		for {

@@ -45,7 +45,7 @@ func Keep(args []string) error {
 	if err != nil {
 		return err
 	}
-	rename(KeeperName)
+	Rename(KeeperName)
 	unix.CloseOnExec(fd)
 	control := os.NewFile(uintptr(fd), "control")
 	orders, notices := gob.NewDecoder(control), gob.NewEncoder(control)

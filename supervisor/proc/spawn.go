@@ -73,6 +73,15 @@ func execute(argv []string, attr *syscall.ProcAttr) (int, error) {
 	return pid, err
 }
 
+// Become replaces this program with a command.
+func Become(argv []string) error {
+	errno := unix.ENOENT
+	if path := lookPath(argv[0]); path != "" {
+		errors.As(syscall.Exec(path, argv, os.Environ()), &errno)
+	}
+	return &StartError{Command: argv[0], Errno: errno}
+}
+
 // lookPath prefers an executable file, but falls back on any, so that the error is "permission denied".
 func lookPath(name string) (found string) {
 	if strings.Contains(name, "/") {
@@ -107,5 +116,5 @@ func socketPair() (ours, theirs *os.File, err error) {
 	return os.NewFile(uintptr(fds[0]), "socket"), os.NewFile(uintptr(fds[1]), "socket"), nil
 }
 
-// rename sets the name that ps shows, which would otherwise be "exe".
-func rename(name string) { _ = os.WriteFile("/proc/self/comm", []byte(name), 0) }
+// Rename sets the name that ps shows, which would otherwise be "exe".
+func Rename(name string) { _ = os.WriteFile("/proc/self/comm", []byte(name), 0) }

@@ -2,6 +2,8 @@
 package record
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"stepwatch/probes"
@@ -96,8 +98,30 @@ func NewIncident(d diagnose.Diagnosis, processes []stacks.Process) Incident {
 func (i *Incident) Take(health host.Report) {
 	i.GPUs, i.Checks = append([]gpu.GPU{}, health.GPUs...), health.Checks
 	if fault := health.Fault(); fault != "" {
-		i.Diagnosis = i.OfFault(fault)
+		i.Diagnosis, i.Host = i.OfFault(fault), i.Blamed()[0]
 	}
+}
+
+// Blamed returns the nodes that the incident holds evidence against, or else its own.
+func (i Incident) Blamed() (nodes []string) {
+	for _, g := range i.GPUs {
+		if g.Verdict == probes.Unhealthy {
+			nodes = append(nodes, cmp.Or(g.Host, i.Host))
+		}
+	}
+	for _, finding := range i.Checks {
+		if finding.Verdict == probes.Unhealthy {
+			nodes = append(nodes, cmp.Or(finding.Host, i.Host))
+		}
+	}
+	for _, p := range i.Survivors {
+		nodes = append(nodes, cmp.Or(p.Host, i.Host))
+	}
+	if len(nodes) == 0 {
+		return []string{i.Host}
+	}
+	slices.Sort(nodes)
+	return slices.Compact(nodes)
 }
 
 // Collected is the result of a --collect command for one rank.

@@ -13,7 +13,7 @@ import (
 func write(t *testing.T) (dir string) {
 	t.Helper()
 	t.Setenv("XDG_STATE_HOME", t.TempDir())
-	w := Create("", func(err error) { t.Error(err) })
+	w := Create("", true, func(err error) { t.Error(err) })
 	w.Append(Event{Kind: RunStarted, Format: Format, Command: []string{"train"}})
 	for attempt := 1; attempt <= 2; attempt++ {
 		w.Append(Event{Kind: AttemptStarted, Attempt: attempt})

@@ -27,15 +27,16 @@ type Writer struct {
 	incidents int
 }
 
-// Create starts a record in dir, or in the default place if that is empty. warn hears of the first failure.
-func Create(dir string, warn func(error)) *Writer {
+// Create starts a record in dir, or in the default place if that is empty. Only a leader's is the run's
+// own; that of an agent without one goes below it. warn hears of the first failure.
+func Create(dir string, leader bool, warn func(error)) *Writer {
 	var once sync.Once
 	w := &Writer{tasks: make(chan func() error, backlog), done: make(chan struct{}), warn: func(err error) {
 		once.Do(func() { warn(fmt.Errorf("cannot keep the record of this run: %w", err)) })
 	}}
 	go func() {
 		defer close(w.done)
-		err := w.open(dir)
+		err := w.open(dir, leader)
 		if err != nil {
 			w.warn(err)
 		}
@@ -52,11 +53,14 @@ func Create(dir string, warn func(error)) *Writer {
 	return w
 }
 
-func (w *Writer) open(dir string) (err error) {
+func (w *Writer) open(dir string, leader bool) (err error) {
 	if dir == "" {
 		dir, err = defaultDir()
 	} else {
 		dir, err = filepath.Abs(dir)
+	}
+	if host, _ := os.Hostname(); !leader {
+		dir = filepath.Join(dir, "nodes", host)
 	}
 	if err != nil {
 		return err
@@ -65,7 +69,9 @@ func (w *Writer) open(dir string) (err error) {
 		return err
 	}
 	w.dir.Store(new(filepath.Dir(w.log.Name())))
-	markLatest(w.log.Name())
+	if leader {
+		markLatest(w.log.Name())
+	}
 	return nil
 }
 

@@ -1,0 +1,218 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"net/rpc"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"stepwatch/supervisor/machine"
+	"stepwatch/supervisor/node"
+	"stepwatch/supervisor/record"
+)
+
+const (
+	redialPause = 250 * time.Millisecond
+	// unmetPatience is how long a job that is over waits for nodes that have never met.
+	unmetPatience = 10 * time.Second
+)
+
+// Agent serves a leader with its station, and dials it for as long as it has none.
+type Agent struct {
+	config  Config
+	station *Station
+	hello   Hello
+	// These belong to the dialling goroutine. address is the one that has worked.
+	contact Contact
+	address string
+
+	mu      sync.Mutex
+	conn    net.Conn
+	problem error // why the last dial has failed
+
+	met, refused atomic.Bool
+	silence      stopwatch
+}
+
+// NewAgent returns an agent that has yet to start.
+func NewAgent(config Config) *Agent {
+	if config.Place.Outer != nil {
+		node.BecomeAgent()
+	}
+	a := &Agent{config: config, station: newStation(config.Node, true), hello: config.hello()}
+	a.hello.Instance = rand.Text()
+	return a
+}
+
+// Check checks the node before the first launch.
+func (a *Agent) Check(ctx context.Context) (fault string) { return a.station.check(ctx).Fault() }
+
+// Start launches the command, unless a fault is given, and joins the leader. It stays joined until ctx ends.
+func (a *Agent) Start(ctx context.Context, fault string) {
+	if number := max(a.hello.Attempt, 1); fault != "" {
+		a.station.stillborn(number, machine.ExitCordoned, fault)
+	} else if _, err := a.station.launch(number, a.config.Node.Command); err != nil {
+		a.config.Node.Warn(err)
+	}
+	server := rpc.NewServer()
+	_ = server.Register(a.station)
+	go func() {
+		for pause := redialPause; ctx.Err() == nil; time.Sleep(pause) {
+			if conn := a.dial(ctx); conn != nil {
+				server.ServeConn(conn)
+				pause = 0
+			} else {
+				pause = min(max(2*pause, redialPause), time.Second)
+			}
+		}
+	}()
+}
+
+func (a *Agent) dial(ctx context.Context) net.Conn {
+	contact, err := a.config.findLeader()
+	if err != nil { // a leader takes its contact away as it exits
+		contact = a.contact
+	}
+	a.contact = contact
+	refused := false
+	if slices.Contains(contact.Addresses, a.address) {
+		contact.Addresses = []string{a.address}
+	}
+	for _, address := range contact.Addresses {
+		conn, welcome, failure := greet(ctx, address, contact.Secret, a.hello)
+		if failure != nil {
+			err, refused = failure, address == a.address && errors.Is(failure, syscall.ECONNREFUSED)
+			continue
+		}
+		if welcome.Over {
+			a.abandon(welcome.Refusal)
+		}
+		if welcome.Refusal != "" {
+			conn.Close()
+			err, refused = errors.New(welcome.Refusal), false
+			break
+		}
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		a.conn, a.address = conn, address
+		a.met.Store(true)
+		a.refused.Store(false)
+		return conn
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.problem = err
+	a.refused.Store(refused)
+	return nil
+}
+
+// abandon ends a command that belongs to an attempt which is over.
+func (a *Agent) abandon(why string) {
+	r := a.station.current()
+	if r.job != nil && a.config.Node.Restarts {
+		a.config.Node.Warn(fmt.Errorf("ending the job on this node: %s", why))
+		r.job.Kill(false)
+		<-r.ctx.Done()
+		_ = a.station.Dismiss(Request{Attempt: r.state.Attempt, Code: &Exit{machine.ExitStalled}}, nil)
+	}
+}
+
+// Dismissed yields the exit code, or nil for the command's own, once the leader is done with us.
+func (a *Agent) Dismissed() <-chan *Exit { return a.station.dismissed }
+
+// Signal passes on a signal that we have received, and reports whether it means anything to the job.
+func (a *Agent) Signal(sig syscall.Signal) bool { return a.station.signal(sig, false) }
+
+// Leaderless must be called a few times a second. It says why we are without a leader, if we have been for long.
+func (a *Agent) Leaderless() error {
+	a.station.mu.Lock()
+	called, over := a.station.called, a.station.run.state.Remains != nil
+	a.station.mu.Unlock()
+	silence := a.silence.since(called)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if silence > silenceLimit && a.conn != nil { // it may only be the connection that is dead
+		a.conn.Close()
+		a.conn, a.problem = nil, fmt.Errorf("it has not called for %v", silenceLimit)
+	}
+	switch {
+	case silence > silenceLimit, a.refused.Load() && silence > rejoinLimit, over && !a.met.Load() && silence > unmetPatience:
+		return fmt.Errorf("this node has no leader: %w", cmp.Or(a.problem, errors.New("it does not answer")))
+	}
+	return nil
+}
+
+// Outcome returns the exit code of an attempt that is over, and with which nothing is left to do.
+func (a *Agent) Outcome() (code int, over bool) {
+	a.station.mu.Lock()
+	defer a.station.mu.Unlock()
+	r := a.station.run
+	if code = machine.ExitStalled; r.state.Exit != nil && !r.killed {
+		code = r.state.Exit.Code
+	}
+	return code, r.state.Remains != nil && r.state.Fatal == ""
+}
+
+// Alone returns a leader for this node only, which takes over the running attempt and never starts another.
+func (a *Agent) Alone() *Leader {
+	l := newLeader(a.config, a.station)
+	l.agent = a
+	return l
+}
+
+// Close frees all that belongs to the agent.
+func (a *Agent) Close() { a.station.close() }
+
+func (c Config) hello() Hello {
+	hello := Hello{
+		Version: c.Version, Node: c.Node.Name, Index: c.Place.Index, Size: c.Place.Size,
+		Step: os.Getenv("SLURM_STEP_ID") + os.Getenv("PMIX_NAMESPACE"), GPUs: os.Getenv("CUDA_VISIBLE_DEVICES"),
+	}
+	if c.Place.Outer != nil {
+		hello.Attempt = c.Place.Outer.Attempt
+	}
+	return hello
+}
+
+// findLeader reads the meeting place anew each time, since it may still hold an earlier run's leader.
+func (c Config) findLeader() (contact Contact, err error) {
+	switch secret := os.Getenv(SecretVariable); {
+	case c.Place.Outer != nil:
+		return *c.Place.Outer, nil
+	case secret != "" && c.Place.Address != "":
+		return Contact{Addresses: []string{c.Place.Address}, Secret: secret}, nil
+	}
+	path, err := c.meetingPlace()
+	if err == nil {
+		err = record.ReadJSON(path, &contact)
+	}
+	if err != nil {
+		return contact, fmt.Errorf("%w; nodes that share no home need --leader and %s", err, SecretVariable)
+	}
+	return contact, nil
+}
+
+// stopwatch measures a silence, less the time for which we were suspended ourselves.
+type stopwatch struct {
+	began, read time.Time
+	elapsed     time.Duration
+}
+
+// since must be called at least every machine.MaxGap.
+func (w *stopwatch) since(event time.Time) time.Duration {
+	now := time.Now()
+	if !event.Equal(w.began) || w.read.IsZero() {
+		w.began, w.read, w.elapsed = event, now, 0
+	}
+	w.elapsed, w.read = w.elapsed+min(now.Sub(w.read), machine.MaxGap), now
+	return w.elapsed
+}

@@ -1,0 +1,149 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"stepwatch/probes"
+	"stepwatch/probes/diagnose"
+	"stepwatch/probes/host"
+	"stepwatch/supervisor/node"
+)
+
+// Remains is what is left on all nodes when an attempt is over.
+type Remains struct {
+	node.Remains
+	// Barred says why the job cannot be started again, whatever has gone wrong.
+	Barred string
+}
+
+// remains needs the lock.
+func (a *Attempt) remains() Remains {
+	all := Remains{Barred: a.barred()}
+	if own := a.members[0].pulse.Remains; own != nil {
+		all.Remains = *own
+	}
+	if !a.spread() {
+		return all
+	}
+	all.Survivors = nil
+	var first *member
+	var firstAt time.Time
+	for _, m := range a.members {
+		r := m.pulse.Remains
+		if r == nil {
+			continue
+		}
+		for _, p := range r.Survivors {
+			p.Host = m.Node
+			all.Survivors = append(all.Survivors, p)
+		}
+		all.Gains = all.Gains.And(r.Gains)
+		// Every node's ranks fail in the end. The first to do so by itself is the one that counts.
+		if at := r.Diagnosis.At.Add(m.skew); !r.Diagnosis.At.IsZero() && m.failed() && slices.Contains(a.workers(), m) && (first == nil || at.Before(firstAt)) {
+			first, firstAt = m, at
+		}
+	}
+	if vanished := a.firstToFail(); first == nil || vanished != nil && vanished.pulse.Remains == nil && vanished.heard.Before(firstAt) {
+		first = vanished
+	}
+	switch {
+	case first == nil:
+	case first.pulse.Remains == nil:
+		all.Diagnosis, all.Ended = diagnose.Vanished([]string{first.Node}), false
+	default:
+		all.Diagnosis, all.Ended = first.pulse.Remains.Diagnosis, first.pulse.Remains.Ended
+		all.Diagnosis.Summary, all.Diagnosis.Node = a.on(first, all.Diagnosis.Summary), first.Node
+	}
+	all.Diagnosis.Transient = all.Diagnosis.Transient || slices.ContainsFunc(a.members, func(m *member) bool { return m.pulse.Fatal != "" })
+	return all
+}
+
+func (m *member) failed() bool { return m.pulse.Exit != nil && m.pulse.Exit.Code != 0 }
+
+// barred needs the lock.
+func (a *Attempt) barred() string {
+	absent := slices.DeleteFunc(slices.Clone(a.members), func(m *member) bool {
+		return m.presence == present || m.presence == departed && !a.peers()
+	})
+	switch {
+	case a.agent != nil:
+		return "this node has no leader, and never restarts alone"
+	case len(absent) > 0:
+		return "the job cannot start again without " + names(absent)
+	case a.peers() && a.missing() > 0:
+		return fmt.Sprintf("%d of the %d nodes never joined, and all must restart together", a.missing(), a.config.Place.Size)
+	case a.peers() && slices.ContainsFunc(a.members, func(m *member) bool { return m.pulse.Remains != nil && m.pulse.Remains.MPI }):
+		return fmt.Sprintf(restartOutside, "srun")
+	}
+	return a.config.Place.Barred
+}
+
+// probers picks one member for each set of GPUs: with an agent for each rank, they would get in each
+// other's way. One that has seen a fault knows more than its neighbours.
+func (a *Attempt) probers(members []*member) map[*member]bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	chosen, covered := map[*member]bool{}, map[[2]string]bool{}
+	for _, m := range members {
+		if set := [2]string{m.Node, m.GPUs}; m.presence == present && !m.closed && (!covered[set] || m.pulse.Fatal != "") {
+			chosen[m], covered[set] = true, true
+		}
+	}
+	return chosen
+}
+
+func (a *Attempt) probe(m *member, request Request) {
+	if health, err := call(context.Background(), a.Leader, m, "Probe", (*Station).Probe, a.request(request)); err == nil {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		m.health = health
+	}
+}
+
+// Probe checks all nodes. Inner agents have been probed before they were dismissed.
+func (a *Attempt) Probe(request Request) (all host.Report) {
+	members := a.all()
+	if a.peers() || len(members) == 1 {
+		probers := a.probers(members)
+		each(members, func(_ int, m *member) {
+			if probers[m] {
+				a.probe(m, request)
+			}
+		})
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if !a.spread() {
+		return members[0].health
+	}
+	seen := map[[2]string]int{}
+	for _, m := range a.workers() {
+		if m.pulse.Fatal != "" && m.health.Fault() == "" { // it was ended before it could be probed
+			all.Checks = append(all.Checks, probes.Finding{Host: m.Node, Check: "watch", Verdict: probes.Unhealthy, Reason: "fatal", Message: m.pulse.Fatal})
+		}
+		for _, g := range m.health.GPUs {
+			g.Host = m.Node
+			if i, known := seen[[2]string{m.Node, g.UUID}]; !known {
+				seen[[2]string{m.Node, g.UUID}], all.GPUs = len(all.GPUs), append(all.GPUs, g)
+			} else if g.Verdict == probes.Unhealthy || all.GPUs[i].Verdict == probes.Unknown {
+				all.GPUs[i] = g
+			}
+		}
+		for _, finding := range m.health.Checks {
+			if finding.Host = m.Node; finding.Verdict != probes.Healthy {
+				all.Checks = append(all.Checks, finding)
+			}
+		}
+	}
+	// If most nodes are lost at once, it is more likely that we are the one that is cut off.
+	lost := nodesOf(slices.DeleteFunc(slices.Clone(members), func(m *member) bool { return m.presence != silent }))
+	if 2*len(lost) <= len(nodesOf(members)) {
+		for _, name := range lost {
+			all.Checks = append(all.Checks, probes.Finding{Host: name, Check: "node", Verdict: probes.Unhealthy, Reason: string(diagnose.NodeLost), Message: "it has stopped answering"})
+		}
+	}
+	return all
+}
