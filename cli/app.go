@@ -71,6 +71,9 @@ func dispatch(args []string) error {
 	switch command := app.Command(first); {
 	case slices.Contains(reserved, first):
 		return fmt.Errorf("the name %q is reserved; to run a program of that name, use: stepwatch -- %s", first, first)
+	case first == "--version":
+		_, err := fmt.Println(app.Name, version())
+		return err
 	case first == "help" || first == "--help" || first == "-h":
 		args = []string{"--help"}
 	case command == nil:

@@ -21,7 +21,7 @@ func onNodes(t *testing.T) *home {
 func (h *home) sbatch(nodes int, script string) *job {
 	h.t.Helper()
 	h.write("job.sh", "#!/bin/bash\n"+script)
-	return h.slurm(nodes, fmt.Sprintf("sbatch --wait --nodes %d --output log job.sh || echo exit $?; cat log", nodes)).exits(0)
+	return h.slurm(nodes, fmt.Sprintf("sbatch --nodes %d --output log job.sh; drained; cat log", nodes)).exits(0)
 }
 
 func TestOneVerdictForManyNodes(t *testing.T) {
@@ -35,9 +35,10 @@ func TestOneVerdictForManyNodes(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			h := onNodes(t)
 			j := h.sbatch(3, script)
-			matches(t, j.stdout.String(), `^Submitted batch job 1\n[^e]`, `rank 2 never joined`, `rank 2 +node3, pid \d+: load_batch`, `ranks 0-1 wait in`, `weights \w+`)
+			matches(t, j.stdout.String(), `rank 2 never joined`, `rank 2 +node3, pid \d+: load_batch`, `ranks 0-1 wait in`, `weights \w+`)
 			equal(t, "the number of verdicts", strings.Count(j.stdout.String(), "  action "), 1)
 			h.wantHistory("2 attempts; rank-stuck [2] restart")
+			equal(t, "the exit code", *h.report().ExitCode, 0)
 			equal(t, "the node", h.incident().Host, "node3")
 			matches(t, h.shell(0, "cat .local/state/stepwatch/runs/1/nodes/attempt-1-node3-*").stdout.String(), `load_batch`)
 		})
@@ -174,7 +175,7 @@ func TestSignalsReachAllNodesOnce(t *testing.T) {
 func TestSlurmExamples(t *testing.T) {
 	h := onNodes(t)
 	h.write("hello.py", `import os, socket, sys; print("hello", socket.gethostname(), os.environ["STEPWATCH_ATTEMPT"], *sys.argv[1:])`)
-	j := h.slurm(3, `submit() { sbatch --wait --output log $1 `+example("slurm")+`/$2.sh hello.py; }
+	j := h.slurm(3, `submit() { sbatch --output log $1 `+example("slurm")+`/$2.sh hello.py; drained; }
 		submit --nodes=1 one-node; submit --array=7 array; submit --nodes=3 spare-node; cat log`).exits(0)
 	matches(t, j.stdout.String(), `hello node1 1\nhello node1 1 --seed 7\n`, `hello node2 1\n`)
 }

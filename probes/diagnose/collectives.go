@@ -133,7 +133,7 @@ func (s *scene) allWaiting() Diagnosis {
 		}
 		return r.awaited()
 	}
-	sets := partition(s.ranks, func(r *rank) string { return operation(r) + "\n" + r.site() })
+	sets := partition(s.ranks, func(r *rank) string { return fmt.Sprintln(operation(r), r.spot) })
 	d := Diagnosis{Notes: s.communicatorNote(), Elsewhere: !s.complete()}
 	if len(sets) == 1 {
 		d.Cause, d.Summary = CollectiveHang, fmt.Sprintf("all ranks wait in %s; no single culprit", operation(s.ranks[0]))

@@ -48,7 +48,7 @@ func Stall(e Evidence) Diagnosis {
 		d.Node = s.hostOf(d.Culprits[0])
 	}
 	// Whoever holds up the ranks that we see may be on a node that we do not.
-	d.Elsewhere = d.Elsewhere || e.Partial && len(s.apart) == 0 && d.Cause != NodeLost && d.Proof == ""
+	d.Elsewhere = d.Elsewhere || e.Partial && (len(s.apart) == 0 || d.Cause == Unknown || d.Cause == RankStuck && len(s.waiting) == 0) && d.Cause != NodeLost && d.Proof == ""
 	d.Groups = s.group(setOf(d.Culprits))
 	d.Notes = append(d.Notes, s.problems()...)
 	// A fault explains a stall only if it holds a rank in the GPU's way, and no other is to blame.
@@ -137,6 +137,9 @@ func (s *scene) runs(name probes.Pattern) string {
 func (s *scene) noRanks() Diagnosis {
 	if len(s.ranks) > 0 {
 		return Diagnosis{}
+	}
+	if s.Partial {
+		return Diagnosis{Cause: Unknown, Summary: "the ranks are out of sight"}
 	}
 	if launcher := s.runs(remoteLaunchers); launcher != "" {
 		return Diagnosis{Cause: Unknown, Summary: "the ranks that " + launcher + " has started are out of sight", Elsewhere: true}

@@ -13,7 +13,8 @@ import (
 
 // rank is a live rank with all that is known of it.
 type rank struct {
-	stance   // of its main thread
+	stance       // of its main thread
+	spot     int // equal for ranks with equal sites
 	number   int
 	process  stacks.Process
 	children []stacks.Process // all its descendants
@@ -35,7 +36,37 @@ func owners(processes []stacks.Process) map[int]int {
 	return owner
 }
 
+// readings reads each stack once: the ranks of a large job share a few.
+type readings struct {
+	known map[*stacks.Frame]reading
+	spots map[string]int
+}
+
+type reading struct {
+	stance
+	spot int
+}
+
+func (r readings) read(thread stacks.Thread) (s stance, spot int) {
+	var key *stacks.Frame
+	if len(thread.Frames) > 0 {
+		key = &thread.Frames[0]
+	}
+	found, known := r.known[key]
+	if !known || len(found.thread.Frames) != len(thread.Frames) {
+		found.stance = readFrames(thread.Frames)
+		site := found.site()
+		if found.spot, known = r.spots[site]; !known {
+			found.spot = len(r.spots)
+			r.spots[site] = found.spot
+		}
+		r.known[key] = found
+	}
+	return found.of(thread), found.spot
+}
+
 func liveRanks(e Evidence) (ranks []*rank) {
+	stances := readings{map[*stacks.Frame]reading{}, map[string]int{}}
 	owner, byPID := owners(e.Processes), map[int]*rank{}
 	for _, p := range e.Processes {
 		if p.Rank == probes.NoRank {
@@ -47,9 +78,10 @@ func liveRanks(e Evidence) (ranks []*rank) {
 		if isDead(p) {
 			continue
 		}
-		r := &rank{stance: stanceOf(p.Main()), number: p.Rank, process: p, Insight: e.Insights[p.PID]}
+		r := &rank{number: p.Rank, process: p, Insight: e.Insights[p.PID]}
+		r.stance, r.spot = stances.read(p.Main())
 		// PyTorch's watchdog aborts from a thread of its own.
-		if slices.ContainsFunc(p.Threads, func(t stacks.Thread) bool { return stanceOf(t).kind == aborting }) {
+		if slices.ContainsFunc(p.Threads, func(t stacks.Thread) bool { s, _ := stances.read(t); return s.kind == aborting }) {
 			r.kind = aborting
 		}
 		if r.kind == tearingDown {
@@ -123,7 +155,7 @@ func partition(ranks []*rank, key func(*rank) string) (sets [][]*rank) {
 func (s *scene) group(culprits map[int]bool) []Group {
 	groups := []Group{}
 	for _, set := range partition(s.ranks, func(r *rank) string {
-		return fmt.Sprint(r.kind, r.stopped(), r.awaited(), r.Pending[:min(len(r.Pending), 1)], culprits[r.number], r.site())
+		return fmt.Sprint(r.kind, r.stopped(), r.awaited(), r.Pending[:min(len(r.Pending), 1)], culprits[r.number], r.spot)
 	}) {
 		first := set[0]
 		g := Group{Frames: append([]stacks.Frame{}, first.thread.Frames...), Place: first.place(), GPU: s.Devices[first.process.PID]}

@@ -122,7 +122,7 @@ var (
 	// mpiLaunchers have nothing left to do once their ranks have gone.
 	mpiLaunchers = re(`^(?:mpirun|mpiexec|orterun|prterun|hydra_pmi)`)
 	// remoteLaunchers start ranks that are not their children.
-	remoteLaunchers = re(`^(?:sw-agent|srun|ssh|pdsh|jsrun|aprun)$`)
+	remoteLaunchers = re(`^(?:srun|ssh|pdsh|jsrun|aprun)$`)
 )
 
 // IsLauncher reports whether a process of this name only ever starts ranks, and is none itself.

@@ -19,9 +19,17 @@ type stance struct {
 	thread stacks.Thread
 }
 
-func stanceOf(thread stacks.Thread) stance {
-	s := stance{kind: other, open: true, thread: thread}
-	for i, frame := range thread.Frames {
+func stanceOf(thread stacks.Thread) stance { return readFrames(thread.Frames).of(thread) }
+
+// of completes the reading of a stack with what else is known of its thread.
+func (s stance) of(thread stacks.Thread) stance {
+	s.kind, s.thread = min(s.kind, kindOfCall(thread)), thread
+	return s
+}
+
+func readFrames(frames []stacks.Frame) stance {
+	s := stance{kind: other, open: true, thread: stacks.Thread{Frames: frames}}
+	for i, frame := range frames {
 		sig := signatureOf(frame)
 		if sig == nil || sig.kind > s.kind {
 			continue
@@ -37,12 +45,11 @@ func stanceOf(thread stacks.Thread) stance {
 		}
 	}
 	if s.kind >= inBackward {
-		s.outer = max(slices.IndexFunc(thread.Frames, func(f stacks.Frame) bool { return !f.Native }), 0)
+		s.outer = max(slices.IndexFunc(frames, func(f stacks.Frame) bool { return !f.Native }), 0)
 		if s.outer == 0 {
-			s.outer = max(slices.IndexFunc(thread.Frames, isOwn), 0)
+			s.outer = max(slices.IndexFunc(frames, isOwn), 0)
 		}
 	}
-	s.kind = min(s.kind, kindOfCall(thread))
 	return s
 }
 

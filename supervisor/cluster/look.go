@@ -21,6 +21,7 @@ const maxKept = 64
 // Look samples all nodes, and returns what it would make of a stall, and whether the job is working.
 func (a *Attempt) Look(ctx context.Context, request Request) (record.Incident, diagnose.Work) {
 	members, request := a.all(), a.request(request)
+	seen := newLibrary()
 	summaries, answered := make([]Summary, len(members)), make([]bool, len(members))
 	each(members, func(i int, m *member) {
 		a.mu.Lock()
@@ -30,7 +31,7 @@ func (a *Attempt) Look(ctx context.Context, request Request) (record.Incident, d
 			return
 		}
 		summary, err := call(ctx, a.Leader, m, "Look", (*Station).look, request)
-		summary.unpack()
+		seen.unpack(&summary)
 		summaries[i], answered[i] = summary, err == nil
 		a.take(m, summary.Pulse)
 	})

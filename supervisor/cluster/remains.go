@@ -42,7 +42,11 @@ func (a *Attempt) remains() Remains {
 		}
 		all.Gains = all.Gains.And(r.Gains)
 		// Every node's ranks fail in the end. The first to do so by itself is the one that counts.
-		if at := r.Diagnosis.At.Add(m.skew); !r.Diagnosis.At.IsZero() && m.failed() && slices.Contains(a.workers(), m) && (first == nil || at.Before(firstAt)) {
+		at := m.exited
+		if !r.Diagnosis.At.IsZero() {
+			at = r.Diagnosis.At.Add(m.skew)
+		}
+		if m.failed() && (m.station == nil || a.peers()) && (first == nil || at.Before(firstAt)) {
 			first, firstAt = m, at
 		}
 	}
@@ -57,7 +61,9 @@ func (a *Attempt) remains() Remains {
 		all.Diagnosis, all.Ended = first.pulse.Remains.Diagnosis, first.pulse.Remains.Ended
 		all.Diagnosis.Summary, all.Diagnosis.Node = a.on(first, all.Diagnosis.Summary), first.Node
 	}
-	all.Diagnosis.Transient = all.Diagnosis.Transient || slices.ContainsFunc(a.members, func(m *member) bool { return m.pulse.Fatal != "" })
+	if slices.ContainsFunc(a.members, func(m *member) bool { return m.pulse.Fatal != "" }) {
+		all.Diagnosis.Transient, all.Ended = true, false
+	}
 	return all
 }
 

@@ -1,7 +1,9 @@
 package cluster
 
 import (
+	"hash/maphash"
 	"slices"
+	"sync"
 
 	"stepwatch/probes"
 	"stepwatch/probes/diagnose"
@@ -41,7 +43,37 @@ func pack(sample node.Sample) Summary {
 	return s
 }
 
-func (s *Summary) unpack() {
+// library holds each stack of one look once, however many nodes send it.
+type library struct {
+	mu    sync.Mutex
+	seed  maphash.Seed
+	known map[uint64][]stacks.Frame
+}
+
+func newLibrary() *library {
+	return &library{seed: maphash.MakeSeed(), known: map[uint64][]stacks.Frame{}}
+}
+
+func (l *library) intern(frames []stacks.Frame) []stacks.Frame {
+	var hash maphash.Hash
+	hash.SetSeed(l.seed)
+	for _, frame := range frames {
+		maphash.WriteComparable(&hash, frame)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if known := l.known[hash.Sum64()]; slices.Equal(known, frames) {
+		return known
+	}
+	l.known[hash.Sum64()] = frames
+	return frames
+}
+
+// unpack puts the frames back.
+func (l *library) unpack(s *Summary) {
+	for i, frames := range s.Stacks {
+		s.Stacks[i] = l.intern(frames)
+	}
 	for _, p := range s.Processes {
 		for i := range p.Threads[:min(len(p.Threads), len(s.Uses))] {
 			p.Threads[i].Frames, s.Uses = s.Stacks[s.Uses[0]], s.Uses[1:]

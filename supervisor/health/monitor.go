@@ -133,7 +133,7 @@ func (m *Monitor) watch(ctx, deadline context.Context) gpu.Inventory {
 		defer m.mu.Unlock()
 		if m.heard = (time.Time{}); !surveyed {
 			first <- gpu.Unanswered(err)
-		} else if ctx.Err() == nil && !errors.Is(err, io.EOF) {
+		} else if ctx.Err() == nil && !errors.Is(err, io.EOF) && !proc.Terminated(err) {
 			m.tell("", fmt.Sprint("the GPUs are no longer watched: ", err))
 		}
 	}()

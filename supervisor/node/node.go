@@ -79,6 +79,8 @@ const agentName = "sw-agent"
 // BecomeAgent marks this process as an inner agent.
 func BecomeAgent() { proc.Rename(agentName) }
 
+func isAgent(p proc.Process) bool { return p.Name == agentName }
+
 // watched is an attempt as the health monitor sees it.
 type watched struct{ *Attempt }
 

@@ -56,6 +56,9 @@ func (a *Attempt) Snapshot(ctx context.Context) Sample {
 func (a *Attempt) sample(ctx context.Context) Sample {
 	clients := a.clients()
 	all := a.processes(clients)
+	// What an agent does is no work of the job's. It is only a sign that there are ranks out of our sight.
+	delegates := slices.ContainsFunc(all, isAgent)
+	all = slices.DeleteFunc(all, isAgent)
 	// The processes are read before they are asked anything, since answering shows in their stacks.
 	snapshots, now := a.inspector.Stacks(ctx, all), time.Now()
 	insights := a.ask(ctx, snapshots)
@@ -68,7 +71,7 @@ func (a *Attempt) sample(ctx context.Context) Sample {
 	}
 	e := gather(ctx, &a.inspector, &a.census, all, snapshots, clients, insights, a.ras)
 	e.Time, e.Errors, e.Fault = now, a.recentErrors(), a.health.Fault()
-	if a.relay != nil {
+	if e.Partial = delegates; a.relay != nil {
 		e.OutputBlocked = a.relay.Blocked()
 	} else {
 		for _, fd := range []string{"1", "2"} {
@@ -118,7 +121,7 @@ func gather(ctx context.Context, inspector *inspect.Inspector, c *census, all []
 func (a *Attempt) processes(clients []heartbeat.Client) []proc.Process {
 	delegated := map[int]bool{}
 	all := slices.DeleteFunc(a.tree.Processes(), func(p proc.Process) bool {
-		delegated[p.PID] = p.Name == agentName || delegated[p.Parent]
+		delegated[p.PID] = isAgent(p) || delegated[p.Parent]
 		return delegated[p.Parent]
 	})
 	if i := slices.IndexFunc(all, func(p proc.Process) bool { return p.PID == a.tree.PID() }); i > 0 {

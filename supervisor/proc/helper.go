@@ -98,6 +98,12 @@ func FailedWith(err error) int {
 	return -1
 }
 
+// Terminated reports whether a helper was ended by TERM, which a scheduler sends to all of a job's processes.
+func Terminated(err error) bool {
+	exit, ok := errors.AsType[*exec.ExitError](err)
+	return ok && exit.Sys().(syscall.WaitStatus).Signal() == unix.SIGTERM
+}
+
 // Within is context.WithTimeout, but for a timeout of 0, which is none.
 func Within(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
 	if timeout == 0 {
