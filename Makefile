@@ -8,13 +8,16 @@ BIN := $(TOOLS)/venv/bin
 # The end-to-end tests mostly wait, so more of them than there are cores can run at once.
 PARALLEL ?= 4
 
-.PHONY: build demo test quick lint tools catalogue bench fuzz
+.PHONY: build demo dist test quick lint tools catalogue bench fuzz
 
 build:
 	go build -ldflags=$(LDFLAGS) .
 
 demo: build
 	./stepwatch demo
+
+dist: tools
+	scripts/dist.sh dist
 
 # The end-to-end tests put the race detector into the program that they run.
 test: lint
@@ -41,6 +44,7 @@ catalogue: tools
 bench: tools
 	go test -run '^$$' -bench LaunchAndExit -benchtime 200x ./e2e
 	go test -run '^$$' -bench 'Beat|Supervising|Deadline|Stacks|Relay' -benchtime 5x ./e2e
+	go test -run '^$$' -bench Scale -benchtime 5x ./supervisor/cluster
 
 fuzz:
 	for target in Parse Unwind UnwindRules Python; do \

@@ -11,7 +11,7 @@ import (
 var layers = []string{
 	"clients", "examples/demo", "probes", "probes/stacks", "probes/gpu", "probes/host", "probes/diagnose", "probes/nccl", "restart",
 	"restart/returnn", "supervisor/machine", "supervisor/record", "supervisor/proc", "restart/cordon", "report", "supervisor/heartbeat", "supervisor/output",
-	"supervisor/inspect", "supervisor/health", "supervisor/control", "supervisor/node", "supervisor/cluster",
+	"supervisor/inspect", "supervisor/health", "supervisor/control", "supervisor/node", "supervisor/cluster", "supervisor/doctor",
 	"supervisor", "cli", "", "e2e",
 }
 

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"strings"
@@ -24,9 +25,6 @@ const exitOwnError = 125
 type exitCode int
 
 func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
-
-// reserved are names that cannot be a job's without "--", so that a script never changes its meaning.
-var reserved = []string{"status", "doctor", "completion"}
 
 // Main runs the program, in one of its helper roles or as the user's command, and returns its exit code.
 func Main(args []string) int {
@@ -52,15 +50,25 @@ func dispatch(args []string) error {
 	app := &cli.App{
 		Name: "stepwatch",
 		Commands: []*cli.Command{
-			run, beatCommand(), dumpCommand(), restartCommand(), reportCommand(), analyzeCommand(), probeCommand(),
-			nodesCommand(), demoCommand(),
+			run, statusCommand(), reportCommand(), dumpCommand(), restartCommand(), analyzeCommand(), probeCommand(), nodesCommand(),
+			beatCommand(), doctorCommand(), demoCommand(), completionCommand(),
 		},
 		HideHelpCommand: true, DisableSliceFlagSeparator: true, CustomAppHelpTemplate: overview,
 		ExitErrHandler: func(*cli.Context, error) {},
 	}
 	for _, command := range app.Commands {
-		command.HideHelpCommand = true // or a job could not be called "help"
+		command.HideHelpCommand = true            // or a job could not be called "help"
+		command.CustomHelpTemplate = command.Name // see below
 		command.OnUsageError = func(_ *cli.Context, err error, _ bool) error { return usageError(command, err) }
+	}
+
+	library := cli.HelpPrinter
+	cli.HelpPrinter = func(w io.Writer, template string, data any) {
+		if command := app.Command(template); command != nil {
+			fmt.Fprint(w, helpOf(command))
+		} else {
+			library(w, template, data)
+		}
 	}
 
 	// Only the very first word can name a command. The library would find one after flags and "--" too.
@@ -69,8 +77,9 @@ func dispatch(args []string) error {
 		first = args[0]
 	}
 	switch command := app.Command(first); {
-	case slices.Contains(reserved, first):
-		return fmt.Errorf("the name %q is reserved; to run a program of that name, use: stepwatch -- %s", first, first)
+	case first == "--man":
+		_, err := fmt.Print(manual(app.Commands))
+		return err
 	case first == "--version":
 		_, err := fmt.Println(app.Name, version())
 		return err
@@ -83,19 +92,6 @@ func dispatch(args []string) error {
 	}
 	return app.Run(append([]string{app.Name}, args...))
 }
-
-const overview = `stepwatch notices when a training job hangs, explains why, and restarts it.
-
-Usage:
-  stepwatch [flags] COMMAND...
-  stepwatch torchrun --nproc-per-node 8 train.py
-  stepwatch --timeout 60 mpirun -np 4 ./solver
-
-Commands:{{range .VisibleCommands}}
-  {{.Name}}{{"\t"}}{{.Usage}}{{end}}
-
-"stepwatch run --help" lists the flags, and likewise for each command.
-`
 
 // flagsFirst lets flags follow the arguments, as in "report DIR --json".
 func flagsFirst(command *cli.Command, args []string) []string {
@@ -129,10 +125,13 @@ func usageError(command *cli.Command, err error) error {
 	message := err.Error()
 	if name, unknown := strings.CutPrefix(message, "flag provided but not defined: -"); unknown {
 		message = "unknown flag --" + name
+		if near := cli.SuggestFlag(command.VisibleFlags(), name, true); near != "" && near[2] == (name + " ")[0] {
+			message += "; did you mean " + near + "?"
+		}
 	} else if name, bare := strings.CutPrefix(message, "flag needs an argument: -"); bare {
 		message = "--" + name + " needs a value"
 	}
-	return fmt.Errorf("%s; see stepwatch %s --help", message, command.Name)
+	return errors.New(strings.Replace(message+"; see", "?; see", "? See", 1) + " stepwatch " + command.Name + " --help")
 }
 
 // atMost rejects a command line with more than n arguments.

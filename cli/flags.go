@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -34,7 +35,7 @@ func repeatable(category, name, usage string) cli.Flag {
 }
 
 func checkFlag(category string) cli.Flag {
-	return repeatable(category, "check", "also check the node with `CMD`: exit code 0 is healthy, 1 unhealthy, any other unknown")
+	return repeatable(category, "check", "also check the node with `CMD`: 0 is healthy, 1 unhealthy")
 }
 
 func probeTimeoutFlag(category string) cli.Flag {
@@ -86,6 +87,17 @@ func (v *values) count(name string, fallback int) int {
 		return nil
 	})
 	return fallback
+}
+
+func (v *values) address(name string) string {
+	v.parse(name, func(text string) error {
+		_, port, err := net.SplitHostPort(text)
+		if _, bad := strconv.ParseUint(port, 10, 16); err != nil || bad != nil {
+			return errors.New("use HOST:PORT")
+		}
+		return nil
+	})
+	return v.String(name)
 }
 
 func (v *values) list(name string) []string {

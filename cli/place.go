@@ -1,10 +1,7 @@
 package cli
 
 import (
-	"errors"
-	"net"
 	"slices"
-	"strconv"
 
 	"github.com/urfave/cli/v2"
 
@@ -16,18 +13,11 @@ var own = []string{"nodes", "node-rank", "leader", "node-name", cluster.AgentFla
 
 // locate finds our place, and takes from an outer stepwatch the flags that we were not given.
 func locate(v *values) (cluster.Place, error) {
-	v.parse("leader", func(text string) error {
-		_, port, err := net.SplitHostPort(text)
-		if _, bad := strconv.ParseUint(port, 10, 16); err != nil || bad != nil {
-			return errors.New("use HOST:PORT")
-		}
-		return nil
-	})
-	nodes, rank := v.count("nodes", 0), v.count("node-rank", -1)
+	nodes, rank, leader := v.count("nodes", 0), v.count("node-rank", -1), v.address("leader")
 	if v.err != nil {
 		return cluster.Place{}, v.err
 	}
-	place, err := cluster.Locate(nodes, rank, v.String("leader"))
+	place, err := cluster.Locate(nodes, rank, leader)
 	if err != nil || place.Outer == nil {
 		return place, err
 	}

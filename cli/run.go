@@ -17,42 +17,47 @@ import (
 )
 
 func runCommand() *cli.Command {
-	const judging, acting, sensing, telling = "1. When it is a stall", "2. What is done", "3. Progress", "4. Reporting"
-	const leaving, joining = "5. Bad nodes", "6. Many nodes"
+	const (
+		judging, acting, sensing  = "When it is a stall", "What is done", "What is progress"
+		telling, leaving, joining = "Reporting", "Bad nodes", "Many nodes"
+	)
 	return &cli.Command{
 		Name: "run", Usage: "supervise a command; the word run may be left out", UsageText: "stepwatch [run] [flags] [--] COMMAND...",
-		Description: "A TIME is 90, 90s, 1.5h or 01:30:00, and 0 switches a timeout off.",
+		Description: "A TIME is 90, 90s, 1.5h or 01:30:00, and 0 switches it off. --kill-after is also STEPWATCH_KILL_AFTER, and so on.\n" +
+			"For example: stepwatch --timeout 10m --checkpoint 'out/*.pt' python train.py",
 		Flags: []cli.Flag{
-			option(judging, "timeout", "auto", "the longest `TIME` idle with no progress; auto is 5m, raised by gaps that the job has survived"),
-			option(judging, "startup-timeout", "30m, or --timeout", "the same `TIME` before an attempt's first step"),
+			option(judging, "timeout", "auto: 5m, or more", "the longest `TIME` idle with no progress"),
+			option(judging, "startup-timeout", "30m, or --timeout", "the same `TIME` before the first step"),
 			option(judging, "busy-timeout", "2h", "the longest `TIME` with no progress while visibly working"),
 			toggle(judging, "per-rank", "one silent, idle rank is a stall even while others advance"),
-			option(acting, "max-restarts", "3", "stop after `N` restarts in a row that bring no new progress"),
+			option(acting, "max-restarts", "3", "stop after `N` restarts that bring no progress"),
 			option(acting, "backoff", "0, then growing", "the `TIME` to wait before a restart"),
 			option(acting, "kill-after", "5s", "the `TIME` from our TERM to our KILL"),
-			option(acting, "reap-timeout", "60s", "the `TIME` after KILL at which a process counts as a survivor"),
-			option(acting, "save-timeout", "10m", "the `TIME` that a kill waits for a checkpoint that is being written"),
+			option(acting, "reap-timeout", "60s", "the `TIME` after KILL at which a process is a survivor"),
+			option(acting, "save-timeout", "10m", "the `TIME` that a kill waits for a growing checkpoint"),
 			toggle(acting, "observe", "diagnose and report, but never kill, restart or cordon"),
 			probeTimeoutFlag(acting),
-			option(sensing, "progress-regex", "", "lines that match `REGEX` are steps; its first group is the counter"),
+			option(sensing, "progress-regex", "", "lines that match `REGEX` are steps; its group is the counter"),
 			repeatable(sensing, "progress-file", "a change of a file that matches `GLOB` is a step"),
-			repeatable(sensing, "checkpoint", "files that match `GLOB` are checkpoints; a new one renews the restart budget"),
+			repeatable(sensing, "checkpoint", "a new file that matches `GLOB` renews the restart budget"),
 			toggle(sensing, "no-inject", "do not hook into Python"),
-			toggle(sensing, "no-capture", "give the job our own stdout and stderr, and do not read its output"),
+			toggle(sensing, "no-capture", "give the job our own stdout and stderr, and do not read them"),
 			option(telling, "dir", "", "keep the record in `DIR`"),
 			option(telling, "collect", "", "run `CMD` for each culprit before the kill, with STEPWATCH_PID set"),
 			option(telling, "on-incident", "", "run `CMD` after each incident, with that on stdin as JSON"),
+			option(telling, "metrics-listen", "", "serve Prometheus metrics at `HOST:PORT`"),
+			option(telling, "metrics-file", "", "keep Prometheus metrics in `FILE`"),
 			toggle(telling, "verbose", "say what each look at the job has found"),
 			checkFlag(leaving),
-			option(leaving, "cordon", "avoid", "the `MODE`: avoid keeps your jobs off a bad node, drain also takes it out of the cluster, off does neither"),
+			option(leaving, "cordon", "avoid", "the `MODE`: avoid the node, also drain it, or off"),
 			option(leaving, "cordon-for", "24h", "the `TIME` for which a node stays on your list"),
 			option(leaving, "max-cordons", "3", "one job cordons at most `N` nodes, across requeues"),
-			option(leaving, "on-cordon", "", "run `CMD` at a cordon, with STEPWATCH_NODE set and the incident on stdin"),
-			option(leaving, "node-name", "Slurm's, $NODE_NAME or the host's", "the `NAME` by which the scheduler knows this node"),
-			option(leaving, "job-id", "Slurm's, or a digest of the command", "a `NAME` that stays the same when the job is run again"),
-			option(joining, "nodes", "srun's tasks", "this is one of `N` stepwatches that restart together; 1 stands alone"),
+			option(leaving, "on-cordon", "", "run `CMD` at a cordon, with STEPWATCH_NODE set"),
+			option(leaving, "node-name", "", "the `NAME` by which the scheduler knows this node"),
+			option(leaving, "job-id", "", "a `NAME` that stays the same when the job is run again"),
+			option(joining, "nodes", "srun's tasks", "this is one of `N` that restart together"),
 			option(joining, "node-rank", "$JOB_COMPLETION_INDEX", "its number `N` among them; 0 leads"),
-			option(joining, "leader", "", "the `HOST:PORT` at which the first listens"),
+			option(joining, "leader", "", "the `HOST:PORT` at which the leader listens"),
 			&cli.BoolFlag{Name: cluster.AgentFlag, Hidden: true},
 		},
 		Action: func(c *cli.Context) error {
@@ -105,6 +110,7 @@ func runConfig(c *cli.Context) (config supervisor.Config, err error) {
 		config.Ledger = cordon.Digest(os.Getenv("SLURM_ARRAY_TASK_ID"), os.Getenv("SLURM_PROCID"), n.Command)
 	}
 	config.Job, config.Refuses = config.Cordon.Job, !m.Observe && config.Cordon.Mode != cordon.Off && config.Cordon.Most > 0
+	config.MetricsAddress, config.MetricsFile = v.address("metrics-listen"), c.String("metrics-file")
 	config.Dir, config.Verbose = c.String("dir"), c.Bool("verbose")
 
 	if v.err == nil && len(n.Command) == 0 {

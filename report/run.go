@@ -21,6 +21,9 @@ func Run(r *record.Run) string {
 	} else {
 		p.row("ended", "not yet, or stepwatch (pid %d) was killed", r.PID)
 	}
+	if len(r.Incidents) > 0 {
+		p.row("lost", "%s to hangs and restarts", lost(r))
+	}
 	for _, damage := range r.Damage {
 		p.row("damaged", "%s", damage)
 	}

@@ -3,13 +3,14 @@
 #
 # The folder is outside the home directory because tests that are started by root run their jobs as
 # "nobody". Programs that cannot be installed here are named, and their tests are then skipped.
+# With "compiler-amd64" or "compiler-arm64", it installs only what dist.sh needs for that.
 set -euo pipefail
 
 here=$(dirname "$(readlink -f "$0")")
 tools=${TOOLS:-/var/tmp/stepwatch-tools-$(id -u)}
 golangci=2.12.2
 pythons=(3.9 3.10 3.11 3.12 3.13 3.14)
-debian=(openmpi-bin libopenmpi-dev mpich libmpich-dev elfutils slurm-wlm munge iproute2 procps openssl openssh-server g++ gdb)
+debian=(openmpi-bin libopenmpi-dev mpich libmpich-dev elfutils slurm-wlm munge iproute2 procps openssl openssh-server binutils rpm zsh fish chromium g++ gdb)
 
 say() { echo "tools: $*" >&2; }
 
@@ -57,8 +58,15 @@ install_venv() {
   cp "$wanted" "$tools/venv/requirements.txt"
 }
 
-install_kubernetes() {
-  command -v micromamba >/dev/null || { say "no micromamba, so no Kubernetes"; return; }
+# install_compiler NAME PLATFORM PACKAGE... also keeps it from putting its own folder into what it links.
+install_compiler() {
+  conda_env "compiler-$1" "gcc_impl_linux-$2=13" "sysroot_linux-$2=2.28" "${@:3}"
+  sed -i 's| *%{!static:-rpath [^}]*}||; s| -rpath [^ ]*||' "$tools/compiler-$1"/lib/gcc/*/*/specs 2>/dev/null || true
+}
+
+install_services() {
+  command -v micromamba >/dev/null || { say "no micromamba, so no Kubernetes or Prometheus"; return; }
+  conda_env prometheus prometheus
   conda_env kubernetes kubernetes-server=1.34 kubernetes-client=1.34 etcd
 }
 
@@ -73,8 +81,12 @@ install_golangci() {
 umask 022
 mkdir -p "$tools"
 [ -O "$tools" ] || { say "$tools belongs to someone else; set TOOLS to another folder"; exit 1; }
+case ${1:-} in
+compiler-amd64) install_compiler amd64 64 nfpm; exit ;;
+compiler-arm64) install_compiler arm64 aarch64; exit ;;
+esac
 install_debian
 install_pythons
 install_venv
-install_kubernetes
+install_services
 install_golangci

@@ -71,6 +71,7 @@ func (s *supervisor) follow() int {
 // protect supervises an agent's node by itself, until the job has ended there or the leader is back.
 func (s *supervisor) protect(agent *cluster.Agent) (code int, over bool) {
 	alone := &supervisor{config: s.config, signals: s.signals, log: s.log, flush: s.flush}
-	alone.config.Ledger, alone.relieved = "", func() bool { return agent.Leaderless() == nil }
+	alone.config.Ledger, alone.config.MetricsAddress, alone.config.MetricsFile = "", "", ""
+	alone.relieved = func() bool { return agent.Leaderless() == nil }
 	return alone.lead(agent.Alone())
 }

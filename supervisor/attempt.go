@@ -25,12 +25,13 @@ type attempt struct {
 	ctx     context.Context // ends with the job's processes
 	end     context.CancelFunc
 
-	step, origin *int64
-	phase        *time.Duration
-	code         *int
-	firstStep    time.Time
-	originJudged bool
-	over         bool // its processes are gone
+	step, origin                  *int64
+	phase                         *time.Duration
+	code                          *int
+	launched, firstStep, lastStep time.Time
+	board                         board
+	originJudged                  bool
+	over                          bool // its processes are gone
 
 	seen    record.Incident // what the last look would make of it
 	fatal   string          // the fault of the hardware that ends it
@@ -61,7 +62,7 @@ func (s *supervisor) launch(number int) {
 		s.handle(machine.LaunchFailed{Of: machine.Of{Attempt: number}, Code: code})
 		return
 	}
-	a := &attempt{number: number, job: job}
+	a := &attempt{number: number, job: job, launched: time.Now(), board: board{ranks: map[int]*meter{}}}
 	a.seen = record.NewIncident(diagnose.Diagnosis{}, nil)
 	a.seen.Attempt, a.seen.Host = number, s.config.Node.Name
 	a.ctx, a.end = context.WithCancel(s.ctx)
@@ -109,15 +110,17 @@ func (s *supervisor) poll() {
 	news := s.job.Poll()
 	phase := news.Phase
 	s.origin = news.Origin
+	now := time.Now()
 	for _, progress := range news.Progress {
+		s.board.note(progress, now)
 		if progress.Sign >= machine.Bar {
 			if s.step == nil {
-				s.firstStep = time.Now()
-				s.note(record.Event{Kind: record.FirstStep})
+				s.firstStep = now
+				s.note(record.Event{Kind: record.FirstStep, Step: &progress.Step, Time: now})
 				s.log.Debugf("first step, number %d", progress.Step)
 				s.watchPace()
 			}
-			s.step = &progress.Step
+			s.step, s.lastStep = &progress.Step, now
 		}
 		s.handle(progress)
 	}
@@ -185,6 +188,9 @@ func (s *supervisor) emptied(remains cluster.Remains) {
 	s.poll()
 	s.end()
 	s.over, s.remains = true, remains
+	if s.step != nil && s.lastStep.After(s.firstStep) {
+		s.note(record.Event{Kind: record.Progressed, Step: s.step, Time: s.lastStep})
+	}
 	s.note(record.Event{Kind: record.AttemptEnded, Step: s.step, ExitCode: s.code})
 	s.judgeOrigin()
 	remains.Gains.Origin, s.epochs = s.origin, cmp.Or(remains.Gains.Epochs, s.epochs)

@@ -102,6 +102,7 @@ func (s *supervisor) conclude(c machine.Conclude) {
 	}
 	incident.Action, incident.Reason = c.Action, c.Reason
 	s.remember()
+	s.audience.incidents[string(incident.Cause)]++
 	s.hooks.Go(func() { s.runHook(s.farewell, "--on-incident", s.config.OnIncident, incident) })
 	s.record.Save(incident, report.Stacks(incident))
 	s.note(record.Event{Kind: record.Decided, Message: fmt.Sprintf("%s: %s", c.Action, c.Reason)})

@@ -38,11 +38,12 @@ type Config struct {
 	Cordon  cordon.Config
 	// Ledger names the restart budget among those of the job, if it is to be stored. Rerun means that an
 	// earlier run may have stored it.
-	Ledger               string
-	Rerun                bool
-	OnCordon, OnIncident string
-	Dir                  string
-	Verbose              bool
+	Ledger                      string
+	Rerun                       bool
+	OnCordon, OnIncident        string
+	MetricsAddress, MetricsFile string
+	Dir                         string
+	Verbose                     bool
 }
 
 type supervisor struct {
@@ -53,10 +54,11 @@ type supervisor struct {
 	// relieved is set for an agent that stands in for its leader, and reports whether that is back.
 	relieved func() bool
 
-	began   time.Time
-	machine *machine.Machine
-	nodes   *cluster.Leader
-	record  *record.Writer
+	began    time.Time
+	machine  *machine.Machine
+	nodes    *cluster.Leader
+	record   *record.Writer
+	audience audience
 
 	ctx   context.Context // ends with the run
 	inbox chan func()
@@ -101,9 +103,13 @@ func (s *supervisor) lead(nodes *cluster.Leader) (code int, over bool) {
 	s.farewell, hurry = context.WithCancel(s.ctx)
 	s.began, s.machine, s.nodes, s.inbox = time.Now(), machine.New(s.config.Machine), nodes, make(chan func(), 64)
 	s.record = record.Create(s.config.Dir, s.relieved == nil, func(err error) { s.log.Warn(report.Plain(err.Error())) })
+	machineID, birth := node.Identity()
 	s.record.Append(record.Event{
 		Kind: record.RunStarted, Format: record.Format, Command: s.config.Node.Command, Host: s.config.Node.Name, PID: os.Getpid(),
+		Machine: machineID, Birth: birth,
 	})
+	s.audience.incidents, s.audience.next = map[string]int{}, s.began.Add(statusPeriod/4)
+	defer s.serveMetrics()()
 
 	s.loop()
 
@@ -111,6 +117,7 @@ func (s *supervisor) lead(nodes *cluster.Leader) (code int, over bool) {
 		code = *s.exitCode
 	}
 	s.sumUpRETURNN()
+	s.exportEnd()
 	s.closeAttempt()
 	s.awaitHooks(hurry)
 	defer nodes.Close(code) // after the requeue: a scheduler may end us as soon as one peer has exited
@@ -149,6 +156,7 @@ func (s *supervisor) loop() {
 			}
 			s.poll()
 			s.handle(machine.Ticked{})
+			s.publish()
 		case sig := <-s.signals:
 			s.signalled(sig.(syscall.Signal))
 		case f := <-s.inbox:

@@ -92,7 +92,7 @@ func (k *kubernetes) call(ctx context.Context, method, path string, body, result
 	if body != nil {
 		payload, _ = json.Marshal(body)
 	}
-	request, err := http.NewRequestWithContext(ctx, method, k.server+"/api/v1/"+path, bytes.NewReader(payload))
+	request, err := http.NewRequestWithContext(ctx, method, k.server+"/"+path, bytes.NewReader(payload))
 	if err != nil {
 		return err
 	}

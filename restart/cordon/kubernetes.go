@@ -30,12 +30,12 @@ func drainKubernetes(ctx context.Context, node, reason, job string, most int) (s
 	mark := Digest(job)
 	var cordoned struct{ Items []kubeNode }
 	query := url.Values{"labelSelector": {jobLabel + "=" + mark}, "fieldSelector": {"spec.unschedulable=true,metadata.name!=" + node}}
-	if k.call(ctx, http.MethodGet, "nodes?"+query.Encode(), nil, &cordoned) == nil && len(cordoned.Items) >= most {
+	if k.call(ctx, http.MethodGet, "api/v1/nodes?"+query.Encode(), nil, &cordoned) == nil && len(cordoned.Items) >= most {
 		return "", fmt.Errorf("this job has cordoned %d nodes already, and --max-cordons is %d", len(cordoned.Items), most)
 	}
 
 	var patched kubeNode
-	err = k.call(ctx, http.MethodPatch, "nodes/"+node, object{
+	err = k.call(ctx, http.MethodPatch, "api/v1/nodes/"+node, object{
 		"metadata": object{"annotations": object{reasonAnnotation: reason}, "labels": object{jobLabel: mark}},
 		"spec":     object{"unschedulable": true},
 	}, &patched)
@@ -43,7 +43,7 @@ func drainKubernetes(ctx context.Context, node, reason, job string, most int) (s
 		return "", err
 	}
 	done, now := "cordoned "+node+" in Kubernetes", time.Now().UTC().Format(time.RFC3339)
-	err = k.call(ctx, http.MethodPost, "namespaces/default/events", object{
+	err = k.call(ctx, http.MethodPost, "api/v1/namespaces/default/events", object{
 		"metadata":       object{"generateName": node + "."},
 		"involvedObject": object{"apiVersion": "v1", "kind": "Node", "name": node, "uid": patched.Metadata.UID},
 		"type":           "Warning", "reason": "StepwatchCordon", "message": reason,

@@ -54,7 +54,7 @@ func (l List) Add(entry Entry) error {
 	entry.Format = format
 	data, err := json.MarshalIndent(entry, "", " ")
 	if err == nil {
-		err = record.Replace(filepath.Join(l.dir(), entry.Time.UTC().Format("20060102-150405-")+rand.Text()[:12]+".json"), data)
+		err = record.Replace(filepath.Join(l.dir(), entry.Time.UTC().Format("20060102-150405-")+rand.Text()[:12]+".json"), record.Redact(data))
 	}
 	if err != nil {
 		return fmt.Errorf("cannot add %s to the node list: %w", entry.Node, err)

@@ -163,6 +163,20 @@ func (a *Attempt) Poll() (news News) {
 	return news
 }
 
+// Ranks tells where each rank was at its node's last pulse.
+func (a *Attempt) Ranks() map[int]node.Seat {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	seats := map[int]node.Seat{}
+	for _, m := range a.workers() {
+		for _, seat := range m.pulse.Seats {
+			seat.Node = m.Node
+			seats[seat.Rank] = seat
+		}
+	}
+	return seats
+}
+
 // spread reports whether the job has more than our own station. It needs the lock.
 func (a *Attempt) spread() bool { return len(a.members) > 1 || a.peers() }
 

@@ -17,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	"stepwatch/probes"
 	"stepwatch/probes/diagnose"
 	"stepwatch/probes/host"
 	"stepwatch/probes/stacks"
@@ -59,8 +60,11 @@ func (s *simulated) Pulse(request Request, pulse *Pulse) error {
 	} else if !s.hung.Load() {
 		step := s.step.Add(1)
 		for i := range ranksPerNode {
-			pulse.News = append(pulse.News, machine.Progressed{Sign: machine.Step, Rank: s.index*ranksPerNode + i, Step: step})
+			pulse.News = append(pulse.News, machine.Progressed{Sign: machine.Step, Rank: s.index*ranksPerNode + i, Step: step, Own: probes.Maybe(&step)})
 		}
+	}
+	for i := range ranksPerNode {
+		pulse.Seats = append(pulse.Seats, node.Seat{Rank: s.index*ranksPerNode + i, GPU: strconv.Itoa(i)})
 	}
 	return nil
 }

@@ -262,7 +262,9 @@ func (s *Station) Kill(request Request, _ *bool) error {
 		if request.Dir != "" && !request.Leftovers && len(sample.Processes) > 0 {
 			name := fmt.Sprintf("attempt-%d-%s-%d.txt", request.Attempt, filepath.Base(s.config.Name), os.Getpid())
 			text := report.Stacks(record.Incident{Processes: sample.Processes})
-			_ = probes.Within(time.Second, nil, func() error { return record.Replace(filepath.Join(request.Dir, "nodes", name), []byte(text)) })
+			_ = probes.Within(time.Second, nil, func() error {
+				return record.Replace(filepath.Join(request.Dir, "nodes", name), record.Redact([]byte(text)))
+			})
 		}
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"stepwatch/probes"
 	"stepwatch/probes/gpu"
@@ -125,6 +126,19 @@ func (m *Monitor) Fault() string {
 	defer m.mu.Unlock()
 	m.readLog()
 	return reportOf(m.current()).Fault()
+}
+
+// GPUOf lists the indices of the GPUs on which NVML has last seen a process.
+func (m *Monitor) GPUOf(pid int) string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var labels []string
+	for _, g := range m.latest.GPUs {
+		if g.Load != nil && slices.Contains(g.Load.PIDs, pid) || len(m.selected) == 1 && g.UUID == m.selected[0].UUID {
+			labels = append(labels, g.Label())
+		}
+	}
+	return strings.Join(labels, ",")
 }
 
 // OOMKill tells whether the kernel has killed one of these processes for lack of memory, or is empty.

@@ -3,6 +3,7 @@ package machine
 import (
 	"time"
 
+	"stepwatch/probes"
 	"stepwatch/probes/diagnose"
 	"stepwatch/restart"
 )
@@ -64,7 +65,9 @@ type (
 		Of
 		Sign Sign
 		Rank int
+		// Step is the job's, and Own the rank's if it has told of one.
 		Step int64
+		Own  probes.Optional[int64]
 	}
 	// PhaseChanged gives the timeout that the job's phases ask for, or nil.
 	PhaseChanged struct {

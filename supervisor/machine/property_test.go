@@ -143,7 +143,7 @@ func (w *world) act() {
 			w.best, w.fruitless = step, 0
 		}
 		w.stepped, w.excused, w.progressed = true, w.now, w.now
-		w.send(Progressed{w.of, Step, probes.NoRank, step})
+		w.send(Progressed{Of: w.of, Sign: Step, Rank: probes.NoRank, Step: step})
 	case n < 65 && w.alive && !w.exited:
 		w.exited = true
 		w.send(Exited{w.of, rapid.IntRange(0, 5).Draw(w.T, "code")})

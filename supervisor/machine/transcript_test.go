@@ -108,14 +108,14 @@ func (p *player) play(words []string) {
 		sign := map[string]Sign{"step": Step, "bar": Bar, "activity": Activity, "output": Output, "relaunch": Relaunch}[words[0]]
 		for i := range o.number("times", 1) {
 			p.wait(o.duration("every", 0))
-			p.handle(Progressed{of, sign, o.number("rank", probes.NoRank), int64(o.number("", 0) + i)})
+			p.handle(Progressed{Of: of, Sign: sign, Rank: o.number("rank", probes.NoRank), Step: int64(o.number("", 0) + i)})
 		}
 	case "phase":
 		var timeout *time.Duration
 		if o[""] != "ends" {
 			timeout = new(o.duration("", 0))
 		}
-		p.handle(Progressed{of, Activity, probes.NoRank, 0})
+		p.handle(Progressed{Of: of, Sign: Activity, Rank: probes.NoRank})
 		p.handle(PhaseChanged{of, timeout})
 	case "looks":
 		p.look = Looked{Verdict: o.verdict(), IdleRanks: []int{o.number("idle", -1)}}

@@ -161,6 +161,16 @@ func (m *Machine) deadlines() (all []deadline) {
 	return all
 }
 
+// Left returns the time until a job that stays as it is would be ended, if it would.
+func (m *Machine) Left() (left time.Duration, due bool) {
+	for _, d := range m.deadlines() {
+		if !due || d.at-m.clock < left {
+			left, due = max(d.at-m.clock, 0), true
+		}
+	}
+	return left, due && m.state == running && !m.config.Observe
+}
+
 // within shortens a pause so that it fits into every limit the given number of times.
 func (m *Machine) within(pause time.Duration, times time.Duration) time.Duration {
 	for _, limit := range []time.Duration{m.limit(), m.busyLimit()} {

@@ -74,7 +74,7 @@ func (n *Node) Launch(number int, command []string, env ...string) (*Attempt, in
 		checkpoints: output.WatchFiles(ctx, config.Checkpoints, filePeriod), launched: time.Now(), traces: traces{older: segments()},
 	}
 	job := proc.Job{Argv: command, Stdout: os.Stdout, Stderr: os.Stderr, Warn: config.Warn}
-	a.census.fallback = config.Rank
+	a.census.fallback, a.beaten = config.Rank, map[int]bool{}
 	job.Env = withVariable(append(proc.Public(), env...), "STEPWATCH_ATTEMPT", strconv.Itoa(number))
 	job.Env = withVariable(job.Env, "STEPWATCH_RESTARTS", map[bool]string{false: "off"}[config.Restarts])
 	job.Env, a.ras = nccl.PrivateAddress(job.Env)

@@ -4,6 +4,7 @@ package node
 
 import (
 	"context"
+	"os"
 	"regexp"
 	"slices"
 	"sync/atomic"
@@ -72,6 +73,12 @@ func (a *Attempt) Probe(ctx context.Context, cause diagnose.Cause, stepped bool)
 
 // Fatal tells of a fault of the hardware with which the attempt cannot go on, or is empty.
 func (a *Attempt) Fatal() string { return a.health.Fatal() }
+
+// Identity tells this process from any other with its pid.
+func Identity() (machine string, birth uint64) {
+	self, _ := proc.Find(os.Getpid())
+	return proc.Machine(), self.Start
+}
 
 // agentName is what ps shows for an inner agent. An outer stepwatch leaves all below it to it.
 const agentName = "sw-agent"

@@ -1,6 +1,8 @@
 package node
 
 import (
+	"cmp"
+	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -29,6 +31,7 @@ type progress struct {
 	source     Source
 	step       int64
 	secondStep time.Time
+	beaten     map[int]bool // by rank
 	generation int          // of the launcher's ranks, as last reported
 	advanced   atomic.Int64 // when a counter last moved, in Unix nanoseconds
 }
@@ -41,6 +44,36 @@ type Progress struct {
 	Origin probes.Optional[int64]
 	// Phase is the timeout that the job's phases ask for.
 	Phase probes.Optional[time.Duration]
+	Seats []Seat
+}
+
+// Seat is where a rank is.
+type Seat struct {
+	Rank             int
+	Node, Phase, GPU string
+}
+
+// seats lists the ranks that are connected or have beaten, or else the command. It needs a.polling.
+func (a *Attempt) seats(clients []heartbeat.Client, news []machine.Progressed) (seats []Seat) {
+	for _, p := range news {
+		if p.Rank != probes.NoRank {
+			a.beaten[p.Rank] = true
+		}
+	}
+	known := map[int]Seat{}
+	for rank := range a.beaten {
+		known[rank] = Seat{Rank: rank}
+	}
+	ranked := len(known) > 0 || slices.ContainsFunc(clients, func(c heartbeat.Client) bool { return c.Rank != probes.NoRank })
+	for _, c := range clients {
+		if rank := a.census.orFallback(c.Rank); !c.Closed && !c.Child && (c.Rank != probes.NoRank || !ranked) {
+			known[rank] = Seat{Rank: rank, Phase: cmp.Or(c.Phase.Name, known[rank].Phase), GPU: cmp.Or(a.health.GPUOf(c.PID), known[rank].GPU)}
+		}
+	}
+	if len(known) == 0 {
+		return []Seat{{Rank: a.census.fallback, GPU: a.health.GPUOf(a.PID())}}
+	}
+	return slices.Collect(maps.Values(known))
 }
 
 // Poll returns the progress since the last call.
@@ -61,7 +94,7 @@ func (a *Attempt) Poll() Progress {
 		if sign != machine.Output {
 			a.advanced.Store(time.Now().UnixNano())
 		}
-		news = append(news, machine.Progressed{Of: machine.Of{Attempt: a.number}, Sign: sign, Rank: rank})
+		news = append(news, machine.Progressed{Of: machine.Of{Attempt: a.number}, Sign: sign, Rank: rank, Own: probes.Optional[int64]{Value: step, Set: from >= fromOptimizer && from == a.source}})
 	}
 	if generation := max(history.Generation, a.census.generation()); generation > a.generation {
 		a.generation, best = generation, 0
@@ -106,7 +139,7 @@ func (a *Attempt) Poll() Progress {
 	for i := range news {
 		news[i].Step = a.step
 	}
-	return Progress{News: news, Source: a.source, Origin: a.origin(history), Phase: probes.Maybe(longestPhase(clients))}
+	return Progress{News: news, Source: a.source, Origin: a.origin(history), Phase: probes.Maybe(longestPhase(clients)), Seats: a.seats(clients, news)}
 }
 
 // longestPhase is the most generous timeout of the open phases, since all ranks may wait for one.

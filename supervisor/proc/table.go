@@ -144,6 +144,13 @@ func Ancestors(pid int) (pids []int) {
 	return pids
 }
 
+// Machine names the running kernel and our pid namespace. Where it is equal, so is the meaning of a pid.
+func Machine() string {
+	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	namespace, _ := os.Readlink("/proc/self/ns/pid")
+	return string(bytes.TrimSpace(boot)) + " " + namespace
+}
+
 // Environ returns the environment that a process was started with. It reads the process's memory
 // and can block, so callers need a deadline.
 func Environ(pid int) []string {

@@ -3,6 +3,7 @@ package record
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -63,10 +64,13 @@ func (r *Run) apply(e Event) {
 	switch e.Kind {
 	case RunStarted:
 		r.Format, r.Command, r.Host, r.PID, r.Started = e.Format, e.Command, e.Host, e.PID, e.Time
+		r.Machine, r.Birth = e.Machine, e.Birth
 	case AttemptStarted:
 		r.Attempts = append(r.Attempts, Attempt{Number: e.Attempt, PID: e.PID, Started: e.Time, Control: e.Control})
-	case FirstStep:
-		attempt.FirstStep = e.Time
+	case FirstStep, Progressed:
+		if attempt.FirstStep = cmp.Or(attempt.FirstStep, e.Time); e.Step != nil {
+			attempt.Steps, attempt.LastStep, attempt.LastStepAt = append(attempt.Steps, Mark{e.Time, *e.Step}), e.Step, e.Time
+		}
 	case AttemptEnded:
 		attempt.Ended, attempt.LastStep, attempt.ExitCode = e.Time, e.Step, e.ExitCode
 	case RunEnded:

@@ -31,6 +31,7 @@ const (
 	RunStarted     Kind = "run-started"
 	AttemptStarted Kind = "attempt-started"
 	FirstStep      Kind = "first-step"
+	Progressed     Kind = "progressed"
 	Signalled      Kind = "signalled"
 	Warned         Kind = "warned"
 	Stalled        Kind = "stalled"
@@ -48,6 +49,8 @@ type Event struct {
 	Command  []string  `json:"command,omitempty"`
 	Host     string    `json:"host,omitempty"`
 	PID      int       `json:"pid,omitempty"`
+	Machine  string    `json:"machine,omitempty"`
+	Birth    uint64    `json:"birth,omitempty"`
 	Control  string    `json:"control,omitempty"`
 	Step     *int64    `json:"step,omitempty"`
 	ExitCode *int      `json:"exit_code,omitempty"`
@@ -133,11 +136,14 @@ type Collected struct {
 
 // Run is a run directory as it was read.
 type Run struct {
-	Format  int       `json:"format"`
-	Dir     string    `json:"dir"`
-	Command []string  `json:"command"`
-	Host    string    `json:"host"`
-	PID     int       `json:"pid"`
+	Format  int      `json:"format"`
+	Dir     string   `json:"dir"`
+	Command []string `json:"command"`
+	Host    string   `json:"host"`
+	PID     int      `json:"pid"`
+	// Machine and Birth tell the process from another with its pid.
+	Machine string    `json:"-"`
+	Birth   uint64    `json:"-"`
 	Started time.Time `json:"started"`
 	// Ended and ExitCode are missing while the run lasts, and if stepwatch was killed.
 	Ended     time.Time  `json:"ended,omitzero"`
@@ -159,5 +165,14 @@ type Attempt struct {
 	Ended     time.Time `json:"ended,omitzero"`
 	LastStep  *int64    `json:"last_step,omitempty"`
 	ExitCode  *int      `json:"exit_code,omitempty"`
-	Control   string    `json:"-"`
+	// Steps has the step at some moments, ever fewer as the run gets longer. The last is at LastStepAt.
+	Steps      []Mark    `json:"steps,omitempty"`
+	LastStepAt time.Time `json:"last_step_at,omitzero"`
+	Control    string    `json:"-"`
+}
+
+// Mark is the step at one moment.
+type Mark struct {
+	Time time.Time `json:"time"`
+	Step int64     `json:"step"`
 }

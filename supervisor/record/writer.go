@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -55,7 +56,9 @@ func Create(dir string, leader bool, warn func(error)) *Writer {
 
 func (w *Writer) open(dir string, leader bool) (err error) {
 	if dir == "" {
-		dir, err = defaultDir()
+		if dir, err = defaultDir(); err == nil && leader {
+			defer prune(filepath.Dir(dir))
+		}
 	} else {
 		dir, err = filepath.Abs(dir)
 	}
@@ -96,7 +99,7 @@ func (w *Writer) Also(task func() error) { w.enqueue(task) }
 
 // Append adds an event to the log.
 func (w *Writer) Append(event Event) {
-	event.Time = time.Now()
+	event.Time = cmp.Or(event.Time, time.Now())
 	w.enqueue(func() error {
 		line, err := json.Marshal(event)
 		if err != nil {
@@ -105,7 +108,7 @@ func (w *Writer) Append(event Event) {
 		if w.torn {
 			line = append([]byte("\n"), line...)
 		}
-		n, err := w.log.Write(append(line, '\n'))
+		n, err := w.log.Write(append(Redact(line), '\n'))
 		w.torn = err != nil && (w.torn || n > 0)
 		return err
 	})
@@ -124,8 +127,8 @@ func (w *Writer) Save(incident Incident, stacksText string) {
 		defer os.RemoveAll(draft)
 		err = errors.Join(
 			os.MkdirAll(draft, 0o700),
-			writeFile(filepath.Join(draft, incidentFile), data),
-			writeFile(filepath.Join(draft, "stacks.txt"), []byte(stacksText)),
+			writeFile(filepath.Join(draft, incidentFile), Redact(data)),
+			writeFile(filepath.Join(draft, "stacks.txt"), Redact([]byte(stacksText))),
 		)
 		if err != nil {
 			return err

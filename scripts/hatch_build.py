@@ -1,0 +1,29 @@
+"""Puts the program, its manual and its completions into the wheel."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+import sysconfig
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+class Hook(BuildHookInterface[Any, Any]):
+    """STEPWATCH_TREE names a tree that scripts/stage.sh has filled, and STEPWATCH_PLATFORM what it runs on."""
+
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        self.scratch = tempfile.TemporaryDirectory()
+        tree = Path(os.environ.get("STEPWATCH_TREE", self.scratch.name))
+        if "STEPWATCH_TREE" not in os.environ:
+            if not shutil.which("go"):
+                raise RuntimeError("building stepwatch takes Go and a C compiler; its wheel takes neither")
+            subprocess.run(["bash", "scripts/stage.sh", tree], cwd=self.root, check=True)
+        platform = os.environ.get("STEPWATCH_PLATFORM", sysconfig.get_platform().replace("-", "_"))
+        build_data.update(pure_python=False, tag=f"py3-none-{platform}")
+        build_data["shared_scripts"] = {str(tree / "bin/stepwatch"): "stepwatch"}
+        build_data["shared_data"] = {str(tree / "share"): "share"}

@@ -1,0 +1,75 @@
+package supervisor
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"time"
+
+	"stepwatch/probes"
+	"stepwatch/report"
+	"stepwatch/supervisor/record"
+)
+
+func (s *supervisor) export(status record.Status) {
+	s.audience.latest.Store(&status)
+	if path := s.config.MetricsFile; path != "" && s.audience.writing.TryLock() {
+		go func() {
+			defer s.audience.writing.Unlock()
+			s.writeMetrics(path)
+		}()
+	}
+}
+
+// exportEnd says in the metrics' file that the run is over.
+func (s *supervisor) exportEnd() {
+	if s.config.MetricsFile == "" {
+		return
+	}
+	status := s.status()
+	status.State, status.Ranks, status.ActionInSeconds = record.Ended, nil, nil
+	s.audience.latest.Store(&status)
+	probes.Within(flushPatience, false, func() bool {
+		s.audience.writing.Lock()
+		defer s.audience.writing.Unlock()
+		s.writeMetrics(s.config.MetricsFile)
+		return true
+	})
+}
+
+// writeMetrics leaves the file readable, since an exporter runs as another user.
+func (s *supervisor) writeMetrics(path string) {
+	draft := fmt.Sprintf("%s.%d.new", path, os.Getpid())
+	err := os.WriteFile(draft, []byte(report.Metrics(*s.audience.latest.Load(), s.config.Job)), 0o644)
+	if err = cmp.Or(err, os.Rename(draft, path)); err != nil && !s.audience.failed {
+		s.audience.failed = true
+		_ = os.Remove(draft)
+		s.log.Warn(report.Plain("warning: cannot write the metrics: " + err.Error()))
+	}
+}
+
+// serveMetrics serves them until the result is called.
+func (s *supervisor) serveMetrics() (stop func()) {
+	s.audience.latest.Store(new(s.status()))
+	if s.config.MetricsAddress == "" {
+		return func() {}
+	}
+	listener, err := net.Listen("tcp", s.config.MetricsAddress)
+	if err != nil {
+		s.warn("warning: cannot serve the metrics: " + err.Error())
+		return func() {}
+	}
+	server := &http.Server{ReadHeaderTimeout: 10 * time.Second, WriteTimeout: time.Minute, Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+		_, _ = w.Write([]byte(report.Metrics(*s.audience.latest.Load(), s.config.Job)))
+	})}
+	go func() {
+		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			s.tell("warning: cannot serve the metrics: " + err.Error())
+		}
+	}()
+	return func() { server.Close() }
+}
