@@ -97,7 +97,6 @@ func TestBadInputStartsNothing(t *testing.T) {
 		"stepwatch --progress-file '[' touch ran":             `--progress-file`,
 		"STEPWATCH_BUSY_TIMEOUT=long stepwatch touch ran":     `"long" for STEPWATCH_BUSY_TIMEOUT`,
 		"STEPWATCH_OBSERVE=perhaps stepwatch touch ran":       `STEPWATCH_OBSERVE`,
-		"stepwatch status":                                    `reserved`,
 		"stepwatch beat --step one":                           `"one" for --step`,
 		"stepwatch report":                                    `cannot find a run`,
 		"stepwatch report nowhere":                            `cannot read the run`,

@@ -14,33 +14,49 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 umask 022
 mkdir -p "$out"
-export VERSION TREE ARCH
-VERSION=$(sed -n 's/^const release = "\(.*\)"/\1/p' cli/version.go)
+version=$(sed -n 's/^const release = "\(.*\)"/\1/p' cli/version.go)
 
-for ARCH in ${*:-amd64 arm64}; do
-  machine=$([ "$ARCH" = amd64 ] && echo x86_64 || echo aarch64)
-  if ! scripts/tools.sh "compiler-$ARCH"; then
-    [ "$ARCH" != amd64 ] || exit 1
-    echo "dist: no compiler for $ARCH, so it is left out" >&2
+summary="Notices when a training job hangs, explains why, and restarts it"
+
+make_deb() {
+  mkdir -p "$work/deb-$arch/DEBIAN"
+  cp -r "$tree" "$work/deb-$arch/usr"
+  printf '%s\n' "Package: stepwatch" "Version: $version" "Architecture: $arch" "Depends: libc6 (>= 2.28)" \
+    "Maintainer: The stepwatch project" "Description: $summary" >"$work/deb-$arch/DEBIAN/control"
+  dpkg-deb --root-owner-group -Zgzip --build "$work/deb-$arch" "$out" >/dev/null
+}
+
+make_rpm() {
+  printf '%s\n' "Name: stepwatch" "Version: $version" "Release: 1" "License: MIT" "Summary: $summary" "AutoReqProv: no" \
+    "Requires: glibc >= 2.28" %description "$summary" %install "cp -r $tree %{buildroot}/usr" %files \
+    "$(find "$tree" -type f -printf '/usr/%P\n')" >"$work/stepwatch.spec"
+  rpmbuild --quiet -bb --target "$machine" --define "_topdir $work/rpm" --define "_rpmdir $out" --define '__os_install_post %{nil}' \
+    --define '_build_id_links none' --define '_rpmfilename %%{NAME}-%%{VERSION}-%%{RELEASE}.%%{ARCH}.rpm' "$work/stepwatch.spec" >/dev/null
+}
+
+for arch in ${*:-amd64 arm64}; do
+  machine=$([ "$arch" = amd64 ] && echo x86_64 || echo aarch64)
+  if ! scripts/tools.sh "compiler-$arch"; then
+    [ "$arch" != amd64 ] || exit 1
+    echo "dist: no compiler for $arch, so it is left out" >&2
     continue
   fi
-  TREE=$work/stepwatch-$VERSION-linux-$ARCH
-  GOARCH=$ARCH CC=$tools/compiler-$ARCH/bin/$machine-conda-linux-gnu-gcc NATIVE=$work/stepwatch-$VERSION-linux-amd64/bin/stepwatch \
-    scripts/stage.sh "$TREE"
+  tree=$work/stepwatch-$version-linux-$arch
+  GOARCH=$arch CC=$tools/compiler-$arch/bin/$machine-conda-linux-gnu-gcc NATIVE=$work/stepwatch-$version-linux-amd64/bin/stepwatch \
+    scripts/stage.sh "$tree"
 
-  binary=$TREE/bin/stepwatch
+  binary=$tree/bin/stepwatch
   newest=$(readelf --version-info "$binary" | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1)
   if [ "$(printf '%s\n' "$newest" GLIBC_2.28 | sort -V | tail -n 1)" != GLIBC_2.28 ] || readelf --dynamic "$binary" | grep -E 'R(UN)?PATH|NOW'; then
-    echo "dist: the binary for $ARCH needs $newest, or has the entries above" >&2
+    echo "dist: the binary for $arch needs $newest, or has the entries above" >&2
     exit 1
   fi
 
-  install -D -m 644 -t "$TREE/include" clients/c/stepwatch.h
-  install -D -m 644 -t "$TREE/share/doc/stepwatch" LICENSE README.md
-  tar -C "$work" --owner 0 --group 0 -czf "$out/${TREE##*/}.tar.gz" "${TREE##*/}"
-  STEPWATCH_TREE=$TREE STEPWATCH_PLATFORM=manylinux_2_28_$machine "$tools/venv/bin/hatchling" build --target wheel --directory "$out" >/dev/null
-  for format in deb rpm; do
-    "$tools/compiler-amd64/bin/nfpm" package --config scripts/nfpm.yaml --packager $format --target "$out" >/dev/null
-  done
+  install -D -m 644 -t "$tree/include" clients/c/stepwatch.h
+  install -D -m 644 -t "$tree/share/doc/stepwatch" LICENSE README.md
+  tar -C "$work" --owner 0 --group 0 -czf "$out/${tree##*/}.tar.gz" "${tree##*/}"
+  STEPWATCH_TREE=$tree STEPWATCH_PLATFORM=manylinux_2_28_$machine "$tools/venv/bin/hatchling" build --target wheel --directory "$out" >/dev/null
+  make_deb
+  make_rpm
 done
 ls "$out"

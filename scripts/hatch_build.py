@@ -13,7 +13,7 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 
-class Hook(BuildHookInterface[Any, Any]):
+class Hook(BuildHookInterface):  # type: ignore[type-arg]  # its parameters differ between versions
     """STEPWATCH_TREE names a tree that scripts/stage.sh has filled, and STEPWATCH_PLATFORM what it runs on."""
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:

@@ -10,7 +10,7 @@ here=$(dirname "$(readlink -f "$0")")
 tools=${TOOLS:-/var/tmp/stepwatch-tools-$(id -u)}
 golangci=2.12.2
 pythons=(3.9 3.10 3.11 3.12 3.13 3.14)
-debian=(openmpi-bin libopenmpi-dev mpich libmpich-dev elfutils slurm-wlm munge iproute2 procps openssl openssh-server binutils rpm zsh fish chromium g++ gdb)
+debian=(openmpi-bin libopenmpi-dev mpich libmpich-dev elfutils slurm-wlm munge iproute2 procps openssl openssh-server binutils rpm zsh fish man-db bsdutils chromium g++ gdb)
 
 say() { echo "tools: $*" >&2; }
 
@@ -58,9 +58,9 @@ install_venv() {
   cp "$wanted" "$tools/venv/requirements.txt"
 }
 
-# install_compiler NAME PLATFORM PACKAGE... also keeps it from putting its own folder into what it links.
+# install_compiler NAME PLATFORM also keeps it from putting its own folder into what it links.
 install_compiler() {
-  conda_env "compiler-$1" "gcc_impl_linux-$2=13" "sysroot_linux-$2=2.28" "${@:3}"
+  conda_env "compiler-$1" "gcc_impl_linux-$2=13" "sysroot_linux-$2=2.28"
   sed -i 's| *%{!static:-rpath [^}]*}||; s| -rpath [^ ]*||' "$tools/compiler-$1"/lib/gcc/*/*/specs 2>/dev/null || true
 }
 
@@ -82,7 +82,7 @@ umask 022
 mkdir -p "$tools"
 [ -O "$tools" ] || { say "$tools belongs to someone else; set TOOLS to another folder"; exit 1; }
 case ${1:-} in
-compiler-amd64) install_compiler amd64 64 nfpm; exit ;;
+compiler-amd64) install_compiler amd64 64; exit ;;
 compiler-arm64) install_compiler arm64 aarch64; exit ;;
 esac
 install_debian
