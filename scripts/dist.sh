@@ -34,7 +34,8 @@ make_rpm() {
     --define '_build_id_links none' --define '_rpmfilename %%{NAME}-%%{VERSION}-%%{RELEASE}.%%{ARCH}.rpm' "$work/stepwatch.spec" >/dev/null
 }
 
-for arch in ${*:-amd64 arm64}; do
+[ $# -gt 0 ] || set -- amd64 arm64
+for arch in "$@"; do
   machine=$([ "$arch" = amd64 ] && echo x86_64 || echo aarch64)
   if ! scripts/tools.sh "compiler-$arch"; then
     [ "$arch" != amd64 ] || exit 1
