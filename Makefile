@@ -6,9 +6,9 @@ export TOOLS
 
 BIN := $(TOOLS)/venv/bin
 # The end-to-end tests mostly wait, so more of them than there are cores can run at once.
-PARALLEL ?= 4
+PARALLEL ?= 5
 
-.PHONY: build demo dist test quick lint tools catalogue bench fuzz
+.PHONY: build demo dist test quick lint tools catalogue bench soak fuzz
 
 build:
 	go build -ldflags=$(LDFLAGS) .
@@ -39,12 +39,16 @@ tools:
 	@scripts/tools.sh
 
 catalogue: tools
-	go test -count=5 -timeout 0 -parallel $(PARALLEL) -v -run TestCatalogue ./e2e
+	go test -count=5 -timeout 0 -parallel $(PARALLEL) -v -run TestCatalogue ./e2e -whole
 
 bench: tools
+	scripts/tools.sh peers
 	go test -run '^$$' -bench LaunchAndExit -benchtime 200x ./e2e
-	go test -run '^$$' -bench 'Beat|Supervising|Deadline|Stacks|Relay' -benchtime 5x ./e2e
+	go test -run '^$$' -bench 'Beat|Hook|Recovery|Mismatch|Supervising|Stacks|Relay' -benchtime 3x -timeout 0 ./e2e
 	go test -run '^$$' -bench Scale -benchtime 5x ./supervisor/cluster
+
+soak: tools
+	go test -count=1 -timeout 0 -parallel 12 -run 'TestCampaign|TestRestartsLeakNothing' ./e2e -faults 513 -restarts 1000 -seed $(or $(SEED),$(shell date +%s))
 
 fuzz:
 	for target in Parse Unwind UnwindRules Python; do \

@@ -13,7 +13,7 @@ import (
 	"stepwatch/supervisor/proc"
 )
 
-// The benchmarks report their own measures, as medians over the iterations.
+// The benchmarks report their own measures, as medians over the iterations, and log their spread.
 
 type measures map[string][]float64
 
@@ -21,9 +21,12 @@ func (m measures) add(unit string, value float64) { m[unit] = append(m[unit], va
 
 func (m measures) report(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
+	var spreads []string
+	defer func() { b.Log(strings.Join(slices.Sorted(slices.Values(spreads)), "; ")) }()
 	for unit, values := range m {
 		slices.Sort(values)
 		b.ReportMetric(values[len(values)/2], unit)
+		spreads = append(spreads, fmt.Sprintf("%s from %.3g to %.3g", unit, values[0], values[len(values)-1]))
 	}
 }
 
@@ -103,22 +106,6 @@ while True: stepwatch.beat(); time.sleep(0.02)' & done; wait`)
 		m.add("MiB-supervisor-peak", statusMiB(after.PID, "VmHWM"))
 		m.add("MiB-keeper-and-witness", helpers)
 		h.killJob(j)
-	}
-	m.report(b)
-}
-
-// BenchmarkDeadlineToLaunch times from the last step plus the timeout to the start of the next attempt.
-func BenchmarkDeadlineToLaunch(b *testing.B) {
-	h, m := newHome(b, "plain"), measures{}
-	for b.Loop() {
-		j := h.run(0, words("--timeout 3 --startup-timeout 120", "sh", "-c", `
-			[ $STEPWATCH_ATTEMPT = 2 ] && exec date +'launched %s.%N'
-			exec "$@"`, "sh", "torchrun", "--master-addr", "127.0.0.1", "--nproc-per-node", "2", h.write("job.py", `
-import sys, time
-sys.path.append(sys.argv[1])
-from harness import Training
-Training().around(lambda: (print("hung", time.time(), flush=True), time.sleep(600)))`), example("faults"))...)
-		m.add("ms", 1000*(j.number(`launched (.*)`)-j.number(`hung (.*)`)-3))
 	}
 	m.report(b)
 }

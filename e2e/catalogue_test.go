@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"flag"
 	"fmt"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -51,6 +53,21 @@ var torchHangs = []hang{
 	{"all_asleep", 2, "unknown [] idle", `no single culprit`},
 }
 
+var whole = flag.Bool("whole", false, "run the whole catalogue")
+
+// variants are the cases that differ little from another. Each takes half a minute of PyTorch's imports,
+// so only "make catalogue" runs them.
+var variants = strings.Fields(`mpirun/stuck_worker mpirun/segfault mpich/sleeping_rank torchrun/polling_rank torchrun/uneven_batches
+	torchrun/lock_wait_that_logs torchrun/thread_that_never_ends torchrun/doubled_rank torchrun/out_of_memory torchrun/all_asleep
+	torchrun/worker_died_at_spawn torchrun/spinning_rank torchrun/counters_that_reset torchrun/declared_phase torchrun/nothing_left_to_do
+	torchrun/suspended_with_us_true torchrun/skipping_batches torchrun/long_native_call`)
+
+func runCase(t *testing.T, name string, f func(*testing.T)) {
+	if *whole || !slices.Contains(variants, name) {
+		t.Run(name, f)
+	}
+}
+
 // check runs a hang. The command's last word is the case.
 func (c hang) check(h *home, command []string) {
 	flags, code := afterSteps, 124
@@ -82,9 +99,9 @@ func (c hang) check(h *home, command []string) {
 func TestCatalogueHangs(t *testing.T) {
 	t.Parallel()
 	for _, c := range torchHangs {
-		t.Run("torchrun/"+c.name, func(t *testing.T) { c.check(heavy(t), torchrun(c.ranks, example("faults/hangs.py"), c.name)) })
+		runCase(t, "torchrun/"+c.name, func(t *testing.T) { c.check(heavy(t), torchrun(c.ranks, example("faults/hangs.py"), c.name)) })
 		if c.name == "sleeping_rank" || c.name == "segfault" || c.name == "stuck_worker" {
-			t.Run("mpirun/"+c.name, func(t *testing.T) {
+			runCase(t, "mpirun/"+c.name, func(t *testing.T) {
 				h := heavy(t)
 				c.check(h, h.mpirun("openmpi", c.ranks, "python", example("faults/hangs.py"), c.name))
 			})
@@ -99,24 +116,24 @@ func TestCatalogueHangs(t *testing.T) {
 		{"dead_rank", 3, "rank-died [1] proven", `ranks 0,2 wait in MPI_Allreduce`},
 		{"survivors_in_abort", 3, "rank-died [1] proven", `ranks 0,2 wait in the abort of a communicator`},
 	} {
-		t.Run("openmpi/"+c.name, func(t *testing.T) {
+		runCase(t, "openmpi/"+c.name, func(t *testing.T) {
 			h := heavy(t).with("OMPI_MCA_orte_allowed_exit_without_sync=1")
 			c.check(h, h.mpirun("openmpi", c.ranks, h.solver("openmpi"), c.name))
 		})
 		if c.name == "sleeping_rank" || c.name == "different_collectives" {
-			t.Run("mpich/"+c.name, func(t *testing.T) {
+			runCase(t, "mpich/"+c.name, func(t *testing.T) {
 				h := heavy(t)
 				c.check(h, h.mpirun("mpich", c.ranks, h.solver("mpich"), c.name))
 			})
 		}
 	}
 
-	t.Run("mpi4py/crash", func(t *testing.T) {
+	runCase(t, "mpi4py/crash", func(t *testing.T) {
 		h := heavy(t).with("MPI4PY_LIBMPI=libmpi.so.40")
 		hang{want: "rank-died [1] proven", says: `rank 1 failed with KeyError: 'no such utterance'; ranks 0,2 wait`}.
 			check(h, h.mpirun("openmpi", 3, "python", example("faults/mpi_crash.py")))
 	})
-	t.Run("fake-driver/stuck_in_cuda", func(t *testing.T) {
+	runCase(t, "fake-driver/stuck_in_cuda", func(t *testing.T) {
 		h := heavy(t).withDriver("")
 		hang{want: "device-hang [0] idle", says: `(?s)stuck in cuStreamSynchronize.*2 healthy`}.check(h, []string{"python", "-c", stuckInCUDA})
 	})
@@ -137,17 +154,17 @@ func TestCatalogueHealthy(t *testing.T) {
 	for _, name := range []string{
 		"evaluation_on_rank_0", "slow_checkpoint", "compilation", "skipping_batches", "long_native_call", "counters_that_reset", "declared_phase",
 	} {
-		t.Run("torchrun/"+name, func(t *testing.T) {
+		runCase(t, "torchrun/"+name, func(t *testing.T) {
 			survives(heavy(t), afterSteps, torchrun(2, example("faults/healthy.py"), name, "9"))
 		})
 	}
 	for _, name := range []string{"tokenising_on_rank_0", "nothing_left_to_do"} {
-		t.Run("torchrun/"+name, func(t *testing.T) {
+		runCase(t, "torchrun/"+name, func(t *testing.T) {
 			survives(heavy(t), beforeSteps, torchrun(2, example("faults/healthy.py"), name, "15"))
 		})
 	}
 	for _, name := range []string{"long_computation", "only_collectives"} {
-		t.Run("openmpi/"+name, func(t *testing.T) {
+		runCase(t, "openmpi/"+name, func(t *testing.T) {
 			h := heavy(t)
 			survives(h, beforeSteps, h.mpirun("openmpi", 2, h.solver("openmpi"), name, "15"))
 		})
@@ -155,7 +172,7 @@ func TestCatalogueHealthy(t *testing.T) {
 
 	// The scheduler stops either the ranks alone, or us with them.
 	for _, withUs := range []bool{false, true} {
-		t.Run(fmt.Sprintf("torchrun/suspended_with_us_%v", withUs), func(t *testing.T) {
+		runCase(t, fmt.Sprintf("torchrun/suspended_with_us_%v", withUs), func(t *testing.T) {
 			h := heavy(t)
 			script := h.write("train.py", `
 import os, sys, time

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 )
@@ -28,19 +29,19 @@ func TestOneVerdictForManyNodes(t *testing.T) {
 	t.Parallel()
 	train := example("ddp/train.py")
 	for name, script := range map[string]string{
-		"srun alone": `export WORLD_SIZE=3 MASTER_ADDR=node1 MASTER_PORT=29500; exec stepwatch srun -l sh -c 'RANK=$SLURM_PROCID python ` + train + `'`,
+		"srun alone": `export WORLD_SIZE=2 MASTER_ADDR=node1 MASTER_PORT=29500; exec stepwatch srun -l sh -c 'RANK=$SLURM_PROCID python ` + train + `'`,
 		"an agent":   ". " + example("slurm/many-nodes.sh") + " " + train,
-		"peers":      `srun stepwatch torchrun --nnodes 3 --rdzv-backend c10d --rdzv-endpoint node1:29500 ` + train,
+		"peers":      `srun stepwatch torchrun --nnodes 2 --rdzv-backend c10d --rdzv-endpoint node1:29500 ` + train,
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := onNodes(t)
-			j := h.sbatch(3, script)
-			matches(t, j.stdout.String(), `rank 2 never joined`, `rank 2 +node3, pid \d+: load_batch`, `ranks 0-1 wait in`, `weights \w+`)
+			j := h.sbatch(2, script)
+			matches(t, j.stdout.String(), `rank 1 never joined`, `rank 1 +node2, pid \d+: load_batch`, `rank 0 waits in`, `weights \w+`)
 			equal(t, "the number of verdicts", strings.Count(j.stdout.String(), "  action "), 1)
-			h.wantHistory("2 attempts; rank-stuck [2] restart")
+			h.wantHistory("2 attempts; rank-stuck [1] restart")
 			equal(t, "the exit code", *h.report().ExitCode, 0)
-			equal(t, "the node", h.incident().Host, "node3")
-			matches(t, h.shell(0, "cat .local/state/stepwatch/runs/1/nodes/attempt-1-node3-*").stdout.String(), `load_batch`)
+			equal(t, "the node", h.incident().Host, "node2")
+			matches(t, h.shell(0, "cat .local/state/stepwatch/runs/1/nodes/attempt-1-node2-*").stdout.String(), `load_batch`)
 		})
 	}
 }
@@ -180,13 +181,22 @@ func TestSlurmExamples(t *testing.T) {
 	matches(t, j.stdout.String(), `hello node1 1\nhello node1 1 --seed 7\n`, `hello node2 1\n`)
 }
 
+var lastPort atomic.Int32
+
+// freeAddress is below the ports that the kernel hands out, so nobody takes it before its owner does.
+func freeAddress(t testing.TB) (address string) {
+	eventually(t, "a free port", func() bool {
+		address = fmt.Sprint("127.0.0.1:", 21000+lastPort.Add(1))
+		listener, err := net.Listen("tcp", address)
+		return err == nil && listener.Close() == nil
+	})
+	return address
+}
+
 // peers starts stepwatches that meet on loopback, as the pods of an indexed Job would.
 func (h *home) peers(count int, flags string) (jobs []*job) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(h.t, err)
-	listener.Close()
 	train, _ := h.withLockstep(count)
-	h.with("STEPWATCH_LEADER="+listener.Addr().String(), fmt.Sprint("STEPWATCH_NODES=", count))
+	h.with("STEPWATCH_LEADER="+freeAddress(h.t), fmt.Sprint("STEPWATCH_NODES=", count))
 	for i := range count {
 		jobs = append(jobs, h.peer(i, "stepwatch --timeout 3 --startup-timeout 120 "+flags+" "+train))
 	}

@@ -58,16 +58,16 @@ func (h *home) returnnStarts() int { return len(h.read("returnn-example.starts")
 func TestRETURNNAsUnderItsManager(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct {
-		name, faults, args string
-		starts, code       int
+		name, faults, args, launcher string
+		starts, code                 int
 	}{
-		{"a new epoch each time", "2:raise 3:exit0", "", 3, 0},
-		{"no new epoch", "2:raise 2:exit3", "", 2, 3},
-		{"a fixed start", "2:exit3", "++start_epoch 1", 1, 3},
+		{"a new epoch each time", "2:raise 3:exit0", "", "", 3, 0},
+		{"no new epoch", "2:raise 2:exit3", "", "mpirun.openmpi -np 1", 2, 3},
+		{"a fixed start", "2:exit3", "++start_epoch 1", "", 1, 3},
 	} {
-		for _, prefix := range []string{"", "stepwatch --max-restarts 1"} {
+		for _, prefix := range []string{"", "stepwatch --max-restarts 1 " + c.launcher} {
 			t.Run(c.name+"/"+prefix, func(t *testing.T) {
-				h := heavy(t).with("FAULTS=" + c.faults)
+				h := heavy(t).onPath(tools + "/torch2.4/bin").with("FAULTS=" + c.faults)
 				rnn := h.write("rnn.py", "from returnn.__main__ import main\nif __name__ == '__main__': main()\n")
 				j := h.command(words(prefix, append([]string{"python", rnn, example("returnn/tiny.config")}, strings.Fields(c.args)...)...)...).start().exits(c.code)
 				equal(t, "the starts", h.returnnStarts(), c.starts)
@@ -89,7 +89,7 @@ func TestRETURNNHangsUnderTorchrun(t *testing.T) {
 
 // The shell stands where Sisyphus's worker does, and the job has too little time for another epoch.
 func TestRETURNNStopsForResubmission(t *testing.T) {
-	h := heavy(t)
+	h := heavy(t).onPath(tools + "/torch2.4/bin")
 	h.write("job.sh", `#!/bin/bash
 		set -m
 		(trap 'echo the worker is interrupted' INT; stepwatch "$@"; echo exit $?) & wait`)

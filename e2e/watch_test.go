@@ -3,7 +3,6 @@ package e2e
 import (
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"os"
 	"strings"
@@ -68,15 +67,13 @@ func TestStatusFromAnotherNode(t *testing.T) {
 
 func TestMetrics(t *testing.T) {
 	h := heavy(t)
-	promtool := needProgram(t, tools+"/prometheus/bin/promtool")
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	free.Close()
-	j := h.start("--metrics-listen", free.Addr().String(), "--metrics-file", "job.prom", "--job-id", "a\"\n\\b", "sh", "-c",
+	promtool := needProgram(t, "promtool")
+	address := freeAddress(t)
+	j := h.start("--metrics-listen", address, "--metrics-file", "job.prom", "--job-id", "a\"\n\\b", "sh", "-c",
 		`[ $STEPWATCH_ATTEMPT = 2 ] || { stepwatch beat; exit 1; }; `+oneLags)
 	var text []byte
 	eventually(t, "the metrics", func() bool {
-		if response, err := http.Get("http://" + free.Addr().String() + "/metrics"); err == nil {
+		if response, err := http.Get("http://" + address + "/metrics"); err == nil {
 			text, _ = io.ReadAll(response.Body)
 			response.Body.Close()
 		}

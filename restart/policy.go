@@ -118,6 +118,7 @@ func (l *Ledger) Decide(f Failure) Decision {
 	case f.Requested && f.Barred == "":
 		return decision(Restart, "restart on request")
 	case f.Device != "" && f.Device == previous.device && previous.Last != nil && f.before(*previous.Last):
+		l.Previous.device = "" // a rank's GPU will be another one
 		return decision(Cordon, "the job hung again on %s, before step %d, which it had passed", f.Device, *previous.Last)
 	case f.Cause == diagnose.GPUFault && again:
 		return decision(Cordon, "CUDA has reported a fault of the hardware twice, with no new progress")

@@ -3,14 +3,15 @@
 #
 # The folder is outside the home directory because tests that are started by root run their jobs as
 # "nobody". Programs that cannot be installed here are named, and their tests are then skipped.
-# With "compiler-amd64" or "compiler-arm64", it installs only what dist.sh needs for that.
+# With "compiler-amd64" or "compiler-arm64", it installs only what dist.sh needs for that, and with "peers"
+# what the benchmarks compare with.
 set -euo pipefail
 
 here=$(dirname "$(readlink -f "$0")")
 tools=${TOOLS:-/var/tmp/stepwatch-tools-$(id -u)}
 golangci=2.12.2
 pythons=(3.9 3.10 3.11 3.12 3.13 3.14)
-debian=(openmpi-bin libopenmpi-dev mpich libmpich-dev elfutils slurm-wlm munge iproute2 procps openssl openssh-server binutils rpm zsh fish man-db bsdutils chromium g++ gdb)
+debian=(openmpi-bin libopenmpi-dev mpich libmpich-dev elfutils slurm-wlm munge iproute2 procps openssl openssh-server binutils rpm zsh fish man-db bsdutils time prometheus chromium g++ gdb)
 
 say() { echo "tools: $*" >&2; }
 
@@ -45,7 +46,9 @@ install_pythons() {
     conda_env "python$version" "python=$version"
   done
   conda_env python3.14t python-freethreading=3.14
-  conda_env torch2.4 python=3.10 'pytorch=2.4.0=cpu_generic*' numpy
+  conda_env torch2.4 python=3.10 'pytorch=2.4.0=cpu_generic*' numpy pip
+  [ -d "$tools/torch2.4/lib/python3.10/site-packages/returnn" ] ||
+    "$tools/torch2.4/bin/python" -m pip install -q "$(grep ^returnn "$here/requirements.txt")" dm-tree h5py
 }
 
 install_venv() {
@@ -64,10 +67,14 @@ install_compiler() {
   sed -i 's| *%{!static:-rpath [^}]*}||; s| -rpath [^ ]*||' "$tools/compiler-$1"/lib/gcc/*/*/specs 2>/dev/null || true
 }
 
-install_services() {
-  command -v micromamba >/dev/null || { say "no micromamba, so no Kubernetes or Prometheus"; return; }
-  conda_env prometheus prometheus
+install_kubernetes() {
+  command -v micromamba >/dev/null || { say "no micromamba, so no Kubernetes"; return; }
   conda_env kubernetes kubernetes-server=1.34 kubernetes-client=1.34 etcd
+}
+
+install_peers() {
+  [ -e "$tools/peers/bin/ft_launcher" ] ||
+    "$tools/venv/bin/pip" install -q --no-deps --target "$tools/peers" nvidia-resiliency-ext defusedxml nvidia-ml-py psutil pyyaml
 }
 
 install_golangci() {
@@ -84,9 +91,11 @@ mkdir -p "$tools"
 case ${1:-} in
 compiler-amd64) install_compiler amd64 64; exit ;;
 compiler-arm64) install_compiler arm64 aarch64; exit ;;
+peers) install_peers; exit ;;
 esac
-install_debian
+install_debian &
 install_pythons
 install_venv
-install_services
+install_kubernetes
 install_golangci
+wait $!

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"runtime"
 	"time"
 
 	"stepwatch/probes"
@@ -64,7 +65,8 @@ func (s *supervisor) serveMetrics() (stop func()) {
 	}
 	server := &http.Server{ReadHeaderTimeout: 10 * time.Second, WriteTimeout: time.Minute, Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-		_, _ = w.Write([]byte(report.Metrics(*s.audience.latest.Load(), s.config.Job)))
+		_, _ = fmt.Fprintf(w, "%s# HELP go_goroutines Those of stepwatch.\n# TYPE go_goroutines gauge\ngo_goroutines %d\n",
+			report.Metrics(*s.audience.latest.Load(), s.config.Job), runtime.NumGoroutine())
 	})}
 	go func() {
 		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {

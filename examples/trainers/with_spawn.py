@@ -40,5 +40,5 @@ def train(rank: int, meeting_place: str) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        torch.multiprocessing.spawn(train, (folder,), nprocs=2)  # type: ignore[attr-defined]
+        torch.multiprocessing.spawn(train, (folder,), nprocs=2)  # type: ignore[attr-defined, no-untyped-call]
     print("finished at step 40")

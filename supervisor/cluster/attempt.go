@@ -57,12 +57,15 @@ func (l *Leader) Launch(number int) (*Attempt, int, error) {
 		l.listening.Do(l.open)
 		own.stillborn(number, machine.ExitCordoned, own.baseline.Fault())
 	default:
-		l.listening.Do(l.open)
+		admits := l.peers() || startsAgents(l.config.Node.Command)
+		if admits {
+			l.listening.Do(l.open)
+		}
 		command, env := l.config.Node.Command, []string(nil)
 		if self, err := os.Executable(); l.srun != nil && err == nil {
 			command = l.srun.command(self, excluded)
 		}
-		if contact := l.contact; !l.peers() {
+		if contact := l.contact; admits && !l.peers() {
 			contact.Attempt = number
 			data, _ := json.Marshal(contact)
 			env = []string{ContactVariable + "=" + string(data)}

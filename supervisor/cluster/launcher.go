@@ -117,3 +117,9 @@ func spansNodes(command []string, host string) bool {
 	}
 	return os.Getenv("PBS_NODEFILE") != "" || os.Getenv("LSB_DJOB_HOSTFILE") != "" || os.Getenv("PE_HOSTFILE") != ""
 }
+
+// startsAgents is false for a trainer, which is neither a launcher nor a script. It is not told the job's secret.
+func startsAgents(command []string) bool {
+	name := filepath.Base(command[0])
+	return !strings.HasPrefix(name, "python") && name != "torchrun" && name != "accelerate" && name != "deepspeed"
+}

@@ -83,6 +83,7 @@ func NewLeader(config Config) *Leader {
 	config.Node.OnlyLaunches = launcher != nil
 	l := newLeader(config, newStation(config.Node, config.Place.Peers))
 	l.srun, l.contact = launcher, Contact{Secret: cmp.Or(os.Getenv(SecretVariable), rand.Text()), Flags: config.Flags}
+	record.Conceal(l.contact.Secret)
 	l.secured = sync.OnceValue(func() *tls.Config { return credentials(l.contact.Secret) })
 	return l
 }

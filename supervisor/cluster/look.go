@@ -113,6 +113,14 @@ func holdsAllRanks(e diagnose.Evidence) bool {
 // narrow gives an incident its culprit's node and real pids, and keeps the processes that tell most.
 func narrow(incident *record.Incident) {
 	wanted := map[int]bool{}
+	for _, g := range incident.Groups {
+		for _, rank := range g.Ranks {
+			wanted[rank] = true
+		}
+	}
+	if len(wanted) > maxKept {
+		clear(wanted)
+	}
 	for _, rank := range incident.Culprits[:min(len(incident.Culprits), maxKept)] {
 		wanted[rank] = true
 	}

@@ -30,6 +30,11 @@ var secrets = sync.OnceValue(func() (values [][]byte) {
 	return values
 })
 
+var concealed []byte
+
+// Conceal adds a secret of our own. It must be called before anything is written.
+func Conceal(secret string) { concealed = []byte(secret) }
+
 // mayBeSecret spares most starts the compiling of the patterns.
 func mayBeSecret(name string) bool {
 	upper := strings.ToUpper(name)
@@ -40,8 +45,10 @@ func mayBeSecret(name string) bool {
 // Redact takes the values of the environment's secrets out of text or JSON. They get there through
 // command lines and through the job's output.
 func Redact(data []byte) []byte {
-	for _, secret := range secrets() {
-		data = bytes.ReplaceAll(data, secret, []byte("[redacted]"))
+	for _, secret := range append(slices.Clip(secrets()), concealed) {
+		if len(secret) > 0 {
+			data = bytes.ReplaceAll(data, secret, []byte("[redacted]"))
+		}
 	}
 	return data
 }
@@ -67,6 +74,10 @@ func prune(runs string) {
 				changed[dir] = info.ModTime()
 			}
 		}
+	}
+	jobs, _ := os.ReadDir(filepath.Join(filepath.Dir(runs), "jobs"))
+	for _, job := range jobs {
+		forget(filepath.Join(filepath.Dir(runs), "jobs", job.Name()))
 	}
 	oldest := slices.SortedFunc(maps.Keys(changed), func(a, b string) int { return changed[a].Compare(changed[b]) })
 	for _, dir := range oldest[:max(len(oldest)-keptRuns, 0)] {

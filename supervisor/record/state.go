@@ -15,12 +15,15 @@ const jobMemory = 30 * 24 * time.Hour
 
 // JobDir returns the folder in state for what must outlast a requeue of a job. It forgets old jobs.
 func JobDir(state, job string) string {
-	jobs := filepath.Join(state, "jobs")
-	dir := filepath.Join(jobs, "job-"+url.PathEscape(job))
+	dir := filepath.Join(state, "jobs", "job-"+url.PathEscape(job))
+	forget(dir)
+	return dir
+}
+
+func forget(dir string) {
 	if info, err := os.Stat(dir); err == nil && time.Since(info.ModTime()) > jobMemory {
 		_ = os.RemoveAll(dir)
 	}
-	return dir
 }
 
 // Replace writes a file whole or not at all, and makes its folder.

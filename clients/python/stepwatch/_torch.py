@@ -108,10 +108,21 @@ def torch_imported() -> None:
         wrap(modules["torch.distributed.distributed_c10d"], "_update_default_pg", joined)
 
 
+def hidden(dynamo: ModuleType) -> Function:
+    """Only a step that is being compiled pays for the hiding, which costs more than the counting."""
+    disabled = dynamo.disable(after_step)
+    tracing = getattr(sys.modules["torch"].compiler, "is_dynamo_compiling", lambda: True)
+
+    def hook(optimizer: object, *_: object) -> None:
+        (disabled if tracing() else after_step)(optimizer)
+
+    return hook
+
+
 def dynamo_imported(dynamo: ModuleType) -> None:
     """Hide our functions from torch.compile. Doing so earlier would have cost the import of Dynamo."""
     try:
-        watch_optimizers(dynamo.disable(after_step))
+        watch_optimizers(hidden(dynamo))
     except Exception:
         while step_hooks:  # better no steps than a traced hook
             step_hooks.pop().remove()
