@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
@@ -28,6 +29,7 @@ func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
 
 // Main runs the program, in one of its helper roles or as the user's command, and returns its exit code.
 func Main(args []string) int {
+	time.AfterFunc(time.Second, proc.Shed) // in whatever role lasts that long
 	var err error
 	switch role := inspect.Roles[args[0]]; {
 	case role != nil:

@@ -48,7 +48,7 @@ func TestFormat1IsRead(t *testing.T) {
 
 func TestProtocol1IsUnderstood(t *testing.T) {
 	h := withFormat1(t)
-	j := h.run(1, "--max-restarts", "0", "python", "-c", `
+	j := h.run(1, "--dir", "run", "--max-restarts", "0", "python", "-c", `
 import os, socket
 s = socket.socket(socket.AF_UNIX); s.connect(os.environ["STEPWATCH_SOCKET"]); s.sendall(open("stepwatch/protocol.txt", "rb").read()); exit(1)`)
 	matches(t, j.stderr.String(), `^stepwatch: the job crashed with exit code 1 after step 42 .*\n.*crash: rank 3 failed with KeyError: 7\n`)

@@ -48,7 +48,7 @@ install_pythons() {
   conda_env python3.14t python-freethreading=3.14
   conda_env torch2.4 python=3.10 'pytorch=2.4.0=cpu_generic*' numpy pip
   [ -d "$tools/torch2.4/lib/python3.10/site-packages/returnn" ] ||
-    "$tools/torch2.4/bin/python" -m pip install -q "$(grep ^returnn "$here/requirements.txt")" dm-tree h5py
+    "$tools/torch2.4/bin/python" -m pip install -q --root-user-action ignore "$(grep ^returnn "$here/requirements.txt")" dm-tree h5py
 }
 
 install_venv() {

@@ -145,7 +145,7 @@ func (c *capture) bytes() []byte {
 	return c.data[:len(c.data):len(c.data)]
 }
 
-// Shed unmaps the pages of code and constants that starting up has touched, for a helper that stays and
+// Shed unmaps the pages of code and constants that starting up has touched, for a process that stays and
 // uses few of them. Those that it needs come back from the page cache.
 func Shed() {
 	smaps, _ := os.ReadFile("/proc/self/smaps")
