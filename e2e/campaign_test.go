@@ -146,7 +146,7 @@ func (r *round) start(name string) {
 			r.jobs = append(r.jobs, r.command(words("RANK="+rank+" JOB_COMPLETION_INDEX="+rank+" "+flags+"python train.py")...))
 		}
 	} else {
-		r.jobs = []*job{r.command(words(flags, "bash", "-c", `RANK=0 python train.py & RANK=1 python train.py & wait -n && wait -n`)...)}
+		r.jobs = []*job{r.command(words(flags, "bash", "-c", `RANK=0 python train.py & RANK=1 python train.py & wait -n; code=$?; [ $((code % 127)) = 0 ] || exit $code; wait`)...)}
 	}
 	var writer *os.File
 	r.reader, writer, err = os.Pipe()

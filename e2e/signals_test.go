@@ -94,6 +94,13 @@ func TestSignalsPassAWrapperThatDiesOfThem(t *testing.T) {
 	}
 }
 
+func TestSignalReachesWhatAWrapperStartsMeanwhile(t *testing.T) {
+	j := light(t).start("--kill-after", "1h", "sh", "-c", "echo up; while :; do sleep 600 & sleep 0.02; done")
+	j.await("up")
+	j.signal(syscall.SIGTERM)
+	j.exits(143)
+}
+
 func TestUSR1ReachesEachRankOnce(t *testing.T) {
 	t.Parallel()
 	for name, launch := range map[string]func(*home) []string{

@@ -3,16 +3,12 @@ package cluster
 import (
 	"context"
 	"fmt"
-	"os"
-	"path/filepath"
 	"sync"
 	"syscall"
 	"time"
 
-	"stepwatch/probes"
 	"stepwatch/probes/diagnose"
 	"stepwatch/probes/host"
-	"stepwatch/report"
 	"stepwatch/supervisor/machine"
 	"stepwatch/supervisor/node"
 	"stepwatch/supervisor/record"
@@ -65,6 +61,10 @@ type Station struct {
 	// tends makes it deal with its command's leftovers by itself, as the leader's machine waits for all nodes.
 	tends     bool
 	dismissed chan *Exit
+
+	// launching keeps a signal from falling between two attempts, and guards cancelled.
+	launching sync.Mutex
+	cancelled syscall.Signal
 
 	mu       sync.Mutex
 	baseline host.Report
@@ -125,7 +125,7 @@ func (s *Station) launch(number int, command []string, env ...string) (code int,
 
 func (s *Station) stillborn(number, code int, fault string) {
 	d := diagnose.Exit(diagnose.Evidence{Fault: fault}, diagnose.Status(code, 0))
-	r := &run{state: Pulse{Attempt: number, Fatal: fault, Exit: &Exit{code}, Remains: &node.Remains{Diagnosis: d}}, changed: make(chan struct{}, 1)}
+	r := &run{state: Pulse{Attempt: number, Fatal: fault, Cancelled: s.cancelled, Exit: &Exit{code}, Remains: &node.Remains{Diagnosis: d}}, changed: make(chan struct{}, 1)}
 	s.update(r, func() { s.run = r })
 }
 
@@ -186,141 +186,4 @@ func (s *Station) pulse(r *run) Pulse {
 		}
 	}
 	return pulse
-}
-
-// Pulse answers when the attempt's state changes, or after a wait. It is for whatever attempt is the station's.
-func (s *Station) Pulse(request Request, pulse *Pulse) error {
-	s.mu.Lock()
-	s.called = time.Now()
-	s.mu.Unlock()
-	select {
-	case <-s.current().changed:
-	case <-time.After(request.Wait):
-	}
-	*pulse = s.pulse(s.current())
-	return nil
-}
-
-// Launch starts the attempt after the station's last, once that is over.
-func (s *Station) Launch(request Request, _ *bool) error {
-	r, err := s.at(Request{Attempt: request.Attempt - 1})
-	if err != nil {
-		_, err = s.at(request) // the call has come twice
-		return err
-	}
-	if s.pulse(r).Remains == nil {
-		return fmt.Errorf("attempt %d is still running here", request.Attempt-1)
-	}
-	if _, err := s.launch(request.Attempt, s.config.Command); err != nil {
-		s.config.Warn(err)
-	}
-	s.update(r, func() {})
-	return nil
-}
-
-func (s *Station) look(request Request, summary *Summary) error {
-	return s.withJob(request, func(r *run) {
-		if request.Aside {
-			summary.Sample = r.job.Snapshot(r.ctx)
-			return
-		}
-		summary.Sample, summary.Work = r.job.Look(r.ctx, request.Fresh)
-		summary.Pulse = s.pulse(r)
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		r.sample = summary.Sample
-	})
-}
-
-// Look samples the node's processes.
-func (s *Station) Look(request Request, summary *Summary) error {
-	var whole Summary
-	err := s.look(request, &whole)
-	*summary = pack(whole.Sample)
-	summary.Work, summary.Pulse = whole.Work, whole.Pulse
-	return err
-}
-
-// Pace asks the node's ranks how far they are.
-func (s *Station) Pace(request Request, insights *map[int]diagnose.Insight) error {
-	return s.withJob(request, func(r *run) { *insights = r.job.Pace(r.ctx) })
-}
-
-// Collect runs --collect for the incident's processes, which are all on this node.
-func (s *Station) Collect(request Request, collected *[]record.Collected) error {
-	return s.withJob(request, func(r *run) { *collected = r.job.Collect(r.ctx, *request.Incident) })
-}
-
-// Kill ends the node's processes. A pulse tells when they are gone.
-func (s *Station) Kill(request Request, _ *bool) error {
-	return s.withJob(request, func(r *run) {
-		s.mu.Lock()
-		exited, sample := r.state.Exit != nil, r.sample
-		r.killed = r.killed || !exited
-		s.mu.Unlock()
-		go r.job.Kill(request.Leftovers && exited)
-		if request.Dir != "" && !request.Leftovers && len(sample.Processes) > 0 {
-			name := fmt.Sprintf("attempt-%d-%s-%d.txt", request.Attempt, filepath.Base(s.config.Name), os.Getpid())
-			text := report.Stacks(record.Incident{Processes: sample.Processes})
-			_ = probes.Within(time.Second, nil, func() error {
-				return record.Replace(filepath.Join(request.Dir, "nodes", name), record.Redact([]byte(text)))
-			})
-		}
-	})
-}
-
-// Release leaves the node's processes running.
-func (s *Station) Release(request Request, _ *bool) error {
-	return s.withJob(request, func(r *run) { r.job.Release() })
-}
-
-// Probe checks the node.
-func (s *Station) Probe(request Request, health *host.Report) error {
-	r, err := s.at(request)
-	if err == nil && r.job != nil {
-		*health = r.job.Probe(context.Background(), request.Cause, request.Stepped)
-	} else if err == nil && r.state.Fatal != "" {
-		*health = s.baseline
-	}
-	return err
-}
-
-// Signal passes on a signal that the leader has received.
-func (s *Station) Signal(request Request, _ *bool) error {
-	return s.withJob(request, func(*run) { s.signal(request.Signal, true) })
-}
-
-// signal passes a signal on, unless it has just come the other way, and reports whether it means anything.
-func (s *Station) signal(sig syscall.Signal, fromLeader bool) bool {
-	route := map[bool]int{true: 1}[fromLeader]
-	s.mu.Lock()
-	r, echo := s.run, time.Since(s.signals[[2]int{int(sig), 1 - route}]) < echoWindow
-	s.signals[[2]int{int(sig), route}] = time.Now()
-	s.mu.Unlock()
-	if r == nil {
-		return (*node.Attempt)(nil).Signal(sig)
-	}
-	if !echo && !r.job.Signal(sig) {
-		return false
-	}
-	s.update(r, func() {
-		if node.Ends(sig) {
-			r.state.Cancelled = sig
-		} else {
-			r.state.Notices++
-		}
-	})
-	return true
-}
-
-// Dismiss lets the agent exit.
-func (s *Station) Dismiss(request Request, _ *bool) error {
-	_, err := s.at(request)
-	if err == nil {
-		select {
-		case s.dismissed <- request.Code:
-		default:
-		}
-	}
-	return err
 }

@@ -74,10 +74,29 @@ func (t *Tree) Forward(sig syscall.Signal, ranks func() []int) {
 			patience = keeperWindow
 		}
 	}
-	if !t.keeperSaw(sig, patience) {
-		for _, p := range targets {
-			p.Signal(sig)
-		}
+	if t.keeperSaw(sig, patience) {
+		return
+	}
+	for _, p := range targets {
+		p.Signal(sig)
+	}
+	if !toGroup && slices.ContainsFunc(targets, func(p Process) bool { return p.PID == t.main.PID && !p.Catches(sig) && !p.Ignores(sig) }) {
+		t.forwardToLatecomers(sig, family)
+	}
+}
+
+// forwardToLatecomers reaches the children that a wrapper has started between our scan and its death.
+func (t *Tree) forwardToLatecomers(sig syscall.Signal, scanned []Process) {
+	select {
+	case <-t.exited:
+	case <-time.After(keeperWindow):
+	}
+	family := t.Processes()
+	orphans := slices.DeleteFunc(childrenOf(t.keeper.PID, family), func(p Process) bool {
+		return slices.ContainsFunc(scanned, func(known Process) bool { return known.PID == p.PID })
+	})
+	for _, p := range heirs(orphans, sig, family) {
+		p.Signal(sig)
 	}
 }
 
