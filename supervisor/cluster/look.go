@@ -15,12 +15,19 @@ import (
 	"stepwatch/supervisor/record"
 )
 
-// maxKept bounds the ranks whose processes an incident of many nodes holds. Each node has the rest.
-const maxKept = 64
+const (
+	// maxKept bounds the ranks whose processes an incident of many nodes holds. Each node has the rest.
+	maxKept = 64
+	// With more members than restAbove, looks are further apart, so that they take a bounded share of a core.
+	restAbove = 256
+)
 
 // Look samples all nodes, and returns what it would make of a stall, and whether the job is working.
 func (a *Attempt) Look(ctx context.Context, request Request) (record.Incident, diagnose.Work) {
 	members, request := a.all(), a.request(request)
+	if !request.Fresh && !request.Aside && len(members) > restAbove {
+		time.Sleep(time.Duration(len(members)) * time.Millisecond)
+	}
 	seen := newLibrary()
 	summaries, answered := make([]Summary, len(members)), make([]bool, len(members))
 	each(members, func(i int, m *member) {
