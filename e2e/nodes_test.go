@@ -173,6 +173,12 @@ func TestSignalsReachAllNodesOnce(t *testing.T) {
 	}
 }
 
+func TestScriptGoesOnAfterItsStep(t *testing.T) {
+	h := onNodes(t)
+	h.sbatch(2, `exec stepwatch --max-restarts 0 sh -c 'srun stepwatch python -c "import stepwatch; stepwatch.beat()"; sleep 600'`)
+	h.wantHistory("1 attempts; rank-stuck [0] stop")
+}
+
 func TestSlurmExamples(t *testing.T) {
 	h := onNodes(t)
 	h.write("hello.py", `import os, socket, sys; print("hello", socket.gethostname(), os.environ["STEPWATCH_ATTEMPT"], *sys.argv[1:])`)

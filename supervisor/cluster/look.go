@@ -44,7 +44,8 @@ func (a *Attempt) Look(ctx context.Context, request Request) (record.Incident, d
 	})
 
 	a.mu.Lock()
-	spread := a.spread()
+	// Once its agents have all gone, a script is on its own again.
+	spread := a.peers() || slices.ContainsFunc(members[1:], func(m *member) bool { return m.presence == silent || !m.done() })
 	sample, work := summaries[0].Sample, summaries[0].Work
 	if spread {
 		sample, work = a.merge(members, summaries, answered)

@@ -126,7 +126,7 @@ func (a *Attempt) Probe(request Request) (all host.Report) {
 		return members[0].health
 	}
 	seen := map[[2]string]int{}
-	for _, m := range a.workers() {
+	for _, m := range members {
 		if m.pulse.Fatal != "" && m.health.Fault() == "" { // it was ended before it could be probed
 			all.Checks = append(all.Checks, probes.Finding{Host: m.Node, Check: "watch", Verdict: probes.Unhealthy, Reason: "fatal", Message: m.pulse.Fatal})
 		}

@@ -62,11 +62,11 @@ func Watch(ctx context.Context, use func(gpu.News)) error {
 }
 
 func watch() error {
-	proc.Shed() // NVML alone takes 20 MiB
+	proc.ShedLibraries() // NVML alone takes 20 MiB
 	var started sync.Once
 	gpu.Watch(func(news gpu.News) {
 		_ = answer(news)
-		started.Do(proc.Shed)
+		started.Do(proc.ShedLibraries)
 	})
 	return errors.New("there is nothing to watch")
 }

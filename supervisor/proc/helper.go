@@ -144,20 +144,3 @@ func (c *capture) bytes() []byte {
 	defer c.mu.Unlock()
 	return c.data[:len(c.data):len(c.data)]
 }
-
-// Shed unmaps the pages of code and constants that starting up has touched, for a process that stays and
-// uses few of them. Those that it needs come back from the page cache.
-func Shed() {
-	smaps, _ := os.ReadFile("/proc/self/smaps")
-	var start, end uintptr
-	var unchanging bool
-	for line := range strings.Lines(string(smaps)) {
-		switch words := strings.Fields(line); {
-		case len(words) > 1 && !strings.HasSuffix(words[0], ":"):
-			_, err := fmt.Sscanf(words[0], "%x-%x", &start, &end)
-			unchanging = err == nil && len(words) > 5 && words[5][0] == '/' && (words[1] == "r--p" || words[1] == "r-xp")
-		case unchanging && len(words) > 1 && words[0] == "Anonymous:" && words[1] == "0": // or the loader has written to it
-			_, _, _ = unix.Syscall(unix.SYS_MADVISE, start, end-start, unix.MADV_DONTNEED)
-		}
-	}
-}
