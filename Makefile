@@ -20,7 +20,8 @@ dist: tools
 	scripts/dist.sh dist
 
 # The end-to-end tests put the race detector into the program that they run.
-test: lint
+test:
+	go build -race ./... & $(MAKE) lint && wait $$!
 	go test -race -count=1 $$(go list ./... | grep -v /e2e)
 	go test -count=1 -timeout 60m -parallel $(PARALLEL) ./e2e
 

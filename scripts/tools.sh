@@ -93,9 +93,14 @@ compiler-amd64) install_compiler amd64 64; exit ;;
 compiler-arm64) install_compiler arm64 aarch64; exit ;;
 peers) install_peers; exit ;;
 esac
+# These wait for different things, so they run side by side. micromamba's turns stay in one line.
+! command -v micromamba >/dev/null || conda_env python3.12 python=3.12
 install_debian &
-install_pythons
-install_venv
-install_kubernetes
+debian_job=$!
+install_venv &
+venv_job=$!
 install_golangci
-wait $!
+install_pythons
+install_kubernetes
+wait "$debian_job"
+wait "$venv_job"
