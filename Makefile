@@ -1,5 +1,7 @@
 # go-nvml's header is full of deprecations, and its symbols must be bound late, since a driver may lack them.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
+# As in the packages, so that all builds share Go's cache.
+export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 LDFLAGS := -extldflags=-Wl,-z,lazy
 TOOLS ?= /var/tmp/stepwatch-tools-$(shell id -u)
 export TOOLS
@@ -8,7 +10,7 @@ BIN := $(TOOLS)/venv/bin
 # The end-to-end tests mostly wait, so more of them than there are cores can run at once.
 PARALLEL ?= 5
 
-.PHONY: build demo dist test quick lint tools catalogue bench soak fuzz
+.PHONY: build demo dist test warm unit quick lint lint-go lint-scripts tools catalogue bench soak fuzz
 
 build:
 	go build -ldflags=$(LDFLAGS) .
@@ -21,16 +23,27 @@ dist: tools
 
 # The end-to-end tests put the race detector into the program that they run.
 test:
-	go build -race ./... & $(MAKE) lint && wait $$!
-	go test -race -count=1 $$(go list ./... | grep -v /e2e)
+	$(MAKE) -j4 warm lint unit
 	go test -count=1 -timeout 60m -parallel $(PARALLEL) ./e2e
+
+# This compiles while the tools are being fetched.
+warm:
+	go build ./...
+	go build -race ./...
+
+unit: tools
+	go test -race -count=1 $$(go list ./... | grep -v /e2e)
 
 quick: tools
 	go test -short -parallel 8 ./...
 
-lint: tools
+lint: lint-go lint-scripts
+
+lint-go: tools
 	$(TOOLS)/golangci-lint/bin/golangci-lint run
 	CGO_ENABLED=0 GOARCH=arm64 go vet ./probes/stacks
+
+lint-scripts: tools
 	$(BIN)/shellcheck .ci/run scripts/*.sh examples/slurm/*.sh
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check

@@ -66,7 +66,8 @@ func prepare() error {
 			return fmt.Errorf("cannot build: %w\n%s", err, output)
 		}
 	}
-	return errors.Join(os.Chmod(stage, 0o755), os.CopyFS(filepath.Join(stage, "examples"), os.DirFS("../examples")))
+	return errors.Join(os.Chmod(stage, 0o755), os.CopyFS(filepath.Join(stage, "examples"), os.DirFS("../examples")),
+		os.CopyFS(filepath.Join(stage, "site"), os.DirFS("testdata/site")))
 }
 
 // need skips a test that this machine cannot run, but fails it in CI.
@@ -112,8 +113,11 @@ func heavy(t *testing.T) *home {
 	}
 	t.Parallel()
 	needProgram(t, filepath.Join(tools, "venv/bin/torchrun"))
-	return newHome(t, "plain")
+	return newHome(t, "plain").with("PYTHONPATH=" + filepath.Join(stage, "site"))
 }
+
+// smallTorch is for a test to which the version does not matter. PyTorch 2.4 loads in half the time.
+func (h *home) smallTorch() *home { return h.onPath(tools + "/torch2.4/bin") }
 
 func newHome(t testing.TB, build string) *home {
 	t.Helper()

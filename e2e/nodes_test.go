@@ -12,11 +12,10 @@ import (
 	"testing"
 )
 
-// onNodes prepares a home for jobs that span the nodes of a cluster. /tmp is each node's own, and
-// the small PyTorch starts faster.
+// onNodes prepares a home for jobs that span the nodes of a cluster. /tmp is each node's own.
 func onNodes(t *testing.T) *home {
 	t.Helper()
-	return heavy(t).onPath(tools+"/torch2.4/bin").with("TMPDIR=/tmp", "GLOO_SOCKET_IFNAME=eth0", "STEPWATCH_TIMEOUT=5", "STEPWATCH_STARTUP_TIMEOUT=120")
+	return heavy(t).smallTorch().with("TMPDIR=/tmp", "GLOO_SOCKET_IFNAME=eth0", "STEPWATCH_TIMEOUT=5", "STEPWATCH_STARTUP_TIMEOUT=120")
 }
 
 func (h *home) sbatch(nodes int, script string) *job {

@@ -116,7 +116,7 @@ func TestOneSilentRank(t *testing.T) {
 }
 
 func TestSlowRankIsNamedOnce(t *testing.T) {
-	h := heavy(t)
+	h := heavy(t).smallTorch()
 	j := h.start(torchrun(2, h.write("train.py", `
 import os, sys, time
 sys.path.append(sys.argv[1])

@@ -67,7 +67,7 @@ func TestRETURNNAsUnderItsManager(t *testing.T) {
 	} {
 		for _, prefix := range []string{"", "stepwatch --max-restarts 1 " + c.launcher} {
 			t.Run(c.name+"/"+prefix, func(t *testing.T) {
-				h := heavy(t).onPath(tools + "/torch2.4/bin").with("FAULTS=" + c.faults)
+				h := heavy(t).smallTorch().with("FAULTS=" + c.faults)
 				rnn := h.write("rnn.py", "from returnn.__main__ import main\nif __name__ == '__main__': main()\n")
 				j := h.command(words(prefix, append([]string{"python", rnn, example("returnn/tiny.config")}, strings.Fields(c.args)...)...)...).start().exits(c.code)
 				equal(t, "the starts", h.returnnStarts(), c.starts)
@@ -89,7 +89,7 @@ func TestRETURNNHangsUnderTorchrun(t *testing.T) {
 
 // The shell stands where Sisyphus's worker does, and the job has too little time for another epoch.
 func TestRETURNNStopsForResubmission(t *testing.T) {
-	h := heavy(t).onPath(tools + "/torch2.4/bin")
+	h := heavy(t).smallTorch()
 	h.write("job.sh", `#!/bin/bash
 		set -m
 		(trap 'echo the worker is interrupted' INT; stepwatch "$@"; echo exit $?) & wait`)

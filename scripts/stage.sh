@@ -8,7 +8,7 @@ cd "$(dirname "$0")/.."
 mkdir -p "$tree"/{bin,share/{man/man1,bash-completion/completions,zsh/site-functions,fish/vendor_completions.d}}
 # go-nvml's symbols must be bound late, since a driver may lack them.
 CGO_ENABLED=1 CGO_CFLAGS=${CGO_CFLAGS:--O2 -g -Wno-deprecated-declarations} \
-  go build -ldflags='-s -extldflags=-Wl,-z,lazy' -o "$tree/bin/stepwatch" .
+  go build -trimpath -ldflags='-s -extldflags=-Wl,-z,lazy' -o "$tree/bin/stepwatch" .
 
 native=${NATIVE:-$tree/bin/stepwatch}
 "$native" --man >"$tree/share/man/man1/stepwatch.1"

@@ -27,15 +27,13 @@ install_debian() {
   DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
 }
 
-# conda_env NAME PACKAGE... copies its files, since links would lead into a private cache.
+# conda_env NAME PACKAGE... keeps its cache in the same folder, since it links to the files there.
 conda_env() {
   local prefix=$tools/$1
   shift
   [ ! -e "$prefix/.done" ] || return 0
   rm -rf "$prefix"
-  micromamba create -q -y --always-copy -p "$prefix" --override-channels -c conda-forge "$@"
-  # The tests' user cannot write the caches that copying has outdated.
-  [ ! -x "$prefix/bin/python3" ] || "$prefix/bin/python3" -W ignore -m compileall -qq -x '/test/' "$prefix"/lib/python3.*/ || true
+  CONDA_PKGS_DIRS=$tools/packages micromamba create -q -y -p "$prefix" --override-channels -c conda-forge "$@"
   touch "$prefix/.done"
 }
 
@@ -57,7 +55,10 @@ install_venv() {
   ! cmp -s "$wanted" "$tools/venv/requirements.txt" || return 0
   say "installing PyTorch, which takes a few minutes and 6 GB, once"
   "$python" -m venv "$tools/venv"
-  "$tools/venv/bin/pip" install -q -r "$wanted"
+  "$tools/venv/bin/pip" install -q --no-compile -r "$wanted"
+  # The tests' user cannot write these caches. Two thirds of the code is never imported.
+  "$tools/venv/bin/python" -W ignore -m compileall -qq "$tools/venv/lib" \
+    -x '/(tests?|testing/_internal|transformers/models|scipy|returnn/tf|pytorch_lightning|pygments/lexers|jax/experimental)/' || true
   cp "$wanted" "$tools/venv/requirements.txt"
 }
 
