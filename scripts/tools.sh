@@ -33,7 +33,8 @@ conda_env() {
   shift
   [ ! -e "$prefix/.done" ] || return 0
   rm -rf "$prefix"
-  CONDA_PKGS_DIRS=$tools/packages micromamba create -q -y -p "$prefix" --override-channels -c conda-forge "$@"
+  CONDA_PKGS_DIRS=$tools/packages micromamba create -q -y -p "$prefix" --override-channels -c conda-forge "$@" ||
+    { say "micromamba cannot install $*"; return 1; }
   touch "$prefix/.done"
 }
 
@@ -64,7 +65,7 @@ install_venv() {
 
 # install_compiler NAME PLATFORM also keeps it from putting its own folder into what it links.
 install_compiler() {
-  conda_env "compiler-$1" "gcc_impl_linux-$2=13" "sysroot_linux-$2=2.28"
+  conda_env "compiler-$1" "gcc_impl_linux-$2=14" "sysroot_linux-$2=2.28"
   sed -i 's| *%{!static:-rpath [^}]*}||; s| -rpath [^ ]*||' "$tools/compiler-$1"/lib/gcc/*/*/specs 2>/dev/null || true
 }
 
