@@ -1,7 +1,7 @@
 # go-nvml's header is full of deprecations, and its symbols must be bound late, since a driver may lack them.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 # As in the packages, so that all builds share Go's cache.
-export GOFLAGS := $(shell go env GOFLAGS) -trimpath
+export GOFLAGS := $(shell go env GOFLAGS) -trimpath -tags=urfave_cli_no_docs
 LDFLAGS := -extldflags=-Wl,-z,lazy
 TOOLS ?= /var/tmp/stepwatch-tools-$(shell id -u)
 export TOOLS

@@ -93,9 +93,10 @@ os.write(1, b"up\n")
 while True: stepwatch.beat(); time.sleep(0.02)' & done; wait`)
 		j.await(`(up\n){8}`)
 		before, _ := proc.Find(j.Process.Pid)
-		outlast(10)
+		const seconds = 60 // the kernel reports CPU time in ticks of 10 ms
+		outlast(seconds)
 		after, _ := proc.Find(j.Process.Pid)
-		m.add("%-of-a-core", 100*(after.CPU-before.CPU).Seconds()/10)
+		m.add("%-of-a-core", 100*(after.CPU-before.CPU).Seconds()/seconds)
 		helpers := 0.0
 		for _, p := range proc.Family(after) {
 			if strings.HasPrefix(p.Name, "sw-") {
