@@ -36,7 +36,7 @@ func TestCheckpointsRenewTheBudget(t *testing.T) {
 
 // SGD keeps no count, so every attempt fails at its "step 5". Only the checkpoints show that it moves on.
 func TestTheHookSeesCheckpoints(t *testing.T) {
-	h := heavy(t).onPath(tools + "/torch2.4/bin")
+	h := heavy(t).smallTorch()
 	h.run(0, "--max-restarts", "1", "python", "-c", `
 import os, torch
 optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=1)
