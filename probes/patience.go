@@ -2,11 +2,15 @@ package probes
 
 import "time"
 
-// Within returns what work does, or fallback if that takes too long. work is then left to itself: a call
-// into a hung file system cannot be called off.
+// Within returns the result of work, or fallback if work panics or takes longer than patience. Work that
+// is late is left running, because a call into a hung file system cannot be called off.
 func Within[T any](patience time.Duration, fallback T, work func() T) T {
 	result := make(chan T, 1)
-	go func() { result <- work() }()
+	go func() {
+		value := fallback
+		Guard("working in the background", func() { value = work() })
+		result <- value
+	}()
 	select {
 	case value := <-result:
 		return value

@@ -1,0 +1,89 @@
+package probes
+
+import (
+	"fmt"
+	"os"
+	"path"
+	"runtime"
+	"strings"
+	"sync"
+)
+
+// PanicError is a bug in stepwatch that was caught.
+type PanicError struct {
+	Task  string // what was being done, such as "looking at the job"
+	Value string // what was given to panic
+	Place string // the file and line that panicked
+}
+
+func (e *PanicError) Error() string {
+	return fmt.Sprintf("internal error while %s: %s (%s)", e.Task, e.Value, e.Place)
+}
+
+// Catch runs work. If work panics, Catch returns a *PanicError, and the caller reports that error.
+// Work that holds a lock must release the lock with defer.
+func Catch(task string, work func()) (err error) {
+	defer func() {
+		value := recover()
+		if value != nil {
+			err = &PanicError{Task: task, Value: fmt.Sprint(value), Place: panicPlace()}
+		}
+	}()
+	work()
+	return nil
+}
+
+// Guard runs work, and reports whether work finished. If work panics, the user is warned, once for each
+// task, so that a bug which strikes on every tick does not flood the log.
+func Guard(task string, work func()) (finished bool) {
+	err := Catch(task, work)
+	if err == nil {
+		return true
+	}
+	panics.Lock()
+	warn := panics.warn
+	known := panics.reported[task]
+	panics.reported[task] = true
+	panics.Unlock()
+	if !known {
+		warn("warning: " + err.Error() + "; the job is not affected")
+	}
+	return false
+}
+
+// Go is Guard on a new goroutine.
+func Go(task string, work func()) {
+	go Guard(task, work)
+}
+
+// ReportPanics makes Guard give its warnings to warn, in place of stderr. The function warn must not
+// block, and must be safe on any goroutine.
+func ReportPanics(warn func(message string)) {
+	panics.Lock()
+	defer panics.Unlock()
+	panics.warn = warn
+	clear(panics.reported)
+}
+
+// panics belongs to the whole process, as a panic does.
+var panics = struct {
+	sync.Mutex
+	warn     func(message string)
+	reported map[string]bool
+}{
+	warn:     func(message string) { fmt.Fprintln(os.Stderr, "stepwatch:", message) },
+	reported: map[string]bool{},
+}
+
+// panicPlace returns the innermost line of ours on the stack of a panic. A deferred function calls it.
+func panicPlace() string {
+	const framesToSkip = 3 // runtime.Callers, this function and the deferred one
+	counters := make([]uintptr, 64)
+	frames := runtime.CallersFrames(counters[:runtime.Callers(framesToSkip, counters)])
+	for {
+		frame, more := frames.Next()
+		if strings.HasPrefix(frame.Function, "stepwatch/") || !more {
+			return fmt.Sprintf("%s/%s:%d", path.Base(path.Dir(frame.File)), path.Base(frame.File), frame.Line)
+		}
+	}
+}
