@@ -31,6 +31,8 @@ type Config struct {
 	ProgressFiles, Checkpoints []string
 	Collect                    string
 	Checks                     []string
+	// SpansNodes means that the job has a stepwatch on another node, so the job may need the network.
+	SpansNodes bool
 	// Restarts is false if we only observe, so that whatever else restarts the job must stay on.
 	Restarts bool
 	// KillAfter lies between TERM and KILL, and ReapTimeout between KILL and giving up.
@@ -68,7 +70,7 @@ func (a *Attempt) Probe(ctx context.Context, cause diagnose.Cause, stepped bool)
 	}
 	world, local := a.census.sizes()
 	hung := slices.Contains([]diagnose.Cause{diagnose.CollectiveHang, diagnose.DeviceHang, diagnose.GPUFault}, cause)
-	return a.health.Probe(ctx, health.Needs{Peers: hung || !stepped && local != 1, Network: local > 0 && world > local})
+	return a.health.Probe(ctx, health.Needs{Peers: hung || !stepped && local != 1, Network: a.config.SpansNodes || local > 0 && world > local})
 }
 
 // Fatal tells of a fault of the hardware with which the attempt cannot go on, or is empty.
