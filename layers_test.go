@@ -10,7 +10,7 @@ import (
 // layers lists the packages from the bottom up. Each may import only those before it.
 var layers = []string{
 	"clients", "examples/demo", "probes", "probes/stacks", "probes/gpu", "probes/host", "probes/diagnose", "probes/nccl", "restart",
-	"restart/returnn", "supervisor/machine", "supervisor/record", "supervisor/proc", "restart/cordon", "report", "supervisor/heartbeat", "supervisor/output",
+	"restart/returnn", "supervisor/machine", "supervisor/secret", "supervisor/record", "supervisor/proc", "restart/cordon", "report", "supervisor/heartbeat", "supervisor/output",
 	"supervisor/inspect", "supervisor/health", "supervisor/control", "supervisor/node", "supervisor/cluster", "supervisor/doctor",
 	"supervisor", "cli", "", "e2e",
 }

@@ -76,6 +76,7 @@ func dumpProcesses(c *cli.Context) (*record.Incident, error) {
 }
 
 func showIncident(c *cli.Context, incident record.Incident, headline string) error {
+	incident = record.Redacted(incident)
 	return show(c, incident, func() string {
 		stacks := report.Groups(incident.Groups)
 		if c.Bool("all") {

@@ -99,7 +99,7 @@ func noteworthy(gpus []gpu.GPU) []gpu.GPU {
 // HTML writes a run as one page that needs nothing else, and runs no script.
 func HTML(w io.Writer, r *record.Run) error {
 	page, err := template.New("").Funcs(template.FuncMap{
-		"plain": Plain, "quote": func(words []string) string { return Quote(words...) }, "headline": Headline, "tree": treeOf, "noteworthy": noteworthy, "describe": describe,
+		"plain": OneLine, "quote": func(words []string) string { return Quote(words...) }, "headline": Headline, "tree": treeOf, "noteworthy": noteworthy, "describe": describe,
 		"facts": func(i record.Incident) string { return Incident(i, "") },
 		"when":  func(t time.Time) string { return t.Local().Format(time.DateTime) },
 	}).Parse(pageTemplate)

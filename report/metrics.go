@@ -20,9 +20,9 @@ func Metrics(s record.Status, job string) string {
 		fmt.Fprintf(&text, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, kind)
 	}
 	sample := func(value any, labels ...string) {
-		fmt.Fprintf(&text, `%s{job_id="%s"`, name, labelEscapes.Replace(Plain(job)))
+		fmt.Fprintf(&text, `%s{job_id="%s"`, name, labelEscapes.Replace(OneLine(job)))
 		for pair := range slices.Chunk(labels, 2) {
-			fmt.Fprintf(&text, `,%s="%s"`, pair[0], labelEscapes.Replace(Plain(pair[1])))
+			fmt.Fprintf(&text, `,%s="%s"`, pair[0], labelEscapes.Replace(OneLine(pair[1])))
 		}
 		fmt.Fprintf(&text, "} %v\n", value)
 	}

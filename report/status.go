@@ -64,8 +64,8 @@ func Status(run *record.Run, s record.Status, most int, colour bool) string {
 	fmt.Fprintln(columns, "RANK\tNODE\tSTEP\tRATE\tPHASE\tQUIET\tGPU")
 	shown := s.Ranks[:min(len(s.Ranks), most)]
 	for _, r := range shown {
-		fmt.Fprintf(columns, "%d\t%s\t%s\t%s\t%s\t%s\t%s\n", r.Rank, Plain(r.Node), stepText(r.Step), rateText(r.Rate),
-			Plain(cmp.Or(r.Phase, "-")), seconds(r.QuietSeconds), Plain(cmp.Or(r.GPU, "-")))
+		fmt.Fprintf(columns, "%d\t%s\t%s\t%s\t%s\t%s\t%s\n", r.Rank, OneLine(r.Node), stepText(r.Step), rateText(r.Rate),
+			OneLine(cmp.Or(r.Phase, "-")), seconds(r.QuietSeconds), OneLine(cmp.Or(r.GPU, "-")))
 	}
 	_ = columns.Flush()
 	p.WriteByte('\n')

@@ -1,4 +1,4 @@
-// Package report renders records for people. All that comes from the job passes through plain, so that
+// Package report renders records for people. All that comes from the job passes through OneLine, so that
 // it stays text on a terminal.
 package report
 
@@ -8,13 +8,15 @@ import (
 	"strings"
 	"time"
 	"unicode"
+
+	"stepwatch/supervisor/secret"
 )
 
 // page collects lines.
 type page struct{ strings.Builder }
 
 func (p *page) line(format string, args ...any) {
-	p.WriteString(strings.TrimRight(Plain(fmt.Sprintf(format, args...)), " "))
+	p.WriteString(strings.TrimRight(OneLine(fmt.Sprintf(format, args...)), " "))
 	p.WriteByte('\n')
 }
 
@@ -23,8 +25,12 @@ func (p *page) row(label, format string, args ...any) {
 	p.line("  %-8s %s", label, fmt.Sprintf(format, args...))
 }
 
-// Plain makes a text one line, with everything that is not printable spelled out.
-func Plain(text string) string {
+// Plain makes a message fit to print: one line, without secrets. Records are redacted as they are made, so their
+// pages need OneLine only, which leaves paths and names as they are.
+func Plain(message string) string { return OneLine(secret.Redact(message)) }
+
+// OneLine makes a text one line, with everything that is not printable spelled out.
+func OneLine(text string) string {
 	var plain strings.Builder
 	for _, r := range text {
 		switch {

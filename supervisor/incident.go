@@ -12,6 +12,7 @@ import (
 	"stepwatch/supervisor/cluster"
 	"stepwatch/supervisor/machine"
 	"stepwatch/supervisor/record"
+	"stepwatch/supervisor/secret"
 )
 
 // describe puts what the machine has noticed into an incident.
@@ -34,6 +35,14 @@ func describe(incident record.Incident, trouble machine.Trouble) record.Incident
 	return incident
 }
 
+// verdictOf returns the part of a diagnosis that the machine decides on. The kind of failure quotes the job and is
+// stored with the restart budget. It is redacted here, so that it still equals the stored one after a requeue.
+func verdictOf(diagnosis diagnose.Diagnosis) diagnose.Verdict {
+	verdict := diagnosis.Verdict()
+	verdict.Way = secret.Redact(verdict.Way)
+	return verdict
+}
+
 func inOneLine(incident record.Incident) string {
 	return fmt.Sprintf("%s: %s: %s", report.Headline(incident), incident.Cause, incident.Summary)
 }
@@ -43,7 +52,7 @@ func (s *supervisor) print(headline, body string) {
 }
 
 func (s *supervisor) warnOfStall(warning machine.Warn) {
-	incident := describe(s.seen, warning.Trouble)
+	incident := record.Redacted(describe(s.seen, warning.Trouble))
 	headline := "warning: " + report.Headline(incident)
 	switch {
 	case warning.Left > 0:
@@ -63,6 +72,7 @@ func (s *supervisor) snapshot(trouble machine.Trouble) {
 		incident.Time = time.Now()
 	}
 	incident.Output = s.output()
+	incident = record.Redacted(incident) // It goes to --collect from here, on other nodes too.
 	s.incident = &incident
 	s.note(record.Event{Kind: record.Stalled, Message: inOneLine(incident)})
 	if len(incident.Groups) > 0 {
@@ -101,6 +111,7 @@ func (s *supervisor) conclude(c machine.Conclude) {
 		incident = describe(incident, c.Trouble)
 	}
 	incident.Action, incident.Reason = c.Action, c.Reason
+	incident = record.Redacted(incident)
 	s.remember()
 	s.audience.incidents[string(incident.Cause)]++
 	s.hooks.Go(func() { s.runHook(s.farewell, "--on-incident", s.config.OnIncident, incident) })

@@ -16,6 +16,7 @@ import (
 	"stepwatch/report"
 	"stepwatch/supervisor/proc"
 	"stepwatch/supervisor/record"
+	"stepwatch/supervisor/secret"
 )
 
 const (
@@ -51,7 +52,7 @@ func (a *Attempt) Collect(ctx context.Context, incident record.Incident) []recor
 	})
 	ctx, cancel := proc.Within(ctx, a.config.ProbeTimeout)
 	defer cancel()
-	facts, _ := json.Marshal(incident)
+	facts, _ := json.Marshal(record.Redacted(incident)) // This node may know secrets that the leader does not.
 	results := make([]record.Collected, len(chosen))
 	var running sync.WaitGroup
 	for i, p := range chosen {
@@ -64,7 +65,8 @@ func (a *Attempt) Collect(ctx context.Context, incident record.Incident) []recor
 				helper.Env = append(helper.Env, "CUDA_VISIBLE_DEVICES="+devices)
 			}
 			output, err := helper.Run(ctx)
-			results[i] = record.Collected{Rank: p.Rank, Output: strings.ToValidUTF8(string(output[:min(len(output), maxCollectedOutput)]), "?")}
+			kept := secret.Cut(string(output), maxCollectedOutput)
+			results[i] = record.Collected{Rank: p.Rank, Output: strings.ToValidUTF8(kept, "?")}
 			if ctx.Err() != nil && err != nil {
 				results[i].Problem = "it did not finish within --probe-timeout"
 			} else if err != nil {
@@ -73,10 +75,10 @@ func (a *Attempt) Collect(ctx context.Context, incident record.Incident) []recor
 		})
 	}
 	running.Wait()
-	return results
+	return record.Redacted(results)
 }
 
-// RunHook runs a command of the user's for an incident. As with Collect, the facts reach it as data.
+// RunHook runs a command of the user's for an incident that has been redacted. As with Collect, the facts reach it as data.
 func RunHook(ctx context.Context, timeout time.Duration, command string, incident record.Incident, dir string) error {
 	ctx, cancel := proc.Within(ctx, timeout)
 	defer cancel()
@@ -86,7 +88,7 @@ func RunHook(ctx context.Context, timeout time.Duration, command string, inciden
 		"NODE": incident.Host, "ATTEMPT": incident.Attempt, "CAUSE": incident.Cause, "SUMMARY": incident.Summary,
 		"ACTION": incident.Action, "REASON": incident.Reason, "RUN_DIR": dir,
 	} {
-		helper.Env = append(helper.Env, "STEPWATCH_"+name+"="+report.Plain(fmt.Sprint(value)))
+		helper.Env = append(helper.Env, "STEPWATCH_"+name+"="+report.OneLine(fmt.Sprint(value)))
 	}
 	switch _, err := helper.Run(ctx); {
 	case err == nil:

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"stepwatch/probes"
+	"stepwatch/supervisor/secret"
 )
 
 const (
@@ -90,6 +91,9 @@ func (w *Watcher) Lines() (tail, errors []Line) {
 type splitter struct {
 	watcher *Watcher
 	pending []byte
+	// before is the output just before pending, if pending begins in the middle of a line. A secret may lie across
+	// the two.
+	before []byte
 }
 
 func (s *splitter) Write(chunk []byte) (int, error) {
@@ -102,7 +106,8 @@ func (s *splitter) Write(chunk []byte) (int, error) {
 	w.spent += size
 	flooded := w.spent > readBudget
 	if flooded && w.pattern == nil && size > keptLength {
-		s.pending, chunk = s.pending[:0], chunk[size-keptLength:]
+		s.startWithinLine(append(s.pending, lastBytes(chunk[:size-keptLength], secret.Context)...))
+		chunk = chunk[size-keptLength:]
 	}
 	for len(chunk) > 0 {
 		room := min(len(chunk), maxLine-len(s.pending))
@@ -110,20 +115,39 @@ func (s *splitter) Write(chunk []byte) (int, error) {
 		if end < 0 {
 			s.pending, chunk = append(s.pending, chunk[:room]...), chunk[room:]
 			if len(s.pending) < maxLine {
-				w.read(s.pending, partial, now) // a bar does not end its line until it is drawn again
+				w.read(s, partial, now) // a bar does not end its line until it is drawn again
 				break
 			}
 		} else {
 			s.pending, chunk = append(s.pending, chunk[:end]...), chunk[end+1:]
 		}
 		if flooded && len(chunk) > keptLength {
-			w.read(s.pending, skimmed, now)
+			w.read(s, skimmed, now)
 		} else {
-			w.read(s.pending, whole, now)
+			w.read(s, whole, now)
 		}
-		s.pending = s.pending[:0]
+		if end < 0 {
+			s.startWithinLine(s.pending)
+		} else {
+			s.startWithinLine(nil)
+		}
 	}
 	return size, nil
+}
+
+// startWithinLine begins the next piece of output, which continues earlier. At the start of a line earlier is nil.
+func (s *splitter) startWithinLine(earlier []byte) {
+	s.before = append(s.before[:0], lastBytes(earlier, secret.Context)...)
+	s.pending = s.pending[:0]
+}
+
+func lastBytes(data []byte, count int) []byte { return data[max(len(data)-count, 0):] }
+
+// shorten returns the part of a line that is kept. It leaves no part of a secret at either end.
+func (s *splitter) shorten(line []byte) string {
+	text := string(s.before) + string(line[:min(len(line), keptLength+secret.Context)])
+	kept := secret.Process().Slice(text, len(s.before), len(s.before)+keptLength)
+	return strings.ToValidUTF8(kept, "?")
 }
 
 type depth int
@@ -134,7 +158,8 @@ const (
 	skimmed       // only for --progress-regex
 )
 
-func (w *Watcher) read(raw []byte, how depth, now time.Time) {
+func (w *Watcher) read(from *splitter, how depth, now time.Time) {
+	raw := from.pending
 	line, rank := probes.Undress(raw)
 	if len(line) == 0 {
 		return
@@ -157,7 +182,7 @@ func (w *Watcher) read(raw []byte, how depth, now time.Time) {
 		w.note(Progress{Strength: Text})
 	}
 	if how == whole {
-		kept := Line{Rank: rank, Text: strings.ToValidUTF8(string(line[:min(len(line), keptLength)]), "?"), Time: now}
+		kept := Line{Rank: rank, Text: from.shorten(line), Time: now}
 		w.tail = append(w.tail[max(len(w.tail)-keptLines+1, 0):], kept)
 		if slices.ContainsFunc(alarms, func(word string) bool { return strings.Contains(kept.Text, word) }) {
 			w.errors = append(w.errors[max(len(w.errors)-keptLines+1, 0):], kept)

@@ -54,12 +54,12 @@ func (w *Writer) Publish(status Status) {
 		return
 	}
 	w.enqueue(func() error {
-		data, err := json.Marshal(status)
+		data, err := json.Marshal(Redacted(status))
 		if err != nil {
 			return err
 		}
 		path := filepath.Join(w.Dir(), statusFile)
-		if err := os.WriteFile(path+".new", Redact(data), 0o600); err != nil { // not worth a sync
+		if err := os.WriteFile(path+".new", data, 0o600); err != nil { // not worth a sync
 			return err
 		}
 		return os.Rename(path+".new", path)

@@ -97,24 +97,25 @@ func (w *Writer) enqueue(task func() error) {
 // Also does some other writing in its turn, under the same terms as the record's own.
 func (w *Writer) Also(task func() error) { w.enqueue(task) }
 
-// Append adds an event to the log.
+// Append adds an event to the log, without its secrets.
 func (w *Writer) Append(event Event) {
 	event.Time = cmp.Or(event.Time, time.Now())
 	w.enqueue(func() error {
-		line, err := json.Marshal(event)
+		line, err := json.Marshal(Redacted(event))
 		if err != nil {
 			return err
 		}
 		if w.torn {
 			line = append([]byte("\n"), line...)
 		}
-		n, err := w.log.Write(append(Redact(line), '\n'))
+		n, err := w.log.Write(append(line, '\n'))
 		w.torn = err != nil && (w.torn || n > 0)
 		return err
 	})
 }
 
-// Save writes an incident's folder, whole or not at all. stacksText goes beside it, for people.
+// Save writes an incident's folder, whole or not at all. stacksText goes beside it, for people. The caller
+// has redacted both, since the same incident goes to other places too.
 func (w *Writer) Save(incident Incident, stacksText string) {
 	w.enqueue(func() error {
 		data, err := json.MarshalIndent(incident, "", " ")
@@ -127,8 +128,8 @@ func (w *Writer) Save(incident Incident, stacksText string) {
 		defer os.RemoveAll(draft)
 		err = errors.Join(
 			os.MkdirAll(draft, 0o700),
-			writeFile(filepath.Join(draft, incidentFile), Redact(data)),
-			writeFile(filepath.Join(draft, "stacks.txt"), Redact([]byte(stacksText))),
+			writeFile(filepath.Join(draft, incidentFile), data),
+			writeFile(filepath.Join(draft, "stacks.txt"), []byte(stacksText)),
 		)
 		if err != nil {
 			return err

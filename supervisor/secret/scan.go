@@ -1,0 +1,176 @@
+package secret
+
+import (
+	"slices"
+	"strings"
+)
+
+// textKind says how readily a name in a text marks the value behind it as a secret.
+type textKind int
+
+const (
+	// In commandText a name is followed by its value.
+	commandText textKind = iota
+	// freeText also has prose and source code, such as "token=args.token", so the value must look generated too.
+	freeText
+)
+
+const whitespace = " \t\r\n"
+
+// scan finds the secrets that can be recognised without knowing their values.
+func scan(text string, kind textKind) []span {
+	return slices.Concat(namedValues(text, kind), urlPasswords(text, kind), prefixedTokens(text))
+}
+
+// scanArgument finds the secrets in command[i].
+func scanArgument(command []string, i int) []span {
+	word := command[i]
+	spans := scan(word, commandText)
+	previous := ""
+	if i > 0 {
+		previous = command[i-1]
+	}
+	if isOption(previous) && !looksLikeOption(word) && isSecret(classify(previous), word) {
+		return append(spans, span{0, len(word)})
+	}
+	// Unless the word is a script, the shell has done its work, and the value reaches to the end of the word.
+	name, value, assigns := strings.Cut(word, "=")
+	isScript := isOption(previous) && strings.HasSuffix(previous, "c") && !strings.HasPrefix(previous, "--")
+	if assigns && !isScript && isName(strings.TrimLeft(name, "+")) && isSecret(classify(name), value) {
+		return append(spans, span{len(name) + 1, len(word)})
+	}
+	return spans
+}
+
+func isNameByte(b byte) bool { return isAlphanumeric(b) || b == '_' || b == '-' || b == '.' }
+
+func isName(word string) bool { return endOfName(word, 0) == len(word) }
+
+func isOption(word string) bool { return strings.HasPrefix(word, "-") && isName(word) }
+
+// looksLikeOption tells the next option from a key that happens to begin with a dash.
+func looksLikeOption(word string) bool {
+	return strings.HasPrefix(word, "--") || strings.HasPrefix(word, "-") && (len(word) < 2*wordLength || !looksGenerated(word))
+}
+
+func endOfName(text string, start int) int {
+	for start < len(text) && isNameByte(text[start]) {
+		start++
+	}
+	return start
+}
+
+// skip returns the first position from start on whose byte is not one of some characters.
+func skip(text string, start int, characters string) int {
+	for start < len(text) && strings.IndexByte(characters, text[start]) >= 0 {
+		start++
+	}
+	return start
+}
+
+// namedValues finds the values in NAME=VALUE, "NAME": "VALUE" and --NAME VALUE.
+func namedValues(text string, kind textKind) []span {
+	var spans []span
+	for start := 0; start < len(text); start++ {
+		if !isNameByte(text[start]) {
+			continue
+		}
+		name := text[start:endOfName(text, start)]
+		start += len(name)
+		valueStart, hasValue := startOfValue(text, start, isOption(name))
+		if !hasValue {
+			continue
+		}
+		class := classify(name)
+		if class == ordinaryName || kind == freeText && class != secretName {
+			continue
+		}
+		found := valueAt(text, valueStart, kind)
+		value := found.of(text)
+		if isSecret(class, value) && (kind == commandText || looksGenerated(value)) {
+			spans = append(spans, found)
+			start = found.end - 1
+		}
+	}
+	return spans
+}
+
+// authorizationSchemes come between the name of an HTTP header and its secret.
+var authorizationSchemes = []string{"Bearer ", "Basic ", "Token ", "bearer ", "token "}
+
+// startOfValue returns where the value begins, if one follows the name that ends at nameEnd.
+func startOfValue(text string, nameEnd int, option bool) (start int, found bool) {
+	afterQuotes := skip(text, nameEnd, `\"'`)
+	sign := skip(text, afterQuotes, " ")
+	switch {
+	case sign == len(text):
+		return 0, false
+	case text[sign] == '=' && sign == afterQuotes:
+		return sign + 1, true // In "TOKEN= python train.py" the value is empty.
+	case text[sign] == '=', text[sign] == ':':
+		start = skip(text, sign+1, " ")
+		for _, scheme := range authorizationSchemes {
+			if strings.HasPrefix(text[start:], scheme) {
+				start += len(scheme)
+			}
+		}
+		return start, true
+	case option:
+		// A comma follows the option where Python prints a command as a list.
+		start = skip(text, afterQuotes, ", \t")
+		if start > nameEnd && strings.HasPrefix(text[start-1:], "\\\n") {
+			start = skip(text, start, whitespace)
+		} else if strings.HasPrefix(text[start:], "\\\n") {
+			start = skip(text, start+1, whitespace)
+		}
+		next := text[start:endOfName(text, start)]
+		return start, start > afterQuotes && !looksLikeOption(next) && !strings.HasPrefix(text[skip(text, start, `"'`):], "--")
+	}
+	return 0, false
+}
+
+// valueAt returns the value that begins at start, without its quotes.
+func valueAt(text string, start int, kind textKind) span {
+	for _, quote := range []string{`'\''`, `'"'"'`, `\"`, `"`, `'`} {
+		if strings.HasPrefix(text[start:], quote) {
+			return quotedValue(text, start+len(quote), quote)
+		}
+	}
+	enders := whitespace + ";&|"
+	if kind == freeText {
+		enders += `,"'`
+	}
+	end := start
+	for end < len(text) && strings.IndexByte(enders, text[end]) < 0 && !startsNextItem(text[end:]) {
+		if text[end] == '\\' && kind == commandText {
+			end++
+		}
+		end++
+	}
+	// Closing quotes and brackets belong to the text around the value, unless the value has opened them.
+	value := text[start:min(end, len(text))]
+	if !strings.ContainsAny(value, "([{") {
+		value = strings.TrimRight(value, whitespace+`\"',)]}`)
+	}
+	return span{start, start + len(value)}
+}
+
+// startsNextItem recognises the comma in a list such as Slurm's --export=HF_TOKEN=abc,SEED=1, or in compact JSON.
+func startsNextItem(text string) bool {
+	if text[0] != ',' {
+		return false
+	}
+	nameEnd := endOfName(text, 1)
+	return strings.HasPrefix(text[1:], `"`) || nameEnd > 1 && strings.HasPrefix(text[nameEnd:], "=")
+}
+
+func quotedValue(text string, start int, quote string) span {
+	end := start
+	for end < len(text) && !strings.HasPrefix(text[end:], quote) {
+		if text[end] == '\\' && quote == `"` {
+			end++
+		}
+		end++
+	}
+	return span{start, min(end, len(text))}
+}
