@@ -51,7 +51,7 @@ func (s *supervisor) follow() int {
 			return code
 		case <-ticks:
 			problem := agent.Leaderless()
-			if problem == nil {
+			if problem == nil || agent.Launching() {
 				continue
 			}
 			if !warned {

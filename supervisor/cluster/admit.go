@@ -26,7 +26,7 @@ func (l *Leader) open() {
 			l.warn("warning: other nodes cannot join: %v", err)
 			return false
 		}
-		l.cleanups = append(l.cleanups, func() { listener.Close() })
+		l.atClose(func() { listener.Close() })
 		go l.accept(listener)
 		return true
 	}
@@ -51,7 +51,7 @@ func (l *Leader) open() {
 	}
 	if path, err := l.config.meetingPlace(); err == nil && place.Peers && (place.Address == "" || os.Getenv(SecretVariable) == "") {
 		data, _ := json.Marshal(l.contact)
-		l.cleanups = append(l.cleanups, func() { _ = probes.Within(time.Second, nil, func() error { return os.Remove(path) }) })
+		l.atClose(func() { _ = probes.Within(time.Second, nil, func() error { return os.Remove(path) }) })
 		go func() {
 			if err := record.Replace(path, data); err != nil {
 				l.warn("warning: other nodes cannot join: %v", err)

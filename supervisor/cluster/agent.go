@@ -56,12 +56,14 @@ func NewAgent(config Config) *Agent {
 // Check checks the node before the first launch.
 func (a *Agent) Check(ctx context.Context) (fault string) { return a.station.check(ctx).Fault() }
 
-// Start launches the command, unless a fault is given, and joins the leader. It stays joined until ctx ends.
+// Start launches the command, unless a fault is given, and joins the leader. It waits for neither.
+// The agent stays joined until ctx ends.
 func (a *Agent) Start(ctx context.Context, fault string) {
-	if number := max(a.hello.Attempt, 1); fault != "" {
-		a.station.stillborn(number, machine.ExitCordoned, fault)
-	} else if _, err := a.station.launch(number, a.config.Node.Command); err != nil {
-		a.config.Node.Warn(err)
+	number := max(a.hello.Attempt, 1)
+	if fault != "" {
+		a.station.recordFailedLaunch(number, machine.ExitCordoned, fault)
+	} else {
+		a.station.launchOwnCommand(number)
 	}
 	server := rpc.NewServer()
 	_ = server.Register(a.station)
@@ -118,6 +120,10 @@ func (a *Agent) dial(ctx context.Context) net.Conn {
 // abandon ends a command that belongs to an attempt which is over.
 func (a *Agent) abandon(why string) {
 	r := a.station.current()
+	if r.pending != nil {
+		<-r.pending.finished
+		r = a.station.current()
+	}
 	if r.job != nil && a.config.Node.Restarts {
 		a.config.Node.Warn(fmt.Errorf("ending the job on this node: %s", why))
 		r.job.Kill(false)
@@ -161,6 +167,9 @@ func (a *Agent) Outcome() (code int, over bool) {
 	}
 	return code, r.state.Remains != nil && r.state.Fatal == ""
 }
+
+// Launching reports whether the command is still being started.
+func (a *Agent) Launching() bool { return a.station.current().pending != nil }
 
 // Alone returns a leader for this node only, which takes over the running attempt and never starts another.
 func (a *Agent) Alone() *Leader {

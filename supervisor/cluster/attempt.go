@@ -36,6 +36,9 @@ type Attempt struct {
 
 // Launch starts the job. If that fails, it returns the exit code for it too. All nodes of the last
 // attempt have said that its processes are gone by now.
+//
+// Launch can block on a hung file system. Signal and Close may be called meanwhile, and do not wait. If a
+// signal ends the job, Launch returns within launchGrace, with an attempt that has exited by that signal.
 func (l *Leader) Launch(number int) (*Attempt, int, error) {
 	a := &Attempt{Leader: l, number: number}
 	l.mu.Lock()
@@ -55,7 +58,7 @@ func (l *Leader) Launch(number int) (*Attempt, int, error) {
 		l.mu.Unlock()
 	case l.peers() && l.config.Refuses && number == 1 && own.baseline.Fault() != "":
 		l.listening.Do(l.open)
-		own.stillborn(number, machine.ExitCordoned, own.baseline.Fault())
+		own.recordFailedLaunch(number, machine.ExitCordoned, own.baseline.Fault())
 	default:
 		admits := l.peers() || startsAgents(l.config.Node.Command)
 		if admits {
@@ -70,9 +73,11 @@ func (l *Leader) Launch(number int) (*Attempt, int, error) {
 			data, _ := json.Marshal(contact)
 			env = []string{ContactVariable + "=" + string(data)}
 		}
-		if code, err := own.launch(number, command, env...); err != nil && !l.peers() {
+		code, err := own.launch(number, command, env...).wait()
+		if err != nil && !l.peers() {
 			return nil, code, err
-		} else if err != nil {
+		}
+		if err != nil {
 			l.config.Node.Warn(err)
 		}
 		go a.tell(l.all()[1:], "Launch", (*Station).Launch, Request{})

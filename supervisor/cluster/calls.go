@@ -29,25 +29,29 @@ func (s *Station) Pulse(request Request, pulse *Pulse) error {
 	return nil
 }
 
-// Launch starts the attempt after the station's last, once that is over.
+// Launch begins the attempt after the station's last, once that is over. A repeated call changes nothing.
 func (s *Station) Launch(request Request, _ *bool) error {
 	r, err := s.at(Request{Attempt: request.Attempt - 1})
 	if err != nil {
-		_, err = s.at(request) // the call has come twice
+		_, err = s.at(request)
 		return err
 	}
 	if s.pulse(r).Remains == nil {
 		return fmt.Errorf("attempt %d is still running here", request.Attempt-1)
 	}
-	s.launching.Lock()
-	defer s.launching.Unlock()
-	if s.cancelled != 0 {
-		s.stillborn(request.Attempt, 128+int(s.cancelled), "")
-	} else if _, err := s.launch(request.Attempt, s.config.Command); err != nil {
-		s.config.Warn(err)
-	}
-	s.update(r, func() {})
+	s.launchOwnCommand(request.Attempt)
 	return nil
+}
+
+// launchOwnCommand begins an attempt of an agent. It returns at once.
+func (s *Station) launchOwnCommand(number int) {
+	pending := s.launch(number, s.config.Command)
+	go func() {
+		_, err := pending.wait()
+		if err != nil {
+			s.config.Warn(err)
+		}
+	}()
 }
 
 func (s *Station) look(request Request, summary *Summary) error {
@@ -85,6 +89,13 @@ func (s *Station) Collect(request Request, collected *[]record.Collected) error 
 
 // Kill ends the node's processes. A pulse tells when they are gone.
 func (s *Station) Kill(request Request, _ *bool) error {
+	s.switching.Lock()
+	r, err := s.at(request)
+	if err == nil && r.pending != nil {
+		s.update(r, func() { r.killed = true })
+		time.AfterFunc(launchGrace, func() { s.giveUpLaunch(r, syscall.SIGTERM) })
+	}
+	s.switching.Unlock()
 	return s.withJob(request, func(r *run) {
 		s.mu.Lock()
 		exited, sample := r.state.Exit != nil, r.sample
@@ -125,22 +136,35 @@ func (s *Station) Signal(request Request, _ *bool) error {
 
 // signal passes a signal on, unless it has just come the other way, and reports whether it means anything.
 func (s *Station) signal(sig syscall.Signal, fromLeader bool) bool {
-	s.launching.Lock()
-	defer s.launching.Unlock()
+	s.switching.Lock()
+	defer s.switching.Unlock()
 	route := map[bool]int{true: 1}[fromLeader]
 	s.mu.Lock()
 	r, echo := s.run, time.Since(s.signals[[2]int{int(sig), 1 - route}]) < echoWindow
 	s.signals[[2]int{int(sig), route}] = time.Now()
 	s.mu.Unlock()
-	if r == nil {
-		return (*node.Attempt)(nil).Signal(sig)
+	var job *node.Attempt
+	if r != nil {
+		job = r.job
 	}
-	if !echo && !r.job.Signal(sig) {
+	if !echo && !job.Signal(sig) {
 		return false
+	}
+	if node.Ends(sig) {
+		s.cancelled = sig
+	}
+	if r == nil {
+		return true
+	}
+	if r.pending != nil && !echo {
+		r.pending.signals = append(r.pending.signals, sig)
+	}
+	if r.pending != nil && node.Ends(sig) {
+		time.AfterFunc(launchGrace, func() { s.giveUpLaunch(r, sig) })
 	}
 	s.update(r, func() {
 		if node.Ends(sig) {
-			r.state.Cancelled, s.cancelled = sig, sig
+			r.state.Cancelled = sig
 		} else {
 			r.state.Notices++
 		}

@@ -54,7 +54,6 @@ type Leader struct {
 	gone      chan struct{} // closed by Close
 	contact   Contact
 	secured   func() *tls.Config
-	cleanups  []func()
 	watching  sync.Once
 	listening sync.Once
 
@@ -66,6 +65,7 @@ type Leader struct {
 	excluded []string
 	refusals map[string]bool
 	closed   bool
+	cleanups []func()
 }
 
 // seat is a place that one agent can hold.
@@ -172,6 +172,17 @@ func (l *Leader) Replaced() []string {
 	return l.excluded
 }
 
+// atClose leaves a cleanup to Close, or does the cleanup now if Close has overtaken a launch.
+func (l *Leader) atClose(cleanup func()) {
+	l.mu.Lock()
+	closed := l.closed
+	l.cleanups = append(l.cleanups, cleanup)
+	l.mu.Unlock()
+	if closed {
+		cleanup()
+	}
+}
+
 // Close dismisses the peers with the run's exit code, and frees all that belongs to the leader.
 func (l *Leader) Close(code int) {
 	l.mu.Lock()
@@ -185,8 +196,9 @@ func (l *Leader) Close(code int) {
 	close(l.gone)
 	l.forget()
 	l.changed.Broadcast()
+	cleanups := l.cleanups
 	l.mu.Unlock()
-	for _, cleanup := range l.cleanups {
+	for _, cleanup := range cleanups {
 		cleanup()
 	}
 	if l.agent == nil {

@@ -74,7 +74,10 @@ func (a *Attempt) barred() string {
 	absent := slices.DeleteFunc(slices.Clone(a.members), func(m *member) bool {
 		return m.presence == present || m.presence == departed && !a.peers()
 	})
+	blocked := slices.IndexFunc(a.members, func(m *member) bool { return m.pulse.LaunchBlocked })
 	switch {
+	case blocked >= 0:
+		return a.on(a.members[blocked], "the launch of the command is still blocked")
 	case a.agent != nil:
 		return "this node has no leader, and never restarts alone"
 	case len(absent) > 0:

@@ -51,6 +51,8 @@ type Pulse struct {
 	Notices   int
 	Exit      *Exit
 	Remains   *node.Remains
+	// LaunchBlocked means that the attempt was given up while its launch hung. The command may yet start.
+	LaunchBlocked bool
 }
 
 // Station is one node's part in a job. Its methods with a Request are the calls that a leader makes,
@@ -62,8 +64,10 @@ type Station struct {
 	tends     bool
 	dismissed chan *Exit
 
-	// launching keeps a signal from falling between two attempts, and guards cancelled.
-	launching sync.Mutex
+	// switching is held while one run replaces another, so that no signal falls between the two. Nothing
+	// blocks under this lock. It guards launching, which is the latest launch, and cancelled.
+	switching sync.Mutex
+	launching *pendingLaunch
 	cancelled syscall.Signal
 
 	mu       sync.Mutex
@@ -73,14 +77,20 @@ type Station struct {
 	signals  map[[2]int]time.Time
 }
 
-// run is a station's current attempt. job is nil if its command never started.
+// run is a station's current attempt. job is nil if its command has not started.
 type run struct {
+	// pending is set in the run that stands for an attempt while that attempt is being launched.
+	pending *pendingLaunch
 	job     *node.Attempt
 	ctx     context.Context // ends with its processes
 	state   Pulse
 	changed chan struct{}
 	killed  bool
 	sample  node.Sample
+}
+
+func newRun(number int) *run {
+	return &run{state: Pulse{Attempt: number}, changed: make(chan struct{}, 1)}
 }
 
 func newStation(config node.Config, tends bool) *Station {
@@ -93,40 +103,6 @@ func (s *Station) check(ctx context.Context) host.Report {
 	defer s.mu.Unlock()
 	s.baseline = baseline
 	return baseline
-}
-
-// launch starts an attempt. One that cannot start is over at once, with its exit code.
-func (s *Station) launch(number int, command []string, env ...string) (code int, err error) {
-	s.close()
-	job, code, err := s.node.Launch(number, command, env...)
-	if err != nil {
-		s.stillborn(number, code, "")
-		return code, err
-	}
-	ctx, end := context.WithCancel(context.Background())
-	r := &run{job: job, ctx: ctx, state: Pulse{Attempt: number}, changed: make(chan struct{}, 1)}
-	s.update(r, func() { s.run = r })
-	go func() {
-		if code, exited := job.AwaitExit(); exited {
-			var signalled bool
-			s.update(r, func() { r.state.Exit, signalled = &Exit{code}, r.state.Cancelled != 0 || r.state.Notices > 0 })
-			if s.tends && !s.config.Restarts {
-				job.Release()
-			} else if s.tends && !signalled { // or they may be saving
-				go job.Kill(true)
-			}
-		}
-		remains := job.AwaitEmpty()
-		end()
-		s.update(r, func() { r.state.Remains = &remains })
-	}()
-	return 0, nil
-}
-
-func (s *Station) stillborn(number, code int, fault string) {
-	d := diagnose.Exit(diagnose.Evidence{Fault: fault}, diagnose.Status(code, 0))
-	r := &run{state: Pulse{Attempt: number, Fatal: fault, Cancelled: s.cancelled, Exit: &Exit{code}, Remains: &node.Remains{Diagnosis: d}}, changed: make(chan struct{}, 1)}
-	s.update(r, func() { s.run = r })
 }
 
 func (s *Station) update(r *run, change func()) {
@@ -143,12 +119,6 @@ func (s *Station) current() *run {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.run
-}
-
-func (s *Station) close() {
-	if r := s.current(); r != nil && r.job != nil {
-		r.job.Close()
-	}
 }
 
 // at returns the run that a request is for.

@@ -1,0 +1,175 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"syscall"
+	"time"
+
+	"stepwatch/probes/diagnose"
+	"stepwatch/supervisor/node"
+)
+
+// launchGrace is how long a launch may still take after the job has been told to end.
+const launchGrace = 2 * time.Second
+
+// pendingLaunch is a launch that has not returned. A hung file system or exec can block a launch for ever,
+// so signals, kills and Close leave word here and do not wait. Station.switching guards the fields.
+type pendingLaunch struct {
+	signals []syscall.Signal
+	// finished is closed when the launch has returned, or has been given up.
+	finished chan struct{}
+	// code and err are the result, once finished is closed.
+	code int
+	err  error
+}
+
+// wait returns the error of a command that cannot start, with the exit code for that error.
+func (p *pendingLaunch) wait() (code int, err error) {
+	<-p.finished
+	return p.code, p.err
+}
+
+// launch begins an attempt, and returns at once. An attempt that has begun before is not begun again.
+func (s *Station) launch(number int, command []string, env ...string) *pendingLaunch {
+	s.switching.Lock()
+	defer s.switching.Unlock()
+	previous := s.current()
+	if previous != nil && previous.state.Attempt == number {
+		return s.launching
+	}
+	s.launching = &pendingLaunch{finished: make(chan struct{})}
+	placeholder := newRun(number)
+	placeholder.pending = s.launching
+	s.install(placeholder)
+	if s.cancelled != 0 {
+		s.finishLaunch(placeholder, s.failedRun(number, 128+int(s.cancelled), ""))
+	}
+	go s.startCommand(placeholder, previous, command, env)
+	return s.launching
+}
+
+// startCommand does the part of a launch that can block.
+func (s *Station) startCommand(placeholder, previous *run, command, env []string) {
+	if previous != nil && previous.job != nil {
+		previous.job.Close()
+	}
+	if s.current() != placeholder {
+		return
+	}
+	number := placeholder.state.Attempt
+	job, code, err := s.node.Launch(number, command, env...)
+	if !s.acceptLaunch(placeholder, job, code, err) && job != nil {
+		job.Close() // its keeper then ends the command
+	}
+}
+
+// acceptLaunch makes the result of a launch the station's attempt, unless that launch has been given up.
+func (s *Station) acceptLaunch(placeholder *run, job *node.Attempt, code int, err error) bool {
+	s.switching.Lock()
+	defer s.switching.Unlock()
+	if s.current() != placeholder {
+		return false
+	}
+	pending := placeholder.pending
+	if err != nil {
+		pending.code = code
+		pending.err = err
+		s.finishLaunch(placeholder, s.failedRun(placeholder.state.Attempt, code, ""))
+		return true
+	}
+	r := newRun(placeholder.state.Attempt)
+	r.job = job
+	r.state = placeholder.state
+	r.killed = placeholder.killed
+	var end context.CancelFunc
+	r.ctx, end = context.WithCancel(context.Background())
+	for _, sig := range pending.signals {
+		job.Signal(sig)
+	}
+	if r.killed {
+		go job.Kill(false)
+	}
+	s.finishLaunch(placeholder, r)
+	go s.awaitEnd(r, end)
+	return true
+}
+
+// giveUpLaunch ends an attempt whose launch is still blocked, as if the signal had ended its command.
+func (s *Station) giveUpLaunch(placeholder *run, sig syscall.Signal) {
+	s.switching.Lock()
+	defer s.switching.Unlock()
+	if s.current() != placeholder {
+		return
+	}
+	s.config.Warn(errors.New("the command has not started: its launch is blocked, perhaps by a hung file system"))
+	r := s.failedRun(placeholder.state.Attempt, 128+int(sig), "")
+	r.state.LaunchBlocked = true
+	s.finishLaunch(placeholder, r)
+}
+
+// finishLaunch needs s.switching.
+func (s *Station) finishLaunch(placeholder, r *run) {
+	s.install(r)
+	close(placeholder.pending.finished)
+}
+
+// recordFailedLaunch enters an attempt that is over before its command has started.
+func (s *Station) recordFailedLaunch(number, code int, fault string) {
+	s.switching.Lock()
+	defer s.switching.Unlock()
+	s.install(s.failedRun(number, code, fault))
+}
+
+// failedRun needs s.switching.
+func (s *Station) failedRun(number, code int, fault string) *run {
+	r := newRun(number)
+	r.state.Fatal = fault
+	r.state.Cancelled = s.cancelled
+	r.state.Exit = &Exit{code}
+	r.state.Remains = &node.Remains{Diagnosis: diagnose.Exit(diagnose.Evidence{Fault: fault}, diagnose.Status(code, 0))}
+	return r
+}
+
+// install makes r the station's attempt, and wakes a Pulse that waits on the attempt before.
+func (s *Station) install(r *run) {
+	previous := s.current()
+	s.update(r, func() { s.run = r })
+	if previous != nil {
+		s.update(previous, func() {})
+	}
+}
+
+// awaitEnd records the exit of a command, and then the end of its last process.
+func (s *Station) awaitEnd(r *run, end context.CancelFunc) {
+	code, exited := r.job.AwaitExit()
+	if exited {
+		var signalled bool
+		s.update(r, func() {
+			r.state.Exit = &Exit{code}
+			signalled = r.state.Cancelled != 0 || r.state.Notices > 0
+		})
+		if s.tends && !s.config.Restarts {
+			r.job.Release()
+		} else if s.tends && !signalled { // after a signal, the remaining processes may be saving
+			go r.job.Kill(true)
+		}
+	}
+	remains := r.job.AwaitEmpty()
+	end()
+	s.update(r, func() { r.state.Remains = &remains })
+}
+
+// close frees the current attempt. It does not wait for a launch that is under way.
+func (s *Station) close() {
+	s.switching.Lock()
+	r := s.current()
+	if r != nil && r.pending != nil {
+		s.finishLaunch(r, s.failedRun(r.state.Attempt, 128+int(syscall.SIGKILL), ""))
+	}
+	s.cancelled = syscall.SIGKILL // nothing starts after this
+	s.switching.Unlock()
+	if r != nil && r.job != nil {
+		r.job.Close()
+	}
+}
