@@ -4,13 +4,14 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+
+	"stepwatch/supervisor/secret"
 )
 
 // maxLine is above the longest command line that Linux accepts, escaped.
@@ -30,12 +31,13 @@ func Read(name string) (*Run, error) {
 	defer log.Close()
 
 	run := &Run{Dir: filepath.Dir(path), Attempts: []Attempt{}, Incidents: []Incident{}, Notices: []Event{}}
+	damage := &oldRedaction{path: path}
 	lines := bufio.NewScanner(log)
 	lines.Buffer(nil, maxLine)
 	for n := 1; lines.Scan(); n++ {
 		var event Event
 		line := bytes.TrimSpace(withoutBOM(lines.Bytes()))
-		if json.Unmarshal(line, &event) == nil && event.Kind != "" {
+		if damage.decode(line, &event) == nil && event.Kind != "" {
 			run.apply(event)
 		} else if len(line) > 0 {
 			run.Damage = append(run.Damage, fmt.Sprintf("line %d of %s is not an event", n, eventsFile))
@@ -50,8 +52,14 @@ func Read(name string) (*Run, error) {
 		return nil, fmt.Errorf("cannot read %s: it is not the log of a stepwatch run", path)
 	}
 	run.Format = Format
-	run.readIncidents()
-	return run, nil
+	run.readIncidents(damage)
+	if damage.source != "" {
+		run.Damage = append(run.Damage, "redaction had overwritten a part of the times; that part is estimated from "+damage.source)
+	}
+	// The first release left the secrets of the command line in its records, and reports get passed around.
+	var redactor secret.Redactor
+	redactor.LearnCommand(run.Command)
+	return redactedBy(&redactor, run), nil
 }
 
 func withoutBOM(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\ufeff")) }
@@ -81,7 +89,7 @@ func (r *Run) apply(e Event) {
 	}
 }
 
-func (r *Run) readIncidents() {
+func (r *Run) readIncidents(damage *oldRedaction) {
 	entries, _ := os.ReadDir(filepath.Join(r.Dir, incidentsDir))
 	number := func(entry os.DirEntry) int { n, _ := strconv.Atoi(entry.Name()); return n }
 	slices.SortStableFunc(entries, func(a, b os.DirEntry) int { return number(a) - number(b) })
@@ -92,7 +100,7 @@ func (r *Run) readIncidents() {
 		var incident Incident
 		data, err := os.ReadFile(filepath.Join(r.Dir, incidentsDir, entry.Name(), incidentFile))
 		if err == nil {
-			err = json.Unmarshal(withoutBOM(data), &incident)
+			err = damage.decode(withoutBOM(data), &incident)
 		}
 		if err != nil {
 			r.Damage = append(r.Damage, fmt.Sprintf("incident %s: %v", entry.Name(), err))

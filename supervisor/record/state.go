@@ -2,7 +2,6 @@ package record
 
 import (
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"net/url"
 	"os"
@@ -48,5 +47,6 @@ func ReadJSON(path string, value any) error {
 	if err != nil {
 		return err
 	}
-	return json.Unmarshal(withoutBOM(data), value)
+	damage := &oldRedaction{path: path}
+	return damage.decode(withoutBOM(data), value)
 }

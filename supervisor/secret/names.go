@@ -10,6 +10,8 @@ type nameClass int
 
 const (
 	ordinaryName nameClass = iota
+	// A trainingName, such as --input-key or --pad-token, holds a secret only if the value is long and looks generated.
+	trainingName
 	// An ambiguousName, such as CACHE_KEY, leaves the decision to the look of the value.
 	ambiguousName
 	secretName
@@ -19,8 +21,12 @@ var (
 	// secretEndings mark a word as the name of a secret. They also match at the end of a word, as in PGPASSWORD.
 	secretEndings = []string{
 		"token", "secret", "secrets", "password", "passwords", "passwd", "passphrase", "credential", "credentials", "webhook",
-		"apikey", "accesskey", "privatekey", "secretkey", "authkey", "authorization",
+		"apikey", "accesskey", "privatekey", "secretkey", "authkey", "authorization", "jwt",
 	}
+	// secretParts make a name ambiguous where its words are run together, as in SECRETVALUE.
+	secretParts = []string{"token", "secret", "passw", "credential", "webhook", "apikey"}
+	// tokenizerWords contain "token", but are about the tokens of a text.
+	tokenizerWords = []string{"tokeniz", "tokenis", "tokens", "tiktoken", "tokenwise"}
 	// ambiguousWords name a secret if one of the secretQualifiers comes before them, and otherwise may name one.
 	ambiguousWords   = []string{"key", "keys", "pass", "pwd", "pw", "auth", "pat", "creds", "cookie", "sig", "signature"}
 	secretQualifiers = []string{
@@ -65,11 +71,13 @@ func classifyWord(words []string, i, firstOwn int) nameClass {
 	qualified := i > 0 && slices.Contains(secretQualifiers, words[i-1])
 	var class nameClass
 	switch {
-	case slices.ContainsFunc(secretEndings, func(ending string) bool { return strings.HasSuffix(word, ending) }):
-		class = secretName
 	case qualified && (word == "tokens" || slices.Contains(ambiguousWords, word)):
 		class = secretName
-	case slices.Contains(ambiguousWords, word):
+	case anyMatches(tokenizerWords, word, strings.Contains):
+		return ordinaryName
+	case anyMatches(secretEndings, word, strings.HasSuffix):
+		class = secretName
+	case slices.Contains(ambiguousWords, word), anyMatches(secretParts, word, strings.Contains):
 		class = ambiguousName
 	default:
 		return ordinaryName
@@ -78,16 +86,18 @@ func classifyWord(words []string, i, firstOwn int) nameClass {
 	aboutTraining := slices.ContainsFunc(words[firstOwn:i], func(before string) bool { return slices.Contains(trainingWords, before) })
 	last := words[len(words)-1]
 	switch {
-	case aboutTraining && !qualified && (word == "key" || word == "keys"):
-		return ordinaryName
-	case aboutTraining && !qualified && word == "token":
-		return ambiguousName
-	case i == len(words)-1, word == "webhook" && last == "url":
+	case aboutTraining && !qualified && slices.Contains([]string{"key", "keys", "token"}, word):
+		return trainingName
+	case i == len(words)-1, last == "url" && (word == "webhook" || word == "secret"):
 		return class
 	case slices.Contains(settingWords, last):
 		return ordinaryName
 	}
 	return ambiguousName
+}
+
+func anyMatches(parts []string, word string, matches func(word, part string) bool) bool {
+	return slices.ContainsFunc(parts, func(part string) bool { return matches(word, part) })
 }
 
 // splitWords returns the words of a name in lower case. Digits and punctuation part them, and so does camel case.

@@ -15,7 +15,13 @@ const (
 	freeText
 )
 
-const whitespace = " \t\r\n"
+const (
+	whitespace = " \t\r\n"
+	// escapedQuote is how a shell's script has a single quote within single quotes.
+	escapedQuote = `'\''`
+	// nearbyWords is how far before an argument its program's name is looked for.
+	nearbyWords = 8
+)
 
 // scan finds the secrets that can be recognised without knowing their values.
 func scan(text string, kind textKind) []span {
@@ -32,6 +38,14 @@ func scanArgument(command []string, i int) []span {
 	}
 	if isOption(previous) && !looksLikeOption(word) && isSecret(classify(previous), word) {
 		return append(spans, span{0, len(word)})
+	}
+	before := strings.Join(command[max(i-nearbyWords, 0):i], " ") + " "
+	if strings.HasSuffix(before, "wandb login ") && looksGenerated(word) {
+		return append(spans, span{0, len(word)})
+	}
+	password, isCurlUser := curlPassword(before, previous, word)
+	if isCurlUser {
+		return append(spans, password)
 	}
 	// Unless the word is a script, the shell has done its work, and the value reaches to the end of the word.
 	name, value, assigns := strings.Cut(word, "=")
@@ -75,17 +89,28 @@ func namedValues(text string, kind textKind) []span {
 		if !isNameByte(text[start]) {
 			continue
 		}
+		nameStart := start
 		name := text[start:endOfName(text, start)]
 		start += len(name)
 		valueStart, hasValue := startOfValue(text, start, isOption(name))
 		if !hasValue {
 			continue
 		}
+		if name == "-u" || name == "--user" {
+			user := valueAt(text, valueStart, kind)
+			password, isCurlUser := curlPassword(text[:nameStart], name, user.of(text))
+			if isCurlUser {
+				spans = append(spans, span{user.start + password.start, user.end})
+			}
+		}
 		class := classify(name)
 		if class == ordinaryName || kind == freeText && class != secretName {
 			continue
 		}
 		found := valueAt(text, valueStart, kind)
+		if isOption(name) && text[start] == '=' && nameStart > 0 && strings.IndexByte(`"'`, text[nameStart-1]) >= 0 {
+			found = quotedValue(text, valueStart, text[nameStart-1:nameStart]) // The quotes are around the option too.
+		}
 		value := found.of(text)
 		if isSecret(class, value) && (kind == commandText || looksGenerated(value)) {
 			spans = append(spans, found)
@@ -118,9 +143,7 @@ func startOfValue(text string, nameEnd int, option bool) (start int, found bool)
 	case option:
 		// A comma follows the option where Python prints a command as a list.
 		start = skip(text, afterQuotes, ", \t")
-		if start > nameEnd && strings.HasPrefix(text[start-1:], "\\\n") {
-			start = skip(text, start, whitespace)
-		} else if strings.HasPrefix(text[start:], "\\\n") {
+		if strings.HasPrefix(text[start:], "\\\n") {
 			start = skip(text, start+1, whitespace)
 		}
 		next := text[start:endOfName(text, start)]
@@ -131,12 +154,18 @@ func startOfValue(text string, nameEnd int, option bool) (start int, found bool)
 
 // valueAt returns the value that begins at start, without its quotes.
 func valueAt(text string, start int, kind textKind) span {
-	for _, quote := range []string{`'\''`, `'"'"'`, `\"`, `"`, `'`} {
+	for _, quote := range []string{escapedQuote, `'"'"'`, `\"`, `"`, `'`} {
 		if strings.HasPrefix(text[start:], quote) {
 			return quotedValue(text, start+len(quote), quote)
 		}
 	}
+	if strings.HasPrefix(text[start:], Marker) {
+		return span{start, start + len(Marker)}
+	}
 	enders := whitespace + ";&|"
+	if !strings.HasPrefix(text[start:], "<") {
+		enders += "<>"
+	}
 	if kind == freeText {
 		enders += `,"'`
 	}
@@ -166,11 +195,18 @@ func startsNextItem(text string) bool {
 
 func quotedValue(text string, start int, quote string) span {
 	end := start
-	for end < len(text) && !strings.HasPrefix(text[end:], quote) {
-		if text[end] == '\\' && quote == `"` {
+	for end < len(text) {
+		rest := text[end:]
+		switch {
+		case quote == "'" && strings.HasPrefix(rest, escapedQuote):
+			end += len(escapedQuote)
+		case quote == `"` && rest[0] == '\\':
+			end += 2
+		case strings.HasPrefix(rest, quote):
+			return span{start, end}
+		default:
 			end++
 		}
-		end++
 	}
-	return span{start, min(end, len(text))}
+	return span{start, len(text)}
 }

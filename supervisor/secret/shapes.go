@@ -61,14 +61,13 @@ func passwordIn(address string, hasScheme bool) (found span, exists bool) {
 	afterAt, _, _ := strings.Cut(address[at:], "/")
 	at += strings.LastIndexByte(afterAt, '@')
 	host := address[at+1 : endOfName(address, at+1)]
-	// The user may be an e-mail address.
 	user, password, hasPassword := strings.Cut(address[:at], ":")
 	port, _, hasPath := strings.Cut(password, "/")
 	switch {
 	case strings.ContainsAny(user, "/[?"), host == "sha256": // The at sign is in a path, or before an image's digest.
 		return span{}, false
 	case !hasPassword:
-		return span{0, at}, hasScheme && len(user) >= generatedLength && isName(user) && !consistsOf(user, lowercase+"-_.")
+		return span{0, at}, hasScheme && isName(user) && hasRandomRun(user)
 	case hasPath && consistsOf(port, digits), isReference(password):
 		return span{}, false
 	case !hasScheme && (user == "" || consistsOf(host, digits)): // This is more likely a metric, as in "val:recall@10".
@@ -77,6 +76,16 @@ func passwordIn(address string, hasScheme bool) (found span, exists bool) {
 		return span{0, len(user)}, len(user) >= generatedLength
 	}
 	return span{len(user) + 1, at}, true
+}
+
+// curlPassword finds the password in the value of an option, if that is curl's --user USER:PASSWORD. The same option
+// means other things to Python and Docker, so curl must be among the words before it.
+func curlPassword(before, option, value string) (found span, exists bool) {
+	if option != "-u" && option != "--user" || !strings.Contains(before, "curl ") {
+		return span{}, false
+	}
+	user, password, _ := strings.Cut(value, ":")
+	return span{len(user) + 1, len(value)}, password != "" && !isReference(password)
 }
 
 // tokenPrefixes begin the tokens of Hugging Face, GitHub, GitLab, OpenAI and Anthropic, Slack, and NVIDIA.

@@ -32,6 +32,8 @@ func isSecret(name nameClass, value string) bool {
 		return false
 	case isPath(value), isReference(value), isVocabularyToken(value):
 		return false
+	case name == trainingName:
+		return hasRandomRun(value)
 	case name == ambiguousName:
 		return len(value) >= wordLength && !isNumeric(value) && !consistsOf(value, lowercase+"_./")
 	}
@@ -43,14 +45,21 @@ func isPath(value string) bool {
 		return false
 	}
 	if strings.HasPrefix(value, "/") {
-		// One base64 key in 64 begins with a slash.
-		const shortestKey = 20
-		isKey := len(value) >= shortestKey && consistsOf(value, lowercase+uppercase+digits+"+/=") &&
-			strings.ContainsAny(value, uppercase) && strings.ContainsAny(value, digits+"+=")
-		return !isKey
+		return !isBase64Key(value)
 	}
 	directory, _, hasDirectory := strings.Cut(value, "/")
 	return hasDirectory && slices.Contains([]string{".", "..", "~"}, directory) || slices.Contains(fileExtensions, path.Ext(value))
+}
+
+// isBase64Key tells a key from a path, since one key in 64 begins with a slash. A key has far more capitals.
+func isBase64Key(value string) bool {
+	capitals := 0
+	for _, b := range []byte(value) {
+		if isUpper(b) {
+			capitals++
+		}
+	}
+	return len(value) >= generatedLength && capitals > len(value)/6 && consistsOf(value, lowercase+uppercase+digits+"+/=")
 }
 
 // isReference reports whether a shell or Hydra has yet to put the real value in this one's place.

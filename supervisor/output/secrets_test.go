@@ -1,0 +1,30 @@
+package output
+
+import (
+	"io"
+	"strings"
+	"testing"
+
+	"stepwatch/supervisor/secret"
+)
+
+func TestNoLimitLeavesAPartOfASecret(t *testing.T) {
+	const invented = "QZXJKVWYQQZZXXJJKKVV"
+	secret.Process().Learn(invented)
+	padding := func(length int) string { return strings.Repeat(".", length) }
+	for inside := 1; inside < len(invented); inside++ {
+		for limit, text := range map[string]string{
+			"the kept length":  padding(keptLength-inside) + invented + "\n",
+			"the longest line": padding(maxLine-inside) + invented + "\n",
+			"a flood":          padding(readBudget) + invented + padding(keptLength-inside-1) + "\n",
+		} {
+			watcher := NewWatcher(nil)
+			_, _ = io.WriteString(watcher.Stream(), text)
+			tail, _ := watcher.Lines()
+			kept := strings.Trim(tail[len(tail)-1].Text, ".")
+			if kept != secret.Marker {
+				t.Errorf("%s, %d bytes into the secret, leaves %q", limit, inside, kept)
+			}
+		}
+	}
+}
