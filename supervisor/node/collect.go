@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"stepwatch/probes"
+	"stepwatch/probes/diagnose"
 	"stepwatch/probes/stacks"
 	"stepwatch/report"
 	"stepwatch/supervisor/proc"
@@ -56,26 +57,35 @@ func (a *Attempt) Collect(ctx context.Context, incident record.Incident) []recor
 	results := make([]record.Collected, len(chosen))
 	var running sync.WaitGroup
 	for i, p := range chosen {
+		results[i] = record.Collected{Rank: p.Rank, Problem: "stepwatch failed to run it"}
 		running.Go(func() {
-			helper := proc.Helper{Shell: "exec 2>&1\n" + a.config.Collect, Stdin: bytes.NewReader(facts), Env: []string{
-				fmt.Sprint("STEPWATCH_PID=", p.PID), fmt.Sprint("STEPWATCH_RANK=", p.Rank),
-				fmt.Sprint("STEPWATCH_ATTEMPT=", a.number), fmt.Sprint("STEPWATCH_CAUSE=", incident.Cause),
-			}}
-			if devices, set := variable(a.inspector.Environments(ctx, []proc.Process{{PID: p.PID}})[0], "CUDA_VISIBLE_DEVICES"); set {
-				helper.Env = append(helper.Env, "CUDA_VISIBLE_DEVICES="+devices)
-			}
-			output, err := helper.Run(ctx)
-			kept := secret.Cut(string(output), maxCollectedOutput)
-			results[i] = record.Collected{Rank: p.Rank, Output: strings.ToValidUTF8(kept, "?")}
-			if ctx.Err() != nil && err != nil {
-				results[i].Problem = "it did not finish within --probe-timeout"
-			} else if err != nil {
-				results[i].Problem = err.Error()
-			}
+			probes.Guard("running --collect", func() { results[i] = a.collectFor(ctx, p, incident.Cause, facts) })
 		})
 	}
 	running.Wait()
 	return record.Redacted(results)
+}
+
+// collectFor runs the user's command for one process. facts is the incident as JSON.
+func (a *Attempt) collectFor(ctx context.Context, p stacks.Process, cause diagnose.Cause, facts []byte) record.Collected {
+	helper := proc.Helper{Shell: "exec 2>&1\n" + a.config.Collect, Stdin: bytes.NewReader(facts), Env: []string{
+		fmt.Sprint("STEPWATCH_PID=", p.PID), fmt.Sprint("STEPWATCH_RANK=", p.Rank),
+		fmt.Sprint("STEPWATCH_ATTEMPT=", a.number), fmt.Sprint("STEPWATCH_CAUSE=", cause),
+	}}
+	environment := a.inspector.Environments(ctx, []proc.Process{{PID: p.PID}})[0]
+	devices, set := variable(environment, "CUDA_VISIBLE_DEVICES")
+	if set {
+		helper.Env = append(helper.Env, "CUDA_VISIBLE_DEVICES="+devices)
+	}
+	output, err := helper.Run(ctx)
+	kept := secret.Cut(string(output), maxCollectedOutput)
+	result := record.Collected{Rank: p.Rank, Output: strings.ToValidUTF8(kept, "?")}
+	if ctx.Err() != nil && err != nil {
+		result.Problem = "it did not finish within --probe-timeout"
+	} else if err != nil {
+		result.Problem = err.Error()
+	}
+	return result
 }
 
 // RunHook runs a command of the user's for an incident that has been redacted. As with Collect, the facts reach it as data.

@@ -96,7 +96,16 @@ type splitter struct {
 	before []byte
 }
 
+// Write never fails, so that the relay goes on whatever becomes of the reading.
 func (s *splitter) Write(chunk []byte) (int, error) {
+	finished := probes.Guard("reading the job's output", func() { s.split(chunk) })
+	if !finished {
+		s.startWithinLine(nil)
+	}
+	return len(chunk), nil
+}
+
+func (s *splitter) split(chunk []byte) {
 	w, size, now := s.watcher, len(chunk), time.Now()
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -132,7 +141,6 @@ func (s *splitter) Write(chunk []byte) (int, error) {
 			s.startWithinLine(nil)
 		}
 	}
-	return size, nil
 }
 
 // startWithinLine begins the next piece of output, which continues earlier. At the start of a line earlier is nil.

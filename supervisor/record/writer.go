@@ -10,6 +10,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"stepwatch/probes"
 )
 
 const backlog = 1024
@@ -37,7 +39,7 @@ func Create(dir string, leader bool, warn func(error)) *Writer {
 	}}
 	go func() {
 		defer close(w.done)
-		err := w.open(dir, leader)
+		err := withoutPanic(func() error { return w.open(dir, leader) })
 		if err != nil {
 			w.warn(err)
 		}
@@ -45,13 +47,20 @@ func Create(dir string, leader bool, warn func(error)) *Writer {
 			if w.log == nil {
 				continue
 			}
-			if err := task(); err != nil {
+			if err := withoutPanic(task); err != nil {
 				w.warn(err)
 			}
 		}
 		w.log.Close()
 	}()
 	return w
+}
+
+// withoutPanic runs a task, and turns a panic into the task's error.
+func withoutPanic(task func() error) error {
+	var err error
+	panicked := probes.Catch("writing the record", func() { err = task() })
+	return cmp.Or(panicked, err)
 }
 
 func (w *Writer) open(dir string, leader bool) (err error) {
