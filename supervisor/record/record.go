@@ -152,7 +152,7 @@ type Run struct {
 	Incidents []Incident `json:"incidents"`
 	// Notices are the warnings and signals, and the stalls whose incident was never written.
 	Notices []Event `json:"notices"`
-	// Damage lists the parts that could not be read.
+	// Damage lists the parts that could not be read, or were estimated.
 	Damage []string `json:"damage,omitempty"`
 }
 

@@ -143,6 +143,7 @@ func TestUnknownSecretsInOutput(t *testing.T) {
 		expect(t, &Redactor{}, strings.ReplaceAll(pattern, "§", token), strings.ReplaceAll(pattern, "§", Marker))
 	}
 	expect(t, &Redactor{}, "Invalid user token hf_"+token+".", "Invalid user token [redacted].")
+	expect(t, &Redactor{}, "cloning with glpat-"+"Zq7mK2vXw-LpR4tY_8Nc", "cloning with [redacted]")
 }
 
 func TestOrdinaryOutputStays(t *testing.T) {

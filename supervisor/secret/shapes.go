@@ -107,7 +107,8 @@ func prefixedTokens(text string) []span {
 				continue
 			}
 			end = skip(text, start, lowercase+uppercase+digits+"_-")
-			if hasRandomRun(text[start:end]) {
+			alsoInNames := prefix == "hf_" || prefix == "sk-"
+			if hasRandomRun(text[start:end]) || !alsoInNames && end-start >= len(prefix)+generatedLength {
 				spans = append(spans, span{start, end})
 			}
 		}
