@@ -189,10 +189,16 @@ func FuzzPython(f *testing.F) {
 		minor := 9 + int(version%4)
 		py := &interpreter{layout: layouts[minor], codeType: uint64(data[0])}
 		py.minor = minor
-		stacks, _ := py.stacks(repeated(data), []int{1})
+		reader := py.newReader(repeated(data))
+		stacks, _ := reader.stacks([]int{1})
 		if len(stacks[1]) > maxPythonFrames {
 			t.Errorf("%d frames", len(stacks[1]))
 		}
+		objects := objectReader{reader}
+		objects.exception(uint64(version))
+		objects.attribute(uint64(version), "name")
+		objects.item(uint64(version), "key")
+		objects.local(uint64(version), "name")
 		lineIn39(data, int(version))
 		lineIn310(data, int(version))
 		lineIn311(data, int(version))
@@ -213,7 +219,7 @@ func TestCircleOfFramesIsATornRead(t *testing.T) {
 	py := &interpreter{layout: layouts[12]}
 	py.minor = 12
 	// Every pointer leads to the same place, and as a frame that is a shim, which has no code to check.
-	if stacks, whole := py.stacks(repeated{8, 0, 0, 0, 0, 0, shim, 0}, []int{1}); whole || len(stacks) > 0 {
+	if stacks, whole := py.newReader(repeated{8, 0, 0, 0, 0, 0, shim, 0}).stacks([]int{1}); whole || len(stacks) > 0 {
 		t.Errorf("got %v, and whole is %v", stacks, whole)
 	}
 }

@@ -25,6 +25,12 @@ type layout struct {
 	file, name, firstLine, lines, bytecode uint64 // in a code object
 	size, bytes                            uint64 // in a bytes object; size is a string's length too
 	stringState, asciiData, compactData    uint64 // in a string
+
+	// These lead to the few objects that explain a stack.
+	sysDict    uint64 // in an interpreter: the variables of the module sys
+	locals     uint64 // in a frame: the values of the local variables
+	localNames uint64 // in a code object: the tuple of their names
+	tupleItems uint64 // in a tuple
 }
 
 // layouts covers the versions that do not describe themselves.
@@ -33,23 +39,27 @@ var layouts = map[int]layout{
 		interpreters: 32, threads: 8, nextThread: 8, pthread: 176, frame: 24,
 		previous: 24, code: 32, instruction: 104, file: 104, name: 112, firstLine: 40, lines: 120,
 		size: 16, bytes: 32, stringState: 32, asciiData: 48, compactData: 72,
+		sysDict: 872, locals: 360, localNames: 72, tupleItems: 24,
 	},
 	10: {
 		interpreters: 32, threads: 8, nextThread: 8, pthread: 176, frame: 24,
 		previous: 24, code: 32, instruction: 96, file: 104, name: 112, firstLine: 40, lines: 120,
 		size: 16, bytes: 32, stringState: 32, asciiData: 48, compactData: 72,
+		sysDict: 872, locals: 352, localNames: 72, tupleItems: 24,
 	},
 	11: {
 		interpreters: 40, threads: 16, nextThread: 8, pthread: 152, tid: 160, frame: 56, frameInCFrame: 8,
 		previous: 48, code: 32, instruction: 56, owner: 68,
 		file: 112, name: 120, firstLine: 72, lines: 136, bytecode: 184,
 		size: 16, bytes: 32, stringState: 32, asciiData: 48, compactData: 72,
+		sysDict: 904, locals: 72, localNames: 96, tupleItems: 24,
 	},
 	12: {
 		interpreters: 40, threads: 72, nextThread: 8, pthread: 136, tid: 144, frame: 56,
 		previous: 8, code: 0, instruction: 56, owner: 70,
 		file: 112, name: 120, firstLine: 68, lines: 136, bytecode: 192,
 		size: 16, bytes: 32, stringState: 32, asciiData: 40, compactData: 56,
+		sysDict: 352, locals: 72, localNames: 96, tupleItems: 24,
 	},
 }
 
@@ -61,12 +71,14 @@ var debugOffsets = map[int]layout{
 		previous: 232, code: 240, instruction: 248, owner: 264,
 		file: 280, name: 288, lines: 304, firstLine: 312, bytecode: 344,
 		size: 520, bytes: 528, stringState: 544, asciiData: 560,
+		sysDict: 96, locals: 256, localNames: 328, tupleItems: 408,
 	},
 	14: {
 		interpreters: 40, nextInterpreter: 64, threads: 72, nextThread: 192, frame: 208, pthread: 216, tid: 224,
 		previous: 256, code: 264, instruction: 272, owner: 288, copyIndex: 304, copies: 392,
 		file: 320, name: 328, lines: 344, firstLine: 352, bytecode: 384,
 		size: 600, bytes: 608, stringState: 624, asciiData: 640,
+		sysDict: 104, locals: 280, localNames: 368, tupleItems: 456,
 	},
 }
 
@@ -121,6 +133,7 @@ func findLayout(m *memory, runtime uint64, minor int) (layout, error) {
 			&l.interpreters, &l.nextInterpreter, &l.threads, &l.nextThread, &l.frame, &l.pthread, &l.tid,
 			&l.previous, &l.code, &l.instruction, &l.owner, &l.copyIndex, &l.copies,
 			&l.file, &l.name, &l.lines, &l.firstLine, &l.bytecode, &l.size, &l.bytes, &l.stringState, &l.asciiData,
+			&l.sysDict, &l.locals, &l.localNames, &l.tupleItems,
 		} {
 			if *field != 0 {
 				*field = m.u64(runtime + *field)

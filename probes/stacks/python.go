@@ -30,6 +30,12 @@ type pythonReader struct {
 	m      *memory
 	codes  map[uint64]codeObject
 	frames int
+	// states has the address of each thread's state by thread id, once the stacks have been read.
+	states map[int]uint64
+}
+
+func (py *interpreter) newReader(source io.ReaderAt) *pythonReader {
+	return &pythonReader{interpreter: py, source: source, states: map[int]uint64{}}
 }
 
 type codeObject struct {
@@ -39,8 +45,7 @@ type codeObject struct {
 }
 
 // stacks returns the Python stacks by thread id. tids lists the threads that exist, main first.
-func (py *interpreter) stacks(source io.ReaderAt, tids []int) (stacks map[int]pythonStack, whole bool) {
-	r := &pythonReader{interpreter: py, source: source}
+func (r *pythonReader) stacks(tids []int) (stacks map[int]pythonStack, whole bool) {
 	var states []uint64
 	whole = r.retry(func() { states = r.threadStates() })
 	stacks = map[int]pythonStack{}
@@ -59,6 +64,7 @@ func (py *interpreter) stacks(source io.ReaderAt, tids []int) (stacks map[int]py
 		}
 		if tid != 0 && len(stack) > 0 {
 			stacks[tid] = append(stacks[tid], stack...)
+			r.states[tid] = state
 		}
 	}
 	return stacks, whole
@@ -143,7 +149,7 @@ func (r *pythonReader) readFrame(frame uint64) Frame {
 		}
 		line = lineIn311(code.lines, int(int64(r.m.u64(instruction)-start)))
 	}
-	return Frame{Function: code.name, File: code.file, Line: code.firstLine + line}
+	return Frame{Function: code.name, File: code.file, Line: code.firstLine + line, address: frame}
 }
 
 func (r *pythonReader) readCode(address uint64) codeObject {

@@ -54,10 +54,13 @@ func (r *Reader) Read(tapped Tapped, mem io.ReaderAt) Process {
 		for i, thread := range p.Threads {
 			tids[i] = thread.ID
 		}
+		reader := py.newReader(mem)
 		var whole bool
-		if python, whole = py.stacks(mem, tids); !whole {
+		python, whole = reader.stacks(tids)
+		if !whole {
 			p.Problem = "a Python stack kept changing while it was read"
 		}
+		reader.readVariables(&p, python)
 	} else if !errors.Is(err, errNoPython) {
 		p.Problem = err.Error()
 	}

@@ -23,6 +23,8 @@ type Frame struct {
 
 	// Locals is a hash of a native frame's variables. It stays the same while the frame's call lasts.
 	Locals uint64 `json:"-"`
+
+	address uint64 // of a Python frame, in the memory of its process
 }
 
 func (f Frame) String() string {
@@ -107,6 +109,17 @@ type Process struct {
 	Threads []Thread `json:"threads"` // the main thread first
 
 	Usage Usage `json:"-"`
+	// Uncaught is the exception that has ended a Python script, as "Type: message". Handling is the
+	// exception that its main thread is cleaning up after, as in a finally block.
+	Uncaught string `json:"-"`
+	Handling string `json:"-"`
+	// Rendezvous is set while the process waits in PyTorch's init_process_group.
+	Rendezvous *Rendezvous `json:"-"`
+}
+
+// Rendezvous is the rank and the world size with which a process tries to join its job.
+type Rendezvous struct {
+	Rank, World int
 }
 
 // Main returns the main thread, or an empty one.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"slices"
 	"strconv"
@@ -20,6 +21,8 @@ const (
 	stackCopy = 32 << 10
 	// maxHalted bounds the running threads that are halted for their registers, per process.
 	maxHalted = 16
+	// userCodePatience is how long we wait, per process, to see its running threads outside the kernel.
+	userCodePatience = time.Second
 )
 
 // Tapped is the raw state of a process's threads.
@@ -43,11 +46,29 @@ type TappedThread struct {
 func OpenMemory(pid int) (*os.File, error) { return os.Open(procPath(pid, "mem")) }
 
 // Tap takes the registers and the top of the stack of each thread. A blocked thread is read without
-// being touched. One that keeps running is halted for some microseconds, up to samples times.
-// Tap can block on a stuck process.
+// being touched. A thread that keeps running its own code is halted for some microseconds, up to samples
+// times, and a thread that runs inside the kernel is left alone. Telling the two apart takes a second when
+// a thread is first seen running. Tap can block on a stuck process.
 func Tap(pid, samples int) Tapped {
-	tapped := Tapped{PID: pid}
-	var running []int
+	tapped, running := tapAllBlocked(pid)
+	if awaitObservation(pid, tapped, running) {
+		tapped, running = tapAllBlocked(pid) // The blocked threads may have moved meanwhile.
+	}
+	if len(running) == 0 {
+		return tapped
+	}
+	asTracer(func() {
+		deadline := time.Now().Add(userCodePatience)
+		for _, i := range running {
+			tapRunning(pid, &tapped.Threads[i], samples, deadline)
+		}
+	})
+	return tapped
+}
+
+// tapAllBlocked reads the blocked threads, and returns the positions of the running ones too.
+func tapAllBlocked(pid int) (tapped Tapped, running []int) {
+	tapped.PID = pid
 	for _, tid := range threadIDs(pid) {
 		thread, err := tapBlocked(pid, tid)
 		switch {
@@ -58,14 +79,28 @@ func Tap(pid, samples int) Tapped {
 		}
 		tapped.Threads = append(tapped.Threads, thread)
 	}
-	if len(running) > 0 {
-		asTracer(func() {
-			for _, i := range running {
-				tapRunning(pid, &tapped.Threads[i], samples)
-			}
-		})
+	return tapped, running
+}
+
+// awaitObservation waits until each running thread has blocked, or has been observed for long enough.
+// It reports whether it had to wait.
+func awaitObservation(pid int, tapped Tapped, running []int) (waited bool) {
+	enough := map[int]time.Time{}
+	for _, i := range running {
+		tid := tapped.Threads[i].ID
+		before, _ := observe(pid, tid)
+		enough[tid] = before.at.Add(minObservation)
 	}
-	return tapped
+	for {
+		maps.DeleteFunc(enough, func(tid int, at time.Time) bool {
+			return time.Now().After(at) || readText(threadPath(pid, tid, "syscall")) != "running"
+		})
+		if len(enough) == 0 {
+			return waited
+		}
+		time.Sleep(10 * time.Millisecond)
+		waited = true
+	}
 }
 
 // threadIDs lists a process's threads, the main thread first.
@@ -112,30 +147,56 @@ func tapBlocked(pid, tid int) (TappedThread, error) {
 	return thread, nil
 }
 
-// tapRunning halts a thread only if it has not been seen to block for a while. A thread that does
-// block is about to enter a system call, which a halt could cut short.
-func tapRunning(pid int, thread *TappedThread, samples int) {
+// tapRunning samples a running thread if that is safe. If the thread blocks meanwhile, it is read as
+// any blocked thread is.
+func tapRunning(pid int, thread *TappedThread, samples int, deadline time.Time) {
+	before, now := observe(pid, thread.ID)
+	if now.at.Sub(before.at) < minObservation || worksInKernel(before, now) {
+		blocksSoon(pid, thread)
+		return
+	}
+	// A long system call that has only just begun shows in no counter, so the thread must be seen outside.
+	start := readCounters(pid, thread.ID)
+	for !leftKernel(start, readCounters(pid, thread.ID)) {
+		if blocksSoon(pid, thread) || time.Now().After(deadline) {
+			return
+		}
+	}
 	for range max(samples, 1) {
-		for range 4 {
-			pause(200 * time.Microsecond)
-			if blocked, err := tapBlocked(pid, thread.ID); !errors.Is(err, errRunning) {
-				if err == nil {
-					blocked.Samples = thread.Samples
-					*thread = blocked
-				}
-				return
-			}
+		if blocksSoon(pid, thread) || worksInKernel(start, readCounters(pid, thread.ID)) {
+			return
 		}
 		err := whileHalted(thread.ID, func(regs registers) {
 			if thread.Stack == nil {
-				thread.Regs, thread.Stack = regs, copyStack(thread.ID, regs.R[regSP])
+				thread.Regs = regs
+				thread.Stack = copyStack(thread.ID, regs.R[regSP])
 			}
 			thread.Samples = append(thread.Samples, append(regs.R[:], vectorHash(thread.ID)))
 		})
 		if err != nil {
 			return
 		}
+		countHalt(thread.ID)
+		start.sleeps++
 	}
+}
+
+// blocksSoon watches a running thread for about a millisecond. If the thread blocks or ends in that time,
+// blocksSoon reads it and reports true.
+func blocksSoon(pid int, thread *TappedThread) bool {
+	for range 4 {
+		pause(200 * time.Microsecond)
+		blocked, err := tapBlocked(pid, thread.ID)
+		if errors.Is(err, errRunning) {
+			continue
+		}
+		if err == nil {
+			blocked.Samples = thread.Samples
+			*thread = blocked
+		}
+		return true
+	}
+	return false
 }
 
 // copyStack copies up to the first page that cannot be read.

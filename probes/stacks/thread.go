@@ -27,13 +27,16 @@ func readStat(path string) (name string, fields stat) {
 	return text[open+1 : end], strings.Fields(text[end+1:])
 }
 
-// cpu adds up the user time in field n, numbered as in proc(5), and the system time after it.
-func (s stat) cpu(n int) time.Duration {
-	if len(s) < n-1 {
+// ticks returns the time in field n, numbered as in proc(5).
+func (s stat) ticks(n int) time.Duration {
+	if len(s) < n-2 {
 		return 0
 	}
-	return time.Duration(number(s[n-3])+number(s[n-2])) * clockTick
+	return time.Duration(number(s[n-3])) * clockTick
 }
+
+// cpu adds up the user time in field n and the system time after it.
+func (s stat) cpu(n int) time.Duration { return s.ticks(n) + s.ticks(n+1) }
 
 func readThread(pid int, raw TappedThread) Thread {
 	name, fields := readStat(threadPath(pid, raw.ID, "stat"))
