@@ -61,7 +61,9 @@ func (s *supervisor) follow() int {
 				return code
 			}
 			warned = true
-			if code, over := s.protect(agent); over {
+			// A leader that has come back meanwhile decides what follows the end of the command.
+			code, over := s.protect(agent)
+			if over && agent.Leaderless() != nil {
 				return code
 			}
 		}

@@ -109,6 +109,7 @@ func (s *scene) nodeLost() (d Diagnosis) {
 	switch {
 	case len(s.Lost) > 0 && (len(s.waiting) > 0 && len(s.apart) == 0 || len(s.ranks) == 0):
 		d = Diagnosis{Cause: NodeLost, Node: s.Lost[0], Summary: "no word from " + Nodes(s.Lost)}
+		d.Elsewhere = s.Partial && len(s.ranks) == 0 // no rank is seen to wait, so the job may be advancing
 	case len(s.Vanished) > 0 && len(s.apart) == 0:
 		d = Vanished(s.Vanished)
 		d.Proof = d.Summary

@@ -49,18 +49,28 @@ func (l *Leader) open() {
 			}
 		}
 	}
-	if path, err := l.config.meetingPlace(); err == nil && place.Peers && (place.Address == "" || os.Getenv(SecretVariable) == "") {
-		data, _ := json.Marshal(l.contact)
-		l.atClose(func() { _ = probes.Within(time.Second, nil, func() error { return os.Remove(path) }) })
-		go func() {
-			if err := record.Replace(path, data); err != nil {
-				l.warn("warning: other nodes cannot join: %v", err)
-			}
-		}()
+	if place.Peers && (place.Address == "" || os.Getenv(SecretVariable) == "") {
+		l.publishContact()
 	}
 	if place.Peers {
 		l.watching.Do(func() { go l.watch() })
 	}
+}
+
+// publishContact leaves our contact in the user's home until Close. It does not wait for the home, which may hang.
+func (l *Leader) publishContact() {
+	data, _ := json.Marshal(l.contact)
+	go func() {
+		path, err := l.config.meetingPlace()
+		if err == nil {
+			err = record.Replace(path, data)
+		}
+		if err != nil {
+			l.warn("warning: other nodes cannot join: %v", err)
+			return
+		}
+		l.atClose(func() { _ = probes.Within(time.Second, nil, func() error { return os.Remove(path) }) })
+	}()
 }
 
 func (l *Leader) accept(listener net.Listener) {
@@ -92,21 +102,26 @@ func (l *Leader) welcome(conn net.Conn) {
 		l.warn("warning: %s cannot join: %s", hello.Node, answer.Refusal)
 	}
 	l.mu.Unlock()
+	l.watching.Do(func() { go l.watch() })
+	answer.Process = ownProcess()
+	answer.Direct = conn.RemoteAddr().Network() == "unix" || conn.RemoteAddr().String() == hello.From
+	welcomed := time.Now()
 	if send(conn, answer) != nil || m == nil {
 		conn.Close()
 		return
 	}
 	_ = conn.SetDeadline(time.Time{})
-	client := rpc.NewClient(conn)
+	connection := newConnection(conn, answer.Direct, hello.Process)
+	client := rpc.NewClient(connection)
 	defer client.Close()
 	l.mu.Lock()
 	old := m.client
-	m.client, m.heard, m.closed = client, time.Now(), false
+	m.session = session{conn: connection, client: client, called: welcomed}
+	m.heard = time.Now()
 	l.mu.Unlock()
 	if old != nil {
 		go old.Close()
 	}
-	l.watching.Do(func() { go l.watch() })
 	l.listen(m, client)
 }
 
@@ -125,9 +140,11 @@ func (l *Leader) seat(hello Hello) (*member, Welcome) {
 		return refuse(false, "the leader has stepwatch %s, and this node %s; install the same on all", l.config.Version, hello.Version)
 	case l.peers() && (hello.Size != l.config.Place.Size || hello.Index == 0):
 		return refuse(false, "the leader is node 0 of %d, and this one says that it is %d of %d", l.config.Place.Size, hello.Index, hello.Size)
-	case m != nil && m.Instance == hello.Instance && !l.closed:
+	case l.closed:
+		return refuse(false, "the leader is exiting")
+	case m != nil && m.Instance == hello.Instance:
 		return m, Welcome{}
-	case l.closed || a.ending || !l.peers() && hello.Attempt != a.number || l.peers() && a.number > 1:
+	case a.ending || !l.peers() && hello.Attempt != a.number || l.peers() && a.number > 1:
 		return refuse(true, "its attempt is over")
 	case m != nil && (l.peers() || m.presence != departed):
 		return refuse(false, "node %d has joined already, from %s", hello.Index, m.Node)
@@ -146,6 +163,8 @@ func (l *Leader) seat(hello Hello) (*member, Welcome) {
 // forget drops the inner agents. It needs the lock.
 func (l *Leader) forget() {
 	for _, m := range l.members[1:] {
+		m.forgotten = true
+		m.presence = departed
 		if m.client != nil {
 			go m.client.Close()
 		}

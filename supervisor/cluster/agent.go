@@ -24,6 +24,8 @@ const (
 	redialPause = 250 * time.Millisecond
 	// unmetPatience is how long a job that is over waits for nodes that have never met.
 	unmetPatience = 10 * time.Second
+	// restartPatience is how long a peer waits for a silent leader that is likely to restart the job.
+	restartPatience = 3 * silenceLimit
 )
 
 // Agent serves a leader with its station, and dials it for as long as it has none.
@@ -34,13 +36,15 @@ type Agent struct {
 	// These belong to the dialling goroutine. address is the one that has worked.
 	contact Contact
 	address string
+	last    *connection
 
 	mu      sync.Mutex
 	conn    net.Conn
 	problem error // why the last dial has failed
 
-	met, refused atomic.Bool
-	silence      stopwatch
+	// leaderExited is set only on evidence. A port that refuses us may be a firewall's or a proxy's.
+	met, leaderExited atomic.Bool
+	silence           stopwatch
 }
 
 // NewAgent returns an agent that has yet to start.
@@ -48,8 +52,10 @@ func NewAgent(config Config) *Agent {
 	if config.Place.Outer != nil {
 		node.BecomeAgent()
 	}
+	config.Node.SpansNodes = config.Place.Peers && !config.Place.Local
 	a := &Agent{config: config, station: newStation(config.Node, true), hello: config.hello()}
 	a.hello.Instance = rand.Text()
+	a.hello.Process = ownProcess()
 	return a
 }
 
@@ -70,7 +76,7 @@ func (a *Agent) Start(ctx context.Context, fault string) {
 	go func() {
 		for pause := redialPause; ctx.Err() == nil; time.Sleep(pause) {
 			if conn := a.dial(ctx); conn != nil {
-				server.ServeConn(conn)
+				serve(server, conn)
 				pause = 0
 			} else {
 				pause = min(max(2*pause, redialPause), time.Second)
@@ -79,7 +85,21 @@ func (a *Agent) Start(ctx context.Context, fault string) {
 	}()
 }
 
-func (a *Agent) dial(ctx context.Context) net.Conn {
+// serve answers calls until the connection breaks. It does not wait for calls that are still at work, as
+// ServeConn does, because a slow probe would keep the agent from dialling again.
+func serve(server *rpc.Server, conn *connection) {
+	served := make(chan struct{})
+	go func() {
+		defer close(served)
+		server.ServeConn(conn)
+	}()
+	select {
+	case <-conn.broken:
+	case <-served:
+	}
+}
+
+func (a *Agent) dial(ctx context.Context) *connection {
 	contact, err := a.config.findLeader()
 	if err != nil { // a leader takes its contact away as it exits
 		contact = a.contact
@@ -103,17 +123,20 @@ func (a *Agent) dial(ctx context.Context) net.Conn {
 			err, refused = errors.New(welcome.Refusal), false
 			break
 		}
+		a.address = address
+		a.last = newConnection(conn, welcome.Direct, welcome.Process)
+		a.station.noteCall()
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		a.conn, a.address = conn, address
+		a.conn = conn
 		a.met.Store(true)
-		a.refused.Store(false)
-		return conn
+		a.leaderExited.Store(false)
+		return a.last
 	}
+	a.leaderExited.Store(a.last != nil && (a.last.otherHasExited() || refused && a.last.closedByOtherKernel()))
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.problem = err
-	a.refused.Store(refused)
 	return nil
 }
 
@@ -126,7 +149,7 @@ func (a *Agent) abandon(why string) {
 	}
 	if r.job != nil && a.config.Node.Restarts {
 		a.config.Node.Warn(fmt.Errorf("ending the job on this node: %s", why))
-		r.job.Kill(false)
+		r.kill(false)
 		<-r.ctx.Done()
 		_ = a.station.Dismiss(Request{Attempt: r.state.Attempt, Code: &Exit{machine.ExitStalled}}, nil)
 	}
@@ -141,20 +164,33 @@ func (a *Agent) Signal(sig syscall.Signal) bool { return a.station.signal(sig, f
 // Leaderless must be called a few times a second. It says why we are without a leader, if we have been for long.
 func (a *Agent) Leaderless() error {
 	a.station.mu.Lock()
-	called, over := a.station.called, a.station.run.state.Remains != nil
+	called := a.station.called
+	r := a.station.run
+	over := r.state.Remains != nil
+	// A peer that exits cannot take part in the restart that follows a failure.
+	awaitsRestart := a.config.Place.Peers && a.config.Node.Restarts && r.endReported && r.state.Cancelled == 0 && r.failed()
 	a.station.mu.Unlock()
 	silence := a.silence.since(called)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if silence > silenceLimit && a.conn != nil { // it may only be the connection that is dead
-		a.conn.Close()
-		a.conn, a.problem = nil, fmt.Errorf("it has not called for %v", silenceLimit)
+		go a.conn.Close()
+		a.conn = nil
+		a.problem = fmt.Errorf("it has not called for %v", silenceLimit)
 	}
+	limit := silenceLimit
 	switch {
-	case silence > silenceLimit, a.refused.Load() && silence > rejoinLimit, over && !a.met.Load() && silence > unmetPatience:
-		return fmt.Errorf("this node has no leader: %w", cmp.Or(a.problem, errors.New("it does not answer")))
+	case a.leaderExited.Load():
+		limit = rejoinLimit
+	case over && !a.met.Load():
+		limit = unmetPatience
+	case awaitsRestart:
+		limit = restartPatience
 	}
-	return nil
+	if silence <= limit {
+		return nil
+	}
+	return fmt.Errorf("this node has no leader: %w", cmp.Or(a.problem, errors.New("it does not answer")))
 }
 
 // Outcome returns the exit code of an attempt that is over, and with which nothing is left to do.

@@ -5,23 +5,21 @@ import (
 	"context"
 	"encoding/json"
 	"maps"
+	"math/rand/v2"
 	"os"
 	"slices"
 	"sync"
 	"syscall"
 	"time"
 
+	"stepwatch/probes"
 	"stepwatch/probes/diagnose"
 	"stepwatch/supervisor/machine"
 	"stepwatch/supervisor/node"
 )
 
-const (
-	// dismissPatience bounds a call whose answer may never come, since the agent exits on it.
-	dismissPatience = 2 * time.Second
-	// launcherPatience is how long a launcher gets to exit by itself once its agents have.
-	launcherPatience = 3 * time.Second
-)
+// launcherPatience is how long a launcher gets to exit by itself once its agents have.
+const launcherPatience = 3 * time.Second
 
 // Attempt is one start of the job on all nodes. The leader's lock guards what changes.
 type Attempt struct {
@@ -30,8 +28,10 @@ type Attempt struct {
 	local  *run
 	// ending means that the kill has begun, so no agent may join.
 	ending bool
-	source node.Source // of the step that we report
-	step   int64
+	// launcherKilled means that we have had to end the launcher of the inner agents.
+	launcherKilled bool
+	source         node.Source // of the step that we report
+	step           int64
 }
 
 // Launch starts the job. If that fails, it returns the exit code for it too. All nodes of the last
@@ -80,7 +80,7 @@ func (l *Leader) Launch(number int) (*Attempt, int, error) {
 		if err != nil {
 			l.config.Node.Warn(err)
 		}
-		go a.tell(l.all()[1:], "Launch", (*Station).Launch, Request{})
+		a.order(l.all()[1:], "Launch", (*Station).Launch, Request{})
 	}
 	a.local = l.station.current()
 	go a.listenLocally(l.all()[0])
@@ -106,18 +106,8 @@ func (a *Attempt) request(request Request) Request {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	request.Attempt = a.number + a.offset
+	request.ID = rand.Uint64()
 	return request
-}
-
-// tell makes a call that has no answer on some members.
-func (a *Attempt) tell(members []*member, name string, direct func(*Station, Request, *bool) error, request Request) {
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	if name == "Dismiss" {
-		defer time.AfterFunc(dismissPatience, cancel).Stop()
-	}
-	request = a.request(request)
-	each(members, func(_ int, m *member) { _, _ = call(ctx, a.Leader, m, name, direct, request) })
 }
 
 // Local is the attempt on our own node, or nil if its command never started.
@@ -141,6 +131,7 @@ func (a *Attempt) Poll() (news News) {
 	a.take(a.all()[0], a.station.pulse(a.local))
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	originDoubted := false
 	for i, m := range a.members {
 		pulse := &m.pulse
 		for _, progress := range m.news {
@@ -158,6 +149,9 @@ func (a *Attempt) Poll() (news News) {
 		if pulse.Origin.Set && pulse.Source >= a.source && (news.Origin == nil || pulse.Origin.Value > *news.Origin) {
 			news.Origin = pulse.Origin.Pointer()
 		}
+		if pulse.Source > 0 && pulse.Source >= a.source && !pulse.Origin.Set {
+			originDoubted = true
+		}
 		if pulse.Fatal != "" && news.Fatal == "" {
 			news.Fatal = a.on(m, pulse.Fatal)
 		}
@@ -167,6 +161,10 @@ func (a *Attempt) Poll() (news News) {
 		if i > 0 && a.peers() && pulse.Cancelled != 0 {
 			news.Signal = pulse.Cancelled
 		}
+	}
+	// A node that has seen nothing loaded cannot know that no other node has resumed.
+	if originDoubted && news.Origin != nil && *news.Origin <= 0 {
+		news.Origin = nil
 	}
 	return news
 }
@@ -243,7 +241,7 @@ func (a *Attempt) AwaitExit() (code int, exited bool) {
 func (a *Attempt) firstToFail() (first *member) {
 	ended := func(m *member) time.Time { return cmp.Or(m.exited, m.heard) }
 	for _, m := range a.workers() {
-		if (m.failed() || m.pulse.Exit == nil && m.presence == departed) && (first == nil || ended(m).Before(ended(first))) {
+		if (m.failed() || m.pulse.Exit == nil && m.killed) && (first == nil || ended(m).Before(ended(first))) {
 			first = m
 		}
 	}
@@ -254,13 +252,19 @@ func (a *Attempt) firstToFail() (first *member) {
 func (a *Attempt) Kill(request Request) {
 	a.mu.Lock()
 	a.ending = true
-	own, agents := a.members[:1], a.members[1:]
+	own := a.members[:1]
+	agents := a.members[1:]
+	targets := a.members
+	if a.peers() && request.Leftovers && a.firstToFail() == nil {
+		// All commands that we know of have succeeded. A peer that is cut off may still be finishing.
+		targets = slices.DeleteFunc(slices.Clone(targets), func(m *member) bool { return m.pulse.Exit == nil })
+	}
 	a.mu.Unlock()
 	if len(agents) == 0 {
 		request.Dir = "" // the incident has it all
 	}
 	if a.peers() || len(agents) == 0 {
-		a.tell(a.all(), "Kill", (*Station).Kill, request)
+		a.tell(targets, "Kill", (*Station).Kill, request)
 		return
 	}
 	a.tell(agents, "Kill", (*Station).Kill, request)
@@ -274,7 +278,11 @@ func (a *Attempt) Kill(request Request) {
 	each(agents, func(_ int, m *member) { a.settle(m, request, false) })
 	began := time.Now()
 	a.await(func() bool { return own[0].pulse.Exit != nil || time.Since(began) > launcherPatience })
-	request.Dir, request.Leftovers = "", true
+	a.mu.Lock()
+	a.launcherKilled = own[0].pulse.Exit == nil
+	a.mu.Unlock()
+	request.Dir = ""
+	request.Leftovers = true
 	a.tell(own, "Kill", (*Station).Kill, request)
 }
 
@@ -291,7 +299,7 @@ func (a *Attempt) settle(m *member, request Request, failed bool) {
 // Release leaves the remaining processes running.
 func (a *Attempt) Release() {
 	if !a.peers() { // each peer releases its own as its command exits
-		go a.tell(a.all()[:1], "Release", (*Station).Release, Request{})
+		a.order(a.all()[:1], "Release", (*Station).Release, Request{})
 	}
 }
 
@@ -301,7 +309,12 @@ func (a *Attempt) AwaitEmpty() Remains {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.ending = true
-	return a.remains()
+	remains := Remains{Barred: a.barred()}
+	if own := a.members[0].pulse.Remains; own != nil {
+		remains.Remains = *own
+	}
+	probes.Guard("joining the nodes' results", func() { remains = a.remains() })
+	return remains
 }
 
 // Pace asks all ranks at one moment how many collectives they have issued. In a large job the answers

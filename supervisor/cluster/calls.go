@@ -18,15 +18,25 @@ import (
 
 // Pulse answers when the attempt's state changes, or after a wait. It is for whatever attempt is the station's.
 func (s *Station) Pulse(request Request, pulse *Pulse) error {
-	s.mu.Lock()
-	s.called = time.Now()
-	s.mu.Unlock()
+	s.noteCall()
 	select {
 	case <-s.current().changed:
 	case <-time.After(request.Wait):
 	}
-	*pulse = s.pulse(s.current())
+	r := s.current()
+	*pulse = s.pulse(r)
+	probes.Guard("finding the secrets in a pulse", func() { pulse.Secrets = record.SecretsIn(*pulse) })
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r.endReported = pulse.Remains != nil
 	return nil
+}
+
+// noteCall records that the leader is there.
+func (s *Station) noteCall() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.called = time.Now()
 }
 
 // Launch begins the attempt after the station's last, once that is over. A repeated call changes nothing.
@@ -55,13 +65,22 @@ func (s *Station) launchOwnCommand(number int) {
 }
 
 func (s *Station) look(request Request, summary *Summary) error {
-	return s.withJob(request, func(r *run) {
+	if s.current().pending != nil {
+		summary.Work.Activity = diagnose.Idle
+	}
+	return s.withJob("looking at the job", request, func(r *run) {
 		if request.Aside {
 			summary.Sample = r.job.Snapshot(r.ctx)
 			return
 		}
-		summary.Sample, summary.Work = r.job.Look(r.ctx, request.Fresh)
+		*summary = r.looked.answer(request, func() (looked Summary) {
+			looked.Sample, looked.Work = r.job.Look(r.ctx, request.Fresh)
+			return looked
+		})
 		summary.Pulse = s.pulse(r)
+		if summary.Pulse.Unread { // the job may be stepping
+			summary.Work = diagnose.Work{Activity: diagnose.Unseen}
+		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		r.sample = summary.Sample
@@ -72,19 +91,28 @@ func (s *Station) look(request Request, summary *Summary) error {
 func (s *Station) Look(request Request, summary *Summary) error {
 	var whole Summary
 	err := s.look(request, &whole)
-	*summary = pack(whole.Sample)
-	summary.Work, summary.Pulse = whole.Work, whole.Pulse
-	return err
+	if err != nil {
+		return err
+	}
+	return guarded("summarising a look", func() error {
+		*summary = pack(whole.Sample)
+		summary.Work = whole.Work
+		summary.Pulse = whole.Pulse
+		summary.Pulse.Secrets = record.SecretsIn(*summary)
+		return nil
+	})
 }
 
 // Pace asks the node's ranks how far they are.
 func (s *Station) Pace(request Request, insights *map[int]diagnose.Insight) error {
-	return s.withJob(request, func(r *run) { *insights = r.job.Pace(r.ctx) })
+	return s.withJob("comparing the ranks' pace", request, func(r *run) { *insights = r.job.Pace(r.ctx) })
 }
 
 // Collect runs --collect for the incident's processes, which are all on this node.
 func (s *Station) Collect(request Request, collected *[]record.Collected) error {
-	return s.withJob(request, func(r *run) { *collected = r.job.Collect(r.ctx, *request.Incident) })
+	return s.withJob("running --collect", request, func(r *run) {
+		*collected = r.collected.answer(request, func() []record.Collected { return r.job.Collect(r.ctx, *request.Incident) })
+	})
 }
 
 // Kill ends the node's processes. A pulse tells when they are gone.
@@ -96,17 +124,17 @@ func (s *Station) Kill(request Request, _ *bool) error {
 		time.AfterFunc(launchGrace, func() { s.giveUpLaunch(r, syscall.SIGTERM) })
 	}
 	s.switching.Unlock()
-	return s.withJob(request, func(r *run) {
+	return s.withJob("saving the node's stacks", request, func(r *run) {
 		s.mu.Lock()
 		exited, sample := r.state.Exit != nil, r.sample
 		r.killed = r.killed || !exited
 		s.mu.Unlock()
-		go r.job.Kill(request.Leftovers && exited)
+		r.kill(request.Leftovers && exited)
 		if request.Dir != "" && !request.Leftovers && len(sample.Processes) > 0 {
 			name := fmt.Sprintf("attempt-%d-%s-%d.txt", request.Attempt, filepath.Base(s.config.Name), os.Getpid())
-			text := report.Stacks(record.Incident{Processes: sample.Processes})
+			text := report.Stacks(record.Incident{Processes: record.Redacted(sample.Processes)})
 			_ = probes.Within(time.Second, nil, func() error {
-				return record.Replace(filepath.Join(request.Dir, "nodes", name), record.Redact([]byte(text)))
+				return record.Replace(filepath.Join(request.Dir, "nodes", name), []byte(text))
 			})
 		}
 	})
@@ -114,23 +142,31 @@ func (s *Station) Kill(request Request, _ *bool) error {
 
 // Release leaves the node's processes running.
 func (s *Station) Release(request Request, _ *bool) error {
-	return s.withJob(request, func(r *run) { r.job.Release() })
+	return s.withJob("releasing the job", request, func(r *run) { r.job.Release() })
 }
 
 // Probe checks the node.
 func (s *Station) Probe(request Request, health *host.Report) error {
 	r, err := s.at(request)
-	if err == nil && r.job != nil {
-		*health = r.job.Probe(context.Background(), request.Cause, request.Stepped)
-	} else if err == nil && r.state.Fatal != "" {
+	if err == nil && r.job == nil && r.state.Fatal != "" {
 		*health = s.baseline
 	}
-	return err
+	return s.withJob("checking the node", request, func(r *run) {
+		*health = r.probed.answer(request, func() host.Report {
+			return r.job.Probe(context.Background(), request.Cause, request.Stepped)
+		})
+	})
 }
 
 // Signal passes on a signal that the leader has received. It is for the job, and so for any attempt.
 func (s *Station) Signal(request Request, _ *bool) error {
-	s.signal(request.Signal, true)
+	s.mu.Lock()
+	repeated := s.signalCalls[request.ID]
+	s.signalCalls[request.ID] = true
+	s.mu.Unlock()
+	if !repeated {
+		s.signal(request.Signal, true)
+	}
 	return nil
 }
 

@@ -3,15 +3,20 @@ package cluster
 import (
 	"context"
 	"errors"
+	"fmt"
 	"syscall"
 	"time"
 
+	"stepwatch/probes"
 	"stepwatch/probes/diagnose"
 	"stepwatch/supervisor/node"
 )
 
 // launchGrace is how long a launch may still take after the job has been told to end.
 const launchGrace = 2 * time.Second
+
+// exitInternal is the exit code for a failure of stepwatch itself.
+const exitInternal = 125
 
 // pendingLaunch is a launch that has not returned. A hung file system or exec can block a launch for ever,
 // so signals, kills and Close leave word here and do not wait. Station.switching guards the fields.
@@ -52,13 +57,17 @@ func (s *Station) launch(number int, command []string, env ...string) *pendingLa
 // startCommand does the part of a launch that can block.
 func (s *Station) startCommand(placeholder, previous *run, command, env []string) {
 	if previous != nil && previous.job != nil {
-		previous.job.Close()
+		probes.Guard("clearing up after an attempt", previous.job.Close)
 	}
 	if s.current() != placeholder {
 		return
 	}
 	number := placeholder.state.Attempt
-	job, code, err := s.node.Launch(number, command, env...)
+	var job *node.Attempt
+	var err error
+	code := exitInternal
+	panicked := probes.Catch("launching the job", func() { job, code, err = s.node.Launch(number, command, env...) })
+	err = errors.Join(err, panicked)
 	if !s.acceptLaunch(placeholder, job, code, err) && job != nil {
 		job.Close() // its keeper then ends the command
 	}
@@ -88,7 +97,7 @@ func (s *Station) acceptLaunch(placeholder *run, job *node.Attempt, code int, er
 		job.Signal(sig)
 	}
 	if r.killed {
-		go job.Kill(false)
+		r.kill(false)
 	}
 	s.finishLaunch(placeholder, r)
 	go s.awaitEnd(r, end)
@@ -152,12 +161,25 @@ func (s *Station) awaitEnd(r *run, end context.CancelFunc) {
 		if s.tends && !s.config.Restarts {
 			r.job.Release()
 		} else if s.tends && !signalled { // after a signal, the remaining processes may be saving
-			go r.job.Kill(true)
+			r.kill(true)
 		}
 	}
-	remains := r.job.AwaitEmpty()
+	remains := node.Remains{Diagnosis: unexplainedExit(code)}
+	probes.Guard("explaining the job's exit", func() { remains = r.job.AwaitEmpty() })
 	end()
 	s.update(r, func() { r.state.Remains = &remains })
+}
+
+// unexplainedExit stands in for a diagnosis that has panicked.
+func unexplainedExit(code int) diagnose.Diagnosis {
+	return diagnose.Diagnosis{
+		Cause: diagnose.Crash, Summary: fmt.Sprintf("the command has exited with code %d", code), Culprits: []int{}, Groups: []diagnose.Group{},
+	}
+}
+
+// kill begins to end the run's processes, and returns at once.
+func (r *run) kill(leftovers bool) {
+	probes.Go("ending the job", func() { r.job.Kill(leftovers) })
 }
 
 // close frees the current attempt. It does not wait for a launch that is under way.

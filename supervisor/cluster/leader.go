@@ -18,6 +18,7 @@ import (
 	"stepwatch/restart/cordon"
 	"stepwatch/supervisor/node"
 	"stepwatch/supervisor/record"
+	"stepwatch/supervisor/secret"
 )
 
 // Config says what to run, and with whom.
@@ -81,9 +82,10 @@ func NewLeader(config Config) *Leader {
 		launcher = parseSrun(config.Node.Command)
 	}
 	config.Node.OnlyLaunches = launcher != nil
+	config.Node.SpansNodes = config.Place.Peers && !config.Place.Local
 	l := newLeader(config, newStation(config.Node, config.Place.Peers))
 	l.srun, l.contact = launcher, Contact{Secret: cmp.Or(os.Getenv(SecretVariable), rand.Text()), Flags: config.Flags}
-	record.Conceal(l.contact.Secret)
+	secret.Process().Learn(l.contact.Secret)
 	l.secured = sync.OnceValue(func() *tls.Config { return credentials(l.contact.Secret) })
 	return l
 }
@@ -132,15 +134,18 @@ func (l *Leader) await(holds func() bool) {
 // Signal passes on a signal that we have received, and reports whether it means anything to the job.
 func (l *Leader) Signal(sig syscall.Signal) bool {
 	l.mu.Lock()
-	a, agents := l.attempt, slices.DeleteFunc(slices.Clone(l.members[1:]), (*member).done)
+	a := l.attempt
+	joined := l.members[1:]
+	agents := slices.DeleteFunc(slices.Clone(joined), func(m *member) bool { return m.pulse.Remains != nil || m.presence == departed })
+	reachable := len(agents) > 0 && a.missing() == 0 && !slices.ContainsFunc(agents, (*member).done)
 	l.mu.Unlock()
 	// srun answers TERM by killing its tasks at once, so the agents are told in its place.
-	bypass := l.srun != nil && sig == syscall.SIGTERM && len(agents) > 0 && len(agents) == agents[0].Size
+	bypass := l.srun != nil && sig == syscall.SIGTERM && reachable
 	if !bypass && !l.station.signal(sig, false) {
 		return false
 	}
 	if bypass || l.peers() && a != nil {
-		go a.tell(agents, "Signal", (*Station).Signal, Request{Signal: sig})
+		a.order(agents, "Signal", (*Station).Signal, Request{Signal: sig})
 	}
 	return true
 }
@@ -187,9 +192,11 @@ func (l *Leader) atClose(cleanup func()) {
 func (l *Leader) Close(code int) {
 	l.mu.Lock()
 	a := l.attempt
+	// After a success, a peer that was cut off may still be finishing. That peer carries on alone.
+	peers := slices.DeleteFunc(slices.Clone(l.members[1:]), func(m *member) bool { return code == 0 && m.pulse.Remains == nil })
 	l.mu.Unlock()
 	if l.peers() && a != nil {
-		a.tell(l.all()[1:], "Dismiss", (*Station).Dismiss, Request{Code: &Exit{code}})
+		a.tell(peers, "Dismiss", (*Station).Dismiss, Request{Code: &Exit{code}})
 	}
 	l.mu.Lock()
 	l.closed = true

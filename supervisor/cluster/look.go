@@ -23,7 +23,18 @@ const (
 )
 
 // Look samples all nodes, and returns what it would make of a stall, and whether the job is working.
-func (a *Attempt) Look(ctx context.Context, request Request) (record.Incident, diagnose.Work) {
+// A look that has panicked is Unseen, so it ends no job.
+func (a *Attempt) Look(ctx context.Context, request Request) (incident record.Incident, work diagnose.Work) {
+	finished := probes.Guard("diagnosing the job", func() { incident, work = a.look(ctx, request) })
+	if !finished {
+		incident = record.NewIncident(diagnose.Diagnosis{Cause: diagnose.Unknown, Summary: "the diagnosis has failed"}, nil)
+		incident.Attempt = a.number + a.offset
+		incident.Host = a.config.Node.Name
+	}
+	return incident, work
+}
+
+func (a *Attempt) look(ctx context.Context, request Request) (record.Incident, diagnose.Work) {
 	members, request := a.all(), a.request(request)
 	if !request.Fresh && !request.Aside && len(members) > restAbove {
 		time.Sleep(time.Duration(len(members)) * time.Millisecond)
@@ -43,23 +54,53 @@ func (a *Attempt) Look(ctx context.Context, request Request) (record.Incident, d
 		a.take(m, summary.Pulse)
 	})
 
-	a.mu.Lock()
-	// Once its agents have all gone, a script is on its own again.
-	spread := a.peers() || slices.ContainsFunc(members[1:], func(m *member) bool { return m.presence == silent || !m.done() })
-	sample, work := summaries[0].Sample, summaries[0].Work
-	if spread {
-		sample, work = a.merge(members, summaries, answered)
-	}
-	a.mu.Unlock()
+	sample, work, spread := a.combine(members, summaries, answered)
 	incident := record.NewIncident(diagnose.Stall(sample.Evidence), sample.Processes)
 	incident.Attempt, incident.Host, incident.Phases = a.number+a.offset, a.config.Node.Name, sample.Phases
 	if spread {
 		narrow(&incident)
 	}
-	if a.agent != nil && a.agent.refused.Load() { // the leader has died, and its ranks with it
+	if a.agent != nil && a.agent.leaderExited.Load() { // the leader's ranks have ended with the leader
 		incident.Elsewhere = false
 	}
 	return incident, work
+}
+
+// combine returns the sample of the whole job, and reports whether that sample is of several stations.
+func (a *Attempt) combine(members []*member, summaries []Summary, answered []bool) (sample node.Sample, work diagnose.Work, spread bool) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	// Once its agents have all gone, a script is on its own again.
+	if a.peers() || slices.ContainsFunc(members[1:], func(m *member) bool { return m.presence == silent || !m.done() }) {
+		sample, work = a.merge(members, summaries, answered)
+		return sample, work, true
+	}
+	sample = summaries[0].Sample
+	if a.agent != nil && members[0].steps == 0 { // the job's steps may all be counted on other nodes
+		sample.Partial = true
+	}
+	return sample, summaries[0].Work, false
+}
+
+// progressIsOutOfSight reports whether the job could be advancing on silent nodes without any node that
+// answers showing a step. A lack of steps then says nothing. It needs the lock.
+func (a *Attempt) progressIsOutOfSight() bool {
+	var anySilent, silentHasStepped, anyAnswers bool
+	for _, m := range a.workers() {
+		switch {
+		case m.presence == silent:
+			anySilent = true
+			silentHasStepped = silentHasStepped || m.steps > 0
+		case m.failed():
+			return false
+		case m.done():
+		case m.steps > 0:
+			return false
+		default:
+			anyAnswers = true
+		}
+	}
+	return silentHasStepped || anySilent && !anyAnswers
 }
 
 // merge joins the members' samples into that of one machine. It needs the lock.
@@ -69,6 +110,7 @@ func (a *Attempt) merge(members []*member, summaries []Summary, answered []bool)
 	}}
 	work.Activity = diagnose.Idle
 	var lost []*member
+	var unanswered bool
 	for i, m := range members {
 		s := summaries[i]
 		switch {
@@ -76,10 +118,13 @@ func (a *Attempt) merge(members []*member, summaries []Summary, answered []bool)
 			lost = append(lost, m)
 		case !answered[i] && m.pulse.Remains != nil:
 			s.Gone, s.World = m.pulse.Remains.Gone, m.pulse.Remains.World
-		case !answered[i] && m.presence == departed:
+		case !answered[i] && m.killed:
 			all.Vanished = append(all.Vanished, m.Node)
+		case !answered[i] && m.presence == departed:
+			lost = append(lost, m)
 		case !answered[i]:
 			all.Partial = true
+			unanswered = true
 		}
 		if i == 0 && !a.peers() { // only the launcher, whose work counts all the same
 			s.Evidence, s.Work.IdleRanks = diagnose.Evidence{OutputBlocked: s.OutputBlocked}, nil
@@ -97,7 +142,11 @@ func (a *Attempt) merge(members []*member, summaries []Summary, answered []bool)
 		}
 	}
 	slices.SortStableFunc(all.Gone, func(x, y diagnose.Departure) int { return x.Time.Compare(y.Time) })
-	all.Lost, all.Partial = nodesOf(lost), all.Partial || a.missing() > 0
+	if unanswered && work.Activity == diagnose.Idle { // that node may be working
+		work.Activity = diagnose.Unseen
+	}
+	all.Lost = nodesOf(lost)
+	all.Partial = all.Partial || a.missing() > 0 || a.progressIsOutOfSight()
 	if !all.Partial && len(lost) == 0 && holdsAllRanks(all.Evidence) {
 		all.Local = all.World
 	}

@@ -8,43 +8,43 @@ import (
 	"sync"
 	"time"
 
+	"stepwatch/probes"
 	"stepwatch/probes/diagnose"
 	"stepwatch/probes/host"
 	"stepwatch/supervisor/machine"
-)
-
-const (
-	// silenceLimit is how long either end may say nothing before it counts as lost, and rejoinLimit how long
-	// after closing its connection. By then the keeper of a killed agent has also ended its tree.
-	silenceLimit = 15 * time.Second
-	rejoinLimit  = 3 * time.Second
-	watchPeriod  = 100 * time.Millisecond
-)
-
-// presence is whether a member can be asked.
-type presence int
-
-const (
-	present presence = iota
-	// silent is a node that has died, is frozen or is cut off. Its processes may live on.
-	silent
-	// departed is an agent that has exited, or was killed.
-	departed
+	"stepwatch/supervisor/secret"
 )
 
 // member is the leader's view of one station. The leader's lock guards all but Hello and station.
 type member struct {
 	Hello
 	station *Station // if it is our own
-	client  *rpc.Client
 
 	presence presence
 	heard    time.Time
-	closed   bool
 	silence  stopwatch
 	skew     time.Duration // our clock less its
+	// lastOrder is closed when all orders so far have been delivered.
+	lastOrder chan struct{}
+	// forgotten means that the leader has dropped this inner agent from its members.
+	forgotten bool
 
+	session
 	tenure
+}
+
+// session is what belongs to an agent's latest connection.
+type session struct {
+	conn   *connection
+	client *rpc.Client
+	// called is when we sent the last call that the agent is known to have received.
+	called time.Time
+	// disconnected is when the connection ended, or zero while the connection lasts.
+	disconnected time.Time
+	// hungUp means that the connection was closed or reset while the agent still answered.
+	hungUp bool
+	// killed means that the agent is known to have been killed, and its processes with it.
+	killed bool
 }
 
 // tenure is a member's part in one attempt.
@@ -52,6 +52,7 @@ type tenure struct {
 	pulse   Pulse
 	news    []machine.Progressed
 	exited  time.Time
+	steps   int // how many of the steps that its station has counted have reached us
 	notices int // those that have been passed on
 	// For an inner agent: settling ends with its health known, and with its dismissal.
 	settling *sync.Once
@@ -64,6 +65,7 @@ func (m *member) done() bool { return m.pulse.Remains != nil || m.presence != pr
 var errAbsent = errors.New("the node does not answer")
 
 // call makes a call on a member, again after each reconnection, for as long as the member is present.
+// The station knows a repeated call by Request.ID.
 func call[Reply any](ctx context.Context, l *Leader, m *member, name string, direct func(*Station, Request, *Reply) error, request Request) (Reply, error) {
 	var none Reply
 	if m.station != nil {
@@ -97,11 +99,13 @@ func call[Reply any](ctx context.Context, l *Leader, m *member, name string, dir
 	}
 }
 
-// each calls f for all members at once.
+// each calls f for all members at once. A panic in f costs that member's result.
 func each(members []*member, f func(i int, m *member)) {
 	var calls sync.WaitGroup
 	for i, m := range members {
-		calls.Go(func() { f(i, m) })
+		calls.Go(func() {
+			probes.Guard("taking a node's answer", func() { f(i, m) })
+		})
 	}
 	calls.Wait()
 }
@@ -110,11 +114,19 @@ func each(members []*member, f func(i int, m *member)) {
 func (l *Leader) listen(m *member, client *rpc.Client) {
 	for {
 		// The leader's work grows with the pulses a second, so a large job's come less often.
+		wait := min(max(time.Duration(m.Size)*time.Millisecond, 200*time.Millisecond), time.Second)
 		var pulse Pulse
-		err := client.Call("Station.Pulse", Request{Wait: min(max(time.Duration(m.Size)*time.Millisecond, 200*time.Millisecond), time.Second)}, &pulse)
+		called := time.Now()
+		err := client.Call("Station.Pulse", Request{Wait: wait}, &pulse)
 		l.mu.Lock()
-		if m.client == client {
-			m.heard, m.closed = time.Now(), err != nil
+		switch {
+		case m.client != client:
+		case err == nil:
+			m.heard = time.Now()
+			m.called = called
+		default:
+			m.disconnected = time.Now()
+			m.hungUp = m.presence == present && m.conn.closedFromAfar()
 		}
 		l.mu.Unlock()
 		if err != nil {
@@ -126,15 +138,18 @@ func (l *Leader) listen(m *member, client *rpc.Client) {
 
 // take enters a pulse. One from another attempt changes nothing.
 func (l *Leader) take(m *member, pulse Pulse) {
+	secret.Process().Learn(pulse.Secrets...)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	a := l.attempt
 	if a == nil || pulse.Attempt != a.number+l.offset {
 		return
 	}
-	if m.pulse.Attempt == 0 && pulse.Last != nil {
+	// Steps have passed us by if a pulse was lost, or if the agent has watched its node alone.
+	if pulse.Last != nil && pulse.Steps-countSteps(pulse.News) > m.steps {
 		m.news = append(m.news, *pulse.Last)
 	}
+	m.steps = max(m.steps, pulse.Steps)
 	m.news = append(m.news, pulse.News...)
 	if pulse.Time.Before(m.pulse.Time) && m.station == nil || m.pulse.Remains != nil && pulse.Remains == nil || m.pulse.Exit != nil && pulse.Exit == nil {
 		return // it was overtaken
@@ -154,43 +169,13 @@ func (l *Leader) take(m *member, pulse Pulse) {
 	}
 }
 
-// watch notices members that have fallen silent or come back.
-func (l *Leader) watch() {
-	ticker := time.NewTicker(watchPeriod)
-	defer ticker.Stop()
-	for range ticker.C {
-		var lost, found []*member
-		l.mu.Lock()
-		for _, m := range l.members[1:] {
-			was := m.presence
-			switch silence := m.silence.since(m.heard); {
-			case m.closed && (silence > rejoinLimit || m.settling != nil && m.pulse.Remains != nil):
-				m.presence = departed
-			case m.closed:
-			case silence > silenceLimit:
-				m.presence = silent
-			default:
-				m.presence = present
-			}
-			if was != silent && m.presence == silent {
-				lost = append(lost, m)
-			} else if was == silent && m.presence == present {
-				found = append(found, m)
-			}
-		}
-		closed := l.closed
-		l.changed.Broadcast()
-		l.mu.Unlock()
-		if closed {
-			return
-		}
-		if len(lost) > 0 {
-			l.warn("warning: no word from %s for %v", names(lost), silenceLimit)
-		}
-		if len(found) > 0 {
-			l.warn("in touch with %s again", names(found))
+func countSteps(news []machine.Progressed) (count int) {
+	for _, progress := range news {
+		if progress.Sign >= machine.Bar {
+			count++
 		}
 	}
+	return count
 }
 
 // nodesOf returns the sorted names of the members' nodes.

@@ -97,7 +97,7 @@ func (a *Attempt) probers(members []*member) map[*member]bool {
 	defer a.mu.Unlock()
 	chosen, covered := map[*member]bool{}, map[[2]string]bool{}
 	for _, m := range members {
-		if set := [2]string{m.Node, m.GPUs}; m.presence == present && !m.closed && (!covered[set] || m.pulse.Fatal != "") {
+		if set := [2]string{m.Node, m.GPUs}; m.presence == present && m.disconnected.IsZero() && (!covered[set] || m.pulse.Fatal != "") {
 			chosen[m], covered[set] = true, true
 		}
 	}
@@ -150,7 +150,9 @@ func (a *Attempt) Probe(request Request) (all host.Report) {
 	// If most nodes are lost at once, it is more likely that we are the one that is cut off.
 	lost := nodesOf(slices.DeleteFunc(slices.Clone(members), func(m *member) bool { return m.presence != silent }))
 	if 2*len(lost) <= len(nodesOf(members)) {
-		for _, name := range lost {
+		// A connection that was closed or reset is no evidence against a node: its agent may have been killed.
+		unanswering := slices.DeleteFunc(slices.Clone(members), func(m *member) bool { return m.presence != silent || m.hungUp })
+		for _, name := range nodesOf(unanswering) {
 			all.Checks = append(all.Checks, probes.Finding{Host: name, Check: "node", Verdict: probes.Unhealthy, Reason: string(diagnose.NodeLost), Message: "it has stopped answering"})
 		}
 	}

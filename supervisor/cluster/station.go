@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"time"
 
+	"stepwatch/probes"
 	"stepwatch/probes/diagnose"
 	"stepwatch/probes/host"
 	"stepwatch/supervisor/machine"
@@ -20,6 +21,8 @@ const echoWindow = 5 * time.Second
 // Request is the argument of every call. One for another attempt than the station's is refused.
 type Request struct {
 	Attempt int
+	// ID is the same in a call and its repetitions, and differs between calls.
+	ID uint64
 	// Wait is how long Pulse may wait for a change.
 	Wait time.Duration
 	// Fresh is for Look, and Aside makes it leave later looks alone.
@@ -43,14 +46,21 @@ type Pulse struct {
 	Attempt int
 	Time    time.Time // by the station's clock
 	node.Progress
-	// Last is the newest step, for a listener who has only just come.
+	// Steps counts the steps in all pulses so far. Last is the newest step before this pulse's, for a
+	// listener who has missed some.
+	Steps int
 	Last  *machine.Progressed
-	Fatal string
+	// Unread means that we have failed to read the progress.
+	Unread bool
+	Fatal  string
 	// Cancelled is the signal by which its scheduler has told it to end, and Notices counts USR1 and USR2.
 	Cancelled syscall.Signal
 	Notices   int
 	Exit      *Exit
 	Remains   *node.Remains
+	// Secrets are the pieces of the reply's text that are secrets on the agent's node. The leader needs the
+	// whole text for its diagnosis, and redacts these pieces afterwards.
+	Secrets []string
 	// LaunchBlocked means that the attempt was given up while its launch hung. The command may yet start.
 	LaunchBlocked bool
 }
@@ -75,6 +85,8 @@ type Station struct {
 	run      *run
 	called   time.Time // when a leader last took our pulse
 	signals  map[[2]int]time.Time
+	// signalCalls has the ID of each Signal call so far.
+	signalCalls map[uint64]bool
 }
 
 // run is a station's current attempt. job is nil if its command has not started.
@@ -86,19 +98,32 @@ type run struct {
 	state   Pulse
 	changed chan struct{}
 	killed  bool
-	sample  node.Sample
+	// endReported means that a pulse has told the leader that no process is left.
+	endReported bool
+	sample      node.Sample
+
+	looked    lastAnswer[Summary]
+	collected lastAnswer[[]record.Collected]
+	probed    lastAnswer[host.Report]
 }
 
 func newRun(number int) *run {
 	return &run{state: Pulse{Attempt: number}, changed: make(chan struct{}, 1)}
 }
 
+// failed reports whether the command has failed or was killed. It needs the station's lock.
+func (r *run) failed() bool { return r.killed || r.state.Exit != nil && r.state.Exit.Code != 0 }
+
 func newStation(config node.Config, tends bool) *Station {
-	return &Station{node: node.New(config), config: config, tends: tends, dismissed: make(chan *Exit, 1), signals: map[[2]int]time.Time{}}
+	return &Station{
+		node: node.New(config), config: config, tends: tends, dismissed: make(chan *Exit, 1),
+		signals: map[[2]int]time.Time{}, signalCalls: map[uint64]bool{},
+	}
 }
 
 func (s *Station) check(ctx context.Context) host.Report {
-	baseline := s.node.Check(ctx)
+	var baseline host.Report
+	probes.Guard("checking the node", func() { baseline = s.node.Check(ctx) })
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.baseline = baseline
@@ -131,28 +156,37 @@ func (s *Station) at(request Request) (*run, error) {
 	return s.run, nil
 }
 
-// withJob calls f, unless the request is stale or the command never started.
-func (s *Station) withJob(request Request, f func(*run)) error {
+// withJob calls f, unless the request is stale or the command has not started. task names f in a warning.
+func (s *Station) withJob(task string, request Request, f func(*run)) error {
 	r, err := s.at(request)
-	if err == nil && r.job != nil {
-		f(r)
+	if err != nil || r.job == nil {
+		return err
 	}
-	return err
+	return guarded(task, func() error {
+		f(r)
+		return nil
+	})
 }
 
 func (s *Station) pulse(r *run) Pulse {
 	s.mu.Lock()
 	pulse := r.state // first, so that the progress is complete if this says that it is over
 	s.mu.Unlock()
-	if pulse.Time = time.Now(); r.job == nil {
+	pulse.Time = time.Now()
+	if r.job == nil {
 		return pulse
 	}
-	pulse.Progress, pulse.Fatal = r.job.Poll(), r.job.Fatal()
+	pulse.Unread = !probes.Guard("reading the job's progress", func() {
+		pulse.Progress = r.job.Poll()
+		pulse.Fatal = r.job.Fatal()
+	})
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, news := range pulse.News {
 		if news.Sign >= machine.Bar {
 			r.state.Last = &news
+			r.state.Steps++
+			pulse.Steps++
 		}
 	}
 	return pulse

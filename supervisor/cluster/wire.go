@@ -37,6 +37,9 @@ type Hello struct {
 	Attempt int    `json:"attempt"`
 	// GPUs is its CUDA_VISIBLE_DEVICES.
 	GPUs string `json:"gpus"`
+	// Process is the agent's own, and From is the address of its end of this connection.
+	Process Process `json:"process"`
+	From    string  `json:"from"`
 }
 
 // Welcome answers Hello.
@@ -44,6 +47,9 @@ type Welcome struct {
 	Refusal string `json:"refusal"`
 	// Over means that the agent's attempt has ended without it.
 	Over bool `json:"over"`
+	// Process is the leader's own. Direct means that the leader sees the agent at Hello.From.
+	Process Process `json:"process"`
+	Direct  bool    `json:"direct"`
 }
 
 // credentials makes both ends prove that they know the secret: it is the seed of the one key that they accept.
@@ -92,6 +98,7 @@ func greet(ctx context.Context, address, secret string, hello Hello) (conn net.C
 	if conn, err = (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, network, address); err != nil {
 		return nil, welcome, err
 	}
+	hello.From = conn.LocalAddr().String()
 	conn = tls.Client(conn, credentials(secret))
 	_ = conn.SetDeadline(time.Now().Add(handshakeTimeout))
 	if err = send(conn, hello); err == nil {

@@ -1,0 +1,86 @@
+package cluster
+
+import (
+	"time"
+)
+
+const (
+	// silenceLimit is how long either end may say nothing before it counts as lost.
+	silenceLimit = 15 * time.Second
+	// rejoinLimit is how long an exit waits to be confirmed after the connection has ended. By then a live
+	// agent has dialled again, and the keeper of a killed agent has ended that agent's processes.
+	rejoinLimit = 3 * time.Second
+	watchPeriod = 100 * time.Millisecond
+)
+
+// presence is whether a member can be asked.
+type presence int
+
+const (
+	present presence = iota
+	// silent is a node that has died, is frozen or is cut off. Its processes may live on.
+	silent
+	// departed is an agent whose exit is confirmed, or an inner agent that has no process left.
+	departed
+)
+
+// watch notices members that have fallen silent, exited or come back.
+func (l *Leader) watch() {
+	ticker := time.NewTicker(watchPeriod)
+	defer ticker.Stop()
+	for range ticker.C {
+		var lost, found []*member
+		l.mu.Lock()
+		for _, m := range l.members[1:] {
+			was := m.presence
+			l.updatePresence(m)
+			if was != silent && m.presence == silent {
+				lost = append(lost, m)
+			} else if was == silent && m.presence == present {
+				found = append(found, m)
+			}
+		}
+		closed := l.closed
+		l.changed.Broadcast()
+		l.mu.Unlock()
+		if closed {
+			return
+		}
+		if len(lost) > 0 {
+			l.warn("warning: no word from %s for %v", names(lost), silenceLimit)
+		}
+		if len(found) > 0 {
+			l.warn("in touch with %s again", names(found))
+		}
+	}
+}
+
+// updatePresence needs the lock.
+func (l *Leader) updatePresence(m *member) {
+	silence := m.silence.since(m.heard)
+	disconnected := !m.disconnected.IsZero()
+	switch {
+	case disconnected && m.presence == departed:
+	case disconnected && m.settling != nil && m.pulse.Remains != nil:
+		m.presence = departed
+	case disconnected && time.Since(m.disconnected) > rejoinLimit && l.confirmExit(m):
+		m.presence = departed
+	case silence > silenceLimit:
+		m.presence = silent
+	default:
+		m.presence = present
+	}
+}
+
+// confirmExit reports whether a disconnected agent is known to have exited, and notes whether it was killed.
+// It needs the lock.
+func (l *Leader) confirmExit(m *member) bool {
+	// An agent that has had no call for silenceLimit closes its connection and carries on alone, and it
+	// exits when its command does. Before that time, only a kill makes an agent do either.
+	followed := time.Since(m.called) < silenceLimit
+	exited := m.conn.otherHasExited()
+	m.killed = followed && (exited || m.conn.closedByOtherKernel())
+	// srun and mpirun wait for all their tasks, unless we have ended the launcher ourselves.
+	launcherExited := !l.peers() && l.members[0].pulse.Exit != nil && !l.attempt.launcherKilled
+	return m.killed || exited || launcherExited
+}
