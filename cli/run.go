@@ -68,7 +68,10 @@ func runCommand() *cli.Command {
 			if c.Bool(cluster.AgentFlag) && config.Place.Outer == nil { // srun has not passed our variables on
 				return proc.Become(config.Node.Command)
 			}
-			return exitCode(supervisor.Run(config))
+			proc.ReapOrphans()
+			code := supervisor.Run(config)
+			proc.DieIfInterrupted(code)
+			return exitCode(code)
 		},
 	}
 }

@@ -9,12 +9,17 @@ import (
 	"syscall"
 	"time"
 
+	"stepwatch/probes"
 	"stepwatch/probes/diagnose"
 	"stepwatch/probes/stacks"
 	"stepwatch/restart"
 	"stepwatch/supervisor/heartbeat"
 	"stepwatch/supervisor/proc"
 )
+
+// lastProcessPatience replaces outputPatience where our exit ends all other processes, as in a container or
+// a Slurm job. It is longer than the 30 s that Kubernetes and Slurm leave between TERM and KILL by default.
+const lastProcessPatience = time.Minute
 
 // Kill ends all processes, and blocks until they are gone or given up on. Only the first call of Kill
 // or Release counts. Leftovers get a moment first, and the user hears of them. Neither
@@ -30,21 +35,19 @@ func (a *Attempt) kill(leftovers bool) {
 		case <-time.After(leftoverGrace):
 		}
 	}
-	saves := a.newSaves()
-	saves.await()
-	if leftovers {
-		var names []string
-		for _, p := range a.tree.Processes() {
-			names = append(names, p.Name)
+	awaitSaves := func() {}
+	probes.Guard("preparing the kill", func() {
+		saves := a.newSaves()
+		awaitSaves = func() { probes.Guard("waiting for a checkpoint", saves.await) }
+		awaitSaves()
+		if leftovers {
+			a.warnOfLeftovers()
 		}
-		slices.Sort(names)
-		if len(names) > 0 {
-			a.config.Warn(fmt.Errorf("ending the processes that the job left behind: %s", strings.Join(slices.Compact(names), ", ")))
-		}
-	}
-	a.noteSharedMemory()
-	a.noteMPI()
+		a.noteSharedMemory()
+		a.noteMPI()
+	})
 	a.health.Mute()
+	a.tree.BeginEnding()
 	// On TERM torchrun only signals the ranks a second time, prints a traceback that is not the fault,
 	// and takes a second to unload PyTorch.
 	for _, p := range a.tree.Processes() {
@@ -52,12 +55,26 @@ func (a *Attempt) kill(leftovers bool) {
 			p.Signal(syscall.SIGKILL)
 		}
 	}
-	a.survivors = a.tree.End(a.config.KillAfter, a.config.ReapTimeout, saves.await)
+	a.survivors = a.tree.End(a.config.KillAfter, a.config.ReapTimeout, awaitSaves)
+}
+
+func (a *Attempt) warnOfLeftovers() {
+	var names []string
+	for _, p := range a.tree.Processes() {
+		names = append(names, p.Name)
+	}
+	slices.Sort(names)
+	if len(names) > 0 {
+		a.config.Warn(fmt.Errorf("ending the processes that the job left behind: %s", strings.Join(slices.Compact(names), ", ")))
+	}
 }
 
 // Release leaves the remaining processes running.
 func (a *Attempt) Release() {
 	a.ending.Do(func() {
+		if a.relay != nil {
+			a.relay.Release()
+		}
 		a.tree.Release()
 		close(a.abandoned)
 	})
@@ -74,6 +91,7 @@ func (a *Attempt) AwaitExit() (code int, exited bool) {
 			return 0, false
 		}
 	}
+	a.tree.AwaitSignals()
 	return proc.ExitCode(a.tree.Status()), true
 }
 
@@ -99,7 +117,12 @@ func (a *Attempt) AwaitEmpty() (remains Remains) {
 	case <-a.tree.Empty():
 	case <-a.abandoned:
 		if len(a.survivors) > 0 {
-			remains.Survivors = a.inspector.Stacks(context.Background(), a.survivors)
+			for _, p := range a.survivors { // they forbid a restart, even if their stacks cannot be read
+				remains.Survivors = append(remains.Survivors, stacks.Process{PID: p.PID, Name: p.Name, State: p.State, Rank: probes.NoRank})
+			}
+			probes.Guard("reading the survivors", func() {
+				remains.Survivors = a.inspector.Stacks(context.Background(), a.survivors)
+			})
 		}
 	}
 	if a.beats != nil {
@@ -113,16 +136,33 @@ func (a *Attempt) AwaitEmpty() (remains Remains) {
 	a.drainOutput()
 
 	code, _ := a.AwaitExit()
-	var signal syscall.Signal
-	if code > 128 && code < 128+32 { // a wrapper script passes its child's signal on in this way
-		signal = syscall.Signal(code - 128)
+	remains.Ended = endsJob(signalOf(code))
+	remains.Diagnosis = diagnose.Diagnosis{
+		Cause: diagnose.Crash, Summary: "the job ended with " + diagnose.Status(code, signalOf(code)),
+		Culprits: []int{}, Groups: []diagnose.Group{},
 	}
+	probes.Guard("explaining the job's exit", func() { a.explainExit(&remains, code, exited) })
+	remains.Ended = remains.Ended || a.config.Stdout.Broken() || a.config.Stderr.Broken()
+	probes.Guard("checking what the job has saved", func() { remains.Gains = a.gains() })
+	return remains
+}
+
+// explainExit fills in what the ranks and the output tell about an exit.
+func (a *Attempt) explainExit(remains *Remains, code int, exited time.Time) {
+	signal := signalOf(code)
 	evidence := diagnose.Evidence{Gone: a.census.gone(a.clients(), nil), Errors: a.recentErrors(), Fault: a.health.Fault()}
 	evidence.World, _ = a.census.sizes()
+	status := diagnose.Status(code, signal)
+	if signal == syscall.SIGTERM {
+		if failure, failed := a.failureBehindTrap(evidence.Gone); failed {
+			remains.Ended = false
+			status = failure
+		}
+	}
 	if place := heartbeat.PlaceOf(os.Environ()); place.World > 1 && evidence.World <= place.World && len(evidence.Gone) <= 1 {
 		// The command is itself a rank, of a launcher above us, so its exit is that rank's.
 		d := append(evidence.Gone, diagnose.Departure{Rank: place.Rank, PID: a.PID(), Time: exited})[0]
-		d.Status = diagnose.Status(code, signal)
+		d.Status = status
 		evidence.Gone, evidence.World = []diagnose.Departure{d}, place.World
 	}
 	remains.Gone, remains.World, remains.MPI = evidence.Gone, evidence.World, a.mpi.Load()
@@ -131,11 +171,8 @@ func (a *Attempt) AwaitEmpty() (remains Remains) {
 		pids = append(pids, d.PID)
 	}
 	evidence.OOMKill = a.health.OOMKill(pids)
-	remains.Diagnosis = diagnose.Exit(evidence, diagnose.Status(code, signal))
-	remains.Ended = slices.Contains([]syscall.Signal{syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGPIPE}, signal) ||
-		a.config.Stdout.Broken() || a.config.Stderr.Broken() || diagnose.EndedBySignal(evidence.Errors)
-	remains.Gains = a.gains()
-	return remains
+	remains.Diagnosis = diagnose.Exit(evidence, status)
+	remains.Ended = remains.Ended || diagnose.EndedBySignal(evidence.Errors)
 }
 
 // noteMPI finds out whether the ranks use a connection to a launcher above us, which MPI can do only once.
@@ -151,23 +188,41 @@ func (a *Attempt) noteMPI() {
 
 func isTorchrun(p proc.Process) bool { return p.Name == "pt_elastic" || p.Name == "torchrun" }
 
+// drainOutput waits until the job's output is written. A run that was told to end does not wait for ever
+// for a reader that has paused: it leaves the rest of the output to a process that does.
 func (a *Attempt) drainOutput() {
 	if a.relay == nil {
 		return
 	}
 	drained := make(chan struct{})
 	go func() {
-		a.relay.Drain()
+		a.warnOf(a.relay.Drain())
 		close(drained)
 	}()
+	patience := outputPatience
+	if os.Getpid() == 1 || os.Getenv("SLURM_JOB_ID") != "" {
+		patience = lastProcessPatience
+	}
+	diverted := false
 	for {
 		select {
 		case <-drained:
 			return
-		case <-time.After(outputPatience):
-			if a.cancelled.Load() && a.relay.Blocked() {
-				return
-			}
+		case <-time.After(patience):
 		}
+		if !a.cancelled.Load() || !a.relay.Blocked() {
+			continue
+		}
+		if diverted { // the write is stuck in a file system
+			return
+		}
+		diverted = true
+		go func() { a.warnOf(a.relay.Divert()) }()
+	}
+}
+
+func (a *Attempt) warnOf(err error) {
+	if err != nil {
+		a.config.Warn(err)
 	}
 }

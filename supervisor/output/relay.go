@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,8 +15,14 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// blockedAfter is how long a write must have waited to count as blocked.
-const blockedAfter = 500 * time.Millisecond
+const (
+	// blockedAfter is how long a write must have waited to count as blocked.
+	blockedAfter = 500 * time.Millisecond
+	// chunkSize is the most that is read at once.
+	chunkSize = 64 << 10
+	// maxPipeSize is the most that a job can have written and we not yet read, unless root has raised the limit.
+	maxPipeSize = 1 << 20
+)
 
 // Relay carries one attempt's standard output and error to ours.
 type Relay struct {
@@ -30,6 +37,10 @@ type stream struct {
 	from    *os.File
 	to      *Sink
 	writing atomic.Int64 // when the current write began, in Unix nanoseconds
+	// released means that the processes which still write to the stream are left running.
+	released atomic.Bool
+	// failure is why nothing relays the stream for them. It is valid once the copying is over.
+	failure error
 }
 
 // NewRelay starts to copy to stdout and stderr, which may be the same sink, and to a new reader for each.
@@ -86,11 +97,20 @@ func channelTo(fd int) (ours, theirs *os.File, err error) {
 func (s *stream) copy(reader io.Writer) {
 	// If nobody will ever read our output, closing gives the job the SIGPIPE that it would have had.
 	defer s.from.Close()
-	buffer := make([]byte, 64<<10)
+	buffer := make([]byte, chunkSize)
+	drained := 0
 	for !s.to.Broken() {
 		n, err := s.from.Read(buffer)
-		if errors.Is(err, os.ErrDeadlineExceeded) {
-			s.control(func(fd int) { n, _ = unix.Read(fd, buffer) })
+		if errors.Is(err, os.ErrDeadlineExceeded) { // Drain has been called
+			if s.released.Load() && drained >= maxPipeSize { // they write faster than our reader reads
+				s.failure = s.handOver()
+				return
+			}
+			s.control(func(fd int) { n, err = unix.Read(fd, buffer) })
+			drained += n
+		}
+		if errors.Is(err, unix.EAGAIN) && s.released.Load() {
+			s.failure = s.handOver()
 		}
 		if n <= 0 {
 			return
@@ -127,19 +147,32 @@ func (r *Relay) Resize() (terminal bool) {
 
 // Blocked reports whether we are waiting for someone to read our output.
 func (r *Relay) Blocked() bool {
+	return slices.ContainsFunc(r.streams, (*stream).blocked)
+}
+
+func (s *stream) blocked() bool {
+	since := s.writing.Load()
+	return since != 0 && time.Since(time.Unix(0, since)) > blockedAfter
+}
+
+// Release makes Drain hand each stream that is still open to a process which relays it from then on.
+func (r *Relay) Release() {
 	for _, s := range r.streams {
-		if since := s.writing.Load(); since != 0 && time.Since(time.Unix(0, since)) > blockedAfter {
-			return true
-		}
+		s.released.Store(true)
 	}
-	return false
 }
 
 // Drain relays what has been written so far, however long our reader takes. It does not wait for the
 // end of the file, which a process that cannot be killed would hold open.
-func (r *Relay) Drain() {
+func (r *Relay) Drain() error {
 	for _, s := range r.streams {
 		_ = s.from.SetReadDeadline(time.Now())
 	}
 	r.copying.Wait()
+	for _, s := range r.streams {
+		if s.failure != nil {
+			return fmt.Errorf("cannot relay the output of the processes that are left running: %w", s.failure)
+		}
+	}
+	return nil
 }

@@ -19,12 +19,26 @@ type Sink struct {
 
 // Sinks returns sinks for two descriptors: the same one twice if they lead to the same file.
 func Sinks(stdout, stderr int) (out, err *Sink) {
-	var a, b unix.Stat_t
 	out = &Sink{fd: stdout}
-	if unix.Fstat(stdout, &a) == nil && unix.Fstat(stderr, &b) == nil && a.Dev == b.Dev && a.Ino == b.Ino {
+	outFile, outKnown := identify(stdout)
+	errFile, errKnown := identify(stderr)
+	if outKnown && errKnown && outFile == errFile {
 		return out, out
 	}
 	return out, &Sink{fd: stderr}
+}
+
+type fileIdentity struct{ device, inode uint64 }
+
+// identify tells which file a descriptor leads to. Where it can, it asks no file server, since that may hang.
+func identify(fd int) (file fileIdentity, known bool) {
+	var cached unix.Statx_t
+	if unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &cached) == nil {
+		return fileIdentity{unix.Mkdev(cached.Dev_major, cached.Dev_minor), cached.Ino}, true
+	}
+	var stat unix.Stat_t // some container runtimes forbid statx
+	err := unix.Fstat(fd, &stat)
+	return fileIdentity{stat.Dev, stat.Ino}, err == nil
 }
 
 // Write waits until all of p is written or cannot be. It never fails: a full disk or a terminal that

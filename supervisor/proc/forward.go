@@ -2,12 +2,13 @@ package proc
 
 import (
 	"os"
-	"os/signal"
 	"slices"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"stepwatch/probes"
 )
 
 const (
@@ -16,11 +17,6 @@ const (
 	// keeperWindow is how long the keeper may take to tell of a signal, on a busy node.
 	keeperWindow = time.Second
 )
-
-// Notify subscribes c to the signals that are passed on to the job.
-func Notify(c chan<- os.Signal) {
-	signal.Notify(c, unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2)
-}
 
 // Deaf reports whether sig means nothing to the job, as HUP under nohup: it was ignored when we
 // started, and the command has not installed a handler since. t may be nil.
@@ -41,12 +37,13 @@ func (t *Tree) Deaf(sig syscall.Signal) bool {
 // already; so has one that a scheduler sent to every process. The witness, which is in the group,
 // shows the first case, and the keeper, which is not, the second.
 //
-// ranks lists the pids of the ranks, and is called only for USR1 and USR2. A signal that kills the
-// command outright, as TERM does a wrapper script, is handed on to the children that it leaves.
+// ranks lists the pids of the ranks, and is called only for a signal that does not end the job. A signal
+// that kills the command outright, as TERM does a wrapper script, is handed on to the children that it leaves.
 func (t *Tree) Forward(sig syscall.Signal, ranks func() []int) {
+	received := time.Now()
 	family := t.Processes()
 	time.Sleep(echoWindow)
-	toGroup := t.witness.saw(sig)
+	toGroup := t.witness.Load().saw(sig, received)
 
 	// Starting at the keeper's children would include daemons, which no launcher would signal. They
 	// are all there is, though, once the command has gone.
@@ -55,8 +52,9 @@ func (t *Tree) Forward(sig syscall.Signal, ranks func() []int) {
 		roots = childrenOf(t.keeper.PID, family)
 	}
 	var targets []Process
-	if sig == unix.SIGUSR1 || sig == unix.SIGUSR2 {
-		pids := ranks()
+	if !Ends(sig) {
+		var pids []int
+		probes.Guard("finding the ranks", func() { pids = ranks() })
 		for _, root := range roots {
 			found := listeners(root, sig, family, pids)
 			if len(found) == 0 {
@@ -69,12 +67,12 @@ func (t *Tree) Forward(sig syscall.Signal, ranks func() []int) {
 	}
 	patience := time.Duration(0)
 	if toGroup {
-		targets = slices.DeleteFunc(targets, func(p Process) bool { return p.Group == unix.Getpgrp() })
-		if len(targets) > 0 {
+		targets = t.missedByGroupSignal(sig, received, targets, family)
+		if !t.fromTerminal.claim(sig, received) && len(targets) > 0 {
 			patience = keeperWindow
 		}
 	}
-	if t.keeperSaw(sig, patience) {
+	if t.keeperSaw(sig, received, patience) {
 		return
 	}
 	for _, p := range targets {
@@ -83,6 +81,25 @@ func (t *Tree) Forward(sig syscall.Signal, ranks func() []int) {
 	if !toGroup && slices.ContainsFunc(targets, func(p Process) bool { return p.PID == t.main.PID && !p.Catches(sig) && !p.Ignores(sig) }) {
 		t.forwardToLatecomers(sig, family)
 	}
+}
+
+// missedByGroupSignal returns the processes that have yet to get a signal which was sent to our group.
+func (t *Tree) missedByGroupSignal(sig syscall.Signal, received time.Time, targets, family []Process) []Process {
+	ourGroup := unix.Getpgrp()
+	jobGroup, jobWitness := t.jobControl.group()
+	jobGroupHasIt := jobWitness.saw(sig, received)
+	// Without stepwatch, the job's group would be the very group that the signal was sent to.
+	standsForOurs := jobGroup != 0 && (t.separated || ourGroup == os.Getpid())
+	return slices.DeleteFunc(slices.Clone(family), func(p Process) bool {
+		switch {
+		case p.Group == ourGroup, p.Group == jobGroup && jobGroupHasIt:
+			return true
+		case p.Group == jobGroup && standsForOurs:
+			return false
+		default:
+			return !slices.ContainsFunc(targets, func(target Process) bool { return target.PID == p.PID })
+		}
+	})
 }
 
 // forwardToLatecomers reaches the children that a wrapper has started between our scan and its death.
@@ -101,12 +118,9 @@ func (t *Tree) forwardToLatecomers(sig syscall.Signal, scanned []Process) {
 }
 
 // keeperSaw reports whether the keeper has just received sig too, or tells of it within patience.
-func (t *Tree) keeperSaw(sig syscall.Signal, patience time.Duration) bool {
+func (t *Tree) keeperSaw(sig syscall.Signal, received time.Time, patience time.Duration) bool {
 	for start := time.Now(); ; time.Sleep(10 * time.Millisecond) {
-		t.mu.Lock()
-		saw := t.broadcast[sig].After(start.Add(-2 * keeperWindow))
-		delete(t.broadcast, sig)
-		t.mu.Unlock()
+		saw := t.keeperGot.claim(sig, received)
 		if saw || time.Since(start) >= patience {
 			return saw
 		}
@@ -143,8 +157,9 @@ func childrenOf(pid int, family []Process) []Process {
 // Resized tells the job that the size of its output terminal has changed. The real terminal has sent
 // the same signal, but before the new size was copied.
 func (t *Tree) Resized() {
+	jobGroup, _ := t.jobControl.group()
 	for _, p := range t.Processes() {
-		if p.Group == unix.Getpgrp() {
+		if p.Group == unix.Getpgrp() || jobGroup != 0 && p.Group == jobGroup {
 			p.Signal(unix.SIGWINCH)
 		}
 	}

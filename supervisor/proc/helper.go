@@ -15,11 +15,14 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"stepwatch/supervisor/secret"
 )
 
 // Helper is a child that does something which can hang or crash.
 type Helper struct {
-	// Name selects a role of this program, as its argv[0]. If it is empty, /bin/sh runs Shell, with Args as $@.
+	// Name selects a role of this program, as its argv[0]. If it is empty, /bin/sh runs Shell, with Args
+	// as $@, below a guard that ends it if we are killed.
 	Name  string
 	Shell string
 	Args  []string
@@ -35,10 +38,10 @@ type Helper struct {
 const maxHelperOutput = 64 << 20
 
 // Run runs the helper until it exits or ctx ends, and returns what it had printed by then. When ctx
-// ends its process group is killed, and Run does not wait for that to succeed: a call into a sick
+// ends its processes are killed, and Run does not wait for that to succeed: a call into a sick
 // driver can be beyond the reach of KILL.
 func (h Helper) Run(ctx context.Context) ([]byte, error) {
-	cmd := exec.Command("/bin/sh", append([]string{"-c", h.Shell, "sh"}, h.Args...)...)
+	cmd := &exec.Cmd{Path: self, Args: append([]string{guardName, "-c", h.Shell, "sh"}, h.Args...)}
 	if h.Name != "" {
 		cmd = &exec.Cmd{Path: self, Args: []string{h.Name}}
 	}
@@ -50,17 +53,23 @@ func (h Helper) Run(ctx context.Context) ([]byte, error) {
 	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // out of reach of Ctrl-C and Ctrl-Z
 	cmd.WaitDelay = 200 * time.Millisecond
-	if err := cmd.Start(); err != nil {
+	pid, err := awaited.start(func() (int, error) {
+		if err := cmd.Start(); err != nil {
+			return 0, err
+		}
+		return cmd.Process.Pid, nil
+	})
+	if err != nil {
 		return nil, fmt.Errorf("cannot start a child: %w", err)
 	}
-	// Until it is reaped, the helper keeps its pid, and with that its group's id, from being reused.
+	reap := func() error {
+		defer awaited.remove(pid)
+		return cmd.Wait()
+	}
 	exited := make(chan struct{})
 	go func() {
-		defer close(exited)
-		var info unix.Siginfo
-		for err := error(unix.EINTR); errors.Is(err, unix.EINTR); {
-			err = unix.Waitid(unix.P_PID, cmd.Process.Pid, &info, unix.WEXITED|unix.WNOWAIT, nil)
-		}
+		awaitExit(pid)
+		close(exited)
 	}()
 	late := false
 	select {
@@ -68,15 +77,21 @@ func (h Helper) Run(ctx context.Context) ([]byte, error) {
 	case <-ctx.Done():
 		late = true
 	}
-	_ = unix.Kill(-cmd.Process.Pid, unix.SIGKILL)
+	if late && h.Name == "" {
+		killDescendants(pid)
+	}
+	_ = unix.Kill(-pid, unix.SIGKILL)
 	if late {
-		go func() { <-exited; _ = cmd.Wait() }()
+		go func() {
+			<-exited
+			_ = reap()
+		}()
 		return stdout.bytes(), ctx.Err()
 	}
-	if err := cmd.Wait(); !cmd.ProcessState.Success() {
+	if err := reap(); !cmd.ProcessState.Success() {
 		complaint, _, _ := bytes.Cut(bytes.TrimSpace(stderr.bytes()), []byte("\n"))
 		if len(complaint) > 0 {
-			err = fmt.Errorf("%w: %s", err, strings.ToValidUTF8(string(complaint[:min(len(complaint), 200)]), "?"))
+			err = fmt.Errorf("%w: %s", err, strings.ToValidUTF8(secret.Cut(string(complaint), 200), "?"))
 		}
 		return stdout.bytes(), err
 	}
@@ -117,12 +132,8 @@ func Within(ctx context.Context, timeout time.Duration) (context.Context, contex
 func BecomeHelper(name string) {
 	Rename(name)
 	go func() {
-		// The reading end of standard output closes with the parent.
-		for {
-			if n, _ := unix.Poll([]unix.PollFd{{Fd: 1}}, -1); n > 0 {
-				_ = unix.Kill(os.Getpid(), unix.SIGKILL)
-			}
-		}
+		awaitParentsEnd(-1)
+		_ = unix.Kill(os.Getpid(), unix.SIGKILL)
 	}()
 }
 

@@ -23,13 +23,18 @@ const orphanGrace = 2 * time.Second
 type order struct {
 	Argv, Env []string
 	Ignored   uint64 // signals that the job inherits as ignored
+	Blocked   uint64 // and as blocked
 	Scratch   string // removed if the supervisor dies
 	Release   bool   // exit, and leave the remaining processes running
 }
 
-// notice is what the keeper tells the supervisor. One field is set.
+// notice is what the keeper tells the supervisor. One field is set, but Separated goes with Started.
 type notice struct {
 	Started *Process
+	// Separated means that the job was started in a process group of its own.
+	Separated bool
+	// Reaping is the pid of a process that the keeper is about to reap.
+	Reaping int
 	Failed  syscall.Errno
 	Signal  syscall.Signal
 	Exited  *struct{ Status syscall.WaitStatus }
@@ -54,16 +59,21 @@ func Keep(args []string) error {
 		return err
 	}
 
-	signals := make(chan os.Signal, 16)
-	Notify(signals)
-	main, err := startJob(job)
+	received := make(chan syscall.Signal, 16)
+	signals, err := newReceiver(func(a arrival) { received <- a.signal })
+	if err != nil {
+		return err
+	}
+	signals.catchPassedOn()
+	separated := needsOwnGroup(job.Argv)
+	main, err := startJob(job, separated)
 	if err != nil {
 		errno := unix.EINVAL
 		errors.As(err, &errno)
 		return notices.Encode(notice{Failed: errno})
 	}
-	Notify(signals) // again, for those that the job had to inherit as ignored
-	_ = notices.Encode(notice{Started: &main})
+	signals.catchPassedOn() // again, for those that the job had to inherit as ignored
+	_ = notices.Encode(notice{Started: &main, Separated: separated})
 
 	released, orphaned, empty := make(chan struct{}), make(chan struct{}), make(chan struct{})
 	go func() {
@@ -75,8 +85,8 @@ func Keep(args []string) error {
 		close(orphaned)
 	}()
 	go func() {
-		for sig := range signals {
-			_ = notices.Encode(notice{Signal: sig.(syscall.Signal)})
+		for sig := range received {
+			_ = notices.Encode(notice{Signal: sig})
 		}
 	}()
 	go func() {
@@ -92,29 +102,34 @@ func Keep(args []string) error {
 			return nil
 		}
 	case <-orphaned:
-		sweep(func() []Process { t := readTable(); return t.family(t[os.Getpid()]) }, empty, orphanGrace, 0, func() {})
+		sweep(descendants, empty, orphanGrace, 0, func() {})
 	}
 	return os.RemoveAll(job.Scratch)
 }
 
-// startJob starts the job in the supervisor's process group, and then moves the keeper out of the
-// way: into its own session, where a KILL for that group misses it, and off the job's descriptors.
-func startJob(job order) (Process, error) {
+// startJob starts the job in the supervisor's process group, unless it is to be separated from that. It
+// then moves the keeper out of the way: out of that group, and off the job's descriptors.
+func startJob(job order, separated bool) (Process, error) {
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
 		return Process{}, err
 	}
-	for sig := syscall.Signal(1); sig < 32; sig++ {
+	for sig := syscall.Signal(1); sig <= lastSignal; sig++ {
 		// With CHLD ignored the kernel would discard the job's exit status.
 		if job.Ignored&bit(sig) != 0 && sig != unix.SIGCHLD {
 			signal.Ignore(sig)
 		}
 	}
 	files := descriptors(0, 1, 2)
-	pid, err := execute(job.Argv, &syscall.ProcAttr{Env: job.Env, Files: files})
+	attr := &syscall.ProcAttr{Env: job.Env, Files: files, Sys: &syscall.SysProcAttr{Setpgid: separated}}
+	var pid int
+	var err error
+	withSignalMask(job.Blocked, func() {
+		pid, err = execute(job.Argv, attr)
+	})
 	if err != nil {
 		return Process{}, err
 	}
-	_, _ = unix.Setsid()
+	leaveGroup()
 	if null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0); err == nil {
 		for _, fd := range files {
 			if fd != closed {
@@ -127,16 +142,31 @@ func startJob(job order) (Process, error) {
 	return main, nil
 }
 
+// leaveGroup moves the keeper to where a KILL for the supervisor's process group misses it.
+//
+// On a terminal the keeper stays in the session. A group that the job makes would otherwise be an orphaned
+// one, in which reading the terminal fails at once instead of waiting until we have lent it.
+func leaveGroup() {
+	tty := openTerminal()
+	defer tty.close()
+	if tty.exists() {
+		_ = unix.Setpgid(0, 0)
+	} else {
+		_, _ = unix.Setsid()
+	}
+}
+
 // reap collects children until there are none, which for a subreaper means no descendant at all.
 func reap(main int, notices *gob.Encoder) {
 	for {
-		var status syscall.WaitStatus
-		pid, err := syscall.Wait4(-1, &status, unix.WALL, nil)
-		switch {
-		case errors.Is(err, unix.EINTR):
-		case err != nil:
+		pid, found := awaitAnyExit()
+		if !found {
 			return
-		case pid == main:
+		}
+		// This comes first, so that a process which has sent a signal is always either there or known.
+		_ = notices.Encode(notice{Reaping: pid})
+		status := wait(pid, unix.WALL)
+		if pid == main {
 			_ = notices.Encode(notice{Exited: &struct{ Status syscall.WaitStatus }{status}})
 			main = 0
 		}

@@ -2,12 +2,12 @@ package proc
 
 import (
 	"encoding/gob"
-	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -33,16 +33,27 @@ type Tree struct {
 	main    Process
 	control *os.File
 	orders  *gob.Encoder
-	witness *witness
+	// separated means that we have started the job in a process group of its own.
+	separated  bool
+	jobControl jobControl
+	members    *members
+
+	// witness is in our process group.
+	witness atomic.Pointer[witness]
+	// keeperGot holds the signals that the keeper has received, and fromTerminal those that the terminal
+	// has sent to our group.
+	keeperGot, fromTerminal sightings
+	// groupTERM is the first TERM that the job has sent to its process group.
+	groupTERM atomic.Pointer[arrival]
+	// ending means that our kill has begun.
+	ending atomic.Bool
 
 	status        syscall.WaitStatus
 	exited, empty chan struct{}
 
-	mu        sync.Mutex
-	unkept    bool                         // the keeper is gone, and its children are ours
-	released  bool                         // we sent it away
-	known     map[int]uint64               // the start of each process at the last scan
-	broadcast map[syscall.Signal]time.Time // when the keeper last received each signal
+	mu       sync.Mutex
+	unkept   bool // the keeper is gone, and its children are ours
+	released bool // we sent it away
 }
 
 // Start runs job under a new keeper. If the command cannot be executed, the error is a *StartError.
@@ -50,16 +61,15 @@ func Start(job Job) (*Tree, error) {
 	// If the keeper is killed, its children then come to us and not to init.
 	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
-	t := &Tree{
-		job: job, exited: make(chan struct{}), empty: make(chan struct{}),
-		broadcast: map[syscall.Signal]time.Time{},
-	}
+	t := &Tree{job: job, members: newMembers(), exited: make(chan struct{}), empty: make(chan struct{})}
+	t.jobControl.tree = t
 	if err := t.startKeeper(); err != nil {
 		return nil, fmt.Errorf("cannot start the job's keeper: %w", err)
 	}
+	latestTree.Store(t)
 	notices := gob.NewDecoder(t.control)
 	var first notice
-	err := t.orders.Encode(order{Argv: job.Argv, Env: job.Env, Ignored: ignoredAtStart(), Scratch: job.Scratch})
+	err := t.orders.Encode(order{Argv: job.Argv, Env: job.Env, Ignored: ignoredAtStart(), Blocked: blockedAtStart(), Scratch: job.Scratch})
 	if err == nil {
 		err = notices.Decode(&first)
 	}
@@ -72,9 +82,14 @@ func Start(job Job) (*Tree, error) {
 		return nil, &StartError{Command: job.Argv[0], Errno: first.Failed}
 	}
 	t.main = *first.Started
+	t.separated = first.Separated
+	t.members.noteScan([]Process{t.main}, time.Now())
+	awaited.add(t.main.PID) // it becomes our child if the keeper is killed
+	t.jobControl.start()
 	// The witness starts after the job, so that whatever it saw was sent to the job too.
-	t.witness = startWitness()
+	t.witness.Store(startWitness(unix.Getpgrp(), t.observeOurGroup))
 	go t.follow(notices)
+	go t.scanNowAndThen()
 	return t, nil
 }
 
@@ -86,7 +101,7 @@ func (t *Tree) startKeeper() error {
 	defer theirs.Close()
 	files := append(descriptors(0, t.job.Stdout.Fd(), t.job.Stderr.Fd()), theirs.Fd())
 	argv := []string{KeeperName, strconv.Itoa(len(files) - 1)}
-	pid, err := syscall.ForkExec(self, argv, &syscall.ProcAttr{Env: os.Environ(), Files: files})
+	pid, err := startSelf(argv, &syscall.ProcAttr{Env: os.Environ(), Files: files})
 	if err != nil {
 		ours.Close()
 		return err
@@ -106,11 +121,22 @@ func (t *Tree) Exited() <-chan struct{} { return t.exited }
 // Status is the command's wait status. It is valid once Exited is closed.
 func (t *Tree) Status() syscall.WaitStatus { return t.status }
 
+func (t *Tree) exitedWith(code int) bool {
+	select {
+	case <-t.exited:
+		return t.status.Exited() && t.status.ExitStatus() == code
+	default:
+		return false
+	}
+}
+
 // Empty is closed, after Exited, when no process is left.
 func (t *Tree) Empty() <-chan struct{} { return t.empty }
 
 func (t *Tree) follow(notices *gob.Decoder) {
 	defer close(t.empty)
+	defer t.jobControl.end()
+	defer awaited.remove(t.main.PID)
 	running := true
 	for {
 		var n notice
@@ -127,9 +153,9 @@ func (t *Tree) follow(notices *gob.Decoder) {
 			t.status, running = n.Exited.Status, false
 			close(t.exited)
 		case n.Signal != 0:
-			t.mu.Lock()
-			t.broadcast[n.Signal] = time.Now()
-			t.mu.Unlock()
+			t.keeperGot.add(n.Signal)
+		case n.Reaping != 0:
+			t.members.noteReapedByKeeper(n.Reaping)
 		}
 	}
 }
@@ -163,16 +189,6 @@ func (t *Tree) adopt(running bool) {
 	}
 }
 
-func wait(pid, options int) (status syscall.WaitStatus) {
-	for {
-		// A child also shows here while a snapshot halts it.
-		_, err := syscall.Wait4(pid, &status, options, nil)
-		if !errors.Is(err, unix.EINTR) && (err != nil || options != 0 || !status.Stopped()) {
-			return status
-		}
-	}
-}
-
 // Processes lists the job's processes, parents first.
 func (t *Tree) Processes() []Process {
 	select {
@@ -180,29 +196,28 @@ func (t *Tree) Processes() []Process {
 		return nil // the keeper's pid may have a new owner
 	default:
 	}
+	began := time.Now()
 	all := readTable()
 	t.mu.Lock()
-	unkept, known := t.unkept, t.known
+	unkept := t.unkept
 	t.mu.Unlock()
 
 	roots := all[t.keeper.PID]
 	if unkept {
 		roots = slices.DeleteFunc(all[os.Getpid()], func(p Process) bool {
-			seen := known[p.PID] == p.Start || p.PID == t.main.PID
+			known, _ := t.members.find(p.PID)
+			seen := known.start == p.Start || p.PID == t.main.PID
 			return !seen && !slices.Contains(Environ(p.PID), t.job.Marker)
 		})
 	}
 	family := all.family(roots)
-
-	known = make(map[int]uint64, len(family))
-	for _, p := range family {
-		known[p.PID] = p.Start
-	}
-	t.mu.Lock()
-	t.known = known
-	t.mu.Unlock()
+	t.members.noteScan(family, began)
 	return family
 }
+
+// BeginEnding notes that we are about to kill the job. Any signal that the job sends from then on is only
+// its answer to that.
+func (t *Tree) BeginEnding() { t.ending.Store(true) }
 
 // End ends every process: TERM, then KILL once grace has passed and reprieve has returned. It returns
 // those that are still there after patience, or waits for ever if that is 0.
@@ -225,5 +240,9 @@ func (t *Tree) Close() {
 	t.released = true
 	t.mu.Unlock()
 	t.control.Close()
-	t.witness.close()
+	t.jobControl.end()
+	_, jobWitness := t.jobControl.group()
+	jobWitness.close()
+	t.witness.Load().close()
+	t.members.close()
 }

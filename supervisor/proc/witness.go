@@ -1,81 +1,131 @@
 package proc
 
-// #include <stdint.h>
-// extern uint64_t stepwatch_ignored_at_start;
-import "C"
-
 import (
 	"os"
-	"runtime"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// ignoredAtStart is the set of signals that we inherited as ignored. Go remembers only HUP and INT.
-func ignoredAtStart() uint64 { return uint64(C.stepwatch_ignored_at_start) }
+// witnessPatience is how long a witness may take to answer.
+const witnessPatience = 5 * time.Second
 
-// A witness is an idle process in our process group. A signal that it received too was not aimed at
-// us alone, which nothing in the signal itself can tell. Its code is in early.c.
+// A witness is an idle process that reports the signals which are sent to its process group. Nothing in
+// a signal itself tells where it was aimed. The witness's own code is in early.c.
 //
 // A nil witness has seen nothing: a signal that arrives twice is better than one that is lost.
 type witness struct {
-	mu   sync.Mutex
-	pid  int
-	conn *os.File
+	process Process
+	conn    *os.File
+	started time.Time
+	gone    chan struct{}
+
+	// seen holds the signals for which the witness's observer has returned true.
+	seen sightings
+	// senders has a key for each signalFrom that the witness has received.
+	senders sync.Map
+
+	asked, answered atomic.Uint64
 }
 
-func startWitness() *witness {
+type signalFrom struct {
+	signal syscall.Signal
+	sender int
+}
+
+// startWitness starts a witness in a process group of our session, and calls observe for each signal that
+// the witness receives. It returns nil if it fails.
+func startWitness(group int, observe func(arrival) bool) *witness {
 	ours, theirs, err := socketPair()
 	if err != nil {
 		return nil
 	}
 	defer theirs.Close()
 
-	// A child inherits the signal mask of the thread that forks it.
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	var all, before unix.Sigset_t
-	all.Val[0] = 1<<31 - 1
-	_ = unix.PthreadSigmask(unix.SIG_BLOCK, &all, &before)
-	pid, err := syscall.ForkExec(self, []string{"sw-witness"}, &syscall.ProcAttr{
+	attr := &syscall.ProcAttr{
 		Env:   append(os.Environ(), "_STEPWATCH_WITNESS=1"),
 		Files: []uintptr{theirs.Fd()},
+		Sys:   &syscall.SysProcAttr{Setpgid: group != unix.Getpgrp(), Pgid: group},
+	}
+	var pid int
+	withSignalMask(^uint64(0), func() {
+		pid, err = startSelf([]string{"sw-witness"}, attr)
 	})
-	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil)
 	if err != nil {
 		ours.Close()
 		return nil
 	}
-	return &witness{pid: pid, conn: ours}
+	w := &witness{conn: ours, started: time.Now(), gone: make(chan struct{})}
+	w.process, _ = Find(pid)
+	w.process.PID = pid
+	go w.listen(observe)
+	return w
 }
 
-// saw reports whether the witness has received sig since it was last asked.
-func (w *witness) saw(sig syscall.Signal) bool {
+func (w *witness) listen(observe func(arrival) bool) {
+	for {
+		next, err := readArrival(w.conn)
+		if err != nil {
+			close(w.gone)
+			wait(w.process.PID, 0)
+			return
+		}
+		if next.signal == 0 {
+			w.answered.Add(1)
+			continue
+		}
+		w.senders.Store(signalFrom{next.signal, next.sender}, true)
+		if observe(next) {
+			w.seen.add(next.signal)
+		}
+	}
+}
+
+// catchUp waits until all signals that have reached the witness are observed, and reports whether they are.
+func (w *witness) catchUp() bool {
 	if w == nil {
 		return false
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	message := []byte{byte(sig)}
-	_ = w.conn.SetDeadline(time.Now().Add(5 * time.Second))
-	_, err := w.conn.Write(message)
-	if err == nil {
-		_, err = w.conn.Read(message)
+	if now, _ := Find(w.process.PID); now.State == "T" { // a STOP for the group has hit the witness too
+		w.process.Signal(unix.SIGCONT)
 	}
-	if err != nil {
-		w.conn.Close() // a late answer must not be taken for the next one
+	question := w.asked.Add(1)
+	if _, err := w.conn.Write([]byte{0}); err != nil {
+		return false
 	}
-	return err == nil && message[0] == 1
+	for waited := time.Duration(0); waited < witnessPatience; waited += time.Millisecond {
+		select {
+		case <-w.gone:
+			return false
+		case <-time.After(time.Millisecond):
+		}
+		if w.answered.Load() >= question {
+			return true
+		}
+	}
+	return false
+}
+
+// saw reports whether the witness has also received the signal that reached us at the given time.
+func (w *witness) saw(sig syscall.Signal, received time.Time) bool {
+	return w.catchUp() && w.seen.claim(sig, received)
+}
+
+// missed reports whether a signal that we have received is known not to have reached the witness.
+func (w *witness) missed(a arrival) bool {
+	if !w.catchUp() || a.time.Before(w.started.Add(echoWindow)) {
+		return false
+	}
+	_, received := w.senders.Load(signalFrom{a.signal, a.sender})
+	return !received
 }
 
 func (w *witness) close() {
-	if w == nil {
-		return
+	if w != nil {
+		w.process.Signal(unix.SIGKILL)
+		w.conn.Close()
 	}
-	w.conn.Close()
-	_ = unix.Kill(w.pid, unix.SIGKILL) // not yet reaped, so the pid is still its own
-	go wait(w.pid, 0)
 }

@@ -1,0 +1,179 @@
+package proc
+
+import (
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// The tree is scanned after firstScan, and then ever more rarely, up to longestScanPause apart.
+	firstScan        = 50 * time.Millisecond
+	longestScanPause = 30 * time.Second
+	// memberMemory is how long a process is remembered after it was last seen.
+	memberMemory = 4 * longestScanPause
+	// maxPidfds bounds the descriptors that are held for the sake of exit statuses.
+	maxPidfds = 32
+)
+
+// members remembers a job's processes for a while after they are gone. The sender of a signal to the
+// job's group usually dies of that signal before we can look at it.
+type members struct {
+	mu     sync.Mutex
+	byPID  map[int]*member
+	pidfds map[int]int // by pid; it is nil once the tree is closed
+}
+
+type member struct {
+	start  uint64
+	parent int // the first that was seen
+	seen   time.Time
+	// orphaned means that the keeper has reaped the process, so its parent was gone before it.
+	orphaned bool
+}
+
+func newMembers() *members {
+	return &members{byPID: map[int]*member{}, pidfds: map[int]int{}}
+}
+
+// noteScan takes the result of a scan that began at the given time.
+func (m *members) noteScan(family []Process, began time.Time) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	singleThreaded := map[int]bool{}
+	for _, p := range family {
+		singleThreaded[p.PID] = p.Threads == 1
+		known := m.byPID[p.PID]
+		if known == nil || known.start != p.Start {
+			m.forget(p.PID)
+			known = &member{start: p.Start, parent: p.Parent}
+			m.byPID[p.PID] = known
+			if singleThreaded[p.Parent] { // as a wrapper script is
+				m.openPidfd(p.PID)
+			}
+		}
+		if began.After(known.seen) {
+			known.seen = began
+		}
+	}
+	for pid, known := range m.byPID {
+		if began.Sub(known.seen) > memberMemory {
+			m.forget(pid)
+		}
+	}
+}
+
+func (m *members) openPidfd(pid int) {
+	if m.pidfds == nil || len(m.pidfds) >= maxPidfds {
+		return
+	}
+	if fd, err := unix.PidfdOpen(pid, 0); err == nil {
+		m.pidfds[pid] = fd
+	}
+}
+
+func (m *members) forget(pid int) {
+	if fd, open := m.pidfds[pid]; open {
+		unix.Close(fd)
+	}
+	delete(m.pidfds, pid)
+	delete(m.byPID, pid)
+}
+
+func (m *members) noteReapedByKeeper(pid int) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.byPID[pid] == nil {
+		m.byPID[pid] = &member{}
+	}
+	m.byPID[pid].seen = time.Now()
+	m.byPID[pid].orphaned = true
+}
+
+func (m *members) find(pid int) (member, bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if known := m.byPID[pid]; known != nil {
+		return *known, true
+	}
+	return member{}, false
+}
+
+// youngestChild returns the pid of the child that a process was seen to start last, or 0.
+func (m *members) youngestChild(parent int) int {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var youngest int
+	var start uint64
+	for pid, known := range m.byPID {
+		if known.parent == parent && (known.start > start || known.start == start && pid > youngest) {
+			youngest = pid
+			start = known.start
+		}
+	}
+	return youngest
+}
+
+func (m *members) close() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, fd := range m.pidfds {
+		unix.Close(fd)
+	}
+	m.pidfds = nil
+}
+
+// scanNowAndThen keeps the members known, for as long as there are any.
+func (t *Tree) scanNowAndThen() {
+	for pause := firstScan; ; pause = min(2*pause, longestScanPause) {
+		select {
+		case <-time.After(pause):
+			t.Processes()
+		case <-t.empty:
+			return
+		}
+	}
+}
+
+// contains reports whether a pid belongs to the job, or did so until a moment ago.
+func (t *Tree) contains(pid int) bool {
+	if slices.Contains(Ancestors(pid), t.keeper.PID) {
+		return true
+	}
+	known, isKnown := t.members.find(pid)
+	now, err := Find(pid)
+	return isKnown && (err != nil || now.Start == known.start)
+}
+
+// SentTERMToItsGroup reports whether the job has done as "kill 0" does. If so, it also returns the last
+// command that the sender was seen to run, or 0.
+func (t *Tree) SentTERMToItsGroup() (lastCommand int, sent bool) {
+	term := t.groupTERM.Load()
+	if term == nil {
+		return 0, false
+	}
+	return t.members.youngestChild(term.sender), true
+}
+
+// EndedBeforeTERM reports whether a process was gone when the job sent TERM to its group.
+func (t *Tree) EndedBeforeTERM(pid int) bool {
+	term := t.groupTERM.Load()
+	known, _ := t.members.find(pid)
+	return term != nil && !known.orphaned && known.seen.Before(term.time)
+}
+
+// StatusOf returns the wait status of a command that a wrapper script has run and reaped. Linux tells
+// that to others than the parent from version 6.15 on.
+func (t *Tree) StatusOf(pid int) (status syscall.WaitStatus, known bool) {
+	t.members.mu.Lock()
+	defer t.members.mu.Unlock()
+	fd, open := t.members.pidfds[pid]
+	info := unix.PidfdInfo{Mask: unix.PIDFD_INFO_EXIT}
+	if !open || unix.IoctlPidfdInfo(fd, &info) != nil || info.Mask&unix.PIDFD_INFO_EXIT == 0 {
+		return 0, false
+	}
+	return syscall.WaitStatus(info.Exit_code), true
+}

@@ -1,0 +1,88 @@
+package proc
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"stepwatch/probes"
+)
+
+// maxScriptSize bounds what is read of a wrapper script.
+const maxScriptSize = 1 << 20
+
+var (
+	shells = []string{"sh", "bash", "dash", "zsh", "ksh"}
+	// killsGroup matches "kill 0", with or without a signal.
+	killsGroup = probes.Lazy(`(?m)^[^#\n]*\bkill(?: +(?:-s +\w+|-[\w-]+))* +0\b`)
+)
+
+// needsOwnGroup reports whether the keeper must start a command outside the supervisor's process group.
+//
+// A wrapper script with "trap 'kill 0' EXIT" kills its whole group as it ends. Without stepwatch that is the
+// end of the work anyway. But a restart needs the batch script that has called us, and the tee that takes
+// our output. A process cannot be moved to another group once it runs, so the script's text has to tell.
+func needsOwnGroup(argv []string) bool {
+	return slices.ContainsFunc(scriptsOf(argv), func(script string) bool {
+		return strings.Contains(script, "trap") && killsGroup.Matches(script)
+	}) && groupHasOutsiders(os.Getppid())
+}
+
+// scriptsOf returns the texts that a shell will run for a command.
+func scriptsOf(argv []string) (scripts []string) {
+	shell := slices.IndexFunc(argv, func(arg string) bool { return slices.Contains(shells, filepath.Base(arg)) })
+	if shell < 0 {
+		return []string{readScript(lookPath(argv[0]))}
+	}
+	for _, arg := range argv[shell+1:] {
+		if !strings.HasPrefix(arg, "-") {
+			return []string{arg, readScript(arg)} // the first is for "sh -c"
+		}
+	}
+	return nil
+}
+
+// readScript returns the text of a small, regular file. Reading a pipe would take the script from the shell.
+func readScript(path string) string {
+	info, err := os.Stat(path)
+	if err != nil || !info.Mode().IsRegular() || info.Size() > maxScriptSize {
+		return ""
+	}
+	text, _ := os.ReadFile(path)
+	if bytes.IndexByte(text, 0) >= 0 { // a compiled program
+		return ""
+	}
+	return string(text)
+}
+
+// groupHasOutsiders reports whether our process group has members other than the supervisor, its own
+// children and the job, such as the script that has called the supervisor or the rest of its pipeline.
+func groupHasOutsiders(supervisor int) bool {
+	group := unix.Getpgrp()
+	if group != supervisor {
+		return true
+	}
+	all := readTable()
+	// The tee of a process substitution is a child of the supervisor too, but runs another program.
+	ours := all.family(slices.DeleteFunc(slices.Clone(all[supervisor]), func(p Process) bool { return !runsOurProgram(p.PID) }))
+	for _, siblings := range all {
+		for _, p := range siblings {
+			isOurs := p.PID == supervisor || slices.ContainsFunc(ours, func(own Process) bool { return own.PID == p.PID })
+			if p.Group == group && !p.Dead() && !isOurs {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func runsOurProgram(pid int) bool {
+	ours, _ := os.Readlink(self)
+	theirs, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid))
+	return theirs == ours
+}
