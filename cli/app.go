@@ -36,7 +36,10 @@ func Main(args []string) int {
 		proc.BecomeHelper(args[0])
 		err = role()
 	case args[0] == proc.KeeperName:
-		err = proc.Keep(args[1:])
+		err = proc.PrepareKeeper()
+		if err == nil {
+			err = proc.Keep(args[1:])
+		}
 	default:
 		err = dispatch(args[1:])
 	}

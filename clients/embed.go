@@ -12,19 +12,51 @@ import (
 //go:embed python/inject/*.py python/stepwatch/*.py python/stepwatch/py.typed
 var python embed.FS
 
-// InstallPython writes the stepwatch package and the hook into dir, and returns the entries for
-// PYTHONPATH. Without inject, the package can be imported but nothing runs by itself.
-func InstallPython(dir string, inject bool) ([]string, error) {
-	files, err := fs.Sub(python, "python")
+// PythonPath returns the entries for PYTHONPATH of an installation in dir. Without inject, the package
+// can be imported but nothing runs by itself.
+func PythonPath(dir string, inject bool) []string {
 	root := filepath.Join(dir, "python")
-	if err == nil {
-		err = os.CopyFS(root, files)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("cannot write the Python hook: %w", err)
-	}
 	if !inject {
-		return []string{root}, nil
+		return []string{root}
 	}
-	return []string{filepath.Join(root, "inject"), root}, nil
+	return []string{filepath.Join(root, "inject"), root}
+}
+
+// PythonFiles lists the files of an installation, relative to its folder.
+func PythonFiles() []string {
+	names, _ := fs.Glob(python, "python/*/*")
+	return names
+}
+
+// InstallPython writes into dir whichever files of the stepwatch package and the hook are missing there.
+func InstallPython(dir string) error {
+	for _, name := range PythonFiles() {
+		err := install(name, filepath.Join(dir, name))
+		if err != nil {
+			return fmt.Errorf("cannot write the Python hook: %w", err)
+		}
+	}
+	return nil
+}
+
+// install writes a file whole or not at all, since a running job may import that file at any time.
+func install(name, path string) error {
+	_, err := os.Lstat(path)
+	if err == nil {
+		return nil
+	}
+	content, err := python.ReadFile(name)
+	if err != nil {
+		return err
+	}
+	err = os.MkdirAll(filepath.Dir(path), 0o755)
+	if err != nil {
+		return err
+	}
+	draft := path + ".new"
+	err = os.WriteFile(draft, content, 0o644)
+	if err != nil {
+		return err
+	}
+	return os.Rename(draft, path)
 }

@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 )
 
 // PanicError is a bug in stepwatch that was caught.
@@ -40,6 +41,7 @@ func Guard(task string, work func()) (finished bool) {
 	if err == nil {
 		return true
 	}
+	guarded.Add(1)
 	panics.Lock()
 	warn := panics.warn
 	known := panics.reported[task]
@@ -64,6 +66,11 @@ func ReportPanics(warn func(message string)) {
 	panics.warn = warn
 	clear(panics.reported)
 }
+
+// GuardedPanics counts the panics that Guard has caught. When the count rises, something may have gone unseen.
+func GuardedPanics() int64 { return guarded.Load() }
+
+var guarded atomic.Int64
 
 // panics belongs to the whole process, as a panic does.
 var panics = struct {

@@ -5,9 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"time"
 
+	"stepwatch/probes"
 	"stepwatch/probes/diagnose"
 	"stepwatch/report"
 	"stepwatch/supervisor/cluster"
@@ -19,11 +19,12 @@ import (
 
 // attempt is the loop's view of one start of the job.
 type attempt struct {
-	number  int
-	job     *cluster.Attempt
-	control io.Closer
-	ctx     context.Context // ends with the job's processes
-	end     context.CancelFunc
+	number int
+	job    *cluster.Attempt
+	ctx    context.Context // ends with the job's processes
+	end    context.CancelFunc
+	// controlPath is the socket for dump and restart, or is empty.
+	controlPath string
 
 	step, origin                  *int64
 	phase                         *time.Duration
@@ -43,7 +44,7 @@ func (a *attempt) of() machine.Of { return machine.Of{Attempt: a.number} }
 // later runs work on a goroutine, and then what it returns on the loop, unless the attempt is history by then.
 func (s *supervisor) later(work func(*attempt) func()) {
 	a := s.attempt
-	go func() { s.postFor(a, work(a)) }()
+	probes.Go("watching the job", func() { s.postFor(a, work(a)) })
 }
 
 func (s *supervisor) postFor(a *attempt, f func()) {
@@ -54,59 +55,26 @@ func (s *supervisor) postFor(a *attempt, f func()) {
 	})
 }
 
-func (s *supervisor) launch(number int) {
-	s.closeAttempt()
-	job, code, err := s.nodes.Launch(number)
-	if err != nil {
-		s.warn(err.Error())
-		s.handle(machine.LaunchFailed{Of: machine.Of{Attempt: number}, Code: code})
-		return
-	}
-	a := &attempt{number: number, job: job, launched: time.Now(), board: board{ranks: map[int]*meter{}}}
-	a.seen = record.NewIncident(diagnose.Diagnosis{}, nil)
-	a.seen.Attempt, a.seen.Host = number, s.config.Node.Name
-	a.ctx, a.end = context.WithCancel(s.ctx)
-	s.attempt = a
-	var socket string
-	var pid int
-	if local := job.Local(); local != nil {
-		socket, pid = local.Socket("control"), local.PID()
-	}
-	if socket != "" {
-		if a.control, err = control.Serve(socket, func(c control.Command) (*record.Incident, error) { return s.obey(a, c) }); err != nil {
-			s.warn(err.Error())
-		}
-	}
-	s.note(record.Event{Kind: record.AttemptStarted, PID: pid, Control: socket})
-	s.log.Debugf("attempt %d has pid %d", number, pid)
-
-	go func() {
-		if code, exited := job.AwaitExit(); exited {
-			s.postFor(a, func() {
-				a.code = &code
-				s.handle(machine.Exited{Of: a.of(), Code: code})
-			})
-		}
-		remains := job.AwaitEmpty()
-		s.postFor(a, func() { s.emptied(remains) })
-	}()
-}
-
 func (s *supervisor) closeAttempt() {
 	if s.attempt == nil {
 		return
 	}
 	s.end()
-	if s.control != nil {
-		s.control.Close()
-	}
 	s.attempt = nil
 }
 
+// poll hands the job's progress to the machine, and tells the machine if some may have been missed.
 func (s *supervisor) poll() {
 	if s.attempt == nil || s.over {
 		return
 	}
+	probes.Guard("reading the job's progress", s.takeNews)
+	if s.failures.newPanics() {
+		s.handle(machine.SensingFailed{Of: s.of()})
+	}
+}
+
+func (s *supervisor) takeNews() {
 	news := s.job.Poll()
 	phase := news.Phase
 	s.origin = news.Origin
@@ -128,7 +96,7 @@ func (s *supervisor) poll() {
 		s.phase = phase
 		s.handle(machine.PhaseChanged{Of: s.of(), Timeout: phase})
 	}
-	s.judgeOrigin()
+	s.guardReport("checking where the job resumed", s.judgeOrigin)
 	if s.fatal == "" && news.Fatal != "" {
 		s.fatal = news.Fatal
 		s.handle(machine.Faulted{Of: s.of()})
@@ -142,8 +110,15 @@ func (s *supervisor) poll() {
 
 func (s *supervisor) look(fresh bool) {
 	s.later(func(a *attempt) func() {
-		seen, work := a.job.Look(a.ctx, cluster.Request{Fresh: fresh})
+		var seen record.Incident
+		var work diagnose.Work
+		finished := probes.Guard("looking at the job", func() { seen, work = a.job.Look(a.ctx, cluster.Request{Fresh: fresh}) })
 		switch {
+		case !finished:
+			return func() {
+				s.poll()
+				s.handle(machine.Looked{Of: a.of(), Activity: diagnose.Unseen})
+			}
 		case work.Activity == diagnose.Suspended:
 		case seen.HeldUp:
 			work.Activity = diagnose.HeldUp
@@ -155,7 +130,7 @@ func (s *supervisor) look(fresh bool) {
 			s.log.Debug(report.Plain(fmt.Sprintf("look: %v %s; if it stays so, %s: %s", work.Activity, work.Reason, seen.Cause, seen.Summary)))
 			a.seen = seen
 			s.poll() // a step during the look outranks it
-			s.handle(machine.Looked{Of: a.of(), Activity: work.Activity, IdleRanks: work.IdleRanks, Verdict: seen.Verdict()})
+			s.handle(machine.Looked{Of: a.of(), Activity: work.Activity, IdleRanks: work.IdleRanks, Verdict: verdictOf(seen.Diagnosis)})
 		}
 	})
 }
@@ -169,19 +144,24 @@ func (a *attempt) output() []string {
 
 func (s *supervisor) kill(leftovers bool) {
 	if leftovers {
-		go s.job.Kill(cluster.Request{Leftovers: true, Stepped: s.step != nil})
+		s.attempt.kill(cluster.Request{Leftovers: true, Stepped: s.step != nil})
 		return
 	}
-	incident := *s.incident
+	incident := *s.open()
 	s.later(func(a *attempt) func() {
-		collected := a.job.Collect(a.ctx, incident)
+		var collected []record.Collected
+		s.guardReport("running the --collect command", func() { collected = a.job.Collect(a.ctx, incident) })
 		return func() {
 			if s.incident != nil { // or the job has ended by itself meanwhile, and that is all dealt with
 				s.incident.Collected = collected
-				go a.job.Kill(cluster.Request{Dir: s.record.Dir(), Cause: incident.Cause, Stepped: a.step != nil})
+				a.kill(cluster.Request{Dir: s.record.Dir(), Cause: incident.Cause, Stepped: a.step != nil})
 			}
 		}
 	})
+}
+
+func (a *attempt) kill(request cluster.Request) {
+	probes.Go("ending the job", func() { a.job.Kill(request) })
 }
 
 func (s *supervisor) emptied(remains cluster.Remains) {
@@ -192,10 +172,10 @@ func (s *supervisor) emptied(remains cluster.Remains) {
 		s.note(record.Event{Kind: record.Progressed, Step: s.step, Time: s.lastStep})
 	}
 	s.note(record.Event{Kind: record.AttemptEnded, Step: s.step, ExitCode: s.code})
-	s.judgeOrigin()
+	s.guardReport("checking where the job resumed", s.judgeOrigin)
 	remains.Gains.Origin, s.epochs = s.origin, cmp.Or(remains.Gains.Epochs, s.epochs)
 	s.handle(machine.Emptied{
-		Of: s.of(), Survivors: len(remains.Survivors), Verdict: remains.Diagnosis.Verdict(), Ended: remains.Ended, Gains: remains.Gains,
+		Of: s.of(), Survivors: len(remains.Survivors), Verdict: verdictOf(remains.Diagnosis), Ended: remains.Ended, Gains: remains.Gains,
 		Barred: remains.Barred,
 	})
 	if s.exitCode != nil { // no incident will tell of them
@@ -218,7 +198,7 @@ func (s *supervisor) obey(a *attempt, command control.Command) (*record.Incident
 		case incident.Step = <-step:
 		case <-a.ctx.Done():
 		}
-		return &incident, nil
+		return new(record.Redacted(incident)), nil
 	case command != control.Restart:
 		return nil, fmt.Errorf("it does not know the command %q", command)
 	case s.config.Machine.Observe:

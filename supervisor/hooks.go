@@ -15,9 +15,12 @@ func (s *supervisor) runHook(ctx context.Context, flag, command string, incident
 	if command == "" {
 		return
 	}
-	if err := node.RunHook(ctx, s.config.Node.ProbeTimeout, command, incident, s.record.Dir()); err != nil {
-		s.tell(fmt.Sprintf("warning: the %s command %v", flag, err))
-	}
+	s.guardReport("running the "+flag+" command", func() {
+		err := node.RunHook(ctx, s.config.Node.ProbeTimeout, command, incident, s.record.Dir())
+		if err != nil {
+			s.tell(fmt.Sprintf("warning: the %s command %v", flag, err))
+		}
+	})
 }
 
 // awaitHooks follows the loop, and meanwhile does what is posted. A signal to end cuts the hooks short.
@@ -31,7 +34,7 @@ func (s *supervisor) awaitHooks(hurry func()) {
 	for !done {
 		select {
 		case f := <-s.inbox:
-			f()
+			s.guardReport("ending the run", f)
 		case sig := <-s.signals:
 			if sig == unix.SIGTERM || sig == unix.SIGINT {
 				s.cancelled = true

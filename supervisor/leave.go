@@ -7,6 +7,7 @@ import (
 
 	"stepwatch/probes"
 	"stepwatch/probes/diagnose"
+	"stepwatch/probes/host"
 	"stepwatch/restart"
 	"stepwatch/restart/cordon"
 	"stepwatch/supervisor/machine"
@@ -19,9 +20,12 @@ const statePatience = 10 * time.Second
 // check finds out whether the job should start on this node.
 func (s *supervisor) check() {
 	go func() {
+		memory := make(chan restart.Memory, 1)
+		go func() { memory <- s.recallInTime() }()
+
 		var requeue *cordon.Requeue
 		if !s.config.Machine.Observe && s.relieved == nil {
-			requeue = probes.Within(statePatience, nil, func() *cordon.Requeue { return s.config.Cordon.Arrive(s.ctx, s.config.Node.Name, s.tell) })
+			probes.Guard("reading the list of bad nodes", func() { requeue = s.config.Cordon.Arrive(s.ctx, s.config.Node.Name, s.tell) })
 		}
 		if requeue != nil {
 			s.post(func() {
@@ -30,32 +34,55 @@ func (s *supervisor) check() {
 			})
 			return
 		}
-		health, memory := s.nodes.Check(s.ctx), probes.Within(statePatience, restart.Memory{}, s.recall)
+
+		var health host.Report
+		probes.Guard("checking the node", func() { health = s.nodes.Check(s.ctx) })
+		checked := machine.Checked{Fault: health.Fault(), Memory: <-memory}
 		s.post(func() {
-			if health.Fault() != "" {
-				s.open().Take(health)
+			if checked.Fault != "" {
+				s.guardReport("reporting an incident", func() { s.open().Take(health) })
 			}
-			s.handle(machine.Checked{Fault: health.Fault(), Memory: memory})
+			s.handle(checked)
 		})
 	}()
+}
+
+// recallInTime is recall with a deadline.
+func (s *supervisor) recallInTime() restart.Memory {
+	memory := probes.Within(cordon.StartPatience, nil, func() *restart.Memory { return new(s.recall()) })
+	if memory == nil {
+		s.tell("warning: the state folder does not answer, so the restart budget begins anew")
+		return restart.Memory{}
+	}
+	return *memory
 }
 
 func (s *supervisor) claim() {
 	blamed := s.open().Blamed()
 	go func() {
-		var claimed machine.Claimed
-		for _, name := range blamed {
-			if refusal := probes.Within(statePatience, nil, func() error { return s.config.Cordon.Claim(name) }); refusal != nil {
-				claimed.Refusal = refusal.Error()
-			}
-		}
-		claimed.Spare = claimed.Refusal == "" && s.nodes.Replace(blamed)
+		claimed := machine.Claimed{Refusal: "stepwatch has had an internal error"}
+		probes.Guard("cordoning a node", func() { claimed = s.claimNodes(blamed) })
 		s.post(func() { s.handle(claimed) })
 	}()
 }
 
+func (s *supervisor) claimNodes(blamed []string) (claimed machine.Claimed) {
+	for _, name := range blamed {
+		refusal := probes.Within(statePatience, nil, func() error { return s.config.Cordon.Claim(name) })
+		if refusal != nil {
+			claimed.Refusal = refusal.Error()
+		}
+	}
+	claimed.Spare = claimed.Refusal == "" && s.nodes.Replace(blamed)
+	return claimed
+}
+
 // leave cordons the nodes of an incident, and prepares the requeue if there is to be one. It runs off the loop.
 func (s *supervisor) leave(ctx context.Context, incident record.Incident, requeues bool) {
+	s.guardReport("cordoning a node", func() { s.cordonNodes(ctx, incident, requeues) })
+}
+
+func (s *supervisor) cordonNodes(ctx context.Context, incident record.Incident, requeues bool) {
 	config, blamed := s.config.Cordon, incident.Blamed()
 	if incident.Cause == diagnose.NodeLost { // silence is reason to keep off a node, but not to take it from others
 		config.Mode = cordon.Avoid

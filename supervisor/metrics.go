@@ -20,7 +20,7 @@ func (s *supervisor) export(status record.Status) {
 	if path := s.config.MetricsFile; path != "" && s.audience.writing.TryLock() {
 		go func() {
 			defer s.audience.writing.Unlock()
-			s.writeMetrics(path)
+			s.guardReport("writing the metrics", func() { s.writeMetrics(path) })
 		}()
 	}
 }
@@ -36,8 +36,7 @@ func (s *supervisor) exportEnd() {
 	probes.Within(flushPatience, false, func() bool {
 		s.audience.writing.Lock()
 		defer s.audience.writing.Unlock()
-		s.writeMetrics(s.config.MetricsFile)
-		return true
+		return s.guardReport("writing the metrics", func() { s.writeMetrics(s.config.MetricsFile) })
 	})
 }
 
@@ -52,26 +51,38 @@ func (s *supervisor) writeMetrics(path string) {
 	}
 }
 
-// serveMetrics serves them until the result is called.
+// serveMetrics serves the metrics until the result is called. It listens on a goroutine, because the
+// address may be a name whose lookup blocks.
 func (s *supervisor) serveMetrics() (stop func()) {
 	s.audience.latest.Store(new(s.status()))
 	if s.config.MetricsAddress == "" {
 		return func() {}
 	}
-	listener, err := net.Listen("tcp", s.config.MetricsAddress)
-	if err != nil {
-		s.warn("warning: cannot serve the metrics: " + err.Error())
-		return func() {}
-	}
-	server := &http.Server{ReadHeaderTimeout: 10 * time.Second, WriteTimeout: time.Minute, Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-		_, _ = fmt.Fprintf(w, "%s# HELP go_goroutines Those of stepwatch.\n# TYPE go_goroutines gauge\ngo_goroutines %d\n",
-			report.Metrics(*s.audience.latest.Load(), s.config.Job), runtime.NumGoroutine())
-	})}
-	go func() {
-		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+	server := &http.Server{ReadHeaderTimeout: 10 * time.Second, WriteTimeout: time.Minute, Handler: http.HandlerFunc(s.answerScrape)}
+	listening := make(chan struct{})
+	probes.Go("serving the metrics", func() {
+		listener, err := net.Listen("tcp", s.config.MetricsAddress)
+		close(listening)
+		if err == nil {
+			err = server.Serve(listener)
+		}
+		if !errors.Is(err, http.ErrServerClosed) {
 			s.tell("warning: cannot serve the metrics: " + err.Error())
 		}
-	}()
+	})
+	select {
+	case <-listening: // the job finds the port open from its start
+	case <-time.After(time.Second):
+	}
 	return func() { server.Close() }
+}
+
+func (s *supervisor) answerScrape(w http.ResponseWriter, _ *http.Request) {
+	var metrics string
+	if !s.guardReport("serving the metrics", func() { metrics = report.Metrics(*s.audience.latest.Load(), s.config.Job) }) {
+		w.WriteHeader(http.StatusInternalServerError)
+		return
+	}
+	w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
+	_, _ = fmt.Fprintf(w, "%s# HELP go_goroutines Those of stepwatch.\n# TYPE go_goroutines gauge\ngo_goroutines %d\n", metrics, runtime.NumGoroutine())
 }

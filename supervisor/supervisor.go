@@ -15,6 +15,8 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
 
+	"stepwatch/probes"
+	"stepwatch/probes/diagnose"
 	"stepwatch/report"
 	"stepwatch/restart"
 	"stepwatch/restart/cordon"
@@ -73,11 +75,19 @@ type supervisor struct {
 	requeue  *cordon.Requeue  // by which the job leaves a bad node
 	exitCode *int
 
+	launching *pendingLaunch // the launch that has not returned, or nil
+	failures  failures
+
 	slowRankKnown, rewindKnown, cancelled bool
 }
 
 // Run supervises a job to its end, and returns the exit code.
 func Run(config Config) int {
+	err := node.Prepare()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "stepwatch:", err)
+		return exitOwnError
+	}
 	signals := make(chan os.Signal, 64)
 	node.Notify(signals)
 	signal.Notify(signals, unix.SIGWINCH, unix.SIGCONT)
@@ -87,6 +97,7 @@ func Run(config Config) int {
 	s := &supervisor{config: config, signals: signals}
 	s.config.Node.Stdout, s.config.Node.Stderr = output.Sinks(1, 2)
 	s.log, s.flush = newLog(s.config.Node.Stderr, config.Verbose)
+	probes.ReportPanics(func(message string) { s.log.Warn(report.Plain(message)) })
 	if !config.Place.Leads() {
 		defer s.flush(flushPatience)
 		return s.follow()
@@ -116,8 +127,8 @@ func (s *supervisor) lead(nodes *cluster.Leader) (code int, over bool) {
 	if over = s.exitCode != nil; over {
 		code = *s.exitCode
 	}
-	s.sumUpRETURNN()
-	s.exportEnd()
+	s.guardReport("summing up the run", s.sumUpRETURNN)
+	s.guardReport("publishing the status", s.exportEnd)
 	s.closeAttempt()
 	s.awaitHooks(hurry)
 	defer nodes.Close(code) // after the requeue: a scheduler may end us as soon as one peer has exited
@@ -151,18 +162,26 @@ func (s *supervisor) loop() {
 	for s.exitCode == nil {
 		select {
 		case <-ticker.C:
-			if s.relieved != nil && s.relieved() && s.machine.Watching() {
+			if s.relieved != nil && s.launching == nil && s.relieved() && s.machine.Watching() {
 				return
 			}
-			s.poll()
-			s.handle(machine.Ticked{})
-			s.publish()
+			probes.Guard("following the job", s.ticked)
 		case sig := <-s.signals:
-			s.signalled(sig.(syscall.Signal))
+			probes.Guard("passing on a signal", func() { s.signalled(sig.(syscall.Signal)) })
 		case f := <-s.inbox:
-			f()
+			probes.Guard("following the job", f)
 		}
 	}
+}
+
+func (s *supervisor) ticked() {
+	if s.launching != nil {
+		s.watchLaunch()
+	} else {
+		s.poll()
+		s.handle(machine.Ticked{})
+	}
+	s.guardReport("publishing the status", s.publish)
 }
 
 // tell is warn for any goroutine. It never blocks.
@@ -183,32 +202,42 @@ func (s *supervisor) post(f func()) {
 	}
 }
 
+// handle gives an event to the machine, and carries out the effects. During a launch there is no attempt
+// for an effect to act on, so the event waits.
 func (s *supervisor) handle(event machine.Event) {
+	if s.launching != nil {
+		s.launching.events = append(s.launching.events, event)
+		return
+	}
 	for _, effect := range s.machine.Handle(time.Since(s.began), event) {
-		switch e := effect.(type) {
-		case machine.Check:
-			s.check()
-		case machine.Claim:
-			s.claim()
-		case machine.Launch:
-			s.launch(e.Attempt)
-		case machine.Look:
-			s.look(e.Fresh)
-		case machine.Warn:
-			s.warnOfStall(e)
-		case machine.Snapshot:
-			s.snapshot(e.Trouble)
-		case machine.Kill:
-			s.kill(e.Leftovers)
-		case machine.Release:
-			s.job.Release()
-		case machine.Probe:
-			s.probe(e.Cause)
-		case machine.Conclude:
-			s.conclude(e)
-		case machine.Finish:
-			s.exitCode = &e.Code
-		}
+		probes.Guard("acting on the job", func() { s.carryOut(effect) })
+	}
+}
+
+func (s *supervisor) carryOut(effect machine.Effect) {
+	switch e := effect.(type) {
+	case machine.Check:
+		s.check()
+	case machine.Claim:
+		s.claim()
+	case machine.Launch:
+		s.launch(e.Attempt)
+	case machine.Look:
+		s.look(e.Fresh)
+	case machine.Warn:
+		s.guardReport("reporting a stall", func() { s.warnOfStall(e) })
+	case machine.Snapshot:
+		s.guardReport("reporting a stall", func() { s.snapshot(e.Trouble) })
+	case machine.Kill:
+		s.kill(e.Leftovers)
+	case machine.Release:
+		s.job.Release()
+	case machine.Probe:
+		s.probe(e.Cause)
+	case machine.Conclude:
+		s.guardReport("reporting an incident", func() { s.conclude(e) })
+	case machine.Finish:
+		s.exitCode = &e.Code
 	}
 }
 
@@ -222,13 +251,14 @@ func (s *supervisor) signalled(sig syscall.Signal) {
 	if !s.nodes.Signal(sig) {
 		return
 	}
-	s.note(record.Event{Kind: record.Signalled, Message: "received " + unix.SignalName(sig)})
+	s.note(record.Event{Kind: record.Signalled, Message: "received " + diagnose.Status(0, sig)})
 	switch {
 	case node.Ends(sig):
 		s.cancelled = true
+		s.cancelLaunch(sig)
 		s.handle(machine.Cancelled{Signal: int(sig)})
-	case s.attempt == nil || s.over:
-		s.warn(fmt.Sprintf("%s came between two attempts, and reached nobody", unix.SignalName(sig)))
+	case s.launching == nil && (s.attempt == nil || s.over):
+		s.warn(fmt.Sprintf("%s came between two attempts, and reached nobody", diagnose.Status(0, sig)))
 	default:
 		s.handle(machine.Notified{})
 	}

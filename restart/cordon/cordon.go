@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"stepwatch/probes"
 	"stepwatch/supervisor/proc"
 )
 
@@ -28,6 +29,9 @@ const (
 
 // SchedulerPatience is the deadline of each errand to a scheduler.
 const SchedulerPatience = 30 * time.Second
+
+// StartPatience is how long the start of a job waits for a file server.
+const StartPatience = 3 * time.Second
 
 // Config is what the user has asked for.
 type Config struct {
@@ -51,7 +55,11 @@ func JobName(command []string) string {
 	if id, _, _ := strings.Cut(SlurmJob(), "_"); id != "" {
 		return strings.TrimPrefix(os.Getenv("SLURM_CLUSTER_NAME")+"-"+id, "-")
 	}
-	dir, _ := os.Getwd()
+	// Getwd prefers $PWD, which keeps symbolic links, but asks the file server whether $PWD is right.
+	dir := probes.Within(StartPatience, os.Getenv("PWD"), func() string {
+		dir, _ := os.Getwd()
+		return dir
+	})
 	return Digest(dir, command)
 }
 
@@ -141,13 +149,23 @@ func PlanRequeue(ctx context.Context, nodes ...string) (*Requeue, error) {
 }
 
 // Arrive consults the list at the start of a job. It returns a requeue if one of its nodes is on it, and the
-// job can go elsewhere.
+// job can go elsewhere. Neither a hung file server nor a hung scheduler blocks it for long.
 func (c Config) Arrive(ctx context.Context, node string, tell func(string)) *Requeue {
 	list, err := UserList()
 	if err != nil || c.Mode == Off {
 		return nil
 	}
-	entries, _ := list.Entries()
+	listing := probes.Within(StartPatience, nil, func() *[]Entry {
+		entries, _ := list.Entries()
+		return &entries
+	})
+	if listing == nil {
+		tell(fmt.Sprintf("warning: %s does not answer, so the job starts without a look at your list of bad nodes", list))
+		return nil
+	}
+	entries := *listing
+	ctx, cancel := context.WithTimeout(ctx, SchedulerPatience)
+	defer cancel()
 	// A requeue truncates the job's output, and with it our word on why.
 	for _, entry := range entries {
 		if entry.Job == c.Job && entry.Node != node && Requeues() > 0 {

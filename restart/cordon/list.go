@@ -52,9 +52,9 @@ func (l List) dir() string { return filepath.Join(string(l), "nodes") }
 // Add stores an entry, and removes those that have expired.
 func (l List) Add(entry Entry) error {
 	entry.Format = format
-	data, err := json.MarshalIndent(entry, "", " ")
+	data, err := json.MarshalIndent(record.Redacted(entry), "", " ")
 	if err == nil {
-		err = record.Replace(filepath.Join(l.dir(), entry.Time.UTC().Format("20060102-150405-")+rand.Text()[:12]+".json"), record.Redact(data))
+		err = record.Replace(filepath.Join(l.dir(), entry.Time.UTC().Format("20060102-150405-")+rand.Text()[:12]+".json"), data)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot add %s to the node list: %w", entry.Node, err)

@@ -4,14 +4,17 @@ package control
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net"
 	"strings"
 	"time"
 
+	"stepwatch/probes"
 	"stepwatch/supervisor/record"
 )
 
@@ -24,38 +27,59 @@ const (
 	Restart Command = "restart"
 )
 
-const timeout = time.Minute
+const (
+	timeout         = time.Minute
+	restorePatience = 3 * time.Second
+	retryPause      = 100 * time.Millisecond
+)
 
 type answer struct {
 	Error    string           `json:"error,omitempty"`
 	Incident *record.Incident `json:"incident,omitempty"`
 }
 
-// Serve answers commands with handle, one at a time, until the result is closed.
-func Serve(path string, handle func(Command) (*record.Incident, error)) (io.Closer, error) {
-	listener, err := net.Listen("unix", path)
-	if err != nil {
-		return nil, fmt.Errorf("cannot open the control socket: %w", err)
-	}
-	go func() {
-		for {
-			conn, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			_ = conn.SetDeadline(time.Now().Add(time.Second))
-			if line, err := bufio.NewReader(io.LimitReader(conn, 256)).ReadString('\n'); err == nil {
-				var a answer
-				if a.Incident, err = handle(Command(strings.TrimSpace(line))); err != nil {
-					a.Error = err.Error()
-				}
-				_ = conn.SetDeadline(time.Now().Add(timeout))
-				_ = json.NewEncoder(conn).Encode(a)
-			}
-			conn.Close()
+// Serve answers commands with handle, one at a time, until the listener is closed.
+func Serve(listener net.Listener, handle func(Command) (*record.Incident, error)) {
+	for {
+		conn, err := listener.Accept()
+		switch {
+		case errors.Is(err, net.ErrClosed):
+			return
+		case err != nil: // out of descriptors, perhaps
+			time.Sleep(retryPause)
+		default:
+			serveOne(conn, handle)
 		}
-	}()
-	return listener, nil
+	}
+}
+
+func serveOne(conn net.Conn, handle func(Command) (*record.Incident, error)) {
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(time.Second))
+	line, err := bufio.NewReader(io.LimitReader(conn, 256)).ReadString('\n')
+	if err != nil {
+		return
+	}
+	var a answer
+	bug := probes.Catch("answering a command", func() { a.Incident, err = handle(Command(strings.TrimSpace(line))) })
+	err = cmp.Or(bug, err)
+	if err != nil {
+		a.Error = err.Error()
+	}
+	_ = conn.SetDeadline(time.Now().Add(timeout))
+	_ = json.NewEncoder(conn).Encode(a)
+}
+
+// dial gives the supervisor time to restore a socket that has just been removed.
+func dial(path string) (net.Conn, error) {
+	deadline := time.Now().Add(restorePatience)
+	for {
+		conn, err := net.DialTimeout("unix", path, timeout)
+		if !errors.Is(err, fs.ErrNotExist) || time.Now().After(deadline) {
+			return conn, err
+		}
+		time.Sleep(retryPause)
+	}
 }
 
 // Send gives a command to the supervisor of a run.
@@ -67,7 +91,7 @@ func Send(run *record.Run, command Command) (*record.Incident, error) {
 	for _, attempt := range run.Attempts {
 		path = attempt.Control
 	}
-	conn, err := net.DialTimeout("unix", path, timeout)
+	conn, err := dial(path)
 	if err != nil {
 		return nil, fmt.Errorf("cannot reach the run in %s: it is between attempts, was killed, or this is not its node, %s", run.Dir, run.Host)
 	}

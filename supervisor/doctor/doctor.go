@@ -70,7 +70,7 @@ func tryJob(ctx context.Context, python string) []Result {
 		}
 	}
 	hook := map[int64]Result{
-		0: fails("hook", "no heartbeat has arrived", "point TMPDIR at a local folder that you can write"),
+		0: fails("hook", "no heartbeat has arrived", "make /dev/shm or /tmp writable, or point TMPDIR at a local folder that is"),
 		1: works("hook", "it loads in "+python),
 		2: fails("hook", python+" does not run it", "do not start Python with -S, or call stepwatch.beat() in the script"),
 		3: fails("hook", python+" is missing, older than 3.9, or ignores PYTHONPATH", "activate your environment, or name it with --python; other programs need no hook"),

@@ -24,6 +24,9 @@ func Beat(socket string, step *int64, phase Phase) error {
 	}
 	conn, err := net.DialTimeout("unix", socket, time.Second)
 	if err != nil {
+		conn, err = net.DialTimeout("unix", abstractAddress(socket), time.Second)
+	}
+	if err != nil {
 		return fmt.Errorf("cannot reach the supervisor: %w", err)
 	}
 	defer conn.Close()

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"stepwatch/probes"
 	"stepwatch/supervisor/proc"
 )
 
@@ -22,29 +23,38 @@ const touchTimeout = 3 * time.Second
 // those, and does not send a second after it. Its zero value is ready.
 type Inspector struct{ entered sync.Map }
 
-// each calls f for all processes at once, and passes on the results that come in time.
+// processGate bounds the threads that are inside the job's processes.
+var processGate = proc.NewGate()
+
+// each calls f for all processes, a few at a time, and passes on the results that come in time.
 func each[T any](ctx context.Context, in *Inspector, all []proc.Process, f func(pid int) T, use func(i int, result T)) {
 	type result struct {
 		i     int
 		value T
 	}
+	ctx, cancel := context.WithTimeout(ctx, touchTimeout)
+	defer cancel()
 	results := make(chan result, len(all))
 	for i, p := range all {
 		slot, _ := in.entered.LoadOrStore(p.PID, make(chan struct{}, 1))
 		go func() {
 			select {
 			case slot.(chan struct{}) <- struct{}{}:
-			case <-time.After(touchTimeout):
+			case <-ctx.Done():
 				return
 			}
-			value := f(p.PID)
+			var value T
+			finished := false
+			processGate.Run(ctx.Done(), func() {
+				finished = probes.Guard("reading a process of the job", func() { value = f(p.PID) })
+			})
 			in.entered.CompareAndDelete(p.PID, slot)
 			<-slot.(chan struct{})
-			results <- result{i, value}
+			if finished {
+				results <- result{i, value}
+			}
 		}()
 	}
-	ctx, cancel := context.WithTimeout(ctx, touchTimeout)
-	defer cancel()
 	for range all {
 		select {
 		case r := <-results:

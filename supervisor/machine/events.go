@@ -111,6 +111,8 @@ type (
 	}
 	// Notified says that the job was sent USR1 or USR2, which often means "save and exit".
 	Notified struct{ Of }
+	// SensingFailed says that a part of stepwatch has failed, so that progress or work may have gone unseen.
+	SensingFailed struct{ Of }
 	// RestartRequested is the user's wish for a restart now.
 	RestartRequested struct{ Of }
 )

@@ -116,6 +116,8 @@ func (m *Machine) Handle(now time.Duration, event Event) []Effect {
 	case Cancelled:
 		m.cancelledBy = e.Signal
 		m.excuse()
+	case SensingFailed:
+		m.excuse()
 	case Notified:
 		m.noticeUntil, m.answered = m.clock+noticePeriod, m.exited // a signal to the group may reach us last
 	case Progressed:

@@ -4,14 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
-	"path/filepath"
 	"strconv"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
 
+	"stepwatch/probes"
 	"stepwatch/probes/diagnose"
 	"stepwatch/probes/nccl"
 	"stepwatch/supervisor/heartbeat"
@@ -32,16 +33,16 @@ const (
 // Attempt is one start of the job on this node.
 type Attempt struct {
 	*Node
-	number  int
-	scratch string
-	private string // the folder in scratch that holds everything
-	ras     string // the address of NCCL's status service
-	tree    *proc.Tree
-	stop    context.CancelFunc
+	number int
+	ras    string // the address of NCCL's status service
+	tree   *proc.Tree
+	stop   context.CancelFunc
 
 	// These are nil if they are switched off, or have failed.
-	beats *heartbeat.Server
-	relay *output.Relay
+	folder   *privateFolder
+	beats    *heartbeat.Server
+	abstract io.Closer // the second listener of beats
+	relay    *output.Relay
 
 	lines              *output.Watcher
 	files, checkpoints *output.Files
@@ -52,16 +53,18 @@ type Attempt struct {
 	training *training
 	traces   traces
 
+	resizing sync.Mutex
+
 	inspector inspect.Inspector
 	census    census
 	sampling  sync.Mutex
 	tracker   diagnose.Tracker
 	bereaved  time.Time // since when the looks have missed a rank that the launcher can replace
 
-	ending         sync.Once
-	cancelled, mpi atomic.Bool
-	abandoned      chan struct{} // closed when we stop waiting for the tree to empty
-	survivors      []proc.Process
+	ending, closing sync.Once
+	cancelled, mpi  atomic.Bool
+	abandoned       chan struct{} // closed when we stop waiting for the tree to empty
+	survivors       []proc.Process
 }
 
 // Launch starts a command, with some more variables. If that fails, it returns the exit code for it too.
@@ -87,13 +90,19 @@ func (n *Node) Launch(number int, command []string, env ...string) (*Attempt, in
 			config.Warn(err)
 		} else {
 			job.Stdout, job.Stderr = a.relay.Stdout, a.relay.Stderr
-			defer a.relay.Started()
 		}
 	}
 
 	n.health.Expect()
 	var err error
-	if a.tree, err = proc.Start(job); err != nil {
+	a.tree, err = proc.Start(job)
+	if a.relay != nil {
+		a.relay.Started()
+	}
+	if err != nil {
+		if a.relay != nil {
+			a.relay.Drain() // a keeper that could not run has said why
+		}
 		a.Close()
 		if cannotRun, ok := errors.AsType[*proc.StartError](err); ok {
 			return nil, cannotRun.ExitCode(), err
@@ -110,14 +119,6 @@ func Notify(c chan<- os.Signal) { proc.Notify(c) }
 // PID is the id of the command's own process.
 func (a *Attempt) PID() int { return a.tree.PID() }
 
-// Socket returns a path for a socket that only this user can reach, or "".
-func (a *Attempt) Socket(name string) string {
-	if a.scratch == "" {
-		return ""
-	}
-	return filepath.Join(a.private, name)
-}
-
 // Signal passes on a signal that we have received, and reports whether it means anything to the job.
 // a may be nil, between attempts.
 func (a *Attempt) Signal(sig syscall.Signal) bool {
@@ -128,18 +129,26 @@ func (a *Attempt) Signal(sig syscall.Signal) bool {
 	if !deaf && Ends(sig) {
 		a.cancelled.Store(true)
 	}
-	go a.tree.Forward(sig, a.rankPIDs)
+	probes.Go("passing on a signal", func() { a.tree.Forward(sig, a.rankPIDs) })
 	return !deaf
 }
 
 // Ends reports whether a signal that is passed on tells the job to end.
-func Ends(sig syscall.Signal) bool { return sig != syscall.SIGUSR1 && sig != syscall.SIGUSR2 }
+func Ends(sig syscall.Signal) bool { return proc.Ends(sig) }
 
-// Resize passes on a change of the terminal's size.
+// Resize passes on a change of the terminal's size. Asking for that size blocks if our output is a file
+// on a hung file system, so one goroutine at a time does the asking.
 func (a *Attempt) Resize() {
-	if a.relay != nil && a.relay.Resize() {
-		go a.tree.Resized()
+	if a.relay == nil {
+		return
 	}
+	probes.Go("resizing the job's terminal", func() {
+		a.resizing.Lock()
+		defer a.resizing.Unlock()
+		if a.relay.Resize() {
+			a.tree.Resized()
+		}
+	})
 }
 
 // Output returns the job's last lines.
@@ -152,16 +161,13 @@ func (a *Attempt) Output() (lines []string) {
 	return lines
 }
 
-// Close frees all that belongs to the attempt.
+// Close frees all that belongs to the attempt. It does not wait long for a hung file system.
 func (a *Attempt) Close() {
-	a.stop()
-	if a.tree != nil {
-		a.tree.Close()
-	}
-	if a.beats != nil {
-		a.beats.Close()
-	}
-	if a.scratch != "" {
-		_ = os.RemoveAll(a.scratch)
-	}
+	a.closing.Do(func() {
+		a.stop()
+		a.closeSocket()
+		if a.tree != nil {
+			a.tree.Close()
+		}
+	})
 }

@@ -1,69 +1,100 @@
 package node
 
 import (
-	"crypto/rand"
-	"fmt"
+	"errors"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"stepwatch/clients"
+	"stepwatch/probes"
 	"stepwatch/supervisor/heartbeat"
 	"stepwatch/supervisor/proc"
+	"stepwatch/supervisor/secret"
 )
 
-// maxTempDir leaves room for two folders and a name in the 107 bytes of a socket's path.
-const maxTempDir = 60
+// heartbeatName is the name of the heartbeat socket in the private folder.
+const heartbeatName = "beat"
 
 // openSocket makes the attempt's private folder, with the socket and the Python client in it, and tells
 // the job where they are. Each attempt has its own, so nothing from an earlier one can reach it.
 func (a *Attempt) openSocket(job *proc.Job) error {
 	// If we run under another stepwatch, its socket must not get our job's heartbeats.
 	job.Env = withVariable(job.Env, heartbeat.SocketVariable, "")
-	var paths []string
-	var err error
-	// $XDG_RUNTIME_DIR is no candidate: it goes away at logout, and jobs run under nohup.
-	for _, parent := range []string{os.TempDir(), "/tmp", "/dev/shm", "/var/tmp"} {
-		if !filepath.IsAbs(parent) || len(parent) > maxTempDir || strings.Contains(parent, ":") {
-			continue
-		}
-		if paths, err = a.furnish(parent); err == nil {
-			break
-		}
-	}
+	folder, err := newPrivateFolder(a.config.Warn)
 	if err != nil {
 		return err
 	}
-	// An outer stepwatch's hook would count everything a second time.
-	outer := os.Getenv(heartbeat.SocketVariable)
-	paths = append(paths, slices.DeleteFunc(filepath.SplitList(os.Getenv("PYTHONPATH")), func(path string) bool {
-		return outer != "" && strings.HasPrefix(path, filepath.Dir(outer)+"/python")
-	})...)
-	job.Env = withVariable(job.Env, "PYTHONPATH", strings.Join(paths, ":"))
-	job.Env = withVariable(job.Env, heartbeat.SocketVariable, a.Socket("beat"))
-	job.Scratch, job.Marker = a.scratch, heartbeat.SocketVariable+"="+a.Socket("beat")
+	a.folder = folder
+	job.Scratch = folder.outer
+	if folder.hasPython {
+		job.Env = withVariable(job.Env, "PYTHONPATH", a.pythonPath())
+	}
+
+	path := filepath.Join(folder.inner, heartbeatName)
+	a.beats, err = heartbeat.Listen(path, identify)
+	if err != nil {
+		return err
+	}
+	folder.keepSocket(heartbeatName, a.beats.ServeAlso)
+	// The path alone serves if this fails. Only a beat just after a removal needs the abstract address.
+	a.abstract, _ = a.beats.ListenAbstract(path)
+	job.Env = withVariable(job.Env, heartbeat.SocketVariable, path)
+	job.Marker = heartbeat.SocketVariable + "=" + path
 	return nil
 }
 
-func (a *Attempt) furnish(parent string) (pythonPath []string, err error) {
-	scratch, err := os.MkdirTemp(parent, "stepwatch-")
+// pythonPath puts our entries before the user's.
+func (a *Attempt) pythonPath() string {
+	// An outer stepwatch's hook would count everything a second time.
+	outer := os.Getenv(heartbeat.SocketVariable)
+	inherited := slices.DeleteFunc(filepath.SplitList(os.Getenv("PYTHONPATH")), func(path string) bool {
+		return outer != "" && strings.HasPrefix(path, filepath.Dir(outer)+"/python")
+	})
+	return strings.Join(append(clients.PythonPath(a.folder.inner, a.config.Inject), inherited...), ":")
+}
+
+// identifying bounds the threads that hundreds of clients take when they connect at once.
+var identifying = proc.NewGate()
+
+func identify(pid int) (environment []string, ancestors []int) {
+	identifying.Run(nil, func() {
+		environment = proc.Environ(pid)
+		ancestors = proc.Ancestors(pid)
+	})
+	secret.Process().LearnEnvironment(environment) // A wrapper script may have set secrets that we lack.
+	return environment, ancestors
+}
+
+// Listen opens a socket that only this user can reach, and returns its path. It calls serve on a goroutine,
+// and again with a new listener whenever the socket has been removed. Close closes the listeners.
+func (a *Attempt) Listen(name string, serve func(*net.UnixListener)) (path string, err error) {
+	if a.folder == nil {
+		return "", errors.New("there is no folder for it")
+	}
+	err = probes.Within(folderPatience, os.ErrDeadlineExceeded, func() error { return a.folder.listen(name, serve) })
 	if err != nil {
-		return nil, fmt.Errorf("cannot make a folder for the heartbeat socket: %w", err)
+		return "", err
 	}
-	// Launchers carry PYTHONPATH to other nodes, where anyone could create a path whose name they can list here.
-	dir := filepath.Join(scratch, rand.Text()[:16])
-	if pythonPath, err = clients.InstallPython(dir, a.config.Inject); err == nil {
-		a.beats, err = heartbeat.Listen(filepath.Join(dir, "beat"), func(pid int) ([]string, []int) {
-			return proc.Environ(pid), proc.Ancestors(pid)
-		})
+	return filepath.Join(a.folder.inner, name), nil
+}
+
+func (a *Attempt) closeSocket() {
+	if a.folder == nil {
+		return
 	}
-	if err != nil {
-		_ = os.RemoveAll(scratch)
-		return nil, err
+	if a.abstract != nil {
+		a.abstract.Close()
 	}
-	a.scratch, a.private = scratch, dir
-	return pythonPath, nil
+	probes.Within(folderPatience, false, func() bool {
+		a.folder.remove()
+		if a.beats != nil {
+			a.beats.Close()
+		}
+		return true
+	})
 }
 
 // withVariable sets a variable in an environment, or removes it if value is empty.

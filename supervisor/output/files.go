@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"sync"
 	"time"
+
+	"stepwatch/probes"
 )
 
 const (
@@ -43,10 +45,17 @@ func WatchFiles(ctx context.Context, patterns []string, period time.Duration) *F
 	f := &Files{}
 	if len(patterns) > 0 {
 		f.requests = make(chan chan struct{}, 1)
-		go f.watch(ctx, patterns, period)
+		go f.keepWatching(ctx, patterns, period)
 		f.Scan()
 	}
 	return f
+}
+
+// keepWatching begins again after a panic, since a watch that has ended would look like a stall.
+func (f *Files) keepWatching(ctx context.Context, patterns []string, period time.Duration) {
+	for ctx.Err() == nil && !probes.Guard("watching the job's files", func() { f.watch(ctx, patterns, period) }) {
+		time.Sleep(period)
+	}
 }
 
 func (f *Files) watch(ctx context.Context, patterns []string, period time.Duration) {

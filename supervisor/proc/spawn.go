@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -20,14 +21,18 @@ const closed = ^uintptr(0)
 
 // descriptors returns a child's descriptor table: stdio, then all that we inherited, each in its own
 // place. They must be listed, since Go parks its own pipe just above the highest one that it is told
-// of, whatever is there.
+// of, whatever is there. Those near or above ulimit -n would leave no room for that pipe. They are not
+// listed, and the child inherits them as they are.
 func descriptors(stdin, stdout, stderr uintptr) []uintptr {
+	const room = 8
+	var limit unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
 	files := []uintptr{stdin, stdout, stderr}
 	entries, _ := os.ReadDir("/proc/self/fd")
 	for _, entry := range entries {
 		fd, _ := strconv.Atoi(entry.Name())
 		flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
-		if fd <= 2 || err != nil || flags&unix.FD_CLOEXEC != 0 {
+		if fd <= 2 || uint64(fd+room) >= limit.Cur || err != nil || flags&unix.FD_CLOEXEC != 0 {
 			continue
 		}
 		for len(files) <= fd {
@@ -47,6 +52,9 @@ type StartError struct {
 func (e *StartError) Error() string {
 	if e.Errno == unix.ENOENT && !strings.Contains(e.Command, "/") {
 		return fmt.Sprintf("cannot run %q: command not found", e.Command)
+	}
+	if e.Errno == unix.EAGAIN {
+		return fmt.Sprintf("cannot run %q: no process is left; raise ulimit -u, or the container's limit on processes", e.Command)
 	}
 	return fmt.Sprintf("cannot run %q: %v", e.Command, e.Errno)
 }
@@ -71,6 +79,31 @@ func execute(argv []string, attr *syscall.ProcAttr) (int, error) {
 		return syscall.ForkExec("/bin/sh", append([]string{"sh", path}, argv[1:]...), attr)
 	}
 	return pid, err
+}
+
+// exitIfOrphaned ends the keeper and its child if the supervisor goes away before stop is called. A hung
+// file system can block the search of PATH, or the exec, and the job must not start when that hang ends.
+func exitIfOrphaned(control int, scratch string) (stop func()) {
+	const period = 100 * time.Millisecond
+	stopped := make(chan struct{})
+	go func() {
+		for {
+			select {
+			case <-stopped:
+				return
+			case <-time.After(period):
+			}
+			hangups, _ := unix.Poll([]unix.PollFd{{Fd: int32(control), Events: unix.POLLRDHUP}}, 0)
+			if hangups > 0 {
+				for _, child := range readTable()[os.Getpid()] {
+					child.Signal(unix.SIGKILL)
+				}
+				_ = os.RemoveAll(scratch)
+				os.Exit(0)
+			}
+		}
+	}()
+	return func() { stopped <- struct{}{} }
 }
 
 // Become replaces this program with a command.

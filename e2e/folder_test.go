@@ -1,0 +1,129 @@
+package e2e
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"stepwatch/supervisor/record"
+)
+
+// waitsForDone prints the outer folder of the socket, and runs until the file "done" exists.
+const waitsForDone = `echo "folder ${STEPWATCH_SOCKET%/*/*}"; until [ -e done ]; do sleep 0.1; done`
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+// lastStep returns the last step of the latest run, which must have had one attempt.
+func (h *home) lastStep() int64 {
+	h.t.Helper()
+	attempts := h.report().Attempts
+	if len(attempts) != 1 || attempts[0].LastStep == nil {
+		h.t.Fatalf("the attempts are %+v, want one with a step", attempts)
+	}
+	return *attempts[0].LastStep
+}
+
+func TestEmptyingTempDirLosesNothing(t *testing.T) {
+	t.Parallel()
+	for name, beat := range map[string]string{
+		"shell":  `stepwatch beat --step 7`,
+		"Python": `python -c 'import stepwatch; stepwatch.beat(7)'`,
+		"a client of the protocol": `python -I -c '
+import os, socket
+client = socket.socket(socket.AF_UNIX)
+client.connect(os.environ["STEPWATCH_SOCKET"])
+client.sendall(b"hello 1\nstep 7\n")'`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := light(t)
+			h.with("TMPDIR="+h.path("tmp")).shell(0, `mkdir "$TMPDIR"`)
+			h.run(0, "sh", "-ec", `rm -r "$TMPDIR"; `+beat)
+			equal(t, "the last step", h.lastStep(), 7)
+		})
+	}
+}
+
+func TestShellBeatArrivesRightAfterTheFolderIsRemoved(t *testing.T) {
+	h := light(t)
+	h.run(0, "sh", "-ec", `rm -r "${STEPWATCH_SOCKET%/*/*}"; stepwatch beat --step 7; until [ -S "$STEPWATCH_SOCKET" ]; do sleep 0.1; done`)
+	equal(t, "the last step", h.lastStep(), 7)
+}
+
+func TestRemovedFolderIsRestored(t *testing.T) {
+	h := light(t)
+	j := h.start("sh", "-ec", `[ $STEPWATCH_ATTEMPT = 1 ] || exit 0; `+waitsForDone+`
+		python -c 'import sys, stepwatch; stepwatch.beat(7); assert "_stepwatch_imports" in sys.modules'
+		sleep 600`)
+	folder := j.await(`folder (\S+)\n`)
+	h.awaitLaunch()
+	must(t, os.RemoveAll(folder))
+	eventually(t, "both sockets", func() bool {
+		paths, _ := filepath.Glob(folder + "/*/[bc]*")
+		return len(paths) == 2
+	})
+	h.write("done", "")
+	eventually(t, "the step in a dump", func() bool {
+		return decode[record.Incident](h.run(0, "dump", "--json")).Step != nil
+	})
+	must(t, os.RemoveAll(folder))
+	h.run(0, "restart")
+	j.exits(0)
+	equal(t, "the step", *h.incident().Step, 7)
+	equal(t, "whether the folder is left", exists(folder), false)
+}
+
+func TestFolderOfAnotherUserIsNotRestoredInto(t *testing.T) {
+	h := light(t)
+	needRoot(t)
+	j := h.start("sh", "-c", waitsForDone)
+	folder := j.await(`folder (\S+)\n`)
+	h.awaitLaunch()
+	impostor := folder + "-impostor"
+	must(t, os.Mkdir(impostor, 0o777))
+	must(t, os.Chmod(impostor, 0o777))
+	t.Cleanup(func() {
+		_ = os.RemoveAll(impostor)
+		_ = os.RemoveAll(folder)
+	})
+	must(t, unix.Renameat2(unix.AT_FDCWD, impostor, unix.AT_FDCWD, folder, unix.RENAME_EXCHANGE))
+	j.await(`cannot be restored: .* belongs to another user`)
+	entries, err := os.ReadDir(folder)
+	must(t, err)
+	equal(t, "the number of files in the other user's folder", len(entries), 0)
+	h.write("done", "")
+	j.exits(0)
+}
+
+func TestFolderGoesWhenWeAreKilled(t *testing.T) {
+	h := light(t)
+	j := h.start("sh", "-c", waitsForDone)
+	folder := j.await(`folder (\S+)\n`)
+	j.signal(unix.SIGKILL)
+	eventually(t, "the folder to go", func() bool { return !exists(folder) && len(h.processes()) == 0 })
+}
+
+func TestOnlyAbandonedFoldersAreCleared(t *testing.T) {
+	h := light(t)
+	j := h.start("sh", "-c", waitsForDone)
+	inUse := j.await(`folder (\S+)\n`)
+	need(t, strings.HasPrefix(inUse, "/dev/shm/"), "a writable /dev/shm")
+	abandoned := inUse + "-abandoned"
+	h.shell(0, "mkdir -p "+abandoned+"/python")
+	yesterday := time.Now().Add(-24 * time.Hour)
+	must(t, os.Chtimes(abandoned, yesterday, yesterday))
+	must(t, os.Chtimes(inUse, yesterday, yesterday))
+	h.run(0, "true")
+	equal(t, "whether the abandoned folder is left", exists(abandoned), false)
+	info, err := os.Stat(inUse)
+	must(t, err)
+	equal(t, "the time of the folder in use", info.ModTime().Unix(), yesterday.Unix())
+	h.write("done", "")
+	j.exits(0)
+}

@@ -1,0 +1,59 @@
+package proc
+
+// #cgo LDFLAGS: -Wl,--wrap=main -Wl,--wrap=pthread_create
+// #include <stdbool.h>
+// const char *stepwatch_given_processors(void);
+// int stepwatch_reserve_threads(int count);
+// bool stepwatch_threads_are_scarce(void);
+import "C"
+
+import (
+	"fmt"
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// These are the numbers of spare threads, for when the job has used up the process limit.
+	supervisorSpares = 8
+	keeperSpares     = 4
+
+	// minDescriptors is the least ulimit -n under which a small job can be watched.
+	minDescriptors = 64
+)
+
+// init takes back the GOMAXPROCS that limits.c has given to the runtime, before any child can inherit it.
+func init() {
+	given := C.stepwatch_given_processors()
+	if given == nil {
+		_ = os.Unsetenv("GOMAXPROCS")
+	} else {
+		_ = os.Setenv("GOMAXPROCS", C.GoString(given))
+	}
+}
+
+// PrepareSupervisor sets aside what a supervisor needs to last, or says why the limits do not allow one.
+func PrepareSupervisor() error {
+	var files unix.Rlimit
+	err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files)
+	if err == nil && files.Max < minDescriptors {
+		return fmt.Errorf("cannot run under ulimit -n %d: it needs %d; raise the limit, or set it inside the command", files.Max, minDescriptors)
+	}
+	return reserveThreads(supervisorSpares)
+}
+
+// PrepareKeeper is PrepareSupervisor for the keeper.
+func PrepareKeeper() error { return reserveThreads(keeperSpares) }
+
+func reserveThreads(count int) error {
+	errno := C.stepwatch_reserve_threads(C.int(count))
+	if errno != 0 {
+		return fmt.Errorf("cannot start a thread (%w): raise ulimit -u, or the container's limit on processes", syscall.Errno(errno))
+	}
+	return nil
+}
+
+// threadsAreScarce reports whether the process limit has made us use most of the spare threads.
+func threadsAreScarce() bool { return bool(C.stepwatch_threads_are_scarce()) }
