@@ -42,7 +42,7 @@ func (s *supervisor) recall() restart.Memory {
 		err = fmt.Errorf("it has format %d", stored.Format)
 	}
 	if err == nil {
-		return stored.Memory
+		return record.Redacted(stored.Memory)
 	}
 	if !errors.Is(err, fs.ErrNotExist) {
 		s.tell(fmt.Sprintf("warning: cannot read %s, so the restart budget begins anew: %v", path, err))

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 	"unicode"
+
+	"stepwatch/supervisor/secret"
 )
 
 // SocketVariable names the socket in the job's environment.
@@ -97,5 +99,5 @@ func printable(text string, limit int) string {
 			return -1
 		}
 		return r
-	}, strings.ToValidUTF8(text[:min(len(text), limit)], ""))
+	}, strings.ToValidUTF8(secret.Cut(text, limit), ""))
 }

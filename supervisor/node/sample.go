@@ -15,6 +15,7 @@ import (
 	"stepwatch/supervisor/heartbeat"
 	"stepwatch/supervisor/inspect"
 	"stepwatch/supervisor/proc"
+	"stepwatch/supervisor/secret"
 )
 
 const (
@@ -97,7 +98,11 @@ func gather(ctx context.Context, inspector *inspect.Inspector, c *census, all []
 ) diagnose.Evidence {
 	e := diagnose.Evidence{Processes: snapshots, Insights: insights}
 	var ranks map[int]int
-	ranks, e.World, e.Local = c.count(all, inspector.Environments(ctx, all), clients, insights)
+	environments := inspector.Environments(ctx, all)
+	for _, environment := range environments {
+		secret.Process().LearnEnvironment(environment) // A wrapper script may have set secrets that we lack.
+	}
+	ranks, e.World, e.Local = c.count(all, environments, clients, insights)
 	for i, p := range snapshots {
 		if number, isRank := ranks[p.PID]; isRank {
 			snapshots[i].Rank = number
