@@ -2,9 +2,12 @@ package e2e
 
 import (
 	"bytes"
+	"fmt"
 	"io"
 	"math/rand/v2"
 	"os"
+	"strings"
+	"syscall"
 	"testing"
 )
 
@@ -37,6 +40,8 @@ func TestBehavesAsWithoutUs(t *testing.T) {
 		{"limits and umask", 0, `ulimit -Sn 500; umask 027; $P sh -c 'ulimit -Sn; umask'`, `^500\n0027\n$`},
 		{"default signals", 0, `$P grep '^Sig[IB]' /proc/self/status`, `SigBlk:\s0+\n`},
 		{"ignored signals", 0, `trap '' HUP QUIT USR1 PIPE; $P grep '^Sig[IB]' /proc/self/status`, `SigIgn:\s\w+1205\n`}, // glibc keeps two high ones to itself
+		{"blocked signals", 0, `env --block-signal=TERM,CHLD,USR1,40 $P grep ^SigBlk /proc/self/status`, `SigBlk:\s0+8000014200\n`},
+		{"ignored real-time signal", 0, `env --ignore-signal=40 $P grep ^SigIgn /proc/self/status`, `SigIgn:\s0+8\w{9}\n`},
 		{"process group", 0, `[ "$($P cut -d' ' -f5 /proc/self/stat)" = $$ ] && echo same`, `same`},
 		{"script without #!", 0, `echo 'echo plain "$@"' >s; chmod +x s; $P ./s x; PATH=:$PATH $P s y`, `^plain x\nplain y\n$`},
 		{"closed reader", 0, `$P yes | head -1; echo ${PIPESTATUS[0]}`, `^y\n141\n$`},
@@ -167,5 +172,31 @@ func TestFullOutputPipeIsWaitedFor(t *testing.T) {
 			j.exits(0)
 			h.wantHistory("1 attempts")
 		})
+	}
+}
+
+func TestOutputAfterTERMAwaitsItsReader(t *testing.T) {
+	h := light(t)
+	reader, writer, err := os.Pipe()
+	must(t, err)
+	defer reader.Close()
+	// This is more than our reader's pipe holds, and less than that and the job's together.
+	const lines = 20000
+	j := h.command("stepwatch", "sh", "-c", fmt.Sprintf(`trap 'seq %d; exit 3' TERM; echo up >&2; while :; do sleep 0.05; done`, lines))
+	j.Stdout = writer
+	j.start()
+	writer.Close()
+	j.await("up")
+	j.signal(syscall.SIGTERM)
+	j.exits(3)
+
+	var want strings.Builder
+	for line := 1; line <= lines; line++ {
+		fmt.Fprintln(&want, line)
+	}
+	got, err := io.ReadAll(reader)
+	must(t, err)
+	if string(got) != want.String() {
+		t.Errorf("the reader got %d bytes, which are not the %d that the job wrote", len(got), want.Len())
 	}
 }

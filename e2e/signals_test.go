@@ -208,3 +208,45 @@ func TestJobEndedBehindOurBackIsNotRestarted(t *testing.T) {
 		h.wantHistory("1 attempts")
 	})
 }
+
+func TestQuickSignalsAreNotMultiplied(t *testing.T) {
+	h := light(t)
+	j := h.start("python", "-c", countSignals)
+	j.await("listening")
+	h.awaitLaunch()
+	const sent = 4
+	for count := 1; count <= sent; count++ {
+		j.signalGroup(unix.SIGINT)
+		eventually(t, "the signal", func() bool { return strings.Count(j.stdout.String(), "got SIGINT") >= count })
+	}
+	h.finishCounting()
+	equal(t, "the number of signals", strings.Count(j.exits(7).await(`signals: (.*)`), "SIGINT"), sent)
+}
+
+func TestOtherSignalsOfSchedulersArePassedOn(t *testing.T) {
+	h := light(t)
+	j := h.start("python", "-c", strings.Replace(countSignals, "wanted = [",
+		"wanted = [signal.SIGALRM, signal.SIGXCPU, signal.SIGPWR, signal.SIGABRT, signal.SIGRTMIN, signal.SIGRTMAX, ", 1))
+	j.await("listening")
+	h.awaitLaunch()
+	const first, last = 34, 64 // SIGRTMIN and SIGRTMAX
+	for i, sig := range []syscall.Signal{unix.SIGALRM, unix.SIGXCPU, unix.SIGPWR, unix.SIGABRT, first, last} {
+		j.signal(sig)
+		eventually(t, "the signal", func() bool { return strings.Count(j.stdout.String(), "got SIG") > i })
+	}
+	h.write("done", "")
+	equal(t, "the signals", j.exits(7).await(`signals: (.*)`), "SIGALRM SIGXCPU SIGPWR SIGABRT SIGRTMIN SIGRTMAX")
+}
+
+func TestWeDieOnlyOfAnINTThatKilledTheJob(t *testing.T) {
+	h := light(t)
+	for script, want := range map[string]string{
+		"kill -INT $$":  "signal: interrupt",
+		"exit 130":      "exit status 130",
+		"kill -TERM $$": "exit status 143",
+	} {
+		j := h.start("sh", "-c", script)
+		eventually(t, "the exit", j.ended)
+		equal(t, "the end after "+script, j.ProcessState.String(), want)
+	}
+}

@@ -3,28 +3,39 @@ package e2e
 import (
 	"io"
 	"os"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/creack/pty"
+	"golang.org/x/sys/unix"
+
+	"stepwatch/supervisor/proc"
 )
 
-// terminal is an interactive bash, with job control, on a pseudo-terminal.
+// terminal is a command that leads the session of a pseudo-terminal.
 type terminal struct {
 	*job
 	master *os.File
 }
 
+// terminal starts an interactive bash, with job control.
 func (h *home) terminal() terminal {
+	term := h.with("PS1=ready> ", "TERM=dumb").onTerminal("bash", "--norc", "-i")
+	term.await("ready> ")
+	return term
+}
+
+func (h *home) onTerminal(command ...string) terminal {
 	master, slave, err := pty.Open()
 	must(h.t, err)
 	defer slave.Close()
 	h.t.Cleanup(func() { master.Close() })
 	must(h.t, pty.Setsize(master, &pty.Winsize{Rows: 24, Cols: 200}))
-	j := h.with("PS1=ready> ", "TERM=dumb").command("bash", "--norc", "-i")
+	j := h.command(command...)
 	j.Stdin, j.Stdout, j.Stderr, j.SysProcAttr.Setctty = slave, slave, slave, true
 	j.start()
 	go func() { _, _ = io.Copy(&j.stdout, master) }()
-	j.await("ready> ")
 	return terminal{j, master}
 }
 
@@ -94,5 +105,138 @@ func TestCtrlCArrivesOnce(t *testing.T) {
 	term.await(`got SIGINT`)
 	h.finishCounting()
 	term.await(`signals: SIGINT\r\n`)
+	term.close()
+}
+
+func TestCtrlCEndsALoop(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct{ job, shows string }{
+		"the job dies of it": {`sh -c 'echo round $0; exec sleep 600' $i`, "round 1"},
+		"in the backoff":     {`--backoff 1h sh -c 'stepwatch beat; echo round $0; exit 1' $i`, "restart 1 of 3"},
+		"in a group of its own": {
+			`python -c 'import os, sys; os.setpgid(0, 0); input("round " + sys.argv[1])' $i`, "round 1",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := light(t)
+			term := h.terminal()
+			term.types("for i in 1 2; do stepwatch " + c.job + "; done\n")
+			term.await(c.shows)
+			h.awaitLaunch()
+			term.types("\x03")
+			term.await(`(?s)round 1.*ready> `)
+			term.types("echo status $? in round $i\n")
+			term.await(`status 130 in round 1\r`)
+			term.close()
+		})
+	}
+}
+
+// ownGroup makes a process group, as timeout and many launchers do, and then talks to its user.
+const ownGroup = `
+import os, sys, stepwatch
+os.setpgid(0, 0)
+stepwatch.beat()
+print("pid", os.getpid(), "attempt", os.environ["STEPWATCH_ATTEMPT"], flush=True)
+try:
+    while (line := input()) != "crash":
+        print("heard", line.upper(), flush=True)
+except KeyboardInterrupt:
+    print("interrupted", flush=True)
+sys.exit(1)
+`
+
+func TestJobInItsOwnGroupHasTheTerminal(t *testing.T) {
+	t.Parallel()
+	for name, command := range map[string]string{
+		"alone":         "stepwatch python job.py",
+		"in a pipeline": "stepwatch python job.py | (trap '' INT; cat)",
+		"in a script":   "bash -c 'stepwatch python job.py; exit'",
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := light(t)
+			h.write("job.py", ownGroup)
+			term := h.terminal()
+			term.types(command + "\n")
+			pid := term.awaitPID(`pid (\d+) attempt 1`)
+			term.types("one\n")
+			term.await(`heard ONE`)
+
+			term.types("\x1a")
+			term.await(`(?s)Stopped.*ready> `)
+			eventually(t, "the job to stop", func() bool { return state(pid) == "T" })
+			term.types("set -b; bg\n") // the job reads, and so stops again
+			term.await(`(?s)Stopped.*Stopped`)
+			term.types("fg\n")
+			eventually(t, "the job to go on", func() bool { return state(pid) == "S" })
+			term.types("two\n")
+			term.await(`heard TWO`)
+
+			term.types("crash\n")
+			term.await(`attempt 2`)
+			term.types("three\n")
+			term.await(`heard THREE`)
+			term.types("\x03")
+			term.await(`(?s)interrupted.*ready> `)
+			term.close()
+			h.wantHistory("2 attempts; crash [] restart")
+		})
+	}
+}
+
+func TestPagerGetsTheTerminalBack(t *testing.T) {
+	h := light(t)
+	h.write("job.py", `
+import os, time
+os.setpgid(0, 0)
+print(input("job asks\n"), flush=True)
+while not os.path.exists("done"):
+    time.sleep(0.05)
+`)
+	h.write("pager.sh", `read prompt; echo $prompt; read line; echo pager shows $line; read key </dev/tty; echo pager got $key; touch done`)
+	term := h.terminal()
+	term.types("stepwatch python job.py | sh pager.sh; echo status $?\n")
+	term.await("job asks")
+	term.types("one\n")
+	term.await("pager shows one")
+	term.types("two\n")
+	term.await(`(?s)pager got two.*status 0`)
+	term.close()
+}
+
+// This is how "ssh -t" and "docker run -t" start a command. No shell could continue it after Ctrl-Z.
+func TestTerminalWithoutAShell(t *testing.T) {
+	t.Parallel()
+	for name, script := range map[string]string{"in our group": strings.Replace(ownGroup, "os.setpgid(0, 0)", "", 1), "in its own": ownGroup} {
+		t.Run(name, func(t *testing.T) {
+			h := light(t)
+			term := h.onTerminal("stepwatch", "python", "-c", script)
+			term.await(`attempt 1`)
+			h.awaitLaunch()
+			term.types("one\n")
+			term.await(`heard ONE`)
+			term.types("\x1a")
+			term.await(`\^Z`)
+			term.types("two\n")
+			term.await(`heard TWO`)
+			term.types("\x03")
+			term.exits(1)
+			h.wantHistory("1 attempts")
+		})
+	}
+}
+
+func TestJobThatIgnoresCtrlZRunsOn(t *testing.T) {
+	h := light(t)
+	term := h.terminal()
+	term.types(`stepwatch sh -c 'trap "" TSTP; echo up $$; read line; echo heard $line'; echo status $?` + "\n")
+	term.await(`up \d`)
+	eventually(t, "stepwatch to notice", func() bool {
+		return slices.ContainsFunc(h.processes(), func(p proc.Process) bool { return p.Name == "stepwatch" && p.Catches(unix.SIGTSTP) })
+	})
+	term.types("\x1a")
+	term.await(`\^Z`)
+	term.types("one\n")
+	term.await(`heard one\r\nstatus 0`)
 	term.close()
 }

@@ -161,3 +161,60 @@ func TestObserveOnlyReports(t *testing.T) {
 	must(t, unix.Kill(left, unix.SIGKILL))
 	eventually(t, "its end", func() bool { return len(h.processes()) == 0 })
 }
+
+func TestProcessThatIsLeftRunningMayPrint(t *testing.T) {
+	h := light(t)
+	j := h.shell(0, `
+		stepwatch --observe sh -c '(until [ -e exited ]; do sleep 0.05; done; echo late; echo later >&2; touch survived) & echo early' >out 2>err
+		cat out; touch exited`)
+	equal(t, "the output at our exit", j.stdout.String(), "early\n")
+	eventually(t, "the late output", func() bool { return h.read("out") == "early\nlate\n" && h.read("err") == "later\n" })
+	eventually(t, "the end of the leftover", func() bool { return len(h.processes()) == 0 })
+	_, err := os.Stat(h.path("survived"))
+	must(t, err)
+}
+
+// stubbornCommand has children in its own group, in another group and in another session.
+const stubbornCommand = `trap '' TERM; sleep 600 & timeout 600 sleep 600 & (setsid sleep 600 &); echo >started; wait`
+
+func TestUsersCommandsEndWhenWeAreKilled(t *testing.T) {
+	t.Parallel()
+	for name, args := range map[string][]string{
+		"--check":       {"--check", stubbornCommand, "true"},
+		"--collect":     {"--collect", stubbornCommand, "sh", "-c", "stepwatch beat; exec sleep 600"},
+		"--on-incident": {"--on-incident", stubbornCommand, "sh", "-c", "stepwatch beat; exit 1"},
+		"--on-cordon":   {"--on-cordon", stubbornCommand, "--check", "exit 1", "true"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := light(t)
+			j := h.start(words(quickly+" --max-restarts 0 --probe-timeout 600", args...)...)
+			eventually(t, "the command", func() bool { return h.read("started") != "" })
+			j.signalGroup(unix.SIGKILL)
+			eventually(t, "all processes to go", func() bool { return len(h.processes()) == 0 })
+		})
+	}
+}
+
+func TestLateCommandEndsWithAllItsChildren(t *testing.T) {
+	h := light(t)
+	j := h.start("--max-restarts", "0", "--on-incident", stubbornCommand, "sh", "-c", "stepwatch beat; exit 1")
+	eventually(t, "the command", func() bool { return h.read("started") != "" })
+	j.signal(unix.SIGTERM) // this cuts the wait for the command short
+	j.exits(1)
+	eventually(t, "all processes to go", func() bool { return len(h.processes()) == 0 })
+}
+
+func TestOrphansAreReapedByPID1(t *testing.T) {
+	h := light(t)
+	needRoot(t)
+	// The orphans come from outside the job, as those of "docker exec" do.
+	j := h.command("unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", `
+		(until [ -e started ]; do sleep 0.05; done; for i in 1 2 3; do (sleep 0.1 & echo $! >>orphans); done; touch made) &
+		exec stepwatch --check 'exit 0' sh -c '
+			touch started
+			until [ -e made ]; do sleep 0.05; done
+			for pid in $(cat orphans); do while [ -e /proc/$pid ]; do sleep 0.05; done; done
+			cat /proc/1/comm; kill -INT $$'`)
+	j.SysProcAttr.Credential = nil
+	equal(t, "PID 1", j.start().exits(130).stdout.String(), "stepwatch\n")
+}

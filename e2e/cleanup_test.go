@@ -1,0 +1,130 @@
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+// failsOnce steps, and then runs its argument in the first attempt only. It lives long enough to be seen.
+const failsOnce = `
+import os, signal, sys, time, stepwatch
+stepwatch.beat()
+print("attempt", os.environ["STEPWATCH_ATTEMPT"], flush=True)
+if os.environ["STEPWATCH_ATTEMPT"] == "1":
+    exec(sys.argv[1])
+`
+
+const wrapperThatKillsItsGroup = `
+trap 'kill 0' EXIT
+sleep 600 &
+python job.py "$1"
+`
+
+func TestWrapperThatKillsItsGroupIsRestarted(t *testing.T) {
+	t.Parallel()
+	const hang = "time.sleep(600)"
+	for name, c := range map[string]struct {
+		wrapper, fault string
+		code           int
+	}{
+		"after a hang":       {wrapperThatKillsItsGroup, hang, 143},
+		"after an exception": {wrapperThatKillsItsGroup, "1 / 0", 143},
+		"after a KILL":       {wrapperThatKillsItsGroup, "os.kill(os.getpid(), signal.SIGKILL)", 143},
+		"with INT":           {`trap 'kill -INT 0; exit' TERM; python job.py "$1"`, hang, 0},
+		"by the group's id":  {`trap 'trap "" TERM; kill -- -$(cut -d" " -f5 /proc/$$/stat)' EXIT; python job.py "$1"`, "exit(3)", 0},
+		"with os.killpg": {`exec python -c "
+import os, signal, subprocess, sys
+subprocess.run([sys.executable, 'job.py', sys.argv[1]])
+os.killpg(0, signal.SIGTERM)" "$1"`, "1 / 0", 143},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := light(t)
+			h.write("job.py", failsOnce)
+			h.write("wrapper.sh", c.wrapper)
+			h.run(c.code, words(quickly, "bash", "wrapper.sh", c.fault)...)
+			matches(t, h.history(), `^2 attempts; [^;]* restart$`)
+		})
+	}
+}
+
+func TestWrapperThatKillsItsGroupSparesOurCaller(t *testing.T) {
+	h := light(t)
+	h.write("job.py", failsOnce)
+	h.write("wrapper.sh", wrapperThatKillsItsGroup)
+	j := h.shell(0, `stepwatch `+quickly+` bash wrapper.sh 'time.sleep(600)' | cat; echo the script goes on`)
+	equal(t, "the output", j.stdout.String(), "attempt 1\nattempt 2\nthe script goes on\n")
+}
+
+func TestExitCodeBehindATrapIsRead(t *testing.T) {
+	h := light(t)
+	need(t, kernelTellsExitStatuses(t), "Linux 6.15")
+	h.write("wrapper.sh", `
+		trap 'kill 0' EXIT
+		sh -c 'stepwatch beat; [ $STEPWATCH_ATTEMPT = 2 ] && exit; until [ -e looked ]; do sleep 0.05; done; exit 3'`)
+	j := h.start(words("--timeout 600", "bash", "wrapper.sh")...)
+	eventually(t, "the step", func() bool { return strings.Contains(h.read(".local/state/stepwatch/latest"), "first-step") })
+	h.run(0, "dump")
+	h.write("looked", "")
+	j.exits(143)
+	h.wantHistory("2 attempts; crash [] restart")
+	matches(t, h.incident().Summary, "exit code 3")
+}
+
+func kernelTellsExitStatuses(t *testing.T) bool {
+	var system unix.Utsname
+	must(t, unix.Uname(&system))
+	var major, minor int
+	_, err := fmt.Sscanf(unix.ByteSliceToString(system.Release[:]), "%d.%d", &major, &minor)
+	must(t, err)
+	return major > 6 || major == 6 && minor >= 15
+}
+
+func TestRealTERMDuringOurKillEndsTheRun(t *testing.T) {
+	t.Parallel()
+	for name, send := range map[string]func(*job, syscall.Signal){"to us": (*job).signal, "to the group": (*job).signalGroup} {
+		t.Run(name, func(t *testing.T) {
+			h := light(t)
+			h.write("job.py", failsOnce)
+			h.write("wrapper.sh", `
+				trap 'trap "" TERM; kill 0; echo cleaning up; until [ -e done ]; do sleep 0.05; done' EXIT
+				python job.py 'time.sleep(600)'`)
+			j := h.start(words(quickly+" --kill-after 600", "bash", "wrapper.sh")...)
+			j.await("cleaning up")
+			send(j, unix.SIGTERM)
+			eventually(t, "the signal", func() bool { return strings.Contains(h.read(".local/state/stepwatch/latest"), "received SIGTERM") })
+			h.write("done", "")
+			j.exits(124)
+			h.wantHistory("1 attempts; rank-stuck [0] stop")
+		})
+	}
+}
+
+func TestTERMForTheWrapperAloneIsNoCrash(t *testing.T) {
+	h := light(t)
+	h.write("job.py", failsOnce)
+	h.write("wrapper.sh", "echo wrapper $$"+wrapperThatKillsItsGroup)
+	j := h.start("bash", "wrapper.sh", "time.sleep(600)")
+	j.await("attempt 1")
+	must(t, unix.Kill(j.awaitPID(`wrapper (\d+)`), unix.SIGTERM))
+	j.exits(143)
+	h.wantHistory("1 attempts")
+}
+
+// RETURNN does this when its time is nearly up, so that the worker above it resubmits the job.
+func TestJobsINTForItsGroupReachesOurCaller(t *testing.T) {
+	t.Parallel()
+	for name, command := range map[string]string{"alone": "python job.py", "behind a trap": "bash wrapper.sh"} {
+		t.Run(name, func(t *testing.T) {
+			h := light(t)
+			h.write("job.py", failsOnce)
+			h.write("wrapper.sh", wrapperThatKillsItsGroup)
+			j := h.shell(0, `trap 'echo caller got INT' INT; stepwatch `+command+` 'os.killpg(0, signal.SIGINT); any(time.sleep(0.05) for _ in range(9999))'; true`)
+			equal(t, "the output", j.stdout.String(), "attempt 1\ncaller got INT\n")
+			h.wantHistory("1 attempts")
+		})
+	}
+}
