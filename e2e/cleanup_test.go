@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// failsOnce steps, and then runs its argument in the first attempt only. It lives long enough to be seen.
+// failsOnce steps, and then runs its argument in the first attempt only.
 const failsOnce = `
 import os, signal, sys, time, stepwatch
 stepwatch.beat()
@@ -52,11 +52,16 @@ os.killpg(0, signal.SIGTERM)" "$1"`, "1 / 0", 143},
 }
 
 func TestWrapperThatKillsItsGroupSparesOurCaller(t *testing.T) {
-	h := light(t)
-	h.write("job.py", failsOnce)
-	h.write("wrapper.sh", wrapperThatKillsItsGroup)
-	j := h.shell(0, `stepwatch `+quickly+` bash wrapper.sh 'time.sleep(600)' | cat; echo the script goes on`)
-	equal(t, "the output", j.stdout.String(), "attempt 1\nattempt 2\nthe script goes on\n")
+	t.Parallel()
+	for _, kill := range []string{"kill 0", "kill -9 0", "env kill -s TERM 0"} {
+		t.Run(kill, func(t *testing.T) {
+			h := light(t)
+			h.write("job.py", failsOnce)
+			h.write("wrapper.sh", strings.Replace(wrapperThatKillsItsGroup, "kill 0", kill, 1))
+			j := h.shell(0, `stepwatch bash wrapper.sh '1 / 0' | cat; echo the script goes on`)
+			equal(t, "the output", j.stdout.String(), "attempt 1\nattempt 2\nthe script goes on\n")
+		})
+	}
 }
 
 func TestExitCodeBehindATrapIsRead(t *testing.T) {
@@ -122,7 +127,7 @@ func TestJobsINTForItsGroupReachesOurCaller(t *testing.T) {
 			h := light(t)
 			h.write("job.py", failsOnce)
 			h.write("wrapper.sh", wrapperThatKillsItsGroup)
-			j := h.shell(0, `trap 'echo caller got INT' INT; stepwatch `+command+` 'os.killpg(0, signal.SIGINT); any(time.sleep(0.05) for _ in range(9999))'; true`)
+			j := h.shell(0, `trap 'echo caller got INT' INT; stepwatch `+command+` 'os.killpg(0, signal.SIGINT); time.sleep(600)'; true`)
 			equal(t, "the output", j.stdout.String(), "attempt 1\ncaller got INT\n")
 			h.wantHistory("1 attempts")
 		})

@@ -42,6 +42,7 @@ func TestBehavesAsWithoutUs(t *testing.T) {
 		{"ignored signals", 0, `trap '' HUP QUIT USR1 PIPE; $P grep '^Sig[IB]' /proc/self/status`, `SigIgn:\s\w+1205\n`}, // glibc keeps two high ones to itself
 		{"blocked signals", 0, `env --block-signal=TERM,CHLD,USR1,40 $P grep ^SigBlk /proc/self/status`, `SigBlk:\s0+8000014200\n`},
 		{"ignored real-time signal", 0, `env --ignore-signal=40 $P grep ^SigIgn /proc/self/status`, `SigIgn:\s0+8\w{9}\n`},
+		{"alarm", 0, `python -c 'import os, signal, sys; signal.alarm(3); os.execvp(sys.argv[1], sys.argv[1:])' $P sh -c 'trap "echo rang; exit 0" ALRM; while :; do sleep 0.1; done'`, `^rang\n$`},
 		{"process group", 0, `[ "$($P cut -d' ' -f5 /proc/self/stat)" = $$ ] && echo same`, `same`},
 		{"script without #!", 0, `echo 'echo plain "$@"' >s; chmod +x s; $P ./s x; PATH=:$PATH $P s y`, `^plain x\nplain y\n$`},
 		{"closed reader", 0, `$P yes | head -1; echo ${PIPESTATUS[0]}`, `^y\n141\n$`},

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -153,11 +154,10 @@ func (a *Attempt) explainExit(remains *Remains, code int, exited time.Time) {
 	evidence := diagnose.Evidence{Gone: a.census.gone(a.clients(), nil), Errors: a.recentErrors(), Fault: a.health.Fault()}
 	evidence.World, _ = a.census.sizes()
 	status := diagnose.Status(code, signal)
-	if signal == syscall.SIGTERM {
-		if failure, failed := a.failureBehindTrap(evidence.Gone); failed {
-			remains.Ended = false
-			status = failure
-		}
+	if lastCommand, killed := a.tree.KilledItsGroup(); killed && (signal == syscall.SIGTERM || signal == syscall.SIGKILL) {
+		failure := a.failureBehindTrap(lastCommand, evidence.Gone)
+		remains.Ended = failure == ""
+		status = cmp.Or(failure, status)
 	}
 	if place := heartbeat.PlaceOf(os.Environ()); place.World > 1 && evidence.World <= place.World && len(evidence.Gone) <= 1 {
 		// The command is itself a rank, of a launcher above us, so its exit is that rank's.

@@ -19,37 +19,42 @@ func signalOf(code int) syscall.Signal {
 // endsJob reports whether a death by this signal means that someone has ended the job, or stopped reading it.
 func endsJob(signal syscall.Signal) bool { return proc.Ends(signal) || signal == syscall.SIGPIPE }
 
-// failureBehindTrap finds out whether a job that has died of its own TERM had failed before, and how.
+// failureBehindTrap tells how a job had failed before it killed its own process group. It returns "" if
+// nothing shows a failure.
 //
 // A wrapper with "trap 'kill 0' EXIT" dies of TERM after a success and after a crash alike, so its status
-// says nothing. It takes a sign of failure to restart such a job, since it may have finished.
-func (a *Attempt) failureBehindTrap(gone []diagnose.Departure) (status string, failed bool) {
-	lastCommand, sent := a.tree.SentTERMToItsGroup()
-	if !sent {
-		return "", false
+// says nothing. It takes a sign of failure to restart such a job, since the job may have finished.
+func (a *Attempt) failureBehindTrap(lastCommand int, gone []diagnose.Departure) string {
+	failure, commandKnown := a.failureBeforeCleanUp(lastCommand)
+	if failure != "" {
+		return failure
 	}
-	if status, failed, _ := a.outcomeBeforeTERM(lastCommand); failed {
-		return status, true
-	}
+	// The last command may be only the tee of a pipeline, so the ranks count too.
 	for _, rank := range gone {
-		status, failed, known := a.outcomeBeforeTERM(rank.PID)
-		if failed {
-			return status, true
+		failure, rankKnown := a.failureBeforeCleanUp(rank.PID)
+		if failure != "" {
+			return failure
 		}
-		if !known && a.tree.EndedBeforeTERM(rank.PID) && (rank.Error != "" || rank.Sudden) {
-			return "a failure", true
+		// A rank that leaves by os._exit(0) is sudden too, so a command that has succeeded outweighs that sign.
+		looksFailed := rank.Error != "" || rank.Sudden && !commandKnown
+		if looksFailed && !rankKnown && a.tree.EndedBeforeCleanUp(rank.PID) {
+			return "a failure"
 		}
 	}
-	return "", false
+	return ""
 }
 
-// outcomeBeforeTERM tells how a process has ended, if it did so before the job's own TERM and the kernel says how.
-func (a *Attempt) outcomeBeforeTERM(pid int) (status string, failed, known bool) {
-	waitStatus, known := a.tree.StatusOf(pid)
-	if !known || !a.tree.EndedBeforeTERM(pid) {
-		return "", false, false
+// failureBeforeCleanUp describes a process's failure, or returns "". The answer is known if the process ended
+// before the job killed its group, and the kernel tells how.
+func (a *Attempt) failureBeforeCleanUp(pid int) (failure string, known bool) {
+	status, known := a.tree.StatusOf(pid)
+	if !known || !a.tree.EndedBeforeCleanUp(pid) {
+		return "", false
 	}
-	code := proc.ExitCode(waitStatus)
+	code := proc.ExitCode(status)
 	signal := signalOf(code)
-	return diagnose.Status(code, signal), code != 0 && !endsJob(signal), true
+	if code == 0 || endsJob(signal) {
+		return "", true
+	}
+	return diagnose.Status(code, signal), true
 }

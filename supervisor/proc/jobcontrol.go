@@ -113,6 +113,14 @@ func (c *jobControl) observeJobGroup(a arrival) bool {
 	switch {
 	case a.sender == os.Getpid() || a.signal == unix.SIGCONT:
 		return false
+	case a.signal == unix.SIGKILL:
+		if c.tree.separated {
+			c.noteWrappersCleanUp(a)
+		}
+		return false
+	case a.signal == unix.SIGTERM && c.tree.separated:
+		c.noteWrappersCleanUp(a)
+		return false
 	case !a.fromKernel:
 		if c.tree.noteCleanUp(a) || !c.tree.separated || !c.tree.isSender(a) {
 			return false
@@ -124,6 +132,15 @@ func (c *jobControl) observeJobGroup(a arrival) bool {
 	}
 	_ = unix.Kill(0, a.signal)
 	return true
+}
+
+// noteWrappersCleanUp takes a TERM or a KILL for the group that we have made for a wrapper's "kill 0". The
+// sender may have left no trace, as /bin/kill does.
+func (c *jobControl) noteWrappersCleanUp(a arrival) {
+	if !c.tree.isSender(a) {
+		a.sender = c.tree.main.PID
+	}
+	c.tree.rememberCleanUp(a)
 }
 
 // jobNeedsTerminal answers the signal by which the kernel has stopped the job for using the terminal.

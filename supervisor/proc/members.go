@@ -148,21 +148,21 @@ func (t *Tree) contains(pid int) bool {
 	return isKnown && (err != nil || now.Start == known.start)
 }
 
-// SentTERMToItsGroup reports whether the job has done as "kill 0" does. If so, it also returns the last
+// KilledItsGroup reports whether the job has done as "kill 0" does. If so, it also returns the last
 // command that the sender was seen to run, or 0.
-func (t *Tree) SentTERMToItsGroup() (lastCommand int, sent bool) {
-	term := t.groupTERM.Load()
-	if term == nil {
+func (t *Tree) KilledItsGroup() (lastCommand int, sent bool) {
+	cleanUp := t.cleanUp.Load()
+	if cleanUp == nil {
 		return 0, false
 	}
-	return t.members.youngestChild(term.sender), true
+	return t.members.youngestChild(cleanUp.sender), true
 }
 
-// EndedBeforeTERM reports whether a process was gone when the job sent TERM to its group.
-func (t *Tree) EndedBeforeTERM(pid int) bool {
-	term := t.groupTERM.Load()
+// EndedBeforeCleanUp reports whether a process was gone when the job killed its group.
+func (t *Tree) EndedBeforeCleanUp(pid int) bool {
+	cleanUp := t.cleanUp.Load()
 	known, _ := t.members.find(pid)
-	return term != nil && !known.orphaned && known.seen.Before(term.time)
+	return cleanUp != nil && !known.orphaned && known.seen.Before(cleanUp.time)
 }
 
 // StatusOf returns the wait status of a command that a wrapper script has run and reaped. Linux tells

@@ -48,7 +48,8 @@ func concernsRun(a arrival) bool {
 		t.jobControl.suspend(a)
 		return false
 	case a.fromKernel:
-		return Ends(a.signal) // any other is about our own timers and limits
+		// An alarm was set for the job, before our exec. The other signals are about our own use of the CPU.
+		return Ends(a.signal) || a.signal == unix.SIGALRM
 	case t == nil:
 		return true
 	}
@@ -69,10 +70,16 @@ func (t *Tree) noteCleanUp(a arrival) bool {
 	if speaksForUser && !t.ending.Load() || !t.isSender(a) {
 		return false
 	}
-	if a.signal == unix.SIGTERM && t.groupTERM.CompareAndSwap(nil, &a) {
-		t.Processes() // this notes who was still there
+	if a.signal == unix.SIGTERM {
+		t.rememberCleanUp(a)
 	}
 	return true
+}
+
+func (t *Tree) rememberCleanUp(a arrival) {
+	if t.cleanUp.CompareAndSwap(nil, &a) {
+		t.Processes() // this notes who was still there
+	}
 }
 
 // senderPatience is how long the keeper may take to tell that it has reaped the sender of a signal.
@@ -102,7 +109,7 @@ func (t *Tree) observeOurGroup(a arrival) bool {
 			t.jobControl.ourGroupNeedsTerminal()
 		}
 		return false
-	case unix.SIGTSTP, unix.SIGCONT, unix.SIGWINCH:
+	case unix.SIGTSTP, unix.SIGCONT, unix.SIGWINCH, unix.SIGKILL:
 		return false
 	default:
 		if a.fromKernel {

@@ -43,8 +43,8 @@ type Tree struct {
 	// keeperGot holds the signals that the keeper has received, and fromTerminal those that the terminal
 	// has sent to our group.
 	keeperGot, fromTerminal sightings
-	// groupTERM is the first TERM that the job has sent to its process group.
-	groupTERM atomic.Pointer[arrival]
+	// cleanUp is the first TERM or KILL that the job has sent to its process group.
+	cleanUp atomic.Pointer[arrival]
 	// ending means that our kill has begun.
 	ending atomic.Bool
 

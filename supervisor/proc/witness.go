@@ -22,6 +22,7 @@ type witness struct {
 	conn    *os.File
 	started time.Time
 	gone    chan struct{}
+	closed  atomic.Bool
 
 	// seen holds the signals for which the witness's observer has returned true.
 	seen sightings
@@ -37,7 +38,7 @@ type signalFrom struct {
 }
 
 // startWitness starts a witness in a process group of our session, and calls observe for each signal that
-// the witness receives. It returns nil if it fails.
+// the witness receives. A KILL is reported too, without a sender. The result is nil if the start fails.
 func startWitness(group int, observe func(arrival) bool) *witness {
 	ours, theirs, err := socketPair()
 	if err != nil {
@@ -69,8 +70,11 @@ func (w *witness) listen(observe func(arrival) bool) {
 	for {
 		next, err := readArrival(w.conn)
 		if err != nil {
+			status := wait(w.process.PID, 0)
+			if status.Signal() == unix.SIGKILL && !w.closed.Load() {
+				observe(arrival{signal: unix.SIGKILL, time: next.time})
+			}
 			close(w.gone)
-			wait(w.process.PID, 0)
 			return
 		}
 		if next.signal == 0 {
@@ -93,9 +97,7 @@ func (w *witness) catchUp() bool {
 		w.process.Signal(unix.SIGCONT)
 	}
 	question := w.asked.Add(1)
-	if _, err := w.conn.Write([]byte{0}); err != nil {
-		return false
-	}
+	_, _ = w.conn.Write([]byte{0}) // this fails only for a witness that is about to be gone
 	for waited := time.Duration(0); waited < witnessPatience; waited += time.Millisecond {
 		select {
 		case <-w.gone:
@@ -125,6 +127,7 @@ func (w *witness) missed(a arrival) bool {
 
 func (w *witness) close() {
 	if w != nil {
+		w.closed.Store(true)
 		w.process.Signal(unix.SIGKILL)
 		w.conn.Close()
 	}
