@@ -65,8 +65,10 @@ func Keep(args []string) error {
 		return err
 	}
 	signals.catchPassedOn()
+	stopWatching := exitIfOrphaned(fd, job.Scratch)
 	separated := needsOwnGroup(job.Argv)
 	main, err := startJob(job, separated)
+	stopWatching()
 	if err != nil {
 		errno := unix.EINVAL
 		errors.As(err, &errno)
