@@ -109,9 +109,3 @@ var textFields = probes.Memo(func(structure reflect.Type) []int {
 	}
 	return numbers
 })
-
-// Redact is for callers that have yet to move to Redacted or secret.Redact.
-func Redact(data []byte) []byte { return []byte(secret.Redact(string(data))) }
-
-// Conceal is for callers that have yet to move to secret.Process().Learn.
-func Conceal(value string) { secret.Process().Learn(value) }
