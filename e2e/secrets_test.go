@@ -1,0 +1,152 @@
+package e2e
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"stepwatch/supervisor/record"
+)
+
+// Every secret in these tests is invented, and begins with this mark.
+const secretMark = "Zq7m"
+
+func (h *home) wantNoSecretIn(paths string) {
+	h.t.Helper()
+	found := h.shell(0, "grep -r "+secretMark+" "+paths+"; [ $? = 1 ]").stdout.String()
+	equal(h.t, "what has leaked", found, "")
+}
+
+// awaitPhase waits until the status of the only run shows a phase.
+func (h *home) awaitPhase(name string) {
+	h.t.Helper()
+	eventually(h.t, "the phase "+name, func() bool {
+		paths, _ := fs.Glob(os.DirFS(h.dir), ".local/state/stepwatch/runs/*/status.json")
+		return len(paths) == 1 && strings.Contains(h.read(paths[0]), `"phase":"`+name+`"`)
+	})
+}
+
+func TestSecretsOfACrashGoNowhere(t *testing.T) {
+	const token = secretMark + "K2vXw9LpR4tYb8NcD3fGh6Js"
+	const key = secretMark + "-first-line\n" + secretMark + "-second\n" + secretMark + "="
+	h := light(t).with("HF_TOKEN="+token, "SIGNING_KEY="+key, "TOKENIZER_NAME=meta-llama/Llama-3.1-8B")
+	h.write("train.py", `
+import os, sys, stepwatch
+stepwatch.beat(1)
+token = os.environ["HF_TOKEN"]
+key = os.environ["SIGNING_KEY"]
+print(os.environ["TOKENIZER_NAME"])
+print(key)
+print(*sys.argv[1:])
+print("." * 495 + token)
+print("." * 4090 + token, flush=True)
+message = f"{token} {key} {key!r} {sys.argv[2]} "
+raise ValueError(message.ljust(900 - len("ValueError: ") - 7, ".") + token)
+`)
+	arguments := []string{"--api-key", secretMark + "-option", "wandb.api_key=" + secretMark + "-hydra", "s3://me:" + secretMark + "@bucket", "--max-tokens=4096"}
+	hook := `cat >incident.json; echo "$STEPWATCH_SUMMARY" >summary; echo "$HF_TOKEN" >own`
+	j := h.run(1, append([]string{"--max-restarts", "0", "--on-incident", hook, "python", "train.py"}, arguments...)...)
+
+	matches(t, j.stdout.String(), key+"\n"+strings.Join(arguments, " ")+"\n", `\.{999}`+token)
+	equal(t, "the token in the hook's environment", h.read("own"), token+"\n")
+	_, messages, _ := strings.Cut(j.stderr.String(), "stepwatch: the job crashed")
+	h.write("messages", messages)
+	h.run(0, "report", "--html", "page.html")
+	h.wantNoSecretIn(".local incident.json summary messages page.html")
+	matches(t, h.read("summary"), `^rank 0 failed with ValueError: \[redacted\] \[redacted\] '\[redacted\]' \[redacted\] \.+\[redacted\]\n$`)
+	equal(t, "the command", strings.Join(h.report().Command, " "),
+		"python train.py --api-key [redacted] wandb.api_key=[redacted] s3://me:[redacted]@bucket --max-tokens=4096")
+	equal(t, "the first line", h.incident().Output[0], "meta-llama/Llama-3.1-8B")
+}
+
+// The token is set by a wrapper script, so stepwatch's own environment lacks it.
+func TestSecretsOfAStallGoNowhere(t *testing.T) {
+	h := light(t)
+	h.write("wrapper.sh", "#!/bin/sh\nexport HF_TOKEN="+secretMark+"K2vXw9LpR4tY\nexec python train.py\n")
+	h.write("train.py", `
+import os, time, stepwatch
+token = os.environ["HF_TOKEN"]
+stepwatch.beat(1)
+with stepwatch.phase("fetch-" + token):
+    print("using", token, flush=True)
+    exec(compile("time.sleep(600)", f"/cache/{token}.py", "exec"))
+`)
+	collect := `cat >facts.json; tr '\0' ' ' </proc/$STEPWATCH_PID/environ`
+	j := h.start("--verbose", "--collect", collect, "--metrics-file", "job.prom", "./wrapper.sh")
+	h.awaitPhase("fetch-[redacted]")
+	var dump record.Incident
+	eventually(t, "the frame in a dump", func() bool {
+		dump = decode[record.Incident](h.run(0, "dump", "--json"))
+		return len(dump.Groups) > 0 && dump.Groups[0].Place == "<module> ([redacted].py:1)"
+	})
+	h.shell(0, fmt.Sprintf("stepwatch dump --all >dump; stepwatch dump --all --pid %d >>dump; stepwatch restart", dump.Groups[0].PIDs[0]))
+	j.await(`restart on request`)
+	j.signal(syscall.SIGTERM)
+	j.exits(143)
+
+	h.write("messages", j.stderr.String())
+	h.wantNoSecretIn(".local dump facts.json job.prom messages")
+	matches(t, h.incident().Collected[0].Output, `HF_TOKEN=\[redacted\] `)
+}
+
+func TestSecretsOfACheckGoNowhere(t *testing.T) {
+	h := light(t).with("HF_TOKEN=" + secretMark + "K2vXw9LpR4tY")
+	check := `: --password ` + secretMark + `; printf '%297s%s' x $HF_TOKEN | tr ' ' .; exit 1`
+	j := h.run(75, "--check", check, "--on-cordon", `cat >facts; echo "$STEPWATCH_REASON" >>facts; echo $HF_TOKEN >&2; exit 1`, "true")
+	h.write("messages", j.stderr.String()+h.run(1, "probe", "--json", "--check", check).stdout.String())
+	h.wantNoSecretIn(".local facts messages")
+	matches(t, h.run(0, "nodes").stdout.String(), `--password \[redacted\]; .* failed: \.+x\[redacted\]\n`)
+}
+
+func TestRedactionLeavesStructureAndDecisionsAlone(t *testing.T) {
+	today := time.Now().Format(time.DateOnly)
+	h := light(t).with("CACHE_KEY="+today, "A_SECRET="+today, "B_SECRET=run-started", "C_SECRET=exit_code", "D_SECRET=NameError",
+		"E_SECRET=node-0017", "F_SECRET=stepwatch")
+	j := h.run(1, "--node-name", "node-0017", "--dir", today, "--on-incident", `ls "$STEPWATCH_RUN_DIR" >listing`,
+		"python", "-c", "import stepwatch; stepwatch.beat(1); mistake")
+	matches(t, j.stderr.String(), `stop: the script has a mistake`, `stepwatch report \S+/`+today+"\n")
+	matches(t, h.read("listing"), `events.jsonl`)
+	run := h.report()
+	equal(t, "the damage", len(run.Damage), 0)
+	equal(t, "the host", run.Host, "node-0017")
+	equal(t, "the exit code", *run.ExitCode, 1)
+	matches(t, h.incident().Summary, `failed with \[redacted\]: name 'mistake'`)
+
+	h.run(75, "--node-name", "node-0017", "--check", "false", "true")
+	equal(t, "the node list", h.listed(), "node-0017")
+	h.shell(1, `grep -rE '"(time|expires)": ?"[^"]*redacted' .local `+today)
+}
+
+func TestStoredBudgetHoldsNoSecretAndStillCounts(t *testing.T) {
+	h := light(t).with("HF_TOKEN=" + secretMark + "K2vXw9LpR4tY")
+	script := `stepwatch beat --step 5; echo "$HF_TOKEN address already in use"; exit 3`
+	h.run(3, "--job-id", "one", "--max-restarts", "0", "sh", "-c", script)
+	j := h.run(3, "--job-id", "one", "sh", "-c", script)
+	matches(t, j.stderr.String(), `the same failure after step 5 twice`)
+	h.wantHistory("1 attempts; crash [] stop")
+	h.wantNoSecretIn(".local")
+}
+
+func TestSecretThatOnlyAnAgentKnows(t *testing.T) {
+	h := light(t).with("STEPWATCH_LEADER="+freeAddress(t), "STEPWATCH_NODES=2", "WORLD_SIZE=2", "STEPWATCH_MAX_RESTARTS=0")
+	h.write("train.py", `
+import os, time, stepwatch
+token = os.environ.get("HF_TOKEN")
+stepwatch.beat(1)
+with stepwatch.phase(os.environ.get("WANDB_API_KEY", "wait")):
+    while not (token and os.path.exists("crash")):
+        time.sleep(0.05)
+raise ValueError("refused " + token)
+`)
+	leader := h.peer(0, "stepwatch python train.py")
+	agent := h.peer(1, "HF_TOKEN="+secretMark+"K2vXw9LpR4tY WANDB_API_KEY="+secretMark+"-b8NcD3fGh6Js stepwatch python train.py")
+	h.awaitPhase("[redacted]")
+	h.write("crash", "")
+	allExit(1, leader, agent)
+	matches(t, leader.stderr.String(), `pod1: rank 1 failed with ValueError: refused \[redacted\]`)
+	h.wantNoSecretIn(".local")
+}
