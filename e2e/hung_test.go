@@ -4,7 +4,6 @@ import (
 	"os"
 	"slices"
 	"strconv"
-	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -47,15 +46,16 @@ func TestBlockedLaunchCanBeEnded(t *testing.T) {
 		processes int
 		signal    unix.Signal
 	}{
-		"TERM during the exec":           {"HUNG/train", 2, unix.SIGTERM},
-		"KILL during the exec":           {"HUNG/train", 2, unix.SIGKILL},
+		"TERM during the exec":           {"./script", 2, unix.SIGTERM},
+		"KILL during the exec":           {"./script", 2, unix.SIGKILL},
 		"TERM during the search of PATH": {"train", 1, unix.SIGTERM},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := light(t)
 			dir, _ := h.hungMount(false)
 			h.onPath(dir).onPath(stage + "/checked")
-			j := h.start(strings.Replace(c.command, "HUNG", dir, 1))
+			h.write("script", "#!"+dir+"/python\n")
+			j := h.start(c.command)
 			eventually(t, "the launch to block", func() bool { return len(h.keepers()) == c.processes })
 			j.signal(c.signal)
 			j.exits(128 + int(c.signal))

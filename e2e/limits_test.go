@@ -79,6 +79,8 @@ func TestJobSeesItsOwnLimitsAndNoSettingOfOurs(t *testing.T) {
 	const compare = `ulimit -S -v 2000000 -s 65536 -n 200; diff <(` + show + `) <(stepwatch ` + show + `) >&2`
 	h := limited(t)
 	h.shell(0, compare)
+	h.run(0, "--check", "echo ${GOMAXPROCS-unset} > seen", "true")
+	equal(t, "GOMAXPROCS in a command of the user's", h.read("seen"), "unset\n")
 	h.with("GOMAXPROCS=77").shell(0, compare)
 }
 

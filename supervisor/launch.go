@@ -122,6 +122,7 @@ func (s *supervisor) startAttempt(number int) (*attempt, int, error) {
 // beginAttempt makes an attempt that has been launched the current one.
 func (s *supervisor) beginAttempt(a *attempt) {
 	s.attempt = a
+	s.number = a.number
 	go s.awaitEnd(a)
 	var pid int
 	if a.job.Local() != nil {

@@ -29,8 +29,9 @@ var processGate = proc.NewGate()
 // each calls f for all processes, a few at a time, and passes on the results that come in time.
 func each[T any](ctx context.Context, in *Inspector, all []proc.Process, f func(pid int) T, use func(i int, result T)) {
 	type result struct {
-		i     int
-		value T
+		i        int
+		value    T
+		finished bool // f has run, and has not panicked
 	}
 	ctx, cancel := context.WithTimeout(ctx, touchTimeout)
 	defer cancel()
@@ -50,19 +51,21 @@ func each[T any](ctx context.Context, in *Inspector, all []proc.Process, f func(
 			})
 			in.entered.CompareAndDelete(p.PID, slot)
 			<-slot.(chan struct{})
-			if finished {
-				results <- result{i, value}
-			}
+			results <- result{i, value, finished}
 		}()
+	}
+	take := func(r result) {
+		if r.finished {
+			use(r.i, r.value)
+		}
 	}
 	for range all {
 		select {
 		case r := <-results:
-			use(r.i, r.value)
+			take(r)
 		case <-ctx.Done():
 			for len(results) > 0 { // use may have taken its time
-				r := <-results
-				use(r.i, r.value)
+				take(<-results)
 			}
 			return
 		}

@@ -121,6 +121,7 @@ func (p *player) play(words []string) {
 		p.look = Looked{Verdict: o.verdict(), IdleRanks: []int{o.number("idle", -1)}}
 		p.look.Activity = map[string]diagnose.Activity{
 			"idle": diagnose.Idle, "working": diagnose.Working, "suspended": diagnose.Suspended, "held-up": diagnose.HeldUp,
+			"failed": diagnose.Unseen,
 		}[o[""]]
 	default:
 		p.event(words[0], of, o)
@@ -129,7 +130,10 @@ func (p *player) play(words []string) {
 
 func (p *player) event(name string, of Of, o options) {
 	event, known := map[string]Event{
-		"exit": Exited{of, o.number("", 0)}, "empty": Emptied{Of: of, Survivors: o.number("survivors", 0), Ended: o.has("ended"), Verdict: o.verdict()},
+		"exit": Exited{of, o.number("", 0)}, "sensing-fails": SensingFailed{of},
+		"empty": Emptied{
+			Of: of, Survivors: o.number("survivors", 0), Ended: o.has("ended"), Verdict: o.verdict(), Gains: restart.Gains{Origin: new(int64(1))},
+		},
 		"probed": Probed{of, o["fault"]}, "fault": Faulted{of}, "cannot-launch": LaunchFailed{of, o.number("", 0)},
 		"cancel": Cancelled{Signal: o.number("", 0)}, "notify": Notified{}, "request": RestartRequested{of},
 	}[name]

@@ -24,14 +24,16 @@ const (
 	minDescriptors = 64
 )
 
-// init takes back the GOMAXPROCS that limits.c has given to the runtime, before any child can inherit it.
-func init() {
+// A variable is initialized before any init function runs, and some of those start children.
+var _ = restoreProcessorsSetting()
+
+// restoreProcessorsSetting takes back the GOMAXPROCS that limits.c has given to the runtime.
+func restoreProcessorsSetting() error {
 	given := C.stepwatch_given_processors()
 	if given == nil {
-		_ = os.Unsetenv("GOMAXPROCS")
-	} else {
-		_ = os.Setenv("GOMAXPROCS", C.GoString(given))
+		return os.Unsetenv("GOMAXPROCS")
 	}
+	return os.Setenv("GOMAXPROCS", C.GoString(given))
 }
 
 // PrepareSupervisor sets aside what a supervisor needs to last, or says why the limits do not allow one.
