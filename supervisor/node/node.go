@@ -47,6 +47,8 @@ type Node struct {
 	config Config
 	health *health.Monitor
 	wraps  atomic.Bool // the job's step numbers have been seen to begin again within an attempt
+	// firstStart is the starting point of the first attempt that made a step. Later ones are compared with it.
+	firstStart atomic.Pointer[startingPoint]
 }
 
 // New returns a node that must be checked before its first launch.
