@@ -89,9 +89,9 @@ func TestDescriptorsNearTheLimitReachTheJob(t *testing.T) {
 	equal(t, "the output", j.stdout.String(), "63 100")
 }
 
-// usesUpProcesses takes every process that becomes free, and steps and pauses meanwhile, so that it is looked at.
+// usesUpProcesses takes every process that becomes free, and makes no more steps, so that it is looked at.
 const usesUpProcesses = `
-import threading, time, stepwatch
+import os, threading, time, stepwatch
 threading.stack_size(1 << 18)
 
 def take_all() -> None:
@@ -101,21 +101,21 @@ def take_all() -> None:
         except RuntimeError:
             return
 
-for step in range(4):
-    stepwatch.beat(step)
-    end = time.monotonic() + 1.2
-    while time.monotonic() < end:
-        take_all()
-        time.sleep(0.002)
-print("finished")
+stepwatch.beat(1)
+while not os.path.exists("done"):
+    take_all()
+    time.sleep(0.002)
+print("attempt", os.environ["STEPWATCH_ATTEMPT"], "has finished")
 `
 
 func TestJobMayUseUpTheProcessLimit(t *testing.T) {
 	h := limited(t)
 	h.write("job.py", usesUpProcesses)
-	j := h.asOwnUser("ulimit -u 60; exec stepwatch --verbose --observe --timeout 1 python job.py").exits(0)
-	equal(t, "the output", j.stdout.String(), "finished\n")
-	matches(t, j.stderr.String(), `look: `)
+	j := h.asOwnUser("ulimit -u 60; exec stepwatch --timeout 1 --startup-timeout 120 python job.py")
+	j.await(`stacks cannot be read`)
+	outlast(2)
+	h.write("done", "")
+	equal(t, "the output", j.exits(0).stdout.String(), "attempt 1 has finished\n")
 }
 
 func TestShellBeatCountsWhereItCannotRun(t *testing.T) {

@@ -16,6 +16,7 @@ var sabotaged = map[string]struct{ folder, declaration string }{
 	"diagnosis of a stall": {"probes/diagnose", "func Stall("},
 	"diagnosis of an exit": {"probes/diagnose", "func Exit("},
 	"reading of threads":   {"probes/stacks", "func Tap("},
+	"reading of stacks":    {"probes/stacks", "func (r *Reader) Read("},
 	"progress":             {"supervisor/output", "func (w *Watcher) Poll("},
 	"output":               {"supervisor/output", "func (s *splitter) split("},
 	"record":               {"supervisor/record", "func writeFile("},
@@ -80,12 +81,12 @@ func TestPanicCostsOnlyItsResult(t *testing.T) {
 		t.Parallel()
 		h := newHome(t, "plain").onPath(build).with("PANIC_IN=" + part)
 		j := h.start("--timeout", "0.5", "--startup-timeout", "120", "--metrics-file", "metrics", "sh", "-c", script)
-		j.await(`internal error while .*: on purpose \(\w+/\w+\.go:\d+\)`)
+		j.await(`warning: .*: on purpose`)
 		return h, j
 	}
 
 	// The job is idle for longer than its timeout, but nothing trustworthy says so.
-	for _, part := range []string{"diagnosis of a stall", "reading of threads", "progress", "output"} {
+	for _, part := range []string{"diagnosis of a stall", "reading of threads", "reading of stacks", "progress", "output"} {
 		t.Run(part+" ends no job", func(t *testing.T) {
 			script := "stepwatch beat --step 1; until [ -e done ]; do echo $STEPWATCH_ATTEMPT; sleep 0.1; done"
 			h, j := start(t, part, script)

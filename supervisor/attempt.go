@@ -120,6 +120,8 @@ func (s *supervisor) look(fresh bool) {
 				s.handle(machine.Looked{Of: a.of(), Activity: diagnose.Unseen})
 			}
 		case work.Activity == diagnose.Suspended:
+		case work.Activity == diagnose.Idle && readerFailure(seen) != "":
+			work = diagnose.Work{Activity: diagnose.Working, Reason: "it may be, since its stacks cannot be read"}
 		case seen.HeldUp:
 			work.Activity = diagnose.HeldUp
 		case seen.Elsewhere && work.Activity == diagnose.Idle:
@@ -129,6 +131,7 @@ func (s *supervisor) look(fresh bool) {
 		return func() {
 			s.log.Debug(report.Plain(fmt.Sprintf("look: %v %s; if it stays so, %s: %s", work.Activity, work.Reason, seen.Cause, seen.Summary)))
 			a.seen = seen
+			s.countReaderFailure(readerFailure(seen))
 			s.poll() // a step during the look outranks it
 			s.handle(machine.Looked{Of: a.of(), Activity: work.Activity, IdleRanks: work.IdleRanks, Verdict: verdictOf(seen.Diagnosis)})
 		}

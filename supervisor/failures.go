@@ -1,18 +1,23 @@
 package supervisor
 
 import (
+	"strings"
 	"sync"
 
 	"stepwatch/probes"
 	"stepwatch/report"
+	"stepwatch/supervisor/record"
 )
 
-// failures remembers the panics in stepwatch's own code.
+// failures remembers what has gone wrong in stepwatch's own parts.
 type failures struct {
 	// guarded is the count of probes.GuardedPanics that the machine has been told of.
 	guarded int64
 	// reported holds the tasks of guardReport that the user has been warned of.
 	reported sync.Map
+	// unreadLooks counts the looks in a row at which the reader of stacks has failed.
+	unreadLooks int
+	unreadKnown bool
 }
 
 // newPanics reports whether probes.Guard has caught a panic since the last call.
@@ -34,4 +39,32 @@ func (s *supervisor) guardReport(task string, work func()) (finished bool) {
 		s.log.Warn(report.Plain("warning: " + err.Error() + "; the job is not affected"))
 	}
 	return false
+}
+
+// readerFailure says why the child that reads stacks has crashed or could not start, if so. Such a look has
+// seen little but CPU time, and a job can work without using any. A process that is too stuck to be read,
+// or that we may not read, is no failure of the reader's.
+func readerFailure(look record.Incident) string {
+	for _, p := range look.Processes {
+		reason, failed := strings.CutPrefix(p.Problem, "its stacks could not be read: ")
+		if failed {
+			return reason
+		}
+	}
+	return ""
+}
+
+// countReaderFailure warns, once in a run, of a reader that keeps failing. A single failure is no news,
+// because a scheduler's signal to all processes also ends the reader.
+func (s *supervisor) countReaderFailure(reason string) {
+	const tolerated = 2
+	if reason == "" {
+		s.failures.unreadLooks = 0
+		return
+	}
+	s.failures.unreadLooks++
+	if s.failures.unreadLooks > tolerated && !s.failures.unreadKnown {
+		s.failures.unreadKnown = true
+		s.warn("warning: the job's stacks cannot be read (" + reason + "), so only --busy-timeout can end a stall; see ulimit -u and ulimit -n")
+	}
 }
