@@ -17,6 +17,7 @@ var sabotaged = map[string]struct{ folder, declaration string }{
 	"diagnosis of an exit": {"probes/diagnose", "func Exit("},
 	"reading of threads":   {"probes/stacks", "func Tap("},
 	"reading of stacks":    {"probes/stacks", "func (r *Reader) Read("},
+	"decision":             {"restart", "func (l *Ledger) Decide("},
 	"progress":             {"supervisor/output", "func (w *Watcher) Poll("},
 	"output":               {"supervisor/output", "func (s *splitter) split("},
 	"record":               {"supervisor/record", "func writeFile("},
@@ -81,7 +82,7 @@ func TestPanicCostsOnlyItsResult(t *testing.T) {
 		t.Parallel()
 		h := newHome(t, "plain").onPath(build).with("PANIC_IN=" + part)
 		j := h.start("--timeout", "0.5", "--startup-timeout", "120", "--metrics-file", "metrics", "sh", "-c", script)
-		j.await(`warning: .*: on purpose`)
+		j.await(`stepwatch: .*: on purpose`)
 		return h, j
 	}
 
@@ -107,6 +108,11 @@ func TestPanicCostsOnlyItsResult(t *testing.T) {
 			equal(t, "the output", j.exits(0).stdout.String(), "restarted\n")
 		})
 	}
+
+	t.Run("decision ends the run as the job has ended", func(t *testing.T) {
+		_, j := start(t, "decision", "stepwatch beat --step 1; exit 3")
+		j.exits(3)
+	})
 }
 
 func TestRETURNNIsSummedUpWhenItsRelaunchFails(t *testing.T) {

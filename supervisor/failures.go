@@ -68,3 +68,17 @@ func (s *supervisor) countReaderFailure(reason string) {
 		s.warn("warning: the job's stacks cannot be read (" + reason + "), so only --busy-timeout can end a stall; see ulimit -u and ulimit -n")
 	}
 }
+
+// guardLoop runs one piece of the event loop's own work. After a panic in such work the machine may wait
+// for an event that never comes. That is harmless while the job runs, but with no job the run must end.
+func (s *supervisor) guardLoop(work func()) {
+	finished := probes.Guard("following the job", work)
+	jobRuns := s.launching != nil || s.attempt != nil && !s.over
+	if finished || jobRuns || s.exitCode != nil {
+		return
+	}
+	s.exitCode = new(exitOwnError)
+	if s.attempt != nil && s.code != nil {
+		s.exitCode = s.code
+	}
+}

@@ -167,11 +167,11 @@ func (s *supervisor) loop() {
 			if s.relieved != nil && s.launching == nil && s.relieved() && s.machine.Watching() {
 				return
 			}
-			probes.Guard("following the job", s.ticked)
+			s.guardLoop(s.ticked)
 		case sig := <-s.signals:
 			probes.Guard("passing on a signal", func() { s.signalled(sig.(syscall.Signal)) })
 		case f := <-s.inbox:
-			probes.Guard("following the job", f)
+			s.guardLoop(f)
 		}
 	}
 }
@@ -212,7 +212,7 @@ func (s *supervisor) handle(event machine.Event) {
 		return
 	}
 	for _, effect := range s.machine.Handle(time.Since(s.began), event) {
-		probes.Guard("acting on the job", func() { s.carryOut(effect) })
+		s.guardLoop(func() { s.carryOut(effect) })
 	}
 }
 

@@ -112,7 +112,7 @@ func (w *world) answerLook(activity diagnose.Activity, proof string) {
 func (w *world) empty(survivors int) {
 	if w.alive && (w.exited || w.killed) {
 		w.alive, w.forbidden = false, survivors > 0
-		w.send(Emptied{Of: w.of, Survivors: survivors})
+		w.send(Emptied{Gains: restart.Gains{Origin: new(int64(1))}, Of: w.of, Survivors: survivors})
 	}
 }
 
