@@ -37,6 +37,10 @@ func TestProbe(t *testing.T) {
 		{"lost", "0", 0, "0 healthy ok"},
 		{"needs-reset", "", 1, "0 healthy ok, 1 unhealthy needs-recovery"},
 		{"kernel-hangs", "", 1, "0 healthy ok, 1 unhealthy timeout"},
+		{"home-stalls", "", 0, "0 healthy ok, 1 healthy ok"},
+		{"init-hangs", "", 2, "0 unknown timeout, 1 unknown timeout"},
+		{"compiler-hangs", "1", 2, "1 unknown timeout"},
+		{"foreign-libcuda", "", 2, "0 unknown driver-mismatch, 1 unknown driver-mismatch"},
 		{"memory-full", "", 2, "0 healthy ok, 1 unknown memory-full"},
 		{"in-use", "", 2, "0 healthy ok, 1 unknown memory-held"},
 		{"exclusive", "", 2, "0 healthy ok, 1 unknown exclusive-mode"},
@@ -56,7 +60,9 @@ func TestProbe(t *testing.T) {
 			if c.visible != "" {
 				h.with("CUDA_VISIBLE_DEVICES=" + c.visible)
 			}
-			if strings.HasSuffix(c.fault, "hangs") {
+			if c.fault == "init-hangs" || c.fault == "compiler-hangs" {
+				h.with("STEPWATCH_PROBE_TIMEOUT=4")
+			} else if strings.HasSuffix(c.fault, "hangs") {
 				h.with("STEPWATCH_PROBE_TIMEOUT=10")
 			}
 			result := decode[gpu.Report](h.run(c.code, "probe", "--json"))

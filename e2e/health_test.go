@@ -38,7 +38,7 @@ func TestFaultThatNeedNotEndTheJobIsAWarning(t *testing.T) {
 	t.Parallel()
 	for fault, warning := range map[string]string{
 		"link-down": "NVLink 2 has gone down.*left alone", "needs-drain": "once its work is done.*left alone", "hot": "the GPU is too hot",
-		"remap-pending": "at the next reset", "xid-109": "Xid 109", "xid-145": "Xid 145", "nvml-crashes": "no longer watched",
+		"remap-pending": "at the next reset", "xid-109": "Xid 109", "xid-145": "Xid 145", "xid-74": "Xid 74", "nvml-crashes": "no longer watched",
 	} {
 		t.Run(fault, func(t *testing.T) {
 			h := light(t).withDriver("").with("CUDA_VISIBLE_DEVICES=1")
@@ -65,6 +65,8 @@ func TestOnlyTheJobsOwnGPUsCount(t *testing.T) {
 		{"CUDA counts in another order", "FAKE_MIXED=1 CUDA_VISIBLE_DEVICES=1", stepping, "xid-79", 0},
 		{"CUDA counts it first", "FAKE_MIXED=1 CUDA_VISIBLE_DEVICES=0", stepping, "xid-79", 75},
 		{"the Xid is the program's", "CUDA_VISIBLE_DEVICES=1", stepping, "xid-31", 0},
+		{"the Xid is of another MIG instance", "FAKE_MIG=1 CUDA_VISIBLE_DEVICES=MIG-b2", stepping, "xid-48-in-0", 0},
+		{"the Xid is of its MIG instance", "FAKE_MIG=1 CUDA_VISIBLE_DEVICES=MIG-b2", stepping, "xid-48-in-2", 75},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			h := light(t).withDriver("").with(strings.Fields(c.env)...)
@@ -77,6 +79,15 @@ func TestOnlyTheJobsOwnGPUsCount(t *testing.T) {
 				h.write("done", "")
 			}
 			j.exits(c.code)
+		})
+	}
+}
+
+func TestNVLinkThatIsNotActive(t *testing.T) {
+	t.Parallel()
+	for fault, code := range map[string]int{"link-down": 75, "link-sleeps": 3} {
+		t.Run(fault, func(t *testing.T) {
+			light(t).withDriver("").run(code, "--max-restarts", "0", "sh", "-c", "stepwatch beat; echo "+fault+" >fault; exit 3")
 		})
 	}
 }
@@ -172,8 +183,12 @@ cuda.cuStreamSynchronize()`
 }
 
 // withHost runs stepwatch where the file "kmsg" is the kernel's log, and the GPUs are behind an IOMMU.
+// The file "cpuinfo" is /proc/cpuinfo, which shows an Intel CPU unless the test has written that file.
 func (h *home) withHost(args ...string) *job {
 	needRoot(h.t)
+	if h.read("cpuinfo") == "" {
+		h.write("cpuinfo", "vendor_id\t: GenuineIntel\n")
+	}
 	h.write("kmsg", "4,1,1,-;NVRM: Xid (PCI:0000:3b:00): 79, pid=1, GPU has fallen off the bus.\n")
 	for _, bus := range []string{"0000:3a:00.0", "0000:3b:00.0"} {
 		h.write("bus/pci/devices/"+bus+"/iommu_group/type", "DMA-FQ\n")
@@ -182,6 +197,7 @@ func (h *home) withHost(args ...string) *job {
 	must(h.t, os.Chmod(h.path("kmsg"), 0o666))
 	must(h.t, os.Chmod(h.path("class/infiniband/mlx5_0/ports/1/state"), 0o666))
 	j := h.command(append([]string{"unshare", "--mount", "sh", "-ec", `
+		mount --bind cpuinfo /proc/cpuinfo
 		mount --bind bus /sys/bus; mount --bind class /sys/class; mount -t tmpfs -o mode=755 devices /dev
 		mknod -m 666 /dev/null c 1 3; mknod -m 666 /dev/zero c 1 5; mknod -m 666 /dev/urandom c 1 9; mkdir -m 1777 /dev/shm; ln -s $PWD/kmsg /dev
 		exec setpriv --reuid nobody --regid nogroup --clear-groups stepwatch "$@"`, "sh"}, args...)...)
@@ -196,6 +212,7 @@ func TestBrokenPeerCopies(t *testing.T) {
 	t.Parallel()
 	const script = `
 import ctypes, os, sys
+ctypes.CDLL("libcuda.so.1")
 print(sys.argv[1], file=open("kmsg", "a"), flush=True)
 from mpi4py import MPI
 MPI.COMM_WORLD.recv()`
@@ -219,19 +236,38 @@ MPI.COMM_WORLD.recv()`
 
 func TestKernelLog(t *testing.T) {
 	t.Parallel()
+	const (
+		sxid         = "nvidia-nvswitch3: SXid (PCI:0000:c1:00.0): "
+		afterWarning = "until [ -e warned ]; do sleep 0.1; done; "
+		cordoned     = "1 attempts; gpu-fault [] cordon"
+		crashed      = "1 attempts; crash [] stop"
+	)
+	logs := func(line string) string { return "echo '4,9,9,-;" + line + "' >>kmsg; " }
 	for name, c := range map[string]struct {
 		script string
 		code   int
 		want   string
 	}{
-		"a fatal NVLink error": {`echo '4,9,9,-;NVRM: Xid (PCI:0000:3b:00): 145, RLW_RXPIPE Fatal XC1 i0 Link 02' >>kmsg; sleep 600`, 75, "1 attempts; gpu-fault [] cordon"},
-		"another device":       {`echo '` + strings.Replace(dmarFault, "3b", "5e", 1) + `' >>kmsg; exit 3`, 3, "1 attempts; crash [] stop"},
-		"an OOM kill":          {`echo "3,9,9,-;Memory cgroup out of memory: Killed process $$ (sh) total-vm:9kB" >>kmsg; kill -9 $$`, 137, "1 attempts; oom [] stop"},
-		"a port of a lone job": {`echo '1: DOWN' >class/infiniband/mlx5_0/ports/1/state; exit 3`, 3, "1 attempts; crash [] stop"},
+		"a fatal NVLink error":   {`echo '4,9,9,-;NVRM: Xid (PCI:0000:3b:00): 145, RLW_RXPIPE Fatal XC1 i0 Link 02' >>kmsg; sleep 600`, 75, "1 attempts; gpu-fault [] cordon"},
+		"another device":         {`echo '` + strings.Replace(dmarFault, "3b", "5e", 1) + `' >>kmsg; exit 3`, 3, "1 attempts; crash [] stop"},
+		"an OOM kill":            {`echo "3,9,9,-;Memory cgroup out of memory: Killed process $$ (sh) total-vm:9kB" >>kmsg; kill -9 $$`, 137, "1 attempts; oom [] stop"},
+		"a port of a lone job":   {`echo '1: DOWN' >class/infiniband/mlx5_0/ports/1/state; exit 3`, 3, "1 attempts; crash [] stop"},
+		"a lost GPU with no Xid": {logs("NVRM: GPU 0000:3b:00.0: GPU has fallen off the bus.") + "sleep 600", 75, cordoned},
+		"a dead NVSwitch":        {logs(sxid+"23001, Fatal, Link 04 ingress SRC-VC buffer overflow") + "sleep 600", 75, cordoned},
+		"a dead switch port":     {logs(sxid+"20034, Fatal, Link 30 LTSSM Fault Up") + "exit 3", 75, cordoned},
+		"a switch port that the job outlives": {
+			logs(sxid+"20034, Fatal, Link 30 LTSSM Fault Up") + afterWarning + "sleep 3; stepwatch beat; exit 3", 3, crashed,
+		},
+		"a program's own bad transfer": {`echo '` + dmarFault + `' >>kmsg; exit 3`, 3, crashed},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := light(t).withDriver("").with("CUDA_VISIBLE_DEVICES=0,1")
-			h.withHost("--max-restarts", "0", "sh", "-c", "stepwatch beat; "+c.script).exits(c.code)
+			j := h.withHost("--max-restarts", "0", "sh", "-c", "stepwatch beat; "+c.script)
+			if strings.Contains(c.script, afterWarning) {
+				j.await("warning: .*left alone")
+				h.write("warned", "")
+			}
+			j.exits(c.code)
 			h.wantHistory(c.want)
 		})
 	}

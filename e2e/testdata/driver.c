@@ -1,5 +1,6 @@
 // A stand-in for NVIDIA's driver, built as both libnvidia-ml.so.1 and libcuda.so.1. It has two GPUs.
 // What is wrong with the second is read at each call: from ~/fault-HOST, ~/fault or $FAKE_GPU.
+// $FAKE_PATH is "PIX", "PHB" or "SYS" if the GPUs have no NVLink between them.
 // ~/contexts lists the processes on the GPUs, a line of "GPU PID" for each.
 
 #include <stdint.h>
@@ -8,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { NOT_SUPPORTED = 3, NOT_FOUND = 6, TIMEOUT = 10, LOST = 15, MIG = 16 };
+enum { NOT_SUPPORTED = 3, NOT_FOUND = 6, TIMEOUT = 10, LOST = 15, MIG = 16, NO_INSTANCE = -1 };
 
 static FILE *in_home(const char *name, const char *suffix) {
   char path[512];
@@ -69,15 +70,35 @@ int nvmlDeviceGetComputeRunningProcesses_v3(intptr_t gpu, unsigned *count, unsig
   return file && fclose(file), 0;
 }
 int nvmlDeviceGetFieldValues(intptr_t gpu, int count, uint32_t *field) {
-  field[7] = count == 1 && field[0] == 230 ? 0 : NOT_SUPPORTED;
-  return field[8] = has(gpu, "needs-reset") ? 1 : has(gpu, "needs-drain") ? 4 : 0, 0;
+  enum { ID = 0, SCOPE = 1, RESULT = 7, VALUE = 8, LINK_STATE = 165, RECOVERY = 230, ASLEEP = 2 };
+  field[RESULT] = 0;
+  if (field[ID] == RECOVERY) {
+    field[VALUE] = has(gpu, "needs-reset") ? 1 : has(gpu, "needs-drain") ? 4 : 0;
+  } else if (field[ID] == LINK_STATE) {
+    field[VALUE] = field[SCOPE] == 2 && has(gpu, "link-sleeps") ? ASLEEP : 0;
+  } else {
+    field[RESULT] = NOT_SUPPORTED;
+  }
+  return 0;
 }
 // Old errors and a link that was never up are no faults.
 int nvmlDeviceGetTotalEccErrors(intptr_t gpu, int kind, int counter, uint64_t *count) {
   return *count = 5 + (kind == 1 && counter == 0 && has(gpu, "ecc-rises")), 0;
 }
 int nvmlDeviceGetNvLinkState(intptr_t gpu, unsigned link, int *up) {
-  return *up = link < 3 && !(link == 2 && has(gpu, "link-down")), link < 4 ? 0 : NOT_SUPPORTED;
+  int inactive = link == 2 && (has(gpu, "link-down") || has(gpu, "link-sleeps"));
+  *up = link < 3 && !inactive;
+  return link < 4 ? 0 : NOT_SUPPORTED;
+}
+int nvmlDeviceGetP2PStatus(intptr_t first, intptr_t second, int capability, int *status) {
+  enum { NVLINK = 2, UNSUPPORTED = 5 };
+  *status = capability == NVLINK && getenv("FAKE_PATH") ? UNSUPPORTED : 0;
+  return 0;
+}
+int nvmlDeviceGetTopologyCommonAncestor(intptr_t first, intptr_t second, int *level) {
+  const char *path = getenv("FAKE_PATH") ? getenv("FAKE_PATH") : "SYS";
+  *level = !strcmp(path, "PIX") ? 10 : !strcmp(path, "PHB") ? 30 : 50;
+  return 0;
 }
 int nvmlDeviceGetRemappedRows(intptr_t gpu, unsigned *corrected, unsigned *uncorrected, unsigned *pending, unsigned *failed) {
   return *pending = has(gpu, "remap-pending"), *failed = has(gpu, "remap-failed"), 0;
@@ -86,7 +107,11 @@ int nvmlDeviceGetGpuFabricInfo(intptr_t gpu, unsigned *fabric) { return fabric[4
 int nvmlDeviceGetCurrentClocksEventReasons(intptr_t gpu, uint64_t *reasons) { return *reasons = has(gpu, "hot") ? 0x48 : 0x4, 0; }
 
 // In MIG mode the second GPU has instances 0 and 2, and another job fills the first.
-int nvmlDeviceGetMigMode(intptr_t gpu, unsigned *now, unsigned *next) { return *now = *next = has(gpu, "mig"), 0; }
+// $FAKE_MIG sets the mode too, for a test with another fault.
+int nvmlDeviceGetMigMode(intptr_t gpu, unsigned *now, unsigned *next) {
+  *now = *next = gpu == 1 && (is("mig") || getenv("FAKE_MIG"));
+  return 0;
+}
 int nvmlDeviceGetMaxMigDeviceCount(intptr_t gpu, unsigned *count) { return *count = 3, 0; }
 int nvmlDeviceGetMigDeviceHandleByIndex(intptr_t gpu, unsigned index, intptr_t *part) { return *part = MIG + index, index == 1 ? NOT_FOUND : 0; }
 int nvmlDeviceGetGpuInstanceId(intptr_t part, unsigned *id) { return *id = part - MIG, 0; }
@@ -94,13 +119,15 @@ int nvmlDeviceGetComputeInstanceId(intptr_t part, unsigned *id) { return *id = 0
 
 int nvmlEventSetCreate(intptr_t *set) { return *set = 0, 0; }
 int nvmlDeviceRegisterEvents(intptr_t gpu, uint64_t kinds, intptr_t set) { return kinds & 8 ? 0 : NOT_SUPPORTED; }
-// The fault "xid-79" is that event, once. ~/delivered then exists.
+// The fault "xid-79" is that event, once, and "xid-79-in-2" is that of a MIG instance. ~/delivered then exists.
 int nvmlEventSetWait_v2(intptr_t set, uint64_t *event, unsigned milliseconds) {
   static unsigned last;
   unsigned code;
+  unsigned instance = NO_INSTANCE;
   usleep(20000);
-  if (sscanf(fault(), "xid-%u", &code) != 1 || code == last) return TIMEOUT;
+  if (sscanf(fault(), "xid-%u-in-%u", &code, &instance) < 1 || code == last) return TIMEOUT;
   fclose(fopen("delivered", "w"));
+  event[3] = (uint64_t)(unsigned)NO_INSTANCE << 32 | instance;
   return event[0] = 1, event[1] = 8, event[2] = last = code, 0;
 }
 
@@ -117,7 +144,12 @@ static int only(void) {
   return !strncmp(selection, "MIG-", 4) ? 1 : atoi(selection) ^ !!getenv("FAKE_MIXED");
 }
 
-int cuInit(unsigned flags) { return puts("a driver that chatters"), fflush(stdout), flags; }
+int cuInit(unsigned flags) {
+  puts("a driver that chatters");
+  fflush(stdout);
+  if (is("init-hangs")) hang();
+  return is("foreign-libcuda") ? 803 : 0;
+}
 int cuDeviceGetCount(int *count) { return *count = only() >= 0 || is("lost") ? 1 : 2, only() >= 0 && has(only(), "lost") ? 100 : 0; }
 int cuDeviceGet(int *gpu, int ordinal) { return *gpu = only() >= 0 ? only() : ordinal, 0; }
 int cuDeviceGetName(char *name, int size, int gpu) { return snprintf(name, size, "Fake"), 0; }
@@ -127,7 +159,13 @@ int cuDevicePrimaryCtxRetain(intptr_t *context, int gpu) {
   return *context = gpu, has(gpu, "memory-full") ? 2 : has(gpu, "exclusive") ? 46 : 0;
 }
 int cuCtxSetCurrent(intptr_t context) { return current = context, 0; }
-int cuModuleLoadData(const void **module, const void *ptx) { return *module = ptx, has(current, "no-jit") ? 221 : 0; }
+int cuModuleLoadData(const void **module, const void *ptx) {
+  const char *no_cache = getenv("CUDA_CACHE_DISABLE");
+  int uses_cache = !no_cache || strcmp(no_cache, "1");
+  if (has(current, "compiler-hangs") || (is("home-stalls") && uses_cache)) hang();
+  *module = ptx;
+  return has(current, "no-jit") ? 221 : 0;
+}
 int cuModuleGetFunction(void **kernel, void *module, const char *name) { return *kernel = strstr(module, name), !*kernel; }
 int cuMemAlloc_v2(void **buffer, size_t size) { return *buffer = calloc(size, 1), 0; }
 int cuMemcpyHtoD_v2(void *to, const void *from, size_t size) { return memcpy(to, from, size), 0; }

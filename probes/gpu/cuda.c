@@ -61,7 +61,7 @@ sw_result sw_describe(int ordinal, sw_device *out) {
 }
 
 // Nothing is freed here: the process is about to exit, and that frees it all.
-sw_result sw_run(int ordinal, sw_gpu *gpu, const char *ptx, uint32_t *words, size_t count) {
+sw_result sw_launch(int ordinal, sw_gpu *gpu, const char *ptx, const uint32_t *words, size_t count) {
   void *module, *kernel;
   void *arguments[] = {&gpu->result};
   gpu->size = count * sizeof *words;
@@ -73,6 +73,11 @@ sw_result sw_run(int ordinal, sw_gpu *gpu, const char *ptx, uint32_t *words, siz
   TRY(cuMemAlloc_v2, &gpu->result, gpu->size);
   TRY(cuMemcpyHtoD_v2, gpu->result, words, gpu->size);
   TRY(cuLaunchKernel, kernel, count / SW_BLOCK, 1, 1, SW_BLOCK, 1, 1, 0, NULL, arguments, NULL);
+  return ok;
+}
+
+sw_result sw_collect(sw_gpu *gpu, uint32_t *words) {
+  TRY(cuCtxSetCurrent, gpu->context);
   TRY(cuCtxSynchronize);
   TRY(cuMemcpyDtoH_v2, words, gpu->result, gpu->size);
   return ok;

@@ -38,13 +38,16 @@ type Plan struct {
 	// Known is NVML's view. The GPUs that it shows in use are left out: a context takes half a gigabyte,
 	// which could push another job out of memory.
 	Known []GPU
-	// ListOnly creates no context at all, and Peers adds copies between the GPUs.
-	ListOnly, Peers bool
+	// ListOnly creates no context at all.
+	ListOnly bool
+	// Peers are the paths over which copies between GPUs may be tried.
+	Peers []Path
 }
 
 // trialGPU is a GPU that has run the kernel. words is the result, which is still in its memory.
 type trialGPU struct {
 	ordinal int
+	index   int // in NVML, or -1
 	name    string
 	state   C.sw_gpu
 	words   []uint32
@@ -70,7 +73,9 @@ var cudaErrors = map[int]cudaError{
 	214:             {probes.Unhealthy, "ecc", "an uncorrectable ECC error"},
 	220:             {probes.Unhealthy, "nvlink", "an uncorrectable NVLink error"},
 	802:             {probes.Unhealthy, "fabric", "the system is not ready; is the fabric manager running?"},
-	803:             {probes.Unhealthy, "driver-mismatch", "the CUDA library does not match the kernel's driver"},
+	// A container image or LD_LIBRARY_PATH can bring its own libcuda, which then fails on every node.
+	803: {probes.Unknown, "driver-mismatch", "libcuda does not match the kernel's driver; does the container image or LD_LIBRARY_PATH bring its own?"},
+	804: {probes.Unknown, "driver-mismatch", "this GPU cannot use the forward-compatible libcuda of a cuda-compat package"},
 }
 
 func cudaFinding(verdict probes.Verdict, reason, format string, args ...any) *probes.Finding {
@@ -114,13 +119,15 @@ func Exercise(plan Plan, report func(Trial)) {
 	var running sync.WaitGroup
 	for ordinal, g := range gpus {
 		running.Go(func() {
-			trial := &trialGPU{ordinal: ordinal, name: g.UUID}
+			trial := &trialGPU{ordinal: ordinal, index: -1, name: g.UUID}
 			if i := slices.IndexFunc(plan.Known, g.same); i >= 0 {
-				g, trial.name = plan.Known[i], fmt.Sprint("GPU ", plan.Known[i].Index)
+				g = plan.Known[i]
+				trial.index = g.Index
+				trial.name = fmt.Sprint("GPU ", g.Index)
 			}
 			finding := cudaFinding(probes.Unknown, "in-use", "not probed, since another job is using it")
 			if !g.Load.InUse() {
-				finding = trial.runKernel()
+				finding = trial.runKernel(report)
 			}
 			if finding.Verdict == probes.Healthy {
 				passed[ordinal] = trial
@@ -129,19 +136,26 @@ func Exercise(plan Plan, report func(Trial)) {
 		})
 	}
 	running.Wait()
-	if passed = slices.DeleteFunc(passed, func(t *trialGPU) bool { return t == nil }); plan.Peers && len(passed) > 1 {
-		copyAround(passed, report)
-	}
+	passed = slices.DeleteFunc(passed, func(t *trialGPU) bool { return t == nil })
+	copyAround(passed, plan.Peers, report)
 }
 
-func (t *trialGPU) runKernel() *probes.Finding {
+func (t *trialGPU) runKernel(report func(Trial)) *probes.Finding {
 	input := func(i int) uint32 { return uint32(i)*2654435761 + uint32(12345+t.ordinal) }
 	t.words = make([]uint32, probeWords)
 	for i := range t.words {
 		t.words[i] = input(i)
 	}
 	source := append([]byte(kernel), 0)
-	result := C.sw_run(C.int(t.ordinal), &t.state, (*C.char)(unsafe.Pointer(&source[0])), (*C.uint32_t)(&t.words[0]), probeWords)
+	result := C.sw_launch(C.int(t.ordinal), &t.state, (*C.char)(unsafe.Pointer(&source[0])), (*C.uint32_t)(&t.words[0]), probeWords)
+	if result.code != 0 {
+		return failure(result)
+	}
+	stuck := cudaFinding(probes.Unhealthy, "timeout", "the test kernel did not finish in time on an idle GPU")
+	reportIfStuck(
+		func() { result = C.sw_collect(&t.state, (*C.uint32_t)(&t.words[0])) },
+		func() { report(Trial{Ordinal: t.ordinal, Finding: stuck, Provisional: true}) },
+	)
 	if result.code != 0 {
 		return failure(result)
 	}

@@ -16,7 +16,7 @@ typedef struct {
   char name[256], bus[32];
 } sw_device;
 
-// sw_gpu is what sw_run leaves on a GPU. The context is an integer here, since Go holds it.
+// sw_gpu is what sw_launch leaves on a GPU. The context is an integer here, since Go holds it.
 typedef struct {
   int device;
   uintptr_t context;
@@ -26,8 +26,10 @@ typedef struct {
 
 sw_result sw_start(int *count);
 sw_result sw_describe(int ordinal, sw_device *device);
-// sw_run copies count words to the GPU, runs the kernel "probe" on them, and copies them back.
-sw_result sw_run(int ordinal, sw_gpu *gpu, const char *ptx, uint32_t *words, size_t count);
+// sw_launch copies count words to the GPU, and starts the kernel "probe" on them. It does not wait.
+sw_result sw_launch(int ordinal, sw_gpu *gpu, const char *ptx, const uint32_t *words, size_t count);
+// sw_collect waits for the kernel, and copies its result back.
+sw_result sw_collect(sw_gpu *gpu, uint32_t *words);
 // sw_connect opens the direct path between two GPUs, if there is one.
 sw_result sw_connect(sw_gpu *from, sw_gpu *to, int *direct);
 // sw_send copies the result of one GPU into the inbox of another, and sw_fetch an inbox to the host.

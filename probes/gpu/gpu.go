@@ -1,12 +1,13 @@
 // Package gpu checks NVIDIA GPUs: through NVML, and by running a tiny kernel whose result is known.
 //
-// Survey, Watch and Exercise call into the driver, which can hang or crash, so they belong in a child.
+// Survey, Topology, Watch and Exercise call into the driver, which can hang or crash, so they belong in a child.
 // The rest is pure, and turns whatever they managed to say into verdicts.
 package gpu
 
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -52,6 +53,11 @@ func (l *Load) Working() bool {
 // InUse reports whether some job is on the GPU. A container may hide its processes, but not its memory.
 func (l *Load) InUse() bool {
 	return l != nil && (len(l.PIDs) > 0 || l.MemoryUsed > driverReserve)
+}
+
+// Runs reports whether NVML lists one of these processes.
+func (l *Load) Runs(pids []int) bool {
+	return l != nil && slices.ContainsFunc(l.PIDs, func(pid int) bool { return slices.Contains(pids, pid) })
 }
 
 // Report is the health of the GPUs that a job can see.

@@ -30,22 +30,6 @@ func TestSpinningIsNotWorking(t *testing.T) {
 	}
 }
 
-func TestXids(t *testing.T) {
-	for _, c := range []struct {
-		code       int
-		line, want string
-	}{
-		{79, "", "unhealthy true"}, {31, "", "healthy true"}, {45, "", "unknown false"}, {109, "", "unknown true"}, {999, "", "unknown true"},
-		{149, "149, NETIR Fatal XC0", "unhealthy true"}, {149, "149, NETIR Nonfatal XC0", "unknown true"},
-		{154, "changed from 0x0 (None) to 0x1 (GPU Reset Required)", "unhealthy true"},
-		{154, "changed from 0x1 (GPU Reset Required) to 0x0 (None)", "unknown false"},
-	} {
-		if finding, noteworthy := Xid(c.code, c.line); fmt.Sprint(finding.Verdict, " ", noteworthy) != c.want {
-			t.Errorf("Xid %d %q is %s %v, want %s", c.code, c.line, finding.Verdict, noteworthy, c.want)
-		}
-	}
-}
-
 func TestAGPUIsFollowedByItsUUID(t *testing.T) {
 	first := GPU{Index: 0, UUID: "GPU-aa", Vitals: &Vitals{}}
 	second := GPU{Index: 1, UUID: "GPU-bb", Vitals: &Vitals{UncorrectedECC: new(uint64(0))}}

@@ -33,7 +33,7 @@ func Judge(inventory Inventory, selected []GPU, trials []Trial, err error) Repor
 		}
 	} else {
 		for _, g := range selected {
-			finding := unfinished(g, err)
+			finding := unfinished(err)
 			if len(trials) > 0 {
 				finding = trials[0].Finding
 			}
@@ -68,7 +68,7 @@ func fromTrials(known []GPU, trials []Trial, err error) (gpus []GPU) {
 		}
 		own := slices.DeleteFunc(slices.Clone(trials[1:]), func(t Trial) bool { return t.Ordinal != ordinal })
 		if len(own) == 0 {
-			own = []Trial{{Finding: unfinished(g, err)}}
+			own = []Trial{{Finding: unfinished(err)}}
 		}
 		g.Findings = slices.Clone(g.Findings)
 		for i, trial := range own {
@@ -76,8 +76,10 @@ func fromTrials(known []GPU, trials []Trial, err error) (gpus []GPU) {
 			case !trial.Provisional:
 			case i < len(own)-1:
 				continue
-			case unfinished(g, err).Verdict != probes.Unhealthy:
-				trial.Finding = unfinished(g, err)
+			case !errors.Is(err, context.DeadlineExceeded):
+				trial.Finding = unfinished(err)
+			case g.Load == nil:
+				trial.Finding = cudaFinding(probes.Unknown, "timeout", "the probe did not finish in time, but the GPU may be in use")
 			}
 			g.Findings = append(g.Findings, *trial.Finding)
 		}
@@ -86,13 +88,11 @@ func fromTrials(known []GPU, trials []Trial, err error) (gpus []GPU) {
 	return gpus
 }
 
-// unfinished judges a GPU for which the probe gave no result. Only an idle GPU is to blame for that.
-func unfinished(g GPU, err error) *probes.Finding {
-	switch {
-	case !errors.Is(err, context.DeadlineExceeded):
-		return cudaFinding(probes.Unknown, "cuda-failed", "the probe ended early: %v", err)
-	case g.Load == nil || g.Load.InUse():
-		return cudaFinding(probes.Unknown, "timeout", "the test kernel did not finish in time, but the GPU may be in use")
+// unfinished judges a GPU that was not seen to be stuck, and for which the probe gave no result. Until
+// the kernel is launched the probe loads libraries and compiles, so a stalled file system can hold it up.
+func unfinished(err error) *probes.Finding {
+	if errors.Is(err, context.DeadlineExceeded) {
+		return cudaFinding(probes.Unknown, "timeout", "the probe ran out of time while it was setting up CUDA")
 	}
-	return cudaFinding(probes.Unhealthy, "timeout", "the test kernel did not finish in time on an idle GPU")
+	return cudaFinding(probes.Unknown, "cuda-failed", "the probe ended early: %v", err)
 }

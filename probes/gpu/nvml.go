@@ -80,7 +80,7 @@ func surveyDevice(index int) GPU {
 	switch result {
 	case nvml.SUCCESS:
 	case nvml.ERROR_GPU_IS_LOST:
-		g.Findings = append(g.Findings, lost())
+		g.Findings = append(g.Findings, Lost())
 		return g
 	default:
 		g.Findings = append(g.Findings, nvmlFinding(probes.Unknown, "nvml-failed", "cannot reach the GPU: NVML error %d", int32(result)))
@@ -126,12 +126,7 @@ func readLoad(device nvml.Device) *Load {
 
 func readVitals(device nvml.Device) *Vitals {
 	v := &Vitals{}
-	if has("nvmlDeviceGetFieldValues") {
-		fields := []nvml.FieldValue{{FieldId: nvml.FI_DEV_GET_GPU_RECOVERY_ACTION}}
-		if device.GetFieldValues(fields) == nvml.SUCCESS && nvml.Return(fields[0].NvmlReturn) == nvml.SUCCESS {
-			v.Recovery = binary.NativeEndian.Uint32(fields[0].Value[:])
-		}
-	}
+	v.Recovery, _ = readField(device, nvml.FI_DEV_GET_GPU_RECOVERY_ACTION, 0)
 	if has("nvmlDeviceGetTotalEccErrors") {
 		if count, result := device.GetTotalEccErrors(nvml.MEMORY_ERROR_TYPE_UNCORRECTED, nvml.VOLATILE_ECC); result == nvml.SUCCESS {
 			v.UncorrectedECC = &count
@@ -142,15 +137,7 @@ func readVitals(device nvml.Device) *Vitals {
 			v.RemapPending, v.RemapFailed = pending, failed
 		}
 	}
-	if has("nvmlDeviceGetNvLinkState") {
-		for link := range nvml.NVLINK_MAX_LINKS {
-			if state, result := device.GetNvLinkState(link); result == nvml.SUCCESS && state == nvml.FEATURE_ENABLED {
-				v.LinksUp = append(v.LinksUp, link)
-			} else if result == nvml.SUCCESS {
-				v.LinksDown = append(v.LinksDown, link)
-			}
-		}
-	}
+	v.LinksUp, v.LinksDown = readLinks(device)
 	if has("nvmlDeviceGetGpuFabricInfo") {
 		switch fabric, result := device.GetGpuFabricInfo(); {
 		case result != nvml.SUCCESS, fabric.State == nvml.GPU_FABRIC_STATE_NOT_SUPPORTED:
@@ -166,6 +153,51 @@ func readVitals(device nvml.Device) *Vitals {
 		v.ClockReasons, _ = device.GetCurrentClocksThrottleReasons()
 	}
 	return v
+}
+
+// readField returns an integer field, or 0 with the reason why there is none.
+func readField(device nvml.Device, id, scope uint32) (uint32, nvml.Return) {
+	if !has("nvmlDeviceGetFieldValues") {
+		return 0, nvml.ERROR_NOT_SUPPORTED
+	}
+	fields := []nvml.FieldValue{{FieldId: id, ScopeId: scope}}
+	result := device.GetFieldValues(fields)
+	if result == nvml.SUCCESS {
+		result = nvml.Return(fields[0].NvmlReturn)
+	}
+	if result != nvml.SUCCESS {
+		return 0, result
+	}
+	return binary.NativeEndian.Uint32(fields[0].Value[:]), result
+}
+
+// readLinks sorts the NVLinks of a GPU. A link in any other state, or in an unknown one, is in neither list.
+func readLinks(device nvml.Device) (up, down []int) {
+	if !has("nvmlDeviceGetNvLinkState") {
+		return nil, nil
+	}
+	for link := range nvml.NVLINK_MAX_LINKS {
+		active, result := device.GetNvLinkState(link)
+		if result != nvml.SUCCESS {
+			continue
+		}
+		state := uint32(active)
+		if state == nvml.NVLINK_STATE_INACTIVE {
+			// Blackwell puts idle links to sleep, and only this field tells sleep from failure. An older
+			// driver lacks the field, and its links never sleep.
+			state, result = readField(device, nvml.FI_DEV_NVLINK_GET_STATE, uint32(link))
+			if result != nvml.SUCCESS && result != nvml.ERROR_NOT_SUPPORTED && result != nvml.ERROR_INVALID_ARGUMENT {
+				continue
+			}
+		}
+		switch state {
+		case nvml.NVLINK_STATE_ACTIVE, nvml.NVLINK_STATE_SLEEP:
+			up = append(up, link)
+		case nvml.NVLINK_STATE_INACTIVE:
+			down = append(down, link)
+		}
+	}
+	return up, down
 }
 
 func readInstances(device nvml.Device) (instances []Instance) {

@@ -25,18 +25,22 @@ func peerFinding(verdict probes.Verdict, reason, format string, args ...any) *pr
 	return &probes.Finding{Check: PeerCheck, Verdict: verdict, Reason: reason, Message: fmt.Sprintf(format, args...)}
 }
 
-// copyAround copies each GPU's result to the next, so that each sends and receives once.
-func copyAround(ring []*trialGPU, report func(Trial)) {
+// copyAround copies each GPU's result to the next GPU to which one of the paths leads.
+func copyAround(ring []*trialGPU, paths []Path, report func(Trial)) {
 	for i, from := range ring {
-		to := ring[(i+1)%len(ring)]
-		report(Trial{Ordinal: from.ordinal, Provisional: true, Finding: peerFinding(probes.Unhealthy, "peer-timeout", "a copy to %s did not finish in time", to.name)})
-		finding := copyToPeer(from, to)
-		finding.Check = PeerCheck
-		report(Trial{Ordinal: from.ordinal, Finding: finding})
+		others := slices.Concat(ring[i+1:], ring[:i])
+		next := slices.IndexFunc(others, func(to *trialGPU) bool {
+			return slices.ContainsFunc(paths, func(path Path) bool { return path.Joins(from.index, to.index) })
+		})
+		if next >= 0 {
+			finding := copyToPeer(from, others[next], report)
+			finding.Check = PeerCheck
+			report(Trial{Ordinal: from.ordinal, Finding: finding})
+		}
 	}
 }
 
-func copyToPeer(from, to *trialGPU) *probes.Finding {
+func copyToPeer(from, to *trialGPU, report func(Trial)) (finding *probes.Finding) {
 	var direct C.int
 	if result := C.sw_connect(&from.state, &to.state, &direct); result.code != 0 {
 		return failure(result)
@@ -44,6 +48,15 @@ func copyToPeer(from, to *trialGPU) *probes.Finding {
 	if direct == 0 {
 		return peerFinding(probes.Healthy, "no-peer-access", "it has no direct path to %s, so their data goes through the host", to.name)
 	}
+	stuck := peerFinding(probes.Unhealthy, "peer-timeout", "a copy to %s did not finish in time", to.name)
+	reportIfStuck(
+		func() { finding = measureCopies(from, to) },
+		func() { report(Trial{Ordinal: from.ordinal, Finding: stuck, Provisional: true}) },
+	)
+	return finding
+}
+
+func measureCopies(from, to *trialGPU) *probes.Finding {
 	received := make([]uint32, probeWords)
 	peer, host := time.Duration(math.MaxInt64), time.Duration(math.MaxInt64)
 	for range peerTrials {

@@ -13,9 +13,10 @@ type Vitals struct {
 	RemapPending   bool    `json:"remap_pending,omitempty"`
 	RemapFailed    bool    `json:"remap_failed,omitempty"`
 	// Recovery is an nvmlDeviceGpuRecoveryAction_t.
-	Recovery  uint32 `json:"recovery_action,omitempty"`
-	LinksUp   []int  `json:"links_up,omitempty"`
-	LinksDown []int  `json:"links_down,omitempty"`
+	Recovery uint32 `json:"recovery_action,omitempty"`
+	// LinksUp includes the links that sleep.
+	LinksUp   []int `json:"links_up,omitempty"`
+	LinksDown []int `json:"links_down,omitempty"`
 	// FabricError is the NVML error with which the GPU has failed to join the NVLink fabric.
 	FabricError   int  `json:"fabric_error,omitempty"`
 	FabricPending bool `json:"fabric_pending,omitempty"`
@@ -29,6 +30,9 @@ const (
 	NoDriver = "no-driver"
 	// Slowdown comes and goes, so one sample of it means little.
 	Slowdown = "slowdown"
+	// SwitchFailed is a fatal error of a whole NVSwitch, and SwitchPortFailed that of one port.
+	SwitchFailed     = "nvswitch"
+	SwitchPortFailed = "nvswitch-port"
 	// MemoryHeld is only a finding while the job is not running.
 	MemoryHeld = "memory-held"
 )
@@ -36,7 +40,10 @@ const (
 // Fatal reports whether a finding means that a running job cannot go on, or cannot be trusted to. With
 // any other fault a job that still advances is left alone.
 func Fatal(f probes.Finding) bool {
-	return f.Verdict == probes.Unhealthy && (f.Check == XidCheck || slices.Contains([]string{"gpu-lost", "ecc", "needs-recovery"}, f.Reason))
+	if f.Verdict != probes.Unhealthy || f.Reason == SwitchPortFailed {
+		return false
+	}
+	return f.Check == XidCheck || slices.Contains([]string{"gpu-lost", "ecc", "needs-recovery"}, f.Reason)
 }
 
 type recovery struct {
@@ -59,7 +66,8 @@ var slowdowns = []struct {
 	cause string
 }{{0x40, "the GPU is too hot"}, {0x80, "the power supply has pulled the brake"}, {0x8, "heat or power is at its limit"}}
 
-func lost() probes.Finding {
+// Lost is the finding for a GPU that has fallen off the bus.
+func Lost() probes.Finding {
 	return nvmlFinding(probes.Unhealthy, "gpu-lost", "the GPU has fallen off the bus")
 }
 
@@ -94,8 +102,8 @@ func (v *Vitals) assess() (findings []probes.Finding) {
 // links that were never up, say nothing about a job.
 func (inventory Inventory) Since(before GPU) GPU {
 	i := slices.IndexFunc(inventory.GPUs, func(g GPU) bool { return g.same(before) })
-	if i < 0 { // a GPU that does not answer has no UUID either
-		i = slices.IndexFunc(inventory.GPUs, func(g GPU) bool { return g.UUID == "" && g.Index == before.Index })
+	if i < 0 { // a GPU that does not answer has no UUID either, whether now or before
+		i = slices.IndexFunc(inventory.GPUs, func(g GPU) bool { return (g.UUID == "" || before.UUID == "") && g.Index == before.Index })
 	}
 	if i < 0 || inventory.GPUs[i].Vitals == nil || before.Vitals == nil {
 		g := GPU{UUID: before.UUID, Index: before.Index, Name: before.Name, Bus: before.Bus, Instance: before.Instance}
@@ -104,8 +112,10 @@ func (inventory Inventory) Since(before GPU) GPU {
 			g.Findings, g.Load = slices.Clone(inventory.GPUs[i].Findings), inventory.GPUs[i].Load
 		case inventory.Problem != nil:
 			g.Findings = []probes.Finding{*inventory.Problem}
+		case len(inventory.GPUs) == 0 || before.UUID == "":
+			g.Findings = []probes.Finding{nvmlFinding(probes.Unknown, "no-gpu", "NVML does not list the GPU; has the container lost its access to the devices?")}
 		default:
-			g.Findings = []probes.Finding{lost()}
+			g.Findings = []probes.Finding{Lost()}
 		}
 		return g
 	}
@@ -114,7 +124,7 @@ func (inventory Inventory) Since(before GPU) GPU {
 	if now.UncorrectedECC != nil && then.UncorrectedECC != nil && *now.UncorrectedECC > *then.UncorrectedECC {
 		finding := nvmlFinding(probes.Unhealthy, "ecc", "%d uncorrected ECC errors since the launch", *now.UncorrectedECC-*then.UncorrectedECC)
 		if len(g.Instances) > 0 {
-			finding.Verdict, finding.Message = probes.Unknown, finding.Message+", perhaps in another MIG instance"
+			finding = perhapsAnotherInstance(finding)
 		}
 		g.Add(finding)
 	}

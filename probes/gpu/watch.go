@@ -13,7 +13,7 @@ const WatchPeriod = 2 * time.Second
 type News struct {
 	Inventory *Inventory
 	UUID      string
-	Xid       int
+	Xid       XidEvent
 }
 
 // Watch reports each Xid at once, and a survey every WatchPeriod. Events have no history, so it has
@@ -29,7 +29,8 @@ func Watch(report func(News)) {
 			for {
 				event, result := events.Wait(uint32(time.Minute.Milliseconds()))
 				if result == nvml.SUCCESS && event.EventType == nvml.EventTypeXidCriticalError {
-					report(News{UUID: uuids[event.Device], Xid: int(event.EventData)})
+					xid := XidEvent{Code: int(event.EventData), Instance: instancePath(event.GpuInstanceId, event.ComputeInstanceId)}
+					report(News{UUID: uuids[event.Device], Xid: xid})
 				} else if result != nvml.SUCCESS && result != nvml.ERROR_TIMEOUT {
 					time.Sleep(WatchPeriod) // a lost GPU fails every wait at once, and the survey will tell of it
 				}

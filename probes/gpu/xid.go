@@ -24,48 +24,45 @@ const (
 type xid struct {
 	blame   blame
 	meaning string
-	// fatalIf makes it the hardware's fault if the kernel's line matches. NVML's event has only the number.
-	fatalIf probes.Pattern
+	// blameFor replaces blame where the kernel's line decides.
+	blameFor func(line string) blame
+	// confined means that in MIG mode the error harms only the instance in which it has occurred.
+	confined bool
 }
 
-var (
-	saysFatal = probes.Lazy(`(?:^|[ ,])Fatal\b`)
-	asksReset = probes.Lazy(`to 0x[0-9a-f]+ \((?:GPU Reset|Node Reboot) Required\)`)
-)
-
 var xids = map[int]xid{
-	13:  {program, "a kernel has raised an exception", nil},
-	31:  {program, "a kernel has accessed a bad address", nil},
-	43:  {nobody, "a channel was stopped after a fault of its program", nil},
-	45:  {nobody, "channels were cleaned up", nil},
-	46:  {hardware, "the GPU has stopped processing", nil},
-	48:  {hardware, "a double-bit ECC error", nil},
-	62:  {hardware, "a microcontroller has halted", nil},
-	63:  {nobody, "a row of memory was marked for replacement", nil},
-	64:  {hardware, "a row of memory could not be replaced", nil},
-	74:  {hardware, "an NVLink error", nil},
-	79:  {hardware, "the GPU has fallen off the bus", nil},
-	92:  {nobody, "many single-bit ECC errors", nil},
-	94:  {program, "a memory error that was contained to one program", nil},
-	95:  {hardware, "a memory error that was not contained", nil},
-	109: {doubtful, "a context switch has timed out", nil},
-	110: {hardware, "a security fault", nil},
-	119: {hardware, "the GPU's system processor does not answer", nil},
-	120: {hardware, "an error in the GPU's system processor", nil},
-	136: {hardware, "a link has failed to train", nil},
-	140: {hardware, "an ECC error from which the GPU has not recovered", nil},
-	143: {hardware, "the GPU has failed to initialise", nil},
-	144: {doubtful, "an NVLink error", saysFatal},
-	145: {doubtful, "an NVLink error", saysFatal},
-	146: {doubtful, "an NVLink error", saysFatal},
-	147: {doubtful, "an NVLink error", saysFatal},
-	148: {doubtful, "an NVLink error", saysFatal},
-	149: {doubtful, "an NVLink error", saysFatal},
-	150: {doubtful, "an NVLink error", saysFatal},
-	154: {nobody, "the driver asks for a recovery", asksReset},
-	155: {hardware, "an NVLink has gone down", nil},
-	156: {hardware, "a part of the GPU was retired", nil},
-	158: {hardware, "a fatal timeout", nil},
+	13:  {meaning: "a kernel has raised an exception", blame: program},
+	31:  {meaning: "a kernel has accessed a bad address", blame: program},
+	43:  {meaning: "a channel was stopped after a fault of its program", blame: nobody},
+	45:  {meaning: "channels were cleaned up", blame: nobody},
+	46:  {meaning: "the GPU has stopped processing", blame: hardware},
+	48:  {meaning: "a double-bit ECC error", blame: hardware, confined: true},
+	62:  {meaning: "a microcontroller has halted", blame: hardware},
+	63:  {meaning: "a row of memory was marked for replacement", blame: nobody},
+	64:  {meaning: "a row of memory could not be replaced", blame: hardware},
+	74:  {meaning: "an NVLink error", blameFor: blameForXid74},
+	79:  {meaning: "the GPU has fallen off the bus", blame: hardware},
+	92:  {meaning: "many single-bit ECC errors", blame: nobody},
+	94:  {meaning: "a memory error that was contained to one program", blame: program},
+	95:  {meaning: "a memory error that was not contained", blame: hardware},
+	109: {meaning: "a context switch has timed out", blame: doubtful},
+	110: {meaning: "a security fault", blame: hardware},
+	119: {meaning: "the GPU's system processor does not answer", blame: hardware},
+	120: {meaning: "an error in the GPU's system processor", blame: hardware},
+	136: {meaning: "a link has failed to train", blame: hardware},
+	140: {meaning: "an ECC error from which the GPU has not recovered", blame: hardware},
+	143: {meaning: "the GPU has failed to initialise", blame: hardware},
+	144: {meaning: "an NVLink error", blameFor: blameForNVLink5},
+	145: {meaning: "an NVLink error", blameFor: blameForNVLink5},
+	146: {meaning: "an NVLink error", blameFor: blameForNVLink5},
+	147: {meaning: "an NVLink error", blameFor: blameForNVLink5},
+	148: {meaning: "an NVLink error", blameFor: blameForNVLink5},
+	149: {meaning: "an NVLink error", blameFor: blameForNVLink5},
+	150: {meaning: "an NVLink error", blameFor: blameForNVLink5},
+	154: {meaning: "the driver asks for a recovery", blameFor: blameForRecovery},
+	155: {meaning: "an NVLink has gone down", blame: hardware},
+	156: {meaning: "a part of the GPU was retired", blame: hardware},
+	158: {meaning: "a fatal timeout", blame: hardware},
 }
 
 // Xid interprets one of the driver's error events. line is what the kernel has logged for it, if known.
@@ -74,8 +71,8 @@ func Xid(code int, line string) (finding probes.Finding, noteworthy bool) {
 	if !known {
 		x.meaning = "an error that stepwatch does not know"
 	}
-	if x.fatalIf != nil && x.fatalIf.Matches(line) {
-		x.blame = hardware
+	if x.blameFor != nil {
+		x.blame = x.blameFor(line)
 	}
 	finding = probes.Finding{Check: XidCheck, Verdict: probes.Unknown, Reason: fmt.Sprint("xid-", code), Message: fmt.Sprintf("Xid %d: %s", code, x.meaning)}
 	switch x.blame {

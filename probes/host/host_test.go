@@ -30,24 +30,58 @@ func reasons(findings []probes.Finding) string {
 	return strings.Join(words, " ")
 }
 
+func summary(entry Entry) string {
+	switch {
+	case entry.Xid != nil:
+		return strings.TrimSpace(fmt.Sprint(entry.Bus, " Xid ", entry.Xid.Code, " ", entry.Xid.Instance))
+	case entry.Fault != nil:
+		return strings.TrimSpace(entry.Bus + " " + entry.Fault.Reason)
+	}
+	return fmt.Sprint("killed ", entry.Killed)
+}
+
 func TestLogLines(t *testing.T) {
-	for record, want := range map[string]string{
-		"4,1,1,-;NVRM: Xid (PCI:0001:3b:00): 79, pid='<unknown>', GPU has fallen off the bus.":               "0001:3b:00.0 79 0",
-		"4,1,1,-;NVRM: Xid (0000:03:00): 48, An uncorrectable double bit error":                              "0000:03:00.0 48 0",
-		"3,1,1,-;DMAR: [DMA Read NO_PASID] Request device [0x3b:00.0] fault addr 0xf000 [fault reason 0x06]": "0000:3b:00.0 0 0",
-		"3,1,1,-;DMAR: [DMA Write] Request device [af:00.0] PASID ffffffff fault addr b0139000":              "0000:af:00.0 0 0",
-		"3,1,1,-;nvidia 0000:41:00.0: AMD-Vi: Event logged [IO_PAGE_FAULT domain=0x001f address=0xb0139070]": "0000:41:00.0 0 0",
-		"3,1,1,-;AMD-Vi: Event logged [IO_PAGE_FAULT device=0000:c1:00.0 domain=0x000d]\n SUBSYSTEM=pci":     "0000:c1:00.0 0 0",
-		"3,1,1,-;Out of memory: Killed process 4411 (python) total-vm:1kB":                                   " 0 4411",
-		"3,1,1,-;DMAR: [INTR-REMAP] Request device [f0:1f.0] fault index 0":                                  "",
-		"12,1,1,-;NVRM: Xid (PCI:0000:3b:00): 79, from a program that writes to the log":                     "",
+	const (
+		kernel = "4,1,1,-;"
+		sxid   = kernel + "nvidia-nvswitch0: SXid (PCI:0000:c1:00.0): "
+	)
+	lostLines := []string{
+		"NVRM: The NVIDIA GPU 0000:18:00.0",
+		"NVRM: (PCI ID: 10de:2330) installed in this system has",
+		"NVRM: fallen off the bus and is not responding to commands.",
+	}
+	for _, c := range []struct{ record, want string }{
+		{kernel + "NVRM: Xid (PCI:0001:3b:00): 79, pid='<unknown>', GPU has fallen off the bus.", "0001:3b:00.0 Xid 79"},
+		{kernel + "NVRM: Xid (0000:03:00): 48, An uncorrectable double bit error", "0000:03:00.0 Xid 48"},
+		{kernel + "NVRM: Xid (PCI:0000:03:00 GPU-I:05): 94, pid=7, Contained", "0000:03:00.0 Xid 94 5"},
+		{kernel + "NVRM: Xid (PCI:0000:03:00 GPU-I:10 GPU-CI:00): 48, pid=7", "0000:03:00.0 Xid 48 10/0"},
+		{kernel + "NVRM: GPU 0000:18:00.0: GPU has fallen off the bus.", "0000:18:00.0 gpu-lost"},
+		{kernel + "NVRM: GPU at 0000:18:00.0 has fallen off the bus.", "0000:18:00.0 gpu-lost"},
+		{kernel + strings.Join(lostLines, `\x0a`), "0000:18:00.0 gpu-lost"},
+		{kernel + strings.Join(lostLines, "\n"+kernel), "0000:18:00.0 gpu-lost"},
+		{kernel + "NVRM: The NVIDIA GPU 0000:18:00.0 (PCI ID: 10de:1180) installed in this system is not supported", ""},
+		{sxid + "20034, Fatal, Link 30 LTSSM Fault Up", "nvswitch-port"},
+		{sxid + "22003, Fatal, Link 00 Minion Halt", "nvswitch"},
+		{sxid + "12028, Non-fatal, Link 32 egress non-posted PRIV error (First)", ""},
+		{sxid + "20034, Severity 1 Engine instance 30 Sub-engine instance 00", ""},
+		{kernel + "DMAR: [DMA Read NO_PASID] Request device [0x3b:00.0] fault addr 0xf000 [fault reason 0x06]", "0000:3b:00.0 iommu-fault"},
+		{kernel + "DMAR: [DMA Write] Request device [af:00.0] PASID ffffffff fault addr b0139000", "0000:af:00.0 iommu-fault"},
+		{kernel + "nvidia 0000:41:00.0: AMD-Vi: Event logged [IO_PAGE_FAULT domain=0x001f address=0xb0139070]", "0000:41:00.0 iommu-fault"},
+		{kernel + "AMD-Vi: Event logged [IO_PAGE_FAULT device=0000:c1:00.0 domain=0x000d]\n SUBSYSTEM=pci", "0000:c1:00.0 iommu-fault"},
+		{kernel + "snd_hda_intel 0000:41:00.1: AMD-Vi: Event logged [IO_PAGE_FAULT domain=0x001f address=0x1000]", ""},
+		{kernel + "Out of memory: Killed process 4411 (python) total-vm:1kB", "killed 4411"},
+		{kernel + "DMAR: [INTR-REMAP] Request device [f0:1f.0] fault index 0", ""},
+		{kernel + `audit: type=1400 name="/tmp/NVRM: Xid (PCI:0000:3b:00): 79"`, ""},
+		{"12,1,1,-;NVRM: Xid (PCI:0000:3b:00): 79, from a program that writes to the log", ""},
 	} {
-		log, got := treeOf(t, map[string]string{"dev/kmsg": record + "\n"}).OpenLog(true), ""
+		log := treeOf(t, map[string]string{"dev/kmsg": c.record + "\n"}).OpenLog(true)
+		got := ""
 		for _, entry := range log.Read() {
-			got += fmt.Sprintf("%s %d %d", entry.Bus, entry.Xid, entry.Killed)
+			got += summary(entry)
 		}
-		if log.Close(); got != want {
-			t.Errorf("%q gives %q, want %q", record, got, want)
+		log.Close()
+		if got != c.want {
+			t.Errorf("%q gives %q, want %q", c.record, got, c.want)
 		}
 	}
 	if log := treeOf(t, nil).OpenLog(false); log.Problem.Verdict != probes.Unknown || log.Read() != nil {
@@ -79,18 +113,36 @@ func TestRouting(t *testing.T) {
 }
 
 func TestPorts(t *testing.T) {
-	now := treeOf(t, map[string]string{adapters + "/a/ports/1/state": "4: ACTIVE\n", adapters + "/b/ports/1/state": "1: DOWN\n"}).Ports()
+	now := treeOf(t, map[string]string{
+		adapters + "/active/ports/1/state":                           "4: ACTIVE\n",
+		adapters + "/down/ports/1/state":                             "1: DOWN\n",
+		adapters + "/down/device/infiniband_verbs/uverbs1/ibdev":     "down\n",
+		"dev/infiniband/uverbs1":                                     "",
+		adapters + "/waiting/ports/1/state":                          "2: INIT\n",
+		adapters + "/withheld/ports/1/state":                         "4: ACTIVE\n",
+		adapters + "/withheld/device/infiniband_verbs/uverbs2/ibdev": "withheld\n",
+	}).Ports()
+	if got := fmt.Sprint(now); got != "map[active:1:ACTIVE down:1:DOWN waiting:1:INIT]" {
+		t.Errorf("the ports are %s", got)
+	}
 	for _, c := range []struct {
-		before Ports
-		needed bool
-		want   string
+		before       Ports
+		unused, want string
 	}{
-		{now, true, "healthy ok"},
-		{Ports{"b:1": "ACTIVE"}, true, "unhealthy port-down"},
-		{Ports{"c:1": "ACTIVE"}, true, "unhealthy port-down"},
-		{Ports{"b:1": "ACTIVE"}, false, "unknown port-down"},
+		{now, "", "healthy ok"},
+		{Ports{"down:1": "ACTIVE"}, "", "unhealthy port-down"},
+		{Ports{"gone:1": "ACTIVE"}, "", "unhealthy port-down"},
+		{Ports{"waiting:1": "ACTIVE"}, "", "unknown port-down"},
+		{Ports{"down:1": "ACTIVE"}, "down:1", "unknown port-down"},
+		{Ports{"down:1": "ACTIVE", "gone:1": "ACTIVE"}, "down:1", "unhealthy port-down"},
 	} {
-		if got := reasons(now.Since(c.before, c.needed)); got != c.want {
+		whyUnused := func(port string) string {
+			if port == c.unused {
+				return "the job does not use it"
+			}
+			return ""
+		}
+		if got := reasons(now.Since(c.before, whyUnused)); got != c.want {
 			t.Errorf("since %v: %q, want %q", c.before, got, c.want)
 		}
 	}

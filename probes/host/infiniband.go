@@ -10,7 +10,11 @@ import (
 	"stepwatch/probes"
 )
 
-const adapters = "sys/class/infiniband"
+const (
+	adapters   = "sys/class/infiniband"
+	portCheck  = "ib"
+	portActive = "ACTIVE"
+)
 
 // Ports holds the state of each InfiniBand port, by names such as "mlx5_0:1". It is empty if unreadable.
 type Ports map[string]string
@@ -21,47 +25,73 @@ func (t Tree) HasPorts() bool {
 	return len(entries) > 0
 }
 
-// Ports reads the ports.
+// Ports reads the ports, but for those of adapters that we have no device file for.
 func (t Tree) Ports() Ports {
 	ports := Ports{}
 	paths, _ := filepath.Glob(t.path(adapters, "*/ports/*"))
 	for _, path := range paths {
+		adapter := filepath.Dir(filepath.Dir(path))
+		if t.withheld(adapter) {
+			continue
+		}
 		_, state, _ := strings.Cut(readText(filepath.Join(path, "state")), ": ")
-		ports[filepath.Base(filepath.Dir(filepath.Dir(path)))+":"+filepath.Base(path)] = state
+		ports[filepath.Base(adapter)+":"+filepath.Base(path)] = state
 	}
 	return ports
 }
 
-// Since judges the ports by those at the launch, since one with no cable is normal. A port that has gone
-// down is a fault only to a job that needs the network.
-func (p Ports) Since(before Ports, needed bool) []probes.Finding {
-	const check, active = "ib", "ACTIVE"
-	up := 0
-	for _, state := range p {
-		if state == active {
-			up++
+// withheld reports whether the device file of an adapter is missing. A container sees all of the host's
+// adapters in /sys, and can use only those whose files it was given.
+func (t Tree) withheld(adapter string) bool {
+	devices, _ := os.ReadDir(filepath.Join(adapter, "device/infiniband_verbs"))
+	for _, device := range devices {
+		if _, err := os.Stat(t.path("dev/infiniband", device.Name())); err == nil {
+			return false
 		}
 	}
+	return len(devices) > 0
+}
+
+// Since judges the ports by those at the launch, since a port with no cable is normal. A port that has
+// gone down is a fault only if the job may use it. whyUnused says why the job does not, or returns "".
+func (p Ports) Since(before Ports, whyUnused func(port string) string) []probes.Finding {
+	var changes []probes.Finding
 	for _, name := range slices.Sorted(maps.Keys(before)) {
-		state, there := p[name]
-		if !there {
-			state = "gone"
+		if before[name] == portActive && p[name] != portActive {
+			changes = append(changes, p.judgeInactive(name, whyUnused(name)))
 		}
-		switch {
-		case before[name] != active || state == active:
-		case state == "":
-			return []probes.Finding{finding(check, probes.Unknown, "unreadable", "cannot read the state of InfiniBand port %s", name)}
-		case needed:
-			return []probes.Finding{finding(check, probes.Unhealthy, "port-down", "InfiniBand port %s was active at the launch, and is %s", name, state)}
-		default:
-			return []probes.Finding{finding(check, probes.Unknown, "port-down", "InfiniBand port %s is %s, but the job is on one node", name, state)}
+	}
+	if len(changes) > 0 {
+		return []probes.Finding{probes.Deciding(changes)}
+	}
+	up := 0
+	for _, state := range p {
+		if state == portActive {
+			up++
 		}
 	}
 	switch {
 	case len(p) == 0:
 		return nil
 	case up == 0:
-		return []probes.Finding{finding(check, probes.Unknown, "no-port", "no InfiniBand port is active")}
+		return []probes.Finding{finding(portCheck, probes.Unknown, "no-port", "no InfiniBand port is active")}
 	}
-	return []probes.Finding{finding(check, probes.Healthy, "ok", "%d of %d InfiniBand ports are active", up, len(p))}
+	return []probes.Finding{finding(portCheck, probes.Healthy, "ok", "%d of %d InfiniBand ports are active", up, len(p))}
+}
+
+// judgeInactive judges a port that was active at the launch, and is not active now.
+func (p Ports) judgeInactive(name, whyUnused string) probes.Finding {
+	state, listed := p[name]
+	if !listed {
+		state = "gone"
+	}
+	switch {
+	case state == "":
+		return finding(portCheck, probes.Unknown, "unreadable", "cannot read the state of InfiniBand port %s", name)
+	case whyUnused != "":
+		return finding(portCheck, probes.Unknown, "port-down", "InfiniBand port %s is %s, but %s", name, state, whyUnused)
+	case listed && state != "DOWN": // in INIT and ARMED the link is up, and the port waits for the fabric
+		return finding(portCheck, probes.Unknown, "port-down", "InfiniBand port %s has its link, but is %s; is the subnet manager running?", name, state)
+	}
+	return finding(portCheck, probes.Unhealthy, "port-down", "InfiniBand port %s was active at the launch, and is %s", name, state)
 }

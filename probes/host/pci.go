@@ -74,3 +74,8 @@ func redirects(config []byte) bool {
 	}
 	return false
 }
+
+// HasAMDProcessor reports whether the node's CPUs are AMD's.
+func (t Tree) HasAMDProcessor() bool {
+	return strings.Contains(readText(t.path("proc/cpuinfo")), "AuthenticAMD")
+}

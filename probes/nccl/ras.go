@@ -1,4 +1,5 @@
-// Package nccl asks NCCL's status service (RAS) how many collectives each rank has launched. It covers
+// Package nccl knows what NCCL does in a job. It reads NCCL's settings, which say which links the job can
+// use. And it asks NCCL's status service (RAS) how many collectives each rank has launched, which covers
 // programs that have no flight recorder, and needs the JSON of NCCL 2.28.7 or later.
 package nccl
 

@@ -1,19 +1,28 @@
 package health
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"stepwatch/probes"
 	"stepwatch/probes/gpu"
+	"stepwatch/probes/host"
 	"stepwatch/supervisor/inspect"
+	"stepwatch/supervisor/proc"
 )
 
 // Job is what the monitor needs to know of a running attempt.
 type Job interface {
-	PIDs() []int
+	// Processes has parents before their children.
+	Processes() []proc.Process
+	// Ranks counts the ranks that have been seen on this node.
+	Ranks() int
+	// LastAdvance is when the job last made a step, or showed that it was at work.
+	LastAdvance() time.Time
 	// UsingCUDA counts the processes that have loaded the driver. It may take seconds.
 	UsingCUDA() int
 }
@@ -23,7 +32,12 @@ func (m *Monitor) Expect() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.readLog()
-	m.attempt = attempt{events: map[string][]probes.Finding{}, used: map[string]bool{}, oomKills: m.node.OOMKills()}
+	if m.stopSampling != nil {
+		m.stopSampling()
+	}
+	m.attempt = attempt{
+		events: map[string][]probes.Finding{}, occurred: map[[2]string]time.Time{}, used: map[string]bool{}, oomKills: m.node.OOMKills(),
+	}
 }
 
 // Follow names the attempt that was launched.
@@ -31,14 +45,44 @@ func (m *Monitor) Follow(job Job) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.job = job
+	if m.hasLinks() {
+		ctx, stop := context.WithCancel(context.Background())
+		m.stopSampling = stop
+		probes.Go("reading the job's settings", func() { m.followSettings(ctx, job) })
+	}
 }
 
-// Mute ends the counting of events for this attempt, since a kill causes some of its own.
+// Mute ends the counting of events for this attempt, since a kill causes some of its own. It also takes
+// the last sample of the job's settings, which may take a moment.
 func (m *Monitor) Mute() {
+	if job := m.mute(); job != nil {
+		probes.Guard("reading the job's settings", func() { m.sampleSettings(context.Background(), job, lastSampleTimeout) })
+	}
+}
+
+// mute returns the job if its settings were still being sampled.
+func (m *Monitor) mute() (sampled Job) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.readLog()
 	m.muted = true
+	if m.stopSampling == nil {
+		return nil
+	}
+	m.stopSampling()
+	m.stopSampling = nil
+	return m.job
+}
+
+// jobPIDs needs the lock.
+func (m *Monitor) jobPIDs() (pids []int) {
+	if m.job == nil {
+		return nil
+	}
+	for _, p := range m.job.Processes() {
+		pids = append(pids, p.PID)
+	}
+	return pids
 }
 
 // claim notes the GPUs on which the job has a process. It needs the lock.
@@ -50,9 +94,9 @@ func (m *Monitor) claim(inventory gpu.Inventory) {
 			continue
 		}
 		if pids == nil {
-			pids = m.job.PIDs()
+			pids = m.jobPIDs()
 		}
-		if slices.ContainsFunc(load.PIDs, func(pid int) bool { return slices.Contains(pids, pid) }) {
+		if load.Runs(pids) {
 			m.used[before.UUID] = true
 		}
 	}
@@ -86,11 +130,8 @@ func (m *Monitor) judge() {
 				continue
 			}
 			certain := m.used[g.UUID] || len(m.used) == 0 && wasGivenGPUs()
-			if job := m.job; gpu.Fatal(finding) && !certain && len(m.used) == 0 && !m.told[g.UUID+finding.Reason] {
-				m.mu.Unlock()
-				count := job.UsingCUDA()
-				m.mu.Lock()
-				certain = count >= len(m.selected) && job == m.job
+			if job := m.job; gpu.Fatal(finding) && !certain && len(m.used) == 0 && !m.told[warningKey(g, finding)] {
+				certain = m.countCUDAUsers(job) >= len(m.selected) && job == m.job
 			}
 			if gpu.Fatal(finding) && certain {
 				m.fatal = fmt.Sprintf("GPU %s: %s", g.Label(), finding.Message)
@@ -100,6 +141,13 @@ func (m *Monitor) judge() {
 			m.tellOf(g, finding)
 		}
 	}
+}
+
+// countCUDAUsers needs the lock, and releases the lock meanwhile, since counting can take seconds.
+func (m *Monitor) countCUDAUsers(job Job) int {
+	m.mu.Unlock()
+	defer m.mu.Lock()
+	return job.UsingCUDA()
 }
 
 // current returns the GPUs that may be the job's, as they are now. It needs the lock.
@@ -120,12 +168,16 @@ func (m *Monitor) Fatal() string {
 	return m.fatal
 }
 
-// Fault tells of any fault on a GPU that may be the job's, or is empty.
+// Fault tells of a fault that can explain why the job hangs or has failed, or is empty.
 func (m *Monitor) Fault() string {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.readLog()
-	return reportOf(m.current()).Fault()
+	gpus := m.current()
+	for i, g := range gpus {
+		gpus[i].Findings = slices.DeleteFunc(g.Findings, func(f probes.Finding) bool { return !m.explainsHang(g, f) })
+	}
+	return host.Report{Report: gpu.Report{GPUs: gpus}}.Fault()
 }
 
 // GPUOf lists the indices of the GPUs on which NVML has last seen a process.

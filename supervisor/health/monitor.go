@@ -31,19 +31,25 @@ type Config struct {
 	Checks []string
 	// Timeout is the deadline of each child, or 0.
 	Timeout time.Duration
+	// HasPeers means that the job has a stepwatch on another node.
+	HasPeers bool
 }
 
-// Monitor is safe for concurrent use. Only Baseline and Probe take time.
+// Monitor is safe for concurrent use. Only Baseline, Mute and Probe take time.
 type Monitor struct {
 	config Config
 	warn   func(error)
 	node   host.Tree
+	// inspector is the monitor's own, so that a sample never makes a look wait.
+	inspector    inspect.Inspector
+	topologyOnce sync.Once
 
 	mu       sync.Mutex
 	log      *host.Log
 	baseline gpu.Inventory
 	selected []gpu.GPU // in the baseline
 	ports    host.Ports
+	topology []gpu.Path
 	latest   gpu.Inventory
 	heard    time.Time       // from the watcher; zero if there is none
 	told     map[string]bool // the warnings that were given
@@ -62,6 +68,11 @@ type attempt struct {
 	fatal    string
 	oomKills int
 	killed   []int
+	// occurred has, by UUID and reason, when an event last came or a lasting fault was first seen.
+	occurred map[[2]string]time.Time
+	usage    usage
+	// stopSampling is nil unless the job's settings are being sampled.
+	stopSampling context.CancelFunc
 }
 
 // New returns a monitor that has seen nothing yet. warn hears of what ends no attempt, and must not block.
@@ -79,8 +90,8 @@ func (m *Monitor) Baseline(ctx context.Context) host.Report {
 	deadline, cancel := proc.Within(ctx, m.config.Timeout)
 	defer cancel()
 	var parts sync.WaitGroup
-	parts.Go(func() { checks = m.runChecks(ctx) })
-	parts.Go(func() { links, _ = inspect.ReadLinks(deadline, nil) })
+	parts.Go(guarded("running the --check commands", func() { checks = m.runChecks(ctx) }))
+	parts.Go(guarded("reading the node's links", func() { links, _ = inspect.ReadLinks(deadline, nil) }))
 	if inspect.MayHaveDriver() {
 		inventory = m.watch(ctx, deadline)
 		selected = inspect.Selected(deadline, inventory)
@@ -116,6 +127,11 @@ func (m *Monitor) Baseline(ctx context.Context) host.Report {
 	return report
 }
 
+// guarded returns a function that runs work, and turns a panic of work into a warning.
+func guarded(task string, work func()) func() {
+	return func() { probes.Guard(task, work) }
+}
+
 // watch starts the resident watcher, and returns its first survey.
 func (m *Monitor) watch(ctx, deadline context.Context) gpu.Inventory {
 	ctx, stop := context.WithCancel(ctx)
@@ -124,7 +140,8 @@ func (m *Monitor) watch(ctx, deadline context.Context) gpu.Inventory {
 		defer stop()
 		surveyed := false
 		err := inspect.Watch(ctx, func(news gpu.News) {
-			if m.hear(news); news.Inventory != nil && !surveyed {
+			probes.Guard("watching the GPUs", func() { m.hear(news) })
+			if news.Inventory != nil && !surveyed {
 				first <- *news.Inventory
 				surveyed = true
 			}
@@ -151,13 +168,21 @@ func (m *Monitor) watch(ctx, deadline context.Context) gpu.Inventory {
 
 func (m *Monitor) hear(news gpu.News) {
 	if news.Inventory == nil {
-		m.mu.Lock()
-		m.addXid(func(g gpu.GPU) bool { return g.UUID == news.UUID }, news.Xid, "")
-		m.mu.Unlock()
+		m.hearXid(news.UUID, news.Xid)
 	} else {
 		m.surveyed(*news.Inventory)
 	}
 	m.judge()
+}
+
+func (m *Monitor) hearXid(uuid string, event gpu.XidEvent) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, g := range m.selected {
+		if g.UUID != "" && g.UUID == uuid {
+			m.addXid(g, event)
+		}
+	}
 }
 
 func (m *Monitor) surveyed(inventory gpu.Inventory) {
@@ -172,6 +197,10 @@ func (m *Monitor) surveyed(inventory gpu.Inventory) {
 			if finding.Verdict == probes.Unknown && !m.muted && slices.Contains(previous.Since(before).Findings, finding) {
 				m.tellOf(g, finding)
 			}
+			key := [2]string{g.UUID, finding.Reason}
+			if finding.Verdict == probes.Unhealthy && m.occurred != nil && m.occurred[key].IsZero() {
+				m.occurred[key] = m.heard
+			}
 		}
 	}
 }
@@ -184,17 +213,23 @@ func (m *Monitor) followLog(ctx context.Context) {
 		case <-ticker.C:
 		case <-ctx.Done():
 		}
-		m.mu.Lock()
-		m.readLog()
-		if !m.heard.IsZero() && time.Since(m.heard) > silence {
-			m.tell("silence", "NVML has stopped answering, so the health of the GPUs is unknown")
-		}
-		m.mu.Unlock()
-		m.judge()
+		probes.Guard("reading the kernel's log", func() {
+			m.poll()
+			m.judge()
+		})
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.log.Close()
+}
+
+func (m *Monitor) poll() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.readLog()
+	if !m.heard.IsZero() && time.Since(m.heard) > silence {
+		m.tell("silence", "NVML has stopped answering, so the health of the GPUs is unknown")
+	}
 }
 
 // The methods from here on need the lock, unless they are exported.
@@ -204,31 +239,46 @@ func (m *Monitor) readLog() {
 		return
 	}
 	for _, entry := range m.log.Read() {
-		at := func(g gpu.GPU) bool { return g.Bus == entry.Bus }
-		switch {
-		case entry.Killed != 0:
+		if entry.Killed != 0 {
 			m.killed = append(m.killed[max(len(m.killed)-maxEvents, 0):], entry.Killed)
-		case entry.Xid != 0:
-			m.addXid(at, entry.Xid, entry.Text)
-		default:
-			m.add(at, entry.IOMMUFault())
+		}
+		for _, g := range m.selected {
+			switch {
+			case !entry.Concerns(g):
+			case entry.Xid != nil:
+				m.addXid(g, *entry.Xid)
+			default:
+				m.add(g, *entry.Fault)
+			}
 		}
 	}
 }
 
-func (m *Monitor) addXid(on func(gpu.GPU) bool, code int, line string) {
-	if finding, noteworthy := gpu.Xid(code, line); noteworthy {
-		m.add(on, finding)
+func (m *Monitor) addXid(g gpu.GPU, event gpu.XidEvent) {
+	var pids []int
+	if len(g.Instances) > 0 { // then the job's processes tell which MIG instance is the job's
+		pids = m.jobPIDs()
+		if latest := m.latest.Since(g); len(latest.Instances) > 0 {
+			g.Instances = latest.Instances
+		}
+	}
+	if finding, noteworthy := g.Interpret(event, pids); noteworthy {
+		m.add(g, finding)
 	}
 }
 
 // add keeps the first event of each kind.
-func (m *Monitor) add(on func(gpu.GPU) bool, finding probes.Finding) {
-	i := slices.IndexFunc(m.selected, on)
-	if i < 0 || m.events == nil || m.muted && (!m.probing || finding.Check != host.LogCheck) {
+func (m *Monitor) add(g gpu.GPU, finding probes.Finding) {
+	if m.events == nil || m.muted && (!m.probing || finding.Check != host.LogCheck) {
 		return
 	}
-	g := m.selected[i]
+	key := [2]string{g.UUID, finding.Reason}
+	if finding.Reason == host.IOMMUFault && m.occurred[key].IsZero() {
+		probes.Go("asking how the GPUs are connected", m.readTopology)
+	}
+	if finding.Verdict == probes.Unhealthy {
+		m.occurred[key] = time.Now()
+	}
 	known := slices.ContainsFunc(m.events[g.UUID], func(f probes.Finding) bool { return f.Reason == finding.Reason && f.Verdict == finding.Verdict })
 	if !known && (len(m.events[g.UUID]) < maxEvents || finding.Verdict == probes.Unhealthy) {
 		m.events[g.UUID] = append(m.events[g.UUID], finding)
@@ -257,7 +307,15 @@ func (m *Monitor) excuse(key [2]string, finding probes.Finding) probes.Finding {
 }
 
 func (m *Monitor) tellOf(g gpu.GPU, finding probes.Finding) {
-	m.tell(g.UUID+finding.Reason, fmt.Sprintf("GPU %s: %s", g.Label(), finding.Message))
+	m.tell(warningKey(g, finding), fmt.Sprintf("GPU %s: %s", g.Label(), finding.Message))
+}
+
+// warningKey is the same for all GPUs if the fault is that of an NVSwitch, so that the user hears of the fault once.
+func warningKey(g gpu.GPU, finding probes.Finding) string {
+	if finding.Reason == gpu.SwitchFailed || finding.Reason == gpu.SwitchPortFailed {
+		return finding.Reason
+	}
+	return g.UUID + finding.Reason
 }
 
 // tell warns once for each key.

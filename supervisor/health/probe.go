@@ -2,7 +2,6 @@ package health
 
 import (
 	"context"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -18,9 +17,6 @@ import (
 // releasePatience bounds the wait for the driver to free a dead job's memory, if the timeout does not.
 const releasePatience = 30 * time.Second
 
-// Needs says which links are evidence against the node. One that the job did not depend on is not.
-type Needs struct{ Peers, Network bool }
-
 // Probe checks a node on which no job of ours runs. What the kernel has logged before is a lead, but no
 // verdict, since the GPU may have been reset since.
 func Probe(ctx context.Context, config Config) host.Report {
@@ -29,10 +25,13 @@ func Probe(ctx context.Context, config Config) host.Report {
 	defer m.log.Close()
 	history := m.log.Read()
 	m.Expect()
-	report := m.probe(ctx, m.survey(ctx), Needs{Peers: true})
+	inventory := m.survey(ctx)
+	m.selectIfUnwatched(ctx, inventory)
+	m.assumeOwnSettings(ctx)
+	report := m.probe(ctx, inventory, m.planCopies(m.selected))
 	for _, g := range report.GPUs {
 		for _, entry := range slices.Backward(history) {
-			if xid, _ := gpu.Xid(entry.Xid, entry.Text); g.Bus != "" && entry.Bus == g.Bus && (entry.Xid == 0 || xid.Verdict == probes.Unhealthy) {
+			if entry.Concerns(g) && isFault(g, entry) {
 				report.Checks = append(report.Checks, probes.Finding{
 					Check: host.LogCheck, Verdict: probes.Unknown, Reason: "earlier-fault", Message: "logged earlier for GPU " + g.Label() + ": " + entry.Text,
 				})
@@ -43,12 +42,19 @@ func Probe(ctx context.Context, config Config) host.Report {
 	return report
 }
 
+func isFault(g gpu.GPU, entry host.Entry) bool {
+	if entry.Xid == nil {
+		return entry.Fault != nil
+	}
+	finding, noteworthy := g.Interpret(*entry.Xid, nil)
+	return noteworthy && finding.Verdict == probes.Unhealthy
+}
+
 // Probe checks the node once an attempt's processes are gone, and the driver has freed their memory.
-func (m *Monitor) Probe(ctx context.Context, needs Needs) host.Report {
+func (m *Monitor) Probe(ctx context.Context, failure Failure) host.Report {
 	m.Mute()
-	m.mu.Lock()
-	own := m.possible()
-	m.mu.Unlock()
+	m.assumeOwnSettings(ctx)
+	own, communicating := m.jobGPUs(failure)
 	patience, cancel := context.WithTimeout(ctx, releasePatience)
 	defer cancel()
 	patience, cancel = proc.Within(patience, m.config.Timeout)
@@ -57,10 +63,21 @@ func (m *Monitor) Probe(ctx context.Context, needs Needs) host.Report {
 		inventory := m.survey(ctx)
 		held := slices.ContainsFunc(own, func(before gpu.GPU) bool { return inventory.Since(before).Load.InUse() && !before.Load.InUse() })
 		if !held || patience.Err() != nil || m.Fault() != "" {
-			return m.probe(ctx, inventory, needs)
+			m.selectIfUnwatched(ctx, inventory)
+			return m.probe(ctx, inventory, m.planCopies(communicating))
 		}
 		time.Sleep(200 * time.Millisecond)
 	}
+}
+
+// jobGPUs returns the GPUs that may be the job's, and those among which a broken copy could explain the failure.
+func (m *Monitor) jobGPUs(failure Failure) (own, communicating []gpu.GPU) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if failure.mayComeFromCopies() {
+		communicating = m.communicatingGPUs(failure.hungOnGPU())
+	}
+	return m.possible(), communicating
 }
 
 func (m *Monitor) survey(ctx context.Context) gpu.Inventory {
@@ -69,10 +86,10 @@ func (m *Monitor) survey(ctx context.Context) gpu.Inventory {
 	return inspect.Survey(ctx)
 }
 
-func (m *Monitor) probe(ctx context.Context, inventory gpu.Inventory, needs Needs) host.Report {
+func (m *Monitor) probe(ctx context.Context, inventory gpu.Inventory, copies peerPlan) host.Report {
 	deadline, cancel := proc.Within(ctx, m.config.Timeout)
 	defer cancel()
-	gpus, selection := m.candidates(deadline, inventory)
+	gpus, selection := m.candidates(inventory)
 	var buses []string
 	for _, g := range gpus {
 		if g.Bus != "" {
@@ -82,8 +99,8 @@ func (m *Monitor) probe(ctx context.Context, inventory gpu.Inventory, needs Need
 	var links inspect.Links
 	var unread error
 	var reading sync.WaitGroup
-	reading.Go(func() { links, unread = inspect.ReadLinks(deadline, buses) })
-	plan := gpu.Plan{Known: slices.Concat(gpus, inventory.GPUs), Peers: needs.Peers && os.Getenv("NCCL_P2P_DISABLE") != "1"}
+	reading.Go(guarded("reading the node's links", func() { links, unread = inspect.ReadLinks(deadline, buses) }))
+	plan := gpu.Plan{Known: slices.Concat(gpus, inventory.GPUs), Peers: copies.paths}
 	trials, err := inspect.Exercise(deadline, plan, selection)
 	reading.Wait()
 	// The user's checks come last: one that uses a GPU would make it look taken.
@@ -97,7 +114,8 @@ func (m *Monitor) probe(ctx context.Context, inventory gpu.Inventory, needs Need
 	if unread != nil {
 		report.Checks = append(report.Checks, probes.Finding{Check: "links", Verdict: probes.Unknown, Reason: "unreadable", Message: unread.Error()})
 	} else {
-		report.Checks = slices.Concat(report.Checks, links.Routing, links.Ports.Since(m.ports, needs.Network))
+		whyUnused := func(port string) string { return m.usage.whyPortUnused(port, m.config.HasPeers) }
+		report.Checks = slices.Concat(report.Checks, links.Routing, links.Ports.Since(m.ports, whyUnused))
 	}
 	if m.log.Problem != nil && len(report.GPUs) > 0 {
 		report.Checks = append(report.Checks, *m.log.Problem)
@@ -107,22 +125,38 @@ func (m *Monitor) probe(ctx context.Context, inventory gpu.Inventory, needs Need
 	}
 	m.readLog()
 	for i, g := range report.GPUs { // what our own copies have made the kernel log
-		report.GPUs[i].Add(slices.DeleteFunc(slices.Clone(m.events[g.UUID]), func(f probes.Finding) bool { return slices.Contains(g.Findings, f) })...)
+		for _, event := range m.events[g.UUID] {
+			event = m.excuse([2]string{g.UUID, event.Reason}, event)
+			if !slices.Contains(g.Findings, event) {
+				report.GPUs[i].Add(event)
+			}
+		}
 	}
+	m.discount(report.GPUs, copies)
 	report.Sum()
 	return report
 }
 
-// candidates returns the GPUs to probe, and a selection of them for CUDA if it would see others too.
-func (m *Monitor) candidates(ctx context.Context, inventory gpu.Inventory) (gpus []gpu.GPU, selection string) {
+// selectIfUnwatched finds the job's GPUs in an inventory, if the baseline has none.
+func (m *Monitor) selectIfUnwatched(ctx context.Context, inventory gpu.Inventory) {
+	m.mu.Lock()
+	watched := len(m.baseline.GPUs) > 0
+	m.mu.Unlock()
+	if watched {
+		return
+	}
+	ctx, cancel := proc.Within(ctx, m.config.Timeout)
+	defer cancel()
+	selected := inspect.Selected(ctx, inventory)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if len(m.baseline.GPUs) == 0 {
-		m.mu.Unlock()
-		selected := inspect.Selected(ctx, inventory)
-		m.mu.Lock()
-		m.selected = selected
-	}
+	m.selected = selected
+}
+
+// candidates returns the GPUs to probe, and a selection of them for CUDA if it would see others too.
+func (m *Monitor) candidates(inventory gpu.Inventory) (gpus []gpu.GPU, selection string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	m.readLog()
 	m.probing = true
 	watched := m.current()
@@ -151,5 +185,3 @@ func (m *Monitor) runChecks(ctx context.Context) (findings []probes.Finding) {
 	}
 	return findings
 }
-
-func reportOf(gpus []gpu.GPU) host.Report { return host.Report{Report: gpu.Report{GPUs: gpus}} }

@@ -9,7 +9,9 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 
+	"stepwatch/probes"
 	"stepwatch/probes/gpu"
 	"stepwatch/supervisor/proc"
 )
@@ -19,35 +21,64 @@ const (
 	watchRole    = "sw-watch"
 	exerciseRole = "sw-cuda"
 
+	libraryPathPatience = 2 * time.Second
+
 	// SelectionVariable selects a job's GPUs.
 	SelectionVariable = "CUDA_VISIBLE_DEVICES"
 )
 
 // MayHaveDriver is false on a node that certainly has no NVIDIA driver, which spares its jobs a child.
 func MayHaveDriver() bool {
-	signs := []string{"/dev/nvidiactl", "/proc/driver/nvidia", "/dev/dxg"}
-	for _, dir := range filepath.SplitList(os.Getenv("LD_LIBRARY_PATH")) {
-		signs = append(signs, filepath.Join(dir, "libnvidia-ml.so.1"))
+	exists := func(path string) bool {
+		_, err := os.Stat(path)
+		return err == nil
 	}
-	return slices.ContainsFunc(signs, func(path string) bool { _, err := os.Stat(path); return err == nil })
+	if slices.ContainsFunc([]string{"/dev/nvidiactl", "/proc/driver/nvidia", "/dev/dxg"}, exists) {
+		return true
+	}
+	// These folders may be on a file system that is stalled.
+	return probes.Within(libraryPathPatience, false, func() bool {
+		return slices.ContainsFunc(filepath.SplitList(os.Getenv("LD_LIBRARY_PATH")), func(dir string) bool {
+			return exists(filepath.Join(dir, "libnvidia-ml.so.1"))
+		})
+	})
 }
+
+// nvmlQuestion asks the child for the Topology, or else for a Survey.
+type nvmlQuestion struct{ Topology bool }
 
 // Survey asks NVML about the node's GPUs.
 func Survey(ctx context.Context) gpu.Inventory {
-	answers, err := ask[gpu.Inventory](ctx, proc.Helper{Name: surveyRole}, nil)
+	answers, err := ask[gpu.Inventory](ctx, proc.Helper{Name: surveyRole}, nvmlQuestion{})
 	if len(answers) > 0 {
 		return answers[0]
 	}
 	return gpu.Unanswered(err)
 }
 
-func survey() error { return answer(gpu.Survey()) }
+// Topology asks NVML how the node's GPUs are connected. It is empty if NVML does not say.
+func Topology(ctx context.Context) []gpu.Path {
+	answers, _ := ask[[]gpu.Path](ctx, proc.Helper{Name: surveyRole}, nvmlQuestion{Topology: true})
+	return slices.Concat(answers...)
+}
+
+func survey() error {
+	asked, err := question[nvmlQuestion]()
+	if err != nil {
+		return err
+	}
+	if asked.Topology {
+		return answer(gpu.Topology())
+	}
+	return answer(gpu.Survey())
+}
 
 // Watch passes on the news of gpu.Watch until ctx or the child ends.
 func Watch(ctx context.Context, use func(gpu.News)) error {
 	output, input := io.Pipe()
 	go func() {
-		_, err := proc.Helper{Name: watchRole, Stdout: input}.Run(ctx)
+		var err error
+		probes.Guard("watching the GPUs", func() { _, err = proc.Helper{Name: watchRole, Stdout: input}.Run(ctx) })
 		input.CloseWithError(err)
 	}()
 	for lines := bufio.NewReader(output); ; {
@@ -85,9 +116,14 @@ func Selected(ctx context.Context, inventory gpu.Inventory) []gpu.GPU {
 
 // Exercise runs the CUDA probe. A selection that is not empty replaces our own.
 func Exercise(ctx context.Context, plan gpu.Plan, selection string) ([]gpu.Trial, error) {
-	helper := proc.Helper{Name: exerciseRole}
+	helper := proc.Helper{Name: exerciseRole, Env: []string{
+		// The driver would keep the compiled kernel below $HOME/.nv, on a file system that can stall.
+		"CUDA_CACHE_DISABLE=1",
+		// The launch must return before the kernel does, or a stuck kernel would look like a slow start.
+		"CUDA_LAUNCH_BLOCKING=0",
+	}}
 	if selection != "" {
-		helper.Env = []string{SelectionVariable + "=" + selection}
+		helper.Env = append(helper.Env, SelectionVariable+"="+selection)
 	}
 	return ask[gpu.Trial](ctx, helper, plan)
 }

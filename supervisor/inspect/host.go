@@ -10,6 +10,7 @@ import (
 	"stepwatch/probes"
 	"stepwatch/probes/host"
 	"stepwatch/supervisor/proc"
+	"stepwatch/supervisor/secret"
 )
 
 const hostRole = "sw-host"
@@ -20,12 +21,18 @@ type Links struct {
 	Ports   host.Ports
 }
 
+// hostQuestion asks the child for the Settings of some processes, or else for the Links of some GPUs.
+type hostQuestion struct {
+	Buses    []string
+	Settings []settingsRequest
+}
+
 // ReadLinks reads the links of the GPUs at these bus addresses.
 func ReadLinks(ctx context.Context, buses []string) (Links, error) {
 	if len(buses) < 2 && !host.Tree("").HasPorts() {
 		return Links{}, nil
 	}
-	answers, err := ask[Links](ctx, proc.Helper{Name: hostRole}, buses)
+	answers, err := ask[Links](ctx, proc.Helper{Name: hostRole}, hostQuestion{Buses: buses})
 	if len(answers) == 0 {
 		return Links{}, fmt.Errorf("cannot read the node's links: %w", err)
 	}
@@ -33,12 +40,15 @@ func ReadLinks(ctx context.Context, buses []string) (Links, error) {
 }
 
 func readHost() error {
-	buses, err := question[[]string]()
+	asked, err := question[hostQuestion]()
 	if err != nil {
 		return err
 	}
+	if len(asked.Settings) > 0 {
+		return answer(readSettings(asked.Settings))
+	}
 	var node host.Tree
-	return answer(Links{Routing: node.Routing(buses), Ports: node.Ports()})
+	return answer(Links{Routing: node.Routing(asked.Buses), Ports: node.Ports()})
 }
 
 // Check runs a user's --check command. Its last line of output goes into the message.
@@ -55,10 +65,10 @@ func Check(ctx context.Context, command string) probes.Finding {
 	case errors.Is(err, context.DeadlineExceeded):
 		finding.Reason, outcome = "timeout", "did not finish within --probe-timeout"
 	}
-	finding.Message = fmt.Sprintf("--check %q %s", command, outcome)
+	finding.Message = fmt.Sprintf("--check %q %s", secret.Process().RedactCommand([]string{command})[0], outcome)
 	if lines := slices.Collect(strings.Lines(strings.TrimSpace(string(output)))); len(lines) > 0 {
 		last := lines[len(lines)-1]
-		finding.Message += ": " + strings.ToValidUTF8(last[:min(len(last), 300)], "?")
+		finding.Message += ": " + strings.ToValidUTF8(secret.Redact(secret.Cut(last, 300)), "?")
 	}
 	return finding
 }

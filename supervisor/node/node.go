@@ -53,7 +53,8 @@ type Node struct {
 
 // New returns a node that must be checked before its first launch.
 func New(config Config) *Node {
-	return &Node{config: config, health: health.New(health.Config{Checks: config.Checks, Timeout: config.ProbeTimeout}, config.Warn)}
+	checking := health.Config{Checks: config.Checks, Timeout: config.ProbeTimeout, HasPeers: config.SpansNodes}
+	return &Node{config: config, health: health.New(checking, config.Warn)}
 }
 
 // Check takes the node's baseline, and watches its health from then until ctx ends.
@@ -64,15 +65,12 @@ func (n *Node) Check(ctx context.Context) host.Report {
 	return n.health.Baseline(ctx)
 }
 
-// Probe clears up after an attempt that has failed by cause, and checks the node. Broken copies between
-// the GPUs are held against it only if the job may have hung in one.
+// Probe clears up after an attempt that has failed by cause, and checks the node.
 func (a *Attempt) Probe(ctx context.Context, cause diagnose.Cause, stepped bool) host.Report {
 	if a.freeSharedMemory(ctx); a.config.OnlyLaunches {
 		return host.Report{}
 	}
-	world, local := a.census.sizes()
-	hung := slices.Contains([]diagnose.Cause{diagnose.CollectiveHang, diagnose.DeviceHang, diagnose.GPUFault}, cause)
-	return a.health.Probe(ctx, health.Needs{Peers: hung || !stepped && local != 1, Network: a.config.SpansNodes || local > 0 && world > local})
+	return a.health.Probe(ctx, health.Failure{Cause: cause, Stepped: stepped, Errors: a.recentErrors()})
 }
 
 // Fatal tells of a fault of the hardware with which the attempt cannot go on, or is empty.
@@ -95,12 +93,15 @@ func isAgent(p proc.Process) bool { return p.Name == agentName }
 // watched is an attempt as the health monitor sees it.
 type watched struct{ *Attempt }
 
-func (w watched) PIDs() (pids []int) {
-	for _, p := range w.processes(w.clients()) {
-		pids = append(pids, p.PID)
-	}
-	return pids
+func (w watched) Processes() []proc.Process { return w.processes(w.clients()) }
+
+func (w watched) Ranks() int {
+	w.census.mu.Lock()
+	defer w.census.mu.Unlock()
+	return len(w.census.pids)
 }
+
+func (w watched) LastAdvance() time.Time { return time.Unix(0, w.advanced.Load()) }
 
 func (w watched) UsingCUDA() int {
 	ranks := w.rankPIDs() // their loader workers have inherited the library

@@ -1,0 +1,101 @@
+package host
+
+import (
+	"fmt"
+	"strconv"
+
+	"stepwatch/probes"
+	"stepwatch/probes/gpu"
+)
+
+// IOMMUFault is the Reason for a transfer of a GPU that the IOMMU has refused.
+const IOMMUFault = "iommu-fault"
+
+// Entry is a line of the kernel's log that tells of a GPU, an NVSwitch or an OOM kill. Exactly one of
+// Xid, Fault and Killed is set.
+type Entry struct {
+	Text string
+	// Bus is the address of the device, in the form of gpu.GPU.Bus. It is empty for an NVSwitch.
+	Bus   string
+	Xid   *gpu.XidEvent
+	Fault *probes.Finding
+	// Killed is the pid that was killed for lack of memory.
+	Killed int
+}
+
+// Concerns reports whether the entry is about a GPU. A fault of an NVSwitch may concern any GPU.
+func (e Entry) Concerns(g gpu.GPU) bool {
+	if e.Bus == "" {
+		return e.Fault != nil
+	}
+	return e.Bus == g.Bus
+}
+
+// address matches a PCI address without its function, in three groups.
+const address = `(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}):([0-9a-f]{2})`
+
+// The lines of NVIDIA's drivers are matched from their start, since other lines quote the names of
+// processes and files, which any user can choose.
+var (
+	xidLine  = probes.Lazy(`^NVRM: Xid \((?:PCI:)?` + address + `(?:\.\d)?(?: GPU-I:0*(\d+)(?: GPU-CI:0*(\d+))?)?\): (\d+)`)
+	sxidLine = probes.Lazy(`^nvidia-nvswitch\d+: SXid \([^)]*\): (\d+), Fatal\b`)
+	lostLine = probes.Lazy(`^NVRM: GPU (?:at )?(?:PCI:)?` + address + `(?:\.\d)?:? +(?:GPU )?has fallen off the bus`)
+	// The long form names the GPU in its first line, and says that the GPU is lost in its third. The
+	// lines come in one record, with escaped line ends, or in a record each.
+	longLostStart = probes.Lazy(`^NVRM: The NVIDIA GPU ` + address)
+	longLostEnd   = probes.Lazy(`^NVRM: .*fallen off the bus and is not responding`)
+	// iommuLines are Intel's, and AMD's without and with a driver for the device.
+	iommuLines = []probes.Pattern{
+		probes.Lazy(`DMAR: \[DMA [^]]*\] Request device \[(?:0x)?` + address + `\.0\].* fault addr`),
+		probes.Lazy(`IO_PAGE_FAULT device=` + address + `\.0`),
+		probes.Lazy(address + `\.0: AMD-Vi: Event logged \[IO_PAGE_FAULT`),
+	}
+	oomLine = probes.Lazy(`[Oo]ut of memory.*: Killed process (\d+) `)
+)
+
+// parser reads the lines of one log, in their order.
+type parser struct {
+	// namedBus is the address in the last match of longLostStart.
+	namedBus string
+}
+
+func (p *parser) parse(text string) (Entry, bool) {
+	if match := xidLine().FindStringSubmatch(text); match != nil {
+		xid := &gpu.XidEvent{Line: text, Instance: match[4]}
+		if match[5] != "" {
+			xid.Instance += "/" + match[5]
+		}
+		xid.Code, _ = strconv.Atoi(match[6])
+		return Entry{Text: text, Bus: busOf(match), Xid: xid}, true
+	}
+	if match := sxidLine().FindStringSubmatch(text); match != nil {
+		code, _ := strconv.Atoi(match[1])
+		return Entry{Text: text, Fault: new(gpu.SXid(code))}, true
+	}
+	if match := lostLine().FindStringSubmatch(text); match != nil {
+		return Entry{Text: text, Bus: busOf(match), Fault: new(gpu.Lost())}, true
+	}
+	if match := longLostStart().FindStringSubmatch(text); match != nil {
+		p.namedBus = busOf(match)
+	}
+	if p.namedBus != "" && longLostEnd.Matches(text) {
+		return Entry{Text: text, Bus: p.namedBus, Fault: new(gpu.Lost())}, true
+	}
+	for _, pattern := range iommuLines {
+		if match := pattern().FindStringSubmatch(text); match != nil {
+			fault := finding(LogCheck, probes.Unhealthy, IOMMUFault, "the IOMMU blocks its transfers: %s", text)
+			return Entry{Text: text, Bus: busOf(match), Fault: &fault}, true
+		}
+	}
+	if match := oomLine().FindStringSubmatch(text); match != nil {
+		pid, _ := strconv.Atoi(match[1])
+		return Entry{Text: text, Killed: pid}, true
+	}
+	return Entry{}, false
+}
+
+// busOf returns the address in a match whose first groups are those of the address pattern.
+func busOf(match []string) string {
+	domain, _ := strconv.ParseUint(match[1], 16, 32) // a line may leave out domain 0
+	return fmt.Sprintf("%04x:%s:%s.0", domain, match[2], match[3])
+}

@@ -1,0 +1,127 @@
+package host
+
+import (
+	"bufio"
+	"debug/elf"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+
+	"stepwatch/probes"
+)
+
+const (
+	pointerSize  = 8
+	maxVariables = 1 << 14
+	// maxVariableSize is the kernel's limit for one variable of a new program.
+	maxVariableSize = 128 << 10
+)
+
+var cLibrary = probes.Lazy(`/(?:libc\.so\.\d+|libc-[\d.]+\.so|ld-musl-[^/]+)$`)
+
+// EnvironReader reads the environments that processes have at present. A training script often sets
+// NCCL's variables itself, and /proc/PID/environ shows only what the script was started with.
+type EnvironReader struct {
+	// offsets has the result of environOffset for each file, by its device and inode.
+	offsets map[string]uint64
+}
+
+// Read follows the C library's variable "environ" in the memory of a process. maps is the text of
+// /proc/PID/maps.
+func (r *EnvironReader) Read(pid int, maps string, memory io.ReaderAt) ([]string, error) {
+	program, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid))
+	var address uint64
+	for line := range strings.Lines(maps) {
+		// The fields are the range, the rights, the offset, the device, the inode and the path.
+		fields := strings.SplitN(strings.TrimSpace(line), " ", 6)
+		if len(fields) < 6 || strings.Trim(fields[2], "0") != "" {
+			continue
+		}
+		path := strings.TrimSpace(fields[5])
+		if path != program && (address != 0 || !cLibrary.Matches(path)) {
+			continue
+		}
+		offset := r.cachedOffset(fields[3]+" "+fields[4], fmt.Sprintf("/proc/%d/root%s", pid, path))
+		if offset == 0 {
+			continue
+		}
+		startText, _, _ := strings.Cut(fields[0], "-")
+		start, _ := strconv.ParseUint(startText, 16, 64)
+		address = start + offset
+		if path == program { // the program's own copy of the variable is the one that is used
+			break
+		}
+	}
+	if address == 0 {
+		return nil, errors.New("cannot find the variable environ")
+	}
+	return readEnviron(memory, address)
+}
+
+func (r *EnvironReader) cachedOffset(fileID, path string) uint64 {
+	if r.offsets == nil {
+		r.offsets = map[string]uint64{}
+	}
+	offset, known := r.offsets[fileID]
+	if !known {
+		offset = environOffset(path)
+		r.offsets[fileID] = offset
+	}
+	return offset
+}
+
+// environOffset returns how far "environ" lies from the start of a loaded ELF file, or 0 if the file
+// does not define that variable.
+func environOffset(path string) uint64 {
+	file, err := elf.Open(path)
+	if err != nil {
+		return 0
+	}
+	defer file.Close()
+	var base uint64
+	for _, segment := range file.Progs {
+		if segment.Type == elf.PT_LOAD {
+			base = segment.Vaddr - segment.Off
+			break
+		}
+	}
+	symbols, _ := file.DynamicSymbols()
+	for _, symbol := range symbols {
+		if symbol.Section != elf.SHN_UNDEF && (symbol.Name == "environ" || symbol.Name == "__environ") {
+			return symbol.Value - base
+		}
+	}
+	return 0
+}
+
+// readEnviron reads a list of C strings that ends with a null pointer. address is that of a pointer to
+// the list. The process runs on meanwhile, so a list that it is just replacing gives an error.
+func readEnviron(memory io.ReaderAt, address uint64) (environ []string, err error) {
+	var list uint64
+	err = binary.Read(io.NewSectionReader(memory, int64(address), pointerSize), binary.NativeEndian, &list)
+	if err != nil {
+		return nil, err
+	}
+	pointers := bufio.NewReader(io.NewSectionReader(memory, int64(list), maxVariables*pointerSize))
+	text := bufio.NewReaderSize(nil, 256)
+	for {
+		var pointer uint64
+		err = binary.Read(pointers, binary.NativeEndian, &pointer)
+		if err != nil {
+			return nil, err
+		}
+		if pointer == 0 {
+			return environ, nil
+		}
+		text.Reset(io.NewSectionReader(memory, int64(pointer), maxVariableSize))
+		entry, err := text.ReadString(0)
+		if err != nil {
+			return nil, err
+		}
+		environ = append(environ, strings.TrimSuffix(entry, "\x00"))
+	}
+}

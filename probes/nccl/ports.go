@@ -1,0 +1,43 @@
+package nccl
+
+import (
+	"slices"
+	"strings"
+)
+
+// verbsNetworks are the values of NCCL_NET, in lower case, with which NCCL picks ports by NCCL_IB_HCA.
+// The plugins of HPC-X add a version to their names.
+var verbsNetworks = []string{"ib", "gib", "ucx"}
+
+// Excludes names the variable that keeps NCCL off an InfiniBand port such as "mlx5_0:1". It returns ""
+// if NCCL may use the port.
+func (s Settings) Excludes(port string) (variable string) {
+	network := strings.ToLower(s["NCCL_NET"])
+	usesVerbs := network == "" || slices.ContainsFunc(verbsNetworks, func(name string) bool { return strings.HasPrefix(network, name) })
+	switch {
+	case integer(s["NCCL_IB_DISABLE"]) != 0:
+		return "NCCL_IB_DISABLE"
+	case !usesVerbs:
+		return "NCCL_NET"
+	case !selects(s["NCCL_IB_HCA"], port):
+		return "NCCL_IB_HCA"
+	}
+	return ""
+}
+
+// selects applies a value of NCCL_IB_HCA, which is a list of ADAPTER[:PORT]. Each ADAPTER is a prefix,
+// unless the list starts with "=". A "^" before all that turns the list into one of exclusions.
+func selects(list, port string) bool {
+	list, inverted := strings.CutPrefix(list, "^")
+	list, exact := strings.CutPrefix(list, "=")
+	adapter, number, _ := strings.Cut(port, ":")
+	entries := strings.FieldsFunc(list, func(r rune) bool { return r == ',' })
+	listed := len(entries) == 0
+	for _, entry := range entries {
+		fields := strings.Split(entry, ":")
+		sameAdapter := adapter == fields[0] || !exact && fields[0] != "" && strings.HasPrefix(adapter, fields[0])
+		samePort := len(fields) == 1 || fields[1] == "" || integer(fields[1]) == integer(number)
+		listed = listed || sameAdapter && samePort
+	}
+	return listed != inverted
+}
