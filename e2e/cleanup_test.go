@@ -45,7 +45,8 @@ os.killpg(0, signal.SIGTERM)" "$1"`, "1 / 0", 143},
 			h := light(t)
 			h.write("job.py", failsOnce)
 			h.write("wrapper.sh", c.wrapper)
-			h.run(c.code, words(quickly, "bash", "wrapper.sh", c.fault)...)
+			// The script is out of our sight, so the job stays in our process group.
+			h.run(c.code, words(quickly, "bash", "-c", ". ./wrapper.sh", "bash", c.fault)...)
 			matches(t, h.history(), `^2 attempts; [^;]* restart$`)
 		})
 	}
@@ -53,12 +54,12 @@ os.killpg(0, signal.SIGTERM)" "$1"`, "1 / 0", 143},
 
 func TestWrapperThatKillsItsGroupSparesOurCaller(t *testing.T) {
 	t.Parallel()
-	for _, kill := range []string{"kill 0", "kill -9 0", "env kill -s TERM 0"} {
-		t.Run(kill, func(t *testing.T) {
+	for _, trap := range []string{"'kill 0' EXIT", "'kill -9 0' EXIT", "'env kill -s TERM 0' EXIT", "'kill 0' EXIT INT TERM"} {
+		t.Run(trap, func(t *testing.T) {
 			h := light(t)
 			h.write("job.py", failsOnce)
-			h.write("wrapper.sh", strings.Replace(wrapperThatKillsItsGroup, "kill 0", kill, 1))
-			j := h.shell(0, `stepwatch bash wrapper.sh '1 / 0' | cat; echo the script goes on`)
+			h.write("wrapper.sh", strings.Replace(wrapperThatKillsItsGroup, "'kill 0' EXIT", trap, 1))
+			j := h.shell(0, `ulimit -c 0; stepwatch bash wrapper.sh '1 / 0' | cat; echo the script goes on`)
 			equal(t, "the output", j.stdout.String(), "attempt 1\nattempt 2\nthe script goes on\n")
 		})
 	}
@@ -97,7 +98,7 @@ func TestRealTERMDuringOurKillEndsTheRun(t *testing.T) {
 			h.write("wrapper.sh", `
 				trap 'trap "" TERM; kill 0; echo cleaning up; until [ -e done ]; do sleep 0.05; done' EXIT
 				python job.py 'time.sleep(600)'`)
-			j := h.start(words(quickly+" --kill-after 600", "bash", "wrapper.sh")...)
+			j := h.start(words(quickly+" --kill-after 600", "bash", "-c", ". ./wrapper.sh")...)
 			j.await("cleaning up")
 			send(j, unix.SIGTERM)
 			eventually(t, "the signal", func() bool { return strings.Contains(h.read(".local/state/stepwatch/latest"), "received SIGTERM") })
@@ -106,6 +107,21 @@ func TestRealTERMDuringOurKillEndsTheRun(t *testing.T) {
 			h.wantHistory("1 attempts; rank-stuck [0] stop")
 		})
 	}
+}
+
+func TestTERMForOurGroupReachesAWrappersChildren(t *testing.T) {
+	h := light(t)
+	h.write("job.py", countSignals)
+	h.write("wrapper.sh", `trap 'kill 0' EXIT; trap : TERM; python job.py`)
+	j := h.start("bash", "wrapper.sh")
+	j.await("listening")
+	h.awaitLaunch()
+	j.signalGroup(unix.SIGTERM)
+	j.await("got SIGTERM")
+	h.finishCounting()
+	equal(t, "the signals", j.await(`signals: (.*)`), "SIGTERM")
+	j.exits(7)
+	h.wantHistory("1 attempts")
 }
 
 func TestTERMForTheWrapperAloneIsNoCrash(t *testing.T) {

@@ -146,16 +146,21 @@ except KeyboardInterrupt:
 sys.exit(1)
 `
 
+var sharedGroup = strings.Replace(ownGroup, "os.setpgid(0, 0)", "", 1)
+
 func TestJobInItsOwnGroupHasTheTerminal(t *testing.T) {
 	t.Parallel()
 	for name, command := range map[string]string{
 		"alone":         "stepwatch python job.py",
 		"in a pipeline": "stepwatch python job.py | (trap '' INT; cat)",
 		"in a script":   "bash -c 'stepwatch python job.py; exit'",
+		"behind kill 0": "stepwatch bash wrapper.sh",
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := light(t)
 			h.write("job.py", ownGroup)
+			h.write("plain.py", sharedGroup)
+			h.write("wrapper.sh", `trap 'trap "" TERM; kill 0' EXIT; python plain.py`)
 			term := h.terminal()
 			term.types(command + "\n")
 			pid := term.awaitPID(`pid (\d+) attempt 1`)
@@ -207,7 +212,7 @@ while not os.path.exists("done"):
 // This is how "ssh -t" and "docker run -t" start a command. No shell could continue it after Ctrl-Z.
 func TestTerminalWithoutAShell(t *testing.T) {
 	t.Parallel()
-	for name, script := range map[string]string{"in our group": strings.Replace(ownGroup, "os.setpgid(0, 0)", "", 1), "in its own": ownGroup} {
+	for name, script := range map[string]string{"in our group": sharedGroup, "in its own": ownGroup} {
 		t.Run(name, func(t *testing.T) {
 			h := light(t)
 			term := h.onTerminal("stepwatch", "python", "-c", script)

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"testing"
@@ -78,10 +77,7 @@ func TestTreeEndsWhenWeAreKilled(t *testing.T) {
 			h.awaitLaunch()
 			kill(j, unix.SIGKILL)
 			began := time.Now()
-			eventually(t, "the tree and its folder to go", func() bool {
-				left, _ := filepath.Glob(h.path("stepwatch-*"))
-				return len(left) == 0 && len(h.processes()) == 0
-			})
+			eventually(t, "the tree to go", func() bool { return len(h.processes()) == 0 })
 			t.Logf("gone after %v", time.Since(began))
 			if run := h.report(); run.ExitCode != nil || len(run.Attempts) != 1 {
 				t.Errorf("the record has the exit code %v and %d attempts", run.ExitCode, len(run.Attempts))

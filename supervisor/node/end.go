@@ -154,7 +154,7 @@ func (a *Attempt) explainExit(remains *Remains, code int, exited time.Time) {
 	evidence := diagnose.Evidence{Gone: a.census.gone(a.clients(), nil), Errors: a.recentErrors(), Fault: a.health.Fault()}
 	evidence.World, _ = a.census.sizes()
 	status := diagnose.Status(code, signal)
-	if lastCommand, killed := a.tree.KilledItsGroup(); killed && (signal == syscall.SIGTERM || signal == syscall.SIGKILL) {
+	if lastCommand, died := a.tree.DiedOfCleanUp(); died {
 		failure := a.failureBehindTrap(lastCommand, evidence.Gone)
 		remains.Ended = failure == ""
 		status = cmp.Or(failure, status)

@@ -3,6 +3,7 @@ package proc
 import (
 	"os"
 	"os/signal"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -96,7 +97,7 @@ func (c *jobControl) joinJobGroup(group int) {
 	ignore(unix.SIGTTOU)
 	// Another process of our group, such as a pager, may need the terminal more. The job then gets it only
 	// when it asks.
-	c.lends = !groupHasOutsiders(os.Getpid())
+	c.lends = !sharesOurGroup()
 	// A job that has already been stopped for using the terminal tries again, in sight of the witness.
 	c.resume()
 }
@@ -217,6 +218,23 @@ func (c *jobControl) end() {
 	for _, sig := range []syscall.Signal{unix.SIGTSTP, unix.SIGTTIN, unix.SIGTTOU} {
 		restore(sig)
 	}
+}
+
+// sharesOurGroup reports whether our process group has members that are neither ours nor the job's, such as
+// the script that has called us or the rest of our pipeline.
+func sharesOurGroup() bool {
+	us := os.Getpid()
+	if unix.Getpgrp() != us {
+		return true
+	}
+	for _, siblings := range readTable() {
+		for _, p := range siblings {
+			if p.Group == us && p.PID != us && !slices.Contains(Ancestors(p.PID), us) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func inOurSession(pid int) bool {

@@ -148,21 +148,30 @@ func (t *Tree) contains(pid int) bool {
 	return isKnown && (err != nil || now.Start == known.start)
 }
 
-// KilledItsGroup reports whether the job has done as "kill 0" does. If so, it also returns the last
-// command that the sender was seen to run, or 0.
-func (t *Tree) KilledItsGroup() (lastCommand int, sent bool) {
-	cleanUp := t.cleanUp.Load()
-	if cleanUp == nil {
+// DiedOfCleanUp reports whether the command has died of the job's own "kill 0". If so, it also returns the
+// last command that the sender was seen to run, or 0.
+func (t *Tree) DiedOfCleanUp() (lastCommand int, died bool) {
+	select {
+	case <-t.exited:
+	default:
 		return 0, false
 	}
-	return t.members.youngestChild(cleanUp.sender), true
+	t.mu.Lock()
+	latest := t.cleanUp
+	t.mu.Unlock()
+	bySignal := t.status.Signaled() || ExitCode(t.status) == 128+int(unix.SIGTERM)
+	if !bySignal || t.exitTime.Sub(latest.ended) > cleanUpGap {
+		return 0, false
+	}
+	return t.members.youngestChild(latest.sender), true
 }
 
 // EndedBeforeCleanUp reports whether a process was gone when the job killed its group.
 func (t *Tree) EndedBeforeCleanUp(pid int) bool {
-	cleanUp := t.cleanUp.Load()
 	known, _ := t.members.find(pid)
-	return cleanUp != nil && !known.orphaned && known.seen.Before(cleanUp.time)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return !known.orphaned && known.seen.Before(t.cleanUp.began)
 }
 
 // StatusOf returns the wait status of a command that a wrapper script has run and reaped. Linux tells

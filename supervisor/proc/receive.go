@@ -76,8 +76,25 @@ func (t *Tree) noteCleanUp(a arrival) bool {
 	return true
 }
 
+// A cleanUp is a series of signals with which the job kills its process group. A script that traps TERM with
+// "kill 0" sends them until its stack overflows.
+type cleanUp struct {
+	sender       int
+	began, ended time.Time
+}
+
+// cleanUpGap is the longest pause within a cleanUp, and between its end and a death that it has caused.
+const cleanUpGap = 5 * time.Second
+
 func (t *Tree) rememberCleanUp(a arrival) {
-	if t.cleanUp.CompareAndSwap(nil, &a) {
+	t.mu.Lock()
+	isNew := a.time.Sub(t.cleanUp.ended) > cleanUpGap
+	if isNew {
+		t.cleanUp = cleanUp{sender: a.sender, began: a.time}
+	}
+	t.cleanUp.ended = a.time
+	t.mu.Unlock()
+	if isNew {
 		t.Processes() // this notes who was still there
 	}
 }

@@ -2,13 +2,10 @@ package proc
 
 import (
 	"bytes"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"golang.org/x/sys/unix"
 
 	"stepwatch/probes"
 )
@@ -18,8 +15,8 @@ const maxScriptSize = 1 << 20
 
 var (
 	shells = []string{"sh", "bash", "dash", "zsh", "ksh"}
-	// killsGroup matches "kill 0", with or without a signal.
-	killsGroup = probes.Lazy(`(?m)^[^#\n]*\bkill(?: +(?:-s +\w+|-[\w-]+))* +0\b`)
+	// killsGroup matches "kill 0" and "pkill -g 0", with or without a signal, outside comments.
+	killsGroup = probes.Lazy(`(?m)^[^#\n]*\bp?kill(?: +(?:-s +\w+|-[\w-]+))* +0\b`)
 )
 
 // needsOwnGroup reports whether the keeper must start a command outside the supervisor's process group.
@@ -30,7 +27,7 @@ var (
 func needsOwnGroup(argv []string) bool {
 	return slices.ContainsFunc(scriptsOf(argv), func(script string) bool {
 		return strings.Contains(script, "trap") && killsGroup.Matches(script)
-	}) && groupHasOutsiders(os.Getppid())
+	})
 }
 
 // scriptsOf returns the texts that a shell will run for a command.
@@ -58,31 +55,4 @@ func readScript(path string) string {
 		return ""
 	}
 	return string(text)
-}
-
-// groupHasOutsiders reports whether our process group has members other than the supervisor, its own
-// children and the job, such as the script that has called the supervisor or the rest of its pipeline.
-func groupHasOutsiders(supervisor int) bool {
-	group := unix.Getpgrp()
-	if group != supervisor {
-		return true
-	}
-	all := readTable()
-	// The tee of a process substitution is a child of the supervisor too, but runs another program.
-	ours := all.family(slices.DeleteFunc(slices.Clone(all[supervisor]), func(p Process) bool { return !runsOurProgram(p.PID) }))
-	for _, siblings := range all {
-		for _, p := range siblings {
-			isOurs := p.PID == supervisor || slices.ContainsFunc(ours, func(own Process) bool { return own.PID == p.PID })
-			if p.Group == group && !p.Dead() && !isOurs {
-				return true
-			}
-		}
-	}
-	return false
-}
-
-func runsOurProgram(pid int) bool {
-	ours, _ := os.Readlink(self)
-	theirs, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid))
-	return theirs == ours
 }

@@ -43,17 +43,17 @@ type Tree struct {
 	// keeperGot holds the signals that the keeper has received, and fromTerminal those that the terminal
 	// has sent to our group.
 	keeperGot, fromTerminal sightings
-	// cleanUp is the first TERM or KILL that the job has sent to its process group.
-	cleanUp atomic.Pointer[arrival]
 	// ending means that our kill has begun.
 	ending atomic.Bool
 
 	status        syscall.WaitStatus
+	exitTime      time.Time
 	exited, empty chan struct{}
 
 	mu       sync.Mutex
-	unkept   bool // the keeper is gone, and its children are ours
-	released bool // we sent it away
+	unkept   bool    // the keeper is gone, and its children are ours
+	released bool    // we sent it away
+	cleanUp  cleanUp // the latest
 }
 
 // Start runs job under a new keeper. If the command cannot be executed, the error is a *StartError.
@@ -150,14 +150,20 @@ func (t *Tree) follow(notices *gob.Decoder) {
 			go wait(t.keeper.PID, 0)
 			return
 		case n.Exited != nil:
-			t.status, running = n.Exited.Status, false
-			close(t.exited)
+			running = false
+			t.noteExit(n.Exited.Status)
 		case n.Signal != 0:
 			t.keeperGot.add(n.Signal)
 		case n.Reaping != 0:
 			t.members.noteReapedByKeeper(n.Reaping)
 		}
 	}
+}
+
+func (t *Tree) noteExit(status syscall.WaitStatus) {
+	t.status = status
+	t.exitTime = time.Now()
+	close(t.exited)
 }
 
 // adopt does the work of a keeper that was killed. It waits for single pids only: our other children,
@@ -173,8 +179,7 @@ func (t *Tree) adopt(running bool) {
 	t.job.Warn(fmt.Errorf("%s was killed; the job goes on, but would now outlive a KILL of stepwatch", KeeperName))
 	t.Processes() // learn who is ours while their environments can still be read
 	if running {
-		t.status = wait(t.main.PID, 0)
-		close(t.exited)
+		t.noteExit(wait(t.main.PID, 0))
 	}
 	// One scan can miss a process that forks and exits meanwhile.
 	const scans = 8

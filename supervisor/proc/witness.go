@@ -118,11 +118,14 @@ func (w *witness) saw(sig syscall.Signal, received time.Time) bool {
 
 // missed reports whether a signal that we have received is known not to have reached the witness.
 func (w *witness) missed(a arrival) bool {
-	if !w.catchUp() || a.time.Before(w.started.Add(echoWindow)) {
+	if w == nil || a.time.Before(w.started.Add(echoWindow)) {
 		return false
 	}
-	_, received := w.senders.Load(signalFrom{a.signal, a.sender})
-	return !received
+	received := func() bool {
+		_, known := w.senders.Load(signalFrom{a.signal, a.sender})
+		return known
+	}
+	return !received() && w.catchUp() && !received()
 }
 
 func (w *witness) close() {
