@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"os"
 	"strings"
 	"syscall"
 	"testing"
@@ -100,6 +101,11 @@ func TestRealTERMDuringOurKillEndsTheRun(t *testing.T) {
 				python job.py 'time.sleep(600)'`)
 			j := h.start(words(quickly+" --kill-after 600", "bash", "-c", ". ./wrapper.sh")...)
 			j.await("cleaning up")
+			// The kernel would merge our TERM with the wrapper's, if that were still pending.
+			eventually(t, "the wrapper's TERM to arrive", func() bool {
+				status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", j.Process.Pid))
+				return strings.Contains(string(status), "ShdPnd:\t0000000000000000")
+			})
 			send(j, unix.SIGTERM)
 			eventually(t, "the signal", func() bool { return strings.Contains(h.read(".local/state/stepwatch/latest"), "received SIGTERM") })
 			h.write("done", "")
@@ -143,7 +149,8 @@ func TestJobsINTForItsGroupReachesOurCaller(t *testing.T) {
 			h := light(t)
 			h.write("job.py", failsOnce)
 			h.write("wrapper.sh", wrapperThatKillsItsGroup)
-			j := h.shell(0, `trap 'echo caller got INT' INT; stepwatch `+command+` 'os.killpg(0, signal.SIGINT); time.sleep(600)'; true`)
+			h.with("FAULT=os.killpg(0, signal.SIGINT)\nwhile True: time.sleep(0.05)")
+			j := h.shell(0, `trap 'echo caller got INT' INT; stepwatch `+command+` "$FAULT"; true`)
 			equal(t, "the output", j.stdout.String(), "attempt 1\ncaller got INT\n")
 			h.wantHistory("1 attempts")
 		})

@@ -186,7 +186,7 @@ func (c *jobControl) suspend(a arrival) {
 		// pause lets a job that has a handler stop itself first.
 		time.Sleep(echoWindow)
 		_ = unix.Kill(0, unix.SIGCONT)
-	case err != nil || !main.Ignores(unix.SIGTSTP):
+	case err == nil && !main.Dead() && !main.Ignores(unix.SIGTSTP):
 		raise(unix.SIGTSTP)
 	}
 }
