@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"stepwatch/probes/diagnose"
+	"stepwatch/probes/host"
 	"stepwatch/report"
 	"stepwatch/restart"
 	"stepwatch/supervisor/cluster"
@@ -95,10 +96,11 @@ func (s *supervisor) open() *record.Incident {
 func (s *supervisor) probe(cause diagnose.Cause) {
 	stepped := s.step != nil
 	s.later(func(a *attempt) func() {
-		health := a.job.Probe(cluster.Request{Cause: cause, Stepped: stepped})
+		var health host.Report
+		s.guardReport("checking the nodes", func() { health = a.job.Probe(cluster.Request{Cause: cause, Stepped: stepped}) })
 		return func() {
 			s.open().Survivors, a.remains.Survivors = a.remains.Survivors, nil
-			s.incident.Take(health)
+			s.guardReport("reporting an incident", func() { s.incident.Take(health) })
 			s.handle(machine.Probed{Of: a.of(), Fault: cmp.Or(health.Fault(), a.fatal)})
 		}
 	})
@@ -115,9 +117,9 @@ func (s *supervisor) conclude(c machine.Conclude) {
 	s.remember()
 	s.audience.incidents[string(incident.Cause)]++
 	s.hooks.Go(func() { s.runHook(s.farewell, "--on-incident", s.config.OnIncident, incident) })
-	s.record.Save(incident, report.Stacks(incident))
+	s.guardReport("saving an incident", func() { s.record.Save(incident, report.Stacks(incident)) })
 	s.note(record.Event{Kind: record.Decided, Message: fmt.Sprintf("%s: %s", c.Action, c.Reason)})
-	s.print(report.Headline(incident), report.Incident(incident, s.record.Dir()))
+	s.guardReport("reporting an incident", func() { s.print(report.Headline(incident), report.Incident(incident, s.record.Dir())) })
 	if c.Action == restart.Cordon {
 		s.hooks.Go(func() { s.leave(s.farewell, incident, !c.Continues) })
 	}
