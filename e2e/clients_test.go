@@ -74,9 +74,13 @@ except KeyError as error: print(error, threading.active_count())`)
 func TestClientThreadEndsBeforeTheInterpreter(t *testing.T) {
 	h := light(t)
 	h.run(0, "--max-restarts", "0", "sh", "-ec", `for i in $(seq 30); do "$0" -X dev -c '
-import atexit, os
+import atexit, ctypes, os
 os.sched_setaffinity(0, list(os.sched_getaffinity(0))[:1])
-atexit.register(lambda: stepwatch._link.link.socket.fileno() == -1 or os._exit(3))  # it runs last
+def check_last():
+    responder = stepwatch._link.link.responder
+    if not responder.stopping: os._exit(3)
+atexit.register(check_last)
+ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)  # A process that is not dumpable gets the thread.
 import stepwatch
 atexit.register(stepwatch.beat)'; done`, h.python("3.10"))
 	h.wantHistory("1 attempts")
@@ -84,9 +88,8 @@ atexit.register(stepwatch.beat)'; done`, h.python("3.10"))
 
 func TestPythonClientWithoutASharedPage(t *testing.T) {
 	i := light(t).stall("", "python", "-c", `
-import mmap, time
-def refuse(*_): raise OSError("no")
-mmap.mmap = refuse
+import sys, time
+sys.modules["ctypes"] = None
 import stepwatch
 for step in range(5001): stepwatch.beat(step)
 with stepwatch.phase("last"): time.sleep(600)`)

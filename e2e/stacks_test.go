@@ -108,8 +108,8 @@ func TestForbiddenReadingFallsBackOnTheHook(t *testing.T) {
 	i := h.stall("", "python", "-c", `
 import ctypes, time, stepwatch
 def secret(): time.sleep(600)
-stepwatch.beat()
 ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)  # PR_SET_DUMPABLE
+stepwatch.beat()
 secret()`)
 	equal(t, "the place", i.Groups[0].Place, "secret (<string>:3)")
 	matches(t, strings.Join(i.Notes, "\n"), `rank 0: the kernel forbids reading it: .*dumpable.*from the hook`)
@@ -162,7 +162,7 @@ func TestFramesEqualThoseOfOtherTools(t *testing.T) {
 		}
 	}
 	spied := decode[[]spyThread](h.command("py-spy", "dump", "--json", "--pid", pid).start().exits(0))
-	equal(t, "py-spy's number of threads", len(spied), 3) // the hook has one
+	equal(t, "py-spy's number of threads", len(spied), 2)
 	for _, thread := range spied {
 		var want []string
 		for _, f := range thread.Frames {
@@ -308,5 +308,41 @@ load_shard() if os.environ["RANK"] == "1" else all_reduce()
 		if strings.HasPrefix(files, "gdb") {
 			matches(t, fmt.Sprint(i.Groups[0].Frames), `pause .*Py_BytesMain.*load_shard`)
 		}
+	}
+}
+
+// Each program stops where one of its variables explains it. No hook helps, and none of its code is run.
+func TestVariablesAreReadFromOutside(t *testing.T) {
+	t.Parallel()
+	for _, version := range pythons {
+		t.Run(version, func(t *testing.T) {
+			h := light(t)
+			must(t, os.CopyFS(h.path("library"), os.DirFS("testdata/variables")))
+			// The shell keeps it from being our child.
+			j := h.command("sh", "-c", `"$0" library/main.py; exit $?`, h.python(version)).start()
+			pid := j.awaitPID(`blocked (\d+)\n`)
+			defer func() {
+				must(t, unix.Kill(pid, unix.SIGKILL))
+				j.exits(137)
+			}()
+			memory, err := stacks.OpenMemory(pid)
+			must(t, err)
+			defer memory.Close()
+			var reader stacks.Reader
+			defer reader.Close()
+			p := reader.Read(stacks.Tap(pid, 1), memory)
+
+			equal(t, "the uncaught exception", p.Uncaught, "BadSample: größe 17, 3")
+			equal(t, "the exception being handled", p.Handling, "FileNotFoundError: [Errno 2] No such file or directory: 'missing.txt'")
+			equal(t, "the rendezvous", fmt.Sprint(p.Rendezvous), "&{0 1000}")
+			var locks []string
+			for _, thread := range p.Threads {
+				if thread.Lock != nil {
+					locks = append(locks, fmt.Sprint(strings.TrimPrefix(thread.Lock.Path, h.dir), " ", thread.Lock.Marker))
+				}
+			}
+			slices.Sort(locks)
+			equal(t, "the locks", strings.Join(locks, ", "), "/baton true, /baton-with-dict true, /flock false, /soft true")
+		})
 	}
 }

@@ -40,7 +40,7 @@ type Evidence struct {
 	Processes []stacks.Process
 	// World is the number of ranks in the whole job, and Local that on this node. Either may be 0.
 	World, Local int
-	// Insights are the hook's answers, by pid.
+	// Insights has those of the Python processes, by pid.
 	Insights      map[int]Insight
 	Communicators []Communicator
 	// Gone lists the ranks that have ended, the first to do so first.
@@ -65,18 +65,15 @@ type Evidence struct {
 	Interactive bool
 }
 
-// Insight is what a Python process says about itself.
+// Insight is what is known of the inside of a Python process.
 type Insight struct {
-	Error    string `json:"error"`    // the exception that has ended the script
-	Handling string `json:"handling"` // the one that it is cleaning up after
+	Error    string // the exception that has ended the script
+	Handling string // the one that it is cleaning up after
 	// Rendezvous is set while it waits in init_process_group.
-	Rendezvous *struct {
-		Rank  int `json:"rank"`
-		World int `json:"world"`
-	} `json:"rendezvous"`
+	Rendezvous *stacks.Rendezvous
 	// Joined has the number of the last collective that it issued, by process group.
-	Joined  map[string]int64 `json:"joined"`
-	Pending []Operation      `json:"pending"` // oldest first
+	Joined  map[string]int64
+	Pending []Operation // oldest first
 }
 
 // Operation is a collective, or a send or receive, that has not finished.

@@ -153,7 +153,8 @@ func (c comparison) sign(insight Insight) (sign string) {
 	}
 	for group, number := range insight.Joined {
 		// A rank that could not answer before has made no headway by answering now.
-		if _, answered := c.last.Insights[c.now.PID]; c.novel(countFact{c.now.PID, group, number}) && answered {
+		answered := c.last.Insights[c.now.PID].Joined != nil
+		if c.novel(countFact{c.now.PID, group, number}) && answered {
 			found("issues collectives")
 		}
 	}

@@ -8,33 +8,41 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"stepwatch/probes"
 )
 
 // haltPatience is how long a thread may take to halt. One that is slower is inside the kernel.
 const haltPatience = 250 * time.Millisecond
 
-// asTracer runs f on a thread that ends with it. The end of its tracer is the only thing that frees a
-// thread which was seized but never halted, and for the same reason nothing stays halted if we die.
-func asTracer(f func()) {
+// asTracer runs f on a thread of its own, which ends unless f reports that it has let every thread go. The
+// end of its tracer is the only thing that frees a thread which was seized but never halted, and for the
+// same reason nothing stays halted if we die.
+func asTracer(f func() (allDetached bool)) {
 	done := make(chan struct{})
-	go func() {
+	probes.Go("sampling a running thread", func() {
 		defer close(done)
 		runtime.LockOSThread()
-		if unix.Gettid() == unix.Getpid() { // Go never ends the main thread
+		if unix.Gettid() == unix.Getpid() { // Go never ends the main thread.
 			defer runtime.UnlockOSThread()
 			asTracer(f)
 			return
 		}
-		f()
-	}()
+		if f() {
+			runtime.UnlockOSThread() // Near the limit on processes, Go could not replace the thread.
+		}
+	})
 	<-done
 }
+
+// errNotSeized means that a thread has not been touched, because it is gone or has another tracer.
+var errNotSeized = errors.New("cannot seize the thread")
 
 // whileHalted calls f while a thread stands still. Seizing sends no signal. It never calls wait, which
 // would take from the kernel a signal that the thread was about to handle.
 func whileHalted(tid int, f func(registers)) error {
-	if err := unix.PtraceSeize(tid); err != nil {
-		return err
+	if unix.PtraceSeize(tid) != nil {
+		return errNotSeized
 	}
 	if err := unix.PtraceInterrupt(tid); err != nil {
 		return err

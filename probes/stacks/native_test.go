@@ -101,13 +101,14 @@ func TestHaltInterruptsNoCall(t *testing.T) {
 		t.Skip("only x86-64 can undo the interruption")
 	}
 	cmd, stdin := start(t, build(t), "epoll")
-	asTracer(func() {
+	asTracer(func() bool {
 		for range 20 {
 			if err := whileHalted(cmd.Process.Pid, func(registers) {}); err != nil {
 				t.Log(err)
-				return
+				return false
 			}
 		}
+		return true
 	})
 	stdin.Close()
 	if err := cmd.Wait(); err != nil {
@@ -129,7 +130,7 @@ func TestHaltLosesNoSignal(t *testing.T) {
 		}
 	}()
 	for halting := true; halting; {
-		asTracer(func() { _ = whileHalted(cmd.Process.Pid, func(registers) {}) })
+		asTracer(func() bool { return whileHalted(cmd.Process.Pid, func(registers) {}) == nil })
 		select {
 		case <-sent:
 			halting = false

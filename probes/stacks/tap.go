@@ -57,11 +57,14 @@ func Tap(pid, samples int) Tapped {
 	if len(running) == 0 {
 		return tapped
 	}
-	asTracer(func() {
+	asTracer(func() bool {
+		allDetached := true
 		deadline := time.Now().Add(userCodePatience)
 		for _, i := range running {
-			tapRunning(pid, &tapped.Threads[i], samples, deadline)
+			err := tapRunning(pid, &tapped.Threads[i], samples, deadline)
+			allDetached = allDetached && (err == nil || errors.Is(err, errNotSeized))
 		}
+		return allDetached
 	})
 	return tapped
 }
@@ -149,22 +152,22 @@ func tapBlocked(pid, tid int) (TappedThread, error) {
 
 // tapRunning samples a running thread if that is safe. If the thread blocks meanwhile, it is read as
 // any blocked thread is.
-func tapRunning(pid int, thread *TappedThread, samples int, deadline time.Time) {
+func tapRunning(pid int, thread *TappedThread, samples int, deadline time.Time) error {
 	before, now := observe(pid, thread.ID)
 	if now.at.Sub(before.at) < minObservation || worksInKernel(before, now) {
 		blocksSoon(pid, thread)
-		return
+		return nil
 	}
 	// A long system call that has only just begun shows in no counter, so the thread must be seen outside.
 	start := readCounters(pid, thread.ID)
 	for !leftKernel(start, readCounters(pid, thread.ID)) {
 		if blocksSoon(pid, thread) || time.Now().After(deadline) {
-			return
+			return nil
 		}
 	}
 	for range max(samples, 1) {
 		if blocksSoon(pid, thread) || worksInKernel(start, readCounters(pid, thread.ID)) {
-			return
+			return nil
 		}
 		err := whileHalted(thread.ID, func(regs registers) {
 			if thread.Stack == nil {
@@ -174,11 +177,12 @@ func tapRunning(pid int, thread *TappedThread, samples int, deadline time.Time) 
 			thread.Samples = append(thread.Samples, append(regs.R[:], vectorHash(thread.ID)))
 		})
 		if err != nil {
-			return
+			return err
 		}
 		countHalt(thread.ID)
 		start.sleeps++
 	}
+	return nil
 }
 
 // blocksSoon watches a running thread for about a millisecond. If the thread blocks or ends in that time,

@@ -13,6 +13,10 @@ type History struct {
 	Origins map[Counter]int64
 	// Loaded means that some state was loaded.
 	Loaded bool
+	// NewestLoad is the time of the newest file that was loaded, in Unix nanoseconds, or 0. LoadedUndated
+	// means that something was loaded whose time is not known, such as a stream.
+	NewestLoad    int64
+	LoadedUndated bool
 	// Saves counts the checkpoints. Late means that one came after some steps, and New is the last of those
 	// that had a new name.
 	Saves int
@@ -53,6 +57,10 @@ func (h *History) apply(verb, arguments string) bool {
 		h.begin(source, origin)
 	case "loaded":
 		h.Loaded = true
+		h.LoadedUndated = h.LoadedUndated || first == "undated"
+		if changed, err := strconv.ParseInt(rest, 10, 64); err == nil && first == "file" {
+			h.NewestLoad = max(h.NewestLoad, changed)
+		}
 	case "saved":
 		if h.Saves++; first == "late" {
 			h.Late = true

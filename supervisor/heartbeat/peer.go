@@ -2,7 +2,7 @@ package heartbeat
 
 import (
 	"bytes"
-	"encoding/binary"
+	"context"
 	"net"
 	"os"
 	"slices"
@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"stepwatch/probes"
 )
 
 // Client is what is known of a process that has connected.
@@ -23,18 +25,19 @@ type Client struct {
 	Child     bool
 	Ancestors []int
 	Phase     Phase
-	// Saving means that it is inside torch.save.
+	// Saving means that it is writing a checkpoint.
 	Saving bool
 	// Ending is how it said it ended: "" if it did not, "bye", or "error" with the Error.
 	Ending, Error string
-	// Ended is when it said so, or else when its connection closed.
-	Ended  time.Time
+	// Ended is when it said so, or else when it was closed.
+	Ended time.Time
+	// Closed means that its connection has closed and, if it has a shared page, that its process has exited.
 	Closed bool
-	// Farewell means that it promised an Ending, so that closing without one is a sudden death.
+	// Farewell means that it promised an Ending, so that being closed without one is a sudden death.
 	Farewell bool
 }
 
-// peer is one connection. The server's lock guards all but conn.
+// peer is one connection, and the page that may outlive it. The server's lock guards all but conn.
 type peer struct {
 	Client
 	conn     *net.UnixConn
@@ -42,20 +45,36 @@ type peer struct {
 	serial   int // in the order of connecting
 	greeted  bool
 	oneShot  bool // it speaks for a script that outlives it
-	answers  bool // it can be asked
-	page     *os.File
 	counters Counters
 	seen     Counters // at the last poll
 	stepped  bool     // it has sent a step line
 
-	question int // the number of the last question
-	answer   []byte
-	answered chan []byte
+	page *os.File
+	// status holds the lines that were last read from the page, and statusHeader their length and checksum.
+	status       []string
+	statusHeader [textHeaderSize]byte
+	// release is set once the connection has closed, and ends the wait for the process's exit. The peer is
+	// replaced if that was done because the process has handed over a newer page.
+	release  context.CancelFunc
+	replaced bool
+
+	answersOnSocket, answersOnPage bool
+	question                       int  // the number of the last question
+	awaited                        bool // the answer to that question is not complete
+	answer                         []byte
 }
 
-// serve reads a connection to its end.
+// serve follows a peer from its first line to its end.
 func (s *Server) serve(p *peer) {
-	defer s.drop(p)
+	defer probes.Guard("reading a heartbeat", func() { s.drop(p) })
+	probes.Guard("reading a heartbeat", func() {
+		s.readLines(p)
+		s.outliveConnection(p)
+	})
+}
+
+// readLines reads a connection to its end.
+func (s *Server) readLines(p *peer) {
 	var pending []byte
 	overlong, reads := false, 0
 	buffer, control := make([]byte, readSize), make([]byte, unix.CmsgSpace(4))
@@ -89,39 +108,6 @@ func (s *Server) serve(p *peer) {
 		if reads++; reads > 4 { // a one-shot client is done by then
 			time.Sleep(readPause)
 		}
-	}
-}
-
-// receivePage accepts a descriptor for a file in memory. Reading any other kind could block.
-func receivePage(control []byte) (page *os.File) {
-	messages, _ := unix.ParseSocketControlMessage(control)
-	for _, message := range messages {
-		fds, _ := unix.ParseUnixRights(&message)
-		for _, fd := range fds {
-			var fs unix.Statfs_t
-			var file unix.Stat_t
-			if page == nil && unix.Fstatfs(fd, &fs) == nil && fs.Type == unix.TMPFS_MAGIC &&
-				unix.Fstat(fd, &file) == nil && file.Mode&unix.S_IFMT == unix.S_IFREG {
-				page = os.NewFile(uintptr(fd), "page")
-			} else {
-				unix.Close(fd)
-			}
-		}
-	}
-	return page
-}
-
-func (p *peer) readPage() {
-	var raw [pageSize]byte
-	if _, err := p.page.ReadAt(raw[:], 0); err != nil { // as it is for a nil page
-		return
-	}
-	for i := range p.counters {
-		p.counters[i] = int64(binary.NativeEndian.Uint64(raw[8*i:]))
-	}
-	text, _, _ := bytes.Cut(raw[pagePhase:], []byte{0})
-	if phase, ok := parsePhase(string(text)); ok {
-		p.Phase = phase
 	}
 }
 
@@ -161,7 +147,7 @@ func (s *Server) greet(p *peer, fields []string) bool {
 		case "child": // it may be gone before its ancestors are read
 			p.Child = true
 		case "answers":
-			p.answers = true
+			p.answersOnSocket = true
 		case "farewell":
 			p.Farewell = true
 		}
@@ -206,6 +192,18 @@ func (s *Server) apply(p *peer, verb, arguments string) bool {
 		s.hooked = true
 	case "bye", "error":
 		p.Ending, p.Error, p.Ended = verb, printable(arguments, maxText), time.Now()
+	case "ended":
+		nanoseconds, err := strconv.ParseInt(arguments, 10, 64)
+		if err != nil {
+			return false
+		}
+		// A page is read only now and then, and the order of two failures matters. A clock that the job has
+		// faked is not believed.
+		if said := time.Unix(0, nanoseconds); said.Before(p.Ended) && p.Ended.Sub(said) < maxEndingAge {
+			p.Ended = said
+		}
+	case "answers":
+		p.answersOnPage = p.page != nil
 	case "part", "done":
 		p.collect(verb, arguments)
 	default:
@@ -234,18 +232,4 @@ func (s *Server) step(p *peer, text string) bool {
 	}
 	p.counters[Step], p.seen[Step], p.stepped, s.steps[p.Rank] = step, step, true, step
 	return true
-}
-
-// collect gathers the answer to the open question.
-func (p *peer) collect(verb, arguments string) {
-	number, text, _ := strings.Cut(arguments, " ")
-	if p.answered == nil || number != strconv.Itoa(p.question) {
-		return
-	}
-	if verb == "done" {
-		p.answered <- p.answer
-		p.answered, p.answer = nil, nil
-	} else if len(p.answer) < maxAnswer {
-		p.answer = append(p.answer, text...)
-	}
 }

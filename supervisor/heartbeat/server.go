@@ -23,13 +23,17 @@ type Server struct {
 	listener     *net.UnixListener
 	identify     Identify
 	helloTimeout time.Duration
-	asking       sync.Mutex // one question at a time
+	asking       sync.Mutex      // one question at a time
+	ctx          context.Context // ends when the server is closed
+	cancel       context.CancelFunc
+	peerLimit    int
 
 	mu       sync.Mutex
 	closed   bool
 	hooked   bool
 	history  History
 	peers    []*peer
+	orphans  []*peer
 	departed []Client
 	news     map[int]Progress     // by rank
 	steps    map[int]int64        // the last step that came in a line, by rank
@@ -65,8 +69,19 @@ func Listen(path string, identify Identify) (*Server, error) {
 		news: map[int]Progress{}, steps: map[int]int64{}, lasting: map[int]lastingPhase{},
 		history: History{Origins: map[Counter]int64{}},
 	}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.peerLimit = peerLimit()
 	go s.accept()
 	return s, nil
+}
+
+// peerLimit leaves at least half of our descriptors for other uses. A peer takes two.
+func peerLimit() int {
+	var files unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &files) != nil {
+		return maxPeers
+	}
+	return int(min(files.Cur/4, maxPeers))
 }
 
 func (s *Server) accept() {
@@ -93,7 +108,7 @@ func (s *Server) admit(conn *net.UnixConn) {
 			same++
 		}
 	}
-	if s.closed || who == nil || int(who.Uid) != os.Geteuid() || same >= maxPerProcess || len(s.peers) >= maxPeers {
+	if s.closed || who == nil || int(who.Uid) != os.Geteuid() || same >= maxPerProcess || len(s.peers) >= s.peerLimit {
 		conn.Close()
 		s.dropped++
 		return
@@ -118,12 +133,18 @@ func (s *Server) drop(p *peer) {
 	p.conn.Close()
 	s.peers = slices.DeleteFunc(s.peers, func(other *peer) bool { return other == p })
 	s.notice(p) // the page outlives its process, so the last count is never lost
-	p.page.Close()
-	if p.answered != nil {
-		close(p.answered)
+	p.awaited = false
+	p.answer = nil
+	if p.page != nil && !p.Farewell && !s.closed {
+		s.keepOrphan(p)
+	} else {
+		p.page.Close()
 	}
-	if p.Farewell && !p.Child {
-		if p.Closed = true; p.Ending == "" {
+	// A one-shot client closes its connection while its process lives on.
+	stillRuns := p.replaced || p.oneShot && p.Ending == ""
+	if p.Farewell && !p.Child && !stillRuns {
+		p.Closed = true
+		if p.Ending == "" {
 			p.Ended = time.Now()
 		}
 		s.departed = append(s.departed[max(len(s.departed)-maxDeparted+1, 0):], p.Client)
@@ -132,7 +153,9 @@ func (s *Server) drop(p *peer) {
 
 // notice turns the changes of a peer's counters into news.
 func (s *Server) notice(p *peer) {
-	p.readPage()
+	if p.greeted {
+		s.readPage(p)
+	}
 	p.Saving = p.counters[Saves]%2 == 1
 	if !p.greeted || p.counters == p.seen {
 		return
@@ -154,7 +177,7 @@ func (s *Server) notice(p *peer) {
 func (s *Server) Poll() (progress []Progress) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, p := range s.peers {
+	for _, p := range slices.Concat(s.peers, s.orphans) {
 		s.notice(p)
 	}
 	for _, news := range s.news {
@@ -197,43 +220,6 @@ func (s *Server) Dropped() int {
 	return s.dropped
 }
 
-// Ask puts a question to all clients that take questions and are wanted, and returns by pid the
-// answers that came before ctx ended.
-func (s *Server) Ask(ctx context.Context, topic string, wanted func(Client) bool) map[int][]byte {
-	s.asking.Lock()
-	defer s.asking.Unlock()
-	open := map[int]chan []byte{}
-	s.mu.Lock()
-	for _, p := range s.peers {
-		if p.answers && p.Ending == "" && wanted(p.Client) {
-			p.question++
-			p.answer, p.answered = nil, make(chan []byte, 1)
-			open[p.PID] = p.answered
-			p.send(fmt.Sprintf("ask %d %s\n", p.question, topic))
-		}
-	}
-	s.mu.Unlock()
-
-	answers := map[int][]byte{}
-	for pid, answered := range open {
-		select {
-		case answers[pid] = <-answered:
-		case <-ctx.Done():
-			if len(answered) > 0 {
-				answers[pid] = <-answered
-			}
-		}
-	}
-	return answers
-}
-
-// send writes a short line if there is room for it. It never waits.
-func (p *peer) send(line string) {
-	if raw, err := p.conn.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { _ = unix.Sendto(int(fd), []byte(line), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, nil) })
-	}
-}
-
 // Drain waits, until ctx ends, for all that dead clients have sent to be read.
 func (s *Server) Drain(ctx context.Context) {
 	// Connections are accepted in order, so once one of our own has been served no other is waiting.
@@ -262,6 +248,11 @@ func (s *Server) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.closed = true
+	s.cancel()
+	for _, p := range s.orphans {
+		p.page.Close()
+	}
+	s.orphans = nil
 	for _, p := range s.peers {
 		p.conn.Close()
 	}

@@ -29,6 +29,7 @@ const (
 	maxPeers      = 4096
 	maxPerProcess = 64
 	helloTimeout  = 10 * time.Second
+	maxEndingAge  = 5 * time.Second
 	// A connection is read at most once per readPause, and then at most readSize bytes.
 	readSize  = 32 << 10
 	readPause = 5 * time.Millisecond
@@ -51,12 +52,6 @@ const (
 
 // Counters holds a value for each Counter.
 type Counters [counterCount]int64
-
-// A shared page holds the counters, and from pagePhase to pageSize the arguments of a phase line.
-const (
-	pagePhase = 128
-	pageSize  = 256
-)
 
 var counterNames = map[string]Counter{
 	"optimizer": Optimizer, "batches": Batches, "saves": Saves, "compiles": Compiles, "phases": Phases,

@@ -7,9 +7,12 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"stepwatch/probes"
 	"stepwatch/probes/stacks"
@@ -43,7 +46,7 @@ func (in *Inspector) Stacks(ctx context.Context, all []proc.Process) []stacks.Pr
 		file *os.File
 		err  error
 	}
-	each(ctx, in, all, func(pid int) (o opened) { o.file, o.err = stacks.OpenMemory(pid); return o }, func(i int, o opened) {
+	each(ctx, in, all[:min(len(all), memoryLimit())], func(pid int) (o opened) { o.file, o.err = stacks.OpenMemory(pid); return o }, func(i int, o opened) {
 		if denied[i] = errors.Is(o.err, fs.ErrPermission) && !all[i].Dead(); o.err == nil {
 			memory[i], helper.Files = 3+len(helper.Files), append(helper.Files, o.file)
 		}
@@ -58,14 +61,14 @@ func (in *Inspector) Stacks(ctx context.Context, all []proc.Process) []stacks.Pr
 	defer cancel()
 	input, targets := io.Pipe()
 	defer input.Close()
-	go func() {
+	probes.Go("reading stacks", func() {
 		defer targets.Close()
 		encoder := gob.NewEncoder(targets)
 		each(ctx, in, all, func(pid int) stacks.Tapped { return stacks.Tap(pid, samples) }, func(i int, tapped stacks.Tapped) {
 			tapped.Denied = denied[i]
 			_ = encoder.Encode(target{tapped, memory[i]})
 		})
-	}()
+	})
 	helper.Stdin = input
 	output, err := helper.Run(ctx)
 
@@ -86,6 +89,14 @@ func (in *Inspector) Stacks(ctx context.Context, all []proc.Process) []stacks.Pr
 		snapshots[i] = snapshot
 	}
 	return snapshots
+}
+
+// memoryLimit is the number of processes whose memory may be open at once. It leaves most of our
+// descriptors for other uses.
+func memoryLimit() int {
+	var files unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files)
+	return int(min(files.Cur/4, math.MaxInt32))
 }
 
 // Outline is the snapshot of a process that was not read. With its CPU time, a busy one still looks busy.

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"slices"
@@ -16,9 +17,22 @@ const answerTimeout = 300 * time.Millisecond
 
 // hookAnswer is an answer of the Python client.
 type hookAnswer struct {
-	diagnose.Insight
 	Stacks []stacks.Thread `json:"stacks"`
-	Locks  []stacks.Thread `json:"locks"`
+	// Joined has the number of the last collective that the process has issued, by process group.
+	Joined map[string]int64 `json:"joined"`
+	// Recorded comes from PyTorch's flight recorder. Members has the ranks of each process group.
+	Recorded struct {
+		Pending []diagnose.Operation `json:"pending"`
+		Members map[string][]int     `json:"members"`
+	} `json:"recorded"`
+}
+
+func (answer hookAnswer) insight() diagnose.Insight {
+	pending := answer.Recorded.Pending
+	for i := range pending {
+		pending[i].Members = answer.Recorded.Members[pending[i].Group]
+	}
+	return diagnose.Insight{Joined: answer.Joined, Pending: pending}
 }
 
 func (a *Attempt) question(ctx context.Context, topic string, wanted func(heartbeat.Client) bool) map[int]hookAnswer {
@@ -52,26 +66,31 @@ func (a *Attempt) ask(ctx context.Context, snapshots []stacks.Process) map[int]d
 	}
 	for pid, answer := range a.question(ctx, "stacks", unread) {
 		byPID[pid].Problem += "; its Python stacks come from the hook"
-		merge(byPID[pid], answer.Stacks, func(t *stacks.Thread, told stacks.Thread) { t.Frames = told.Frames })
+		for _, told := range answer.Stacks {
+			threads := byPID[pid].Threads
+			if i := slices.IndexFunc(threads, func(t stacks.Thread) bool { return t.ID == told.ID }); i >= 0 {
+				threads[i].Frames = told.Frames
+			}
+		}
 	}
 	insights := map[int]diagnose.Insight{}
 	for pid, answer := range a.question(ctx, "state", awake) {
-		insights[pid] = answer.Insight
-		merge(byPID[pid], answer.Locks, func(t *stacks.Thread, told stacks.Thread) {
-			if t.Lock == nil && told.Lock != nil {
-				t.Lock = told.Lock
-				t.Lock.Holder = stacks.LockHolder(t.Lock.Inode)
-			}
-		})
+		insights[pid] = answer.insight()
 	}
 	return insights
 }
 
-func merge(p *stacks.Process, told []stacks.Thread, update func(*stacks.Thread, stacks.Thread)) {
-	for _, thread := range told {
-		if i := slices.IndexFunc(p.Threads, func(t stacks.Thread) bool { return t.ID == thread.ID }); i >= 0 {
-			update(&p.Threads[i], thread)
+// addVariables completes the insights with what the snapshots have read from the variables of Python processes.
+func addVariables(insights map[int]diagnose.Insight, snapshots []stacks.Process) {
+	for _, p := range snapshots {
+		if p.Uncaught == "" && p.Handling == "" && p.Rendezvous == nil {
+			continue
 		}
+		insight := insights[p.PID]
+		insight.Error = cmp.Or(insight.Error, p.Uncaught)
+		insight.Handling = p.Handling
+		insight.Rendezvous = p.Rendezvous
+		insights[p.PID] = insight
 	}
 }
 
@@ -84,7 +103,7 @@ func (a *Attempt) Pace(ctx context.Context) map[int]diagnose.Insight {
 	})
 	insights := map[int]diagnose.Insight{}
 	for pid, answer := range answers {
-		insights[ranks[pid]] = answer.Insight
+		insights[ranks[pid]] = answer.insight()
 	}
 	return insights
 }

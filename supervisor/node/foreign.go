@@ -31,7 +31,7 @@ func Foreign(ctx context.Context, pids []int) (diagnose.Evidence, error) {
 			ras = address
 		}
 	}
-	e := gather(ctx, &inspector, &census{}, all, inspector.Stacks(ctx, all), nil, nil, ras)
+	e := gather(ctx, &inspector, &census{}, all, inspector.Stacks(ctx, all), nil, map[int]diagnose.Insight{}, ras)
 	// Processes that were named one by one are ranks, in that order, unless they say otherwise.
 	ranked := slices.DeleteFunc(slices.Clone(e.Processes), func(p stacks.Process) bool { return p.Rank == probes.NoRank })
 	if len(ranked) == 1 && e.World == 0 && len(pids) > 1 {

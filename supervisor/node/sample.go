@@ -96,6 +96,7 @@ func (a *Attempt) sample(ctx context.Context) Sample {
 func gather(ctx context.Context, inspector *inspect.Inspector, c *census, all []proc.Process, snapshots []stacks.Process,
 	clients []heartbeat.Client, insights map[int]diagnose.Insight, ras string,
 ) diagnose.Evidence {
+	addVariables(insights, snapshots)
 	e := diagnose.Evidence{Processes: snapshots, Insights: insights}
 	var ranks map[int]int
 	environments := inspector.Environments(ctx, all)

@@ -1,4 +1,4 @@
-"""Waits for PyTorch or RETURNN to be imported. Until then the hook imports nothing and starts nothing."""
+"""Waits for the libraries that the hook watches to be imported. Until then it imports nothing and starts nothing."""
 
 from __future__ import annotations
 
@@ -9,9 +9,19 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType
+    from typing import Any
 
-# For each module, the part of the hook that is told of it.
-WATCHED = {"torch": "stepwatch._torch", "torch._dynamo": "stepwatch._torch", "returnn.log": "stepwatch._returnn"}
+# For each module, the module and the function of the hook that is given it once it has been imported.
+WATCHED = {
+    "torch": ("_torch", "watch_torch"),
+    "torch._dynamo": ("_torch", "watch_dynamo"),
+    "torch.distributed.checkpoint.state_dict": ("_torch", "watch_state_initialisation"),
+    "torch.distributed.checkpoint.state_dict_saver": ("_checkpoints", "watch_distributed_saves"),
+    "torch.distributed.checkpoint.state_dict_loader": ("_checkpoints", "watch_distributed_loads"),
+    "torch.distributed.checkpoint._async_process_executor": ("_checkpoints", "watch_saves_in_subprocess"),
+    "safetensors": ("_checkpoints", "watch_safetensors"),
+    "returnn.log": ("_returnn", "watch_returnn"),
+}
 
 
 class Watcher:
@@ -23,7 +33,7 @@ class Watcher:
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name not in WATCHED or name in self.searching:
             return None
-        self.searching.add(name)  # other watchers pass the search on as we do, and so back to us
+        self.searching.add(name)  # Other watchers pass the search on as we do, and so back to us.
         try:
             for finder in list(sys.meta_path):
                 spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
@@ -36,26 +46,35 @@ class Watcher:
 
 
 def follow(spec: ModuleSpec) -> None:
+    loader: Any = spec.loader
+    original: Any = getattr(loader, "exec_module", None)
+    if original is None:
+        return
+
+    def exec_module(module: ModuleType) -> None:
+        original(module)
+        if module.__name__ == spec.name:  # A loader may serve many modules.
+            if loader.exec_module is exec_module:
+                loader.exec_module = original
+            imported(module)
+
     try:
-        run = spec.loader.exec_module  # type: ignore[union-attr]
-
-        def exec_module(module: ModuleType) -> None:
-            run(module)
-            if module.__name__ == spec.name:  # a loader may serve many modules
-                imported(module)
-
-        spec.loader.exec_module = exec_module  # type: ignore[method-assign, union-attr]
-    except Exception:
+        loader.exec_module = exec_module
+    except (AttributeError, TypeError):
         pass
 
 
 def imported(module: ModuleType) -> None:
+    if module.__name__ not in WATCHED:
+        return
+    part, function = WATCHED.pop(module.__name__)  # A module that is reloaded must not be wrapped twice.
     try:
-        part = WATCHED[module.__name__]
-        __import__(part)
-        sys.modules[part].imported(module)
-    except Exception:
-        pass
+        from stepwatch._errors import ignore_errors
+    except (ImportError, SyntaxError):
+        return
+    with ignore_errors:
+        __import__(f"stepwatch.{part}")
+        getattr(sys.modules[f"stepwatch.{part}"], function)(module)
 
 
 def install() -> None:

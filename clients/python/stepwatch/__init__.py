@@ -6,23 +6,26 @@ import contextlib
 from collections.abc import Iterator
 from typing import SupportsInt
 
-from ._link import STEP, link
+from ._errors import raised_by_signal_handler
+from ._link import link
+from ._page import STEP
 
 __all__ = ["beat", "phase"]
 
 
 def beat(step: SupportsInt | None = None) -> None:
-    """Report a step. Any number but the last one is progress; without one, the count goes up by one.
+    """Report a step. Any number that differs from the previous one is progress. Without one, the count goes up by one.
 
     It only writes to memory: it never blocks and never raises.
     """
     try:
         if type(step) is int and step > link.step:  # the usual case, which takes a single store
-            link.counters[STEP] = link.step = step  # type: ignore[index]
+            link.counters[STEP] = link.step = step
         else:
             link.beat(step)
-    except Exception:
-        pass
+    except Exception as error:
+        if raised_by_signal_handler(error):
+            raise
 
 
 @contextlib.contextmanager

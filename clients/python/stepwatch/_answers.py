@@ -1,140 +1,123 @@
-"""What the supervisor may ask a process. It runs on the link's thread, and only reads."""
+"""What the supervisor may ask a process. This is only what cannot be read from outside."""
 
 from __future__ import annotations
 
-import _thread
-import contextlib
+import ctypes
+import gc
+import itertools
 import json
+import operator
 import os
 import sys
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-MAX_FRAMES = 512
+from ._errors import ignore_errors
+
+MAX_FRAMES = 128
 MAX_PENDING = 64
-
-# For the libraries that poll for a file lock: the attribute of `self` that has its path.
-LOCK_PATHS = {"filelock": "lock_file", "file_baton": "lock_file_path"}
-# The classes whose lock is the mere existence of that file.
-MARKER_LOCKS = ("FileBaton", "SoftFileLock")
+CU_STREAM_CAPTURE_MODE_RELAXED = 2
 
 
-def describe(error: BaseException | None) -> str:
-    return " ".join(f"{type(error).__name__}: {error}"[:900].split()) if error is not None else ""
+def current_frames() -> dict[int, FrameType]:
+    """Return sys._current_frames() without the deadlock that it has in Python 3.11.
 
-
-def threads() -> Iterator[tuple[int, list[FrameType]]]:
-    """Yield the kernel's id, or 0, and the frames of each thread but ours."""
-    ids = {thread.ident: thread.native_id for thread in threading.enumerate()}
-    ids[threading.main_thread().ident] = os.getpid()
-    frame: FrameType | None
-    for ident, frame in sys._current_frames().items():
-        frames: list[FrameType] = []
-        while frame is not None and len(frames) < MAX_FRAMES:
-            frames.append(frame)
-            frame = frame.f_back
-        if ident != _thread.get_ident():
-            yield ids.get(ident) or 0, frames
+    That version makes frame objects while it holds the interpreter's own lock. If one of them starts a garbage
+    collection, a finalizer can wait for the same lock. So the collector is off for the length of the call.
+    """
+    if sys.version_info[:2] != (3, 11):
+        return sys._current_frames()
+    # No bytecode runs between these calls, so no other thread can see or change the collector's state meanwhile.
+    frames: list[dict[int, FrameType]] = []
+    call = getattr(operator, "call")  # noqa: B009 (it is new in 3.11)
+    calls_if_enabled = {True: (gc.disable, sys._current_frames, gc.enable), False: (sys._current_frames,)}
+    calls = itertools.chain.from_iterable(map(calls_if_enabled.__getitem__, map(call, [gc.isenabled])))
+    frames.extend(filter(None, map(call, calls)))
+    return frames[0]
 
 
 def stacks() -> list[dict[str, Any]]:
+    """List the Python frames of the job's threads, by the kernel's id of each thread."""
+    if not getattr(sys, "_is_gil_enabled", lambda: True)():
+        return []  # Only the GIL keeps another thread's frames from vanishing while they are read.
+    threading = sys.modules.get("threading")
+    if threading is None:
+        return [{"id": os.getpid(), "frames": describe_frames(next(reversed(current_frames().values())))}]
+    ids = {ident: thread.native_id for ident, thread in threading._active.copy().items()}
+    ids[threading.main_thread().ident] = os.getpid()
     return [
-        {
-            "id": tid,
-            "frames": [
-                {"function": f.f_code.co_name, "file": f.f_code.co_filename, "line": f.f_lineno or 0} for f in frames
-            ],
-        }
-        for tid, frames in threads()
+        {"id": ids[ident], "frames": describe_frames(frame)}
+        for ident, frame in current_frames().items()
+        if ident in ids
     ]
 
 
-def awaited_lock(frames: list[FrameType]) -> dict[str, object] | None:
-    for frame in frames[:8]:
-        for library, attribute in LOCK_PATHS.items():
-            lock = frame.f_locals.get("self") if library in frame.f_code.co_filename else None
-            if hasattr(lock, attribute):
-                path = os.path.abspath(getattr(lock, attribute))
-                marker = any(kind.__name__ in MARKER_LOCKS for kind in type(lock).__mro__)
-                return {"path": path, "marker": marker, "inode": os.stat(path).st_ino}
-    return None
-
-
-def locks() -> list[dict[str, object]]:
-    return [{"id": tid, "lock": lock} for tid, frames in threads() if (lock := awaited_lock(frames))]
-
-
-def rendezvous() -> dict[str, int] | None:
-    """Return the rank and world size with which the process is waiting to join, if it is."""
-    for _, frames in threads():
-        for frame in frames:
-            if frame.f_code.co_name == "init_process_group":
-                rank, world = frame.f_locals["rank"], frame.f_locals["world_size"]
-                return {
-                    "rank": rank if rank >= 0 else int(os.environ["RANK"]),
-                    "world": world if world > 0 else int(os.environ["WORLD_SIZE"]),
-                }
-    return None
+def describe_frames(frame: FrameType | None) -> list[dict[str, object]]:
+    frames: list[dict[str, object]] = []
+    while frame is not None and len(frames) < MAX_FRAMES:
+        frames.append({"function": frame.f_code.co_name, "file": frame.f_code.co_filename, "line": frame.f_lineno or 0})
+        frame = frame.f_back
+    return frames
 
 
 def joined() -> dict[str, int]:
     """Return, for each process group, the number of the last collective that this process issued."""
     groups = sys.modules["torch.distributed.distributed_c10d"]._world.pg_names
     numbers = {}
-    for group, name in list(groups.items()):
-        with contextlib.suppress(Exception):
+    for group, name in groups.copy().items():
+        with ignore_errors:
             numbers[name] = group._get_sequence_number_for_group()
     return numbers
 
 
-def flight_records() -> Iterator[dict[str, Any]]:
-    """Read the unfinished entries of PyTorch's flight recorders. Either function may be missing."""
+def tolerate_graph_capture() -> None:
+    """Keep this thread's CUDA calls from spoiling a graph that another thread is capturing.
+
+    The flight recorder queries CUDA events, and by default such a query makes any capture in the process fail.
+    """
+    try:
+        cuda = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
+    except OSError:
+        return
+    cuda.cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(CU_STREAM_CAPTURE_MODE_RELAXED)))
+
+
+def recorded() -> dict[str, Any]:
+    """Return the oldest unfinished operations in PyTorch's flight recorders, and the members of their groups."""
     native = sys.modules["torch._C"]._distributed_c10d
+    tolerate_graph_capture()
+    pending = []
+    members = {}
     for name in ("_dump_fr_trace_json", "_dump_nccl_trace_json"):
-        if hasattr(native, name):
-            yield json.loads(getattr(native, name)(True, True))
-
-
-def pending() -> list[dict[str, Any]]:
-    """List the oldest operations that have not finished."""
-    return [
-        {
-            "group": entry["process_group"][0],
-            "members": json.loads(record["pg_config"].get(entry["process_group"][0], {}).get("ranks") or "[]"),
-            "operation": entry["profiling_name"].partition(":")[2],
-            "number": entry["p2p_seq_id" if entry["is_p2p"] else "collective_seq_id"],
-            "p2p": entry["is_p2p"],
-        }
-        for record in flight_records()
-        for entry in [entry for entry in record.get("entries", []) if not entry["retired"]][:MAX_PENDING]
-    ]
-
-
-def error() -> str:
-    return describe(getattr(sys, "last_value", None))
-
-
-def handling() -> str:
-    """Describe the exception that the main thread is cleaning up after, as in a `finally` block."""
-    if sys.version_info < (3, 10):
-        return ""
-    current: Any = sys._current_exceptions().get(threading.main_thread().ident or 0)
-    exception = current[1] if isinstance(current, tuple) else current
-    return describe(exception) if isinstance(exception, Exception) else ""
+        if not hasattr(native, name):
+            continue
+        record = json.loads(getattr(native, name)(True, True))
+        unfinished = [entry for entry in record.get("entries", []) if not entry["retired"]]
+        for entry in unfinished[:MAX_PENDING]:
+            group = entry["process_group"][0]
+            members[group] = json.loads(record["pg_config"].get(group, {}).get("ranks") or "[]")
+            pending.append(
+                {
+                    "group": group,
+                    "operation": entry["profiling_name"].partition(":")[2],
+                    "number": entry["p2p_seq_id" if entry["is_p2p"] else "collective_seq_id"],
+                    "p2p": entry["is_p2p"],
+                }
+            )
+    return {"pending": pending, "members": members}
 
 
 TOPICS: dict[str, list[Callable[[], object]]] = {
     "stacks": [stacks],
     "pace": [joined],
-    "state": [error, handling, locks, rendezvous, joined, pending],
+    "state": [joined, recorded],
 }
 
 
 def answer(topic: str) -> dict[str, object]:
     parts: dict[str, object] = {}
     for part in TOPICS.get(topic, []):
-        with contextlib.suppress(Exception):
+        with ignore_errors:
             parts[part.__name__] = part()
     return parts

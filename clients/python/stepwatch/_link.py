@@ -1,129 +1,179 @@
-"""The connection to the supervisor, as docs/protocol.md describes it.
+"""What a process tells its supervisor, as docs/protocol.md describes it.
 
-The counters live on a page of memory that the supervisor reads for itself. So counting costs no
-system call, and the newest count is there even if the process then crashes or never lets go of the GIL.
+The process connects once, hands over a page of memory, and closes the connection. From then on it only writes
+to that page, which the supervisor reads for itself. So the job can close or reuse any descriptor, fork, or patch
+the standard library, and the newest count is there even if the process crashes or never lets go of the GIL.
+
+Nothing here takes a lock, since every method can be entered again from a signal handler or a finalizer.
 """
 
 from __future__ import annotations
 
-import _thread
-import array
+import _socket  # gevent and eventlet patch the module socket, but not this one.
 import atexit
-import contextlib
-import json
-import mmap
 import os
-import select
-import signal
-import socket
+import struct
 import sys
-from typing import Any, SupportsInt
+from time import monotonic, time_ns
+from typing import TYPE_CHECKING, Any, SupportsInt
 
-from . import _answers
+from . import _page
+from ._errors import describe, ignore_errors
+from ._page import BATCHES, BEATS, COMPILES, OPTIMIZER, PHASES, SAVES, STEP
 
-BEATS, STEP, OPTIMIZER, BATCHES, SAVES, COMPILES, PHASES = range(7)
-NAMES = {OPTIMIZER: "optimizer", BATCHES: "batches", SAVES: "saves", COMPILES: "compiles", PHASES: "phases"}
-PHASE_AT, PAGE_SIZE = 128, 256
-NO_STEP = 1 << 63  # above any step, so that the first takes the long way
-PART_SIZE = 4000
-LINE_PERIOD_MS = 100  # without a shared page, the counters are sent this often
+if TYPE_CHECKING:
+    from ._responder import Responder
 
-
-def shared_page() -> tuple[int, mmap.mmap]:
-    if hasattr(os, "memfd_create"):
-        fd = os.memfd_create("stepwatch")
-    else:
-        fd = os.open("/dev/shm", os.O_TMPFILE | os.O_RDWR, 0o600)
-    try:
-        os.write(fd, bytes(PAGE_SIZE))  # a lack of memory is an error now, and not a SIGBUS later
-        return fd, mmap.mmap(fd, PAGE_SIZE)
-    except OSError:
-        os.close(fd)
-        raise
+COUNTER_NAMES = {OPTIMIZER: "optimizer", BATCHES: "batches", SAVES: "saves", COMPILES: "compiles", PHASES: "phases"}
+ABOVE_ANY_STEP = 1 << 63
+# Without a shared page, the process connects at most this often, in seconds, to send its counters as lines.
+LINE_PERIOD = 0.1
+# A forked child inherits what its parent has said, but for these lines.
+NOT_INHERITED = ("rank", "answers", "ending", "returnn")
 
 
 class Link:
-    """Connects on first use. If that fails, it counts in private memory."""
+    """Counts in private memory until the supervisor has been given a page."""
 
     def __init__(self) -> None:
+        self.address = os.environ.get("STEPWATCH_SOCKET", "")
+        self.hello = "hello 1 farewell"
         self.phases: list[list[Any]] = []
-        self.announcements: list[str] = []  # said on every connection, also in a forked child
-        self.hello = "hello 1 answers farewell"
+        # The status has the latest line on each subject. Its version tells a writer that another has overtaken it.
+        self.status: dict[str, str] = {}
+        self.status_version = 0
         self.reset()
         os.register_at_fork(after_in_child=self.forked)
         atexit.register(self.say_goodbye)
 
     def reset(self) -> None:
-        self.socket: socket.socket | None = None
-        self.counters: memoryview | None = None
-        self.step = NO_STEP
-        self.page = memoryview(bytearray(PAGE_SIZE))
-        self.opening = _thread.allocate_lock()
-        self.listening = _thread.allocate_lock()  # held for as long as the thread lives
+        self.page = memoryview(bytearray(_page.STATUS_AT))
+        self.counters = self.page.cast("q")
+        self.opened = False
+        self.shared = False
+        self.responder: Responder | None = None
+        # beat() stores any number above this one directly.
+        self.step = ABOVE_ANY_STEP
+        self.first_step: int | None = None
+        self.next_connection = 0.0
+        self.turn_to_connect = [None]
+        self.sent_lines: set[str] = set()
 
     def forked(self) -> None:
-        if self.socket is not None:
-            self.socket.close()  # or the child would hide the death of its parent
-            self.hello = "hello 1 answers farewell child"
+        if self.opened:
+            self.hello = "hello 1 farewell child"
+        for subject in NOT_INHERITED:
+            self.status.pop(subject, None)
         self.reset()
 
-    def open(self) -> memoryview:
-        # A second thread, or a signal handler, must not wait here. Its count is not worth a deadlock.
-        if self.counters is None and self.opening.acquire(blocking=False):
-            with contextlib.suppress(Exception):
-                self.connect(os.environ["STEPWATCH_SOCKET"])
-            self.counters = self.page.cast("q")
-        return self.counters or memoryview(bytearray(PAGE_SIZE)).cast("q")
-
-    def connect(self, path: str) -> None:
-        connection = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
-        connection.setblocking(False)
-        if connection.connect_ex(path) != 0:
-            connection.close()
+    def open(self, *, at_once: bool = False) -> None:
+        """Make sure that the supervisor gets what has been counted and said. This never waits."""
+        if self.shared:
             return
-        self.socket = connection
-        self.say(self.hello, *self.announcements)
-        shared = False
-        with contextlib.suppress(OSError):
-            fd, page = shared_page()
-            try:
-                rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [fd]))
-                connection.sendmsg([b"page\n"], [rights], socket.MSG_NOSIGNAL)
-            finally:
-                os.close(fd)
-            self.page, shared = memoryview(page), True
-        self.sent: dict[str, str] | None = None if shared else {}
-        # A bare thread does not show in threading.enumerate(), so no script tries to join it.
-        self.listening.acquire()
-        _thread.start_new_thread(self.listen, (connection,))
-
-    def say(self, *lines: str) -> bool:
-        """Send lines if there is room for them. Messages this short go whole or not at all."""
-        if self.socket is None:
-            return False
+        self.opened = True
+        self.address = self.address or os.environ.get("STEPWATCH_SOCKET", "")
+        if not self.address or (monotonic() < self.next_connection and not at_once):
+            return
         try:
-            self.socket.send("".join(f"{line}\n" for line in lines).encode(errors="replace"), socket.MSG_NOSIGNAL)
-        except OSError:
-            return False
-        return True
+            turn = self.turn_to_connect.pop()
+        except IndexError:
+            return  # Another thread is connecting, or the code that a signal handler has interrupted.
+        try:
+            self.next_connection = monotonic() + LINE_PERIOD
+            with ignore_errors:
+                self.connect()
+        finally:
+            self.turn_to_connect.append(turn)
+
+    def connect(self) -> None:
+        if self.shared:
+            return
+        connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+        try:
+            connection.setblocking(False)
+            if connection.connect_ex(self.address) != 0 and not connect_to_abstract(connection, self.address):
+                return
+            with ignore_errors:
+                self.share_page(connection)
+            if not self.shared:
+                self.send_lines(connection)
+            connection.shutdown(_socket.SHUT_WR)  # Another thread may have forked, and copied the descriptor.
+        finally:
+            connection.close()
+        if self.shared and not _page.is_readable_from_outside():
+            self.start_answering()
+
+    def share_page(self, connection: _socket.socket) -> None:
+        descriptor, page = _page.create_shared()
+        try:
+            rights = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", descriptor))
+            connection.sendmsg([f"{self.hello}\npage\n".encode()], [rights], _socket.MSG_NOSIGNAL)
+        finally:
+            os.close(descriptor)
+        private = self.page
+        self.page = page
+        self.shared = True
+        self.publish_status()
+        page[: _page.STATUS_AT] = private[: _page.STATUS_AT]
+        self.counters = page.cast("q")
+
+    def send_lines(self, connection: _socket.socket) -> None:
+        """Send what has changed as lines, where no page can be shared."""
+        lines = list(self.status.values())
+        lines += [f"count {name} {self.counters[at]}" for at, name in COUNTER_NAMES.items() if self.counters[at]]
+        lines.append("phase " + bytes(self.page[_page.PHASE_AT :]).rstrip(b"\0").decode(errors="replace"))
+        if self.counters[BEATS]:
+            lines.append(f"step {self.counters[STEP]}")
+        changed = [line for line in lines if line not in self.sent_lines or line.startswith("rank ")]
+        text = "".join(f"{line}\n" for line in [f"{self.hello} once", *changed])
+        connection.send(text.encode(errors="replace"), _socket.MSG_NOSIGNAL)
+        self.sent_lines = set(lines)
+
+    def say(self, subject: str, line: str) -> None:
+        """Replace the line on a subject. A process that has not opened the link keeps the line until it does."""
+        if self.status.get(subject) == line:
+            return
+        self.status[subject] = line
+        if self.shared:
+            self.publish_status()
+        elif self.opened:
+            self.open(at_once=True)
+
+    def publish_status(self) -> None:
+        self.status_version += 1
+        written = None
+        while written != self.status_version:
+            written = self.status_version
+            _page.write_text(self.page, _page.STATUS_AT, _page.ANSWER_AT, "\n".join(self.status.copy().values()))
 
     def beat(self, step: SupportsInt | None) -> None:
-        counters = self.counters or self.open()
-        number = counters[STEP] + 1 if step is None else int(step)
-        if self.step == NO_STEP and step is not None:
-            self.say(f"origin {number - 1}")
-        if number != self.step:
-            counters[STEP] = number
-            if number < self.step:  # it could come round to where the supervisor last saw it
-                counters[BEATS] += 1
+        last = self.counters[STEP]
+        number = last + 1 if step is None else int(step)
+        if not -ABOVE_ANY_STEP <= number < ABOVE_ANY_STEP:
+            return
+        is_first = self.first_step is None
+        if is_first:
+            self.first_step = number
+            if step is not None:
+                self.say("origin", f"origin {number - 1}")
+        self.counters[STEP] = number
+        if is_first or number < last:  # The number could come round to where the supervisor last saw it.
+            self.counters[BEATS] += 1
+        self.open()
+        if self.shared:
             self.step = number
 
+    def has_beaten_twice(self) -> bool:
+        return self.first_step is not None and self.counters[STEP] != self.first_step
+
     def count(self, counter: int, by: int = 1) -> None:
-        (self.counters or self.open())[counter] += by
+        self.counters[counter] += by
+        if not self.shared:
+            self.open()
 
     def publish_phase(self) -> None:
-        with contextlib.suppress(Exception):
-            self.count(PHASES)
+        with ignore_errors:
+            self.counters[PHASES] += 1
             phases = list(self.phases)
             text = b""
             if phases:
@@ -131,60 +181,35 @@ class Link:
             timeouts = [timeout for _, timeout in phases if timeout is not None]
             if timeouts:
                 text += b" %g" % max(float(timeouts[-1]), 0)
-            self.page[PHASE_AT:] = text.ljust(PAGE_SIZE - PHASE_AT, b"\0")
+            self.page[_page.PHASE_AT : _page.STATUS_AT] = text.ljust(_page.STATUS_AT - _page.PHASE_AT, b"\0")
+            self.open(at_once=True)
 
-    def send_counters(self) -> None:
-        """Send what has changed as lines, where no page could be shared."""
-        if self.sent is None:
-            return
-        counters = self.page.cast("q")
-        lines = {name: f"count {name} {counters[index]}" for index, name in NAMES.items() if counters[index]}
-        lines["phase"] = "phase " + bytes(self.page[PHASE_AT:]).rstrip(b"\0").decode(errors="replace")
-        if counters[BEATS]:
-            lines["step"] = f"step {counters[STEP]}"
-        changed = [line for key, line in lines.items() if self.sent.get(key) != line]
-        if changed and self.say(*changed):
-            self.sent = lines
+    def start_answering(self) -> None:
+        """Start the thread that answers the supervisor's questions. Most processes never need it."""
+        if self.shared and self.responder is None:
+            from ._responder import Responder
 
-    def listen(self, connection: socket.socket) -> None:
-        with contextlib.suppress(BaseException):
-            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-            poll = select.poll()
-            poll.register(connection, select.POLLIN)
-            pending = b""
-            while True:
-                if poll.poll(None if self.sent is None else LINE_PERIOD_MS):
-                    received = connection.recv(4096)
-                    if not received:
-                        break
-                    *lines, pending = (pending + received).split(b"\n")
-                    if lines:  # those before the last have been given up on
-                        self.answer(connection, lines[-1].decode().split())
-                self.send_counters()
-        self.listening.release()
-
-    def answer(self, connection: socket.socket, question: list[str]) -> None:
-        if len(question) != 3 or question[0] != "ask":
-            return
-        text = json.dumps(_answers.answer(question[2]))
-        room = select.poll()
-        room.register(connection, select.POLLOUT)
-        parts = [f"part {question[1]} {text[at : at + PART_SIZE]}" for at in range(0, len(text), PART_SIZE)]
-        for line in [*parts, f"done {question[1]}"]:
-            if not (room.poll(1000) and self.say(line)):
-                return
+            self.responder = Responder(self.page)
+            self.say("answers", "answers")
 
     def say_goodbye(self) -> None:
-        if self.socket is None:
+        if not self.opened:
             return
-        with contextlib.suppress(Exception):
-            self.send_counters()
-            error = _answers.describe(getattr(sys, "last_value", None))
-            self.say(f"error {error}" if error else "bye")
-            # A thread that is just starting, or inside PyTorch, can crash an interpreter that shuts down.
-            self.socket.shutdown(socket.SHUT_RD)
-            self.listening.acquire(timeout=5)
-            self.socket.detach()  # the connection is to end with the process, however long that takes
+        with ignore_errors:
+            error = getattr(sys, "last_value", None)
+            ending = "bye" if error is None else f"error {describe(error)}"
+            self.say("ending", f"{ending}\nended {time_ns()}")
+        with ignore_errors:
+            if self.responder is not None:
+                self.responder.stop()
+
+
+def connect_to_abstract(connection: _socket.socket, path: str) -> bool:
+    """Try the supervisor's second address, which works while its folder is missing. Anyone could listen there."""
+    if connection.connect_ex("\0" + path) != 0:
+        return False
+    _pid, uid, _gid = struct.unpack("iII", connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12))
+    return bool(uid == os.geteuid())
 
 
 link = Link()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import sys
@@ -10,7 +9,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from ._link import link
-from ._wrap import wrap
+from ._wrap import call_after
 
 
 def in_main() -> bool:
@@ -23,26 +22,27 @@ def in_main() -> bool:
     return False
 
 
-def configured(_log: object, config: Any = None, *_: object) -> None:
-    with contextlib.suppress(Exception):
-        if not in_main():
-            return
-        model, task, unmanaged = config.value("model", ""), config.value("task", "train"), ""
-        if task != "train":
-            unmanaged = f"its task is {task}"
-        elif config.value("start_epoch", "auto") != "auto":
-            unmanaged = "start_epoch is fixed"
-        training = {
-            "model": os.path.join(os.getcwd(), model) if model else "",
-            "epochs": max(config.int("num_epochs", 5), config.int("load_epoch", 0)),
-            "unmanaged": unmanaged,
-        }
-        link.open()
-        link.say(f"returnn {json.dumps(training, ensure_ascii=False)}")
+def after_configuration(_log: object, config: Any) -> None:
+    if not in_main():
+        return
+    model = config.value("model", "")
+    task = config.value("task", "train")
+    unmanaged = ""
+    if task != "train":
+        unmanaged = f"its task is {task}"
+    elif config.value("start_epoch", "auto") != "auto":
+        unmanaged = "start_epoch is fixed"
+    training = {
+        "model": os.path.join(os.getcwd(), model) if model else "",
+        "epochs": max(config.int("num_epochs", 5), config.int("load_epoch", 0)),
+        "unmanaged": unmanaged,
+    }
+    link.open()
+    link.say("returnn", f"returnn {json.dumps(training, ensure_ascii=False)}")
 
 
-def imported(module: ModuleType) -> None:
-    """Called with returnn.log, which is set up from the configuration as soon as that is complete."""
-    if os.environ.get("STEPWATCH_RESTARTS") != "off":
-        wrap(module.Log, "init_by_config", configured)
+def watch_returnn(log: ModuleType) -> None:
+    """The module returnn.log is set up from the configuration as soon as that is complete."""
+    if os.environ.get("STEPWATCH_RESTARTS") != "off" and hasattr(log.Log, "init_by_config"):
+        call_after(log.Log, "init_by_config", after_configuration)
         os.environ["__RETURNN_PROC_MANAGED"] = "1"

@@ -1,4 +1,7 @@
-"""Puts calls of ours around a library's functions."""
+"""Puts calls of ours around a library's functions.
+
+A function that the library lacks is passed over, and an error in a call of ours never reaches the library.
+"""
 
 from __future__ import annotations
 
@@ -6,30 +9,56 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from ._errors import ignore_errors, raised_by_signal_handler
+
 Function = Callable[..., Any]
+# An Ending is called when the wrapped function is over, and is told whether that function has returned normally.
+Ending = Callable[[bool], None]
 
-wrappers: list[tuple[object, str, Function]] = []
+# These wrappers have not yet been hidden from torch.compile.
+visible_wrappers: list[tuple[object, str, Function]] = []
 
 
-def wrap(owner: object, name: str, after: Function, around: Function | None = None) -> None:
-    """`after` gets a function's arguments, unless that has raised. `around` is called at its start and its end."""
-    original = getattr(owner, name)
+def call_after(owner: object, name: str, callback: Function) -> None:
+    """Give a function's arguments to `callback` whenever the function has returned."""
+    original: Any = getattr(owner, name, None)
 
     @functools.wraps(original)
-    def plain(*args: object, **kwargs: object) -> object:
+    def wrapper(*args: object, **kwargs: object) -> object:
         result = original(*args, **kwargs)
-        after(*args)
+        try:  # This runs for every batch, and a try costs less than ignore_errors.
+            callback(*args, **kwargs)
+        except Exception as error:
+            if raised_by_signal_handler(error):
+                raise
         return result
 
-    @functools.wraps(original)
-    def enclosed(*args: object, **kwargs: object) -> object:
-        assert around is not None
-        around()
-        try:
-            return plain(*args, **kwargs)
-        finally:
-            around()
+    replace(owner, name, wrapper)
 
-    wrapper = plain if around is None else enclosed
-    setattr(owner, name, wrapper)
-    wrappers.append((owner, name, wrapper))
+
+def call_around(owner: object, name: str, begin: Callable[..., Ending | None]) -> None:
+    """Give a function's arguments to `begin` before the function runs, and call what `begin` returns afterwards."""
+    original: Any = getattr(owner, name, None)
+
+    @functools.wraps(original)
+    def wrapper(*args: object, **kwargs: object) -> object:
+        end = None
+        with ignore_errors:
+            end = begin(*args, **kwargs)
+        returned = False
+        try:
+            result = original(*args, **kwargs)
+            returned = True
+            return result
+        finally:
+            if end is not None:
+                with ignore_errors:
+                    end(returned)
+
+    replace(owner, name, wrapper)
+
+
+def replace(owner: object, name: str, wrapper: Function) -> None:
+    if hasattr(owner, name):
+        setattr(owner, name, wrapper)
+        visible_wrappers.append((owner, name, wrapper))

@@ -1,0 +1,42 @@
+"""Keeps our own errors from the job, and lets the job's own exceptions through."""
+
+from __future__ import annotations
+
+from types import TracebackType
+
+MAX_MESSAGE = 900
+
+
+def raised_by_signal_handler(error: BaseException) -> bool:
+    """Report whether one of the job's signal handlers has raised the error while our code was running.
+
+    Swallowing such an error would lose the job's alarm, or its request to stop. A handler is recognised
+    by its last argument, which is the frame that it has interrupted.
+    """
+    traceback = error.__traceback__
+    while traceback is not None and traceback.tb_next is not None:
+        interrupted = traceback.tb_frame
+        traceback = traceback.tb_next
+        for value in traceback.tb_frame.f_locals.values():
+            arguments = value if type(value) is tuple else (value,)
+            if any(argument is interrupted for argument in arguments):
+                return True
+    return False
+
+
+class IgnoreErrors:
+    """A context in which a fault of ours costs only the rest of the block."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> bool:
+        return isinstance(error, Exception) and not raised_by_signal_handler(error)
+
+
+ignore_errors = IgnoreErrors()
+
+
+def describe(error: BaseException) -> str:
+    """Put an exception on one line."""
+    return " ".join(f"{type(error).__name__}: {error}"[:MAX_MESSAGE].split())
