@@ -10,6 +10,10 @@ type Gains struct {
 	// Origin is the number of steps that were done before its first. It is nil where steps are only
 	// counted from the start of the attempt, or of an epoch.
 	Origin *int64
+	// OriginInferred means that the job has not told its Origin. It is 0 because the hook saw no checkpoint loaded.
+	OriginInferred bool
+	// HookSawSave means that the job has saved in a format whose loading the hook sees too.
+	HookSawSave bool
 	// Resumed means that it was seen to load a state.
 	Resumed bool
 	// Saved means that it wrote a checkpoint, SavedNew one under a new name, and SavedLate one after it
@@ -52,6 +56,8 @@ func (e *Epochs) decide(crashed bool) (d Decision, applies bool) {
 func (g Gains) And(other Gains) Gains {
 	g.Resumed, g.Saved = g.Resumed || other.Resumed, g.Saved || other.Saved
 	g.SavedNew, g.SavedLate = g.SavedNew || other.SavedNew, g.SavedLate || other.SavedLate
+	g.OriginInferred = g.OriginInferred || other.OriginInferred
+	g.HookSawSave = g.HookSawSave || other.HookSawSave
 	if g.Epochs == nil || other.Epochs != nil && other.Epochs.After > g.Epochs.After {
 		g.Epochs = other.Epochs
 	}

@@ -69,6 +69,11 @@ type Memory struct {
 	Restarts int      `json:"restarts"`
 	Ways     []string `json:"ways"`
 	Previous Trace    `json:"previous"`
+	// Unproven counts the restarts since the last new progress that did not spend the budget, because
+	// nobody could tell whether the job had advanced.
+	Unproven int `json:"unproven_restarts,omitempty"`
+	// HookSawSave is as in Gains, for any attempt so far.
+	HookSawSave bool `json:"hook_saw_save,omitempty"`
 }
 
 // Trace is what the next failure is compared with.
@@ -89,24 +94,23 @@ type Ledger struct {
 
 // Decide enters a failure and says what to do about it.
 func (l *Ledger) Decide(f Failure) Decision {
-	previous, newBest := l.Previous, f.Stepped && (l.Best == nil || f.Best > *l.Best)
-	// A job that starts from nothing gains nothing by what it saves, or by running long.
-	resumable := !l.Rewound(f.Origin)
-	saved := resumable && (f.SavedNew || f.SavedLate)
-	if newBest {
+	previous := l.Previous
+	p := l.judgeProgress(f)
+	if p.newBest {
 		l.Best = &f.Best
 	}
-	if newBest || saved || resumable && f.Ran >= longRun || f.Epochs.Grew() {
-		l.Restarts, l.Ways = 0, nil
+	if p.proven {
+		l.Restarts = 0
+		l.Unproven = 0
+		l.Ways = nil
 	}
 	if !f.Requested {
-		if l.Previous = (Trace{Way: f.Way, SavedEarly: f.Saved && !f.SavedLate, device: f.Device}); f.Stepped {
+		l.Previous = Trace{Way: f.Way, SavedEarly: f.Saved && !f.SavedLate, device: f.Device}
+		if f.Stepped {
 			l.Previous.Last = &f.Last
 		}
 	}
-	// Where steps count from the start of an attempt, a checkpoint shows that equal numbers are other steps.
-	movedOn := saved && (f.SavedNew || f.Origin == nil && f.Resumed)
-	again := slices.Contains(l.Ways, f.Way)
+	again := !p.possible && slices.Contains(l.Ways, f.Way)
 
 	switch {
 	case f.Fault != "":
@@ -117,7 +121,7 @@ func (l *Ledger) Decide(f Failure) Decision {
 		return decision(Stop, "the job was told to end")
 	case f.Requested && f.Barred == "":
 		return decision(Restart, "restart on request")
-	case f.Device != "" && f.Device == previous.device && previous.Last != nil && f.before(*previous.Last):
+	case f.Device != "" && f.Device == previous.device && previous.Last != nil && p.comparable && f.before(*previous.Last):
 		l.Previous.device = "" // a rank's GPU will be another one
 		return decision(Cordon, "the job hung again on %s, before step %d, which it had passed", f.Device, *previous.Last)
 	case f.Cause == diagnose.GPUFault && again:
@@ -135,31 +139,20 @@ func (l *Ledger) Decide(f Failure) Decision {
 		return decision(Stop, "%s", f.Hopeless)
 	case f.Once && again:
 		return decision(Stop, "%s again with no new progress, so it is a fault of the program", f.Cause)
-	case f.Stepped && previous.Last != nil && f.Last == *previous.Last && f.Way == previous.Way && !movedOn:
+	case p.repeated && p.comparable:
 		return decision(Stop, "the same failure after step %d twice, so it is a fault of the program", f.Last)
-	case previous.SavedEarly && l.Previous.SavedEarly && !f.SavedNew && !newBest:
+	case p.possible:
+		l.Unproven++
+		return l.delayed(decision(Restart, "restart %d of %d on trust, since nothing shows whether the job has advanced (see --checkpoint)", l.Unproven, maxUnproven))
+	case previous.SavedEarly && l.Previous.SavedEarly && !f.SavedNew && !p.newBest:
 		return decision(Stop, "the job only rewrites its checkpoint at each start, and then fails")
+	case l.Restarts >= l.Policy.MaxRestarts && f.Stepped && !p.comparable:
+		return decision(Stop, "no new progress after restart %d of %d, as far as can be seen (see --checkpoint)", l.Restarts, l.Policy.MaxRestarts)
 	case l.Restarts >= l.Policy.MaxRestarts:
 		return decision(Stop, "no new progress after restart %d of %d", l.Restarts, l.Policy.MaxRestarts)
 	}
 	l.Restarts, l.Ways = l.Restarts+1, append(slices.Clip(l.Ways), f.Way)
 	return l.delayed(decision(Restart, "restart %d of %d", l.Restarts, l.Policy.MaxRestarts))
-}
-
-// Rewound reports whether an attempt with this origin has thrown away the steps of those before it.
-func (m Memory) Rewound(origin *int64) bool {
-	return origin != nil && *origin <= 0 && m.Best != nil && *m.Best > 1
-}
-
-// before reports whether the attempt is known to have failed short of a step.
-func (f Failure) before(step int64) bool {
-	switch {
-	case f.Origin == nil:
-		return !f.Stepped
-	case f.Stepped:
-		return f.Best < step
-	}
-	return *f.Origin < step
 }
 
 func (l *Ledger) delayed(d Decision) Decision {
@@ -170,7 +163,7 @@ func (l *Ledger) delayed(d Decision) Decision {
 		backoff.WithInitialInterval(2*time.Second), backoff.WithMultiplier(2), backoff.WithMaxInterval(5*time.Minute),
 		backoff.WithRandomizationFactor(0), backoff.WithMaxElapsedTime(0), backoff.WithClockProvider(stoppedClock{}),
 	)
-	for range min(l.Restarts-1, 10) {
+	for range min(l.Restarts+l.Unproven-1, 10) {
 		d.Delay = delays.NextBackOff()
 	}
 	if l.Policy.Backoff != nil {

@@ -17,21 +17,31 @@ func TestSequencesOfFailures(t *testing.T) {
 	hung := func(f *Failure) { f.Crashed, f.Device = false, "GPU 0" }
 	epochs := func(before, after int) Gains { return Gains{Epochs: &Epochs{Before: before, After: after, Final: 9}} }
 	zero, fifty := Gains{Origin: new(int64(0))}, Gains{Origin: new(int64(50))}
+	faulted := func(f *Failure) { f.Cause = diagnose.GPUFault }
+	relative := Gains{}
+	assumed := Gains{Origin: new(int64(0)), OriginInferred: true}
+	watched := Gains{Origin: new(int64(0)), OriginInferred: true, HookSawSave: true}
 
 	for name, c := range map[string]struct {
 		failures []Failure
 		want     string
 	}{
-		"a long run renews the budget":       {[]Failure{at(90, zero), with(at(80, fifty), long), at(70, fifty)}, "restart restart stop"},
-		"unless it began from nothing":       {[]Failure{at(90, zero), with(at(80, zero), long)}, "restart stop"},
-		"nor does it excuse the same step":   {[]Failure{at(90, zero), with(at(90, fifty), long)}, "restart stop"},
-		"another way at the same step":       {[]Failure{at(90, zero), with(at(90, fifty), func(f *Failure) { f.Way, f.Ran = "oom", time.Hour })}, "restart restart"},
-		"relative counts blame no GPU":       {[]Failure{with(at(90, zero), hung), with(at(40, Gains{Resumed: true}), hung)}, "restart stop"},
-		"a resume at the very step":          {[]Failure{with(at(50, zero), hung), with(Failure{Gains: fifty}, hung)}, "restart stop"},
-		"RETURNN has no cap":                 {[]Failure{at(5, epochs(0, 1)), at(5, epochs(1, 2)), at(5, epochs(2, 3)), at(6, epochs(3, 3))}, "restart restart restart stop"},
-		"RETURNN is restarted after a hang":  {[]Failure{with(at(5, epochs(0, 0)), hung)}, "restart"},
-		"but not once all epochs are there":  {[]Failure{at(5, epochs(8, 9))}, "stop"},
-		"and not when it only does a search": {[]Failure{with(at(5, Gains{Epochs: &Epochs{Final: 9, Unmanaged: "its task is search"}}), hung)}, "stop"},
+		"a long run renews the budget":              {[]Failure{at(90, zero), with(at(80, fifty), long), at(70, fifty)}, "restart restart stop"},
+		"unless it began from nothing":              {[]Failure{at(90, zero), with(at(80, zero), long)}, "restart stop"},
+		"nor does it excuse the same step":          {[]Failure{at(90, zero), with(at(90, fifty), long)}, "restart stop"},
+		"another way at the same step":              {[]Failure{at(90, zero), with(at(90, fifty), func(f *Failure) { f.Way, f.Ran = "oom", time.Hour })}, "restart restart"},
+		"relative counts blame no GPU":              {[]Failure{with(at(90, zero), hung), with(at(40, Gains{Resumed: true}), hung)}, "restart restart"},
+		"a resume at the very step":                 {[]Failure{with(at(50, zero), hung), with(Failure{Gains: fifty}, hung)}, "restart stop"},
+		"nor does a restart that shows no step":     {[]Failure{with(at(50, zero), hung), with(Failure{}, hung)}, "restart stop"},
+		"nor an origin that is only assumed":        {[]Failure{with(at(90, assumed), hung), with(at(40, assumed), hung)}, "restart restart"},
+		"unless the hook knows the job's saves":     {[]Failure{with(at(90, watched), hung), with(at(40, assumed), hung)}, "restart cordon"},
+		"relative counts make no GPU fault recur":   {[]Failure{with(at(90, relative), faulted), with(at(40, relative), faulted)}, "restart restart"},
+		"the same relative count spends the budget": {[]Failure{at(90, relative), with(at(90, relative), long)}, "restart stop"},
+		"but not if something was saved":            {[]Failure{at(90, relative), at(90, Gains{Saved: true, SavedLate: true})}, "restart restart"},
+		"RETURNN has no cap":                        {[]Failure{at(5, epochs(0, 1)), at(5, epochs(1, 2)), at(5, epochs(2, 3)), at(6, epochs(3, 3))}, "restart restart restart stop"},
+		"RETURNN is restarted after a hang":         {[]Failure{with(at(5, epochs(0, 0)), hung)}, "restart"},
+		"but not once all epochs are there":         {[]Failure{at(5, epochs(8, 9))}, "stop"},
+		"and not when it only does a search":        {[]Failure{with(at(5, Gains{Epochs: &Epochs{Final: 9, Unmanaged: "its task is search"}}), hung)}, "stop"},
 	} {
 		ledger := Ledger{Policy: Policy{MaxRestarts: 1}}
 		var got []string
@@ -41,5 +51,16 @@ func TestSequencesOfFailures(t *testing.T) {
 		if strings.Join(got, " ") != c.want {
 			t.Errorf("%s: %v, want %s", name, got, c.want)
 		}
+	}
+}
+
+func TestTrustHasABound(t *testing.T) {
+	ledger := Ledger{Policy: Policy{MaxRestarts: 3}}
+	restarts := 0
+	for step := int64(100); ledger.Decide(Failure{Stepped: true, Best: step, Last: step}).Action == Restart; step-- {
+		restarts++
+	}
+	if restarts != 3+maxUnproven {
+		t.Errorf("a job whose steps cannot be compared was restarted %d times", restarts)
 	}
 }

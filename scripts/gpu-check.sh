@@ -94,6 +94,10 @@ beside spinning "unknown ok in-use"
 beside full "unknown memory-held in-use"
 check spinning-kernel "exit 0 | device-hang [0] idle restart healthy" --timeout 5 python3 "$cases" spinning_kernel
 check long-gpu-work "exit 0" --timeout 5 python3 "$cases" long_gpu_work
+check replayed-steps "exit 0" --timeout 5 --busy-timeout 8 --startup-timeout 60 python3 "$cases" replayed_steps
+verdict "the steps that were counted" 1503 "$("$stepwatch" report --json "$records/replayed-steps" |
+  python3 -c 'import json, sys; print(json.load(sys.stdin)["attempts"][0]["last_step"])')"
+check capture-during-looks "exit 0" --timeout 30 --startup-timeout 60 "${torchrun[@]}" "$cases" capture_during_looks
 check late-rank "exit 0 | rank-stuck [1] idle restart healthy" --timeout 5 --startup-timeout 60 "${torchrun[@]}" "$cases" late_rank
 check late-rank-no-hook "exit 0 | rank-stuck [1] idle restart healthy" --timeout 5 --startup-timeout 60 --no-inject "${torchrun[@]}" "$cases" late_rank
 check different-groups "exit 0 | collective-mismatch [] proven restart healthy" "${torchrun[@]}" "$cases" different_groups

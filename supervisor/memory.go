@@ -62,14 +62,14 @@ func (s *supervisor) remember() {
 
 // judgeOrigin warns, once in a run, of a script that does not resume.
 func (s *supervisor) judgeOrigin() {
-	if s.originJudged || s.step == nil || !s.over && time.Since(s.firstStep) < originPatience {
+	if s.originJudged || s.step == nil || s.origin == nil || !s.over && time.Since(s.firstStep) < originPatience {
 		return
 	}
 	s.originJudged = true
 	if memory := s.machine.Memory(); !s.rewindKnown && memory.Rewound(s.origin) {
 		s.rewindKnown = true
 		s.warn(fmt.Sprintf("warning: attempt %d has started again from step 0, after step %d was reached: "+
-			"the script does not resume, or had yet to save a checkpoint", s.number, *memory.Best))
+			"the script does not resume, or had yet to save a checkpoint; if it does resume, pass its step to stepwatch.beat", s.number, *memory.Best))
 	}
 }
 

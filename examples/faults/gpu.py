@@ -52,6 +52,32 @@ def long_gpu_work() -> None:
     train(multiply)
 
 
+def replayed_steps() -> None:
+    """Healthy: for 15 s every training step is replayed from a CUDA graph."""
+    model = torch.nn.Linear(64, 64).cuda()
+    optimizer = torch.optim.Adam(model.parameters(), capturable=True)
+    batch = torch.randn(8, 64, device="cuda")
+
+    def step() -> None:
+        optimizer.zero_grad(set_to_none=True)
+        model(batch).square().mean().backward()
+        optimizer.step()
+
+    warmup = torch.cuda.Stream()
+    warmup.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(warmup):
+        for _ in range(3):
+            step()
+    torch.cuda.current_stream().wait_stream(warmup)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step()
+    for _ in range(1500):
+        graph.replay()
+        time.sleep(0.01)
+    torch.cuda.synchronize()
+
+
 def occupy() -> None:
     """Keeps the GPU busy, spinning or full for a minute, for a probe to run beside it."""
     held = [torch.randn(8192, 8192, device="cuda")]
@@ -85,6 +111,26 @@ def with_nccl(at_step_10: Callable[[int], None]) -> None:
 
 def late_rank() -> None:
     with_nccl(lambda rank: time.sleep(120 if rank == 1 else 0))
+
+
+def capture_during_looks() -> None:
+    """Healthy: the ranks are asked for their unfinished collectives while they capture a CUDA graph."""
+
+    def capture(_rank: int) -> None:
+        value = torch.ones(1, device="cuda")
+        side = torch.cuda.Stream()
+        torch.cuda._sleep(10 * 2_000_000_000)  # This keeps the collective unfinished.
+        work = dist.all_reduce(torch.ones(1, device="cuda"), async_op=True)
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.stream(side):
+            graph.capture_begin()
+            value += 1
+            time.sleep(6)
+            graph.capture_end()
+        if work is not None:
+            work.wait()
+
+    with_nccl(capture)
 
 
 def different_groups() -> None:

@@ -45,22 +45,6 @@ func (a *Attempt) meetRETURNN(text string) {
 	}
 }
 
-// origin is the number of steps that were done before this attempt's first. It needs a.polling.
-func (a *Attempt) origin(history heartbeat.History) probes.Optional[int64] {
-	origin, known := history.Origins[heartbeat.Beats]
-	switch {
-	case a.wraps.Load():
-		known = false
-	case known:
-	case a.source == fromLine:
-		origin, known = a.lines.Origin()
-	case a.source == fromOptimizer || a.source == 0:
-		origin, known = history.Origins[heartbeat.Optimizer]
-		known = known || a.source == fromOptimizer && !history.Loaded
-	}
-	return probes.Optional[int64]{Value: origin, Set: known}
-}
-
 // gains is for an attempt that has ended.
 func (a *Attempt) gains() restart.Gains {
 	history, writes := a.history(), a.checkpoints.Scan()
@@ -70,9 +54,17 @@ func (a *Attempt) gains() restart.Gains {
 	if !a.secondStep.IsZero() {
 		working = a.secondStep
 	}
+	origin, inferred := a.origin(history)
+	if a.source != 0 {
+		a.firstStart.CompareAndSwap(nil, &startingPoint{
+			attempt: a.number, origin: origin.Value, newestLoad: history.NewestLoad,
+			ownFormat: writes.Count > 0 && history.Saves == 0,
+		})
+	}
 	a.polling.Unlock()
 
 	gains := restart.Gains{
+		OriginInferred: inferred, HookSawSave: history.Saves > 0,
 		Resumed: history.Loaded, Saved: history.Saves > 0 || writes.Count > 0, SavedNew: writes.New,
 		SavedLate: history.Late || writes.Count > 1 || writes.Last.After(working),
 	}

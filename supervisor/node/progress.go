@@ -81,6 +81,10 @@ func (a *Attempt) Poll() Progress {
 	var news []machine.Progressed
 	a.polling.Lock()
 	defer a.polling.Unlock()
+	var beats []heartbeat.Progress
+	if a.beats != nil {
+		beats = a.beats.Poll() // This comes first, since it also brings the history up to date.
+	}
 	history, before, best := a.history(), a.step, a.step
 	stepped := a.source != 0
 	a.meetRETURNN(history.RETURNN)
@@ -101,18 +105,15 @@ func (a *Attempt) Poll() Progress {
 		add(machine.Relaunch, probes.NoRank, 0, 0)
 	}
 	clients := a.clients()
-	if a.beats != nil {
-		beats := a.beats.Poll()
-		slices.SortFunc(beats, func(x, y heartbeat.Progress) int { return int(min(max(x.Step-y.Step, -1), 1)) })
-		for _, p := range beats {
-			switch p.Source {
-			case heartbeat.Beats:
-				add(machine.Step, p.Rank, fromBeat, p.Step)
-			case heartbeat.Optimizer:
-				add(machine.Step, p.Rank, fromOptimizer, p.Step)
-			default:
-				add(machine.Activity, p.Rank, 0, 0)
-			}
+	slices.SortFunc(beats, func(x, y heartbeat.Progress) int { return cmp.Compare(x.Step, y.Step) })
+	for _, p := range beats {
+		switch p.Source {
+		case heartbeat.Beats:
+			add(machine.Step, p.Rank, fromBeat, p.Step)
+		case heartbeat.Optimizer:
+			add(machine.Step, p.Rank, fromOptimizer, p.Step)
+		default:
+			add(machine.Activity, p.Rank, 0, 0)
 		}
 	}
 
@@ -139,7 +140,8 @@ func (a *Attempt) Poll() Progress {
 	for i := range news {
 		news[i].Step = a.step
 	}
-	return Progress{News: news, Source: a.source, Origin: a.origin(history), Phase: probes.Maybe(longestPhase(clients)), Seats: a.seats(clients, news)}
+	origin, _ := a.origin(history)
+	return Progress{News: news, Source: a.source, Origin: origin, Phase: probes.Maybe(longestPhase(clients)), Seats: a.seats(clients, news)}
 }
 
 // longestPhase is the most generous timeout of the open phases, since all ranks may wait for one.
