@@ -62,6 +62,7 @@ bench: tools
 	go test -run '^$$' -bench Scale -benchtime 5x ./supervisor/cluster
 
 soak: tools
+	go test -count=1 -timeout 0 -parallel 2 -v -run 'TestSameResults' ./e2e -whole
 	go test -count=1 -timeout 0 -parallel 12 -run 'TestCampaign|TestRestartsLeakNothing' ./e2e -faults 513 -restarts 1000 -seed $(or $(SEED),$(shell date +%s))
 
 fuzz:

@@ -53,7 +53,7 @@ var torchHangs = []hang{
 	{"all_asleep", 2, "unknown [] idle", `no single culprit`},
 }
 
-var whole = flag.Bool("whole", false, "run the whole catalogue")
+var whole = flag.Bool("whole", false, "run the whole catalogue, and the whole comparison of results with and without stepwatch")
 
 // variants are the cases that differ little from another. Each takes half a minute of PyTorch's imports,
 // so only "make catalogue" runs them.

@@ -11,14 +11,16 @@ here=$(dirname "$(readlink -f "$0")")
 tools=${TOOLS:-/var/tmp/stepwatch-tools-$(id -u)}
 golangci=2.12.2
 pythons=(3.9 3.10 3.11 3.12 3.13 3.14)
-debian=(openmpi-bin libopenmpi-dev mpich libmpich-dev elfutils slurm-wlm munge iproute2 procps openssl openssh-server binutils rpm zsh fish man-db bsdutils time prometheus chromium g++ gdb)
+debian=(openmpi-bin libopenmpi-dev mpich libmpich-dev elfutils slurm-wlm munge iproute2 procps openssl openssh-server binutils rpm zsh fish man-db bsdutils time prometheus chromium g++ gdb python3)
 
 say() { echo "tools: $*" >&2; }
 
 install_debian() {
-  local package missing=()
+  local package missing=() version
   command -v dpkg-query >/dev/null || { say "not a Debian system; install these yourself: ${debian[*]}"; return; }
-  for package in "${debian[@]}"; do
+  # The package with CPython's own tests has the version of the system's Python in its name.
+  version=$(/usr/bin/python3 -c 'import sysconfig; print(sysconfig.get_python_version())' 2>/dev/null || echo 3.11)
+  for package in "${debian[@]}" "libpython$version-testsuite"; do
     dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
   done
   [ ${#missing[@]} -gt 0 ] || return 0

@@ -1,0 +1,140 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"stepwatch/supervisor/control"
+	"stepwatch/supervisor/record"
+)
+
+// lookUntilEnd forces one look after another until a job has ended. The job keeps its record in dir.
+func (h *home) lookUntilEnd(j *job, dir string) {
+	const pause = 100 * time.Millisecond
+	began := time.Now()
+	looks := 0
+	for !j.ended() && time.Since(began) < 5*patience() {
+		run, err := record.Read(h.path(dir))
+		if err == nil {
+			_, err = control.Send(run, control.Dump)
+		}
+		if err == nil {
+			looks++
+		}
+		time.Sleep(pause)
+	}
+	h.t.Logf("%d looks in %.1f s", looks, time.Since(began).Seconds())
+	if looks == 0 {
+		h.t.Error("no look has succeeded")
+	}
+}
+
+// cpythonModules names the parts of CPython's test suite that deal with what a look or the hook could
+// upset. The short form runs only the tests that have one of the given words in their name.
+var cpythonModules = map[string][]string{
+	"test_os":                         {"TestSendfile", "FDInheritance", "URandom", "ForkTests", "FileTests"},
+	"test_io":                         {"CSignalsTest.test_interrupted_write_unbuffered", ".CIOTest."},
+	"test_signal":                     {"PendingSignalsTests.test_pthread_sigmask", "WakeupSignalTests.test_signum", "RaiseSignalTest"},
+	"test_socket":                     {"SendmsgTCPTest", "RecvmsgSCMRightsStreamTest", "SendfileUsingSendfileTest.testRegularFile"},
+	"test_subprocess":                 {"POSIXProcessTestCase.test_close_fds", "POSIXProcessTestCase.test_restore_signals"},
+	"test_threading":                  {"ThreadTests.test_main_thread", "ThreadTests.test_various_ops", "ThreadJoinOnShutdown.test_2"},
+	"test_multiprocessing_fork":       {"WithProcessesTestConnection", "WithProcessesTestQueue.test_fork"},
+	"test_multiprocessing_spawn":      nil,
+	"test_multiprocessing_forkserver": nil,
+}
+
+// cpythonOutcomes runs tests of CPython's own in a network of their own, and returns the outcome of each.
+func (h *home) cpythonOutcomes(name string, supervised bool, module string, wanted []string) (outcomes map[string]string) {
+	command := append([]string{"/usr/bin/python3", "cpython_tests.py", name + ".json", module}, wanted...)
+	if supervised {
+		command = words("stepwatch --dir "+name, command...)
+	}
+	isolate := fmt.Sprintf(`ip link set lo up && exec setpriv --reuid %d --regid %[1]d --clear-groups "$@"`, nobody)
+	j := h.command(append([]string{"unshare", "--net", "sh", "-c", isolate, "sh"}, command...)...)
+	j.SysProcAttr.Credential = nil
+	j.start()
+	if supervised {
+		h.lookUntilEnd(j, name)
+	} else {
+		<-j.done
+	}
+	j.exits(0)
+	must(h.t, json.Unmarshal([]byte(h.read(name+".json")), &outcomes))
+	return outcomes
+}
+
+func TestSameResultsFromCPythonsTests(t *testing.T) {
+	t.Parallel()
+	for module, wanted := range cpythonModules {
+		if *whole {
+			wanted = nil
+		} else if wanted == nil {
+			continue
+		}
+		t.Run(module, func(t *testing.T) {
+			h := heavy(t).onPath("/usr/sbin")
+			needRoot(t)
+			need(t, exec.Command("/usr/bin/python3", "-c", "import test.test_os").Run() == nil, "the test suite of Debian's Python; see scripts/tools.sh")
+			h.harmless("cpython_tests.py")
+			// Some of these tests depend on timing, with or without us. So a difference is tried again, and
+			// counts if it stays.
+			const rounds = 3
+			for round := 1; ; round++ {
+				bare := h.cpythonOutcomes(fmt.Sprint("bare", round), false, module, wanted)
+				supervised := h.cpythonOutcomes(fmt.Sprint("supervised", round), true, module, wanted)
+				totals := map[string]int{}
+				var differing []string
+				for test, outcome := range bare {
+					totals[outcome]++
+					if supervised[test] != outcome {
+						differing = append(differing, test)
+						t.Logf("%s has %s without stepwatch, and %s with it", test, outcome, supervised[test])
+					}
+				}
+				t.Logf("round %d: %v, and %d differ", round, totals, len(differing))
+				if round == 1 && totals["passed"] == 0 {
+					t.Fatalf("no test has passed: %v", slices.Collect(maps.Keys(bare)))
+				}
+				if len(differing) == 0 {
+					return
+				}
+				if round == rounds {
+					t.Fatalf("these differ in every round: %v", differing)
+				}
+				wanted = differing
+			}
+		})
+	}
+}
+
+func TestSameResultsFromPyTorch(t *testing.T) {
+	t.Parallel()
+	ways := []string{"fsdp"}
+	steps := "40"
+	if *whole {
+		ways = append(ways, "ddp")
+		steps = "3000"
+	}
+	for _, way := range ways {
+		t.Run(way, func(t *testing.T) {
+			h := heavy(t)
+			program := h.harmless("training.py")
+			results := func(j *job) string {
+				lines := slices.Sorted(strings.Lines(j.exits(0).stdout.String()))
+				return strings.Join(lines, "")
+			}
+			bare := results(h.command(torchrun(2, program, way, steps, "bare")...).start())
+			matches(t, bare, `rank 0: \S+ \w{16}\nrank 1: `)
+			j := h.start(words("--dir run", torchrun(2, program, way, steps, "supervised")...)...)
+			h.lookUntilEnd(j, "run")
+			equal(t, "the results", results(j), bare)
+			equal(t, "the last step", h.lastSteps(), "["+steps+"]")
+		})
+	}
+}
