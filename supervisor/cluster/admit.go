@@ -152,7 +152,7 @@ func (l *Leader) seat(hello Hello) (*member, Welcome) {
 	if !l.peers() && !slices.ContainsFunc(l.members[1:], func(m *member) bool { return m.Step == hello.Step || !m.done() }) {
 		l.forget() // the command is a script, and has gone on to its next launcher
 	}
-	m = &member{Hello: hello, heard: time.Now()}
+	m = &member{Hello: hello, joined: time.Now(), heard: time.Now()}
 	if !l.peers() {
 		m.settling = new(sync.Once)
 	}

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"maps"
 	"math/rand/v2"
-	"os"
 	"slices"
 	"sync"
 	"syscall"
@@ -65,13 +64,18 @@ func (l *Leader) Launch(number int) (*Attempt, int, error) {
 			l.listening.Do(l.open)
 		}
 		command, env := l.config.Node.Command, []string(nil)
-		if self, err := os.Executable(); l.srun != nil && err == nil {
-			command = l.srun.command(self, excluded)
+		if l.srun != nil {
+			command = l.srun.command(l.self, excluded)
+			env = l.srun.variables(l.self)
+			warning := l.srun.warning(l.self)
+			if number == 1 && warning != "" {
+				l.warn("%s", warning)
+			}
 		}
 		if contact := l.contact; admits && !l.peers() {
 			contact.Attempt = number
 			data, _ := json.Marshal(contact)
-			env = []string{ContactVariable + "=" + string(data)}
+			env = append(env, ContactVariable+"="+string(data))
 		}
 		code, err := own.launch(number, command, env...).wait()
 		if err != nil && !l.peers() {

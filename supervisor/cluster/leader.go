@@ -9,8 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"syscall"
 
@@ -48,6 +46,7 @@ type Leader struct {
 	config  Config
 	station *Station // our own
 	srun    *srun    // if that is the command
+	self    string   // the path of our binary, or empty if that is unknown
 	// agent is set if we lead only ourselves, for want of our leader. offset turns our attempt into its.
 	agent  *Agent
 	offset int
@@ -81,10 +80,12 @@ func NewLeader(config Config) *Leader {
 	if !config.Place.Peers {
 		launcher = parseSrun(config.Node.Command)
 	}
-	config.Node.OnlyLaunches = launcher != nil
+	self, _ := os.Executable()
+	config.Node.OnlyLaunches = launcher != nil && (launcher.takesAgent(self) || launcher.namesStepwatch(self))
 	config.Node.SpansNodes = config.Place.Peers && !config.Place.Local
 	l := newLeader(config, newStation(config.Node, config.Place.Peers))
 	l.srun, l.contact = launcher, Contact{Secret: cmp.Or(os.Getenv(SecretVariable), rand.Text()), Flags: config.Flags}
+	l.self = self
 	secret.Process().Learn(l.contact.Secret)
 	l.secured = sync.OnceValue(func() *tls.Config { return credentials(l.contact.Secret) })
 	return l
@@ -156,13 +157,13 @@ func (l *Leader) Replace(bad []string) bool {
 	defer l.mu.Unlock()
 	allocated, _ := number("SLURM_JOB_NUM_NODES")
 	agents := l.members[1:]
-	if l.srun == nil || !l.srun.has("N", "nodes") || l.srun.has("w", "nodelist", "r", "relative", "x", "exclude") || len(agents) == 0 ||
+	if l.srun == nil || len(agents) == 0 ||
 		slices.ContainsFunc(agents, func(m *member) bool {
 			return m.presence == silent || m.pulse.Remains != nil && len(m.pulse.Remains.Survivors) > 0
 		}) {
 		return false // a new attempt must not start beside what may be left of the old
 	}
-	needed, _ := strconv.Atoi(strings.Split(l.srun.options["N"]+l.srun.options["nodes"], "-")[0])
+	needed := l.srun.nodes()
 	if needed == 0 || allocated-len(l.excluded)-len(bad) < needed {
 		return false
 	}

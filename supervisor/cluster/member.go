@@ -21,6 +21,7 @@ type member struct {
 	station *Station // if it is our own
 
 	presence presence
+	joined   time.Time
 	heard    time.Time
 	silence  stopwatch
 	skew     time.Duration // our clock less its

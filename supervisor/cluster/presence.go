@@ -28,6 +28,7 @@ const (
 func (l *Leader) watch() {
 	ticker := time.NewTicker(watchPeriod)
 	defer ticker.Stop()
+	warnedOfUnjoined := false
 	for range ticker.C {
 		var lost, found []*member
 		l.mu.Lock()
@@ -40,6 +41,7 @@ func (l *Leader) watch() {
 				found = append(found, m)
 			}
 		}
+		unjoined := l.unjoinedTasks()
 		closed := l.closed
 		l.changed.Broadcast()
 		l.mu.Unlock()
@@ -49,10 +51,22 @@ func (l *Leader) watch() {
 		if len(lost) > 0 {
 			l.warn("warning: no word from %s for %v", names(lost), silenceLimit)
 		}
+		if unjoined > 0 && !warnedOfUnjoined {
+			warnedOfUnjoined = true
+			l.warn("warning: no agent has joined for %d of the tasks, so %s; check that their nodes can run %s and reach this node", unjoined, withoutAgents, l.self)
+		}
 		if len(found) > 0 {
 			l.warn("in touch with %s again", names(found))
 		}
 	}
+}
+
+// unjoinedTasks counts the tasks of srun whose agents are overdue, though others have joined. It needs the lock.
+func (l *Leader) unjoinedTasks() int {
+	if l.srun == nil || len(l.members) == 1 || time.Since(l.members[len(l.members)-1].joined) < silenceLimit {
+		return 0
+	}
+	return l.attempt.missing()
 }
 
 // updatePresence needs the lock.
