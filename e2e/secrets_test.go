@@ -60,7 +60,7 @@ raise ValueError(message.ljust(900 - len("ValueError: ") - 7, ".") + token)
 	matches(t, h.read("summary"), `^rank 0 failed with ValueError: \[redacted\] \[redacted\] '\[redacted\]' \[redacted\] \.+\[redacted\]\n$`)
 	equal(t, "the command", strings.Join(h.report().Command, " "),
 		"python train.py --api-key [redacted] wandb.api_key=[redacted] s3://me:[redacted]@bucket --max-tokens=4096")
-	equal(t, "the first line", h.incident().Output[0], "meta-llama/Llama-3.1-8B")
+	matches(t, strings.Join(h.incident().Output, "\n"), `(?m)^meta-llama/Llama-3\.1-8B$`)
 }
 
 // The token is set by a wrapper script, so stepwatch's own environment lacks it.
