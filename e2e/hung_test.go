@@ -26,6 +26,16 @@ func TestJobStartsWithAHungFileSystem(t *testing.T) {
 	}
 }
 
+func TestTermEndsARunWhoseFilesAllHang(t *testing.T) {
+	h := light(t)
+	dir, _ := h.hungMount(false)
+	h.with("XDG_STATE_HOME=" + dir)
+	j := h.start("--metrics-file", dir+"/metrics", "--progress-file", dir+"/log", "--checkpoint", dir+"/*.pt", "sh", "-c", "echo started; exec sleep 600")
+	j.await("started")
+	j.signal(unix.SIGTERM)
+	j.exits(143)
+}
+
 // keepers lists the keepers that were started in this home, and the children in them that have yet to exec.
 func (h *home) keepers() (found []proc.Process) {
 	entries, _ := os.ReadDir("/proc")

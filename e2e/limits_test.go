@@ -39,7 +39,7 @@ wait`
 
 func TestWorksUnderLimits(t *testing.T) {
 	t.Parallel()
-	for _, limits := range []string{"-v 1500000 -s 1000000", "-n 64", "-f 0"} {
+	for _, limits := range []string{"-v 1500000 -s 1000000", "-n 128", "-f 0"} {
 		t.Run(limits, func(t *testing.T) {
 			h := limited(t).with("GOMAXPROCS=256")
 			h.write("job.sh", crowdThenHang)

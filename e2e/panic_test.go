@@ -18,6 +18,7 @@ var sabotaged = map[string]struct{ folder, declaration string }{
 	"reading of threads":   {"probes/stacks", "func Tap("},
 	"reading of stacks":    {"probes/stacks", "func (r *Reader) Read("},
 	"decision":             {"restart", "func (l *Ledger) Decide("},
+	"heartbeats":           {"supervisor/heartbeat", "func (s *Server) readPage("},
 	"progress":             {"supervisor/output", "func (w *Watcher) Poll("},
 	"output":               {"supervisor/output", "func (s *splitter) split("},
 	"record":               {"supervisor/record", "func writeFile("},
@@ -87,9 +88,14 @@ func TestPanicCostsOnlyItsResult(t *testing.T) {
 	}
 
 	// The job is idle for longer than its timeout, but nothing trustworthy says so.
-	for _, part := range []string{"diagnosis of a stall", "reading of threads", "reading of stacks", "progress", "output"} {
+	for _, part := range []string{"diagnosis of a stall", "reading of threads", "reading of stacks", "heartbeats", "progress", "output"} {
 		t.Run(part+" ends no job", func(t *testing.T) {
-			script := "stepwatch beat --step 1; until [ -e done ]; do echo $STEPWATCH_ATTEMPT; sleep 0.1; done"
+			const script = `exec python -c '
+import os, time, stepwatch
+stepwatch.beat(1)
+while not os.path.exists("done"):
+    print(os.environ["STEPWATCH_ATTEMPT"], flush=True)
+    time.sleep(0.1)'`
 			h, j := start(t, part, script)
 			outlast(2)
 			h.write("done", "")

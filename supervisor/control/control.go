@@ -40,17 +40,7 @@ type answer struct {
 
 // Serve answers commands with handle, one at a time, until the listener is closed.
 func Serve(listener net.Listener, handle func(Command) (*record.Incident, error)) {
-	for {
-		conn, err := listener.Accept()
-		switch {
-		case errors.Is(err, net.ErrClosed):
-			return
-		case err != nil: // out of descriptors, perhaps
-			time.Sleep(retryPause)
-		default:
-			serveOne(conn, handle)
-		}
-	}
+	probes.AcceptAll(listener, func(conn net.Conn) { serveOne(conn, handle) })
 }
 
 func serveOne(conn net.Conn, handle func(Command) (*record.Incident, error)) {

@@ -1,10 +1,10 @@
 package heartbeat
 
 import (
-	"errors"
 	"io"
 	"net"
-	"time"
+
+	"stepwatch/probes"
 )
 
 // abstractAddress is the second address of the socket at path. It is no file, so nobody can remove it.
@@ -23,15 +23,5 @@ func (s *Server) ListenAbstract(path string) (io.Closer, error) {
 
 // ServeAlso takes clients from one more listener, until that listener is closed.
 func (s *Server) ServeAlso(listener *net.UnixListener) {
-	for {
-		conn, err := listener.AcceptUnix()
-		switch {
-		case errors.Is(err, net.ErrClosed):
-			return
-		case err != nil: // out of descriptors, perhaps
-			time.Sleep(100 * time.Millisecond)
-		default:
-			s.admit(conn)
-		}
-	}
+	probes.AcceptAll(listener, func(conn net.Conn) { s.admit(conn.(*net.UnixConn)) })
 }

@@ -107,6 +107,9 @@ func (n *Node) Launch(number int, command []string, env ...string) (*Attempt, in
 		if cannotRun, ok := errors.AsType[*proc.StartError](err); ok {
 			return nil, cannotRun.ExitCode(), err
 		}
+		if errors.Is(err, syscall.EAGAIN) {
+			err = fmt.Errorf("%w; raise ulimit -u, or the container's limit on processes", err)
+		}
 		return nil, 125, err
 	}
 	n.health.Follow(watched{a})

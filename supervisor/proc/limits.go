@@ -1,6 +1,6 @@
 package proc
 
-// #cgo LDFLAGS: -Wl,--wrap=main -Wl,--wrap=pthread_create
+// #cgo LDFLAGS: -pthread -Wl,--wrap=main -Wl,--wrap=pthread_create
 // #include <stdbool.h>
 // const char *stepwatch_given_processors(void);
 // int stepwatch_reserve_threads(int count);
