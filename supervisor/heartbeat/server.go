@@ -2,7 +2,6 @@ package heartbeat
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -71,7 +70,7 @@ func Listen(path string, identify Identify) (*Server, error) {
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.peerLimit = peerLimit()
-	go s.accept()
+	go s.ServeAlso(listener)
 	return s, nil
 }
 
@@ -82,20 +81,6 @@ func peerLimit() int {
 		return maxPeers
 	}
 	return int(min(files.Cur/4, maxPeers))
-}
-
-func (s *Server) accept() {
-	for {
-		conn, err := s.listener.AcceptUnix()
-		switch {
-		case errors.Is(err, net.ErrClosed):
-			return
-		case err != nil: // out of descriptors, perhaps
-			time.Sleep(100 * time.Millisecond)
-		default:
-			s.admit(conn)
-		}
-	}
 }
 
 func (s *Server) admit(conn *net.UnixConn) {

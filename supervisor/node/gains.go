@@ -41,7 +41,7 @@ func (a *Attempt) meetRETURNN(text string) {
 	t := &training{text: text}
 	if json.Unmarshal([]byte(text), &t.Training) == nil {
 		t.before, a.training = sync.OnceValue(t.Latest), t
-		go t.before()
+		probes.Go("reading RETURNN's epochs", func() { t.before() })
 	}
 }
 
