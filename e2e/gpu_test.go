@@ -60,9 +60,7 @@ func TestProbe(t *testing.T) {
 			if c.visible != "" {
 				h.with("CUDA_VISIBLE_DEVICES=" + c.visible)
 			}
-			if c.fault == "init-hangs" || c.fault == "compiler-hangs" {
-				h.with("STEPWATCH_PROBE_TIMEOUT=4")
-			} else if strings.HasSuffix(c.fault, "hangs") {
+			if strings.HasSuffix(c.fault, "hangs") {
 				h.with("STEPWATCH_PROBE_TIMEOUT=10")
 			}
 			result := decode[gpu.Report](h.run(c.code, "probe", "--json"))

@@ -21,7 +21,7 @@ const (
 	maxSampleDelay   = 5 * time.Minute
 	sampleTimeout    = 10 * time.Second
 	// lastSampleTimeout is short, because that sample holds up the kill.
-	lastSampleTimeout = 2 * time.Second
+	lastSampleTimeout = 5 * time.Second
 )
 
 // hasLinks reports whether the node has any link that a job could use. It needs the lock.

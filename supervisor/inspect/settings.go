@@ -53,7 +53,7 @@ func (in *Inspector) Settings(ctx context.Context, all []proc.Process) []Process
 		file, _ := os.Open(fmt.Sprintf("/proc/%d/mem", pid))
 		return file
 	}
-	each(ctx, in, all, openMemory, func(i int, file *os.File) {
+	each(ctx, in, all[:min(len(all), memoryLimit())], openMemory, func(i int, file *os.File) {
 		if file != nil {
 			requests[i].Memory = firstExtraFile + len(helper.Files)
 			helper.Files = append(helper.Files, file)
