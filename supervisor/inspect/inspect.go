@@ -54,18 +54,18 @@ func each[T any](ctx context.Context, in *Inspector, all []proc.Process, f func(
 			results <- result{i, value, finished}
 		}()
 	}
-	take := func(r result) {
-		if r.finished {
-			use(r.i, r.value)
-		}
-	}
 	for range all {
 		select {
 		case r := <-results:
-			take(r)
+			if r.finished {
+				use(r.i, r.value)
+			}
 		case <-ctx.Done():
 			for len(results) > 0 { // use may have taken its time
-				take(<-results)
+				r := <-results
+				if r.finished {
+					use(r.i, r.value)
+				}
 			}
 			return
 		}
