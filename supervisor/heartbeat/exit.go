@@ -88,8 +88,9 @@ func awaitPidfd(ctx context.Context, pid int, hasExited func() bool) bool {
 	return err == nil || ctx.Err() != nil
 }
 
-// keepOrphan goes on reading the counters of a C client's page after its process has exited. A program
-// that has made itself a daemon beats on the page of its parent, and may have closed the connection.
+// keepOrphan goes on reading the counters of a page that may still be in use, although its client has ended.
+// A C program that has made itself a daemon beats on the page of its parent, and a Python process that has
+// imported the client twice counts on both of its pages.
 func (s *Server) keepOrphan(p *peer) {
 	s.orphans = append(s.orphans, p)
 	if len(s.orphans) > maxOrphans {

@@ -120,7 +120,7 @@ func (s *Server) drop(p *peer) {
 	s.notice(p) // the page outlives its process, so the last count is never lost
 	p.awaited = false
 	p.answer = nil
-	if p.page != nil && !p.Farewell && !s.closed {
+	if p.page != nil && (!p.Farewell || p.replaced) && !s.closed {
 		s.keepOrphan(p)
 	} else {
 		p.page.Close()

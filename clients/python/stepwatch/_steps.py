@@ -23,12 +23,16 @@ class StepCounter:
         self.stepped: set[int] = set()
         # An optimizer's own count is read at the first step, and again after something has been loaded.
         self.should_read_count = True
-        # While this is a list, steps train nothing, and their optimizers are only noted in it.
-        self.rehearsed: list[int] | None = None
+        # A step that only creates an optimizer's state trains nothing.
+        self.is_initialising_state = False
+        # These optimizers have stepped in the latest CUDA graph, whose capture may still be under way.
+        self.captured: list[int] | None = None
 
     def after_step(self, optimizer: Any) -> None:
-        if self.rehearsed is not None:
-            self.rehearsed.append(id(optimizer))
+        if self.is_initialising_state:
+            return
+        if self.captured is not None and sys.modules["torch"].cuda.is_current_stream_capturing():
+            self.captured.append(id(optimizer))
             return
         if self.should_read_count:
             self.should_read_count = False
@@ -61,21 +65,17 @@ class StepCounter:
 
     def begin_state_initialisation(self, *_args: object, **_kwargs: object) -> Ending:
         """Ignore the step with which torch.distributed.checkpoint makes an optimizer create its state."""
-        outer = self.rehearsed
-        self.rehearsed = []
+        self.is_initialising_state = True
 
         def end(_returned: bool) -> None:
-            self.rehearsed = outer
+            self.is_initialising_state = False
 
         return end
 
     def after_capture_begin(self, graph: Any, *_args: object, **_kwargs: object) -> None:
         """Note the steps that go into a CUDA graph. They are done when the graph is replayed."""
-        self.rehearsed = []
-        graph._stepwatch_optimizers = self.rehearsed
-
-    def begin_capture_end(self, *_args: object, **_kwargs: object) -> None:
-        self.rehearsed = None
+        self.captured = []
+        graph._stepwatch_optimizers = self.captured
 
     def after_replay(self, graph: Any, *_args: object, **_kwargs: object) -> None:
         optimizer_ids = getattr(graph, "_stepwatch_optimizers", None)

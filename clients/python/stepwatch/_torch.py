@@ -55,7 +55,6 @@ def watch_torch(torch: ModuleType) -> None:
     with ignore_errors:
         call_after(torch.optim.Optimizer, "load_state_dict", counter.after_optimizer_load)
     with ignore_errors:
-        call_around(torch.cuda.CUDAGraph, "capture_end", counter.begin_capture_end)
         call_after(torch.cuda.CUDAGraph, "capture_begin", counter.after_capture_begin)
         call_after(torch.cuda.CUDAGraph, "replay", counter.after_replay)
     with ignore_errors:
