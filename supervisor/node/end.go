@@ -196,7 +196,8 @@ func (a *Attempt) drainOutput() {
 	}
 	drained := make(chan struct{})
 	go func() {
-		a.warnOf(a.relay.Drain())
+		a.relay.Drain()
+		a.warnOf(a.relay.HandOverError())
 		close(drained)
 	}()
 	patience := outputPatience

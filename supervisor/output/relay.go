@@ -164,11 +164,15 @@ func (r *Relay) Release() {
 
 // Drain relays what has been written so far, however long our reader takes. It does not wait for the
 // end of the file, which a process that cannot be killed would hold open.
-func (r *Relay) Drain() error {
+func (r *Relay) Drain() {
 	for _, s := range r.streams {
 		_ = s.from.SetReadDeadline(time.Now())
 	}
 	r.copying.Wait()
+}
+
+// HandOverError tells, after Release and Drain, why a stream that is still open is not relayed.
+func (r *Relay) HandOverError() error {
 	for _, s := range r.streams {
 		if s.failure != nil {
 			return fmt.Errorf("cannot relay the output of the processes that are left running: %w", s.failure)

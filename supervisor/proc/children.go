@@ -16,7 +16,6 @@ import (
 	"errors"
 	"os"
 	"os/signal"
-	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -90,9 +89,10 @@ func startSelf(argv []string, attr *syscall.ProcAttr) (int, error) {
 // StartDetached starts this program in a role that outlives us. It gets a session of its own, and no
 // descriptors but the given standard input and output.
 func StartDetached(role string, stdin, stdout int) error {
-	files := slices.Repeat([]uintptr{closed}, len(descriptors(0, 1, 2)))
-	files[0] = uintptr(stdin)
-	files[1] = uintptr(stdout)
+	files := descriptors(uintptr(stdin), uintptr(stdout), closed)
+	for inherited := 3; inherited < len(files); inherited++ {
+		files[inherited] = closed
+	}
 	attr := &syscall.ProcAttr{Dir: "/", Env: Public(), Files: files, Sys: &syscall.SysProcAttr{Setsid: true}}
 	_, err := syscall.ForkExec(self, []string{role}, attr)
 	return err

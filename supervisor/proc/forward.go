@@ -33,7 +33,7 @@ func (t *Tree) Deaf(sig syscall.Signal) bool {
 
 // Forward makes a signal that we received reach the job exactly once. It blocks for a moment.
 //
-// The job shares our process group, so a signal from the terminal or to the group has reached it
+// The job usually shares our process group, so a signal from the terminal or to the group has reached it
 // already; so has one that a scheduler sent to every process. The witness, which is in the group,
 // shows the first case, and the keeper, which is not, the second.
 //

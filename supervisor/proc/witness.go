@@ -38,7 +38,7 @@ type signalFrom struct {
 }
 
 // startWitness starts a witness in a process group of our session, and calls observe for each signal that
-// the witness receives. A KILL is reported too, without a sender. The result is nil if the start fails.
+// the witness receives. A KILL is reported too, without a sender. It returns nil if the start fails.
 func startWitness(group int, observe func(arrival) bool) *witness {
 	ours, theirs, err := socketPair()
 	if err != nil {
