@@ -1,6 +1,9 @@
 package proc
 
-// #cgo LDFLAGS: -pthread -Wl,--wrap=main -Wl,--wrap=pthread_create
+// Go's linker tests its own flags on a trivial program, which has no __wrap_main. Unless unresolved symbols
+// are allowed, as go-nvml needs too, each test fails and those flags are dropped.
+
+// #cgo LDFLAGS: -pthread -Wl,--wrap=main -Wl,--wrap=pthread_create -Wl,--unresolved-symbols=ignore-in-object-files
 // #include <stdbool.h>
 // const char *stepwatch_given_processors(void);
 // int stepwatch_reserve_threads(int count);

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"stepwatch/probes"
 )
 
 const (
@@ -131,7 +133,7 @@ func (t *Tree) scanNowAndThen() {
 	for pause := firstScan; ; pause = min(2*pause, longestScanPause) {
 		select {
 		case <-time.After(pause):
-			t.Processes()
+			probes.Guard("listing the job's processes", func() { t.Processes() })
 		case <-t.empty:
 			return
 		}
