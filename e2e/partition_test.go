@@ -147,3 +147,14 @@ func TestKilledAgentIsRecognisedBehindAProxy(t *testing.T) {
 	p.agent.signal(syscall.SIGKILL)
 	matches(t, p.leader.exits(137).stderr.String(), `node-lost: stepwatch was killed on pod1`)
 }
+
+func TestCrashBesideASilentNodeIsNoGPUFault(t *testing.T) {
+	p := light(t).startProxiedPeers("", 0, 1)
+	p.network.set(answersLost)
+	p.leader.await("no word from pod1")
+	p.write("crash-0", "")
+	p.leader.await(`cause +node-lost: no word from pod1\n(?s:.*)the job then failed`)
+	p.write("done-1", "")
+	p.agent.exits(0)
+	eventually(t, "the leader's exit", p.leader.ended)
+}

@@ -60,3 +60,21 @@ func TestKilledAgentUnderSrunIsRestarted(t *testing.T) {
 	h.wantHistory("2 attempts; node-lost [1] restart")
 	equal(t, "the list", h.listed(), "")
 }
+
+func TestExitOfSrunConfirmsThatASilentAgentHasGone(t *testing.T) {
+	h := onNodes(t).with("AS=root", "STEPWATCH_TIMEOUT=120")
+	h.withSleeper(0, 1)
+	h.slurm(2, `user sbatch --nodes 2 --output log --wrap "exec stepwatch --progress-regex 'step (\d+)' srun sh -c 'RANK=\$SLURM_PROCID bash job.sh'"
+		await sh -c 'setpriv --reuid nobody --regid nogroup --clear-groups stepwatch dump --json | grep -w node2'
+		await grep 'step 3' log
+		/run/on node2 sh -c 'kill -STOP $(pgrep -x sw-agent)'
+		await grep 'no word from node2' log
+		touch done-0
+		await grep 'end 1 0' notes
+		/run/on node2 sh -c 'kill -KILL $(pgrep -x sw-agent)'
+		await grep 'start 2 1' notes
+		touch done-1
+		drained`).exits(0)
+	equal(t, "the exit code", *h.report().ExitCode, 0)
+	equal(t, "the list", h.listed(), "")
+}

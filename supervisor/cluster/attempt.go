@@ -309,7 +309,7 @@ func (a *Attempt) Release() {
 
 // AwaitEmpty returns once no node that answers has a process left but survivors.
 func (a *Attempt) AwaitEmpty() Remains {
-	a.await(func() bool { return !slices.ContainsFunc(a.members, func(m *member) bool { return !m.done() }) })
+	a.await(func() bool { return !slices.ContainsFunc(a.members, a.unsettled) })
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.ending = true

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"slices"
 	"time"
 )
 
@@ -94,7 +95,22 @@ func (l *Leader) confirmExit(m *member) bool {
 	followed := time.Since(m.called) < silenceLimit
 	exited := m.conn.otherHasExited()
 	m.killed = followed && (exited || m.conn.closedByOtherKernel())
-	// srun and mpirun wait for all their tasks, unless we have ended the launcher ourselves.
-	launcherExited := !l.peers() && l.members[0].pulse.Exit != nil && !l.attempt.launcherKilled
-	return m.killed || exited || launcherExited
+	return m.killed || exited || l.launcherHasExited()
+}
+
+// launcherHasExited reports whether the launcher of inner agents has exited by itself, which srun and mpirun
+// do when all their tasks have. It needs the lock.
+func (l *Leader) launcherHasExited() bool {
+	return !l.peers() && l.members[0].pulse.Exit != nil && !l.attempt.launcherKilled
+}
+
+// unsettled reports whether a member still has processes, or an exit that is about to be confirmed. It needs the lock.
+func (l *Leader) unsettled(m *member) bool {
+	return !m.done() || m.presence == silent && !m.disconnected.IsZero() && l.launcherHasExited()
+}
+
+// unanswering returns the members that have fallen silent with their connection open. A connection that was
+// closed or reset is no evidence against a node, since its agent may have been killed. It needs the lock.
+func (l *Leader) unanswering() []*member {
+	return slices.DeleteFunc(slices.Clone(l.members), func(m *member) bool { return m.presence != silent || m.hungUp })
 }

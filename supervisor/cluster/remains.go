@@ -61,6 +61,10 @@ func (a *Attempt) remains() Remains {
 		all.Diagnosis, all.Ended = first.pulse.Remains.Diagnosis, first.pulse.Remains.Ended
 		all.Diagnosis.Summary, all.Diagnosis.Node = a.on(first, all.Diagnosis.Summary), first.Node
 	}
+	lost := nodesOf(a.unanswering())
+	if len(lost) > 0 {
+		all.Diagnosis = all.Diagnosis.OfLostNodes(lost)
+	}
 	if slices.ContainsFunc(a.members, func(m *member) bool { return m.pulse.Fatal != "" }) {
 		all.Diagnosis.Transient, all.Ended = true, false
 	}
@@ -150,9 +154,7 @@ func (a *Attempt) Probe(request Request) (all host.Report) {
 	// If most nodes are lost at once, it is more likely that we are the one that is cut off.
 	lost := nodesOf(slices.DeleteFunc(slices.Clone(members), func(m *member) bool { return m.presence != silent }))
 	if 2*len(lost) <= len(nodesOf(members)) {
-		// A connection that was closed or reset is no evidence against a node: its agent may have been killed.
-		unanswering := slices.DeleteFunc(slices.Clone(members), func(m *member) bool { return m.presence != silent || m.hungUp })
-		for _, name := range nodesOf(unanswering) {
+		for _, name := range nodesOf(a.unanswering()) {
 			all.Checks = append(all.Checks, probes.Finding{Host: name, Check: "node", Verdict: probes.Unhealthy, Reason: string(diagnose.NodeLost), Message: "it has stopped answering"})
 		}
 	}
