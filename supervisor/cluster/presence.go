@@ -95,6 +95,10 @@ func (l *Leader) confirmExit(m *member) bool {
 	followed := time.Since(m.called) < silenceLimit
 	exited := m.conn.otherHasExited()
 	m.killed = followed && (exited || m.conn.closedByOtherKernel())
+	job := l.station.current().job
+	if l.srun != nil && job != nil && reportsKilledTask(job.Output(), m.Index) {
+		m.killed = true
+	}
 	return m.killed || exited || l.launcherHasExited()
 }
 

@@ -227,6 +227,27 @@ func (s *srun) variables(self string) []string {
 	return []string{"SLURM_JOB_NAME=" + filepath.Base(s.words[s.program])}
 }
 
+var killedTasks = regexp.MustCompile(`^srun: error: \S+: tasks? ([\d,-]+): (?:Killed|Out Of Memory)`)
+
+// reportsKilledTask reports whether srun's output says that a task was killed.
+func reportsKilledTask(output []string, task int) bool {
+	for _, line := range output {
+		match := killedTasks.FindStringSubmatch(line)
+		if match == nil {
+			continue
+		}
+		for span := range strings.SplitSeq(match[1], ",") {
+			bounds := strings.Split(span, "-")
+			first, _ := strconv.Atoi(bounds[0])
+			last, _ := strconv.Atoi(bounds[len(bounds)-1])
+			if first <= task && task <= last {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 var shellVariable = regexp.MustCompile(`^[A-Za-z_]\w*=`)
 
 // shell returns the shell for insertedAgent. Debian's sh drops variables with unusual names, among them bash's

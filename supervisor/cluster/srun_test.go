@@ -75,3 +75,16 @@ func TestSrunRunsUnchangedWhereWeAreNotSure(t *testing.T) {
 		})
 	}
 }
+
+func TestSrunNamesTheTasksThatWereKilled(t *testing.T) {
+	output := []string{
+		"srun: error: node2: task 1: Killed",
+		"srun: error: node3: tasks 4-6,9: Out Of Memory",
+		"srun: error: node1: task 0: Exited with exit code 1",
+	}
+	for task, want := range map[int]bool{0: false, 1: true, 3: false, 5: true, 7: false, 9: true} {
+		if reportsKilledTask(output, task) != want {
+			t.Errorf("task %d counts as killed: %v", task, !want)
+		}
+	}
+}
