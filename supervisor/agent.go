@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"stepwatch/probes"
 	"stepwatch/report"
 	"stepwatch/supervisor/cluster"
 	"stepwatch/supervisor/node"
@@ -29,6 +30,7 @@ func (s *supervisor) follow() int {
 	checked := make(chan string, 1)
 	go func() { checked <- agent.Check(ctx) }()
 	var ticks <-chan time.Time
+	canProtect := true
 	for warned := false; ; {
 		select {
 		case fault := <-checked:
@@ -61,8 +63,12 @@ func (s *supervisor) follow() int {
 				return code
 			}
 			warned = true
+			var code int
+			var over bool
+			if canProtect {
+				canProtect = probes.Guard("watching this node alone", func() { code, over = s.protect(agent) })
+			}
 			// A leader that has come back meanwhile decides what follows the end of the command.
-			code, over := s.protect(agent)
 			if over && agent.Leaderless() != nil {
 				return code
 			}

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net"
 	"net/rpc"
@@ -27,7 +26,7 @@ func (l *Leader) open() {
 			return false
 		}
 		l.atClose(func() { listener.Close() })
-		go l.accept(listener)
+		go probes.AcceptAll(listener, func(conn net.Conn) { go l.welcome(tls.Server(conn, l.secured())) })
 		return true
 	}
 	// An abstract socket leaves no file behind. Anyone can reach it, as they can a port, and the same secret guards it.
@@ -71,20 +70,6 @@ func (l *Leader) publishContact() {
 		}
 		l.atClose(func() { _ = probes.Within(time.Second, nil, func() error { return os.Remove(path) }) })
 	}()
-}
-
-func (l *Leader) accept(listener net.Listener) {
-	for {
-		conn, err := listener.Accept()
-		switch {
-		case errors.Is(err, net.ErrClosed):
-			return
-		case err != nil: // out of descriptors, perhaps
-			time.Sleep(watchPeriod)
-		default:
-			go l.welcome(tls.Server(conn, l.secured()))
-		}
-	}
 }
 
 // welcome drops a stranger without a word: ports get scanned.
