@@ -39,7 +39,7 @@ func InstallPython(dir string) error {
 	return nil
 }
 
-// install writes a file whole or not at all, since a running job may import that file at any time.
+// install writes a file whole or not at all, since a running job may import the file at any time.
 func install(name, path string) error {
 	_, err := os.Lstat(path)
 	if err == nil {

@@ -12,13 +12,13 @@ import (
 
 // PanicError is a bug in stepwatch that was caught.
 type PanicError struct {
-	Task  string // what was being done, such as "looking at the job"
-	Value string // what was given to panic
-	Place string // the file and line that panicked
+	Task     string // what was being done, such as "looking at the job"
+	Value    string // what was given to panic
+	Location string // the file and line that panicked
 }
 
 func (e *PanicError) Error() string {
-	return fmt.Sprintf("internal error while %s: %s (%s)", e.Task, e.Value, e.Place)
+	return fmt.Sprintf("internal error while %s: %s (%s)", e.Task, e.Value, e.Location)
 }
 
 // Catch runs work. If work panics, Catch returns a *PanicError, and the caller reports that error.
@@ -27,7 +27,7 @@ func Catch(task string, work func()) (err error) {
 	defer func() {
 		value := recover()
 		if value != nil {
-			err = &PanicError{Task: task, Value: fmt.Sprint(value), Place: panicPlace()}
+			err = &PanicError{Task: task, Value: fmt.Sprint(value), Location: panicPlace()}
 		}
 	}()
 	work()
@@ -72,7 +72,8 @@ func GuardedPanics() int64 { return guarded.Load() }
 
 var guarded atomic.Int64
 
-// panics belongs to the whole process, as a panic does.
+// panics is global, because Guard is called from every package. It holds where the warnings go, and the tasks
+// that have been reported.
 var panics = struct {
 	sync.Mutex
 	warn     func(message string)

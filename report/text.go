@@ -25,8 +25,8 @@ func (p *page) row(label, format string, args ...any) {
 	p.line("  %-8s %s", label, fmt.Sprintf(format, args...))
 }
 
-// Plain makes a message fit to print: one line, without secrets. Records are redacted as they are made, so their
-// pages need OneLine only, which leaves paths and names as they are.
+// Plain makes a message fit to print: one line, without secrets. Records are redacted as they are made, so the
+// text that is rendered from a record needs only OneLine, which leaves paths and names as they are.
 func Plain(message string) string { return OneLine(secret.Redact(message)) }
 
 // OneLine makes a text one line, with everything that is not printable spelled out.

@@ -10,9 +10,11 @@ type Gains struct {
 	// Origin is the number of steps that were done before its first. It is nil where steps are only
 	// counted from the start of the attempt, or of an epoch.
 	Origin *int64
-	// OriginInferred means that the job has not told its Origin. It is 0 because the hook saw no checkpoint loaded.
+	// OriginInferred means that the job has not reported its Origin. Origin is then 0, because the hook saw no
+	// checkpoint loaded.
 	OriginInferred bool
-	// HookSawSave means that the job has saved in a format whose loading the hook sees too.
+	// HookSawSave means that the job has saved in a format that the hook watches, so the hook would also see the
+	// job load that checkpoint.
 	HookSawSave bool
 	// Resumed means that it was seen to load a state.
 	Resumed bool

@@ -10,21 +10,23 @@ type progress struct {
 	comparable bool
 	newBest    bool
 	// repeated means that the attempt has failed in the same way and at the same number as the previous
-	// one, and that no checkpoint shows the number to stand for another step.
+	// one, and that no checkpoint suggests that the job has advanced between the two.
 	repeated bool
-	// proven means that the job has advanced. If that is not so, possible means that the job may have.
+	// proven means that the job is known to have advanced. possible means that there is no proof, but the job may
+	// have advanced and can be restarted on trust.
 	proven, possible bool
 }
 
 // judgeProgress compares a failure with those before it.
 func (l *Ledger) judgeProgress(f Failure) (p progress) {
-	// That the hook saw no checkpoint loaded proves nothing, unless the job saves in a format that it knows.
+	// The hook misses loads in formats that it does not watch. So an inferred origin of 0 counts only if the hook
+	// has seen the job save.
 	l.HookSawSave = l.HookSawSave || f.HookSawSave
-	unfounded := f.OriginInferred && !l.HookSawSave && f.Origin != nil && *f.Origin == 0
-	p.comparable = f.Origin != nil && !unfounded
+	originUnverified := f.OriginInferred && !l.HookSawSave && f.Origin != nil && *f.Origin == 0
+	p.comparable = f.Origin != nil && !originUnverified
 	p.newBest = f.Stepped && (l.Best == nil || f.Best > *l.Best)
 
-	// A job that starts from nothing gains nothing by what it saves, or by running long.
+	// If the job has started again from step 0, neither a save nor a long run counts as progress.
 	rewound := l.Rewound(f.Origin)
 	saved := (f.SavedNew || f.SavedLate) && (!rewound || !p.comparable)
 	ranLong := f.Ran >= longRun && !rewound

@@ -63,7 +63,8 @@ func (s *supervisor) closeAttempt() {
 	s.attempt = nil
 }
 
-// poll hands the job's progress to the machine, and tells the machine if some may have been missed.
+// poll hands the job's progress to the machine, and tells the machine if a panic may have hidden some
+// progress.
 func (s *supervisor) poll() {
 	if s.attempt == nil || s.over {
 		return
@@ -121,7 +122,7 @@ func (s *supervisor) look(fresh bool) {
 			}
 		case work.Activity == diagnose.Suspended:
 		case work.Activity == diagnose.Idle && readerFailure(seen) != "":
-			work = diagnose.Work{Activity: diagnose.Working, Reason: "it may be, since its stacks cannot be read"}
+			work = diagnose.Work{Activity: diagnose.Working, Reason: "its stacks cannot be read, so it may be working"}
 		case seen.HeldUp:
 			work.Activity = diagnose.HeldUp
 		case seen.Elsewhere && work.Activity == diagnose.Idle:

@@ -16,8 +16,8 @@ type failures struct {
 	// reported holds the tasks of guardReport that the user has been warned of.
 	reported sync.Map
 	// unreadLooks counts the looks in a row at which the reader of stacks has failed.
-	unreadLooks int
-	unreadKnown bool
+	unreadLooks    int
+	warnedOfReader bool
 }
 
 // newPanics reports whether probes.Guard has caught a panic since the last call.
@@ -27,8 +27,8 @@ func (f *failures) newPanics() bool {
 	return f.guarded != before
 }
 
-// guardReport is probes.Guard for work that senses nothing, such as printing. A panic in such work hides
-// no progress, so the deadlines keep running. It is safe on any goroutine.
+// guardReport is probes.Guard for work that does not measure the job's progress, such as printing. A panic
+// in such work hides no progress, so the stall deadlines are not reset. It is safe on any goroutine.
 func (s *supervisor) guardReport(task string, work func()) (finished bool) {
 	err := probes.Catch(task, work)
 	if err == nil {
@@ -41,9 +41,9 @@ func (s *supervisor) guardReport(task string, work func()) (finished bool) {
 	return false
 }
 
-// readerFailure says why the child that reads stacks has crashed or could not start, if so. Such a look has
-// seen little but CPU time, and a job can work without using any. A process that is too stuck to be read,
-// or that we may not read, is no failure of the reader's.
+// readerFailure says why the child that reads stacks has crashed or could not start, or returns "". Without
+// stacks a look sees little but CPU time, and a working job may use no CPU. A process that is too stuck to
+// be read, or that we may not read, does not count as a failure of the reader.
 func readerFailure(look record.Incident) string {
 	for _, p := range look.Processes {
 		reason, failed := strings.CutPrefix(p.Problem, "its stacks could not be read: ")
@@ -54,7 +54,7 @@ func readerFailure(look record.Incident) string {
 	return ""
 }
 
-// countReaderFailure warns, once in a run, of a reader that keeps failing. A single failure is no news,
+// countReaderFailure warns, once in a run, of a reader that keeps failing. A single failure is normal,
 // because a scheduler's signal to all processes also ends the reader.
 func (s *supervisor) countReaderFailure(reason string) {
 	const tolerated = 2
@@ -63,8 +63,8 @@ func (s *supervisor) countReaderFailure(reason string) {
 		return
 	}
 	s.failures.unreadLooks++
-	if s.failures.unreadLooks > tolerated && !s.failures.unreadKnown {
-		s.failures.unreadKnown = true
+	if s.failures.unreadLooks > tolerated && !s.failures.warnedOfReader {
+		s.failures.warnedOfReader = true
 		s.warn("warning: the job's stacks cannot be read (" + reason + "), so only --busy-timeout can end a stall; see ulimit -u and ulimit -n")
 	}
 }

@@ -36,8 +36,9 @@ func describe(incident record.Incident, trouble machine.Trouble) record.Incident
 	return incident
 }
 
-// verdictOf returns the part of a diagnosis that the machine decides on. The kind of failure quotes the job and is
-// stored with the restart budget. It is redacted here, so that it still equals the stored one after a requeue.
+// verdictOf returns the part of a diagnosis that the machine decides on. Its Way, which identifies the kind of
+// failure, quotes the job's output and is stored redacted with the restart budget. Way is redacted here too, so
+// that it equals the stored value after a requeue.
 func verdictOf(diagnosis diagnose.Diagnosis) diagnose.Verdict {
 	verdict := diagnosis.Verdict()
 	verdict.Way = secret.Redact(verdict.Way)
@@ -73,7 +74,7 @@ func (s *supervisor) snapshot(trouble machine.Trouble) {
 		incident.Time = time.Now()
 	}
 	incident.Output = s.output()
-	incident = record.Redacted(incident) // It goes to --collect from here, on other nodes too.
+	incident = record.Redacted(incident) // This incident is passed to --collect, on other nodes too.
 	s.incident = &incident
 	s.note(record.Event{Kind: record.Stalled, Message: inOneLine(incident)})
 	if len(incident.Groups) > 0 {

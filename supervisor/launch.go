@@ -31,7 +31,7 @@ const (
 type pendingLaunch struct {
 	// waited is counted in ticks, so that a suspension does not add to it.
 	waited time.Duration
-	// events are kept from the machine until the launch has returned.
+	// events are queued here, and reach the state machine when the launch has returned.
 	events []machine.Event
 	// cancelledBy is the first signal that told the run to end, and cancelledAt the value of waited then.
 	cancelledBy syscall.Signal

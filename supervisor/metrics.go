@@ -51,7 +51,7 @@ func (s *supervisor) writeMetrics(path string) {
 	}
 }
 
-// serveMetrics serves the metrics until the result is called. It listens on a goroutine, because the
+// serveMetrics serves the metrics until stop is called. It listens on a goroutine, because the
 // address may be a name whose lookup blocks.
 func (s *supervisor) serveMetrics() (stop func()) {
 	s.audience.latest.Store(new(s.status()))

@@ -74,7 +74,8 @@ type supervisor struct {
 	epochs   *restart.Epochs  // the last that were known
 	requeue  *cordon.Requeue  // by which the job leaves a bad node
 	exitCode *int
-	// number is that of the latest attempt that has begun. Unlike the attempt, it outlasts a failed launch.
+	// number is the number of the latest attempt that has begun. It stays valid after a failed launch, when
+	// attempt is nil.
 	number int
 
 	launching *pendingLaunch // the launch that has not returned, or nil

@@ -120,7 +120,7 @@ static inline struct stepwatch_page_ *stepwatch_open_(void) {
   link->supervised = getenv("STEPWATCH_SOCKET") != NULL;
   fd = stepwatch_connect_();
   if (fd >= 0) page = stepwatch_share_(fd);
-  /* With a page the connection stays open, which shows the supervisor that a forked child lives on. */
+  /* With a page, keep the connection open: a forked child inherits it, so the supervisor sees that child live on. */
   if (!page && fd >= 0) close(fd);
   if (!page) page = &link->own;
   __atomic_store_n(&link->page, page, __ATOMIC_RELEASE);
@@ -128,7 +128,7 @@ static inline struct stepwatch_page_ *stepwatch_open_(void) {
   return page;
 }
 
-/* Sends a line on a connection of its own. This is for the origin, and for all news where no page is shared. */
+/* Sends a line on a connection of its own. Used for "origin", and for every update if no page is shared. */
 static inline void stepwatch_line_(const char *verb, const char *text) {
   char lines[192];
   int saved = errno;

@@ -40,7 +40,7 @@ type Evidence struct {
 	Processes []stacks.Process
 	// World is the number of ranks in the whole job, and Local that on this node. Either may be 0.
 	World, Local int
-	// Insights has those of the Python processes, by pid.
+	// Insights holds the Insight of each Python process, by pid.
 	Insights      map[int]Insight
 	Communicators []Communicator
 	// Gone lists the ranks that have ended, the first to do so first.
@@ -68,7 +68,7 @@ type Evidence struct {
 // Insight is what is known of the inside of a Python process.
 type Insight struct {
 	Error    string // the exception that has ended the script
-	Handling string // the one that it is cleaning up after
+	Handling string // the exception that the script is handling
 	// Rendezvous is set while it waits in init_process_group.
 	Rendezvous *stacks.Rendezvous
 	// Joined has the number of the last collective that it issued, by process group.

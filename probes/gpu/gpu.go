@@ -55,7 +55,7 @@ func (l *Load) InUse() bool {
 	return l != nil && (len(l.PIDs) > 0 || l.MemoryUsed > driverReserve)
 }
 
-// Runs reports whether NVML lists one of these processes.
+// Runs reports whether NVML lists any of pids as running on the GPU.
 func (l *Load) Runs(pids []int) bool {
 	return l != nil && slices.ContainsFunc(l.PIDs, func(pid int) bool { return slices.Contains(pids, pid) })
 }

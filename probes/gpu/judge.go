@@ -89,7 +89,8 @@ func fromTrials(known []GPU, trials []Trial, err error) (gpus []GPU) {
 }
 
 // unfinished judges a GPU that was not seen to be stuck, and for which the probe gave no result. Until
-// the kernel is launched the probe loads libraries and compiles, so a stalled file system can hold it up.
+// the kernel is launched the probe loads libraries and compiles, so a stalled file system can delay the
+// probe.
 func unfinished(err error) *probes.Finding {
 	if errors.Is(err, context.DeadlineExceeded) {
 		return cudaFinding(probes.Unknown, "timeout", "the probe ran out of time while it was setting up CUDA")

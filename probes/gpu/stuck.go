@@ -12,8 +12,8 @@ const (
 )
 
 // reportIfStuck runs wait, which waits for a GPU, and calls report if wait has not returned after two
-// seconds. So the GPU is not blamed for a deadline that a slow start has almost used up. The time is
-// counted in ticks, so that a suspension of this process counts as one tick.
+// seconds. The wait keeps a GPU from being blamed when a slow start has used up most of the probe's
+// deadline. The time is counted in ticks, so that a suspension of this process counts as one tick.
 func reportIfStuck(wait, report func()) {
 	returned := make(chan struct{})
 	var counting sync.WaitGroup

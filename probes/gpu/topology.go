@@ -71,7 +71,7 @@ func pathBetween(low, high int) (pathType PathType, known bool) {
 			return pathType, known
 		}
 	}
-	// Where NVML has no topology to give, the links of the two GPUs are all there is to go by.
+	// Where NVML has no topology to give, assume NVLink if both GPUs have an NVLink that is up.
 	firstUp, _ := readLinks(first)
 	secondUp, _ := readLinks(second)
 	return PathNVL, len(firstUp) > 0 && len(secondUp) > 0

@@ -102,7 +102,7 @@ func (v *Vitals) assess() (findings []probes.Finding) {
 // links that were never up, say nothing about a job.
 func (inventory Inventory) Since(before GPU) GPU {
 	i := slices.IndexFunc(inventory.GPUs, func(g GPU) bool { return g.same(before) })
-	if i < 0 { // a GPU that does not answer has no UUID either, whether now or before
+	if i < 0 { // a GPU that does not answer, now or in the baseline, has no UUID, so match by index
 		i = slices.IndexFunc(inventory.GPUs, func(g GPU) bool { return (g.UUID == "" || before.UUID == "") && g.Index == before.Index })
 	}
 	if i < 0 || inventory.GPUs[i].Vitals == nil || before.Vitals == nil {

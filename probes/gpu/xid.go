@@ -24,7 +24,7 @@ const (
 type xid struct {
 	blame   blame
 	meaning string
-	// blameFor replaces blame where the kernel's line decides.
+	// blameFor, if set, replaces blame. It reads the Xid's line in the kernel's log.
 	blameFor func(line string) blame
 	// confined means that in MIG mode the error harms only the instance in which it has occurred.
 	confined bool

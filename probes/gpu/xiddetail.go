@@ -9,7 +9,7 @@ import (
 )
 
 // This file reads the Xids whose meaning is in the text of the kernel's line. The rules follow the
-// workflows in NVIDIA's Xid catalogue. NVML's event has only the number, so there the line is empty.
+// workflows in NVIDIA's Xid catalogue. An event from NVML has only the number, so its line is empty.
 
 var (
 	linkRegisters  = probes.Lazy(`on link \d+ ?\(((?:0x[0-9a-fA-F]+(?:, *)?)+)\)`)
@@ -18,8 +18,8 @@ var (
 	asksReset      = probes.Lazy(`to 0x[0-9a-f]+ \((?:GPU Reset|Node Reboot) Required\)`)
 )
 
-// xid74Bits sorts the bits of the registers in the line of an Xid 74, by the index of the register. Any
-// other bit is the echo of another error, or matters only if it keeps coming back.
+// xid74Bits classifies the bits of the registers in the line of an Xid 74, by the index of the register.
+// Any other bit is a side effect of another error, or matters only if it keeps coming back.
 var xid74Bits = map[int]struct{ harmless, broken uint64 }{
 	0: {harmless: bits(0, 23, 30), broken: bits(8, 9, 12, 16, 17, 21, 22, 24, 28)},
 	3: {broken: bits(18)},

@@ -25,13 +25,13 @@ func (t Tree) HasPorts() bool {
 	return len(entries) > 0
 }
 
-// Ports reads the ports, but for those of adapters that we have no device file for.
+// Ports reads the state of each port. It skips adapters that have no device file in /dev/infiniband.
 func (t Tree) Ports() Ports {
 	ports := Ports{}
 	paths, _ := filepath.Glob(t.path(adapters, "*/ports/*"))
 	for _, path := range paths {
 		adapter := filepath.Dir(filepath.Dir(path))
-		if t.withheld(adapter) {
+		if t.lacksDeviceFile(adapter) {
 			continue
 		}
 		_, state, _ := strings.Cut(readText(filepath.Join(path, "state")), ": ")
@@ -40,9 +40,9 @@ func (t Tree) Ports() Ports {
 	return ports
 }
 
-// withheld reports whether the device file of an adapter is missing. A container sees all of the host's
+// lacksDeviceFile reports whether the device file of an adapter is missing. A container sees all of the host's
 // adapters in /sys, and can use only those whose files it was given.
-func (t Tree) withheld(adapter string) bool {
+func (t Tree) lacksDeviceFile(adapter string) bool {
 	devices, _ := os.ReadDir(filepath.Join(adapter, "device/infiniband_verbs"))
 	for _, device := range devices {
 		if _, err := os.Stat(t.path("dev/infiniband", device.Name())); err == nil {
@@ -52,8 +52,9 @@ func (t Tree) withheld(adapter string) bool {
 	return len(devices) > 0
 }
 
-// Since judges the ports by those at the launch, since a port with no cable is normal. A port that has
-// gone down is a fault only if the job may use it. whyUnused says why the job does not, or returns "".
+// Since compares the ports with their state at the launch, because a port with no cable is normal. A port
+// that has gone down is a fault only if the job may use it. whyUnused says why the job cannot use a port,
+// or returns "".
 func (p Ports) Since(before Ports, whyUnused func(port string) string) []probes.Finding {
 	var changes []probes.Finding
 	for _, name := range slices.Sorted(maps.Keys(before)) {

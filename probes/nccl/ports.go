@@ -26,7 +26,7 @@ func (s Settings) Excludes(port string) (variable string) {
 }
 
 // selects applies a value of NCCL_IB_HCA, which is a list of ADAPTER[:PORT]. Each ADAPTER is a prefix,
-// unless the list starts with "=". A "^" before all that turns the list into one of exclusions.
+// unless the list starts with "=". A leading "^" makes the list name the ports to exclude.
 func selects(list, port string) bool {
 	list, inverted := strings.CutPrefix(list, "^")
 	list, exact := strings.CutPrefix(list, "=")

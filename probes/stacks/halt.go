@@ -15,9 +15,9 @@ import (
 // haltPatience is how long a thread may take to halt. One that is slower is inside the kernel.
 const haltPatience = 250 * time.Millisecond
 
-// asTracer runs f on a thread of its own, which ends unless f reports that it has let every thread go. The
-// end of its tracer is the only thing that frees a thread which was seized but never halted, and for the
-// same reason nothing stays halted if we die.
+// asTracer runs f on a dedicated OS thread, the tracer. The tracer exits afterwards, unless f reports that
+// it has detached from every thread of the job. Only the tracer's exit releases a thread that was seized
+// but never halted. The kernel also releases all traced threads if stepwatch dies.
 func asTracer(f func() (allDetached bool)) {
 	done := make(chan struct{})
 	probes.Go("sampling a running thread", func() {

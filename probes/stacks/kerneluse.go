@@ -13,11 +13,12 @@ import (
 const (
 	// minObservation is how long a thread must have been observed before it may be halted.
 	minObservation = time.Second
-	// lookBack is how far back its counters are compared, and maxReadingAge how long they are kept.
+	// lookBack is the period over which a thread's counters are compared. maxReadingAge is how long the
+	// readings are kept.
 	lookBack      = 2 * time.Second
 	maxReadingAge = 15 * time.Second
 
-	// largeTransfer lies above what a thread moves with a few lines of log.
+	// largeTransfer is more bytes than a thread writes for a few lines of log.
 	largeTransfer = 64 << 10
 	// yieldSlice is the most time on a CPU, on average, of a thread that spins on sched_yield.
 	yieldSlice = 50 * time.Microsecond
@@ -70,7 +71,8 @@ func worksInKernel(before, now counters) bool {
 // leftKernel reports whether a thread is known to have run its own code between two readings.
 func leftKernel(before, now counters) bool {
 	preemptions := now.preemptions - before.preemptions
-	// A thread that keeps yielding on a crowded node gets too little time for the tick to see.
+	// A thread that keeps yielding on a crowded node runs too briefly to show in the tick-sampled user
+	// time.
 	yields := preemptions >= 3 && now.onCPU > 0 && now.onCPU-before.onCPU < time.Duration(preemptions)*yieldSlice
 	return now.user > before.user || yields
 }
@@ -108,7 +110,7 @@ func observe(pid, tid int) (before, now counters) {
 	return history.readings[0], now
 }
 
-// countHalt keeps a halt of ours from being taken for a sleep of the thread's own.
+// countHalt records that we have halted a thread, so that observe does not count the halt as a sleep.
 func countHalt(tid int) {
 	histories.Lock()
 	defer histories.Unlock()

@@ -17,7 +17,7 @@ const (
 // objectReader reads simple Python objects from outside. An object is known by its address, and the
 // address 0 stands for one that is missing. Every method accepts 0, and an object of the wrong type.
 //
-// The offsets here count from the end of an object's header, which is where the layout has "size". They
+// The offsets here count from the end of an object's header, which is the offset "size" in the layout. They
 // are the same with and without the GIL.
 type objectReader struct{ *pythonReader }
 
@@ -187,7 +187,7 @@ func (r objectReader) attribute(object uint64, name string) uint64 {
 		dict = r.m.u64(object - 24)
 		values = r.m.u64(object - 32)
 		htCachedKeys = 856
-	case r.minor == 12: // One word leads to either, and it is odd for the values.
+	case r.minor == 12: // One word points to the dict or, if the word is odd, to the values.
 		dict = r.m.u64(object - 24)
 		values = dict + 1
 		htCachedKeys = 864
@@ -209,7 +209,7 @@ func (r objectReader) attribute(object uint64, name string) uint64 {
 }
 
 // exception describes an exception on one line, as "Type: message". It runs none of the program's code,
-// so the message of a class with a __str__ of its own is that of its arguments.
+// so the message is built from the exception's arguments even if its class has its own __str__.
 func (r objectReader) exception(object uint64) string {
 	const args = 8
 	if !r.isInstance(object, "BaseException") {

@@ -40,7 +40,8 @@ func (r objectReader) uncaught() string {
 	return r.exception(r.item(r.m.u64(interp+r.sysDict), "last_value"))
 }
 
-// handling describes the error that a thread is handling. SystemExit and KeyboardInterrupt are no errors.
+// handling describes the error that a thread is handling. SystemExit and KeyboardInterrupt do not count as
+// errors.
 func (r objectReader) handling(state uint64) string {
 	if state == 0 {
 		return ""
@@ -96,8 +97,8 @@ func (r objectReader) polledLock(pid int, frames []Frame) *Lock {
 	return nil
 }
 
-// rendezvous returns the rank and the world size of a thread that is inside init_process_group. Where
-// the script has left both to the environment, only the functions that it calls have their values.
+// rendezvous returns the rank and the world size of a thread that is inside init_process_group. If both
+// come from the environment, only the functions that init_process_group calls have their values.
 func (r objectReader) rendezvous(frames []Frame) *Rendezvous {
 	outermost := slices.IndexFunc(frames, func(f Frame) bool { return f.Function == "init_process_group" })
 	for _, frame := range slices.Backward(frames[:outermost+1]) {

@@ -155,18 +155,19 @@ func tapBlocked(pid, tid int) (TappedThread, error) {
 func tapRunning(pid int, thread *TappedThread, samples int, deadline time.Time) error {
 	before, now := observe(pid, thread.ID)
 	if now.at.Sub(before.at) < minObservation || worksInKernel(before, now) {
-		blocksSoon(pid, thread)
+		tapIfBlocksSoon(pid, thread)
 		return nil
 	}
-	// A long system call that has only just begun shows in no counter, so the thread must be seen outside.
+	// A long system call that has only just begun shows in no counter, so wait until the thread is seen
+	// running its own code.
 	start := readCounters(pid, thread.ID)
 	for !leftKernel(start, readCounters(pid, thread.ID)) {
-		if blocksSoon(pid, thread) || time.Now().After(deadline) {
+		if tapIfBlocksSoon(pid, thread) || time.Now().After(deadline) {
 			return nil
 		}
 	}
 	for range max(samples, 1) {
-		if blocksSoon(pid, thread) || worksInKernel(start, readCounters(pid, thread.ID)) {
+		if tapIfBlocksSoon(pid, thread) || worksInKernel(start, readCounters(pid, thread.ID)) {
 			return nil
 		}
 		err := whileHalted(thread.ID, func(regs registers) {
@@ -185,9 +186,9 @@ func tapRunning(pid int, thread *TappedThread, samples int, deadline time.Time) 
 	return nil
 }
 
-// blocksSoon watches a running thread for about a millisecond. If the thread blocks or ends in that time,
-// blocksSoon reads it and reports true.
-func blocksSoon(pid int, thread *TappedThread) bool {
+// tapIfBlocksSoon watches a running thread for about a millisecond. If the thread blocks or ends in that time,
+// tapIfBlocksSoon reads it and reports true.
+func tapIfBlocksSoon(pid int, thread *TappedThread) bool {
 	for range 4 {
 		pause(200 * time.Microsecond)
 		blocked, err := tapBlocked(pid, thread.ID)

@@ -56,7 +56,8 @@ func (l *Leader) open() {
 	}
 }
 
-// publishContact leaves our contact in the user's home until Close. It does not wait for the home, which may hang.
+// publishContact writes our Contact to a file in the user's home directory, which Close removes. It writes in the
+// background, because that file system may hang.
 func (l *Leader) publishContact() {
 	data, _ := json.Marshal(l.contact)
 	go func() {

@@ -42,7 +42,8 @@ type Agent struct {
 	conn    net.Conn
 	problem error // why the last dial has failed
 
-	// leaderExited is set only on evidence. A port that refuses us may be a firewall's or a proxy's.
+	// leaderExited is set only on evidence. A refused connection is not enough, since a firewall or a proxy may
+	// have refused it.
 	met, leaderExited atomic.Bool
 	silence           stopwatch
 }
@@ -62,7 +63,7 @@ func NewAgent(config Config) *Agent {
 // Check checks the node before the first launch.
 func (a *Agent) Check(ctx context.Context) (fault string) { return a.station.check(ctx).Fault() }
 
-// Start launches the command, unless a fault is given, and joins the leader. It waits for neither.
+// Start launches the command, unless a fault is given, and joins the leader. It does both in the background.
 // The agent stays joined until ctx ends.
 func (a *Agent) Start(ctx context.Context, fault string) {
 	number := max(a.hello.Attempt, 1)
@@ -85,8 +86,8 @@ func (a *Agent) Start(ctx context.Context, fault string) {
 	}()
 }
 
-// serve answers calls until the connection breaks. It does not wait for calls that are still at work, as
-// ServeConn does, because a slow probe would keep the agent from dialling again.
+// serve answers calls until the connection breaks. Unlike ServeConn, it does not wait for calls that are still
+// running, because a slow probe would keep the agent from dialling again.
 func serve(server *rpc.Server, conn *connection) {
 	served := make(chan struct{})
 	go func() {

@@ -9,8 +9,8 @@ import (
 
 var errInternal = errors.New("stepwatch has failed to answer")
 
-// guarded does the work of a call. A panic in that work costs the answer and a warning. net/rpc would let
-// the panic end the agent, and the node's job with the agent.
+// guarded does the work of a call. If that work panics, the user is warned and the call returns
+// errInternal. net/rpc would let the panic end the agent, and so the job on this node.
 func guarded(task string, work func() error) error {
 	err := errInternal
 	probes.Guard(task, func() { err = work() })

@@ -166,7 +166,8 @@ func (a *Attempt) Poll() (news News) {
 			news.Signal = pulse.Cancelled
 		}
 	}
-	// A node that has seen nothing loaded cannot know that no other node has resumed.
+	// One node may report origin 0 because it saw nothing loaded. Ignore that origin if another node is unsure of
+	// its own, since that node may have resumed.
 	if originDoubted && news.Origin != nil && *news.Origin <= 0 {
 		news.Origin = nil
 	}

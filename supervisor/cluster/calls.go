@@ -39,7 +39,8 @@ func (s *Station) noteCall() {
 	s.called = time.Now()
 }
 
-// Launch begins the attempt after the station's last, once that is over. A repeated call changes nothing.
+// Launch begins the station's next attempt, provided that the previous attempt is over. A repeated call changes
+// nothing.
 func (s *Station) Launch(request Request, _ *bool) error {
 	r, err := s.at(Request{Attempt: request.Attempt - 1})
 	if err != nil {

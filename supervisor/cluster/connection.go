@@ -13,10 +13,11 @@ import (
 	"stepwatch/supervisor/proc"
 )
 
-// connection is a connection between a leader and an agent that remembers how it has ended.
+// connection wraps the net.Conn between a leader and an agent, and records the error that ended it.
 //
 // A broken connection alone says nothing about the process at its other end: a firewall can reset it, and
-// a proxy can close it. The methods closedByOtherKernel and otherHasExited give the evidence that does.
+// a proxy can close it. The methods closedByOtherKernel and otherHasExited give real evidence that the
+// process has exited.
 type connection struct {
 	net.Conn
 	// direct means that both ends see the agent under the same address, so no proxy lies between them.
@@ -62,19 +63,19 @@ func (c *connection) readError() error {
 	}
 }
 
-// closedInOrder reports whether a FIN has come, in place of a reset or a timeout.
-func (c *connection) closedInOrder() bool {
+// closedWithFIN reports whether a FIN has come, in place of a reset or a timeout.
+func (c *connection) closedWithFIN() bool {
 	return errors.Is(c.readError(), io.EOF) || errors.Is(c.readError(), io.ErrUnexpectedEOF)
 }
 
-// closedFromAfar reports whether the connection was closed or reset. A node that has died does neither.
-func (c *connection) closedFromAfar() bool {
-	return c.closedInOrder() || errors.Is(c.readError(), syscall.ECONNRESET)
+// closedOrReset reports whether the connection was closed or reset. A node that has died does neither.
+func (c *connection) closedOrReset() bool {
+	return c.closedWithFIN() || errors.Is(c.readError(), syscall.ECONNRESET)
 }
 
 // closedByOtherKernel reports whether the other end's own kernel has closed the connection, as a kernel
 // does for a process that exits. Only a proxy could send a FIN in its place; firewalls drop or reset.
-func (c *connection) closedByOtherKernel() bool { return c.direct && c.closedInOrder() }
+func (c *connection) closedByOtherKernel() bool { return c.direct && c.closedWithFIN() }
 
 // otherHasExited reports whether the other end was a process on this machine, and has exited.
 func (c *connection) otherHasExited() bool {

@@ -19,7 +19,7 @@ const launchGrace = 2 * time.Second
 const exitInternal = 125
 
 // pendingLaunch is a launch that has not returned. A hung file system or exec can block a launch for ever,
-// so signals, kills and Close leave word here and do not wait. Station.switching guards the fields.
+// so signals, kills and Close record their request and do not wait. Station.switching guards the fields.
 type pendingLaunch struct {
 	signals []syscall.Signal
 	// finished is closed when the launch has returned, or has been given up.
@@ -117,20 +117,21 @@ func (s *Station) giveUpLaunch(placeholder *run, sig syscall.Signal) {
 	s.finishLaunch(placeholder, r)
 }
 
-// finishLaunch needs s.switching.
+// finishLaunch replaces the placeholder with r, and wakes those who wait for the launch. The caller must
+// hold s.switching.
 func (s *Station) finishLaunch(placeholder, r *run) {
 	s.install(r)
 	close(placeholder.pending.finished)
 }
 
-// recordFailedLaunch enters an attempt that is over before its command has started.
+// recordFailedLaunch records an attempt that is over before its command has started.
 func (s *Station) recordFailedLaunch(number, code int, fault string) {
 	s.switching.Lock()
 	defer s.switching.Unlock()
 	s.install(s.failedRun(number, code, fault))
 }
 
-// failedRun needs s.switching.
+// failedRun returns a run that has ended before its command started. The caller must hold s.switching.
 func (s *Station) failedRun(number, code int, fault string) *run {
 	r := newRun(number)
 	r.state.Fatal = fault

@@ -178,7 +178,8 @@ func (l *Leader) Replaced() []string {
 	return l.excluded
 }
 
-// atClose leaves a cleanup to Close, or does the cleanup now if Close has overtaken a launch.
+// atClose leaves a cleanup to Close, or runs the cleanup now if Close was called while a launch was still
+// under way.
 func (l *Leader) atClose(cleanup func()) {
 	l.mu.Lock()
 	closed := l.closed

@@ -23,7 +23,7 @@ const (
 )
 
 // Look samples all nodes, and returns what it would make of a stall, and whether the job is working.
-// A look that has panicked is Unseen, so it ends no job.
+// After a panic the activity is diagnose.Unseen, which never gets a job killed.
 func (a *Attempt) Look(ctx context.Context, request Request) (incident record.Incident, work diagnose.Work) {
 	finished := probes.Guard("diagnosing the job", func() { incident, work = a.look(ctx, request) })
 	if !finished {
@@ -82,8 +82,8 @@ func (a *Attempt) combine(members []*member, summaries []Summary, answered []boo
 	return sample, summaries[0].Work, false
 }
 
-// progressIsOutOfSight reports whether the job could be advancing on silent nodes without any node that
-// answers showing a step. A lack of steps then says nothing. It needs the lock.
+// progressIsOutOfSight reports whether the job's steps may all be counted on nodes that have gone silent. A
+// lack of steps is then no sign of a stall. It needs the lock.
 func (a *Attempt) progressIsOutOfSight() bool {
 	var anySilent, silentHasStepped, anyAnswers bool
 	for _, m := range a.workers() {

@@ -42,8 +42,8 @@ type session struct {
 	called time.Time
 	// disconnected is when the connection ended, or zero while the connection lasts.
 	disconnected time.Time
-	// hungUp means that the connection was closed or reset while the agent still answered.
-	hungUp bool
+	// closedByRemote means that the connection was closed or reset while the agent still answered.
+	closedByRemote bool
 	// killed means that the agent is known to have been killed, and its processes with it.
 	killed bool
 }
@@ -53,7 +53,7 @@ type tenure struct {
 	pulse   Pulse
 	news    []machine.Progressed
 	exited  time.Time
-	steps   int // how many of the steps that its station has counted have reached us
+	steps   int // the highest Pulse.Steps that we have received
 	notices int // those that have been passed on
 	// For an inner agent: settling ends with its health known, and with its dismissal.
 	settling *sync.Once
@@ -100,7 +100,7 @@ func call[Reply any](ctx context.Context, l *Leader, m *member, name string, dir
 	}
 }
 
-// each calls f for all members at once. A panic in f costs that member's result.
+// each calls f for all members at once. If f panics, only that member's result is lost.
 func each(members []*member, f func(i int, m *member)) {
 	var calls sync.WaitGroup
 	for i, m := range members {
@@ -127,7 +127,7 @@ func (l *Leader) listen(m *member, client *rpc.Client) {
 			m.called = called
 		default:
 			m.disconnected = time.Now()
-			m.hungUp = m.presence == present && m.conn.closedFromAfar()
+			m.closedByRemote = m.presence == present && m.conn.closedOrReset()
 		}
 		l.mu.Unlock()
 		if err != nil {
@@ -146,7 +146,7 @@ func (l *Leader) take(m *member, pulse Pulse) {
 	if a == nil || pulse.Attempt != a.number+l.offset {
 		return
 	}
-	// Steps have passed us by if a pulse was lost, or if the agent has watched its node alone.
+	// We have missed steps if a pulse was lost, or if the agent has watched its node alone.
 	if pulse.Last != nil && pulse.Steps-countSteps(pulse.News) > m.steps {
 		m.news = append(m.news, *pulse.Last)
 	}

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// dismissPatience bounds the wait for an answer that may never come, since the agent exits on that call.
+// dismissPatience bounds the wait for the answer to Dismiss, since the agent may exit before it answers.
 const dismissPatience = 2 * time.Second
 
 // tell gives some members an order, which is a call that has no result, and waits until those that are
@@ -47,7 +47,7 @@ func (a *Attempt) order(members []*member, name string, direct func(*Station, Re
 	}
 }
 
-// deliver makes a call until the member has answered, or is no member any more.
+// deliver retries a call until the member has answered, or the leader has dropped the member.
 func (l *Leader) deliver(m *member, name string, direct func(*Station, Request, *bool) error, request Request) {
 	for {
 		_, err := call(context.Background(), l, m, name, direct, request)

@@ -8,8 +8,9 @@ import (
 const (
 	// silenceLimit is how long either end may say nothing before it counts as lost.
 	silenceLimit = 15 * time.Second
-	// rejoinLimit is how long an exit waits to be confirmed after the connection has ended. By then a live
-	// agent has dialled again, and the keeper of a killed agent has ended that agent's processes.
+	// rejoinLimit is how long we wait after a connection has ended before we may conclude that the other end has
+	// exited. By then a live agent has dialled again, and the keeper of a killed agent has ended that agent's
+	// processes.
 	rejoinLimit = 3 * time.Second
 	watchPeriod = 100 * time.Millisecond
 )
@@ -70,7 +71,7 @@ func (l *Leader) unjoinedTasks() int {
 	return l.attempt.missing()
 }
 
-// updatePresence needs the lock.
+// updatePresence decides whether a member is present, silent or departed. It needs the lock.
 func (l *Leader) updatePresence(m *member) {
 	silence := m.silence.since(m.heard)
 	disconnected := !m.disconnected.IsZero()
@@ -91,10 +92,10 @@ func (l *Leader) updatePresence(m *member) {
 // It needs the lock.
 func (l *Leader) confirmExit(m *member) bool {
 	// An agent that has had no call for silenceLimit closes its connection and carries on alone, and it
-	// exits when its command does. Before that time, only a kill makes an agent do either.
-	followed := time.Since(m.called) < silenceLimit
+	// exits when its command does. Before that time, an agent closes its connection or exits only if it is killed.
+	calledRecently := time.Since(m.called) < silenceLimit
 	exited := m.conn.otherHasExited()
-	m.killed = followed && (exited || m.conn.closedByOtherKernel())
+	m.killed = calledRecently && (exited || m.conn.closedByOtherKernel())
 	job := l.station.current().job
 	if l.srun != nil && job != nil && reportsKilledTask(job.Output(), m.Index) {
 		m.killed = true
@@ -116,5 +117,5 @@ func (l *Leader) unsettled(m *member) bool {
 // unanswering returns the members that have fallen silent with their connection open. A connection that was
 // closed or reset is no evidence against a node, since its agent may have been killed. It needs the lock.
 func (l *Leader) unanswering() []*member {
-	return slices.DeleteFunc(slices.Clone(l.members), func(m *member) bool { return m.presence != silent || m.hungUp })
+	return slices.DeleteFunc(slices.Clone(l.members), func(m *member) bool { return m.presence != silent || m.closedByRemote })
 }

@@ -76,8 +76,8 @@ func parseSrun(words []string) *srun {
 	return s
 }
 
-// readOption enters one word of options. It returns the option whose value is the next word, if there is
-// such an option, and reports whether that is certain.
+// readOption parses one argument that starts with a dash. needsValue names the option that takes the next argument
+// as its value, if any. sure is false if we cannot tell whether the next argument is a value.
 func (s *srun) readOption(word string) (needsValue string, sure bool) {
 	long, isLong := strings.CutPrefix(word, "--")
 	if !isLong {
@@ -85,7 +85,7 @@ func (s *srun) readOption(word string) (needsValue string, sure bool) {
 	}
 	name, value, attached := strings.Cut(long, "=")
 	option := srunOption(name)
-	// A single word that looks like an abbreviation, such as --prof, may as well be a site's own option.
+	// A single word that looks like an abbreviation, such as --prof, could equally be a site's own option.
 	known := option == name || option != "" && strings.Contains(name, "-")
 	s.siteOptions = s.siteOptions || !known
 	if option != "" {
@@ -197,7 +197,8 @@ func (s *srun) warning(self string) string {
 	return fmt.Sprintf("warning: srun runs unchanged, because %s. Its tasks have no agents, so %s; %s", reason, withoutAgents, remedy)
 }
 
-// nodes returns how many nodes the step needs, or 0 if we do not know or may not choose them.
+// nodes returns how many nodes the Slurm step needs. It returns 0 if that is unknown, or if the user has chosen
+// the nodes.
 func (s *srun) nodes() int {
 	if s.program == 0 || s.heterogeneous() || s.has("nodelist", "nodefile", "relative", "exclude") {
 		return 0
@@ -254,11 +255,11 @@ var shellVariable = regexp.MustCompile(`^[A-Za-z_]\w*=`)
 // exported functions, such as "module". bash keeps them, but a container may have no bash.
 func (s *srun) shell() []string {
 	unusual := slices.ContainsFunc(os.Environ(), func(entry string) bool { return !shellVariable.MatchString(entry) })
-	contained := s.siteOptions || slices.ContainsFunc(slices.Collect(maps.Keys(s.options)), func(option string) bool {
+	mayUseContainer := s.siteOptions || slices.ContainsFunc(slices.Collect(maps.Keys(s.options)), func(option string) bool {
 		return strings.HasPrefix(option, "container-")
 	})
 	_, err := os.Stat("/bin/bash")
-	if !unusual || contained || err != nil {
+	if !unusual || mayUseContainer || err != nil {
 		return []string{"/bin/sh"}
 	}
 	return []string{"/bin/bash", "-p"} // -p keeps bash from running $BASH_ENV

@@ -46,8 +46,8 @@ type Pulse struct {
 	Attempt int
 	Time    time.Time // by the station's clock
 	node.Progress
-	// Steps counts the steps in all pulses so far. Last is the newest step before this pulse's, for a
-	// listener who has missed some.
+	// Steps counts the steps in all pulses so far. Last is the newest step before this pulse's, for a leader
+	// that has missed a pulse.
 	Steps int
 	Last  *machine.Progressed
 	// Unread means that we have failed to read the progress.
@@ -74,7 +74,7 @@ type Station struct {
 	tends     bool
 	dismissed chan *Exit
 
-	// switching is held while one run replaces another, so that no signal falls between the two. Nothing
+	// switching is held while one run replaces another, so that no signal is lost during the change. Nothing
 	// blocks under this lock. It guards launching, which is the latest launch, and cancelled.
 	switching sync.Mutex
 	launching *pendingLaunch

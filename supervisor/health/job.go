@@ -74,7 +74,7 @@ func (m *Monitor) mute() (sampled Job) {
 	return m.job
 }
 
-// jobPIDs needs the lock.
+// jobPIDs lists the pids of the job's processes. It needs the lock.
 func (m *Monitor) jobPIDs() (pids []int) {
 	if m.job == nil {
 		return nil
@@ -143,7 +143,8 @@ func (m *Monitor) judge() {
 	}
 }
 
-// countCUDAUsers needs the lock, and releases the lock meanwhile, since counting can take seconds.
+// countCUDAUsers counts the job's processes that have loaded the driver. The caller must hold the lock,
+// which is released during the count, since counting can take seconds.
 func (m *Monitor) countCUDAUsers(job Job) int {
 	m.mu.Unlock()
 	defer m.mu.Lock()

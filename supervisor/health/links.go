@@ -16,7 +16,7 @@ import (
 // and reads how the GPUs are connected.
 
 const (
-	// Settings are made as a job starts, so each wait for the next sample is half as long again.
+	// A job sets its variables early, so the delay between two samples grows by a factor of 1.5.
 	firstSampleDelay = 200 * time.Millisecond
 	maxSampleDelay   = 5 * time.Minute
 	sampleTimeout    = 10 * time.Second
@@ -54,8 +54,8 @@ func (m *Monitor) sampleSettings(ctx context.Context, job Job, timeout time.Dura
 	}
 }
 
-// assumeOwnSettings stands in for a job that ended before it was sampled, and for the job that a user
-// has in mind when running "stepwatch probe". Either inherits the settings of this process.
+// assumeOwnSettings uses this process's settings if none of the job's were sampled. That happens when a job
+// ends before the first sample, and under "stepwatch probe". A job inherits these settings.
 func (m *Monitor) assumeOwnSettings(ctx context.Context) {
 	m.mu.Lock()
 	needed := len(m.usage.ranks) == 0 && m.hasLinks()
@@ -84,8 +84,8 @@ func (m *Monitor) readTopology() {
 }
 
 // communicatingGPUs returns the GPUs between which the job can have copied. A job of one process counts
-// only if NVML has listed that process on several GPUs, and hung says that the process waited for one.
-// It needs the lock.
+// only if NVML has listed that process on several GPUs, and hung is set, which means that the job was waiting
+// for a GPU or in a collective. It needs the lock.
 func (m *Monitor) communicatingGPUs(hung bool) []gpu.GPU {
 	if m.job == nil {
 		return nil

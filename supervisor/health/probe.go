@@ -132,7 +132,7 @@ func (m *Monitor) probe(ctx context.Context, inventory gpu.Inventory, copies pee
 			}
 		}
 	}
-	m.discount(report.GPUs, copies)
+	m.downgradeFaults(report.GPUs, copies)
 	report.Sum()
 	return report
 }

@@ -11,19 +11,19 @@ import (
 
 // This file decides whether a fault has anything to do with the job's trouble. The methods need the lock.
 
-// runAhead is how long a job may seem to advance after the fault that stops it, since work for a GPU is queued.
-const runAhead = 2 * time.Second
+// queuedWorkTime is how long a job may seem to advance after the fault that stops it, since work for a GPU is queued.
+const queuedWorkTime = 2 * time.Second
 
-// outlived reports whether the job has gone on advancing after a fault.
-func (m *Monitor) outlived(g gpu.GPU, fault probes.Finding) bool {
+// advancedAfter reports whether the job has gone on advancing after a fault.
+func (m *Monitor) advancedAfter(g gpu.GPU, fault probes.Finding) bool {
 	occurred, known := m.occurred[[2]string{g.UUID, fault.Reason}]
-	return known && m.job != nil && m.job.LastAdvance().Sub(occurred) > runAhead
+	return known && m.job != nil && m.job.LastAdvance().Sub(occurred) > queuedWorkTime
 }
 
 // explainsHang reports whether a fault proves that a job which waits for a GPU will never go on.
 func (m *Monitor) explainsHang(g gpu.GPU, fault probes.Finding) bool {
 	switch {
-	case fault.Verdict != probes.Unhealthy, m.outlived(g, fault):
+	case fault.Verdict != probes.Unhealthy, m.advancedAfter(g, fault):
 		return false
 	case fault.Reason == host.IOMMUFault:
 		return m.copiesDirectly(g)
@@ -37,9 +37,9 @@ func (m *Monitor) mayUseSwitch() bool {
 	return len(m.possible()) > 1 || m.usage.declaredLocalRanks() > 1 || m.usage.spansNodes(m.config.HasPeers)
 }
 
-// discount turns the faults of a probe that say nothing about the node into leads.
-func (m *Monitor) discount(gpus []gpu.GPU, copies peerPlan) {
-	copiesFailed := !copies.leadOnly && slices.ContainsFunc(gpus, func(g gpu.GPU) bool {
+// downgradeFaults lowers the verdict from Unhealthy to Unknown for each fault that does not prove the node bad.
+func (m *Monitor) downgradeFaults(gpus []gpu.GPU, copies peerPlan) {
+	copiesFailed := !copies.warnOnly && slices.ContainsFunc(gpus, func(g gpu.GPU) bool {
 		return slices.ContainsFunc(g.Findings, func(f probes.Finding) bool { return f.Check == gpu.PeerCheck && f.Verdict == probes.Unhealthy })
 	})
 	for _, g := range gpus {
@@ -47,7 +47,7 @@ func (m *Monitor) discount(gpus []gpu.GPU, copies peerPlan) {
 			var doubt string
 			switch {
 			case finding.Verdict != probes.Unhealthy:
-			case finding.Check == gpu.PeerCheck && copies.leadOnly:
+			case finding.Check == gpu.PeerCheck && copies.warnOnly:
 				doubt = "many platforms cannot copy across a host bridge, and NCCL_P2P_LEVEL=PXB avoids that"
 			case finding.Reason == host.IOMMUFault && !copiesFailed:
 				doubt = "a program that gives the GPU a bad address causes that too"

@@ -34,8 +34,8 @@ func (u *usage) note(sample []inspect.ProcessSettings) {
 		if process.Place.Source > u.anyRank().Place.Source {
 			continue
 		}
-		// A rank shares its number with its wrapper and its workers. The process that matters has CUDA,
-		// and has all the variables of those above it.
+		// A rank shares its number with its wrapper and its workers. Prefer the process that has loaded
+		// CUDA, and then the one with the most NCCL variables, since a child inherits those of its parents.
 		known := u.ranks[process.Place.Rank]
 		if process.CUDA && !known.CUDA || process.CUDA == known.CUDA && len(process.NCCL) >= len(known.NCCL) {
 			u.ranks[process.Place.Rank] = process
@@ -133,8 +133,8 @@ func (u *usage) directPaths(topology []gpu.Path, gpus []gpu.GPU, defaultLevel gp
 // peerPlan says which copies between GPUs to try, and what their failure means.
 type peerPlan struct {
 	paths []gpu.Path
-	// leadOnly means that a failure gives a finding that is unknown.
-	leadOnly bool
+	// warnOnly means that a failed copy gets the verdict Unknown instead of Unhealthy.
+	warnOnly bool
 }
 
 // planCopies picks the paths to try. Between two GPUs on an AMD CPU, NCCL copies across the host bridge
@@ -143,7 +143,7 @@ type peerPlan struct {
 func (u *usage) planCopies(topology []gpu.Path, gpus []gpu.GPU, amd bool) peerPlan {
 	paths := u.directPaths(topology, gpus, nccl.DefaultP2PLevel)
 	if len(paths) == 0 && amd && len(gpus) == 2 {
-		return peerPlan{paths: u.directPaths(topology, gpus, gpu.PathSYS), leadOnly: true}
+		return peerPlan{paths: u.directPaths(topology, gpus, gpu.PathSYS), warnOnly: true}
 	}
 	return peerPlan{paths: paths}
 }

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// answerPeriod lies between two checks for answers.
+// answerPeriod is the interval between checks for answers.
 const answerPeriod = 2 * time.Millisecond
 
 // Ask puts a question to all clients that take questions and are wanted, and returns by pid the

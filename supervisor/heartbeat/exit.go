@@ -13,15 +13,16 @@ import (
 )
 
 const (
-	// exitPeriod lies between two checks of a process, on a kernel that cannot tell of its exit.
+	// exitPeriod is the interval at which a process is polled for its exit, on a kernel without pidfds.
 	exitPeriod = 50 * time.Millisecond
-	// maxOrphans bounds the pages that are still read after their process has exited.
-	maxOrphans = 32
+	// maxLeftoverPages bounds the pages that are still read after their process has exited.
+	maxLeftoverPages = 32
 )
 
-// outliveConnection keeps a peer whose connection has closed for as long as its process can write to its
-// page. The Python client closes its connection at once, and a job may close that of any other client.
-func (s *Server) outliveConnection(p *peer) {
+// keepUntilProcessExits keeps a peer whose connection has closed for as long as its process can write to its
+// page. The Python client closes its connection at once, and a job may close the descriptor of any other
+// client.
+func (s *Server) keepUntilProcessExits(p *peer) {
 	p.conn.Close()
 	ctx, cancel := context.WithCancel(s.ctx)
 	defer cancel()
@@ -70,8 +71,8 @@ func awaitExit(ctx context.Context, pid int) {
 	}
 }
 
-// awaitPidfd waits without polling, which also keeps the order of two deaths. It reports whether the
-// kernel supports that, as Linux does from 5.3 on.
+// awaitPidfd waits for a process's exit without polling, so that two exits are seen in their true order. It
+// returns false if no pidfd can be used, as before Linux 5.3.
 func awaitPidfd(ctx context.Context, pid int, hasExited func() bool) bool {
 	fd, err := unix.PidfdOpen(pid, 0)
 	if err != nil {
@@ -88,13 +89,13 @@ func awaitPidfd(ctx context.Context, pid int, hasExited func() bool) bool {
 	return err == nil || ctx.Err() != nil
 }
 
-// keepOrphan goes on reading the counters of a page that may still be in use, although its client has ended.
+// keepLeftoverPage goes on reading the counters of a page that may still be in use, although its client has ended.
 // A C program that has made itself a daemon beats on the page of its parent, and a Python process that has
 // imported the client twice counts on both of its pages.
-func (s *Server) keepOrphan(p *peer) {
-	s.orphans = append(s.orphans, p)
-	if len(s.orphans) > maxOrphans {
-		s.orphans[0].page.Close()
-		s.orphans = slices.Delete(s.orphans, 0, 1)
+func (s *Server) keepLeftoverPage(p *peer) {
+	s.leftoverPages = append(s.leftoverPages, p)
+	if len(s.leftoverPages) > maxLeftoverPages {
+		s.leftoverPages[0].page.Close()
+		s.leftoverPages = slices.Delete(s.leftoverPages, 0, 1)
 	}
 }

@@ -8,7 +8,7 @@ import (
 )
 
 // abstractAddress is the second address of the socket at path. It is no file, so nobody can remove it.
-// Any user can connect to it, and admit turns away all but ours.
+// Any user can connect to it, so admit rejects clients of other users.
 func abstractAddress(path string) string { return "@" + path }
 
 // ListenAbstract also serves the abstract address that belongs to path, until the result is closed.

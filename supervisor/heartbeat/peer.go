@@ -29,11 +29,12 @@ type Client struct {
 	Saving bool
 	// Ending is how it said it ended: "" if it did not, "bye", or "error" with the Error.
 	Ending, Error string
-	// Ended is when it said so, or else when it was closed.
+	// Ended is when the client sent its Ending, or else when the client was closed.
 	Ended time.Time
 	// Closed means that its connection has closed and, if it has a shared page, that its process has exited.
 	Closed bool
-	// Farewell means that it promised an Ending, so that being closed without one is a sudden death.
+	// Farewell means that it promised an Ending, so a client that is closed without an Ending has died
+	// suddenly.
 	Farewell bool
 }
 
@@ -53,8 +54,8 @@ type peer struct {
 	// status holds the lines that were last read from the page, and statusHeader their length and checksum.
 	status       []string
 	statusHeader [textHeaderSize]byte
-	// release is set once the connection has closed, and ends the wait for the process's exit. The peer is
-	// replaced if that was done because the process has handed over a newer page.
+	// release is set once the connection has closed, and ends the wait for the process's exit. replaced
+	// means that release was called because the process has handed over a newer page.
 	release  context.CancelFunc
 	replaced bool
 
@@ -69,7 +70,7 @@ func (s *Server) serve(p *peer) {
 	defer probes.Guard("reading a heartbeat", func() { s.drop(p) })
 	probes.Guard("reading a heartbeat", func() {
 		s.readLines(p)
-		s.outliveConnection(p)
+		s.keepUntilProcessExits(p)
 	})
 }
 

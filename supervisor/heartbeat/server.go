@@ -27,18 +27,18 @@ type Server struct {
 	cancel       context.CancelFunc
 	peerLimit    int
 
-	mu       sync.Mutex
-	closed   bool
-	hooked   bool
-	history  History
-	peers    []*peer
-	orphans  []*peer
-	departed []Client
-	news     map[int]Progress     // by rank
-	steps    map[int]int64        // the last step that came in a line, by rank
-	lasting  map[int]lastingPhase // the phases of one-shot clients, by rank
-	dropped  int
-	admitted int
+	mu            sync.Mutex
+	closed        bool
+	hooked        bool
+	history       History
+	peers         []*peer
+	leftoverPages []*peer
+	departed      []Client
+	news          map[int]Progress     // by rank
+	steps         map[int]int64        // the last step that came in a line, by rank
+	lasting       map[int]lastingPhase // the phases of one-shot clients, by rank
+	dropped       int
+	admitted      int
 }
 
 type lastingPhase struct {
@@ -121,7 +121,7 @@ func (s *Server) drop(p *peer) {
 	p.awaited = false
 	p.answer = nil
 	if p.page != nil && (!p.Farewell || p.replaced) && !s.closed {
-		s.keepOrphan(p)
+		s.keepLeftoverPage(p)
 	} else {
 		p.page.Close()
 	}
@@ -162,7 +162,7 @@ func (s *Server) notice(p *peer) {
 func (s *Server) Poll() (progress []Progress) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, p := range slices.Concat(s.peers, s.orphans) {
+	for _, p := range slices.Concat(s.peers, s.leftoverPages) {
 		s.notice(p)
 	}
 	for _, news := range s.news {
@@ -234,10 +234,10 @@ func (s *Server) Close() {
 	defer s.mu.Unlock()
 	s.closed = true
 	s.cancel()
-	for _, p := range s.orphans {
+	for _, p := range s.leftoverPages {
 		p.page.Close()
 	}
-	s.orphans = nil
+	s.leftoverPages = nil
 	for _, p := range s.peers {
 		p.conn.Close()
 	}

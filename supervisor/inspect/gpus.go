@@ -119,7 +119,8 @@ func Exercise(ctx context.Context, plan gpu.Plan, selection string) ([]gpu.Trial
 	helper := proc.Helper{Name: exerciseRole, Env: []string{
 		// The driver would keep the compiled kernel below $HOME/.nv, on a file system that can stall.
 		"CUDA_CACHE_DISABLE=1",
-		// The launch must return before the kernel does, or a stuck kernel would look like a slow start.
+		// cuLaunchKernel must return before the CUDA kernel has finished, or a stuck kernel would look like
+		// a slow start.
 		"CUDA_LAUNCH_BLOCKING=0",
 	}}
 	if selection != "" {

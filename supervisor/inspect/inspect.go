@@ -23,7 +23,7 @@ const touchTimeout = 3 * time.Second
 // those, and does not send a second after it. Its zero value is ready.
 type Inspector struct{ entered sync.Map }
 
-// processGate bounds the threads that are inside the job's processes.
+// processGate bounds our threads that are busy reading the job's processes.
 var processGate = proc.NewGate()
 
 // each calls f for all processes, a few at a time, and passes on the results that come in time.

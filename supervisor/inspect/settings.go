@@ -132,10 +132,10 @@ func (r *settingsReader) config(pid int, path string) (content []byte, alive boo
 		return content, true
 	}
 	file := filepath.Join(processDir, "root", path)
-	if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() { // a pipe's data is the job's
+	if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() { // a pipe must not be read
 		content, _ = os.ReadFile(file)
 	}
-	// Below a process that has ended every file seems to be missing.
+	// Once a process has ended, every file below /proc/PID/root seems to be missing.
 	if _, err := os.Stat(processDir + "/root"); err != nil {
 		return nil, false
 	}

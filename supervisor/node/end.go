@@ -154,7 +154,7 @@ func (a *Attempt) explainExit(remains *Remains, code int, exited time.Time) {
 	evidence := diagnose.Evidence{Gone: a.census.gone(a.clients(), nil), Errors: a.recentErrors(), Fault: a.health.Fault()}
 	evidence.World, _ = a.census.sizes()
 	status := diagnose.Status(code, signal)
-	if lastCommand, died := a.tree.DiedOfCleanUp(); died {
+	if lastCommand, died := a.tree.DiedOfGroupKill(); died {
 		failure := a.failureBehindTrap(lastCommand, evidence.Gone)
 		remains.Ended = failure == ""
 		status = cmp.Or(failure, status)
@@ -189,7 +189,7 @@ func (a *Attempt) noteMPI() {
 func isTorchrun(p proc.Process) bool { return p.Name == "pt_elastic" || p.Name == "torchrun" }
 
 // drainOutput waits until the job's output is written. A run that was told to end does not wait for ever
-// for a reader that has paused: it leaves the rest of the output to a process that does.
+// for a reader that has paused: it leaves the rest of the output to sw-relay, which keeps waiting.
 func (a *Attempt) drainOutput() {
 	if a.relay == nil {
 		return

@@ -27,7 +27,7 @@ const (
 	maxParentLength = 60
 	// folderPatience is how long we wait for the file system that holds the folder.
 	folderPatience = 5 * time.Second
-	// restorePeriod lies between two checks that the folder is whole.
+	// restorePeriod is the interval between checks for files missing from the folder.
 	restorePeriod = 200 * time.Millisecond
 	// abandonedAfter is the least age of a folder that is taken for the leftover of a killed stepwatch.
 	abandonedAfter = time.Minute
@@ -35,8 +35,9 @@ const (
 
 // privateFolder holds an attempt's sockets and its Python client, and restores whatever is removed.
 type privateFolder struct {
-	// inner is the only entry of outer, and holds everything. Launchers carry PYTHONPATH to other nodes,
-	// where anyone could create a path whose name they can list here.
+	// inner is the only entry of outer, and holds everything. The name of inner is random, and hidden from
+	// other users. Launchers carry PYTHONPATH to other nodes, where a user who knew the path could create
+	// it and have the job import their code.
 	outer, inner string
 	hasPython    bool
 
@@ -72,7 +73,7 @@ func newPrivateFolder(warn func(error)) (*privateFolder, error) {
 				if !withPython {
 					warn(fmt.Errorf("warning: %w; Python runs without the hook and the stepwatch package", firstProblem))
 				}
-				probes.Go("restoring the heartbeat socket", func() { folder.keepWhole(warn) })
+				probes.Go("restoring the heartbeat socket", func() { folder.restoreUntilRemoved(warn) })
 				return folder, nil
 			}
 			if firstProblem == nil {
@@ -203,7 +204,7 @@ func (f *privateFolder) lacks(name string) bool {
 }
 
 // listen opens a socket in the folder, and calls serve on a goroutine. If the folder has just been
-// removed, opening the socket is left to keepWhole.
+// removed, opening the socket is left to restoreUntilRemoved.
 func (f *privateFolder) listen(name string, serve func(*net.UnixListener)) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -218,7 +219,8 @@ func (f *privateFolder) listen(name string, serve func(*net.UnixListener)) error
 	return err
 }
 
-// bind needs f.mu.
+// bind opens a socket in the folder, replacing any earlier listener of that name. The caller must hold
+// f.mu.
 func (f *privateFolder) bind(name string, serve func(*net.UnixListener)) error {
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: filepath.Join(f.inner, name), Net: "unix"})
 	if err != nil {
@@ -233,8 +235,9 @@ func (f *privateFolder) bind(name string, serve func(*net.UnixListener)) error {
 	return nil
 }
 
-// keepSocket has a socket that someone else has opened restored, with serve as its server.
-func (f *privateFolder) keepSocket(name string, serve func(*net.UnixListener)) {
+// registerSocket registers a socket that was opened elsewhere. If the socket is removed, restoreUntilRemoved opens it
+// again and calls serve.
+func (f *privateFolder) registerSocket(name string, serve func(*net.UnixListener)) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.sockets[name] = serve
@@ -251,9 +254,9 @@ func (f *privateFolder) missing() (names []string, removed bool) {
 	return slices.DeleteFunc(names, func(name string) bool { return !f.lacks(name) }), f.removed
 }
 
-// keepWhole restores the folder until remove is called. It acts only once two checks agree, because a
+// restoreUntilRemoved restores the folder until remove is called. It acts only once two checks agree, because a
 // file that came back in the middle of an "rm -rf" would make that command fail.
-func (f *privateFolder) keepWhole(warn func(error)) {
+func (f *privateFolder) restoreUntilRemoved(warn func(error)) {
 	var before []string
 	warned := false
 	for {

@@ -65,7 +65,7 @@ func (n *Node) Check(ctx context.Context) host.Report {
 	return n.health.Baseline(ctx)
 }
 
-// Probe clears up after an attempt that has failed by cause, and checks the node.
+// Probe clears up after a failed attempt, and checks the node. cause is the diagnosis of the failure.
 func (a *Attempt) Probe(ctx context.Context, cause diagnose.Cause, stepped bool) host.Report {
 	if a.freeSharedMemory(ctx); a.config.OnlyLaunches {
 		return host.Report{}

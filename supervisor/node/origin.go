@@ -12,13 +12,14 @@ type startingPoint struct {
 	origin int64
 	// newestLoad is the time of the newest file that it has loaded, in Unix nanoseconds, or 0.
 	newestLoad int64
-	// ownFormat means that it has written a checkpoint which only --checkpoint has shown, and not the hook.
+	// ownFormat means that the attempt has written a checkpoint which --checkpoint has seen but the hook has
+	// not.
 	ownFormat bool
 }
 
 // origin returns the number of steps that were done before this attempt's first, if the attempt's step
-// numbers can be compared with those of other attempts. The origin is inferred if the job has not told it.
-// The caller must hold a.polling.
+// numbers can be compared with those of other attempts. inferred means that the job has not reported an origin,
+// and 0 is assumed. The caller must hold a.polling.
 func (a *Attempt) origin(history heartbeat.History) (origin probes.Optional[int64], inferred bool) {
 	if a.wraps.Load() {
 		return origin, false
@@ -33,7 +34,8 @@ func (a *Attempt) origin(history heartbeat.History) (origin probes.Optional[int6
 	mayHaveResumed := loadedCheckpoint || history.LoadedUndated || history.Origins[heartbeat.Optimizer] > 0
 
 	if told, known := a.toldOrigin(history); known {
-		// A job that has resumed and still begins at the same number counts the steps of an epoch or an attempt.
+		// If a job has resumed but its first step number has not grown, its numbers are relative to an epoch or
+		// an attempt.
 		relative := told <= 0 && mayHaveResumed || told <= first.origin && loadedCheckpoint
 		return probes.Optional[int64]{Value: told, Set: !relative}, false
 	}

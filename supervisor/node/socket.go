@@ -38,8 +38,8 @@ func (a *Attempt) openSocket(job *proc.Job) error {
 	if err != nil {
 		return err
 	}
-	folder.keepSocket(heartbeatName, a.beats.ServeAlso)
-	// The path alone serves if this fails. Only a beat just after a removal needs the abstract address.
+	folder.registerSocket(heartbeatName, a.beats.ServeAlso)
+	// An error is ignored, since only a beat sent while the folder is missing needs the abstract address.
 	a.abstract, _ = a.beats.ListenAbstract(path)
 	job.Env = withVariable(job.Env, heartbeat.SocketVariable, path)
 	job.Marker = heartbeat.SocketVariable + "=" + path
@@ -72,7 +72,7 @@ func identify(pid int) (environment []string, ancestors []int) {
 // and again with a new listener whenever the socket has been removed. Close closes the listeners.
 func (a *Attempt) Listen(name string, serve func(*net.UnixListener)) (path string, err error) {
 	if a.folder == nil {
-		return "", errors.New("there is no folder for it")
+		return "", errors.New("the attempt has no private folder")
 	}
 	err = probes.Within(folderPatience, os.ErrDeadlineExceeded, func() error { return a.folder.listen(name, serve) })
 	if err != nil {

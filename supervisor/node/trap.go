@@ -23,32 +23,33 @@ func endsJob(signal syscall.Signal) bool { return proc.Ends(signal) || signal ==
 // nothing shows a failure.
 //
 // A wrapper with "trap 'kill 0' EXIT" dies of TERM after a success and after a crash alike, so its status
-// says nothing. It takes a sign of failure to restart such a job, since the job may have finished.
+// says nothing. Such a job may have finished, so it is restarted only on evidence of a failure.
 func (a *Attempt) failureBehindTrap(lastCommand int, gone []diagnose.Departure) string {
-	failure, commandKnown := a.failureBeforeCleanUp(lastCommand)
+	failure, commandKnown := a.failureBeforeGroupKill(lastCommand)
 	if failure != "" {
 		return failure
 	}
 	// The last command may be only the tee of a pipeline, so the ranks count too.
 	for _, rank := range gone {
-		failure, rankKnown := a.failureBeforeCleanUp(rank.PID)
+		failure, rankKnown := a.failureBeforeGroupKill(rank.PID)
 		if failure != "" {
 			return failure
 		}
-		// A rank that leaves by os._exit(0) is sudden too, so a command that has succeeded outweighs that sign.
+		// os._exit(0) also looks like a sudden death, so Sudden counts only if the last command's status is
+		// unknown.
 		looksFailed := rank.Error != "" || rank.Sudden && !commandKnown
-		if looksFailed && !rankKnown && a.tree.EndedBeforeCleanUp(rank.PID) {
+		if looksFailed && !rankKnown && a.tree.EndedBeforeGroupKill(rank.PID) {
 			return "a failure"
 		}
 	}
 	return ""
 }
 
-// failureBeforeCleanUp describes a process's failure, or returns "". The answer is known if the process ended
+// failureBeforeGroupKill describes a process's failure, or returns "". The answer is known if the process ended
 // before the job killed its group, and the kernel tells how.
-func (a *Attempt) failureBeforeCleanUp(pid int) (failure string, known bool) {
+func (a *Attempt) failureBeforeGroupKill(pid int) (failure string, known bool) {
 	status, known := a.tree.StatusOf(pid)
-	if !known || !a.tree.EndedBeforeCleanUp(pid) {
+	if !known || !a.tree.EndedBeforeGroupKill(pid) {
 		return "", false
 	}
 	code := proc.ExitCode(status)

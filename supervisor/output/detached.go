@@ -29,7 +29,7 @@ func init() {
 // relayDetached copies standard input to standard output, until either is closed at its other end.
 func relayDetached() {
 	proc.Rename(detachedName)
-	// A process that is told to end may still have something to say.
+	// The job may still write output after these signals, so the relay must outlive them.
 	signal.Ignore(unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT)
 	chunks := make(chan []byte, detachedChunks)
 	go func() {
@@ -86,9 +86,9 @@ func (s *Sink) divert() error {
 	return unix.Dup3(ends[1], s.fd, 0)
 }
 
-// interruptWrites makes each write that is waiting return its count so far, or start again. Either way the
-// rest goes to the file that its descriptor has come to stand for. URG is the signal with which the Go
-// runtime interrupts its own threads all the time, so it does no harm.
+// interruptWrites makes each write that is waiting return its count so far, or start again. Either way the rest
+// goes to the pipe that divert has put in the descriptor's place. URG is the signal with which the Go runtime
+// interrupts its own threads all the time, so it does no harm.
 func interruptWrites() {
 	threads, _ := os.ReadDir("/proc/self/task")
 	for _, thread := range threads {

@@ -20,7 +20,7 @@ const (
 	blockedAfter = 500 * time.Millisecond
 	// chunkSize is the most that is read at once.
 	chunkSize = 64 << 10
-	// maxPipeSize is the most that a job can have written and we not yet read, unless root has raised the limit.
+	// maxPipeSize is the most unread output that a pipe can hold, unless root has raised the limit.
 	maxPipeSize = 1 << 20
 )
 
@@ -39,7 +39,7 @@ type stream struct {
 	writing atomic.Int64 // when the current write began, in Unix nanoseconds
 	// released means that the processes which still write to the stream are left running.
 	released atomic.Bool
-	// failure is why nothing relays the stream for them. It is valid once the copying is over.
+	// failure is why the stream could not be handed to sw-relay. It is valid once the copying is over.
 	failure error
 }
 
@@ -102,7 +102,7 @@ func (s *stream) copy(reader io.Writer) {
 	for !s.to.Broken() {
 		n, err := s.from.Read(buffer)
 		if errors.Is(err, os.ErrDeadlineExceeded) { // Drain has been called
-			if s.released.Load() && drained >= maxPipeSize { // they write faster than our reader reads
+			if s.released.Load() && drained >= maxPipeSize { // the released processes keep the pipe from emptying
 				s.failure = s.handOver()
 				return
 			}

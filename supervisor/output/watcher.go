@@ -96,11 +96,11 @@ type splitter struct {
 	before []byte
 }
 
-// Write never fails, so that the relay goes on whatever becomes of the reading.
+// Write never fails, so that output is still relayed if parsing it panics.
 func (s *splitter) Write(chunk []byte) (int, error) {
 	finished := probes.Guard("reading the job's output", func() { s.split(chunk) })
 	if !finished {
-		s.startWithinLine(nil)
+		s.startNextPiece(nil)
 	}
 	return len(chunk), nil
 }
@@ -115,7 +115,7 @@ func (s *splitter) split(chunk []byte) {
 	w.spent += size
 	flooded := w.spent > readBudget
 	if flooded && w.pattern == nil && size > keptLength {
-		s.startWithinLine(append(s.pending, lastBytes(chunk[:size-keptLength], secret.Context)...))
+		s.startNextPiece(append(s.pending, lastBytes(chunk[:size-keptLength], secret.Context)...))
 		chunk = chunk[size-keptLength:]
 	}
 	for len(chunk) > 0 {
@@ -136,15 +136,16 @@ func (s *splitter) split(chunk []byte) {
 			w.read(s, whole, now)
 		}
 		if end < 0 {
-			s.startWithinLine(s.pending)
+			s.startNextPiece(s.pending)
 		} else {
-			s.startWithinLine(nil)
+			s.startNextPiece(nil)
 		}
 	}
 }
 
-// startWithinLine begins the next piece of output, which continues earlier. At the start of a line earlier is nil.
-func (s *splitter) startWithinLine(earlier []byte) {
+// startNextPiece empties pending for the next piece of output. The argument is the preceding text of the same
+// line, or nil at the start of a line.
+func (s *splitter) startNextPiece(earlier []byte) {
 	s.before = append(s.before[:0], lastBytes(earlier, secret.Context)...)
 	s.pending = s.pending[:0]
 }

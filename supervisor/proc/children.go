@@ -73,7 +73,8 @@ func (a *awaitedChildren) reapIfOrphan(pid int) bool {
 	if a.starting > 0 || a.pids[pid] {
 		return false
 	}
-	// A thread that a look has halted shows as an exited child too. To wait for it would discard its signal.
+	// A thread that a look has halted shows as an exited child too. Waiting for that thread would discard
+	// its pending signal.
 	if p, err := Find(pid); err == nil && p.State != "Z" {
 		return false
 	}
@@ -112,7 +113,7 @@ func ReapOrphans() {
 				<-exits
 				time.Sleep(orphanPause)
 			case !awaited.reapIfOrphan(pid):
-				time.Sleep(orphanPause) // this child hides the others until its owner has reaped it
+				time.Sleep(orphanPause) // waitid keeps returning this child until its owner has reaped it
 			}
 		}
 	}()

@@ -68,7 +68,7 @@ func (t *Tree) Forward(sig syscall.Signal, ranks func() []int) {
 	patience := time.Duration(0)
 	if toGroup {
 		targets = t.missedByGroupSignal(sig, received, targets, family)
-		if !t.fromTerminal.claim(sig, received) && len(targets) > 0 {
+		if !t.fromTerminal.consume(sig, received) && len(targets) > 0 {
 			patience = keeperWindow
 		}
 	}
@@ -88,13 +88,14 @@ func (t *Tree) missedByGroupSignal(sig syscall.Signal, received time.Time, targe
 	ourGroup := unix.Getpgrp()
 	jobGroup, jobWitness := t.jobControl.group()
 	jobGroupHasIt := jobWitness.saw(sig, received)
-	// Without stepwatch, the job's group would be the very group that the signal was sent to.
-	standsForOurs := jobGroup != 0 && (t.separated || ourGroup == os.Getpid())
+	// In these cases the job would be in the signalled group if it ran without stepwatch, so its whole group
+	// must get the signal.
+	replacesOurGroup := jobGroup != 0 && (t.separated || ourGroup == os.Getpid())
 	return slices.DeleteFunc(slices.Clone(family), func(p Process) bool {
 		switch {
 		case p.Group == ourGroup, p.Group == jobGroup && jobGroupHasIt:
 			return true
-		case p.Group == jobGroup && standsForOurs:
+		case p.Group == jobGroup && replacesOurGroup:
 			return false
 		default:
 			return !slices.ContainsFunc(targets, func(target Process) bool { return target.PID == p.PID })
@@ -120,7 +121,7 @@ func (t *Tree) forwardToLatecomers(sig syscall.Signal, scanned []Process) {
 // keeperSaw reports whether the keeper has just received sig too, or tells of it within patience.
 func (t *Tree) keeperSaw(sig syscall.Signal, received time.Time, patience time.Duration) bool {
 	for start := time.Now(); ; time.Sleep(10 * time.Millisecond) {
-		saw := t.keeperGot.claim(sig, received)
+		saw := t.keeperGot.consume(sig, received)
 		if saw || time.Since(start) >= patience {
 			return saw
 		}

@@ -14,8 +14,9 @@ const (
 	maxBehindGate = 64
 )
 
-// Gate bounds the threads that calls into other processes take. Each such call occupies a thread, Go keeps
-// every thread that it has made, and threads count against the process limit that we share with the job.
+// Gate limits how many calls that read other processes run at once. Each such call occupies a thread, Go
+// keeps every thread that it has made, and threads count against the process limit that we share with the
+// job.
 type Gate struct {
 	running, all chan struct{}
 }

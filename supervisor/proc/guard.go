@@ -12,7 +12,8 @@ import (
 // guardName is the argv[0] of the process that runs a shell command for the supervisor.
 const guardName = "sw-guard"
 
-// The role is taken here, so that any program which runs a Helper has it, test programs included.
+// init runs the guard if argv[0] asks for it. Doing so here lets every program that uses a Helper act as the
+// guard, test programs included.
 func init() {
 	if os.Args[0] != guardName {
 		return
@@ -26,13 +27,14 @@ func init() {
 }
 
 // guard runs /bin/sh with the given arguments, and exits as the shell does. If the supervisor dies first, the
-// guard ends all that the shell has started, however that has detached itself.
+// guard ends all of the shell's descendants, even those that have detached themselves.
 func guard(args []string) (int, error) {
 	Rename(guardName)
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
 		return 0, err
 	}
-	// A scheduler signals every process of a job. How to take that is up to the shell.
+	// A scheduler signals every process of a job. The guard ignores those signals, and leaves the reaction to
+	// the shell.
 	signals, err := newReceiver(func(arrival) {})
 	if err != nil {
 		return 0, err
@@ -62,7 +64,7 @@ func guard(args []string) (int, error) {
 	case status = <-exited:
 	case <-orphaned:
 	}
-	if awaitParentsEnd(0) { // the shell may have died of that, by SIGPIPE
+	if awaitParentsEnd(0) { // the supervisor's death may have killed the shell, by SIGPIPE
 		sweep(descendants, empty, orphanGrace, 0, func() {})
 		return 1, nil
 	}

@@ -85,7 +85,8 @@ func (c *jobControl) check() {
 	}
 }
 
-// joinJobGroup needs the lock.
+// joinJobGroup starts a witness in the job's new process group, and lends that group the terminal if no other
+// process needs it. It needs the lock.
 func (c *jobControl) joinJobGroup(group int) {
 	c.jobGroup = group
 	c.witness = startWitness(group, c.observeJobGroup)
@@ -98,7 +99,8 @@ func (c *jobControl) joinJobGroup(group int) {
 	// Another process of our group, such as a pager, may need the terminal more. The job then gets it only
 	// when it asks.
 	c.lends = !sharesOurGroup()
-	// A job that has already been stopped for using the terminal tries again, in sight of the witness.
+	// The kernel may already have stopped the job for using the terminal. Continue the job, so that it tries
+	// again and the new witness sees the signal.
 	c.resume()
 }
 
@@ -116,17 +118,18 @@ func (c *jobControl) observeJobGroup(a arrival) bool {
 		return false
 	case a.signal == unix.SIGKILL:
 		if c.tree.separated {
-			c.noteWrappersCleanUp(a)
+			c.noteWrapperGroupKill(a)
 		}
 		return false
 	case a.signal == unix.SIGTERM && c.tree.separated:
-		c.noteWrappersCleanUp(a)
+		c.noteWrapperGroupKill(a)
 		return false
 	case !a.fromKernel:
-		if c.tree.noteCleanUp(a) || !c.tree.separated || !c.tree.isSender(a) {
+		if c.tree.noteGroupKill(a) || !c.tree.separated || !c.tree.isSender(a) {
 			return false
 		}
-		// The job has meant this signal for our group too, and does not know that we have kept it apart.
+		// The job has signalled its own group, which would be ours had we not separated the job. So send the
+		// signal to our group too.
 	case a.signal == unix.SIGTTIN || a.signal == unix.SIGTTOU:
 		c.jobNeedsTerminal(a.signal)
 		return false
@@ -135,16 +138,16 @@ func (c *jobControl) observeJobGroup(a arrival) bool {
 	return true
 }
 
-// noteWrappersCleanUp takes a TERM or a KILL for the group that we have made for a wrapper's "kill 0". The
-// sender may have left no trace, as /bin/kill does.
-func (c *jobControl) noteWrappersCleanUp(a arrival) {
+// noteWrapperGroupKill records a TERM or a KILL to the job's separate group as the wrapper's "kill 0". A sender
+// such as /bin/kill may already have exited, so an unknown sender is taken to be the command.
+func (c *jobControl) noteWrapperGroupKill(a arrival) {
 	if !c.tree.isSender(a) {
 		a.sender = c.tree.main.PID
 	}
-	c.tree.rememberCleanUp(a)
+	c.tree.rememberGroupKill(a)
 }
 
-// jobNeedsTerminal answers the signal by which the kernel has stopped the job for using the terminal.
+// jobNeedsTerminal handles the signal by which the kernel has stopped the job for using the terminal.
 func (c *jobControl) jobNeedsTerminal(sig syscall.Signal) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -172,7 +175,7 @@ func (c *jobControl) ourGroupNeedsTerminal() {
 	}
 }
 
-// suspend answers a TSTP that has reached us.
+// suspend handles a TSTP that has reached us.
 func (c *jobControl) suspend(a arrival) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -211,7 +214,7 @@ func (c *jobControl) end() {
 	}
 	c.over = true
 	foreground := c.terminal.foreground()
-	if _, isJobs := c.tree.members.find(foreground); isJobs {
+	if _, belongsToJob := c.tree.seenProcesses.find(foreground); belongsToJob {
 		c.terminal.giveTo(unix.Getpgrp())
 	}
 	c.terminal.close()
@@ -220,7 +223,7 @@ func (c *jobControl) end() {
 	}
 }
 
-// sharesOurGroup reports whether our process group has members that are neither ours nor the job's, such as
+// sharesOurGroup reports whether our process group has processes that are neither ours nor the job's, such as
 // the script that has called us or the rest of our pipeline.
 func sharesOurGroup() bool {
 	us := os.Getpid()

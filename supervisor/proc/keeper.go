@@ -28,7 +28,8 @@ type order struct {
 	Release   bool   // exit, and leave the remaining processes running
 }
 
-// notice is what the keeper tells the supervisor. One field is set, but Separated goes with Started.
+// notice is what the keeper tells the supervisor. Only one field is set, except that Separated accompanies
+// Started.
 type notice struct {
 	Started *Process
 	// Separated means that the job was started in a process group of its own.
@@ -146,8 +147,9 @@ func startJob(job order, separated bool) (Process, error) {
 
 // leaveGroup moves the keeper to where a KILL for the supervisor's process group misses it.
 //
-// On a terminal the keeper stays in the session. A group that the job makes would otherwise be an orphaned
-// one, in which reading the terminal fails at once instead of waiting until we have lent it.
+// On a terminal the keeper stays in the session. Otherwise a group that the job makes would be an orphaned
+// process group. There a read from the terminal fails at once, instead of waiting until we have put the
+// group in the foreground.
 func leaveGroup() {
 	tty := openTerminal()
 	defer tty.close()
@@ -165,7 +167,8 @@ func reap(main int, notices *gob.Encoder) {
 		if !found {
 			return
 		}
-		// This comes first, so that a process which has sent a signal is always either there or known.
+		// Report the pid before reaping it. The supervisor can then always identify a signal's sender,
+		// either in /proc or from this notice.
 		_ = notices.Encode(notice{Reaping: pid})
 		status := wait(pid, unix.WALL)
 		if pid == main {

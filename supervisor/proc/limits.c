@@ -1,6 +1,6 @@
 // Keeps the Go runtime alive under ulimit -v and ulimit -u. That runtime aborts when it cannot reserve
 // address space or start a thread, and the keeper would then end the job. Nothing here changes a limit,
-// and limits.go takes back the one variable that is set, so nothing here reaches the job.
+// and limits.go restores GOMAXPROCS, the only variable that is set, so nothing here reaches the job.
 
 #define _GNU_SOURCE
 #include <errno.h>
@@ -25,7 +25,7 @@ enum {
   MIN_ADDRESS_SPACE_KIB = 1450 * 1000,
   MIN_DATA_KIB = 200 * 1000,
   RETRY_MICROSECONDS = 10 * 1000,
-  // How often a thread is tried for before the job has started, and after: about one second, and a minute.
+  // How often pthread_create is tried: for about a second before the job has started, and for a minute after.
   TRIES_BEFORE_JOB = 100,
   TRIES_DURING_JOB = 6000,
 };
@@ -56,7 +56,7 @@ static void send_sign_of_life(void) {
 }
 
 static _Noreturn void give_up(const char *reason) {
-  if (is_beat_command) {  // a script under "set -e" must not die of our trouble
+  if (is_beat_command) {  // exit with 0, so that a script under "set -e" goes on
     send_sign_of_life();
     _exit(0);
   }
@@ -88,18 +88,18 @@ static void fit_into_memory_limits(void) {
   pthread_attr_destroy(&attributes);
 }
 
-// processors_setting bounds the threads that run Go code, of which there would be one for each core. Two
+// gomaxprocs_setting bounds the threads that run Go code, of which there would be one for each core. Two
 // is the least, because starting a child occupies one until the child's exec has returned.
-static char *processors_setting(void) {
+static char *gomaxprocs_setting(void) {
   cpu_set_t cores;
   bool few = sched_getaffinity(0, sizeof cores, &cores) == 0 && CPU_COUNT(&cores) < 4;
   return few ? "GOMAXPROCS=2" : "GOMAXPROCS=4";
 }
 
-// with_processors_setting returns a copy of the block that the kernel gives a program: the arguments, the
+// with_gomaxprocs returns a copy of the block that the kernel gives a program: the arguments, the
 // environment and the auxiliary vector, each ended by a zero. The runtime reads GOMAXPROCS from that block.
 // Calling runtime.GOMAXPROCS would be too late: with 256 cores, 60 threads start before any code of ours.
-static char **with_processors_setting(int argc, char **argv) {
+static char **with_gomaxprocs(int argc, char **argv) {
   static const char prefix[] = "GOMAXPROCS=";
   char **end = argv + argc + 1;
   while (*end != NULL) {
@@ -121,7 +121,7 @@ static char **with_processors_setting(int argc, char **argv) {
       *next++ = *entry;
     }
   }
-  *next++ = processors_setting();
+  *next++ = gomaxprocs_setting();
   *next++ = NULL;
   memcpy(next, auxiliary, auxiliary_words * sizeof *copy);
   return copy;
@@ -130,11 +130,11 @@ static char **with_processors_setting(int argc, char **argv) {
 int __wrap_main(int argc, char **argv) {
   is_beat_command = argc > 1 && strcmp(argv[1], "beat") == 0;
   fit_into_memory_limits();
-  return __real_main(argc, with_processors_setting(argc, argv));
+  return __real_main(argc, with_gomaxprocs(argc, argv));
 }
 
-// stepwatch_given_processors returns the user's own GOMAXPROCS, or NULL.
-const char *stepwatch_given_processors(void) { return getenv("GOMAXPROCS"); }
+// stepwatch_user_gomaxprocs returns the user's own GOMAXPROCS, or NULL.
+const char *stepwatch_user_gomaxprocs(void) { return getenv("GOMAXPROCS"); }
 
 static void *wait_for_task(void *unused) {
   (void)unused;
@@ -150,8 +150,8 @@ static void *wait_for_task(void *unused) {
   return start(argument);
 }
 
-// stepwatch_reserve_threads starts spare threads, and returns 0 or an error number. They are as the
-// runtime makes its own: detached, with the default stack, and with all signals blocked.
+// stepwatch_reserve_threads starts spare threads, and returns 0 or an error number. They match the Go
+// runtime's own threads: detached, with the default stack, and with all signals blocked.
 int stepwatch_reserve_threads(int count) {
   sigset_t all, before;
   sigfillset(&all);

@@ -1,11 +1,11 @@
 package proc
 
-// Go's linker tests its own flags on a trivial program, which has no __wrap_main. Unless unresolved symbols
-// are allowed, as go-nvml needs too, each test fails and those flags are dropped.
+// Go's linker tests its own flags on a trivial program, which has no __wrap_main. That test would fail, and the
+// linker would drop its flags, unless unresolved symbols are allowed. go-nvml needs them allowed too.
 
 // #cgo LDFLAGS: -pthread -Wl,--wrap=main -Wl,--wrap=pthread_create -Wl,--unresolved-symbols=ignore-in-object-files
 // #include <stdbool.h>
-// const char *stepwatch_given_processors(void);
+// const char *stepwatch_user_gomaxprocs(void);
 // int stepwatch_reserve_threads(int count);
 // bool stepwatch_threads_are_scarce(void);
 import "C"
@@ -28,18 +28,18 @@ const (
 )
 
 // A variable is initialized before any init function runs, and some of those start children.
-var _ = restoreProcessorsSetting()
+var _ = restoreGOMAXPROCS()
 
-// restoreProcessorsSetting takes back the GOMAXPROCS that limits.c has given to the runtime.
-func restoreProcessorsSetting() error {
-	given := C.stepwatch_given_processors()
+// restoreGOMAXPROCS takes back the GOMAXPROCS that limits.c has given to the runtime.
+func restoreGOMAXPROCS() error {
+	given := C.stepwatch_user_gomaxprocs()
 	if given == nil {
 		return os.Unsetenv("GOMAXPROCS")
 	}
 	return os.Setenv("GOMAXPROCS", C.GoString(given))
 }
 
-// PrepareSupervisor sets aside what a supervisor needs to last, or says why the limits do not allow one.
+// PrepareSupervisor checks ulimit -n and starts the spare threads. Its error names the limit that is too low.
 func PrepareSupervisor() error {
 	var files unix.Rlimit
 	err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files)

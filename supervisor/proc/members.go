@@ -15,21 +15,21 @@ const (
 	// The tree is scanned after firstScan, and then ever more rarely, up to longestScanPause apart.
 	firstScan        = 50 * time.Millisecond
 	longestScanPause = 30 * time.Second
-	// memberMemory is how long a process is remembered after it was last seen.
-	memberMemory = 4 * longestScanPause
+	// forgetAfter is how long a process is remembered after it was last seen.
+	forgetAfter = 4 * longestScanPause
 	// maxPidfds bounds the descriptors that are held for the sake of exit statuses.
 	maxPidfds = 32
 )
 
-// members remembers a job's processes for a while after they are gone. The sender of a signal to the
+// seenProcesses remembers a job's processes for a while after they are gone. The sender of a signal to the
 // job's group usually dies of that signal before we can look at it.
-type members struct {
+type seenProcesses struct {
 	mu     sync.Mutex
-	byPID  map[int]*member
+	byPID  map[int]*seenProcess
 	pidfds map[int]int // by pid; it is nil once the tree is closed
 }
 
-type member struct {
+type seenProcess struct {
 	start  uint64
 	parent int // the first that was seen
 	seen   time.Time
@@ -37,12 +37,12 @@ type member struct {
 	orphaned bool
 }
 
-func newMembers() *members {
-	return &members{byPID: map[int]*member{}, pidfds: map[int]int{}}
+func newSeenProcesses() *seenProcesses {
+	return &seenProcesses{byPID: map[int]*seenProcess{}, pidfds: map[int]int{}}
 }
 
 // noteScan takes the result of a scan that began at the given time.
-func (m *members) noteScan(family []Process, began time.Time) {
+func (m *seenProcesses) noteScan(family []Process, began time.Time) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	singleThreaded := map[int]bool{}
@@ -51,7 +51,7 @@ func (m *members) noteScan(family []Process, began time.Time) {
 		known := m.byPID[p.PID]
 		if known == nil || known.start != p.Start {
 			m.forget(p.PID)
-			known = &member{start: p.Start, parent: p.Parent}
+			known = &seenProcess{start: p.Start, parent: p.Parent}
 			m.byPID[p.PID] = known
 			if singleThreaded[p.Parent] { // as a wrapper script is
 				m.openPidfd(p.PID)
@@ -62,13 +62,13 @@ func (m *members) noteScan(family []Process, began time.Time) {
 		}
 	}
 	for pid, known := range m.byPID {
-		if began.Sub(known.seen) > memberMemory {
+		if began.Sub(known.seen) > forgetAfter {
 			m.forget(pid)
 		}
 	}
 }
 
-func (m *members) openPidfd(pid int) {
+func (m *seenProcesses) openPidfd(pid int) {
 	if m.pidfds == nil || len(m.pidfds) >= maxPidfds {
 		return
 	}
@@ -77,7 +77,7 @@ func (m *members) openPidfd(pid int) {
 	}
 }
 
-func (m *members) forget(pid int) {
+func (m *seenProcesses) forget(pid int) {
 	if fd, open := m.pidfds[pid]; open {
 		unix.Close(fd)
 	}
@@ -85,27 +85,27 @@ func (m *members) forget(pid int) {
 	delete(m.byPID, pid)
 }
 
-func (m *members) noteReapedByKeeper(pid int) {
+func (m *seenProcesses) noteReapedByKeeper(pid int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.byPID[pid] == nil {
-		m.byPID[pid] = &member{}
+		m.byPID[pid] = &seenProcess{}
 	}
 	m.byPID[pid].seen = time.Now()
 	m.byPID[pid].orphaned = true
 }
 
-func (m *members) find(pid int) (member, bool) {
+func (m *seenProcesses) find(pid int) (seenProcess, bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if known := m.byPID[pid]; known != nil {
 		return *known, true
 	}
-	return member{}, false
+	return seenProcess{}, false
 }
 
 // youngestChild returns the pid of the child that a process was seen to start last, or 0.
-func (m *members) youngestChild(parent int) int {
+func (m *seenProcesses) youngestChild(parent int) int {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	var youngest int
@@ -119,7 +119,7 @@ func (m *members) youngestChild(parent int) int {
 	return youngest
 }
 
-func (m *members) close() {
+func (m *seenProcesses) close() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, fd := range m.pidfds {
@@ -128,7 +128,8 @@ func (m *members) close() {
 	m.pidfds = nil
 }
 
-// scanNowAndThen keeps the members known, for as long as there are any.
+// scanNowAndThen lists the job's processes at growing intervals, so that they are remembered, until none is
+// left.
 func (t *Tree) scanNowAndThen() {
 	for pause := firstScan; ; pause = min(2*pause, longestScanPause) {
 		select {
@@ -145,43 +146,43 @@ func (t *Tree) contains(pid int) bool {
 	if slices.Contains(Ancestors(pid), t.keeper.PID) {
 		return true
 	}
-	known, isKnown := t.members.find(pid)
+	known, isKnown := t.seenProcesses.find(pid)
 	now, err := Find(pid)
 	return isKnown && (err != nil || now.Start == known.start)
 }
 
-// DiedOfCleanUp reports whether the command has died of the job's own "kill 0". If so, it also returns the
+// DiedOfGroupKill reports whether the command has died of the job's own "kill 0". If so, it also returns the
 // last command that the sender was seen to run, or 0.
-func (t *Tree) DiedOfCleanUp() (lastCommand int, died bool) {
+func (t *Tree) DiedOfGroupKill() (lastCommand int, died bool) {
 	select {
 	case <-t.exited:
 	default:
 		return 0, false
 	}
 	t.mu.Lock()
-	latest := t.cleanUp
+	latest := t.groupKill
 	t.mu.Unlock()
 	bySignal := t.status.Signaled() || ExitCode(t.status) == 128+int(unix.SIGTERM)
-	if !bySignal || t.exitTime.Sub(latest.ended) > cleanUpGap {
+	if !bySignal || t.exitTime.Sub(latest.ended) > groupKillGap {
 		return 0, false
 	}
-	return t.members.youngestChild(latest.sender), true
+	return t.seenProcesses.youngestChild(latest.sender), true
 }
 
-// EndedBeforeCleanUp reports whether a process was gone when the job killed its group.
-func (t *Tree) EndedBeforeCleanUp(pid int) bool {
-	known, _ := t.members.find(pid)
+// EndedBeforeGroupKill reports whether a process was gone when the job killed its group.
+func (t *Tree) EndedBeforeGroupKill(pid int) bool {
+	known, _ := t.seenProcesses.find(pid)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return !known.orphaned && known.seen.Before(t.cleanUp.began)
+	return !known.orphaned && known.seen.Before(t.groupKill.began)
 }
 
-// StatusOf returns the wait status of a command that a wrapper script has run and reaped. Linux tells
-// that to others than the parent from version 6.15 on.
+// StatusOf returns the wait status of a command that a wrapper script has run and reaped. From Linux 6.15
+// on, a pidfd gives that status to processes other than the parent.
 func (t *Tree) StatusOf(pid int) (status syscall.WaitStatus, known bool) {
-	t.members.mu.Lock()
-	defer t.members.mu.Unlock()
-	fd, open := t.members.pidfds[pid]
+	t.seenProcesses.mu.Lock()
+	defer t.seenProcesses.mu.Unlock()
+	fd, open := t.seenProcesses.pidfds[pid]
 	info := unix.PidfdInfo{Mask: unix.PIDFD_INFO_EXIT}
 	if !open || unix.IoctlPidfdInfo(fd, &info) != nil || info.Mask&unix.PIDFD_INFO_EXIT == 0 {
 		return 0, false

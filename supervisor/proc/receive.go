@@ -22,7 +22,7 @@ var (
 // cleans up after itself. The supervisor calls it once.
 func Notify(c chan<- os.Signal) {
 	r, err := newReceiver(func(a arrival) {
-		if !concernsRun(a) {
+		if !shouldPassOn(a) {
 			return
 		}
 		select {
@@ -40,70 +40,72 @@ func Notify(c chan<- os.Signal) {
 	supervisorReceiver.Store(r)
 }
 
-// concernsRun sorts out a signal that the supervisor has received.
-func concernsRun(a arrival) bool {
+// shouldPassOn reports whether a signal that the supervisor has received should go to the event loop. It
+// handles TSTP itself.
+func shouldPassOn(a arrival) bool {
 	t := latestTree.Load()
 	switch {
 	case a.signal == unix.SIGTSTP: // this is caught only while a tree asks for it
 		t.jobControl.suspend(a)
 		return false
 	case a.fromKernel:
-		// An alarm was set for the job, before our exec. The other signals are about our own use of the CPU.
+		// An ALRM comes from a timer that was set before our exec, so it is meant for the job. Signals such
+		// as XCPU and VTALRM are about our own use of the CPU.
 		return Ends(a.signal) || a.signal == unix.SIGALRM
 	case t == nil:
 		return true
 	}
-	// A job that aims a signal at us alone wants the run to end, unless it only answers our kill.
+	// A job that aims a signal at us alone wants the run to end, unless we are already killing the job.
 	if !t.ending.Load() && t.witness.Load().missed(a) {
 		return true
 	}
-	return !t.noteCleanUp(a)
+	return !t.noteGroupKill(a)
 }
 
-// noteCleanUp reports whether a signal to a process group is the job's way to end its own processes, as
+// noteGroupKill reports whether a signal to a process group is the job's way to end its own processes, as
 // with "trap 'kill 0' EXIT". Such a signal says nothing about what the user wants.
 //
-// A job that sends its group one of the terminal's signals or a user signal does speak for the user:
+// A job that sends its group one of the terminal's signals or a user signal acts on the user's behalf:
 // RETURNN sends INT when its time is nearly up.
-func (t *Tree) noteCleanUp(a arrival) bool {
+func (t *Tree) noteGroupKill(a arrival) bool {
 	speaksForUser := a.signal != unix.SIGTERM && Ends(a.signal) || a.signal == unix.SIGUSR1 || a.signal == unix.SIGUSR2
 	if speaksForUser && !t.ending.Load() || !t.isSender(a) {
 		return false
 	}
 	if a.signal == unix.SIGTERM {
-		t.rememberCleanUp(a)
+		t.rememberGroupKill(a)
 	}
 	return true
 }
 
-// A cleanUp is a series of signals with which the job kills its process group. A script that traps TERM with
+// A groupKill is a series of signals with which the job kills its process group. A script that traps TERM with
 // "kill 0" sends them until its stack overflows.
-type cleanUp struct {
+type groupKill struct {
 	sender       int
 	began, ended time.Time
 }
 
-// cleanUpGap is the longest pause within a cleanUp, and between its end and a death that it has caused.
-const cleanUpGap = 5 * time.Second
+// groupKillGap is the longest pause within a groupKill, and between its end and a death that it has caused.
+const groupKillGap = 5 * time.Second
 
-func (t *Tree) rememberCleanUp(a arrival) {
+func (t *Tree) rememberGroupKill(a arrival) {
 	t.mu.Lock()
-	isNew := a.time.Sub(t.cleanUp.ended) > cleanUpGap
+	isNew := a.time.Sub(t.groupKill.ended) > groupKillGap
 	if isNew {
-		t.cleanUp = cleanUp{sender: a.sender, began: a.time}
+		t.groupKill = groupKill{sender: a.sender, began: a.time}
 	}
-	t.cleanUp.ended = a.time
+	t.groupKill.ended = a.time
 	t.mu.Unlock()
 	if isNew {
-		t.Processes() // this notes who was still there
+		t.Processes() // the scan records which processes were still alive
 	}
 }
 
 // senderPatience is how long the keeper may take to tell that it has reaped the sender of a signal.
 const senderPatience = 50 * time.Millisecond
 
-// isSender reports whether one of the job's processes has sent a signal. A sender that has left no trace
-// counts as an outsider, since a restart must never undo the user's kill.
+// isSender reports whether one of the job's processes has sent a signal. A sender that cannot be identified
+// counts as outside the job, since a restart must never undo the user's kill.
 func (t *Tree) isSender(a arrival) bool {
 	if a.sender == 0 {
 		return false
@@ -132,11 +134,11 @@ func (t *Tree) observeOurGroup(a arrival) bool {
 		if a.fromKernel {
 			t.fromTerminal.add(a.signal)
 		}
-		return !t.noteCleanUp(a)
+		return !t.noteGroupKill(a)
 	}
 }
 
-// AwaitSignals returns once the signals that have been sent so far are sorted out, and are in the channel
+// AwaitSignals returns once the signals that have been sent so far have been handled, and are in the channel
 // of Notify if they belong there. A signal that has killed the job is thereby known before that death.
 func (t *Tree) AwaitSignals() {
 	_, jobWitness := t.jobControl.group()

@@ -21,9 +21,10 @@ var (
 
 // needsOwnGroup reports whether the keeper must start a command outside the supervisor's process group.
 //
-// A wrapper script with "trap 'kill 0' EXIT" kills its whole group as it ends. Without stepwatch that is the
-// end of the work anyway. But a restart needs the batch script that has called us, and the tee that takes
-// our output. A process cannot be moved to another group once it runs, so the script's text has to tell.
+// A wrapper script with "trap 'kill 0' EXIT" kills its whole group as it ends. Without stepwatch that does
+// no harm, since the work is over. But a restart needs the batch script that has called us, and the tee that
+// takes our output, to survive. We cannot move a running process to another group, so we decide beforehand
+// from the script's text.
 func needsOwnGroup(argv []string) bool {
 	return slices.ContainsFunc(scriptsOf(argv), func(script string) bool {
 		return strings.Contains(script, "trap") && killsGroup.Matches(script)

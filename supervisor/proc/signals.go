@@ -27,7 +27,7 @@ const (
 	siKernel = 0x80
 )
 
-// endingSignals tell a job to end. The other signals that are passed on only tell it something.
+// endingSignals tell a job to end. The other signals that are passed on are only notifications.
 var endingSignals = []syscall.Signal{unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT}
 
 // Ends reports whether a signal that is passed on tells the job to end.
@@ -148,38 +148,39 @@ func withSignalMask(blocked uint64, f func()) {
 // sightings are the times at which another process of ours has received each signal. They show that a
 // signal which we have received was not aimed at us alone.
 type sightings struct {
-	mu        sync.Mutex
-	unclaimed map[syscall.Signal][]time.Time
-	latest    map[syscall.Signal]time.Time
+	mu         sync.Mutex
+	unconsumed map[syscall.Signal][]time.Time
+	latest     map[syscall.Signal]time.Time
 }
 
 func (s *sightings) add(sig syscall.Signal) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.latest == nil {
-		s.unclaimed = map[syscall.Signal][]time.Time{}
+		s.unconsumed = map[syscall.Signal][]time.Time{}
 		s.latest = map[syscall.Signal]time.Time{}
 	}
 	s.latest[sig] = time.Now()
-	s.unclaimed[sig] = append(s.recent(sig, time.Now()), time.Now())
+	s.unconsumed[sig] = append(s.recent(sig, time.Now()), time.Now())
 }
 
-// claim reports whether the other process has also received the signal that reached us at the given time.
-// Each sighting accounts for one signal of ours. But the kernel merges equal signals that are pending, so
-// the other process may have counted fewer: a sighting also accounts for all that came at the same moment.
-func (s *sightings) claim(sig syscall.Signal, received time.Time) bool {
+// consume reports whether the other process has also received the signal that reached us at the given time.
+// Each call uses up one sighting. The kernel merges equal pending signals, so the other process may have
+// seen fewer than we have. A used sighting therefore still matches any signal that came within echoWindow
+// of it.
+func (s *sightings) consume(sig syscall.Signal, received time.Time) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if recent := s.recent(sig, received); len(recent) > 0 {
-		s.unclaimed[sig] = recent[1:]
+		s.unconsumed[sig] = recent[1:]
 		return true
 	}
 	return s.latest[sig].After(received.Add(-echoWindow))
 }
 
-// recent returns the unclaimed sightings that can belong to a signal which reached us at the given time.
+// recent returns the unconsumed sightings that can belong to a signal which reached us at the given time.
 func (s *sightings) recent(sig syscall.Signal, received time.Time) []time.Time {
-	return slices.DeleteFunc(slices.Clone(s.unclaimed[sig]), func(seen time.Time) bool {
+	return slices.DeleteFunc(slices.Clone(s.unconsumed[sig]), func(seen time.Time) bool {
 		return received.Sub(seen) > 2*keeperWindow
 	})
 }

@@ -54,7 +54,7 @@ func (e *StartError) Error() string {
 		return fmt.Sprintf("cannot run %q: command not found", e.Command)
 	}
 	if e.Errno == unix.EAGAIN {
-		return fmt.Sprintf("cannot run %q: no process is left; raise ulimit -u, or the container's limit on processes", e.Command)
+		return fmt.Sprintf("cannot run %q: too many processes; raise ulimit -u, or the container's limit on processes", e.Command)
 	}
 	return fmt.Sprintf("cannot run %q: %v", e.Command, e.Errno)
 }

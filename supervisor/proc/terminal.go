@@ -30,7 +30,7 @@ func (t terminal) foreground() int {
 	return int(group)
 }
 
-// giveTo puts a process group in the foreground. From the background that takes a blocked TTOU.
+// giveTo puts a process group in the foreground. A background process may do so only while it blocks TTOU.
 func (t terminal) giveTo(group int) {
 	withSignalMask(bit(unix.SIGTTOU), func() {
 		_ = unix.IoctlSetPointerInt(t.fd, unix.TIOCSPGRP, group)

@@ -34,9 +34,9 @@ type Tree struct {
 	control *os.File
 	orders  *gob.Encoder
 	// separated means that we have started the job in a process group of its own.
-	separated  bool
-	jobControl jobControl
-	members    *members
+	separated     bool
+	jobControl    jobControl
+	seenProcesses *seenProcesses
 
 	// witness is in our process group.
 	witness atomic.Pointer[witness]
@@ -50,10 +50,10 @@ type Tree struct {
 	exitTime      time.Time
 	exited, empty chan struct{}
 
-	mu       sync.Mutex
-	unkept   bool    // the keeper is gone, and its children are ours
-	released bool    // we sent it away
-	cleanUp  cleanUp // the latest
+	mu        sync.Mutex
+	unkept    bool      // the keeper is gone, and its children are ours
+	released  bool      // we sent it away
+	groupKill groupKill // the latest
 }
 
 // Start runs job under a new keeper. If the command cannot be executed, the error is a *StartError.
@@ -61,7 +61,7 @@ func Start(job Job) (*Tree, error) {
 	// If the keeper is killed, its children then come to us and not to init.
 	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
-	t := &Tree{job: job, members: newMembers(), exited: make(chan struct{}), empty: make(chan struct{})}
+	t := &Tree{job: job, seenProcesses: newSeenProcesses(), exited: make(chan struct{}), empty: make(chan struct{})}
 	t.jobControl.tree = t
 	if err := t.startKeeper(); err != nil {
 		return nil, fmt.Errorf("cannot start the job's keeper: %w", err)
@@ -83,7 +83,7 @@ func Start(job Job) (*Tree, error) {
 	}
 	t.main = *first.Started
 	t.separated = first.Separated
-	t.members.noteScan([]Process{t.main}, time.Now())
+	t.seenProcesses.noteScan([]Process{t.main}, time.Now())
 	awaited.add(t.main.PID) // it becomes our child if the keeper is killed
 	t.jobControl.start()
 	// The witness starts after the job, so that whatever it saw was sent to the job too.
@@ -155,7 +155,7 @@ func (t *Tree) follow(notices *gob.Decoder) {
 		case n.Signal != 0:
 			t.keeperGot.add(n.Signal)
 		case n.Reaping != 0:
-			t.members.noteReapedByKeeper(n.Reaping)
+			t.seenProcesses.noteReapedByKeeper(n.Reaping)
 		}
 	}
 }
@@ -210,18 +210,18 @@ func (t *Tree) Processes() []Process {
 	roots := all[t.keeper.PID]
 	if unkept {
 		roots = slices.DeleteFunc(all[os.Getpid()], func(p Process) bool {
-			known, _ := t.members.find(p.PID)
+			known, _ := t.seenProcesses.find(p.PID)
 			seen := known.start == p.Start || p.PID == t.main.PID
 			return !seen && !slices.Contains(Environ(p.PID), t.job.Marker)
 		})
 	}
 	family := all.family(roots)
-	t.members.noteScan(family, began)
+	t.seenProcesses.noteScan(family, began)
 	return family
 }
 
-// BeginEnding notes that we are about to kill the job. Any signal that the job sends from then on is only
-// its answer to that.
+// BeginEnding notes that we are about to kill the job. Any signal that the job sends from then on counts as
+// a reaction to our kill, and does not end the run.
 func (t *Tree) BeginEnding() { t.ending.Store(true) }
 
 // End ends every process: TERM, then KILL once grace has passed and reprieve has returned. It returns
@@ -249,5 +249,5 @@ func (t *Tree) Close() {
 	_, jobWitness := t.jobControl.group()
 	jobWitness.close()
 	t.witness.Load().close()
-	t.members.close()
+	t.seenProcesses.close()
 }

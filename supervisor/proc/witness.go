@@ -113,7 +113,7 @@ func (w *witness) catchUp() bool {
 
 // saw reports whether the witness has also received the signal that reached us at the given time.
 func (w *witness) saw(sig syscall.Signal, received time.Time) bool {
-	return w.catchUp() && w.seen.claim(sig, received)
+	return w.catchUp() && w.seen.consume(sig, received)
 }
 
 // missed reports whether a signal that we have received is known not to have reached the witness.

@@ -31,7 +31,7 @@ func Read(name string) (*Run, error) {
 	defer log.Close()
 
 	run := &Run{Dir: filepath.Dir(path), Attempts: []Attempt{}, Incidents: []Incident{}, Notices: []Event{}}
-	damage := &oldRedaction{path: path}
+	damage := &redactionRepairer{path: path}
 	lines := bufio.NewScanner(log)
 	lines.Buffer(nil, maxLine)
 	for n := 1; lines.Scan(); n++ {
@@ -89,7 +89,7 @@ func (r *Run) apply(e Event) {
 	}
 }
 
-func (r *Run) readIncidents(damage *oldRedaction) {
+func (r *Run) readIncidents(damage *redactionRepairer) {
 	entries, _ := os.ReadDir(filepath.Join(r.Dir, incidentsDir))
 	number := func(entry os.DirEntry) int { n, _ := strconv.Atoi(entry.Name()); return n }
 	slices.SortStableFunc(entries, func(a, b os.DirEntry) int { return number(a) - number(b) })

@@ -8,9 +8,9 @@ import (
 	"stepwatch/supervisor/secret"
 )
 
-// structuralFields are the string fields that programs compare or open, and that never hold the job's text. A name
-// with a type before it counts in that type only. Fields of named string types, such as a cause, are structural too.
-// Every other string is redacted, so a new field is safe until it is listed here.
+// structuralFields are the string fields that programs compare or open, and that never hold the job's text. An entry
+// of the form Type.Field applies to that type only. Fields of named string types, such as a cause, are structural
+// too. Every other string is redacted, so a new field is redacted by default.
 var structuralFields = []string{
 	"Host", "Hosts", "Node", "Machine", "Job", "Dir", "Run", "Control", "Trigger", "State", "Wchan", "Python", "FS",
 	"GPU", "Device", "UUID", "Bus", "Instance", "Check", "Finding.Reason", "Call.Name", "GPU.Name",

@@ -15,13 +15,14 @@ import (
 	"stepwatch/supervisor/secret"
 )
 
-// oldRedaction reads JSON in which the first release may have overwritten structure. That release replaced the
+// redactionRepairer reads JSON in which the first release may have overwritten structure. That release replaced the
 // values of variables such as CACHE_KEY=2026-12-25 wherever they occurred, also in times, keys and the names of
 // events. Only such structure is restored. Markers in text stay, since they may hide a real secret.
-type oldRedaction struct {
+type redactionRepairer struct {
 	// path is the log or the single file that is being read.
 	path string
-	// reference lends its digits to the damaged times. It is chosen once, since all of them lack the same digits.
+	// reference supplies the digits that the damaged times lack. It is chosen once, since they all lack the same
+	// digits.
 	reference time.Time
 	// source says where the reference comes from. It is empty if no time has needed repair.
 	source string
@@ -43,7 +44,7 @@ var (
 )
 
 // decode is json.Unmarshal with repairs. value points to a struct.
-func (o *oldRedaction) decode(data []byte, value any) error {
+func (o *redactionRepairer) decode(data []byte, value any) error {
 	if !bytes.Contains(data, []byte(secret.Marker)) {
 		return json.Unmarshal(data, value)
 	}
@@ -80,7 +81,8 @@ func couldBe(damaged, original string) bool {
 	return isDamaged && hidden >= shortestOldSecret && strings.HasPrefix(original, before) && strings.HasSuffix(original, after)
 }
 
-// restoreKeys gives the value of a damaged key to the first key that the object lacks, and whose field takes the value.
+// restoreKeys copies the value of each damaged key to the first of damageableKeys that matches the damaged key, is
+// missing from the object, and has a field that accepts the value.
 func restoreKeys(object map[string]json.RawMessage, target reflect.Type) {
 	for damaged, value := range object {
 		for _, key := range damageableKeys {
@@ -116,7 +118,7 @@ func restoreNames(object map[string]json.RawMessage) {
 	}
 }
 
-// kindOf tells the kinds with a dash in their names apart by the event's other keys.
+// kindOf infers a damaged event kind from the event's other keys. Only kinds with a dash in their names can be damaged.
 func kindOf(event map[string]json.RawMessage, damaged string) Kind {
 	switch {
 	case event["command"] != nil:
@@ -132,7 +134,7 @@ func kindOf(event map[string]json.RawMessage, damaged string) Kind {
 }
 
 // restoreTime returns the zero time if the damage is beyond repair.
-func (o *oldRedaction) restoreTime(damaged string) time.Time {
+func (o *redactionRepairer) restoreTime(damaged string) time.Time {
 	if o.source == "" {
 		o.chooseReference(damaged)
 	}
@@ -140,7 +142,7 @@ func (o *oldRedaction) restoreTime(damaged string) time.Time {
 }
 
 // chooseReference takes the day on which a damaged time lies closest to a time that is known.
-func (o *oldRedaction) chooseReference(damaged string) {
+func (o *redactionRepairer) chooseReference(damaged string) {
 	known, neighbour, source := o.knownTime(damaged)
 	distance := func(day time.Time) time.Duration { return completeTime(neighbour, day).Sub(known).Abs() }
 	o.source = source
@@ -159,7 +161,7 @@ var (
 )
 
 // knownTime returns the best evidence of when the file was written, and the damaged time that is nearest to it.
-func (o *oldRedaction) knownTime(damaged string) (known time.Time, neighbour, source string) {
+func (o *redactionRepairer) knownTime(damaged string) (known time.Time, neighbour, source string) {
 	data, _ := os.ReadFile(o.path)
 	var stamps []string
 	for _, match := range storedTime().FindAllSubmatch(data, -1) {
@@ -175,7 +177,7 @@ func (o *oldRedaction) knownTime(damaged string) (known time.Time, neighbour, so
 		last = stamp
 		for _, adjacent := range stamps[max(i-1, 0):min(i+2, len(stamps))] {
 			if known.UnmarshalText([]byte(adjacent)) == nil {
-				return known, stamp, "the times that are whole"
+				return known, stamp, "the undamaged times"
 			}
 		}
 	}

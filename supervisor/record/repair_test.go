@@ -120,7 +120,7 @@ func TestDamagedEntryOfTheNodeListOpens(t *testing.T) {
 func TestDamagedNamesAndEscapesOfAnIncident(t *testing.T) {
 	const stored = `{"trigger": "[redacted]", "cause": "[redacted]mismatch", "output": ["a\[redacted]", "b\\[redacted]", "c\u00[redacted]"]}`
 	var incident Incident
-	err := new(oldRedaction).decode([]byte(stored), &incident)
+	err := new(redactionRepairer).decode([]byte(stored), &incident)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -47,6 +47,6 @@ func ReadJSON(path string, value any) error {
 	if err != nil {
 		return err
 	}
-	damage := &oldRedaction{path: path}
+	damage := &redactionRepairer{path: path}
 	return damage.decode(withoutBOM(data), value)
 }

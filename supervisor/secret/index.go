@@ -15,8 +15,8 @@ const (
 	filterBits = 16
 )
 
-// afterCut holds the characters that can follow a shortened text: our messages go on with them after they have
-// quoted the job, and a question mark replaces half a character.
+// afterCut holds the characters that can follow a shortened text: our messages put one of them after text that
+// is quoted from the job, and a question mark replaces half a character.
 const afterCut = ";,)?\n"
 
 // index finds known values in a text, in one pass.
@@ -117,8 +117,9 @@ func (x *index) endOfMatch(text string, start int) int {
 	return start + length
 }
 
-// severedLength returns how much of a value's beginning a text has before the text was cut. The result is 0
-// if the text goes on in another way, or if the beginning may as well be an ordinary word or number.
+// severedLength returns the length of the prefix of value with which text begins, if text was cut off right
+// after that prefix. It returns 0 if text was not cut there, or if the prefix could be an ordinary word or
+// number.
 func severedLength(text, value string) int {
 	length := 0
 	for length < min(len(text), len(value), pieceLength) && text[length] == value[length] {

@@ -52,7 +52,8 @@ var (
 // classify judges a name by its words, so that TOKENIZER_NAME and --max-tokens are not taken for HF_TOKEN.
 func classify(name string) nameClass {
 	words := splitWords(name)
-	// Hydra puts groups before a name, and those of "data.image.token" say nothing about the kind of token.
+	// Hydra puts config groups before a name. In "data.image.token", the groups data and image say nothing about the
+	// kind of token.
 	ownWords := splitWords(name[strings.LastIndexByte(name, '.')+1:])
 	firstOwn := len(words) - len(ownWords)
 	class := ordinaryName
@@ -65,7 +66,7 @@ func classify(name string) nameClass {
 	return class
 }
 
-// classifyWord returns what words[i] makes of the name. The words before firstOwn are groups.
+// classifyWord returns the class that words[i] gives the name. The words before firstOwn are Hydra's config groups.
 func classifyWord(words []string, i, firstOwn int) nameClass {
 	word := words[i]
 	qualified := i > 0 && slices.Contains(secretQualifiers, words[i-1])
@@ -100,7 +101,7 @@ func anyMatches(parts []string, word string, matches func(word, part string) boo
 	return slices.ContainsFunc(parts, func(part string) bool { return matches(word, part) })
 }
 
-// splitWords returns the words of a name in lower case. Digits and punctuation part them, and so does camel case.
+// splitWords returns the words of a name in lower case. It splits at digits, punctuation and camel case.
 func splitWords(name string) []string {
 	var words []string
 	start := 0

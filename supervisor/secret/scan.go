@@ -47,7 +47,8 @@ func scanArgument(command []string, i int) []span {
 	if isCurlUser {
 		return append(spans, password)
 	}
-	// Unless the word is a script, the shell has done its work, and the value reaches to the end of the word.
+	// Unless the word is a script, the shell has already split and unquoted it, so the value runs to the end of
+	// the word.
 	name, value, assigns := strings.Cut(word, "=")
 	isScript := isOption(previous) && strings.HasSuffix(previous, "c") && !strings.HasPrefix(previous, "--")
 	if assigns && !isScript && isName(strings.TrimLeft(name, "+")) && isSecret(classify(name), value) {

@@ -15,7 +15,7 @@ import (
 // Marker stands where a secret was.
 const Marker = "[redacted]"
 
-// Context is how many bytes beyond a cut Slice needs in order to recognise a secret that lies across the cut.
+// Context is the number of bytes that Slice reads beyond a cut, to recognise a secret that lies across the cut.
 const Context = 256
 
 // Redactor knows the values of some secrets, and recognises others by the text around them. Its zero value

@@ -62,7 +62,7 @@ func isBase64Key(value string) bool {
 	return len(value) >= generatedLength && capitals > len(value)/6 && consistsOf(value, lowercase+uppercase+digits+"+/=")
 }
 
-// isReference reports whether a shell or Hydra has yet to put the real value in this one's place.
+// isReference reports whether a value is a placeholder, such as $KEY, that a shell or Hydra has yet to expand.
 func isReference(value string) bool {
 	if strings.HasPrefix(value, "${") || strings.HasPrefix(value, "$(") || strings.HasPrefix(value, "`") {
 		return true

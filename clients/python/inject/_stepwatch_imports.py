@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-# For each module, the module and the function of the hook that is given it once it has been imported.
+# Maps each watched module to the stepwatch module and function that are called with it after its import.
 WATCHED = {
     "torch": ("_torch", "watch_torch"),
     "torch._dynamo": ("_torch", "watch_dynamo"),
@@ -33,7 +33,7 @@ class Watcher:
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name not in WATCHED or name in self.searching:
             return None
-        self.searching.add(name)  # Other watchers pass the search on as we do, and so back to us.
+        self.searching.add(name)  # Another import hook may delegate the search back to us.
         try:
             for finder in list(sys.meta_path):
                 spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None

@@ -1,4 +1,4 @@
-"""What the supervisor may ask a process. This is only what cannot be read from outside."""
+"""Answers the supervisor's questions, which cover only what it cannot read from outside the process."""
 
 from __future__ import annotations
 
@@ -23,12 +23,13 @@ CU_STREAM_CAPTURE_MODE_RELAXED = 2
 def current_frames() -> dict[int, FrameType]:
     """Return sys._current_frames() without the deadlock that it has in Python 3.11.
 
-    That version makes frame objects while it holds the interpreter's own lock. If one of them starts a garbage
-    collection, a finalizer can wait for the same lock. So the collector is off for the length of the call.
+    That version makes frame objects while it holds the interpreter's own lock. If making one starts a garbage
+    collection, a finalizer can wait for the same lock. So the collector is off during the call.
     """
     if sys.version_info[:2] != (3, 11):
         return sys._current_frames()
-    # No bytecode runs between these calls, so no other thread can see or change the collector's state meanwhile.
+    # The iterators below do this: if the collector is on, disable it, get the frames, and enable it again. They run no
+    # bytecode between those calls, so no other thread can see or change the collector's state meanwhile.
     frames: list[dict[int, FrameType]] = []
     call = getattr(operator, "call")  # noqa: B009 (it is new in 3.11)
     calls_if_enabled = {True: (gc.disable, sys._current_frames, gc.enable), False: (sys._current_frames,)}

@@ -40,7 +40,7 @@ def metadata_path(storage: Any) -> str | None:
 
 
 def begin_writing(*_args: object, **_kwargs: object) -> Ending:
-    """Keep the counter of saves odd for as long as any thread is writing, which holds off a kill."""
+    """Keep the counter of saves odd for as long as any thread is writing, which makes the supervisor delay a kill."""
     State.saves_under_way += 1
     link.count(SAVES, 1 + link.counters[SAVES] % 2)
 
@@ -52,7 +52,7 @@ def begin_writing(*_args: object, **_kwargs: object) -> Ending:
 
 
 def begin_save(path: str | None) -> Ending:
-    """Tell of a checkpoint once it has been written. The path is None if it is not known."""
+    """Return a callback that reports a checkpoint if the wrapped call succeeds. The path is None if unknown."""
     is_late = counter.steps > 1 or link.has_beaten_twice()
     is_new = is_late and path is not None and not os.path.exists(path)
 
@@ -67,7 +67,7 @@ def begin_save(path: str | None) -> Ending:
     return end
 
 
-def begin_whole_save(path: str | None) -> Ending:
+def begin_save_and_writing(path: str | None) -> Ending:
     tell = begin_save(path)
     end_writing = begin_writing()
 
@@ -84,7 +84,7 @@ def in_loader_worker() -> bool:
 
 
 def note_load(path: str | None) -> None:
-    """Tell of something that was loaded. The time of a file shows whether it is newer than the job."""
+    """Report a load. The file's mtime lets the supervisor tell a new checkpoint from pretrained weights."""
     if counter.steps > WARMUP_STEPS or not link.opened or in_loader_worker():
         return
     counter.should_read_count = True
@@ -117,7 +117,7 @@ def begin_distributed_call(then: Ending | None) -> Ending:
 
 
 def watch_torch(serialization: ModuleType) -> None:
-    # The public functions stay as they are, since their warnings name the line that has called them.
+    # Only private functions are wrapped: the warnings of torch.save and torch.load must name the user's line.
     def after_open(target: object, mode: str) -> None:
         if State.distributed_calls_under_way:
             return
@@ -137,13 +137,13 @@ def watch_torch(serialization: ModuleType) -> None:
 
 def watch_distributed_saves(saver: ModuleType) -> None:
     def begin(state_dict: object, storage_writer: object, *_args: object, **_kwargs: object) -> Ending:
-        return begin_distributed_call(begin_whole_save(metadata_path(storage_writer)))
+        return begin_distributed_call(begin_save_and_writing(metadata_path(storage_writer)))
 
     call_around(saver, "_save_state_dict", begin)
 
 
 def watch_saves_in_subprocess(executor: ModuleType) -> None:
-    """The process that writes an asynchronous checkpoint makes no steps, so its parent must tell of the save."""
+    """The process that writes an asynchronous checkpoint makes no steps, so its parent must report the save."""
     call_around(executor._AsyncCheckpointProcess, "save", lambda *_args, **_kwargs: begin_save(None))
 
 
@@ -161,10 +161,10 @@ def watch_safetensors(safetensors: ModuleType) -> None:
             note_load(local_path(filename))
 
     def begin(_tensors: object = None, filename: object = None, *_args: object, **_kwargs: object) -> Ending | None:
-        return begin_whole_save(local_path(filename)) if link.opened else None
+        return begin_save_and_writing(local_path(filename)) if link.opened else None
 
-    # The class does all its work in __new__. If this fails, the saves are not watched either: a job whose
-    # saves are seen and whose loads are not would seem never to resume.
+    # safe_open does all its work in __new__, so its __init__ is free for us to set. If setting __init__ fails, the
+    # saves are not watched either: a job whose saves are seen and whose loads are not would seem never to resume.
     safetensors.safe_open.__init__ = on_open
     call_after(safetensors, "deserialize", lambda *_args, **_kwargs: note_load(None))
     call_around(safetensors, "serialize_file", begin)

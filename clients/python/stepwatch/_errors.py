@@ -25,7 +25,7 @@ def raised_by_signal_handler(error: BaseException) -> bool:
 
 
 class IgnoreErrors:
-    """A context in which a fault of ours costs only the rest of the block."""
+    """Suppress any Exception in the block, unless one of the job's signal handlers has raised it."""
 
     def __enter__(self) -> None:
         pass

@@ -1,7 +1,7 @@
 """What a process tells its supervisor, as docs/protocol.md describes it.
 
 The process connects once, hands over a page of memory, and closes the connection. From then on it only writes
-to that page, which the supervisor reads for itself. So the job can close or reuse any descriptor, fork, or patch
+to that page, which the supervisor polls. So the job can close or reuse any descriptor, fork, or patch
 the standard library, and the newest count is there even if the process crashes or never lets go of the GIL.
 
 Nothing here takes a lock, since every method can be entered again from a signal handler or a finalizer.
@@ -28,7 +28,7 @@ COUNTER_NAMES = {OPTIMIZER: "optimizer", BATCHES: "batches", SAVES: "saves", COM
 ABOVE_ANY_STEP = 1 << 63
 # Without a shared page, the process connects at most this often, in seconds, to send its counters as lines.
 LINE_PERIOD = 0.1
-# A forked child inherits what its parent has said, but for these lines.
+# A forked child inherits its parent's status lines, except those on these subjects.
 NOT_INHERITED = ("rank", "answers", "ending", "returnn")
 
 
@@ -39,7 +39,8 @@ class Link:
         self.address = os.environ.get("STEPWATCH_SOCKET", "")
         self.hello = "hello 1 farewell"
         self.phases: list[list[Any]] = []
-        # The status has the latest line on each subject. Its version tells a writer that another has overtaken it.
+        # status holds the latest line on each subject. status_version lets publish_status notice that another call has
+        # changed the status meanwhile.
         self.status: dict[str, str] = {}
         self.status_version = 0
         self.reset()
@@ -77,7 +78,7 @@ class Link:
         try:
             turn = self.turn_to_connect.pop()
         except IndexError:
-            return  # Another thread is connecting, or the code that a signal handler has interrupted.
+            return  # Another thread is connecting, or we are in a signal handler that interrupted connect().
         try:
             self.next_connection = monotonic() + LINE_PERIOD
             with ignore_errors:
@@ -157,7 +158,7 @@ class Link:
             if step is not None:
                 self.say("origin", f"origin {number - 1}")
         self.counters[STEP] = number
-        if is_first or number < last:  # The number could come round to where the supervisor last saw it.
+        if is_first or number < last:  # A lower number may climb back to the value that was last polled.
             self.counters[BEATS] += 1
         self.open()
         if self.shared:
@@ -205,7 +206,7 @@ class Link:
 
 
 def connect_to_abstract(connection: _socket.socket, path: str) -> bool:
-    """Try the supervisor's second address, which works while its folder is missing. Anyone could listen there."""
+    """Try the abstract socket, which works while the folder is missing. Any user can bind it, so check the uid."""
     if connection.connect_ex("\0" + path) != 0:
         return False
     _pid, uid, _gid = struct.unpack("iII", connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12))

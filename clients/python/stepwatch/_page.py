@@ -9,7 +9,7 @@ import sys
 
 try:
     import ctypes
-except ImportError:  # A Python that was built without it sends lines in place of sharing a page.
+except ImportError:  # Without ctypes, the client sends lines instead of sharing a page.
     pass
 
 # These are the positions of the counters, which have eight bytes each.
@@ -52,7 +52,7 @@ def create_shared() -> tuple[int, memoryview]:
 
 
 def write_text(page: memoryview, start: int, end: int, text: str) -> None:
-    """Write a text with its length and checksum, by which the reader knows a text that is half written."""
+    """Write a text with its length and checksum, so that the reader can detect a half-written text."""
     data = text.encode(errors="replace")
     record = struct.pack("=II", len(data), binascii.crc32(data)) + data
     if len(record) <= end - start:

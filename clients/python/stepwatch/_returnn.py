@@ -42,7 +42,7 @@ def after_configuration(_log: object, config: Any) -> None:
 
 
 def watch_returnn(log: ModuleType) -> None:
-    """The module returnn.log is set up from the configuration as soon as that is complete."""
+    """Hook Log.init_by_config, which RETURNN calls as soon as its configuration is complete."""
     if os.environ.get("STEPWATCH_RESTARTS") != "off" and hasattr(log.Log, "init_by_config"):
         call_after(log.Log, "init_by_config", after_configuration)
         os.environ["__RETURNN_PROC_MANAGED"] = "1"

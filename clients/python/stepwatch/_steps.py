@@ -1,4 +1,4 @@
-"""Counts a PyTorch process's optimizer steps, and finds out how many were done before its first."""
+"""Counts a PyTorch process's optimizer steps, and finds the step from which the process has resumed."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ WARMUP_STEPS = 32
 
 class StepCounter:
     def __init__(self) -> None:
-        # The origin is the number of steps that earlier processes have done, and steps the number done since.
+        # origin is the number of steps that earlier processes have done. steps counts those of this process since.
         self.origin = 0
         self.steps = 0
-        # These optimizers, by id, have had their turn in the current step.
+        # These optimizers, by id, have already called step() in the current training step.
         self.stepped: set[int] = set()
         # An optimizer's own count is read at the first step, and again after something has been loaded.
         self.should_read_count = True
@@ -41,7 +41,8 @@ class StepCounter:
         self.count_step(id(optimizer))
 
     def count_step(self, optimizer_id: int) -> None:
-        # A GAN steps two optimizers, and ZeRO one inside the other. A new step begins when one of them comes again.
+        # A GAN steps two optimizers in turn, and ZeRO steps one inside another. So a new training step begins only when
+        # an optimizer steps for the second time.
         if not self.stepped or optimizer_id in self.stepped:
             self.stepped.clear()
             self.steps += 1
@@ -53,7 +54,7 @@ class StepCounter:
             self.resume_at(own_count(optimizer, may_wait_for_gpu=True))
 
     def resume_at(self, count: int) -> None:
-        """Count on from an optimizer's own count, if that shows steps which this process has not done."""
+        """Continue from an optimizer's own step count, if the count includes steps of an earlier process."""
         # A fresh optimizer may have had one step only to create its state.
         if count <= max(self.origin + self.steps, 1):
             return

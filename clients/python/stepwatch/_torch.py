@@ -81,8 +81,8 @@ def hidden_step_hook(dynamo: ModuleType) -> Function:
 def watch_dynamo(dynamo: ModuleType) -> None:
     """Hide our functions from torch.compile. Doing so earlier would have cost the import of Dynamo."""
     if not step_hooks:
-        return  # PyTorch is still being imported, and watch_torch will come back here.
-    step_hooks.pop().remove()  # Better no steps than a hook that is traced.
+        return  # PyTorch is still being imported, and watch_torch will call this function again.
+    step_hooks.pop().remove()  # Counting no steps is better than letting Dynamo trace our hook.
     with ignore_errors:
         watch_optimizers(hidden_step_hook(dynamo))
     while visible_wrappers:

@@ -1,6 +1,6 @@
-"""Puts calls of ours around a library's functions.
+"""Wraps a library's functions so that they also run our callbacks.
 
-A function that the library lacks is passed over, and an error in a call of ours never reaches the library.
+A function that the library lacks is skipped, and an error in a callback never reaches the library.
 """
 
 from __future__ import annotations
