@@ -79,3 +79,22 @@ func TestReplayedStepsAreCounted(t *testing.T) {
 	h.run(0, "python", h.harmless("graph_replay.py"))
 	equal(t, "the last step", h.lastSteps(), "[104]")
 }
+
+// Neither of these shows that the job would resume through torch.load, or that it has left anything behind.
+func TestSavesThatAreNoCheckpoints(t *testing.T) {
+	t.Parallel()
+	const training = `
+import io, os, torch
+optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=1)
+for _ in range(5): optimizer.step()
+`
+	t.Run("a save to memory does not make the steps comparable", func(t *testing.T) {
+		h := heavy(t).smallTorch()
+		h.run(0, "--backoff", "0", "python", "-c", training+`torch.save(1, io.BytesIO()); assert os.environ["STEPWATCH_ATTEMPT"] == "3"`)
+	})
+	t.Run("a save that fails is no progress", func(t *testing.T) {
+		h := heavy(t).smallTorch()
+		j := h.run(1, "--max-restarts", "1", "python", "-c", training+`torch.save(lambda: 1, "new-" + os.environ["STEPWATCH_ATTEMPT"])`)
+		matches(t, j.stderr.String(), "stop: no new progress after restart 1 of 1, as far as can be seen")
+	})
+}

@@ -129,9 +129,16 @@ func (s *srun) heterogeneous() bool { return slices.Contains(s.words, ":") }
 
 // namesStepwatch reports whether the user has put an agent before the tasks.
 func (s *srun) namesStepwatch(self string) bool {
-	return slices.ContainsFunc(s.words[max(s.program, 1):], func(word string) bool {
-		return strings.Contains(word+" ", "stepwatch ") || word == self
-	})
+	words := s.words[max(s.program, 1):]
+	for i, word := range words {
+		// An agent is followed by its command, which tells it from an argument such as "--out runs/stepwatch".
+		hasCommand := i+1 < len(words) && !strings.HasPrefix(word, "-")
+		isAgent := strings.HasSuffix(word, "stepwatch") || word == self
+		if isAgent && hasCommand || strings.Contains(word, "stepwatch ") {
+			return true
+		}
+	}
+	return false
 }
 
 // fileNamesStepwatch reports whether the user has put agents into the file of --multi-prog.

@@ -38,6 +38,7 @@ func TestAgentsArePutIntoSrun(t *testing.T) {
 		"SLURM_EXPORT_ENV=NONE srun --export ALL AGENT ./a",
 		"srun env A=1 /opt/stepwatch ./a",
 		"srun --site-switch stepwatch ./a",
+		"srun AGENT python train.py --log=runs/stepwatch --out runs/stepwatch",
 		"srun --help",
 		"srun -N2",
 	} {

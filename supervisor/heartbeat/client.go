@@ -1,6 +1,7 @@
 package heartbeat
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -24,7 +25,7 @@ func Beat(socket string, step *int64, phase Phase) error {
 	}
 	conn, err := net.DialTimeout("unix", socket, time.Second)
 	if err != nil {
-		conn, err = net.DialTimeout("unix", abstractAddress(socket), time.Second)
+		conn, err = dialAbstract(socket)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot reach the supervisor: %w", err)
@@ -32,4 +33,19 @@ func Beat(socket string, step *int64, phase Phase) error {
 	defer conn.Close()
 	_, err = conn.Write([]byte(lines))
 	return err
+}
+
+// dialAbstract connects to the supervisor's abstract address. Any user can bind such an address, so the
+// owner is checked.
+func dialAbstract(socket string) (net.Conn, error) {
+	conn, err := net.DialTimeout("unix", abstractAddress(socket), time.Second)
+	if err != nil {
+		return nil, err
+	}
+	owner := credentials(conn.(*net.UnixConn))
+	if owner == nil || int(owner.Uid) != os.Geteuid() {
+		conn.Close()
+		return nil, errors.New("its address belongs to another user")
+	}
+	return conn, nil
 }

@@ -22,6 +22,8 @@ type History struct {
 	Saves int
 	Late  bool
 	New   string
+	// SavedFile means that a checkpoint went to a local file, and not only to memory or to a remote store.
+	SavedFile bool
 	// RETURNN is the JSON in which that has described its training.
 	RETURNN string
 	// Generation is the number of times that the launcher has replaced its ranks.
@@ -62,7 +64,9 @@ func (h *History) apply(verb, arguments string) bool {
 			h.NewestLoad = max(h.NewestLoad, changed)
 		}
 	case "saved":
-		if h.Saves++; first == "late" {
+		h.Saves++
+		h.SavedFile = h.SavedFile || first == "file"
+		if first == "late" {
 			h.Late = true
 			_ = json.Unmarshal([]byte(rest), &h.New)
 		}

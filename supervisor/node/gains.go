@@ -58,13 +58,13 @@ func (a *Attempt) gains() restart.Gains {
 	if a.source != 0 {
 		a.firstStart.CompareAndSwap(nil, &startingPoint{
 			attempt: a.number, origin: origin.Value, newestLoad: history.NewestLoad,
-			ownFormat: writes.Count > 0 && history.Saves == 0,
+			ownFormat: writes.Count > 0 && !history.SavedFile,
 		})
 	}
 	a.polling.Unlock()
 
 	gains := restart.Gains{
-		OriginInferred: inferred, HookSawSave: history.Saves > 0,
+		OriginInferred: inferred, HookSawSave: history.SavedFile,
 		Resumed: history.Loaded, Saved: history.Saves > 0 || writes.Count > 0, SavedNew: writes.New,
 		SavedLate: history.Late || writes.Count > 1 || writes.Last.After(working),
 	}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import json
 import os
 import sys
@@ -20,9 +21,17 @@ MAX_QUOTED_PATH = 4000
 
 class State:
     saves_under_way = 0
-    # torch.distributed.checkpoint calls torch.save and torch.load for the parts of a checkpoint.
-    distributed_calls_under_way = 0
     newest_load = 0
+
+
+class ThreadState(_thread._local):
+    # torch.distributed.checkpoint calls torch.save and torch.load for the parts of a checkpoint.
+    in_distributed_call = False
+    # torch.save has opened its file, and this callback reports the checkpoint once the data is written.
+    report_save: Ending | None = None
+
+
+this_thread = ThreadState()
 
 
 def local_path(target: Any) -> str | None:
@@ -59,6 +68,8 @@ def begin_save(path: str | None) -> Ending:
     def end(returned: bool) -> None:
         if not returned:
             return
+        if path is not None:
+            link.say("saved file", "saved file")
         if is_new and len(json.dumps(path)) <= MAX_QUOTED_PATH:
             link.say("saved new", f"saved late {json.dumps(path)}")
         else:
@@ -67,13 +78,13 @@ def begin_save(path: str | None) -> Ending:
     return end
 
 
-def begin_save_and_writing(path: str | None) -> Ending:
-    tell = begin_save(path)
+def begin_writing_and_report(report: Ending | None) -> Ending:
     end_writing = begin_writing()
 
     def end(returned: bool) -> None:
         end_writing(returned)
-        tell(returned)
+        if report is not None:
+            report(returned)
 
     return end
 
@@ -106,10 +117,10 @@ def after_load_state_dict(*_args: object, **_kwargs: object) -> None:
 
 
 def begin_distributed_call(then: Ending | None) -> Ending:
-    State.distributed_calls_under_way += 1
+    this_thread.in_distributed_call = True
 
     def end(returned: bool) -> None:
-        State.distributed_calls_under_way -= 1
+        this_thread.in_distributed_call = False
         if then is not None:
             then(returned)
 
@@ -119,25 +130,32 @@ def begin_distributed_call(then: Ending | None) -> Ending:
 def watch_torch(serialization: ModuleType) -> None:
     # Only private functions are wrapped: the warnings of torch.save and torch.load must name the user's line.
     def after_open(target: object, mode: str) -> None:
-        if State.distributed_calls_under_way:
+        if this_thread.in_distributed_call:
             return
         if "r" in mode:
             note_load(local_path(target))
         elif local_path(target) is not None:  # Pickling a tensor writes the legacy format to memory.
-            begin_save(None)(True)
+            this_thread.report_save = begin_save(None)
 
-    def begin_open_writer(target: object) -> Ending | None:
-        return None if State.distributed_calls_under_way else begin_save(local_path(target))
+    def before_open_writer(target: object) -> None:
+        # A save to memory counts too, since Lightning and others then write that buffer out themselves.
+        if not this_thread.in_distributed_call:
+            this_thread.report_save = begin_save(local_path(target))
+
+    def begin_data(*_args: object, **_kwargs: object) -> Ending:
+        report = this_thread.report_save
+        this_thread.report_save = None
+        return begin_writing_and_report(report)
 
     call_after(serialization, "_open_file_like", after_open)
-    call_around(serialization, "_open_zipfile_writer", begin_open_writer)
-    call_around(serialization, "_save", begin_writing)
-    call_around(serialization, "_legacy_save", begin_writing)
+    call_around(serialization, "_open_zipfile_writer", before_open_writer)
+    call_around(serialization, "_save", begin_data)
+    call_around(serialization, "_legacy_save", begin_data)
 
 
 def watch_distributed_saves(saver: ModuleType) -> None:
     def begin(state_dict: object, storage_writer: object, *_args: object, **_kwargs: object) -> Ending:
-        return begin_distributed_call(begin_save_and_writing(metadata_path(storage_writer)))
+        return begin_distributed_call(begin_writing_and_report(begin_save(metadata_path(storage_writer))))
 
     call_around(saver, "_save_state_dict", begin)
 
@@ -161,7 +179,7 @@ def watch_safetensors(safetensors: ModuleType) -> None:
             note_load(local_path(filename))
 
     def begin(_tensors: object = None, filename: object = None, *_args: object, **_kwargs: object) -> Ending | None:
-        return begin_save_and_writing(local_path(filename)) if link.opened else None
+        return begin_writing_and_report(begin_save(local_path(filename))) if link.opened else None
 
     # safe_open does all its work in __new__, so its __init__ is free for us to set. If setting __init__ fails, the
     # saves are not watched either: a job whose saves are seen and whose loads are not would seem never to resume.
