@@ -181,7 +181,7 @@ except OSError: print("closed")`
 func TestHookChangesNeitherResultsNorGraphs(t *testing.T) {
 	h := heavy(t)
 	h.write("job.py", `
-import pickle, sys, torch
+import inspect, pickle, sys, torch
 from torch.utils.data import DataLoader
 graphs = []
 def backend(graph, _):
@@ -200,6 +200,7 @@ batches = iter(DataLoader(torch.randn(24, 4), batch_size=4, shuffle=True))
 for _ in range(6): step(batches)
 torch.save(model.state_dict(), "model.pt")
 assert pickle.loads(pickle.dumps(torch.save)) is torch.save
+print(inspect.getfullargspec(model.load_state_dict).args, inspect.signature(model.load_state_dict))
 print(graphs, [p.tolist() for p in model.parameters()], torch.rand(1))
 if "stepwatch" in sys.modules:
     print("counters", *[min(n, 9) for n in sys.modules["stepwatch"]._link.link.counters[2:6]], file=sys.stderr)

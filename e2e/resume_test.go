@@ -45,7 +45,7 @@ func TestJobThatResumesIsNotGivenUp(t *testing.T) {
 func TestFineTuneThatStartsOverIsWarnedOf(t *testing.T) {
 	h := heavy(t)
 	j := h.run(1, "--max-restarts", "1", "python", h.harmless("resuming.py"), "starting-over", "3")
-	matches(t, j.stderr.String(), "attempt 2 "+startedOver+", after step 50", "stop: no new progress after restart 1 of 1\n")
+	matches(t, j.stderr.String(), "attempt 2 "+startedOver+", after step 50", "stop: no new progress after restart 1 of 1")
 }
 
 // A job that has loaded a checkpoint and then beats from 1 again counts the steps of its epoch.
@@ -80,21 +80,12 @@ func TestReplayedStepsAreCounted(t *testing.T) {
 	equal(t, "the last step", h.lastSteps(), "[104]")
 }
 
-// Neither of these shows that the job would resume through torch.load, or that it has left anything behind.
-func TestSavesThatAreNoCheckpoints(t *testing.T) {
-	t.Parallel()
-	const training = `
-import io, os, torch
-optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], lr=1)
-for _ in range(5): optimizer.step()
-`
-	t.Run("a save to memory does not make the steps comparable", func(t *testing.T) {
-		h := heavy(t).smallTorch()
-		h.run(0, "--backoff", "0", "python", "-c", training+`torch.save(1, io.BytesIO()); assert os.environ["STEPWATCH_ATTEMPT"] == "3"`)
-	})
-	t.Run("a save that fails is no progress", func(t *testing.T) {
-		h := heavy(t).smallTorch()
-		j := h.run(1, "--max-restarts", "1", "python", "-c", training+`torch.save(lambda: 1, "new-" + os.environ["STEPWATCH_ATTEMPT"])`)
-		matches(t, j.stderr.String(), "stop: no new progress after restart 1 of 1, as far as can be seen")
-	})
+func TestSaveThatFailsIsNoProgress(t *testing.T) {
+	h := heavy(t).smallTorch()
+	j := h.run(1, "--max-restarts", "1", "python", "-c", `
+import os, stepwatch, torch
+torch.save(0, "settings.pt")
+for _ in range(5): stepwatch.beat()
+torch.save(lambda: 1, "new-" + os.environ["STEPWATCH_ATTEMPT"])`)
+	matches(t, j.stderr.String(), "stop: no new progress after restart 1 of 1, as far as can be seen")
 }

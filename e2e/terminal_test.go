@@ -245,3 +245,28 @@ func TestJobThatIgnoresCtrlZRunsOn(t *testing.T) {
 	term.await(`heard one\r\nstatus 0`)
 	term.close()
 }
+
+func TestJobThatPromptsIsLeftToItsUser(t *testing.T) {
+	t.Parallel()
+	for name, command := range map[string][]string{
+		"getpass":            {"python", "-c", "import getpass; getpass.getpass('answer?')"},
+		"getpass in a child": {"python", "-c", `import os; os.system("python -c \"import getpass; getpass.getpass('answer?')\"")`},
+		"read with a limit":  {"bash", "-c", "read -t 600 -p answer? word"},
+		"poll":               {"python", "-c", "import select; print('answer?'); p = select.poll(); p.register(0, select.POLLIN); p.poll()"},
+		"with piped input":   {"bash", "-c", "read -p answer? word </dev/tty"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			h := light(t)
+			command = words("stepwatch --timeout 2", command...)
+			if name == "with piped input" {
+				command = append([]string{"sh", "-c", `echo | "$@"`, "sh"}, command...)
+			}
+			term := h.onTerminal(command...)
+			term.await(`(?s)answer\?.*; waiting.*input-wait`)
+			outlast(3)
+			term.types("yes\n")
+			term.exits(0)
+			h.wantHistory("1 attempts")
+		})
+	}
+}

@@ -13,9 +13,6 @@ type Gains struct {
 	// OriginInferred means that the job has not reported its Origin. Origin is then 0, because the hook saw no
 	// checkpoint loaded.
 	OriginInferred bool
-	// HookSawSave means that the job has saved in a format that the hook watches, so the hook would also see the
-	// job load that checkpoint.
-	HookSawSave bool
 	// Resumed means that it was seen to load a state.
 	Resumed bool
 	// Saved means that it wrote a checkpoint, SavedNew one under a new name, and SavedLate one after it
@@ -59,7 +56,6 @@ func (g Gains) And(other Gains) Gains {
 	g.Resumed, g.Saved = g.Resumed || other.Resumed, g.Saved || other.Saved
 	g.SavedNew, g.SavedLate = g.SavedNew || other.SavedNew, g.SavedLate || other.SavedLate
 	g.OriginInferred = g.OriginInferred || other.OriginInferred
-	g.HookSawSave = g.HookSawSave || other.HookSawSave
 	if g.Epochs == nil || other.Epochs != nil && other.Epochs.After > g.Epochs.After {
 		g.Epochs = other.Epochs
 	}

@@ -72,8 +72,6 @@ type Memory struct {
 	// Unproven counts the restarts since the last new progress that did not spend the budget, because
 	// nobody could tell whether the job had advanced.
 	Unproven int `json:"unproven_restarts,omitempty"`
-	// HookSawSave is as in Gains, for any attempt so far.
-	HookSawSave bool `json:"hook_saw_save,omitempty"`
 }
 
 // Trace is what the next failure is compared with.
@@ -91,6 +89,9 @@ type Ledger struct {
 	Policy Policy
 	Memory
 }
+
+// numberTheSteps is the remedy for step numbers that cannot be compared.
+const numberTheSteps = "pass the global step to stepwatch.beat, or name new checkpoints with --checkpoint"
 
 // Decide enters a failure and says what to do about it.
 func (l *Ledger) Decide(f Failure) Decision {
@@ -143,11 +144,11 @@ func (l *Ledger) Decide(f Failure) Decision {
 		return decision(Stop, "the same failure after step %d twice, so it is a fault of the program", f.Last)
 	case p.possible:
 		l.Unproven++
-		return l.delayed(decision(Restart, "restart %d of %d on trust, since nothing shows whether the job has advanced (see --checkpoint)", l.Unproven, maxUnproven))
-	case previous.SavedEarly && l.Previous.SavedEarly && !f.SavedNew && !p.newBest:
+		return l.delayed(decision(Restart, "restart %d of %d on trust, since nothing shows whether the job has advanced; "+numberTheSteps, l.Unproven, maxUnproven))
+	case previous.SavedEarly && l.Previous.SavedEarly && !f.SavedNew && !p.newBest && (p.comparable || !f.Stepped):
 		return decision(Stop, "the job only rewrites its checkpoint at each start, and then fails")
 	case l.Restarts >= l.Policy.MaxRestarts && f.Stepped && !p.comparable:
-		return decision(Stop, "no new progress after restart %d of %d, as far as can be seen (see --checkpoint)", l.Restarts, l.Policy.MaxRestarts)
+		return decision(Stop, "no new progress after restart %d of %d, as far as can be seen; "+numberTheSteps, l.Restarts, l.Policy.MaxRestarts)
 	case l.Restarts >= l.Policy.MaxRestarts:
 		return decision(Stop, "no new progress after restart %d of %d", l.Restarts, l.Policy.MaxRestarts)
 	}

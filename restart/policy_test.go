@@ -20,7 +20,6 @@ func TestSequencesOfFailures(t *testing.T) {
 	faulted := func(f *Failure) { f.Cause = diagnose.GPUFault }
 	relative := Gains{}
 	assumed := Gains{Origin: new(int64(0)), OriginInferred: true}
-	watched := Gains{Origin: new(int64(0)), OriginInferred: true, HookSawSave: true}
 
 	for name, c := range map[string]struct {
 		failures []Failure
@@ -34,7 +33,7 @@ func TestSequencesOfFailures(t *testing.T) {
 		"a resume at the very step":                 {[]Failure{with(at(50, zero), hung), with(Failure{Gains: fifty}, hung)}, "restart stop"},
 		"nor does a restart that shows no step":     {[]Failure{with(at(50, zero), hung), with(Failure{}, hung)}, "restart stop"},
 		"nor an origin that is only assumed":        {[]Failure{with(at(90, assumed), hung), with(at(40, assumed), hung)}, "restart restart"},
-		"unless the hook knows the job's saves":     {[]Failure{with(at(90, watched), hung), with(at(40, assumed), hung)}, "restart cordon"},
+		"but the same count then spends the budget": {[]Failure{at(90, assumed), at(90, assumed)}, "restart stop"},
 		"relative counts make no GPU fault recur":   {[]Failure{with(at(90, relative), faulted), with(at(40, relative), faulted)}, "restart restart"},
 		"the same relative count spends the budget": {[]Failure{at(90, relative), with(at(90, relative), long)}, "restart stop"},
 		"but not if something was saved":            {[]Failure{at(90, relative), at(90, Gains{Saved: true, SavedLate: true})}, "restart restart"},
@@ -62,5 +61,23 @@ func TestTrustHasABound(t *testing.T) {
 	}
 	if restarts != 3+maxUnproven {
 		t.Errorf("a job whose steps cannot be compared was restarted %d times", restarts)
+	}
+}
+
+// The same failure at the same number stops a job at once only if the number is known to be the same step.
+func TestUnknownNumbersGetTheWholeBudget(t *testing.T) {
+	for name, gains := range map[string]Gains{
+		"unnumbered steps":                  {},
+		"a resume that the hook cannot see": {Origin: new(int64(0)), OriginInferred: true, Saved: true, SavedLate: true},
+		"settings saved at each start":      {Resumed: true, Saved: true},
+	} {
+		ledger := Ledger{Policy: Policy{MaxRestarts: 3}}
+		restarts := 0
+		for ledger.Decide(Failure{Gains: gains, Stepped: true, Best: 12, Last: 12}).Action == Restart {
+			restarts++
+		}
+		if restarts != 3 {
+			t.Errorf("a job with %s was restarted %d times", name, restarts)
+		}
 	}
 }

@@ -19,16 +19,14 @@ type progress struct {
 
 // judgeProgress compares a failure with those before it.
 func (l *Ledger) judgeProgress(f Failure) (p progress) {
-	// The hook misses loads in formats that it does not watch. So an inferred origin of 0 counts only if the hook
-	// has seen the job save.
-	l.HookSawSave = l.HookSawSave || f.HookSawSave
-	originUnverified := f.OriginInferred && !l.HookSawSave && f.Origin != nil && *f.Origin == 0
-	p.comparable = f.Origin != nil && !originUnverified
+	// The hook misses loads in formats that it does not watch, so an origin that it has only inferred proves nothing.
+	onlyInferred := f.OriginInferred && f.Origin != nil && *f.Origin == 0
+	p.comparable = f.Origin != nil && !onlyInferred
 	p.newBest = f.Stepped && (l.Best == nil || f.Best > *l.Best)
 
-	// If the job has started again from step 0, neither a save nor a long run counts as progress.
+	// If the job seems to have started again from step 0, neither a save nor a long run proves progress.
 	rewound := l.Rewound(f.Origin)
-	saved := (f.SavedNew || f.SavedLate) && (!rewound || !p.comparable)
+	saved := (f.SavedNew || f.SavedLate) && !rewound
 	ranLong := f.Ran >= longRun && !rewound
 
 	movedOn := saved && (f.SavedNew || !p.comparable && f.Resumed)

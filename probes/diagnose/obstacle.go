@@ -31,12 +31,17 @@ func obstacleOf(r *rank) obstacle {
 	// The main thread may be waiting for a thread or a child that is the one to be blocked.
 	for _, p := range append([]stacks.Process{r.process}, r.children...) {
 		for _, thread := range p.Threads {
-			if s := stanceOf(thread); s.kind == locking || s.kind == onStorage {
+			if s := stanceOf(thread); s.kind == locking || s.kind == onStorage || s.kind == readingInput && s.promptsOnTerminal() {
 				return obstacle{causes[s.kind], s}
 			}
 		}
 	}
 	return obstacle{RankStuck, r.stance}
+}
+
+// promptsOnTerminal reports whether the thread has opened its controlling terminal to ask a person, as a login does.
+func (s stance) promptsOnTerminal() bool {
+	return s.thread.Call != nil && s.thread.Call.Path == controllingTerminal
 }
 
 // blame explains ranks that are stuck by the most specific of their obstacles. lapse is what the others
@@ -58,7 +63,8 @@ func (s *scene) blame(culprits []*rank, lapse string) Diagnosis {
 	switch o.cause {
 	case InputWait:
 		d.Summary = Say(who, "waits", "wait") + " for input, at a prompt or a breakpoint"
-		d.HeldUp, d.Hopeless = s.Interactive, "the job waits for input, and nobody can type any"
+		d.HeldUp = s.Interactive || o.promptsOnTerminal()
+		d.Hopeless = "the job waits for input, and nobody can type any"
 	case Lock:
 		d.Summary, d.Hopeless = s.describeLock(who, first.process.Host, o.thread.Lock)
 	case Storage:

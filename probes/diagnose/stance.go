@@ -63,7 +63,7 @@ func kindOfCall(thread stacks.Thread) kind {
 	switch {
 	case thread.Lock != nil:
 		return locking
-	case call != nil && call.Name == "read" && call.FD == 0 && !onDisk(call):
+	case call != nil && call.Name == "read" && call.FD == 0 && !onDisk(call), readsTerminal(thread):
 		return readingInput
 	case call != nil && slices.Contains(fileCalls, call.Name) && onDisk(call):
 		return onStorage
@@ -72,6 +72,18 @@ func kindOfCall(thread stacks.Thread) kind {
 	}
 	return other
 }
+
+// readsTerminal reports whether a thread waits for its controlling terminal, as getpass does, or waits with a
+// timeout for a terminal on its standard input.
+func readsTerminal(thread stacks.Thread) bool {
+	call := thread.Call
+	if call == nil || !slices.Contains([]string{"read", "poll", "select"}, call.Name) {
+		return false
+	}
+	return call.Path == controllingTerminal || call.FD == 0 && strings.HasPrefix(call.Path, "/dev/pts/")
+}
+
+const controllingTerminal = "/dev/tty"
 
 func onDisk(call *stacks.Call) bool {
 	return path.IsAbs(call.Path) && !strings.HasPrefix(call.Path, "/dev/") && !strings.HasPrefix(call.Path, "/proc/")

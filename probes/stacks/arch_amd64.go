@@ -26,7 +26,7 @@ var legacyCalls = map[uint64]callShape{
 	unix.SYS_ACCESS: {"access", pathFirst}, unix.SYS_MKDIR: {"mkdir", pathFirst},
 	unix.SYS_RENAME: {"rename", pathFirst}, unix.SYS_UNLINK: {"unlink", pathFirst},
 	unix.SYS_READLINK: {"readlink", pathFirst},
-	unix.SYS_POLL:     {"poll", noFile}, unix.SYS_SELECT: {"select", noFile},
+	unix.SYS_POLL:     {"poll", pollList}, unix.SYS_SELECT: {"select", selectSet},
 	unix.SYS_EPOLL_WAIT: {"epoll_wait", noFile}, unix.SYS_PAUSE: {"pause", noFile},
 }
 

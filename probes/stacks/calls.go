@@ -2,6 +2,7 @@ package stacks
 
 import (
 	"fmt"
+	"math/bits"
 	"os"
 	"path"
 	"strconv"
@@ -19,6 +20,8 @@ const (
 	fdFirst
 	pathFirst
 	pathSecond // after a directory's descriptor
+	pollList   // an array of struct pollfd
+	selectSet  // the set of descriptors to read from
 )
 
 type callShape struct {
@@ -47,7 +50,7 @@ var calls = map[uint64]callShape{
 	unix.SYS_STATFS: {"statfs", pathFirst}, unix.SYS_CHDIR: {"chdir", pathFirst},
 	unix.SYS_FUTEX: {"futex", noFile}, unix.SYS_WAIT4: {"wait", noFile}, unix.SYS_WAITID: {"wait", noFile},
 	unix.SYS_NANOSLEEP: {"sleep", noFile}, unix.SYS_CLOCK_NANOSLEEP: {"sleep", noFile},
-	unix.SYS_PPOLL: {"poll", noFile}, unix.SYS_PSELECT6: {"select", noFile}, unix.SYS_EPOLL_PWAIT: {"epoll_wait", noFile},
+	unix.SYS_PPOLL: {"poll", pollList}, unix.SYS_PSELECT6: {"select", selectSet}, unix.SYS_EPOLL_PWAIT: {"epoll_wait", noFile},
 }
 
 // readCalls says for each blocked thread of p in which call, on which file and behind which lock.
@@ -93,6 +96,13 @@ func fileOf(pid int, where fileArgument, args []uint64, m *memory) (fd int, file
 		return -1, ""
 	case fdFirst:
 		return int(int32(args[0])), link(int32(args[0]))
+	case pollList, selectSet:
+		// Only a wait for a terminal alone is told apart, since that is a prompt with a timeout.
+		only, single := onlyAwaited(where, args, m)
+		if target := link(only); single && (target == "/dev/tty" || strings.HasPrefix(target, "/dev/pts/")) {
+			return int(only), target
+		}
+		return -1, ""
 	case pathFirst:
 		file = m.cString(args[0], unix.PathMax)
 	case pathSecond:
@@ -102,6 +112,22 @@ func fileOf(pid int, where fileArgument, args []uint64, m *memory) (fd int, file
 		file = path.Join(link(directory), file)
 	}
 	return -1, file
+}
+
+// onlyAwaited returns the descriptor for which poll or select waits, if there is exactly one.
+func onlyAwaited(where fileArgument, args []uint64, m *memory) (fd int32, single bool) {
+	if where == pollList {
+		if args[1] != 1 {
+			return -1, false
+		}
+		return int32(m.u32(args[0])), true
+	}
+	count := uint64(uint32(args[0]))
+	if count == 0 || count > 64 || args[1] == 0 {
+		return -1, false
+	}
+	set := m.u64(args[1]) & (1<<count - 1)
+	return int32(bits.TrailingZeros64(set)), bits.OnesCount64(set) == 1
 }
 
 var unescapeMount = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)

@@ -64,7 +64,7 @@ func (a *Attempt) gains() restart.Gains {
 	a.polling.Unlock()
 
 	gains := restart.Gains{
-		OriginInferred: inferred, HookSawSave: history.SavedFile,
+		OriginInferred: inferred,
 		Resumed: history.Loaded, Saved: history.Saves > 0 || writes.Count > 0, SavedNew: writes.New,
 		SavedLate: history.Late || writes.Count > 1 || writes.Last.After(working),
 	}

@@ -21,7 +21,7 @@ var (
 	// secretEndings mark a word as the name of a secret. They also match at the end of a word, as in PGPASSWORD.
 	secretEndings = []string{
 		"token", "secret", "secrets", "password", "passwords", "passwd", "passphrase", "credential", "credentials", "webhook",
-		"apikey", "accesskey", "privatekey", "secretkey", "authkey", "authorization", "jwt",
+		"apikey", "accesskey", "privatekey", "secretkey", "authkey", "authorization", "jwt", "sshpass",
 	}
 	// secretParts make a name ambiguous where its words are run together, as in SECRETVALUE.
 	secretParts = []string{"token", "secret", "passw", "credential", "webhook", "apikey"}

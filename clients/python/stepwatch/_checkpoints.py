@@ -186,3 +186,4 @@ def watch_safetensors(safetensors: ModuleType) -> None:
     safetensors.safe_open.__init__ = on_open
     call_after(safetensors, "deserialize", lambda *_args, **_kwargs: note_load(None))
     call_around(safetensors, "serialize_file", begin)
+    call_around(safetensors, "serialize", lambda *_args, **_kwargs: begin())

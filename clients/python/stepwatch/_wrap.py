@@ -6,6 +6,7 @@ A function that the library lacks is skipped, and an error in a callback never r
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -60,5 +61,7 @@ def call_around(owner: object, name: str, begin: Callable[..., Ending | None]) -
 
 def replace(owner: object, name: str, wrapper: Function) -> None:
     if hasattr(owner, name):
+        with ignore_errors:  # inspect.getfullargspec looks at this attribute, but not at __wrapped__.
+            wrapper.__dict__["__signature__"] = inspect.signature(getattr(owner, name))
         setattr(owner, name, wrapper)
         visible_wrappers.append((owner, name, wrapper))

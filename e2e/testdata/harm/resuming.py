@@ -59,7 +59,7 @@ checkpoints = sorted(glob.glob("step-*"))
 if checkpoints and way != "starting-over":
     load(checkpoints[-1])
     step = int(checkpoints[-1].removeprefix("step-"))
-for _ in range(60 - 10 * attempt):
+for _ in range(50 if way == "starting-over" else 60 - 10 * attempt):
     model(torch.randn(2, 4)).sum().backward()
     optimizer.step()
     optimizer.zero_grad()
