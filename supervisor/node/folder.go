@@ -27,8 +27,10 @@ const (
 	maxParentLength = 60
 	// folderPatience is how long we wait for the file system that holds the folder.
 	folderPatience = 5 * time.Second
-	// restorePeriod is the interval between checks for files missing from the folder.
-	restorePeriod = 200 * time.Millisecond
+	// restorePeriod is the interval between checks for files missing from the folder, and confirmPause
+	// the interval once some are missing.
+	restorePeriod = time.Second
+	confirmPause  = 100 * time.Millisecond
 	// abandonedAfter is the least age of a folder that is taken for the leftover of a killed stepwatch.
 	abandonedAfter = time.Minute
 )
@@ -260,7 +262,11 @@ func (f *privateFolder) restoreUntilRemoved(warn func(error)) {
 	var before []string
 	warned := false
 	for {
-		time.Sleep(restorePeriod)
+		if len(before) > 0 {
+			time.Sleep(confirmPause)
+		} else {
+			time.Sleep(restorePeriod)
+		}
 		missing, removed := f.missing()
 		if removed {
 			return
