@@ -20,6 +20,8 @@ const (
 
 	// largeTransfer is more bytes than a thread writes for a few lines of log.
 	largeTransfer = 64 << 10
+	// manySleeps is how often a thread must have blocked, between two readings, for that to be its habit.
+	manySleeps = 5
 	// yieldSlice is the most time on a CPU, on average, of a thread that spins on sched_yield.
 	yieldSlice = 50 * time.Microsecond
 )
@@ -63,7 +65,7 @@ func worksInKernel(before, now counters) bool {
 	kernel := now.kernel - before.kernel
 	movesData := now.bytes-before.bytes >= largeTransfer
 	// The kernel does not count the bytes of send and recv, but large ones block on the way.
-	streams := now.sleeps-before.sleeps >= 5 && kernel >= 2*clockTick && kernel >= user/50
+	streams := now.sleeps-before.sleeps >= manySleeps && kernel >= 2*clockTick && kernel >= user/50
 	staysInside := kernel >= 20*clockTick && user < kernel/50
 	return movesData || streams || staysInside
 }

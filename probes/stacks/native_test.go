@@ -96,6 +96,22 @@ func TestRunningThreadIsSampledAndRunsOn(t *testing.T) {
 	}
 }
 
+func TestPollingThreadIsReadWhileItSleeps(t *testing.T) {
+	cmd, _ := start(t, build(t, "-O2"), "poll")
+	// A single glance finds it asleep one time in ten. A crowded machine can make even a patient look miss.
+	const wanted = 5
+	inARow := 0
+	for looks := 0; inARow < wanted; looks++ {
+		if looks == 200 {
+			t.Fatalf("its stack was never found %d times in a row", wanted)
+		}
+		inARow++
+		if !strings.HasSuffix(own(snapshot(t, cmd.Process.Pid)), "polls outer main") {
+			inARow = 0
+		}
+	}
+}
+
 func TestHaltInterruptsNoCall(t *testing.T) {
 	if runtime.GOARCH != "amd64" {
 		t.Skip("only x86-64 can undo the interruption")

@@ -22,7 +22,9 @@ const (
 	// maxHalted bounds the running threads that are halted for their registers, per process.
 	maxHalted = 16
 	// userCodePatience is how long we wait, per process, to see its running threads outside the kernel.
-	userCodePatience = time.Second
+	userCodePatience = 1500 * time.Millisecond
+	// blockPatience is how much of that time one thread gets to block again.
+	blockPatience = 750 * time.Millisecond
 )
 
 // Tapped is the raw state of a process's threads.
@@ -154,8 +156,12 @@ func tapBlocked(pid, tid int) (TappedThread, error) {
 // any blocked thread is.
 func tapRunning(pid int, thread *TappedThread, samples int, deadline time.Time) error {
 	before, now := observe(pid, thread.ID)
-	if now.at.Sub(before.at) < minObservation || worksInKernel(before, now) {
-		tapIfBlocksSoon(pid, thread)
+	// A thread that has not been observed for long enough was seen to block a moment ago.
+	barelyObserved := now.at.Sub(before.at) < minObservation
+	if barelyObserved || worksInKernel(before, now) {
+		if barelyObserved || now.sleeps-before.sleeps >= manySleeps {
+			tapOnceBlocked(pid, thread, deadline)
+		}
 		return nil
 	}
 	// A long system call that has only just begun shows in no counter, so wait until the thread is seen
@@ -184,6 +190,17 @@ func tapRunning(pid int, thread *TappedThread, samples int, deadline time.Time) 
 		start.sleeps++
 	}
 	return nil
+}
+
+// tapOnceBlocked waits for a thread that blocks often to do so again. On a crowded node, a loop that polls with
+// short sleeps mostly waits for a CPU, and without its stack it would be taken for a computation.
+func tapOnceBlocked(pid int, thread *TappedThread, deadline time.Time) {
+	began := time.Now()
+	for !tapIfBlocksSoon(pid, thread) {
+		if time.Since(began) > blockPatience || time.Now().After(deadline) {
+			return
+		}
+	}
 }
 
 // tapIfBlocksSoon watches a running thread for about a millisecond. If the thread blocks or ends in that time,

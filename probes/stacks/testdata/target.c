@@ -27,6 +27,15 @@ KEEP void spins(void) {
   for (;;) count++;
 }
 
+// It is rarely asleep, as a loop that polls is on a crowded node.
+KEEP void polls(void) {
+  ready();
+  for (;;) {
+    for (int i = 0; i < 20000; i++) getppid();
+    usleep(200);
+  }
+}
+
 KEEP void leaves_litter(int depth) {
   if (depth) leaves_litter(depth - 1);
   count++;
@@ -57,6 +66,7 @@ KEEP void outer(const char *how) {
   leaves_litter(30);
   if (!strcmp(how, "block")) blocks();
   if (!strcmp(how, "spin")) spins();
+  if (!strcmp(how, "poll")) polls();
   if (!strcmp(how, "alloca")) sized_at_run_time(400 + strlen(how));
   if (!strcmp(how, "assembly")) hand_written(blocks);
   if (!strcmp(how, "signal")) signal(SIGUSR1, handler), raise(SIGUSR1);
