@@ -65,7 +65,7 @@ func (a *Attempt) gains() restart.Gains {
 
 	gains := restart.Gains{
 		OriginInferred: inferred,
-		Resumed: history.Loaded, Saved: history.Saves > 0 || writes.Count > 0, SavedNew: writes.New,
+		Resumed:        history.Loaded, Saved: history.Saves > 0 || writes.Count > 0, SavedNew: writes.New,
 		SavedLate: history.Late || writes.Count > 1 || writes.Last.After(working),
 	}
 	return probes.Within(filePatience, gains, func() restart.Gains {
