@@ -35,7 +35,8 @@ func TestAgentWhoseLaunchIsBlocked(t *testing.T) {
 		eventually(t, "the agent's exit", func() bool { return state(agent.Process.Pid) == "" })
 		release()
 		allExit(143, leader, agent)
-		eventually(t, "the end of the late command", func() bool { return len(h.processes()) == 0 })
+		// Until its exec is through, the late command has the keeper's name, so the helpers must be gone too.
+		eventually(t, "the end of the late command", func() bool { return len(h.processesWithHelpers()) == 0 })
 	})
 	t.Run("keeps a signal for its command", func(t *testing.T) {
 		h := light(t)

@@ -146,14 +146,19 @@ func newHome(t testing.TB, build string) *home {
 }
 
 // processes lists what was started in this home and is still alive, but for our own short-lived helpers.
-func (h *home) processes() (found []proc.Process) {
+func (h *home) processes() []proc.Process {
+	return slices.DeleteFunc(h.processesWithHelpers(), func(p proc.Process) bool {
+		return strings.HasPrefix(p.Name, "sw-") || p.Name == "exe"
+	})
+}
+
+// processesWithHelpers lists all that was started in this home and is still alive.
+func (h *home) processesWithHelpers() (found []proc.Process) {
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
 		pid, _ := strconv.Atoi(entry.Name())
 		if p, err := proc.Find(pid); err == nil && slices.Contains(proc.Environ(pid), "HOME="+h.dir) {
-			if !strings.HasPrefix(p.Name, "sw-") && p.Name != "exe" {
-				found = append(found, p)
-			}
+			found = append(found, p)
 		}
 	}
 	return found
