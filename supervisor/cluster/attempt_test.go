@@ -10,10 +10,11 @@ import (
 func TestOriginOfAJobOnSeveralNodes(t *testing.T) {
 	const source = node.Source(2)
 	var unknown probes.Optional[int64]
-	step := func(number int64) probes.Optional[int64] { return probes.Optional[int64]{Value: number, Set: true} }
+	step0 := probes.Maybe(new(int64(0)))
+	step40 := probes.Maybe(new(int64(40)))
 
-	fresh := node.Progress{Source: source, Origin: step(0)}
-	resumed := node.Progress{Source: source, Origin: step(40)}
+	fresh := node.Progress{Source: source, Origin: step0}
+	resumed := node.Progress{Source: source, Origin: step40}
 	unsure := node.Progress{Source: source}
 	unsureOfWeakerSource := node.Progress{Source: source - 1}
 	withoutSteps := node.Progress{}
@@ -23,13 +24,13 @@ func TestOriginOfAJobOnSeveralNodes(t *testing.T) {
 		nodes []node.Progress
 		want  probes.Optional[int64]
 	}{
-		{"all nodes start afresh", []node.Progress{fresh, fresh}, step(0)},
-		{"only one node loads the checkpoint", []node.Progress{fresh, resumed}, step(40)},
+		{"all nodes start afresh", []node.Progress{fresh, fresh}, step0},
+		{"only one node loads the checkpoint", []node.Progress{fresh, resumed}, step40},
 		{"a later node may have resumed", []node.Progress{fresh, unsure}, unknown},
 		{"an earlier node may have resumed", []node.Progress{unsure, fresh}, unknown},
-		{"a known resume outweighs a doubt", []node.Progress{resumed, unsure}, step(40)},
-		{"a weaker source raises no doubt", []node.Progress{fresh, unsureOfWeakerSource}, step(0)},
-		{"a node without steps raises no doubt", []node.Progress{fresh, withoutSteps}, step(0)},
+		{"a known resume outweighs a doubt", []node.Progress{resumed, unsure}, step40},
+		{"a weaker source raises no doubt", []node.Progress{fresh, unsureOfWeakerSource}, step0},
+		{"a node without steps raises no doubt", []node.Progress{fresh, withoutSteps}, step0},
 	}
 	for _, c := range cases {
 		t.Run(c.name, func(t *testing.T) {
