@@ -69,4 +69,4 @@ fuzz:
 	for target in Parse Unwind UnwindRules Python; do \
 		go test -run '^$$' -fuzz "^Fuzz$$target$$" -fuzzminimizetime 10x -fuzztime $(or $(FUZZTIME),1m) ./probes/stacks || exit; \
 	done
-	go test -run '^$$' -fuzz '^FuzzRedact$$' -fuzzminimizetime 10x -fuzztime $(or $(FUZZTIME),1m) ./supervisor/secret
+	go test -run '^$$' -fuzz '^FuzzRedact$$' -fuzzminimizetime 10x -fuzztime $(or $(FUZZTIME),1m) ./internal/secret

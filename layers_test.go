@@ -7,20 +7,19 @@ import (
 	"testing"
 )
 
-// layers lists the packages from the bottom up. Each may import only those before it.
-var layers = []string{
-	"clients", "examples/demo", "probes", "probes/stacks", "probes/gpu", "probes/host", "probes/diagnose", "probes/nccl", "restart",
-	"restart/returnn", "supervisor/machine", "supervisor/secret", "supervisor/record", "supervisor/proc", "restart/cordon", "report", "supervisor/heartbeat", "supervisor/output",
-	"supervisor/inspect", "supervisor/health", "supervisor/control", "supervisor/node", "supervisor/cluster", "supervisor/doctor",
-	"supervisor", "cli", "", "e2e",
+// folders lists the top-level folders from the bottom up. A package may import only from its own folder and from
+// those before it. The empty name is the main package.
+var folders = []string{
+	"internal", "clients", "examples", "launcher", "probes", "diagnose", "record", "restart", "report", "supervisor",
+	"cli", "", "e2e",
 }
 
 var impure = []string{"os", "net", "io", "sync", "context", "math/rand", "math/rand/v2"}
 
 // forbidden keeps the deciding packages pure, and the loop behind the node's seam.
 var forbidden = map[string][]string{
-	"probes/diagnose": impure, "restart": impure, "supervisor/machine": impure,
-	"supervisor": {"stepwatch/supervisor/proc", "stepwatch/supervisor/heartbeat", "stepwatch/supervisor/inspect", "stepwatch/supervisor/health"},
+	"diagnose": impure, "restart": impure, "supervisor/machine": impure, "supervisor/membership": impure,
+	"supervisor": {"stepwatch/internal/proc", "stepwatch/supervisor/heartbeat", "stepwatch/probes/inspect", "stepwatch/probes/health"},
 }
 
 func TestImportsPointDownwards(t *testing.T) {
@@ -29,15 +28,16 @@ func TestImportsPointDownwards(t *testing.T) {
 		t.Fatal(err)
 	}
 	local := func(path string) string { return strings.TrimPrefix(strings.TrimPrefix(path, "stepwatch"), "/") }
+	top := func(path string) string { return strings.Split(path, "/")[0] }
 	for line := range strings.Lines(string(listing)) {
 		paths := strings.Fields(line)
 		name := local(paths[0])
-		if !slices.Contains(layers, name) {
+		if !slices.Contains(folders, top(name)) {
 			t.Errorf("%s is in no layer", name)
 		}
 		for _, path := range paths[1:] {
-			upwards := strings.HasPrefix(path, "stepwatch/") && slices.Index(layers, local(path)) > slices.Index(layers, name)
-			if upwards || slices.Contains(forbidden[name], path) || path == "os/exec" && name != "supervisor/proc" && name != "cli" {
+			upwards := strings.HasPrefix(path, "stepwatch/") && slices.Index(folders, top(local(path))) > slices.Index(folders, top(name))
+			if upwards || slices.Contains(forbidden[name], path) || path == "os/exec" && name != "internal/proc" && name != "cli" {
 				t.Errorf("%s imports %s", name, path)
 			}
 		}

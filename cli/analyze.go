@@ -9,10 +9,10 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"stepwatch/probes"
-	"stepwatch/probes/diagnose"
+	"stepwatch/diagnose"
+	"stepwatch/launcher"
 	"stepwatch/probes/stacks"
-	"stepwatch/supervisor/record"
+	"stepwatch/record"
 )
 
 // maxText bounds each file that analyze reads.
@@ -36,7 +36,7 @@ func analyzeCommand() *cli.Command {
 				processes = append(processes, found...)
 			}
 			processes = stacks.Number(processes)
-			incident := record.NewIncident(diagnose.Saved(processes), processes)
+			incident := record.NewIncident(diagnose.NewRules().SavedStacks(processes), processes)
 			headline := fmt.Sprintf("the stacks of %d ranks", len(processes))
 			if len(processes) == 1 {
 				headline = "the stacks of one rank"
@@ -56,7 +56,7 @@ func parseFile(name string) ([]stacks.Process, error) {
 		return nil, fmt.Errorf(`cannot find a stack in %s: expected the output of gdb's "bt" (lines like "#0 0x... in f ()"), `+
 			`of "py-spy dump" (from "Thread 1 (idle)" on) or of faulthandler (lines like 'File "a.py", line 1 in f')`, name)
 	}
-	if len(processes) == 1 && processes[0].Rank == probes.NoRank {
+	if len(processes) == 1 && processes[0].Rank == launcher.NoRank {
 		processes[0].Rank = stacks.RankIn(filepath.Base(name))
 	}
 	return processes, nil

@@ -13,9 +13,9 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"stepwatch/internal/proc"
+	"stepwatch/probes/inspect"
 	"stepwatch/report"
-	"stepwatch/supervisor/inspect"
-	"stepwatch/supervisor/proc"
 )
 
 // exitOwnError is the exit code for a usage error, and for a failure of ours.
@@ -29,7 +29,7 @@ func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
 
 // Main runs the program, in one of its helper roles or as the user's command, and returns its exit code.
 func Main(args []string) int {
-	time.AfterFunc(time.Second, proc.Shed) // in whatever role lasts that long
+	time.AfterFunc(time.Second, proc.DropCodePages) // in whatever role lasts that long
 	var err error
 	switch role := inspect.Roles[args[0]]; {
 	case role != nil:

@@ -8,11 +8,11 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"stepwatch/probes/diagnose"
+	"stepwatch/diagnose"
+	"stepwatch/record"
 	"stepwatch/report"
 	"stepwatch/supervisor/control"
 	"stepwatch/supervisor/node"
-	"stepwatch/supervisor/record"
 )
 
 func dumpCommand() *cli.Command {
@@ -70,7 +70,7 @@ func dumpProcesses(c *cli.Context) (*record.Incident, error) {
 	if err != nil {
 		return nil, err
 	}
-	incident := record.NewIncident(diagnose.Stall(evidence), evidence.Processes)
+	incident := record.NewIncident(diagnose.NewRules().Stall(evidence), evidence.Processes)
 	incident.Host, _ = os.Hostname()
 	return &incident, nil
 }

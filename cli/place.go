@@ -12,12 +12,12 @@ import (
 var own = []string{"nodes", "node-rank", "leader", "node-name", cluster.AgentFlag}
 
 // locate finds our place, and takes from an outer stepwatch the flags that we were not given.
-func locate(v *values) (cluster.Place, error) {
+func locate(v *values) (cluster.Role, error) {
 	nodes, rank, leader := v.count("nodes", 0), v.count("node-rank", -1), v.address("leader")
 	if v.err != nil {
-		return cluster.Place{}, v.err
+		return cluster.Role{}, v.err
 	}
-	place, err := cluster.Locate(nodes, rank, leader)
+	place, err := cluster.FindRole(nodes, rank, leader)
 	if err != nil || place.Outer == nil {
 		return place, err
 	}

@@ -4,8 +4,8 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"stepwatch/probes"
+	"stepwatch/probes/health"
 	"stepwatch/report"
-	"stepwatch/supervisor/health"
 )
 
 func probeCommand() *cli.Command {

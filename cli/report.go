@@ -8,8 +8,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"stepwatch/record"
 	"stepwatch/report"
-	"stepwatch/supervisor/record"
 )
 
 func reportCommand() *cli.Command {

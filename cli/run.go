@@ -10,10 +10,10 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"stepwatch/internal/proc"
 	"stepwatch/restart/cordon"
 	"stepwatch/supervisor"
 	"stepwatch/supervisor/cluster"
-	"stepwatch/supervisor/proc"
 )
 
 func runCommand() *cli.Command {
@@ -65,7 +65,7 @@ func runCommand() *cli.Command {
 			if err != nil {
 				return err
 			}
-			if c.Bool(cluster.AgentFlag) && config.Place.Outer == nil { // srun has not passed our variables on
+			if c.Bool(cluster.AgentFlag) && config.Role.Outer == nil { // srun has not passed our variables on
 				return proc.Become(config.Node.Command)
 			}
 			proc.ReapOrphans()
@@ -78,10 +78,10 @@ func runCommand() *cli.Command {
 
 func runConfig(c *cli.Context) (config supervisor.Config, err error) {
 	v, m, n := &values{Context: c}, &config.Machine, &config.Node
-	if config.Place, err = locate(v); err != nil {
+	if config.Role, err = locate(v); err != nil {
 		return config, err
 	}
-	config.Version, config.Flags, n.Rank = version(), shared(c), config.Place.Index
+	config.Version, config.Flags, n.Rank = version(), shared(c), config.Role.Index
 	var timeout *time.Duration
 	if c.String("timeout") != "auto" {
 		timeout = v.duration("timeout")
@@ -112,7 +112,7 @@ func runConfig(c *cli.Context) (config supervisor.Config, err error) {
 	if config.Rerun = c.String("job-id") != "" || cordon.Requeues() > 0; config.Rerun || cordon.SlurmJob() != "" {
 		config.Ledger = cordon.Digest(os.Getenv("SLURM_ARRAY_TASK_ID"), os.Getenv("SLURM_PROCID"), n.Command)
 	}
-	config.Job, config.Refuses = config.Cordon.Job, !m.Observe && config.Cordon.Mode != cordon.Off && config.Cordon.Most > 0
+	config.Job, config.RefuseUnhealthyNode = config.Cordon.Job, !m.Observe && config.Cordon.Mode != cordon.Off && config.Cordon.MaxCordons > 0
 	config.MetricsAddress, config.MetricsFile = v.address("metrics-listen"), c.String("metrics-file")
 	config.Dir, config.Verbose = c.String("dir"), c.Bool("verbose")
 
@@ -123,7 +123,7 @@ func runConfig(c *cli.Context) (config supervisor.Config, err error) {
 }
 
 func cordonConfig(v *values, command []string) cordon.Config {
-	config := cordon.Config{Mode: cordon.Avoid, For: v.durationOr("cordon-for", 24*time.Hour), Most: v.count("max-cordons", 3), Job: cordon.JobName(command)}
+	config := cordon.Config{Mode: cordon.Avoid, For: v.durationOr("cordon-for", 24*time.Hour), MaxCordons: v.count("max-cordons", 3), Job: cordon.JobName(command)}
 	v.parse("cordon", func(text string) error {
 		if config.Mode = cordon.Mode(text); !slices.Contains([]cordon.Mode{cordon.Avoid, cordon.Drain, cordon.Off}, config.Mode) {
 			return errors.New("use avoid, drain or off")

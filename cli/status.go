@@ -9,9 +9,9 @@ import (
 	"github.com/urfave/cli/v2"
 	"golang.org/x/sys/unix"
 
+	"stepwatch/internal/proc"
+	"stepwatch/record"
 	"stepwatch/report"
-	"stepwatch/supervisor/proc"
-	"stepwatch/supervisor/record"
 )
 
 func statusCommand() *cli.Command {

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"stepwatch/supervisor/proc"
+	"stepwatch/internal/proc"
 )
 
 // The benchmarks report their own measures, as medians over the iterations, and log their spread.

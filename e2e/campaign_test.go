@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"stepwatch/supervisor/proc"
-	"stepwatch/supervisor/record"
+	"stepwatch/internal/proc"
+	"stepwatch/record"
 )
 
 var (

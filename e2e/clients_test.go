@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"stepwatch/supervisor/record"
+	"stepwatch/record"
 )
 
 var pythons = []string{"3.9", "3.10", "3.11", "3.12", "3.13", "3.14", "3.14t"}

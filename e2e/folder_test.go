@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stepwatch/supervisor/record"
+	"stepwatch/record"
 )
 
 // waitsForDone prints the outer folder of the socket, and runs until the file "done" exists.

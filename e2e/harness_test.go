@@ -22,8 +22,8 @@ import (
 	"testing"
 	"time"
 
-	"stepwatch/supervisor/proc"
-	"stepwatch/supervisor/record"
+	"stepwatch/internal/proc"
+	"stepwatch/record"
 )
 
 // patience only bounds a test that has already failed.

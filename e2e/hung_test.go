@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stepwatch/supervisor/proc"
+	"stepwatch/internal/proc"
 )
 
 func TestJobStartsWithAHungFileSystem(t *testing.T) {

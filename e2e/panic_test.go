@@ -13,19 +13,19 @@ import (
 
 // sabotaged lists the functions that a special build can make panic, by the name that $PANIC_IN gives.
 var sabotaged = map[string]struct{ folder, declaration string }{
-	"diagnosis of a stall": {"probes/diagnose", "func Stall("},
-	"diagnosis of an exit": {"probes/diagnose", "func Exit("},
-	"reading of threads":   {"probes/stacks", "func Tap("},
+	"diagnosis of a stall": {"diagnose", "func (r *Rules) Stall("},
+	"diagnosis of an exit": {"diagnose", "func (r *Rules) Crash("},
+	"reading of threads":   {"probes/stacks", "func CaptureThreads("},
 	"reading of stacks":    {"probes/stacks", "func (r *Reader) Read("},
 	"decision":             {"restart", "func (l *Ledger) Decide("},
 	"heartbeats":           {"supervisor/heartbeat", "func (s *Server) readPage("},
 	"progress":             {"supervisor/output", "func (w *Watcher) Poll("},
 	"output":               {"supervisor/output", "func (s *splitter) split("},
-	"record":               {"supervisor/record", "func writeFile("},
+	"record":               {"record", "func writeFile("},
 	"report":               {"report", "func Incident("},
 	"metrics":              {"report", "func Metrics("},
-	"health check":         {"supervisor/health", "func (m *Monitor) Baseline("},
-	"health probe":         {"supervisor/health", "func (m *Monitor) Probe("},
+	"health check":         {"probes/health", "func (m *Monitor) Baseline("},
+	"health probe":         {"probes/health", "func (m *Monitor) Probe("},
 }
 
 // withPanic returns a source file in which a function begins by panicking if $PANIC_IN is name.

@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"stepwatch/supervisor/proc"
-	"stepwatch/supervisor/record"
+	"stepwatch/internal/proc"
+	"stepwatch/record"
 )
 
 // contestant starts testdata/peers.py with two ranks, and for those that can, a timeout of 3 s.

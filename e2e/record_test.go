@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stepwatch/supervisor/record"
+	"stepwatch/record"
 )
 
 const hangsOnce = `
@@ -109,7 +109,7 @@ wait_here()`)
 		i = decode[record.Incident](h.run(0, "dump", "--json"))
 		return len(i.Groups) == 1 && i.Step != nil
 	})
-	equal(t, "the dump", fmt.Sprint(i.Groups[0].Ranks, i.Groups[0].Place, *i.Step, i.Action), "[0 1]wait_here (job.py:5)3none")
+	equal(t, "the dump", fmt.Sprint(i.Groups[0].Ranks, i.Groups[0].Location, *i.Step, i.Action), "[0 1]wait_here (job.py:5)3none")
 	matches(t, h.run(0, "dump", "--all").stdout.String(), `==== rank 1: pid \d+, python, state \w, Python 3`, `==== process: pid \d+, sh`)
 	if scope, _ := os.ReadFile("/proc/sys/kernel/yama/ptrace_scope"); !bytes.ContainsAny(scope, "123") {
 		matches(t, h.run(0, "dump", "--pid", pid).stdout.String(), `wait_here \(job.py:5\)`)

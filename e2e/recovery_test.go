@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"stepwatch/supervisor/record"
+	"stepwatch/record"
 )
 
 func TestDDPRecoversWithTheSameWeights(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"stepwatch/supervisor/record"
+	"stepwatch/record"
 )
 
 // Every secret in these tests is invented, and begins with this mark.
@@ -81,7 +81,7 @@ with stepwatch.phase("fetch-" + token):
 	var dump record.Incident
 	eventually(t, "the frame in a dump", func() bool {
 		dump = decode[record.Incident](h.run(0, "dump", "--json"))
-		return len(dump.Groups) > 0 && dump.Groups[0].Place == "<module> ([redacted].py:1)"
+		return len(dump.Groups) > 0 && dump.Groups[0].Location == "<module> ([redacted].py:1)"
 	})
 	h.shell(0, fmt.Sprintf("stepwatch dump --all >dump; stepwatch dump --all --pid %d >>dump; stepwatch restart", dump.Groups[0].PIDs[0]))
 	j.await(`restart on request`)

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stepwatch/supervisor/proc"
+	"stepwatch/internal/proc"
 )
 
 // countSignals lists the signals that it gets until the file "done" appears, and then exits with 7.

@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stepwatch/probes/stacks"
-	"stepwatch/supervisor/record"
+	"stepwatch/record"
 )
 
 // selfDescribing blocks two threads, after each has written down its own stack. Then it takes the GIL
@@ -111,7 +111,7 @@ def secret(): time.sleep(600)
 ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)  # PR_SET_DUMPABLE
 stepwatch.beat()
 secret()`)
-	equal(t, "the place", i.Groups[0].Place, "secret (<string>:3)")
+	equal(t, "the place", i.Groups[0].Location, "secret (<string>:3)")
 	matches(t, strings.Join(i.Notes, "\n"), `rank 0: the kernel forbids reading it: .*dumpable.*from the hook`)
 }
 
@@ -247,7 +247,7 @@ while not os.path.exists("done"): assert train() == first
 	defer reader.Close()
 	whole := 0
 	for range 1000 {
-		p := reader.Read(stacks.Tap(pid, 1), memory)
+		p := reader.Read(stacks.CaptureThreads(pid, 1), memory)
 		if frames := pythonFrames(p.Main()); len(frames) > 0 && strings.HasPrefix(frames[len(frames)-1], "<module> <string>") {
 			whole++
 		}
@@ -330,7 +330,7 @@ func TestVariablesAreReadFromOutside(t *testing.T) {
 			defer memory.Close()
 			var reader stacks.Reader
 			defer reader.Close()
-			p := reader.Read(stacks.Tap(pid, 1), memory)
+			p := reader.Read(stacks.CaptureThreads(pid, 1), memory)
 
 			equal(t, "the uncaught exception", p.Uncaught, "BadSample: größe 17, 3")
 			equal(t, "the exception being handled", p.Handling, "FileNotFoundError: [Errno 2] No such file or directory: 'missing.txt'")

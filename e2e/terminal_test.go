@@ -10,7 +10,7 @@ import (
 	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
 
-	"stepwatch/supervisor/proc"
+	"stepwatch/internal/proc"
 )
 
 // terminal is a command that leads the session of a pseudo-terminal.

@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"stepwatch/record"
 	"stepwatch/supervisor/control"
-	"stepwatch/supervisor/record"
 )
 
 // lookUntilEnd forces one look after another until a job has ended. The job keeps its record in dir.

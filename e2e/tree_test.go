@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stepwatch/supervisor/proc"
+	"stepwatch/internal/proc"
 )
 
 // brood starts every kind of process that is hard to get rid of. The home's clean-up fails a test that

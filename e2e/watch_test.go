@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"stepwatch/record"
 	"stepwatch/supervisor/doctor"
-	"stepwatch/supervisor/record"
 )
 
 func (h *home) status() record.Status {

@@ -8,11 +8,11 @@ import (
 	"strings"
 	"time"
 
+	"stepwatch/diagnose"
 	"stepwatch/probes"
-	"stepwatch/probes/diagnose"
 	"stepwatch/probes/gpu"
 	"stepwatch/probes/stacks"
-	"stepwatch/supervisor/record"
+	"stepwatch/record"
 )
 
 //go:embed page.html
@@ -72,7 +72,7 @@ func grow(limbs []limb, culprits []int) (branches []branch) {
 		}
 		slices.Sort(ranks)
 		innocent := slices.DeleteFunc(slices.Clone(ranks), func(rank int) bool { _, is := slices.BinarySearch(culprits, rank); return is })
-		b := branch{Ranks: diagnose.Ranks(ranks), Culprit: len(innocent) == 0, Leads: len(innocent) < len(ranks)}
+		b := branch{Ranks: diagnose.FormatRanks(ranks), Culprit: len(innocent) == 0, Leads: len(innocent) < len(ranks)}
 		for next(together[0]) != "" && !slices.ContainsFunc(together, func(l limb) bool { return next(l) != next(together[0]) }) {
 			b.Frames = append(b.Frames, together[0].frames[0])
 			for j := range together {

@@ -13,12 +13,11 @@ import (
 	"testing"
 	"time"
 
+	"stepwatch/diagnose"
 	"stepwatch/probes"
-	"stepwatch/probes/diagnose"
 	"stepwatch/probes/gpu"
 	"stepwatch/probes/stacks"
-	"stepwatch/restart"
-	"stepwatch/supervisor/record"
+	"stepwatch/record"
 )
 
 var pages = flag.String("pages", "", "keep the pages in this folder, to look at them")
@@ -41,9 +40,9 @@ func night(ranks int) *record.Run {
 		}
 		return all
 	}
-	waiting := diagnose.Group{Waits: "all_reduce", Place: "train (train.py:30)", Frames: frames("c10d::Work::wait", "all_reduce"), Ranks: []int{0}}
+	waiting := diagnose.Group{Waits: "all_reduce", Location: "train (train.py:30)", Frames: frames("c10d::Work::wait", "all_reduce"), Ranks: []int{0}}
 	incident := record.Incident{
-		Attempt: 1, Time: at(55), Trigger: "idle", QuietSeconds: 300, Step: new(int64(5009)), Action: restart.Restart, Reason: "restart 1 of 3",
+		Attempt: 1, Time: at(55), Trigger: "idle", QuietSeconds: 300, Step: new(int64(5009)), Action: record.ActionRestart, Reason: "restart 1 of 3",
 		Output: []string{"step 5009: loss 2.31", hostile, strings.Repeat("x", 500)}, Phases: map[int]string{1: hostile},
 	}
 	for rank := range ranks {
@@ -54,7 +53,7 @@ func night(ranks int) *record.Run {
 	}
 	incident.GPUs[1].Verdict, incident.GPUs[1].Findings = probes.Unknown, []probes.Finding{{Verdict: probes.Unknown, Message: "the GPU is too hot"}}
 	incident.Diagnosis = diagnose.Diagnosis{Cause: diagnose.RankStuck, Culprits: []int{1}, Summary: "rank 1 never joined all_reduce #73001", Groups: []diagnose.Group{
-		{Ranks: []int{1}, PIDs: []int{4411}, Hosts: []string{"gpu000"}, Place: "load_shard (train.py:40)", Frames: frames(hostile, "load_shard")}, waiting,
+		{Ranks: []int{1}, PIDs: []int{4411}, Hosts: []string{"gpu000"}, Location: "load_shard (train.py:40)", Frames: frames(hostile, "load_shard")}, waiting,
 	}}
 	return &record.Run{
 		Command: []string{"torchrun", "train.py", hostile}, Host: "gpu000", Started: at(0), Ended: at(100), ExitCode: new(0),

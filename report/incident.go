@@ -5,11 +5,9 @@ import (
 	"strings"
 	"time"
 
-	"stepwatch/probes/diagnose"
+	"stepwatch/diagnose"
 	"stepwatch/probes/stacks"
-	"stepwatch/restart"
-	"stepwatch/supervisor/machine"
-	"stepwatch/supervisor/record"
+	"stepwatch/record"
 )
 
 // maxGroups keeps a diagnosis to one screen, whatever the number of ranks.
@@ -23,22 +21,22 @@ func Headline(i record.Incident) string {
 	}
 	quiet := Duration(time.Duration(i.QuietSeconds * float64(time.Second)))
 	var what string
-	switch machine.Trigger(i.Trigger) {
-	case machine.Idle:
+	switch diagnose.Trigger(i.Trigger) {
+	case diagnose.TriggerIdle:
 		what = "no progress for " + quiet
-	case machine.Busy:
+	case diagnose.TriggerBusy:
 		what = "busy, but no progress for " + quiet
-	case machine.Proven:
+	case diagnose.TriggerProven:
 		what = "certain hang: no progress for " + quiet
-	case machine.SilentRank:
-		what, when = diagnose.Say(i.Ranks, "has", "have")+" made no progress for "+quiet, "while others advance"
-	case machine.Unfit:
+	case diagnose.TriggerSilentRank:
+		what, when = diagnose.RanksWithVerb(i.SilentRanks, "has", "have")+" made no progress for "+quiet, "while others advance"
+	case diagnose.TriggerUnfit:
 		return "node " + i.Host + " is unhealthy"
-	case machine.Fault:
+	case diagnose.TriggerFault:
 		what = "the hardware has failed"
-	case machine.Requested:
+	case diagnose.TriggerRequested:
 		what = "restart requested"
-	case machine.Crashed:
+	case diagnose.TriggerCrashed:
 		what = "the job crashed"
 		if i.ExitCode != nil && *i.ExitCode == 0 {
 			what = "the job ended early"
@@ -78,9 +76,9 @@ func Incident(i record.Incident, dir string) string {
 	}
 	p.health(i)
 	switch {
-	case i.Action == restart.Restart:
+	case i.Action == record.ActionRestart:
 		p.row("action", "%s", i.Reason)
-	case i.Action == restart.Cordon && i.Reason == i.Summary:
+	case i.Action == record.ActionCordon && i.Reason == i.Summary:
 		p.row("action", "cordon")
 	case i.Reason != "":
 		p.row("action", "%s: %s", i.Action, i.Reason)
@@ -108,15 +106,15 @@ func (p *page) group(i record.Incident, g diagnose.Group) {
 	}
 	if g.Waits != "" {
 		from := ""
-		if g.Place != "" {
-			from = ", from " + g.Place
+		if g.Location != "" {
+			from = ", from " + g.Location
 		}
-		p.line("  %s in %s%s%s", diagnose.Say(g.Ranks, "waits", "wait"), g.Waits, from, phase)
+		p.line("  %s in %s%s%s", diagnose.RanksWithVerb(g.Ranks, "waits", "wait"), g.Waits, from, phase)
 		return
 	}
 	var who []string
 	if len(g.Hosts) > 0 {
-		who = append(who, diagnose.Nodes(g.Hosts))
+		who = append(who, diagnose.FormatNodes(g.Hosts))
 	} else if len(g.PIDs) == 1 && i.Host != "" {
 		who = append(who, i.Host)
 	}
@@ -126,9 +124,9 @@ func (p *page) group(i record.Incident, g diagnose.Group) {
 	if len(g.PIDs) == 1 && g.PIDs[0] > 0 {
 		who = append(who, fmt.Sprintf("pid %d", g.PIDs[0]))
 	}
-	where := diagnose.Where(g.Place, g.Doing) + phase
+	where := diagnose.FormatLocation(g.Location, g.Doing) + phase
 	if len(who) > 0 {
 		where = strings.Join(who, ", ") + ": " + where
 	}
-	p.row(diagnose.Ranks(g.Ranks), "%s", where)
+	p.row(diagnose.FormatRanks(g.Ranks), "%s", where)
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"stepwatch/supervisor/record"
+	"stepwatch/record"
 )
 
 var labelEscapes = strings.NewReplacer(`\`, `\\`, `"`, `\"`)

@@ -6,12 +6,12 @@ import (
 	"strings"
 	"time"
 
+	"stepwatch/diagnose"
 	"stepwatch/probes"
-	"stepwatch/probes/diagnose"
 	"stepwatch/probes/gpu"
 	"stepwatch/probes/host"
+	"stepwatch/record"
 	"stepwatch/restart/cordon"
-	"stepwatch/supervisor/record"
 )
 
 // Probe renders the result of a probe.

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"stepwatch/supervisor/record"
+	"stepwatch/record"
 )
 
 // lastLines is how much of the job's output is shown with a crash.

@@ -5,10 +5,10 @@ import (
 	"slices"
 	"strings"
 
-	"stepwatch/probes"
-	"stepwatch/probes/diagnose"
+	"stepwatch/diagnose"
+	"stepwatch/launcher"
 	"stepwatch/probes/stacks"
-	"stepwatch/supervisor/record"
+	"stepwatch/record"
 )
 
 // A brief stack has at most so many lines, and so many native frames in a row.
@@ -22,7 +22,7 @@ const (
 func Groups(groups []diagnose.Group) string {
 	var p page
 	for _, g := range groups[:min(len(groups), maxGroups)] {
-		p.line("  %s", diagnose.Ranks(g.Ranks))
+		p.line("  %s", diagnose.FormatRanks(g.Ranks))
 		lines := brief(g.Frames)
 		if cut := len(lines) - briefLines; cut > 1 {
 			lines = slices.Concat(lines[:briefLines-8], []string{fmt.Sprintf("... %d more frames", cut)}, lines[len(lines)-8:])
@@ -74,7 +74,7 @@ func Stacks(i record.Incident) string {
 			facts = append(facts, "Python "+process.Python)
 		}
 		title := "process"
-		if process.Rank != probes.NoRank {
+		if process.Rank != launcher.NoRank {
 			title = fmt.Sprintf("rank %d", process.Rank)
 		}
 		p.line("==== %s: %s ====", title, on(process.Host, strings.Join(facts, ", ")))

@@ -7,7 +7,7 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"stepwatch/supervisor/record"
+	"stepwatch/record"
 )
 
 func seconds(s float64) string { return Duration(time.Duration(s * float64(time.Second))) }

@@ -9,7 +9,7 @@ import (
 	"time"
 	"unicode"
 
-	"stepwatch/supervisor/secret"
+	"stepwatch/internal/secret"
 )
 
 // page collects lines.

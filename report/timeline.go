@@ -6,8 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"stepwatch/restart"
-	"stepwatch/supervisor/record"
+	"stepwatch/record"
 )
 
 // span is a stretch of a run.
@@ -36,7 +35,7 @@ func end(r *record.Run) time.Time {
 func spans(r *record.Run) (all []span) {
 	failed := map[int]record.Incident{}
 	for _, i := range r.Incidents {
-		if i.Action != restart.None {
+		if i.Action != record.ActionNone {
 			failed[i.Attempt] = i
 		}
 	}

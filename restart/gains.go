@@ -5,8 +5,8 @@ import "time"
 // longRun is how long an attempt must have been stepping for that alone to be progress.
 const longRun = 30 * time.Minute
 
-// Gains is what an attempt has started from and left behind.
-type Gains struct {
+// ResumeEvidence is what an attempt has started from and left behind.
+type ResumeEvidence struct {
 	// Origin is the number of steps that were done before its first. It is nil where steps are only
 	// counted from the start of the attempt, or of an epoch.
 	Origin *int64
@@ -51,8 +51,8 @@ func (e *Epochs) decide(crashed bool) (d Decision, applies bool) {
 	return decision(Stop, "RETURNN has finished no epoch after %d", e.After), crashed
 }
 
-// And sums up the gains of two nodes, but for their origins.
-func (g Gains) And(other Gains) Gains {
+// Merge sums up the gains of two nodes, but for their origins.
+func (g ResumeEvidence) Merge(other ResumeEvidence) ResumeEvidence {
 	g.Resumed, g.Saved = g.Resumed || other.Resumed, g.Saved || other.Saved
 	g.SavedNew, g.SavedLate = g.SavedNew || other.SavedNew, g.SavedLate || other.SavedLate
 	g.OriginInferred = g.OriginInferred || other.OriginInferred

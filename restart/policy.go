@@ -8,7 +8,8 @@ import (
 
 	"github.com/cenkalti/backoff/v4"
 
-	"stepwatch/probes/diagnose"
+	"stepwatch/diagnose"
+	"stepwatch/probes"
 )
 
 // Action is what is done about a failure.
@@ -33,8 +34,8 @@ type Policy struct {
 
 // Failure is how an attempt went wrong.
 type Failure struct {
-	diagnose.Verdict
-	Gains
+	diagnose.Assessment
+	ResumeEvidence
 	// Stepped says that the attempt made a real step. Best is the highest, Last the last, and Ran the
 	// time from the first to the last.
 	Stepped    bool
@@ -45,9 +46,9 @@ type Failure struct {
 	Crashed, Requested, Cancelled bool
 	Survivors                     int
 	// Fault tells of an unhealthy part of the node.
-	Fault string
-	// Barred says why the job cannot be started again from here.
-	Barred string
+	Fault probes.Fault
+	// CannotRestartReason says why the job cannot be started again from here.
+	CannotRestartReason string
 }
 
 // Decision is an action with its reason.
@@ -61,23 +62,23 @@ func decision(action Action, format string, args ...any) Decision {
 	return Decision{Action: action, Reason: fmt.Sprintf(format, args...)}
 }
 
-// Memory is all that a ledger knows. It is stored, so that it outlasts a requeue.
-type Memory struct {
+// Budget is all that a ledger knows. It is stored, so that it outlasts a requeue.
+type Budget struct {
 	// Best is the highest step of all attempts.
 	Best *int64 `json:"best_step"`
 	// Restarts and Ways cover the failures since the last new progress.
-	Restarts int      `json:"restarts"`
-	Ways     []string `json:"ways"`
-	Previous Trace    `json:"previous"`
+	Restarts    int             `json:"restarts"`
+	FailureKeys []string        `json:"ways"`
+	Previous    PreviousFailure `json:"previous"`
 	// Unproven counts the restarts since the last new progress that did not spend the budget, because
 	// nobody could tell whether the job had advanced.
 	Unproven int `json:"unproven_restarts,omitempty"`
 }
 
-// Trace is what the next failure is compared with.
-type Trace struct {
-	Way  string `json:"way"`
-	Last *int64 `json:"last_step"`
+// PreviousFailure is what the next failure is compared with.
+type PreviousFailure struct {
+	FailureKey string `json:"way"`
+	Last       *int64 `json:"last_step"`
 	// SavedEarly means that its only checkpoints were written as it started.
 	SavedEarly bool `json:"saved_early"`
 	// device is not stored, since the job may be on another node when that is read.
@@ -87,7 +88,7 @@ type Trace struct {
 // Ledger remembers the failures of one job.
 type Ledger struct {
 	Policy Policy
-	Memory
+	Budget
 }
 
 // numberTheSteps is the remedy for step numbers that cannot be compared.
@@ -103,42 +104,42 @@ func (l *Ledger) Decide(f Failure) Decision {
 	if p.proven {
 		l.Restarts = 0
 		l.Unproven = 0
-		l.Ways = nil
+		l.FailureKeys = nil
 	}
 	if !f.Requested {
-		l.Previous = Trace{Way: f.Way, SavedEarly: f.Saved && !f.SavedLate, device: f.Device}
+		l.Previous = PreviousFailure{FailureKey: f.FailureKey, SavedEarly: f.Saved && !f.SavedLate, device: f.Device}
 		if f.Stepped {
 			l.Previous.Last = &f.Last
 		}
 	}
-	again := !p.possible && slices.Contains(l.Ways, f.Way)
+	again := !p.possible && slices.Contains(l.FailureKeys, f.FailureKey)
 
 	switch {
-	case f.Fault != "":
+	case f.Fault.Found():
 		return decision(Cordon, "%s", f.Fault)
 	case f.Survivors > 0:
 		return decision(Cordon, "a process survived SIGKILL")
 	case f.Cancelled:
 		return decision(Stop, "the job was told to end")
-	case f.Requested && f.Barred == "":
+	case f.Requested && f.CannotRestartReason == "":
 		return decision(Restart, "restart on request")
 	case f.Device != "" && f.Device == previous.device && previous.Last != nil && p.comparable && f.before(*previous.Last):
 		l.Previous.device = "" // a rank's GPU will be another one
 		return decision(Cordon, "the job hung again on %s, before step %d, which it had passed", f.Device, *previous.Last)
 	case f.Cause == diagnose.GPUFault && again:
 		return decision(Cordon, "CUDA has reported a fault of the hardware twice, with no new progress")
-	case f.Barred != "":
-		return decision(Stop, "%s", f.Barred)
-	case l.Policy.MaxRestarts == 0 && f.Hopeless == "":
+	case f.CannotRestartReason != "":
+		return decision(Stop, "%s", f.CannotRestartReason)
+	case l.Policy.MaxRestarts == 0 && f.NoRetryReason == "":
 		return decision(Stop, "--max-restarts is 0")
 	}
 	if d, applies := f.Epochs.decide(f.Crashed && !f.Transient); applies && l.Policy.MaxRestarts > 0 {
 		return l.delayed(d)
 	}
 	switch {
-	case f.Hopeless != "":
-		return decision(Stop, "%s", f.Hopeless)
-	case f.Once && again:
+	case f.NoRetryReason != "":
+		return decision(Stop, "%s", f.NoRetryReason)
+	case f.RetryOnce && again:
 		return decision(Stop, "%s again with no new progress, so it is a fault of the program", f.Cause)
 	case p.repeated && p.comparable:
 		return decision(Stop, "the same failure after step %d twice, so it is a fault of the program", f.Last)
@@ -152,7 +153,7 @@ func (l *Ledger) Decide(f Failure) Decision {
 	case l.Restarts >= l.Policy.MaxRestarts:
 		return decision(Stop, "no new progress after restart %d of %d", l.Restarts, l.Policy.MaxRestarts)
 	}
-	l.Restarts, l.Ways = l.Restarts+1, append(slices.Clip(l.Ways), f.Way)
+	l.Restarts, l.FailureKeys = l.Restarts+1, append(slices.Clip(l.FailureKeys), f.FailureKey)
 	return l.delayed(decision(Restart, "restart %d of %d", l.Restarts, l.Policy.MaxRestarts))
 }
 

@@ -31,7 +31,7 @@ func (l *Ledger) judgeProgress(f Failure) (p progress) {
 
 	movedOn := saved && (f.SavedNew || !p.comparable && f.Resumed)
 	sameNumber := f.Stepped && l.Previous.Last != nil && f.Last == *l.Previous.Last
-	p.repeated = sameNumber && f.Way == l.Previous.Way && !movedOn
+	p.repeated = sameNumber && f.FailureKey == l.Previous.FailureKey && !movedOn
 
 	p.proven = p.newBest || f.Epochs.Grew() || (saved || ranLong) && !p.repeated
 	// The same failure after the same number of steps, with nothing saved, is not given the benefit of the doubt.
@@ -41,7 +41,7 @@ func (l *Ledger) judgeProgress(f Failure) (p progress) {
 }
 
 // Rewound reports whether an attempt with this origin has thrown away the steps of those before it.
-func (m Memory) Rewound(origin *int64) bool {
+func (m Budget) Rewound(origin *int64) bool {
 	return origin != nil && *origin <= 0 && m.Best != nil && *m.Best > 1
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"stepwatch/internal/guard"
 	"stepwatch/probes"
 	"stepwatch/report"
 	"stepwatch/supervisor/cluster"
@@ -27,16 +28,16 @@ func (s *supervisor) follow() int {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 
-	checked := make(chan string, 1)
+	checked := make(chan probes.Fault, 1)
 	go func() { checked <- agent.Check(ctx) }()
 	var ticks <-chan time.Time
 	canProtect := true
 	for warned := false; ; {
 		select {
 		case fault := <-checked:
-			if fault != "" && !config.Refuses {
-				warn("warning: " + fault + "; the job starts here all the same")
-				fault = ""
+			if fault.Found() && !config.RefuseUnhealthyNode {
+				warn("warning: " + fault.String() + "; the job starts here all the same")
+				fault = probes.Fault{}
 			}
 			agent.Start(ctx, fault)
 			ticks = time.Tick(tick)
@@ -66,7 +67,7 @@ func (s *supervisor) follow() int {
 			var code int
 			var over bool
 			if canProtect {
-				canProtect = probes.Guard("watching this node alone", func() { code, over = s.protect(agent) })
+				canProtect = guard.Run("watching this node alone", func() { code, over = s.protect(agent) })
 			}
 			// A leader that has come back meanwhile decides what follows the end of the command.
 			if over && agent.Leaderless() != nil {

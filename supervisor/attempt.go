@@ -7,14 +7,15 @@ import (
 	"fmt"
 	"time"
 
+	"stepwatch/diagnose"
+	"stepwatch/internal/guard"
 	"stepwatch/probes"
-	"stepwatch/probes/diagnose"
+	"stepwatch/record"
 	"stepwatch/report"
 	"stepwatch/supervisor/cluster"
 	"stepwatch/supervisor/control"
 	"stepwatch/supervisor/machine"
 	"stepwatch/supervisor/node"
-	"stepwatch/supervisor/record"
 )
 
 // attempt is the loop's view of one start of the job.
@@ -35,16 +36,17 @@ type attempt struct {
 	over                          bool // its processes are gone
 
 	seen    record.Incident // what the last look would make of it
-	fatal   string          // the fault of the hardware that ends it
-	remains cluster.Remains
+	fatal   probes.Fault    // the fault of the hardware that ends it
+	remains cluster.AttemptResult
+	exit    diagnose.ExitJudgement
 }
 
-func (a *attempt) of() machine.Of { return machine.Of{Attempt: a.number} }
+func (a *attempt) of() machine.ForAttempt { return machine.ForAttempt{Attempt: a.number} }
 
 // later runs work on a goroutine, and then what it returns on the loop, unless the attempt is history by then.
 func (s *supervisor) later(work func(*attempt) func()) {
 	a := s.attempt
-	probes.Go("watching the job", func() { s.postFor(a, work(a)) })
+	guard.Go("watching the job", func() { s.postFor(a, work(a)) })
 }
 
 func (s *supervisor) postFor(a *attempt, f func()) {
@@ -69,9 +71,9 @@ func (s *supervisor) poll() {
 	if s.attempt == nil || s.over {
 		return
 	}
-	probes.Guard("reading the job's progress", s.takeNews)
+	guard.Run("reading the job's progress", s.takeNews)
 	if s.failures.newPanics() {
-		s.handle(machine.SensingFailed{Of: s.of()})
+		s.handle(machine.SensingFailed{ForAttempt: s.of()})
 	}
 }
 
@@ -82,7 +84,7 @@ func (s *supervisor) takeNews() {
 	now := time.Now()
 	for _, progress := range news.Progress {
 		s.board.note(progress, now)
-		if progress.Sign >= machine.Bar {
+		if progress.Kind >= machine.ProgressBar {
 			if s.step == nil {
 				s.firstStep = now
 				s.note(record.Event{Kind: record.FirstStep, Step: &progress.Step, Time: now})
@@ -95,12 +97,12 @@ func (s *supervisor) takeNews() {
 	}
 	if (phase == nil) != (s.phase == nil) || phase != nil && *phase != *s.phase {
 		s.phase = phase
-		s.handle(machine.PhaseChanged{Of: s.of(), Timeout: phase})
+		s.handle(machine.PhaseChanged{ForAttempt: s.of(), Timeout: phase})
 	}
 	s.guardReport("checking where the job resumed", s.judgeOrigin)
-	if s.fatal == "" && news.Fatal != "" {
+	if !s.fatal.Found() && news.Fatal.Found() {
 		s.fatal = news.Fatal
-		s.handle(machine.Faulted{Of: s.of()})
+		s.handle(machine.Faulted{ForAttempt: s.of()})
 	}
 	if news.Signal != 0 && !node.Ends(news.Signal) {
 		s.handle(machine.Notified{})
@@ -111,30 +113,17 @@ func (s *supervisor) takeNews() {
 
 func (s *supervisor) look(fresh bool) {
 	s.later(func(a *attempt) func() {
-		var seen record.Incident
-		var work diagnose.Work
-		finished := probes.Guard("looking at the job", func() { seen, work = a.job.Look(a.ctx, cluster.Request{Fresh: fresh}) })
-		switch {
-		case !finished:
-			return func() {
-				s.poll()
-				s.handle(machine.Looked{Of: a.of(), Activity: diagnose.Unseen})
-			}
-		case work.Activity == diagnose.Suspended:
-		case work.Activity == diagnose.Idle && readerFailure(seen) != "":
-			work = diagnose.Work{Activity: diagnose.Working, Reason: "its stacks cannot be read, so it may be working"}
-		case seen.HeldUp:
-			work.Activity = diagnose.HeldUp
-		case seen.Elsewhere && work.Activity == diagnose.Idle:
-			work = diagnose.Work{Activity: diagnose.Working, Reason: "ranks on other nodes may be"}
-		}
+		var look diagnose.Look
+		guard.Run("looking at the job", func() { look = a.job.Look(a.ctx, fresh) })
+		judgement := s.judge(look)
+		seen, work := s.incidentOf(a, judgement), judgement.Work
 		seen.Work = work.Reason
 		return func() {
 			s.log.Debug(report.Plain(fmt.Sprintf("look: %v %s; if it stays so, %s: %s", work.Activity, work.Reason, seen.Cause, seen.Summary)))
 			a.seen = seen
-			s.countReaderFailure(readerFailure(seen))
+			s.countReaderFailure(judgement.ReaderError)
 			s.poll() // a step during the look outranks it
-			s.handle(machine.Looked{Of: a.of(), Activity: work.Activity, IdleRanks: work.IdleRanks, Verdict: verdictOf(seen.Diagnosis)})
+			s.handle(machine.Looked{ForAttempt: a.of(), Activity: work.Activity, IdleRanks: work.IdleRanks, Assessment: verdictOf(seen.Diagnosis)})
 		}
 	})
 }
@@ -148,39 +137,39 @@ func (a *attempt) output() []string {
 
 func (s *supervisor) kill(leftovers bool) {
 	if leftovers {
-		s.attempt.kill(cluster.Request{Leftovers: true, Stepped: s.step != nil})
+		s.attempt.kill(cluster.KillOptions{Leftovers: true, Stepped: s.step != nil})
 		return
 	}
 	incident := *s.open()
 	s.later(func(a *attempt) func() {
 		var collected []record.Collected
-		s.guardReport("running the --collect command", func() { collected = a.job.Collect(a.ctx, incident) })
+		s.guardReport("running the --collect command", func() { collected = s.collect(a, incident) })
 		return func() {
 			if s.incident != nil { // or the job has ended by itself meanwhile, and that is all dealt with
 				s.incident.Collected = collected
-				a.kill(cluster.Request{Dir: s.record.Dir(), Cause: incident.Cause, Stepped: a.step != nil})
+				a.kill(cluster.KillOptions{RunDir: s.record.Dir(), Cause: incident.Cause, Stepped: a.step != nil})
 			}
 		}
 	})
 }
 
-func (a *attempt) kill(request cluster.Request) {
-	probes.Go("ending the job", func() { a.job.Kill(request) })
+func (a *attempt) kill(request cluster.KillOptions) {
+	guard.Go("ending the job", func() { a.job.Kill(request) })
 }
 
-func (s *supervisor) emptied(remains cluster.Remains) {
+func (s *supervisor) emptied(remains cluster.AttemptResult, exit diagnose.ExitJudgement) {
 	s.poll()
 	s.end()
-	s.over, s.remains = true, remains
+	s.over, s.remains, s.exit = true, remains, exit
 	if s.step != nil && s.lastStep.After(s.firstStep) {
 		s.note(record.Event{Kind: record.Progressed, Step: s.step, Time: s.lastStep})
 	}
 	s.note(record.Event{Kind: record.AttemptEnded, Step: s.step, ExitCode: s.code})
 	s.guardReport("checking where the job resumed", s.judgeOrigin)
-	remains.Gains.Origin, s.epochs = s.origin, cmp.Or(remains.Gains.Epochs, s.epochs)
-	s.handle(machine.Emptied{
-		Of: s.of(), Survivors: len(remains.Survivors), Verdict: verdictOf(remains.Diagnosis), Ended: remains.Ended, Gains: remains.Gains,
-		Barred: remains.Barred,
+	remains.Resume.Origin, s.epochs = s.origin, cmp.Or(remains.Resume.Epochs, s.epochs)
+	s.handle(machine.ProcessesGone{
+		ForAttempt: s.of(), Survivors: len(remains.Survivors), Assessment: verdictOf(exit.Diagnosis), EndedFromOutside: exit.EndedFromOutside, Resume: remains.Resume,
+		CannotRestartReason: remains.CannotRestartReason,
 	})
 	if s.exitCode != nil { // no incident will tell of them
 		for _, p := range s.remains.Survivors {
@@ -195,7 +184,7 @@ func (s *supervisor) obey(a *attempt, command control.Command) (*record.Incident
 	case a.ctx.Err() != nil:
 		return nil, errors.New("it is between two attempts")
 	case command == control.Dump:
-		incident, _ := a.job.Look(a.ctx, cluster.Request{Aside: true})
+		incident := s.incidentOf(a, s.judge(a.job.Snapshot(a.ctx)))
 		step := make(chan *int64, 1)
 		s.post(func() { step <- a.step })
 		select {
@@ -208,6 +197,18 @@ func (s *supervisor) obey(a *attempt, command control.Command) (*record.Incident
 	case s.config.Machine.Observe:
 		return nil, errors.New("it was started with --observe")
 	}
-	s.postFor(a, func() { s.handle(machine.RestartRequested{Of: a.of()}) })
+	s.postFor(a, func() { s.handle(machine.RestartRequested{ForAttempt: a.of()}) })
 	return nil, nil
+}
+
+func (s *supervisor) judge(look diagnose.Look) diagnose.Judgement {
+	judgement := diagnose.Judgement{Diagnosis: diagnose.Diagnosis{Cause: diagnose.Unknown, Summary: "the diagnosis has failed"}}
+	guard.Run("diagnosing the job", func() { judgement = s.config.Node.Rules.JudgeLook(look) })
+	return judgement
+}
+
+func (s *supervisor) incidentOf(a *attempt, judgement diagnose.Judgement) record.Incident {
+	incident := record.NewIncident(judgement.Diagnosis, judgement.Processes)
+	incident.Attempt, incident.Host, incident.Phases = a.job.Number(), cmp.Or(judgement.Diagnosis.Node, s.config.Node.Name), judgement.Phases
+	return incident
 }

@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"stepwatch/record"
 	"stepwatch/supervisor/machine"
-	"stepwatch/supervisor/record"
 )
 
 const (
@@ -62,14 +62,14 @@ type board struct {
 }
 
 func (b *board) note(p machine.Progressed, now time.Time) {
-	if b.job.moved = now; p.Sign >= machine.Bar {
+	if b.job.moved = now; p.Kind >= machine.ProgressBar {
 		b.job.count(p.Step, now)
 	}
 	if b.ranks[p.Rank] == nil {
 		b.ranks[p.Rank] = &meter{}
 	}
-	if b.ranks[p.Rank].moved = now; p.Own.Set {
-		b.ranks[p.Rank].count(p.Own.Value, now)
+	if b.ranks[p.Rank].moved = now; p.RankStep.Set {
+		b.ranks[p.Rank].count(p.RankStep.Value, now)
 	}
 }
 
@@ -96,7 +96,7 @@ func (s *supervisor) status() record.Status {
 	} else if status.Step != nil {
 		status.State = record.Running
 	}
-	if left, due := s.machine.Left(); due {
+	if left, due := s.machine.TimeLeft(); due {
 		status.ActionInSeconds = new(left.Seconds())
 	}
 	seats := s.job.Ranks()
@@ -126,7 +126,7 @@ func (s *supervisor) publish() {
 	}
 	status := s.status()
 	s.audience.next = now.Add(statusPeriod + time.Duration(len(status.Ranks))*time.Millisecond)
-	s.record.Publish(status)
+	s.record.SaveStatus(status)
 	s.export(status)
 	if status.Step != nil && s.board.job.moved.After(s.board.marked) && now.Sub(s.board.marked) > now.Sub(s.began)/marks {
 		s.board.marked = now

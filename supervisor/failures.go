@@ -1,17 +1,15 @@
 package supervisor
 
 import (
-	"strings"
 	"sync"
 
-	"stepwatch/probes"
+	"stepwatch/internal/guard"
 	"stepwatch/report"
-	"stepwatch/supervisor/record"
 )
 
 // failures remembers what has gone wrong in stepwatch's own parts.
 type failures struct {
-	// guarded is the count of probes.GuardedPanics that the machine has been told of.
+	// guarded is the count of guard.PanicCount that the machine has been told of.
 	guarded int64
 	// reported holds the tasks of guardReport that the user has been warned of.
 	reported sync.Map
@@ -20,17 +18,17 @@ type failures struct {
 	warnedOfReader bool
 }
 
-// newPanics reports whether probes.Guard has caught a panic since the last call.
+// newPanics reports whether guard.Run has caught a panic since the last call.
 func (f *failures) newPanics() bool {
 	before := f.guarded
-	f.guarded = probes.GuardedPanics()
+	f.guarded = guard.PanicCount()
 	return f.guarded != before
 }
 
-// guardReport is probes.Guard for work that does not measure the job's progress, such as printing. A panic
+// guardReport is guard.Run for work that does not measure the job's progress, such as printing. A panic
 // in such work hides no progress, so the stall deadlines are not reset. It is safe on any goroutine.
 func (s *supervisor) guardReport(task string, work func()) (finished bool) {
-	err := probes.Catch(task, work)
+	err := guard.Catch(task, work)
 	if err == nil {
 		return true
 	}
@@ -39,19 +37,6 @@ func (s *supervisor) guardReport(task string, work func()) (finished bool) {
 		s.log.Warn(report.Plain("warning: " + err.Error() + "; the job is not affected"))
 	}
 	return false
-}
-
-// readerFailure says why the child that reads stacks has crashed or could not start, or returns "". Without
-// stacks a look sees little but CPU time, and a working job may use no CPU. A process that is too stuck to
-// be read, or that we may not read, does not count as a failure of the reader.
-func readerFailure(look record.Incident) string {
-	for _, p := range look.Processes {
-		reason, failed := strings.CutPrefix(p.Problem, "its stacks could not be read: ")
-		if failed {
-			return reason
-		}
-	}
-	return ""
 }
 
 // countReaderFailure warns, once in a run, of a reader that keeps failing. A single failure is normal,
@@ -72,7 +57,7 @@ func (s *supervisor) countReaderFailure(reason string) {
 // guardLoop runs one piece of the event loop's own work. After a panic in such work the machine may wait
 // for an event that never comes. That is harmless while the job runs, but with no job the run must end.
 func (s *supervisor) guardLoop(work func()) {
-	finished := probes.Guard("following the job", work)
+	finished := guard.Run("following the job", work)
 	jobRuns := s.launching != nil || s.attempt != nil && !s.over
 	if finished || jobRuns || s.exitCode != nil {
 		return

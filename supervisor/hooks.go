@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"stepwatch/record"
 	"stepwatch/supervisor/node"
-	"stepwatch/supervisor/record"
 )
 
 // runHook runs a command of the user's for an incident, and warns if it fails. It is safe off the loop.

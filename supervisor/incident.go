@@ -6,31 +6,30 @@ import (
 	"strings"
 	"time"
 
-	"stepwatch/probes/diagnose"
+	"stepwatch/diagnose"
+	"stepwatch/internal/secret"
 	"stepwatch/probes/host"
+	"stepwatch/record"
 	"stepwatch/report"
 	"stepwatch/restart"
-	"stepwatch/supervisor/cluster"
 	"stepwatch/supervisor/machine"
-	"stepwatch/supervisor/record"
-	"stepwatch/supervisor/secret"
 )
 
 // describe puts what the machine has noticed into an incident.
-func describe(incident record.Incident, trouble machine.Trouble) record.Incident {
-	incident.Trigger, incident.Ranks = string(trouble.Trigger), trouble.Ranks
+func describe(incident record.Incident, trouble machine.Detection) record.Incident {
+	incident.Trigger, incident.SilentRanks = string(trouble.Trigger), trouble.Ranks
 	if trouble.Stepped {
 		incident.Step = &trouble.Step
 	}
-	if trouble.Trigger == machine.Crashed {
+	if trouble.Trigger == diagnose.TriggerCrashed {
 		incident.ExitCode = &trouble.Code
 	} else {
 		incident.QuietSeconds = trouble.Quiet.Seconds()
 	}
-	if trouble.Trigger == machine.SilentRank {
-		incident.Diagnosis = incident.OfSilent(trouble.Ranks)
+	if trouble.Trigger == diagnose.TriggerSilentRank {
+		incident.Diagnosis = incident.WithSilentRanks(trouble.Ranks)
 	}
-	if trouble.Trigger != machine.Busy {
+	if trouble.Trigger != diagnose.TriggerBusy {
 		incident.Work = ""
 	}
 	return incident
@@ -39,9 +38,9 @@ func describe(incident record.Incident, trouble machine.Trouble) record.Incident
 // verdictOf returns the part of a diagnosis that the machine decides on. Its Way, which identifies the kind of
 // failure, quotes the job's output and is stored redacted with the restart budget. Way is redacted here too, so
 // that it equals the stored value after a requeue.
-func verdictOf(diagnosis diagnose.Diagnosis) diagnose.Verdict {
-	verdict := diagnosis.Verdict()
-	verdict.Way = secret.Redact(verdict.Way)
+func verdictOf(diagnosis diagnose.Diagnosis) diagnose.Assessment {
+	verdict := diagnosis.Assess()
+	verdict.FailureKey = secret.Redact(verdict.FailureKey)
 	return verdict
 }
 
@@ -54,12 +53,12 @@ func (s *supervisor) print(headline, body string) {
 }
 
 func (s *supervisor) warnOfStall(warning machine.Warn) {
-	incident := record.Redacted(describe(s.seen, warning.Trouble))
+	incident := record.Redacted(describe(s.seen, warning.Detection))
 	headline := "warning: " + report.Headline(incident)
 	switch {
 	case warning.Left > 0:
 		headline += "; acting in " + report.Duration(warning.Left) + " unless the job moves"
-	case incident.HeldUp:
+	case incident.WaitsForUser:
 		headline += "; waiting"
 	}
 	s.print(headline, report.Incident(incident, ""))
@@ -67,10 +66,10 @@ func (s *supervisor) warnOfStall(warning machine.Warn) {
 }
 
 // snapshot opens an incident with the last look, and shows its stacks before anything is killed.
-func (s *supervisor) snapshot(trouble machine.Trouble) {
+func (s *supervisor) snapshot(trouble machine.Detection) {
 	incident := describe(s.seen, trouble)
-	if trouble.Trigger == machine.Fault { // the job was not stalled, so only its stacks mean anything
-		incident.Diagnosis = diagnose.Diagnosis{Culprits: []int{}, Groups: append([]diagnose.Group{}, incident.Groups...)}.OfFault(s.fatal)
+	if trouble.Trigger == diagnose.TriggerFault { // the job was not stalled, so only its stacks mean anything
+		incident.Diagnosis = diagnose.Diagnosis{Culprits: []int{}, Groups: append([]diagnose.Group{}, incident.Groups...)}.WithFault(s.fatal)
 		incident.Time = time.Now()
 	}
 	incident.Output = s.output()
@@ -87,8 +86,8 @@ func (s *supervisor) open() *record.Incident {
 	if s.incident == nil {
 		s.incident = new(record.NewIncident(diagnose.Diagnosis{}, nil))
 		if s.incident.Host = s.config.Node.Name; s.attempt != nil {
-			s.incident.Attempt, s.incident.Diagnosis, s.incident.Output = s.number, s.remains.Diagnosis, s.output()
-			s.incident.Host = cmp.Or(s.remains.Diagnosis.Node, s.incident.Host)
+			s.incident.Attempt, s.incident.Diagnosis, s.incident.Output = s.number, s.exit.Diagnosis, s.output()
+			s.incident.Host = cmp.Or(s.exit.Diagnosis.Node, s.incident.Host)
 		}
 	}
 	return s.incident
@@ -98,27 +97,27 @@ func (s *supervisor) probe(cause diagnose.Cause) {
 	stepped := s.step != nil
 	s.later(func(a *attempt) func() {
 		var health host.Report
-		s.guardReport("checking the nodes", func() { health = a.job.Probe(cluster.Request{Cause: cause, Stepped: stepped}) })
+		s.guardReport("checking the nodes", func() { health = a.job.Probe(cause, stepped) })
 		return func() {
 			s.open().Survivors, a.remains.Survivors = a.remains.Survivors, nil
-			s.guardReport("reporting an incident", func() { s.incident.Take(health) })
-			s.handle(machine.Probed{Of: a.of(), Fault: cmp.Or(health.Fault(), a.fatal)})
+			s.guardReport("reporting an incident", func() { s.incident.AddHealth(health) })
+			s.handle(machine.Probed{ForAttempt: a.of(), Fault: cmp.Or(health.Fault(), a.fatal)})
 		}
 	})
 }
 
-func (s *supervisor) conclude(c machine.Conclude) {
+func (s *supervisor) conclude(c machine.CloseIncident) {
 	incident := *s.open()
 	s.incident = nil
-	if c.Trigger == machine.Crashed || c.Trigger == machine.Unfit {
-		incident = describe(incident, c.Trouble)
+	if c.Trigger == diagnose.TriggerCrashed || c.Trigger == diagnose.TriggerUnfit {
+		incident = describe(incident, c.Detection)
 	}
-	incident.Action, incident.Reason = c.Action, c.Reason
+	incident.Action, incident.Reason = record.Action(c.Action), c.Reason
 	incident = record.Redacted(incident)
 	s.remember()
 	s.audience.incidents[string(incident.Cause)]++
 	s.hooks.Go(func() { s.runHook(s.farewell, "--on-incident", s.config.OnIncident, incident) })
-	s.guardReport("saving an incident", func() { s.record.Save(incident, report.Stacks(incident)) })
+	s.guardReport("saving an incident", func() { s.record.SaveIncident(incident, report.Stacks(incident)) })
 	s.note(record.Event{Kind: record.Decided, Message: fmt.Sprintf("%s: %s", c.Action, c.Reason)})
 	s.guardReport("reporting an incident", func() { s.print(report.Headline(incident), report.Incident(incident, s.record.Dir())) })
 	if c.Action == restart.Cordon {

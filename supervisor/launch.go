@@ -7,13 +7,13 @@ import (
 	"syscall"
 	"time"
 
-	"stepwatch/probes"
-	"stepwatch/probes/diagnose"
+	"stepwatch/diagnose"
+	"stepwatch/internal/guard"
+	"stepwatch/record"
 	"stepwatch/report"
 	"stepwatch/supervisor/cluster"
 	"stepwatch/supervisor/control"
 	"stepwatch/supervisor/machine"
-	"stepwatch/supervisor/record"
 )
 
 const (
@@ -47,7 +47,7 @@ func (s *supervisor) launch(number int) {
 		var a *attempt
 		var code int
 		var err error
-		bug := probes.Catch("starting the job", func() { a, code, err = s.startAttempt(number) })
+		bug := guard.Catch("starting the job", func() { a, code, err = s.startAttempt(number) })
 		if bug != nil {
 			code = exitOwnError
 			err = bug
@@ -59,7 +59,7 @@ func (s *supervisor) launch(number int) {
 			s.launching = nil
 			if err != nil {
 				s.warn(err.Error())
-				s.handle(machine.LaunchFailed{Of: machine.Of{Attempt: number}, Code: code})
+				s.handle(machine.LaunchFailed{ForAttempt: machine.ForAttempt{Attempt: number}, Code: code})
 				return
 			}
 			s.beginAttempt(a)
@@ -134,16 +134,20 @@ func (s *supervisor) beginAttempt(a *attempt) {
 
 // awaitEnd tells the loop of the exit of an attempt's command, and then of the end of its last process.
 func (s *supervisor) awaitEnd(a *attempt) {
-	var remains cluster.Remains
-	probes.Guard("explaining the job's exit", func() {
+	var remains cluster.AttemptResult
+	guard.Run("explaining the job's exit", func() {
 		code, exited := a.job.AwaitExit()
 		if exited {
 			s.postFor(a, func() {
 				a.code = &code
-				s.handle(machine.Exited{Of: a.of(), Code: code})
+				s.handle(machine.Exited{ForAttempt: a.of(), Code: code})
 			})
 		}
-		remains = a.job.AwaitEmpty()
+		remains = a.job.AwaitResult()
 	})
-	s.postFor(a, func() { s.emptied(remains) })
+	var exit diagnose.ExitJudgement
+	if !guard.Run("explaining the job's exit", func() { exit = s.config.Node.Rules.JudgeEnding(remains.Ending) }) {
+		guard.Run("explaining the job's exit", func() { exit = remains.Ending.JudgeWithoutRules() })
+	}
+	s.postFor(a, func() { s.emptied(remains, exit) })
 }

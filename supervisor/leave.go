@@ -5,13 +5,14 @@ import (
 	"slices"
 	"time"
 
+	"stepwatch/diagnose"
+	"stepwatch/internal/guard"
 	"stepwatch/probes"
-	"stepwatch/probes/diagnose"
 	"stepwatch/probes/host"
+	"stepwatch/record"
 	"stepwatch/restart"
 	"stepwatch/restart/cordon"
 	"stepwatch/supervisor/machine"
-	"stepwatch/supervisor/record"
 )
 
 // statePatience is how long we wait for the file server that has the user's state.
@@ -20,12 +21,12 @@ const statePatience = 10 * time.Second
 // check finds out whether the job should start on this node.
 func (s *supervisor) check() {
 	go func() {
-		memory := make(chan restart.Memory, 1)
+		memory := make(chan restart.Budget, 1)
 		go func() { memory <- s.recallInTime() }()
 
 		var requeue *cordon.Requeue
 		if !s.config.Machine.Observe && s.relieved == nil {
-			probes.Guard("reading the list of bad nodes", func() { requeue = s.config.Cordon.Arrive(s.ctx, s.config.Node.Name, s.tell) })
+			guard.Run("reading the list of bad nodes", func() { requeue = s.config.Cordon.LeaveIfCordoned(s.ctx, s.config.Node.Name, s.tell) })
 		}
 		if requeue != nil {
 			s.post(func() {
@@ -36,11 +37,11 @@ func (s *supervisor) check() {
 		}
 
 		var health host.Report
-		probes.Guard("checking the node", func() { health = s.nodes.Check(s.ctx) })
-		checked := machine.Checked{Fault: health.Fault(), Memory: <-memory}
+		guard.Run("checking the node", func() { health = s.nodes.Check(s.ctx) })
+		checked := machine.Checked{Fault: health.Fault(), Budget: <-memory}
 		s.post(func() {
-			if checked.Fault != "" {
-				s.guardReport("reporting an incident", func() { s.open().Take(health) })
+			if checked.Fault.Found() {
+				s.guardReport("reporting an incident", func() { s.open().AddHealth(health) })
 			}
 			s.handle(checked)
 		})
@@ -48,32 +49,32 @@ func (s *supervisor) check() {
 }
 
 // recallInTime is recall with a deadline.
-func (s *supervisor) recallInTime() restart.Memory {
-	memory := probes.Within(cordon.StartPatience, nil, func() *restart.Memory { return new(s.recall()) })
+func (s *supervisor) recallInTime() restart.Budget {
+	memory := guard.WithTimeout(cordon.StartPatience, nil, func() *restart.Budget { return new(s.recall()) })
 	if memory == nil {
 		s.tell("warning: the state folder does not answer, so the restart budget begins anew")
-		return restart.Memory{}
+		return restart.Budget{}
 	}
 	return *memory
 }
 
 func (s *supervisor) claim() {
-	blamed := s.open().Blamed()
+	blamed := s.open().BlamedNodes()
 	go func() {
-		claimed := machine.Claimed{Refusal: "stepwatch has had an internal error"}
-		probes.Guard("cordoning a node", func() { claimed = s.claimNodes(blamed) })
+		claimed := machine.CordonReserved{Refusal: "stepwatch has had an internal error"}
+		guard.Run("cordoning a node", func() { claimed = s.claimNodes(blamed) })
 		s.post(func() { s.handle(claimed) })
 	}()
 }
 
-func (s *supervisor) claimNodes(blamed []string) (claimed machine.Claimed) {
+func (s *supervisor) claimNodes(blamed []string) (claimed machine.CordonReserved) {
 	for _, name := range blamed {
-		refusal := probes.Within(statePatience, nil, func() error { return s.config.Cordon.Claim(name) })
+		refusal := guard.WithTimeout(statePatience, nil, func() error { return s.config.Cordon.Reserve(name) })
 		if refusal != nil {
 			claimed.Refusal = refusal.Error()
 		}
 	}
-	claimed.Spare = claimed.Refusal == "" && s.nodes.Replace(blamed)
+	claimed.Spare = claimed.Refusal == "" && s.nodes.ReplaceNodes(blamed)
 	return claimed
 }
 
@@ -83,13 +84,13 @@ func (s *supervisor) leave(ctx context.Context, incident record.Incident, requeu
 }
 
 func (s *supervisor) cordonNodes(ctx context.Context, incident record.Incident, requeues bool) {
-	config, blamed := s.config.Cordon, incident.Blamed()
+	config, blamed := s.config.Cordon, incident.BlamedNodes()
 	if incident.Cause == diagnose.NodeLost { // silence is reason to keep off a node, but not to take it from others
 		config.Mode = cordon.Avoid
 	}
 	for _, name := range blamed {
 		entry := cordon.Entry{Node: name, Reason: incident.Reason, Run: s.record.Dir(), Evidence: evidence(incident, name)}
-		bounded := probes.Within(statePatience+cordon.SchedulerPatience, false, func() bool { return config.Cordon(ctx, entry, s.tell) })
+		bounded := guard.WithTimeout(statePatience+cordon.SchedulerPatience, false, func() bool { return config.Cordon(ctx, entry, s.tell) })
 		requeues = requeues && bounded
 		incident.Host = name
 		s.runHook(ctx, "--on-cordon", s.config.OnCordon, incident)
@@ -97,7 +98,7 @@ func (s *supervisor) cordonNodes(ctx context.Context, incident record.Incident, 
 	if !requeues || ctx.Err() != nil {
 		return
 	}
-	requeue, err := cordon.PlanRequeue(ctx, append(blamed, s.nodes.Replaced()...)...)
+	requeue, err := cordon.PlanRequeue(ctx, append(blamed, s.nodes.ReplacedNodes()...)...)
 	if err != nil {
 		s.tell(err.Error())
 	}

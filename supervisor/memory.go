@@ -8,9 +8,9 @@ import (
 	"path/filepath"
 	"time"
 
+	"stepwatch/record"
 	"stepwatch/report"
 	"stepwatch/restart"
-	"stepwatch/supervisor/record"
 )
 
 // originPatience is how long after the first step all sources have had their say on where it began.
@@ -19,7 +19,7 @@ const originPatience = time.Second
 // storedMemory is a ledger between two runs of one job.
 type storedMemory struct {
 	Format int `json:"format"`
-	restart.Memory
+	restart.Budget
 }
 
 func (s *supervisor) memoryPath() string {
@@ -31,30 +31,30 @@ func (s *supervisor) memoryPath() string {
 }
 
 // recall returns what the job's earlier runs have used of its budget. It can hang.
-func (s *supervisor) recall() restart.Memory {
+func (s *supervisor) recall() restart.Budget {
 	var stored storedMemory
 	path := s.memoryPath()
 	if path == "" || !s.config.Rerun {
-		return restart.Memory{}
+		return restart.Budget{}
 	}
 	err := record.ReadJSON(path, &stored)
 	if err == nil && stored.Format > record.Format {
 		err = fmt.Errorf("it has format %d", stored.Format)
 	}
 	if err == nil {
-		return record.Redacted(stored.Memory)
+		return record.Redacted(stored.Budget)
 	}
 	if !errors.Is(err, fs.ErrNotExist) {
 		s.tell(fmt.Sprintf("warning: cannot read %s, so the restart budget begins anew: %v", path, err))
 	}
-	return restart.Memory{}
+	return restart.Budget{}
 }
 
 func (s *supervisor) remember() {
-	data, _ := json.Marshal(storedMemory{record.Format, s.machine.Memory()})
-	s.record.Also(func() error {
+	data, _ := json.Marshal(storedMemory{record.Format, s.machine.Budget()})
+	s.record.Enqueue(func() error {
 		if path := s.memoryPath(); path != "" {
-			return record.Replace(path, data)
+			return record.WriteAtomically(path, data)
 		}
 		return nil
 	})
@@ -66,7 +66,7 @@ func (s *supervisor) judgeOrigin() {
 		return
 	}
 	s.originJudged = true
-	if memory := s.machine.Memory(); !s.rewindKnown && memory.Rewound(s.origin) {
+	if memory := s.machine.Budget(); !s.rewindKnown && memory.Rewound(s.origin) {
 		s.rewindKnown = true
 		s.warn(fmt.Sprintf("warning: attempt %d has started again from step 0, after step %d was reached: "+
 			"the script does not resume, or had yet to save a checkpoint; if it does resume, pass its step to stepwatch.beat", s.number, *memory.Best))

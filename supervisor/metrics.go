@@ -10,9 +10,9 @@ import (
 	"runtime"
 	"time"
 
-	"stepwatch/probes"
+	"stepwatch/internal/guard"
+	"stepwatch/record"
 	"stepwatch/report"
-	"stepwatch/supervisor/record"
 )
 
 func (s *supervisor) export(status record.Status) {
@@ -33,7 +33,7 @@ func (s *supervisor) exportEnd() {
 	status := s.status()
 	status.State, status.Ranks, status.ActionInSeconds = record.Ended, nil, nil
 	s.audience.latest.Store(&status)
-	probes.Within(flushPatience, false, func() bool {
+	guard.WithTimeout(flushPatience, false, func() bool {
 		s.audience.writing.Lock()
 		defer s.audience.writing.Unlock()
 		return s.guardReport("writing the metrics", func() { s.writeMetrics(s.config.MetricsFile) })
@@ -60,7 +60,7 @@ func (s *supervisor) serveMetrics() (stop func()) {
 	}
 	server := &http.Server{ReadHeaderTimeout: 10 * time.Second, WriteTimeout: time.Minute, Handler: http.HandlerFunc(s.answerScrape)}
 	listening := make(chan struct{})
-	probes.Go("serving the metrics", func() {
+	guard.Go("serving the metrics", func() {
 		listener, err := net.Listen("tcp", s.config.MetricsAddress)
 		close(listening)
 		if err == nil {

@@ -5,7 +5,7 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"stepwatch/probes/diagnose"
+	"stepwatch/diagnose"
 )
 
 const (

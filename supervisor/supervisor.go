@@ -15,8 +15,9 @@ import (
 	"go.uber.org/zap"
 	"golang.org/x/sys/unix"
 
-	"stepwatch/probes"
-	"stepwatch/probes/diagnose"
+	"stepwatch/diagnose"
+	"stepwatch/internal/guard"
+	"stepwatch/record"
 	"stepwatch/report"
 	"stepwatch/restart"
 	"stepwatch/restart/cordon"
@@ -24,7 +25,6 @@ import (
 	"stepwatch/supervisor/machine"
 	"stepwatch/supervisor/node"
 	"stepwatch/supervisor/output"
-	"stepwatch/supervisor/record"
 )
 
 const (
@@ -98,10 +98,11 @@ func Run(config Config) int {
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
 
 	s := &supervisor{config: config, signals: signals}
+	s.config.Node.Rules = diagnose.NewRules()
 	s.config.Node.Stdout, s.config.Node.Stderr = output.Sinks(1, 2)
 	s.log, s.flush = newLog(s.config.Node.Stderr, config.Verbose)
-	probes.ReportPanics(func(message string) { s.log.Warn(report.Plain(message)) })
-	if !config.Place.Leads() {
+	guard.ReportPanics(func(message string) { s.log.Warn(report.Plain(message)) })
+	if !config.Role.Leads() {
 		defer s.flush(flushPatience)
 		return s.follow()
 	}
@@ -170,7 +171,7 @@ func (s *supervisor) loop() {
 			}
 			s.guardLoop(s.ticked)
 		case sig := <-s.signals:
-			probes.Guard("passing on a signal", func() { s.signalled(sig.(syscall.Signal)) })
+			guard.Run("passing on a signal", func() { s.signalled(sig.(syscall.Signal)) })
 		case f := <-s.inbox:
 			s.guardLoop(f)
 		}
@@ -221,7 +222,7 @@ func (s *supervisor) carryOut(effect machine.Effect) {
 	switch e := effect.(type) {
 	case machine.Check:
 		s.check()
-	case machine.Claim:
+	case machine.ReserveCordon:
 		s.claim()
 	case machine.Launch:
 		s.launch(e.Attempt)
@@ -229,15 +230,15 @@ func (s *supervisor) carryOut(effect machine.Effect) {
 		s.look(e.Fresh)
 	case machine.Warn:
 		s.guardReport("reporting a stall", func() { s.warnOfStall(e) })
-	case machine.Snapshot:
-		s.guardReport("reporting a stall", func() { s.snapshot(e.Trouble) })
+	case machine.OpenIncident:
+		s.guardReport("reporting a stall", func() { s.snapshot(e.Detection) })
 	case machine.Kill:
 		s.kill(e.Leftovers)
 	case machine.Release:
 		s.job.Release()
 	case machine.Probe:
 		s.probe(e.Cause)
-	case machine.Conclude:
+	case machine.CloseIncident:
 		s.guardReport("reporting an incident", func() { s.conclude(e) })
 	case machine.Finish:
 		s.exitCode = &e.Code
@@ -254,14 +255,14 @@ func (s *supervisor) signalled(sig syscall.Signal) {
 	if !s.nodes.Signal(sig) {
 		return
 	}
-	s.note(record.Event{Kind: record.Signalled, Message: "received " + diagnose.Status(0, sig)})
+	s.note(record.Event{Kind: record.Signalled, Message: "received " + diagnose.DescribeExit(0, sig)})
 	switch {
 	case node.Ends(sig):
 		s.cancelled = true
 		s.cancelLaunch(sig)
 		s.handle(machine.Cancelled{Signal: int(sig)})
 	case s.launching == nil && (s.attempt == nil || s.over):
-		s.warn(fmt.Sprintf("%s came between two attempts, and reached nobody", diagnose.Status(0, sig)))
+		s.warn(fmt.Sprintf("%s came between two attempts, and reached nobody", diagnose.DescribeExit(0, sig)))
 	default:
 		s.handle(machine.Notified{})
 	}

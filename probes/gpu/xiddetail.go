@@ -5,17 +5,17 @@ import (
 	"strconv"
 	"strings"
 
-	"stepwatch/probes"
+	"stepwatch/internal/lazy"
 )
 
 // This file reads the Xids whose meaning is in the text of the kernel's line. The rules follow the
 // workflows in NVIDIA's Xid catalogue. An event from NVML has only the number, so its line is empty.
 
 var (
-	linkRegisters  = probes.Lazy(`on link \d+ ?\(((?:0x[0-9a-fA-F]+(?:, *)?)+)\)`)
-	trainingFailed = probes.Lazy(`NVLink: [Ff]ailed to train link`)
-	fatalLinkError = probes.Lazy(`, (\S+) +Fatal +XC\d(?:.*?\((0x[0-9a-fA-F]+))?`)
-	asksReset      = probes.Lazy(`to 0x[0-9a-f]+ \((?:GPU Reset|Node Reboot) Required\)`)
+	linkRegisters  = lazy.Compile(`on link \d+ ?\(((?:0x[0-9a-fA-F]+(?:, *)?)+)\)`)
+	trainingFailed = lazy.Compile(`NVLink: [Ff]ailed to train link`)
+	fatalLinkError = lazy.Compile(`, (\S+) +Fatal +XC\d(?:.*?\((0x[0-9a-fA-F]+))?`)
+	asksReset      = lazy.Compile(`to 0x[0-9a-f]+ \((?:GPU Reset|Node Reboot) Required\)`)
 )
 
 // xid74Bits classifies the bits of the registers in the line of an Xid 74, by the index of the register.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strconv"
 
+	"stepwatch/internal/lazy"
 	"stepwatch/probes"
 	"stepwatch/probes/gpu"
 )
@@ -37,20 +38,20 @@ const address = `(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}):([0-9a-f]{2})`
 // The lines of NVIDIA's drivers are matched from their start, since other lines quote the names of
 // processes and files, which any user can choose.
 var (
-	xidLine  = probes.Lazy(`^NVRM: Xid \((?:PCI:)?` + address + `(?:\.\d)?(?: GPU-I:0*(\d+)(?: GPU-CI:0*(\d+))?)?\): (\d+)`)
-	sxidLine = probes.Lazy(`^nvidia-nvswitch\d+: SXid \([^)]*\): (\d+), Fatal\b`)
-	lostLine = probes.Lazy(`^NVRM: GPU (?:at )?(?:PCI:)?` + address + `(?:\.\d)?:? +(?:GPU )?has fallen off the bus`)
+	xidLine  = lazy.Compile(`^NVRM: Xid \((?:PCI:)?` + address + `(?:\.\d)?(?: GPU-I:0*(\d+)(?: GPU-CI:0*(\d+))?)?\): (\d+)`)
+	sxidLine = lazy.Compile(`^nvidia-nvswitch\d+: SXid \([^)]*\): (\d+), Fatal\b`)
+	lostLine = lazy.Compile(`^NVRM: GPU (?:at )?(?:PCI:)?` + address + `(?:\.\d)?:? +(?:GPU )?has fallen off the bus`)
 	// The long form names the GPU in its first line, and says that the GPU is lost in its third. The
 	// lines come in one record, with escaped line ends, or in a record each.
-	longLostStart = probes.Lazy(`^NVRM: The NVIDIA GPU ` + address)
-	longLostEnd   = probes.Lazy(`^NVRM: .*fallen off the bus and is not responding`)
+	longLostStart = lazy.Compile(`^NVRM: The NVIDIA GPU ` + address)
+	longLostEnd   = lazy.Compile(`^NVRM: .*fallen off the bus and is not responding`)
 	// iommuLines are Intel's, and AMD's without and with a driver for the device.
-	iommuLines = []probes.Pattern{
-		probes.Lazy(`DMAR: \[DMA [^]]*\] Request device \[(?:0x)?` + address + `\.0\].* fault addr`),
-		probes.Lazy(`IO_PAGE_FAULT device=` + address + `\.0`),
-		probes.Lazy(address + `\.0: AMD-Vi: Event logged \[IO_PAGE_FAULT`),
+	iommuLines = []lazy.Pattern{
+		lazy.Compile(`DMAR: \[DMA [^]]*\] Request device \[(?:0x)?` + address + `\.0\].* fault addr`),
+		lazy.Compile(`IO_PAGE_FAULT device=` + address + `\.0`),
+		lazy.Compile(address + `\.0: AMD-Vi: Event logged \[IO_PAGE_FAULT`),
 	}
-	oomLine = probes.Lazy(`[Oo]ut of memory.*: Killed process (\d+) `)
+	oomLine = lazy.Compile(`[Oo]ut of memory.*: Killed process (\d+) `)
 )
 
 // parser reads the lines of one log, in their order.

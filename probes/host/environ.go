@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"strings"
 
-	"stepwatch/probes"
+	"stepwatch/internal/lazy"
 )
 
 const (
@@ -21,7 +21,7 @@ const (
 	maxVariableSize = 128 << 10
 )
 
-var cLibrary = probes.Lazy(`/(?:libc\.so\.\d+|libc-[\d.]+\.so|ld-musl-[^/]+)$`)
+var cLibrary = lazy.Compile(`/(?:libc\.so\.\d+|libc-[\d.]+\.so|ld-musl-[^/]+)$`)
 
 // EnvironReader reads the environments that processes have at present. A training script often sets
 // NCCL's variables itself, and /proc/PID/environ shows only what the script was started with.

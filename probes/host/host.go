@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"stepwatch/probes"
@@ -34,24 +33,19 @@ func (r *Report) Sum() {
 	}
 }
 
-// Fault tells of the first unhealthy part, or is empty.
-func (r Report) Fault() string {
+// Fault returns the first unhealthy part, if there is one.
+func (r Report) Fault() probes.Fault {
 	for _, g := range r.GPUs {
 		if finding := probes.Deciding(g.Findings); finding.Verdict == probes.Unhealthy {
-			return on(g.Host, fmt.Sprintf("GPU %s: %s", g.Label(), finding.Message))
+			return probes.Fault{Host: g.Host, GPU: g.Label(), Reason: finding.Reason, Message: finding.Message}
 		}
 	}
-	if i := slices.IndexFunc(r.Checks, func(f probes.Finding) bool { return f.Verdict == probes.Unhealthy }); i >= 0 {
-		return on(r.Checks[i].Host, r.Checks[i].Message)
+	for _, finding := range r.Checks {
+		if finding.Verdict == probes.Unhealthy {
+			return probes.Fault{Host: finding.Host, Reason: finding.Reason, Message: finding.Message}
+		}
 	}
-	return ""
-}
-
-func on(host, text string) string {
-	if host == "" {
-		return text
-	}
-	return host + ": " + text
+	return probes.Fault{}
 }
 
 // Tree is the root below which /sys and /proc are found. Its zero value is the machine's own.

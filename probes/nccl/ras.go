@@ -14,8 +14,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-
-	"stepwatch/probes/diagnose"
 )
 
 // Where NCCL listens.
@@ -41,7 +39,7 @@ func PrivateAddress(environ []string) (with []string, address string) {
 }
 
 // Ask returns the communicators that the service at address knows, or none if anything fails.
-func Ask(ctx context.Context, address string) []diagnose.Communicator {
+func Ask(ctx context.Context, address string) []Communicator {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
@@ -57,7 +55,7 @@ func Ask(ctx context.Context, address string) []diagnose.Communicator {
 }
 
 // parse reads the status, which follows an "OK" for each setting.
-func parse(text []byte) (communicators []diagnose.Communicator) {
+func parse(text []byte) (communicators []Communicator) {
 	var status struct {
 		Communicators []struct {
 			Hash  string `json:"hash"`
@@ -75,7 +73,13 @@ func parse(text []byte) (communicators []diagnose.Communicator) {
 		for _, rank := range c.Ranks {
 			counts[rank.PID] = rank.Counts
 		}
-		communicators = append(communicators, diagnose.Communicator{ID: c.Hash, Counts: counts})
+		communicators = append(communicators, Communicator{ID: c.Hash, Counts: counts})
 	}
 	return communicators
+}
+
+// Communicator is NCCL's own count of the collectives that each process has launched, by pid and name.
+type Communicator struct {
+	ID     string                   `json:"id"`
+	Counts map[int]map[string]int64 `json:"counts"`
 }

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"stepwatch/probes"
+	"stepwatch/internal/lazy"
 	"stepwatch/probes/gpu"
 )
 
@@ -60,7 +60,7 @@ func (s Settings) AddConfig(file io.Reader) {
 	}
 }
 
-var leadingInteger = probes.Lazy(`^\s*([+-]?(?:0[xX][0-9a-fA-F]+|0[0-7]*|[0-9]+))`)
+var leadingInteger = lazy.Compile(`^\s*([+-]?(?:0[xX][0-9a-fA-F]+|0[0-7]*|[0-9]+))`)
 
 // integer reads a value as C's strtol does with base 0. What follows the number is ignored, and a value
 // that does not start with a number is 0.

@@ -8,14 +8,15 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
-	"stepwatch/probes"
+	"stepwatch/internal/lazy"
+	"stepwatch/launcher"
 )
 
 // This file undoes what happens to a stack on its way through a terminal, a log and a bug report.
 
 var (
-	pagerPrompt = probes.Lazy(`-+Type <(?:RET|return)>.*?(?:paging|quit)--+c?`)
-	quoteMarks  = probes.Lazy(`^(?:> ?)+`)
+	pagerPrompt = lazy.Compile(`-+Type <(?:RET|return)>.*?(?:paging|quit)--+c?`)
+	quoteMarks  = lazy.Compile(`^(?:> ?)+`)
 )
 
 // decode reads UTF-8, or the UTF-16 that Windows writes.
@@ -50,7 +51,7 @@ func undress(text string) textLine {
 	if strings.HasPrefix(text, ">") {
 		text = quoteMarks().ReplaceAllString(text, "")
 	}
-	bare, rank := probes.Undress([]byte(text))
+	bare, rank := launcher.StripPrefixes([]byte(text))
 	return textLine{rank, strings.TrimRight(string(bare), " \t")}
 }
 
@@ -71,10 +72,10 @@ func cleanLines(data []byte) (lines []textLine) {
 func standsAlone(raw string) bool {
 	line := undress(raw)
 	text := strings.TrimSpace(line.text)
-	return raw == "" || line.rank != probes.NoRank || strings.Contains(text, "Type <") ||
+	return raw == "" || line.rank != launcher.NoRank || strings.Contains(text, "Type <") ||
 		strings.HasPrefix(line.text, "  ") || slices.ContainsFunc(
-		[]probes.Pattern{gdbFrame, gdbThread, spyProcess, spyThread, faultThread},
-		func(start probes.Pattern) bool { return start.Matches(text) })
+		[]lazy.Pattern{gdbFrame, gdbThread, spyProcess, spyThread, faultThread},
+		func(start lazy.Pattern) bool { return start.Matches(text) })
 }
 
 // unwrap joins the lines that a terminal has broken at its edge. The edge is at the end of the longest

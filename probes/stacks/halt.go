@@ -7,9 +7,9 @@ import (
 	"time"
 	"unsafe"
 
-	"golang.org/x/sys/unix"
+	"stepwatch/internal/guard"
 
-	"stepwatch/probes"
+	"golang.org/x/sys/unix"
 )
 
 // haltPatience is how long a thread may take to halt. One that is slower is inside the kernel.
@@ -20,7 +20,7 @@ const haltPatience = 250 * time.Millisecond
 // but never halted. The kernel also releases all traced threads if stepwatch dies.
 func asTracer(f func() (allDetached bool)) {
 	done := make(chan struct{})
-	probes.Go("sampling a running thread", func() {
+	guard.Go("sampling a running thread", func() {
 		defer close(done)
 		runtime.LockOSThread()
 		if unix.Gettid() == unix.Getpid() { // Go never ends the main thread.

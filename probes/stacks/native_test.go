@@ -55,7 +55,7 @@ func snapshot(t *testing.T, pid int) Process {
 	defer memory.Close()
 	var reader Reader
 	defer reader.Close()
-	return reader.Read(Tap(pid, 3), memory)
+	return reader.Read(CaptureThreads(pid, 3), memory)
 }
 
 // own lists the functions of the program itself.

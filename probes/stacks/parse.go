@@ -5,7 +5,8 @@ import (
 	"strconv"
 	"strings"
 
-	"stepwatch/probes"
+	"stepwatch/internal/lazy"
+	"stepwatch/launcher"
 )
 
 // tool is a program that prints stacks.
@@ -18,16 +19,16 @@ const (
 )
 
 var (
-	gdbThread   = probes.Lazy(`^Thread (\d+)(?:\.\d+)? \((?:Thread 0x|LWP |process )`)
-	gdbLWP      = probes.Lazy(`(?:LWP|process) (\d+)`)
-	gdbFrame    = probes.Lazy(`^#(\d+)\s+(?:0x[0-9a-fA-F]+\s+in\s+)?(\S.*)`)
-	gdbOrigin   = probes.Lazy(`\s(?:at\s+(\S+):(\d+)|from\s+(\S+))$`)
-	spyProcess  = probes.Lazy(`^Process (\d+): `)
-	spyThread   = probes.Lazy(`^[Tt]hread (\d+|0x[0-9A-Fa-f]+)(?: \((?:idle|active)[^)]*\)(?:: "(.*)")?$| ".*", state )`)
-	spyFrame    = probes.Lazy(`^(\S.*?) \(([^()]+?)(?::(\d+))?\)(?: \[guessed\])?$`)
-	faultThread = probes.Lazy(`^(?:(?:Current t|T)hread 0x[0-9a-f]+|Stack)(?: \[.*\])? \(most recent call first\):`)
-	faultFrame  = probes.Lazy(`^File "(.*)", line (\d+|\?\?\?) in (.*)`)
-	rankMention = probes.Lazy(`(?i)(?:^|[^a-z])rank[\s#=:_-]*(\d{1,7})`)
+	gdbThread   = lazy.Compile(`^Thread (\d+)(?:\.\d+)? \((?:Thread 0x|LWP |process )`)
+	gdbLWP      = lazy.Compile(`(?:LWP|process) (\d+)`)
+	gdbFrame    = lazy.Compile(`^#(\d+)\s+(?:0x[0-9a-fA-F]+\s+in\s+)?(\S.*)`)
+	gdbOrigin   = lazy.Compile(`\s(?:at\s+(\S+):(\d+)|from\s+(\S+))$`)
+	spyProcess  = lazy.Compile(`^Process (\d+): `)
+	spyThread   = lazy.Compile(`^[Tt]hread (\d+|0x[0-9A-Fa-f]+)(?: \((?:idle|active)[^)]*\)(?:: "(.*)")?$| ".*", state )`)
+	spyFrame    = lazy.Compile(`^(\S.*?) \(([^()]+?)(?::(\d+))?\)(?: \[guessed\])?$`)
+	faultThread = lazy.Compile(`^(?:(?:Current t|T)hread 0x[0-9a-f]+|Stack)(?: \[.*\])? \(most recent call first\):`)
+	faultFrame  = lazy.Compile(`^File "(.*)", line (\d+|\?\?\?) in (.*)`)
+	rankMention = lazy.Compile(`(?i)(?:^|[^a-z])rank[\s#=:_-]*(\d{1,7})`)
 )
 
 // Parse finds the stacks in text from gdb, py-spy or faulthandler. A process has a rank if a heading
@@ -56,7 +57,7 @@ func RankIn(text string) int {
 	if mentions := rankMention().FindAllStringSubmatch(text, 2); len(mentions) == 1 {
 		return int(number(mentions[0][1]))
 	}
-	return probes.NoRank
+	return launcher.NoRank
 }
 
 // parser reads the lines of one prefix. A dump is one run of one tool on one process.
@@ -79,7 +80,7 @@ func (p *parser) read(raw string) {
 		return
 	}
 	p.endFrame()
-	if m := gdbFrame().FindStringSubmatch(line); m != nil && RankIn(line) == probes.NoRank || m != nil && strings.Contains(line, "(") {
+	if m := gdbFrame().FindStringSubmatch(line); m != nil && RankIn(line) == launcher.NoRank || m != nil && strings.Contains(line, "(") {
 		if p.tool != gdb || len(p.threads) == 0 || m[1] == "0" && len(p.last().Frames) > 0 {
 			p.endDump() // a plain "bt" has no thread heading
 			p.startThread(gdb, Thread{}, true)
@@ -119,7 +120,7 @@ func (p *parser) continues(raw, line string) bool {
 		return false
 	}
 	open := strings.Count(frame, "(") > strings.Count(frame, ")") || strings.HasSuffix(frame, " at") || strings.HasSuffix(frame, " from")
-	return open && (raw != line || RankIn(line) == probes.NoRank) || !strings.Contains(frame, "(") && strings.Contains(line, "(") ||
+	return open && (raw != line || RankIn(line) == launcher.NoRank) || !strings.Contains(frame, "(") && strings.Contains(line, "(") ||
 		!gdbOrigin.Matches(frame) && gdbOrigin().FindString(" "+line) == " "+line
 }
 
@@ -149,7 +150,7 @@ func (p *parser) readFrame(line string, indented bool) bool {
 func (p *parser) readHeading(line string) {
 	const fewWords = 4
 	rank := RankIn(line)
-	if rank != probes.NoRank && (len(strings.Fields(line)) <= fewWords || strings.HasSuffix(line, ":") || strings.ContainsAny(line[:1], "=#*-")) {
+	if rank != launcher.NoRank && (len(strings.Fields(line)) <= fewWords || strings.HasSuffix(line, ":") || strings.ContainsAny(line[:1], "=#*-")) {
 		p.endDump()
 		p.rank = rank
 	} else if strings.HasPrefix(line, "==== process") { // in our own stacks.txt: one that is no rank
@@ -212,7 +213,7 @@ func (p *parser) endDump() {
 	process := Process{PID: max(pid, threads[0].ID), Rank: p.rank, Threads: threads}
 
 	// gdb and a Python tool show two sides of one process. The same tool again shows the next one.
-	if last := len(p.processes) - 1; p.rank == probes.NoRank && p.unpaired != 0 && (p.unpaired == gdb) != (by == gdb) {
+	if last := len(p.processes) - 1; p.rank == launcher.NoRank && p.unpaired != 0 && (p.unpaired == gdb) != (by == gdb) {
 		p.processes[last], p.unpaired = join(p.processes[last], process), 0
 		return
 	}
@@ -256,7 +257,7 @@ func Number(processes []Process) (ranks []Process) {
 		taken[p.Rank] = true
 	}
 	for _, p := range processes {
-		for ; p.Rank == probes.NoRank; next++ {
+		for ; p.Rank == launcher.NoRank; next++ {
 			if !taken[next] {
 				p.Rank = next
 			}

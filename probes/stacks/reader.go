@@ -9,7 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"stepwatch/probes"
+	"stepwatch/internal/lazy"
+	"stepwatch/launcher"
 )
 
 // Reader turns tapped processes into snapshots. It is safe for concurrent use, and its zero value is ready.
@@ -21,7 +22,7 @@ func (r *Reader) Close() { r.library.close() }
 // Read completes a snapshot from the process's memory, which is nil if it could not be opened, and its
 // files. Whatever fails costs its own part only. Read can block on a stuck process or file system.
 func (r *Reader) Read(tapped Tapped, mem io.ReaderAt) Process {
-	p := Process{PID: tapped.PID, Rank: probes.NoRank}
+	p := Process{PID: tapped.PID, Rank: launcher.NoRank}
 	p.RSS, p.Usage = readUsage(p.PID)
 	maps, _ := os.ReadFile(procPath(p.PID, "maps"))
 	p.CUDA = strings.Contains(string(maps), "/libcuda.so")
@@ -104,7 +105,7 @@ func unwindAll(s *space, threads []TappedThread) (frames [][]Frame, modules [][]
 var finalizers = []string{"Py_FinalizeEx", "Py_Finalize", "_Py_Finalize", "Py_Exit"}
 
 // plumbing matches those that only pass a call on.
-var plumbing = probes.Lazy(`(?i)vectorcall|^_?PyObject_\w*Call|^c?function_call|^call_function|^do_call|^_PyEval_|^slot_tp_call`)
+var plumbing = lazy.Compile(`(?i)vectorcall|^_?PyObject_\w*Call|^c?function_call|^call_function|^do_call|^_PyEval_|^slot_tp_call`)
 
 // weave puts each run of Python frames in the place of the native call that evaluates it. Outside the
 // innermost run, the interpreter's own frames are all left out.

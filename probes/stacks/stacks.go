@@ -109,6 +109,9 @@ type Process struct {
 	Threads []Thread `json:"threads"` // the main thread first
 
 	Usage Usage `json:"-"`
+	// ReaderError says why the child that reads stacks has crashed or could not start. A process that is too
+	// stuck to be read, or that we may not read, has only a Problem.
+	ReaderError string `json:"-"`
 	// Uncaught is the exception that has ended a Python script, as "Type: message". Handling is the
 	// exception that its main thread is cleaning up after, as in a finally block.
 	Uncaught string `json:"-"`

@@ -47,11 +47,11 @@ type TappedThread struct {
 // read, so the file also serves a child that is no ancestor of the process.
 func OpenMemory(pid int) (*os.File, error) { return os.Open(procPath(pid, "mem")) }
 
-// Tap takes the registers and the top of the stack of each thread. A blocked thread is read without
+// CaptureThreads takes the registers and the top of the stack of each thread. A blocked thread is read without
 // being touched. A thread that keeps running its own code is halted for some microseconds, up to samples
 // times, and a thread that runs inside the kernel is left alone. Telling the two apart takes a second when
-// a thread is first seen running. Tap can block on a stuck process.
-func Tap(pid, samples int) Tapped {
+// a thread is first seen running. CaptureThreads can block on a stuck process.
+func CaptureThreads(pid, samples int) Tapped {
 	tapped, running := tapAllBlocked(pid)
 	if awaitObservation(pid, tapped, running) {
 		tapped, running = tapAllBlocked(pid) // The blocked threads may have moved meanwhile.

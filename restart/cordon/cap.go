@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"stepwatch/supervisor/record"
+	"stepwatch/record"
 )
 
 // Claim counts a node against the cordons that one job may make, across requeues and the tasks of an

@@ -13,8 +13,8 @@ import (
 	"strings"
 	"time"
 
-	"stepwatch/probes"
-	"stepwatch/supervisor/proc"
+	"stepwatch/internal/guard"
+	"stepwatch/internal/proc"
 )
 
 // Mode is how far a cordon goes.
@@ -38,9 +38,9 @@ type Config struct {
 	Mode Mode
 	// For is how long an entry lasts, or 0 for ever.
 	For time.Duration
-	// Most caps the nodes that Job may cordon.
-	Most int
-	Job  string
+	// MaxCordons caps the nodes that Job may cordon.
+	MaxCordons int
+	Job        string
 }
 
 // NodeName returns the name by which a scheduler is likely to know this node.
@@ -56,7 +56,7 @@ func JobName(command []string) string {
 		return strings.TrimPrefix(os.Getenv("SLURM_CLUSTER_NAME")+"-"+id, "-")
 	}
 	// Getwd prefers $PWD, which keeps symbolic links, but asks the file server whether $PWD is right.
-	dir := probes.Within(StartPatience, os.Getenv("PWD"), func() string {
+	dir := guard.WithTimeout(StartPatience, os.Getenv("PWD"), func() string {
 		dir, _ := os.Getwd()
 		return dir
 	})
@@ -68,8 +68,8 @@ func Digest(values ...any) string {
 	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q", values)))[:12]
 }
 
-// Claim asks for leave to cordon a node. The error says why there is none.
-func (c Config) Claim(node string) error {
+// Reserve asks for leave to cordon a node. The error says why there is none.
+func (c Config) Reserve(node string) error {
 	if c.Mode == Off {
 		return errors.New("--cordon is off")
 	}
@@ -77,7 +77,7 @@ func (c Config) Claim(node string) error {
 	if err != nil {
 		return nil // see Cordon
 	}
-	granted, earlier, err := list.Claim(c.Job, node, c.Most)
+	granted, earlier, err := list.Claim(c.Job, node, c.MaxCordons)
 	switch {
 	case granted, err != nil:
 		return nil
@@ -104,7 +104,7 @@ func (c Config) Cordon(ctx context.Context, entry Entry, tell func(string)) (bou
 		err = list.Add(entry)
 	}
 	counted := err == nil
-	if bounded = counted || Requeues() < c.Most; counted {
+	if bounded = counted || Requeues() < c.MaxCordons; counted {
 		tell(fmt.Sprintf("%s is on your list of bad nodes %s; see stepwatch nodes", entry.Node, until))
 	} else {
 		tell(err.Error())
@@ -122,7 +122,7 @@ func (c Config) Cordon(ctx context.Context, entry Entry, tell func(string)) (bou
 	case SlurmJob() != "":
 		err = errors.New("the job's cordons cannot be counted")
 	case inKubernetes():
-		done, err = drainKubernetes(ctx, entry.Node, reason, c.Job, c.Most)
+		done, err = drainKubernetes(ctx, entry.Node, reason, c.Job, c.MaxCordons)
 	default:
 		err = errors.New("the job runs under neither Slurm nor Kubernetes")
 	}
@@ -148,14 +148,14 @@ func PlanRequeue(ctx context.Context, nodes ...string) (*Requeue, error) {
 	return requeue, nil
 }
 
-// Arrive consults the list at the start of a job. It returns a requeue if one of its nodes is on it, and the
+// LeaveIfCordoned consults the list at the start of a job. It returns a requeue if one of its nodes is on it, and the
 // job can go elsewhere. Neither a hung file server nor a hung scheduler blocks it for long.
-func (c Config) Arrive(ctx context.Context, node string, tell func(string)) *Requeue {
+func (c Config) LeaveIfCordoned(ctx context.Context, node string, tell func(string)) *Requeue {
 	list, err := UserList()
 	if err != nil || c.Mode == Off {
 		return nil
 	}
-	listing := probes.Within(StartPatience, nil, func() *[]Entry {
+	listing := guard.WithTimeout(StartPatience, nil, func() *[]Entry {
 		entries, _ := list.Entries()
 		return &entries
 	})

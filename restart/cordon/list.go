@@ -13,8 +13,9 @@ import (
 	"strings"
 	"time"
 
+	"stepwatch/internal/lazy"
 	"stepwatch/probes"
-	"stepwatch/supervisor/record"
+	"stepwatch/record"
 )
 
 // format is that of the entries. It changes only if an old reader would misread a new one.
@@ -54,7 +55,7 @@ func (l List) Add(entry Entry) error {
 	entry.Format = format
 	data, err := json.MarshalIndent(record.Redacted(entry), "", " ")
 	if err == nil {
-		err = record.Replace(filepath.Join(l.dir(), entry.Time.UTC().Format("20060102-150405-")+rand.Text()[:12]+".json"), data)
+		err = record.WriteAtomically(filepath.Join(l.dir(), entry.Time.UTC().Format("20060102-150405-")+rand.Text()[:12]+".json"), data)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot add %s to the node list: %w", entry.Node, err)
@@ -125,7 +126,7 @@ func Names(entries []Entry) (names []string) {
 	return slices.Compact(names)
 }
 
-var nodeName = probes.Lazy(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}$`)
+var nodeName = lazy.Compile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}$`)
 
 // CheckName admits only names that mean nothing else to a shell, to Slurm or in a URL.
 func CheckName(node string) error {

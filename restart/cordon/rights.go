@@ -7,15 +7,15 @@ import (
 	"os/user"
 	"strings"
 
-	"stepwatch/probes"
+	"stepwatch/internal/lazy"
 )
 
 // Right is something that a cordon may need. It is given, unless there is a remedy.
 type Right struct{ Name, Message, Remedy string }
 
 var (
-	requeueIsOff = probes.Lazy(`JobRequeue += (?:0|[Nn]o)`)
-	slurmUser    = probes.Lazy(`SlurmUser += (\S+)\(`)
+	requeueIsOff = lazy.Compile(`JobRequeue += (?:0|[Nn]o)`)
+	slurmUser    = lazy.Compile(`SlurmUser += (\S+)\(`)
 )
 
 // Rights asks the scheduler what we may do, and changes nothing.

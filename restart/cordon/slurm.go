@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"stepwatch/supervisor/proc"
+	"stepwatch/internal/proc"
 )
 
 // SlurmJob returns the name of our job for scontrol, or "". The plain id of an array's last task would

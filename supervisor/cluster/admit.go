@@ -13,20 +13,20 @@ import (
 	"sync"
 	"time"
 
-	"stepwatch/probes"
-	"stepwatch/supervisor/record"
+	"stepwatch/internal/guard"
+	"stepwatch/record"
 )
 
 // open lets agents in: through a Unix socket, and over the network only if there may be any elsewhere.
 func (l *Leader) open() {
-	place := l.config.Place
+	place := l.config.Role
 	serve := func(listener net.Listener, err error) bool {
 		if err != nil {
 			l.warn("warning: other nodes cannot join: %v", err)
 			return false
 		}
 		l.atClose(func() { listener.Close() })
-		go probes.AcceptAll(listener, func(conn net.Conn) { go l.welcome(tls.Server(conn, l.secured())) })
+		go guard.AcceptAll(listener, func(conn net.Conn) { go l.welcome(tls.Server(conn, l.secured())) })
 		return true
 	}
 	// An abstract socket leaves no file behind. Anyone can reach it, as they can a port, and the same secret guards it.
@@ -63,13 +63,13 @@ func (l *Leader) publishContact() {
 	go func() {
 		path, err := l.config.meetingPlace()
 		if err == nil {
-			err = record.Replace(path, data)
+			err = record.WriteAtomically(path, data)
 		}
 		if err != nil {
 			l.warn("warning: other nodes cannot join: %v", err)
 			return
 		}
-		l.atClose(func() { _ = probes.Within(time.Second, nil, func() error { return os.Remove(path) }) })
+		l.atClose(func() { _ = guard.WithTimeout(time.Second, nil, func() error { return os.Remove(path) }) })
 	}()
 }
 
@@ -124,8 +124,8 @@ func (l *Leader) seat(hello Hello) (*member, Welcome) {
 	switch {
 	case hello.Version != l.config.Version:
 		return refuse(false, "the leader has stepwatch %s, and this node %s; install the same on all", l.config.Version, hello.Version)
-	case l.peers() && (hello.Size != l.config.Place.Size || hello.Index == 0):
-		return refuse(false, "the leader is node 0 of %d, and this one says that it is %d of %d", l.config.Place.Size, hello.Index, hello.Size)
+	case l.peers() && (hello.Size != l.config.Role.Size || hello.Index == 0):
+		return refuse(false, "the leader is node 0 of %d, and this one says that it is %d of %d", l.config.Role.Size, hello.Index, hello.Size)
 	case l.closed:
 		return refuse(false, "the leader is exiting")
 	case m != nil && m.Instance == hello.Instance:

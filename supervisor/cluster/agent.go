@@ -15,9 +15,10 @@ import (
 	"syscall"
 	"time"
 
+	"stepwatch/probes"
+	"stepwatch/record"
 	"stepwatch/supervisor/machine"
 	"stepwatch/supervisor/node"
-	"stepwatch/supervisor/record"
 )
 
 const (
@@ -31,7 +32,7 @@ const (
 // Agent serves a leader with its station, and dials it for as long as it has none.
 type Agent struct {
 	config  Config
-	station *Station
+	station *NodeService
 	hello   Hello
 	// These belong to the dialling goroutine. address is the one that has worked.
 	contact Contact
@@ -50,10 +51,10 @@ type Agent struct {
 
 // NewAgent returns an agent that has yet to start.
 func NewAgent(config Config) *Agent {
-	if config.Place.Outer != nil {
+	if config.Role.Outer != nil {
 		node.BecomeAgent()
 	}
-	config.Node.SpansNodes = config.Place.Peers && !config.Place.Local
+	config.Node.SpansNodes = config.Role.Peers && !config.Role.Local
 	a := &Agent{config: config, station: newStation(config.Node, true), hello: config.hello()}
 	a.hello.Instance = rand.Text()
 	a.hello.Process = ownProcess()
@@ -61,13 +62,13 @@ func NewAgent(config Config) *Agent {
 }
 
 // Check checks the node before the first launch.
-func (a *Agent) Check(ctx context.Context) (fault string) { return a.station.check(ctx).Fault() }
+func (a *Agent) Check(ctx context.Context) probes.Fault { return a.station.check(ctx).Fault() }
 
 // Start launches the command, unless a fault is given, and joins the leader. It does both in the background.
 // The agent stays joined until ctx ends.
-func (a *Agent) Start(ctx context.Context, fault string) {
+func (a *Agent) Start(ctx context.Context, fault probes.Fault) {
 	number := max(a.hello.Attempt, 1)
-	if fault != "" {
+	if fault.Found() {
 		a.station.recordFailedLaunch(number, machine.ExitCordoned, fault)
 	} else {
 		a.station.launchOwnCommand(number)
@@ -169,7 +170,7 @@ func (a *Agent) Leaderless() error {
 	r := a.station.run
 	over := r.state.Remains != nil
 	// A peer that exits cannot take part in the restart that follows a failure.
-	awaitsRestart := a.config.Place.Peers && a.config.Node.Restarts && r.endReported && r.state.Cancelled == 0 && r.failed()
+	awaitsRestart := a.config.Role.Peers && a.config.Node.Restarts && r.endReported && r.state.Cancelled == 0 && r.failed()
 	a.station.mu.Unlock()
 	silence := a.silence.since(called)
 	a.mu.Lock()
@@ -202,7 +203,7 @@ func (a *Agent) Outcome() (code int, over bool) {
 	if code = machine.ExitStalled; r.state.Exit != nil && !r.killed {
 		code = r.state.Exit.Code
 	}
-	return code, r.state.Remains != nil && r.state.Fatal == ""
+	return code, r.state.Remains != nil && !r.state.Fatal.Found()
 }
 
 // Launching reports whether the command is still being started.
@@ -220,11 +221,11 @@ func (a *Agent) Close() { a.station.close() }
 
 func (c Config) hello() Hello {
 	hello := Hello{
-		Version: c.Version, Node: c.Node.Name, Index: c.Place.Index, Size: c.Place.Size,
+		Version: c.Version, Node: c.Node.Name, Index: c.Role.Index, Size: c.Role.Size,
 		Step: os.Getenv("SLURM_STEP_ID") + os.Getenv("PMIX_NAMESPACE"), GPUs: os.Getenv("CUDA_VISIBLE_DEVICES"),
 	}
-	if c.Place.Outer != nil {
-		hello.Attempt = c.Place.Outer.Attempt
+	if c.Role.Outer != nil {
+		hello.Attempt = c.Role.Outer.Attempt
 	}
 	return hello
 }
@@ -232,10 +233,10 @@ func (c Config) hello() Hello {
 // findLeader reads the meeting place anew each time, since it may still hold an earlier run's leader.
 func (c Config) findLeader() (contact Contact, err error) {
 	switch secret := os.Getenv(SecretVariable); {
-	case c.Place.Outer != nil:
-		return *c.Place.Outer, nil
-	case secret != "" && c.Place.Address != "":
-		return Contact{Addresses: []string{c.Place.Address}, Secret: secret}, nil
+	case c.Role.Outer != nil:
+		return *c.Role.Outer, nil
+	case secret != "" && c.Role.Address != "":
+		return Contact{Addresses: []string{c.Role.Address}, Secret: secret}, nil
 	}
 	path, err := c.meetingPlace()
 	if err == nil {

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"sync"
 
-	"stepwatch/probes"
+	"stepwatch/internal/guard"
 )
 
 var errInternal = errors.New("stepwatch has failed to answer")
@@ -13,7 +13,7 @@ var errInternal = errors.New("stepwatch has failed to answer")
 // errInternal. net/rpc would let the panic end the agent, and so the job on this node.
 func guarded(task string, work func() error) error {
 	err := errInternal
-	probes.Guard(task, func() { err = work() })
+	guard.Run(task, func() { err = work() })
 	return err
 }
 

@@ -11,8 +11,8 @@ import (
 	"syscall"
 	"time"
 
+	"stepwatch/diagnose"
 	"stepwatch/probes"
-	"stepwatch/probes/diagnose"
 	"stepwatch/supervisor/machine"
 	"stepwatch/supervisor/node"
 )
@@ -29,7 +29,7 @@ type Attempt struct {
 	ending bool
 	// launcherKilled means that we have had to end the launcher of the inner agents.
 	launcherKilled bool
-	source         node.Source // of the step that we report
+	source         node.StepSource // of the step that we report
 	step           int64
 }
 
@@ -55,7 +55,7 @@ func (l *Leader) Launch(number int) (*Attempt, int, error) {
 		l.mu.Lock()
 		l.offset = own.current().state.Attempt - number
 		l.mu.Unlock()
-	case l.peers() && l.config.Refuses && number == 1 && own.baseline.Fault() != "":
+	case l.peers() && l.config.RefuseUnhealthyNode && number == 1 && own.baseline.Fault().Found():
 		l.listening.Do(l.open)
 		own.recordFailedLaunch(number, machine.ExitCordoned, own.baseline.Fault())
 	default:
@@ -84,7 +84,7 @@ func (l *Leader) Launch(number int) (*Attempt, int, error) {
 		if err != nil {
 			l.config.Node.Warn(err)
 		}
-		a.order(l.all()[1:], "Launch", (*Station).Launch, Request{})
+		a.order(l.all()[1:], "Launch", (*NodeService).Launch, Request{})
 	}
 	a.local = l.station.current()
 	go a.listenLocally(l.all()[0])
@@ -117,21 +117,21 @@ func (a *Attempt) request(request Request) Request {
 // Local is the attempt on our own node, or nil if its command never started.
 func (a *Attempt) Local() *node.Attempt { return a.local.job }
 
-// News is what has happened on all nodes.
-type News struct {
+// JobUpdate is what has happened on all nodes.
+type JobUpdate struct {
 	// Progress is that since the last call, and Phase the timeout that the job's phases ask for.
 	Progress []machine.Progressed
 	Phase    *time.Duration
 	// Origin is the number of steps that were done before the attempt's first, if that is known.
 	Origin *int64
 	// Fatal tells of a fault of the hardware with which the attempt cannot go on.
-	Fatal string
+	Fatal probes.Fault
 	// Signal is one that a peer has received from its scheduler.
 	Signal syscall.Signal
 }
 
 // Poll merges the members' pulses.
-func (a *Attempt) Poll() (news News) {
+func (a *Attempt) Poll() (news JobUpdate) {
 	a.take(a.all()[0], a.station.pulse(a.local))
 	a.mu.Lock()
 	defer a.mu.Unlock()
@@ -140,7 +140,7 @@ func (a *Attempt) Poll() (news News) {
 		pulse := &m.pulse
 		for _, progress := range m.news {
 			// Numbers from a weaker source would not compare: the launcher's output has the agents' lines.
-			if progress.Sign >= machine.Bar && pulse.Source >= a.source {
+			if progress.Kind >= machine.ProgressBar && pulse.Source >= a.source {
 				a.source, a.step = pulse.Source, progress.Step
 			}
 			progress.Attempt, progress.Step = a.number, a.step
@@ -156,8 +156,11 @@ func (a *Attempt) Poll() (news News) {
 		if pulse.Source > 0 && pulse.Source >= a.source && !pulse.Origin.Set {
 			originDoubted = true
 		}
-		if pulse.Fatal != "" && news.Fatal == "" {
-			news.Fatal = a.on(m, pulse.Fatal)
+		if pulse.Fatal.Found() && !news.Fatal.Found() {
+			news.Fatal = pulse.Fatal
+			if a.spread() {
+				news.Fatal.Host = m.Node
+			}
 		}
 		if i > 0 && a.peers() && pulse.Notices > m.notices {
 			m.notices, news.Signal = pulse.Notices, cmp.Or(news.Signal, syscall.SIGUSR1)
@@ -175,12 +178,12 @@ func (a *Attempt) Poll() (news News) {
 }
 
 // Ranks tells where each rank was at its node's last pulse.
-func (a *Attempt) Ranks() map[int]node.Seat {
+func (a *Attempt) Ranks() map[int]node.RankStatus {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	seats := map[int]node.Seat{}
+	seats := map[int]node.RankStatus{}
 	for _, m := range a.workers() {
-		for _, seat := range m.pulse.Seats {
+		for _, seat := range m.pulse.Ranks {
 			seat.Node = m.Node
 			seats[seat.Rank] = seat
 		}
@@ -253,8 +256,20 @@ func (a *Attempt) firstToFail() (first *member) {
 	return first
 }
 
+// KillOptions says how an attempt is ended.
+type KillOptions struct {
+	// Leftovers means that the command has exited, and only what it has left behind is ended.
+	Leftovers bool
+	// RunDir is the run directory, in which each node of many leaves its whole snapshot.
+	RunDir string
+	// Cause and Stepped describe the failure, for the probe of the nodes whose agents end with the attempt.
+	Cause   diagnose.Cause
+	Stepped bool
+}
+
 // Kill ends the processes on all nodes. Inner agents go first and are probed, since they end with their launcher.
-func (a *Attempt) Kill(request Request) {
+func (a *Attempt) Kill(options KillOptions) {
+	request := Request{Leftovers: options.Leftovers, Dir: options.RunDir, Cause: options.Cause, Stepped: options.Stepped}
 	a.mu.Lock()
 	a.ending = true
 	own := a.members[:1]
@@ -269,10 +284,10 @@ func (a *Attempt) Kill(request Request) {
 		request.Dir = "" // the incident has it all
 	}
 	if a.peers() || len(agents) == 0 {
-		a.tell(targets, "Kill", (*Station).Kill, request)
+		a.tell(targets, "Kill", (*NodeService).Kill, request)
 		return
 	}
-	a.tell(agents, "Kill", (*Station).Kill, request)
+	a.tell(agents, "Kill", (*NodeService).Kill, request)
 	a.await(func() bool { return !slices.ContainsFunc(agents, func(m *member) bool { return !m.done() }) })
 	probers := a.probers(agents)
 	each(agents, func(_ int, m *member) {
@@ -288,7 +303,7 @@ func (a *Attempt) Kill(request Request) {
 	a.mu.Unlock()
 	request.Dir = ""
 	request.Leftovers = true
-	a.tell(own, "Kill", (*Station).Kill, request)
+	a.tell(own, "Kill", (*NodeService).Kill, request)
 }
 
 // settle dismisses an inner agent whose processes are gone, and probes its node first if it has failed.
@@ -297,43 +312,38 @@ func (a *Attempt) settle(m *member, request Request, failed bool) {
 		if failed {
 			a.probe(m, request)
 		}
-		a.tell([]*member{m}, "Dismiss", (*Station).Dismiss, Request{})
+		a.tell([]*member{m}, "Dismiss", (*NodeService).Dismiss, Request{})
 	})
 }
 
 // Release leaves the remaining processes running.
 func (a *Attempt) Release() {
 	if !a.peers() { // each peer releases its own as its command exits
-		a.order(a.all()[:1], "Release", (*Station).Release, Request{})
+		a.order(a.all()[:1], "Release", (*NodeService).Release, Request{})
 	}
 }
 
-// AwaitEmpty returns once no node that answers has a process left but survivors.
-func (a *Attempt) AwaitEmpty() Remains {
+// AwaitResult returns once no node that answers has a process left but survivors.
+func (a *Attempt) AwaitResult() AttemptResult {
 	a.await(func() bool { return !slices.ContainsFunc(a.members, a.unsettled) })
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.ending = true
-	remains := Remains{Barred: a.barred()}
-	if own := a.members[0].pulse.Remains; own != nil {
-		remains.Remains = *own
-	}
-	probes.Guard("joining the nodes' results", func() { remains = a.remains() })
-	return remains
+	return a.result()
 }
 
 // Pace asks all ranks at one moment how many collectives they have issued. In a large job the answers
 // would be too many, and too far apart.
-func (a *Attempt) Pace(ctx context.Context) map[int]diagnose.Insight {
+func (a *Attempt) Pace(ctx context.Context) map[int]diagnose.PythonState {
 	const most = 32
-	members, merged := a.all(), map[int]diagnose.Insight{}
+	members, merged := a.all(), map[int]diagnose.PythonState{}
 	if len(members) > most {
 		return merged
 	}
 	var mu sync.Mutex
 	request := a.request(Request{})
 	each(members, func(_ int, m *member) {
-		insights, _ := call(ctx, a.Leader, m, "Pace", (*Station).Pace, request)
+		insights, _ := call(ctx, a.Leader, m, "Pace", (*NodeService).Pace, request)
 		mu.Lock()
 		defer mu.Unlock()
 		maps.Copy(merged, insights)

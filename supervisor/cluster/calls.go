@@ -8,16 +8,16 @@ import (
 	"syscall"
 	"time"
 
-	"stepwatch/probes"
-	"stepwatch/probes/diagnose"
+	"stepwatch/diagnose"
+	"stepwatch/internal/guard"
 	"stepwatch/probes/host"
+	"stepwatch/record"
 	"stepwatch/report"
 	"stepwatch/supervisor/node"
-	"stepwatch/supervisor/record"
 )
 
 // Pulse answers when the attempt's state changes, or after a wait. It is for whatever attempt is the station's.
-func (s *Station) Pulse(request Request, pulse *Pulse) error {
+func (s *NodeService) Pulse(request Request, pulse *NodeStatus) error {
 	s.noteCall()
 	select {
 	case <-s.current().changed:
@@ -25,7 +25,7 @@ func (s *Station) Pulse(request Request, pulse *Pulse) error {
 	}
 	r := s.current()
 	*pulse = s.pulse(r)
-	probes.Guard("finding the secrets in a pulse", func() { pulse.Secrets = record.SecretsIn(*pulse) })
+	guard.Run("finding the secrets in a pulse", func() { pulse.Secrets = record.SecretsIn(*pulse) })
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	r.endReported = pulse.Remains != nil
@@ -33,7 +33,7 @@ func (s *Station) Pulse(request Request, pulse *Pulse) error {
 }
 
 // noteCall records that the leader is there.
-func (s *Station) noteCall() {
+func (s *NodeService) noteCall() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.called = time.Now()
@@ -41,7 +41,7 @@ func (s *Station) noteCall() {
 
 // Launch begins the station's next attempt, provided that the previous attempt is over. A repeated call changes
 // nothing.
-func (s *Station) Launch(request Request, _ *bool) error {
+func (s *NodeService) Launch(request Request, _ *bool) error {
 	r, err := s.at(Request{Attempt: request.Attempt - 1})
 	if err != nil {
 		_, err = s.at(request)
@@ -55,7 +55,7 @@ func (s *Station) Launch(request Request, _ *bool) error {
 }
 
 // launchOwnCommand begins an attempt of an agent. It returns at once.
-func (s *Station) launchOwnCommand(number int) {
+func (s *NodeService) launchOwnCommand(number int) {
 	pending := s.launch(number, s.config.Command)
 	go func() {
 		_, err := pending.wait()
@@ -65,38 +65,41 @@ func (s *Station) launchOwnCommand(number int) {
 	}()
 }
 
-func (s *Station) look(request Request, summary *Summary) error {
+func (s *NodeService) look(request Request, summary *Summary) error {
 	if s.current().pending != nil {
-		summary.Work.Activity = diagnose.Idle
+		summary.Launching = true
 	}
 	return s.withJob("looking at the job", request, func(r *run) {
 		if request.Aside {
-			summary.Sample = r.job.Snapshot(r.ctx)
+			summary.Evidence = r.job.Snapshot(r.ctx)
 			return
 		}
 		*summary = r.looked.answer(request, func() (looked Summary) {
-			looked.Sample, looked.Work = r.job.Look(r.ctx, request.Fresh)
+			looked.Evidence, looked.Work = r.job.Look(r.ctx, request.Fresh)
+			looked.Whole = true
 			return looked
 		})
 		summary.Pulse = s.pulse(r)
-		if summary.Pulse.Unread { // the job may be stepping
-			summary.Work = diagnose.Work{Activity: diagnose.Unseen}
-		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		r.sample = summary.Sample
+		r.sample = summary.Evidence
 	})
 }
 
 // Look samples the node's processes.
-func (s *Station) Look(request Request, summary *Summary) error {
+func (s *NodeService) Look(request Request, summary *Summary) error {
 	var whole Summary
 	err := s.look(request, &whole)
 	if err != nil {
 		return err
 	}
 	return guarded("summarising a look", func() error {
-		*summary = pack(whole.Sample)
+		if !request.Whole {
+			whole.Evidence = s.config.Rules.Essentials(whole.Evidence)
+		}
+		*summary = pack(whole.Evidence)
+		summary.Whole = whole.Whole && request.Whole
+		summary.Launching = whole.Launching
 		summary.Work = whole.Work
 		summary.Pulse = whole.Pulse
 		summary.Pulse.Secrets = record.SecretsIn(*summary)
@@ -105,19 +108,19 @@ func (s *Station) Look(request Request, summary *Summary) error {
 }
 
 // Pace asks the node's ranks how far they are.
-func (s *Station) Pace(request Request, insights *map[int]diagnose.Insight) error {
+func (s *NodeService) Pace(request Request, insights *map[int]diagnose.PythonState) error {
 	return s.withJob("comparing the ranks' pace", request, func(r *run) { *insights = r.job.Pace(r.ctx) })
 }
 
 // Collect runs --collect for the incident's processes, which are all on this node.
-func (s *Station) Collect(request Request, collected *[]record.Collected) error {
+func (s *NodeService) Collect(request Request, collected *[]record.Collected) error {
 	return s.withJob("running --collect", request, func(r *run) {
-		*collected = r.collected.answer(request, func() []record.Collected { return r.job.Collect(r.ctx, *request.Incident) })
+		*collected = r.collected.answer(request, func() []record.Collected { return r.job.Collect(r.ctx, *request.Collect) })
 	})
 }
 
 // Kill ends the node's processes. A pulse tells when they are gone.
-func (s *Station) Kill(request Request, _ *bool) error {
+func (s *NodeService) Kill(request Request, _ *bool) error {
 	s.switching.Lock()
 	r, err := s.at(request)
 	if err == nil && r.pending != nil {
@@ -134,22 +137,22 @@ func (s *Station) Kill(request Request, _ *bool) error {
 		if request.Dir != "" && !request.Leftovers && len(sample.Processes) > 0 {
 			name := fmt.Sprintf("attempt-%d-%s-%d.txt", request.Attempt, filepath.Base(s.config.Name), os.Getpid())
 			text := report.Stacks(record.Incident{Processes: record.Redacted(sample.Processes)})
-			_ = probes.Within(time.Second, nil, func() error {
-				return record.Replace(filepath.Join(request.Dir, "nodes", name), []byte(text))
+			_ = guard.WithTimeout(time.Second, nil, func() error {
+				return record.WriteAtomically(filepath.Join(request.Dir, "nodes", name), []byte(text))
 			})
 		}
 	})
 }
 
 // Release leaves the node's processes running.
-func (s *Station) Release(request Request, _ *bool) error {
+func (s *NodeService) Release(request Request, _ *bool) error {
 	return s.withJob("releasing the job", request, func(r *run) { r.job.Release() })
 }
 
 // Probe checks the node.
-func (s *Station) Probe(request Request, health *host.Report) error {
+func (s *NodeService) Probe(request Request, health *host.Report) error {
 	r, err := s.at(request)
-	if err == nil && r.job == nil && r.state.Fatal != "" {
+	if err == nil && r.job == nil && r.state.Fatal.Found() {
 		*health = s.baseline
 	}
 	return s.withJob("checking the node", request, func(r *run) {
@@ -160,7 +163,7 @@ func (s *Station) Probe(request Request, health *host.Report) error {
 }
 
 // Signal passes on a signal that the leader has received. It is for the job, and so for any attempt.
-func (s *Station) Signal(request Request, _ *bool) error {
+func (s *NodeService) Signal(request Request, _ *bool) error {
 	s.mu.Lock()
 	repeated := s.signalCalls[request.ID]
 	s.signalCalls[request.ID] = true
@@ -172,7 +175,7 @@ func (s *Station) Signal(request Request, _ *bool) error {
 }
 
 // signal passes a signal on, unless it has just come the other way, and reports whether it means anything.
-func (s *Station) signal(sig syscall.Signal, fromLeader bool) bool {
+func (s *NodeService) signal(sig syscall.Signal, fromLeader bool) bool {
 	s.switching.Lock()
 	defer s.switching.Unlock()
 	route := map[bool]int{true: 1}[fromLeader]
@@ -210,7 +213,7 @@ func (s *Station) signal(sig syscall.Signal, fromLeader bool) bool {
 }
 
 // Dismiss lets the agent exit.
-func (s *Station) Dismiss(request Request, _ *bool) error {
+func (s *NodeService) Dismiss(request Request, _ *bool) error {
 	_, err := s.at(request)
 	if err == nil {
 		select {

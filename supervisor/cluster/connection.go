@@ -9,8 +9,8 @@ import (
 	"sync"
 	"syscall"
 
+	"stepwatch/internal/proc"
 	"stepwatch/supervisor/node"
-	"stepwatch/supervisor/proc"
 )
 
 // connection wraps the net.Conn between a leader and an agent, and records the error that ended it.

@@ -3,12 +3,12 @@ package cluster
 import (
 	"context"
 	"errors"
-	"fmt"
 	"syscall"
 	"time"
 
+	"stepwatch/diagnose"
+	"stepwatch/internal/guard"
 	"stepwatch/probes"
-	"stepwatch/probes/diagnose"
 	"stepwatch/supervisor/node"
 )
 
@@ -36,7 +36,7 @@ func (p *pendingLaunch) wait() (code int, err error) {
 }
 
 // launch begins an attempt, and returns at once. An attempt that has begun before is not begun again.
-func (s *Station) launch(number int, command []string, env ...string) *pendingLaunch {
+func (s *NodeService) launch(number int, command []string, env ...string) *pendingLaunch {
 	s.switching.Lock()
 	defer s.switching.Unlock()
 	previous := s.current()
@@ -48,16 +48,16 @@ func (s *Station) launch(number int, command []string, env ...string) *pendingLa
 	placeholder.pending = s.launching
 	s.install(placeholder)
 	if s.cancelled != 0 {
-		s.finishLaunch(placeholder, s.failedRun(number, 128+int(s.cancelled), ""))
+		s.finishLaunch(placeholder, s.failedRun(number, 128+int(s.cancelled), probes.Fault{}))
 	}
 	go s.startCommand(placeholder, previous, command, env)
 	return s.launching
 }
 
 // startCommand does the part of a launch that can block.
-func (s *Station) startCommand(placeholder, previous *run, command, env []string) {
+func (s *NodeService) startCommand(placeholder, previous *run, command, env []string) {
 	if previous != nil && previous.job != nil {
-		probes.Guard("clearing up after an attempt", previous.job.Close)
+		guard.Run("clearing up after an attempt", previous.job.Close)
 	}
 	if s.current() != placeholder {
 		return
@@ -66,7 +66,7 @@ func (s *Station) startCommand(placeholder, previous *run, command, env []string
 	var job *node.Attempt
 	var err error
 	code := exitInternal
-	panicked := probes.Catch("launching the job", func() { job, code, err = s.node.Launch(number, command, env...) })
+	panicked := guard.Catch("launching the job", func() { job, code, err = s.node.Launch(number, command, env...) })
 	err = errors.Join(err, panicked)
 	if !s.acceptLaunch(placeholder, job, code, err) && job != nil {
 		job.Close() // its keeper then ends the command
@@ -74,7 +74,7 @@ func (s *Station) startCommand(placeholder, previous *run, command, env []string
 }
 
 // acceptLaunch makes the result of a launch the station's attempt, unless that launch has been given up.
-func (s *Station) acceptLaunch(placeholder *run, job *node.Attempt, code int, err error) bool {
+func (s *NodeService) acceptLaunch(placeholder *run, job *node.Attempt, code int, err error) bool {
 	s.switching.Lock()
 	defer s.switching.Unlock()
 	if s.current() != placeholder {
@@ -84,7 +84,7 @@ func (s *Station) acceptLaunch(placeholder *run, job *node.Attempt, code int, er
 	if err != nil {
 		pending.code = code
 		pending.err = err
-		s.finishLaunch(placeholder, s.failedRun(placeholder.state.Attempt, code, ""))
+		s.finishLaunch(placeholder, s.failedRun(placeholder.state.Attempt, code, probes.Fault{}))
 		return true
 	}
 	r := newRun(placeholder.state.Attempt)
@@ -105,44 +105,44 @@ func (s *Station) acceptLaunch(placeholder *run, job *node.Attempt, code int, er
 }
 
 // giveUpLaunch ends an attempt whose launch is still blocked, as if the signal had ended its command.
-func (s *Station) giveUpLaunch(placeholder *run, sig syscall.Signal) {
+func (s *NodeService) giveUpLaunch(placeholder *run, sig syscall.Signal) {
 	s.switching.Lock()
 	defer s.switching.Unlock()
 	if s.current() != placeholder {
 		return
 	}
 	s.config.Warn(errors.New("the command has not started: its launch is blocked, perhaps by a hung file system"))
-	r := s.failedRun(placeholder.state.Attempt, 128+int(sig), "")
+	r := s.failedRun(placeholder.state.Attempt, 128+int(sig), probes.Fault{})
 	r.state.LaunchBlocked = true
 	s.finishLaunch(placeholder, r)
 }
 
 // finishLaunch replaces the placeholder with r, and wakes those who wait for the launch. The caller must
 // hold s.switching.
-func (s *Station) finishLaunch(placeholder, r *run) {
+func (s *NodeService) finishLaunch(placeholder, r *run) {
 	s.install(r)
 	close(placeholder.pending.finished)
 }
 
 // recordFailedLaunch records an attempt that is over before its command has started.
-func (s *Station) recordFailedLaunch(number, code int, fault string) {
+func (s *NodeService) recordFailedLaunch(number, code int, fault probes.Fault) {
 	s.switching.Lock()
 	defer s.switching.Unlock()
 	s.install(s.failedRun(number, code, fault))
 }
 
 // failedRun returns a run that has ended before its command started. The caller must hold s.switching.
-func (s *Station) failedRun(number, code int, fault string) *run {
+func (s *NodeService) failedRun(number, code int, fault probes.Fault) *run {
 	r := newRun(number)
 	r.state.Fatal = fault
 	r.state.Cancelled = s.cancelled
 	r.state.Exit = &Exit{code}
-	r.state.Remains = &node.Remains{Diagnosis: diagnose.Exit(diagnose.Evidence{Fault: fault}, diagnose.Status(code, 0))}
+	r.state.Remains = &node.AttemptResult{Exit: diagnose.ExitWithoutProcesses(code, fault)}
 	return r
 }
 
 // install makes r the station's attempt, and wakes a Pulse that waits on the attempt before.
-func (s *Station) install(r *run) {
+func (s *NodeService) install(r *run) {
 	previous := s.current()
 	s.update(r, func() { s.run = r })
 	if previous != nil {
@@ -151,7 +151,7 @@ func (s *Station) install(r *run) {
 }
 
 // awaitEnd records the exit of a command, and then the end of its last process.
-func (s *Station) awaitEnd(r *run, end context.CancelFunc) {
+func (s *NodeService) awaitEnd(r *run, end context.CancelFunc) {
 	code, exited := r.job.AwaitExit()
 	if exited {
 		var signalled bool
@@ -165,30 +165,23 @@ func (s *Station) awaitEnd(r *run, end context.CancelFunc) {
 			r.kill(true)
 		}
 	}
-	remains := node.Remains{Diagnosis: unexplainedExit(code)}
-	probes.Guard("explaining the job's exit", func() { remains = r.job.AwaitEmpty() })
+	remains := node.AttemptResult{Exit: diagnose.ExitWithoutProcesses(code, probes.Fault{})}
+	guard.Run("explaining the job's exit", func() { remains = r.job.AwaitResult() })
 	end()
 	s.update(r, func() { r.state.Remains = &remains })
 }
 
-// unexplainedExit stands in for a diagnosis that has panicked.
-func unexplainedExit(code int) diagnose.Diagnosis {
-	return diagnose.Diagnosis{
-		Cause: diagnose.Crash, Summary: fmt.Sprintf("the command has exited with code %d", code), Culprits: []int{}, Groups: []diagnose.Group{},
-	}
-}
-
 // kill begins to end the run's processes, and returns at once.
 func (r *run) kill(leftovers bool) {
-	probes.Go("ending the job", func() { r.job.Kill(leftovers) })
+	guard.Go("ending the job", func() { r.job.Kill(leftovers) })
 }
 
 // close frees the current attempt. It does not wait for a launch that is under way.
-func (s *Station) close() {
+func (s *NodeService) close() {
 	s.switching.Lock()
 	r := s.current()
 	if r != nil && r.pending != nil {
-		s.finishLaunch(r, s.failedRun(r.state.Attempt, 128+int(syscall.SIGKILL), ""))
+		s.finishLaunch(r, s.failedRun(r.state.Attempt, 128+int(syscall.SIGKILL), probes.Fault{}))
 	}
 	s.cancelled = syscall.SIGKILL // nothing starts after this
 	s.switching.Unlock()

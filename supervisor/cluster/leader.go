@@ -12,21 +12,21 @@ import (
 	"sync"
 	"syscall"
 
+	"stepwatch/internal/secret"
 	"stepwatch/probes/host"
+	"stepwatch/record"
 	"stepwatch/restart/cordon"
 	"stepwatch/supervisor/node"
-	"stepwatch/supervisor/record"
-	"stepwatch/supervisor/secret"
 )
 
 // Config says what to run, and with whom.
 type Config struct {
-	Node  node.Config
-	Place Place
+	Node node.Config
+	Role Role
 	// Version must be the same on all nodes. Job names the job in the user's state folder.
 	Version, Job string
-	// Refuses means that the command is not started on a node that is unhealthy.
-	Refuses bool
+	// RefuseUnhealthyNode means that the command is not started on a node that is unhealthy.
+	RefuseUnhealthyNode bool
 	// Flags are handed to inner agents.
 	Flags map[string][]string
 }
@@ -35,18 +35,18 @@ type Config struct {
 func (c Config) meetingPlace() (string, error) {
 	state, err := record.StateDir()
 	job := c.Job
-	if c.Place.Address != "" { // the peers' commands may differ, and with them their names for the job
+	if c.Role.Address != "" { // the peers' commands may differ, and with them their names for the job
 		job = "peers"
 	}
-	return filepath.Join(record.JobDir(state, job), "leader-"+cordon.Digest(c.Place.Meeting, os.Getenv("SLURM_JOB_ID"))+".json"), err
+	return filepath.Join(record.JobDir(state, job), "leader-"+cordon.Digest(c.Role.Meeting, os.Getenv("SLURM_JOB_ID"))+".json"), err
 }
 
 // Leader is all nodes of a job, for the length of a run. It is safe for concurrent use.
 type Leader struct {
 	config  Config
-	station *Station // our own
-	srun    *srun    // if that is the command
-	self    string   // the path of our binary, or empty if that is unknown
+	station *NodeService // our own
+	srun    *srun        // if that is the command
+	self    string       // the path of our binary, or empty if that is unknown
 	// agent is set if we lead only ourselves, for want of our leader. offset turns our attempt into its.
 	agent  *Agent
 	offset int
@@ -77,13 +77,13 @@ type seat struct {
 // NewLeader returns a leader that must be checked before its first launch.
 func NewLeader(config Config) *Leader {
 	var launcher *srun
-	if !config.Place.Peers {
+	if !config.Role.Peers {
 		launcher = parseSrun(config.Node.Command)
 	}
 	self, _ := os.Executable()
 	config.Node.OnlyLaunches = launcher != nil && (launcher.takesAgent(self) || launcher.namesStepwatch(self))
-	config.Node.SpansNodes = config.Place.Peers && !config.Place.Local
-	l := newLeader(config, newStation(config.Node, config.Place.Peers))
+	config.Node.SpansNodes = config.Role.Peers && !config.Role.Local
+	l := newLeader(config, newStation(config.Node, config.Role.Peers))
 	l.srun, l.contact = launcher, Contact{Secret: cmp.Or(os.Getenv(SecretVariable), rand.Text()), Flags: config.Flags}
 	l.self = self
 	secret.Process().Learn(l.contact.Secret)
@@ -91,7 +91,7 @@ func NewLeader(config Config) *Leader {
 	return l
 }
 
-func newLeader(config Config, own *Station) *Leader {
+func newLeader(config Config, own *NodeService) *Leader {
 	l := &Leader{
 		config: config, members: []*member{{Hello: config.hello(), station: own}}, byIndex: map[seat]*member{}, refusals: map[string]bool{},
 		gone: make(chan struct{}), station: own,
@@ -100,7 +100,7 @@ func newLeader(config Config, own *Station) *Leader {
 	return l
 }
 
-func (l *Leader) peers() bool { return l.config.Place.Peers && l.agent == nil }
+func (l *Leader) peers() bool { return l.config.Role.Peers && l.agent == nil }
 
 func (l *Leader) warn(format string, args ...any) { l.config.Node.Warn(fmt.Errorf(format, args...)) }
 
@@ -110,7 +110,7 @@ func (l *Leader) Check(ctx context.Context) host.Report {
 	if l.agent != nil {
 		return host.Report{}
 	}
-	if health := l.station.check(ctx); !l.peers() || !l.config.Refuses {
+	if health := l.station.check(ctx); !l.peers() || !l.config.RefuseUnhealthyNode {
 		return health
 	}
 	return host.Report{}
@@ -146,13 +146,13 @@ func (l *Leader) Signal(sig syscall.Signal) bool {
 		return false
 	}
 	if bypass || l.peers() && a != nil {
-		a.order(agents, "Signal", (*Station).Signal, Request{Signal: sig})
+		a.order(agents, "Signal", (*NodeService).Signal, Request{Signal: sig})
 	}
 	return true
 }
 
-// Replace reports whether the next attempt can do without some nodes, and if so leaves them out of it.
-func (l *Leader) Replace(bad []string) bool {
+// ReplaceNodes reports whether the next attempt can do without some nodes, and if so leaves them out of it.
+func (l *Leader) ReplaceNodes(bad []string) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	allocated, _ := number("SLURM_JOB_NUM_NODES")
@@ -171,8 +171,8 @@ func (l *Leader) Replace(bad []string) bool {
 	return true
 }
 
-// Replaced returns the nodes that spares have stood in for.
-func (l *Leader) Replaced() []string {
+// ReplacedNodes returns the nodes that spares have stood in for.
+func (l *Leader) ReplacedNodes() []string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.excluded
@@ -198,7 +198,7 @@ func (l *Leader) Close(code int) {
 	peers := slices.DeleteFunc(slices.Clone(l.members[1:]), func(m *member) bool { return code == 0 && m.pulse.Remains == nil })
 	l.mu.Unlock()
 	if l.peers() && a != nil {
-		a.tell(peers, "Dismiss", (*Station).Dismiss, Request{Code: &Exit{code}})
+		a.tell(peers, "Dismiss", (*NodeService).Dismiss, Request{Code: &Exit{code}})
 	}
 	l.mu.Lock()
 	l.closed = true

@@ -8,17 +8,17 @@ import (
 	"sync"
 	"time"
 
-	"stepwatch/probes"
-	"stepwatch/probes/diagnose"
+	"stepwatch/diagnose"
+	"stepwatch/internal/guard"
+	"stepwatch/internal/secret"
 	"stepwatch/probes/host"
 	"stepwatch/supervisor/machine"
-	"stepwatch/supervisor/secret"
 )
 
 // member is the leader's view of one station. The leader's lock guards all but Hello and station.
 type member struct {
 	Hello
-	station *Station // if it is our own
+	station *NodeService // if it is our own
 
 	presence presence
 	joined   time.Time
@@ -50,7 +50,7 @@ type session struct {
 
 // tenure is a member's part in one attempt.
 type tenure struct {
-	pulse   Pulse
+	pulse   NodeStatus
 	news    []machine.Progressed
 	exited  time.Time
 	steps   int // the highest Pulse.Steps that we have received
@@ -67,7 +67,7 @@ var errAbsent = errors.New("the node does not answer")
 
 // call makes a call on a member, again after each reconnection, for as long as the member is present.
 // The station knows a repeated call by Request.ID.
-func call[Reply any](ctx context.Context, l *Leader, m *member, name string, direct func(*Station, Request, *Reply) error, request Request) (Reply, error) {
+func call[Reply any](ctx context.Context, l *Leader, m *member, name string, direct func(*NodeService, Request, *Reply) error, request Request) (Reply, error) {
 	var none Reply
 	if m.station != nil {
 		err := direct(m.station, request, &none)
@@ -105,7 +105,7 @@ func each(members []*member, f func(i int, m *member)) {
 	var calls sync.WaitGroup
 	for i, m := range members {
 		calls.Go(func() {
-			probes.Guard("taking a node's answer", func() { f(i, m) })
+			guard.Run("taking a node's answer", func() { f(i, m) })
 		})
 	}
 	calls.Wait()
@@ -116,7 +116,7 @@ func (l *Leader) listen(m *member, client *rpc.Client) {
 	for {
 		// The leader's work grows with the pulses a second, so a large job's come less often.
 		wait := min(max(time.Duration(m.Size)*time.Millisecond, 200*time.Millisecond), time.Second)
-		var pulse Pulse
+		var pulse NodeStatus
 		called := time.Now()
 		err := client.Call("Station.Pulse", Request{Wait: wait}, &pulse)
 		l.mu.Lock()
@@ -138,7 +138,7 @@ func (l *Leader) listen(m *member, client *rpc.Client) {
 }
 
 // take enters a pulse. One from another attempt changes nothing.
-func (l *Leader) take(m *member, pulse Pulse) {
+func (l *Leader) take(m *member, pulse NodeStatus) {
 	secret.Process().Learn(pulse.Secrets...)
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -147,11 +147,11 @@ func (l *Leader) take(m *member, pulse Pulse) {
 		return
 	}
 	// We have missed steps if a pulse was lost, or if the agent has watched its node alone.
-	if pulse.Last != nil && pulse.Steps-countSteps(pulse.News) > m.steps {
+	if pulse.Last != nil && pulse.Steps-countSteps(pulse.Events) > m.steps {
 		m.news = append(m.news, *pulse.Last)
 	}
 	m.steps = max(m.steps, pulse.Steps)
-	m.news = append(m.news, pulse.News...)
+	m.news = append(m.news, pulse.Events...)
 	if pulse.Time.Before(m.pulse.Time) && m.station == nil || m.pulse.Remains != nil && pulse.Remains == nil || m.pulse.Exit != nil && pulse.Exit == nil {
 		return // it was overtaken
 	}
@@ -172,7 +172,7 @@ func (l *Leader) take(m *member, pulse Pulse) {
 
 func countSteps(news []machine.Progressed) (count int) {
 	for _, progress := range news {
-		if progress.Sign >= machine.Bar {
+		if progress.Kind >= machine.ProgressBar {
 			count++
 		}
 	}
@@ -188,4 +188,4 @@ func nodesOf(members []*member) (nodes []string) {
 	return slices.Compact(nodes)
 }
 
-func names(members []*member) string { return diagnose.Nodes(nodesOf(members)) }
+func names(members []*member) string { return diagnose.FormatNodes(nodesOf(members)) }

@@ -11,13 +11,13 @@ const dismissPatience = 2 * time.Second
 
 // tell gives some members an order, which is a call that has no result, and waits until those that are
 // present have taken the order.
-func (a *Attempt) tell(members []*member, name string, direct func(*Station, Request, *bool) error, request Request) {
+func (a *Attempt) tell(members []*member, name string, direct func(*NodeService, Request, *bool) error, request Request) {
 	a.order(members, name, direct, request)()
 }
 
 // order queues an order for some members, and returns a function that waits for those that are present.
 // Each member gets its orders in sequence. A member that is cut off gets them when it is back.
-func (a *Attempt) order(members []*member, name string, direct func(*Station, Request, *bool) error, request Request) (wait func()) {
+func (a *Attempt) order(members []*member, name string, direct func(*NodeService, Request, *bool) error, request Request) (wait func()) {
 	request = a.request(request)
 	delivered := make([]chan struct{}, len(members))
 	a.mu.Lock()
@@ -48,7 +48,7 @@ func (a *Attempt) order(members []*member, name string, direct func(*Station, Re
 }
 
 // deliver retries a call until the member has answered, or the leader has dropped the member.
-func (l *Leader) deliver(m *member, name string, direct func(*Station, Request, *bool) error, request Request) {
+func (l *Leader) deliver(m *member, name string, direct func(*NodeService, Request, *bool) error, request Request) {
 	for {
 		_, err := call(context.Background(), l, m, name, direct, request)
 		l.mu.Lock()

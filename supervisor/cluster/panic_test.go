@@ -5,17 +5,17 @@ import (
 	"strings"
 	"testing"
 
-	"stepwatch/probes"
-	"stepwatch/probes/diagnose"
+	"stepwatch/diagnose"
+	"stepwatch/internal/guard"
 	"stepwatch/probes/host"
+	"stepwatch/record"
 	"stepwatch/supervisor/node"
-	"stepwatch/supervisor/record"
 )
 
 // brokenStation has a job that was never set up, so all that is asked of the job panics.
-func brokenStation(t *testing.T) (s *Station, warnings chan string) {
+func brokenStation(t *testing.T) (s *NodeService, warnings chan string) {
 	warnings = make(chan string, 16)
-	probes.ReportPanics(func(message string) { warnings <- message })
+	guard.ReportPanics(func(message string) { warnings <- message })
 	s = newStation(node.Config{}, true)
 	r := newRun(1)
 	r.job = new(node.Attempt)
@@ -36,7 +36,7 @@ func TestPanicInACallCostsOnlyItsAnswer(t *testing.T) {
 			t.Errorf("%s has not reported its panic", name)
 		}
 	}
-	var pulse Pulse
+	var pulse NodeStatus
 	err := s.Pulse(request, &pulse)
 	if err != nil || pulse.Attempt != 1 || !pulse.Unread {
 		t.Errorf("the pulse is %+v, and its error %v", pulse, err)
@@ -45,10 +45,10 @@ func TestPanicInACallCostsOnlyItsAnswer(t *testing.T) {
 
 func TestLookThatPanicsOnOneNodeCannotEndTheJob(t *testing.T) {
 	broken, _ := brokenStation(t)
-	l := newLeader(Config{Place: Place{Peers: true, Size: 1}}, broken)
+	l := newLeader(Config{Role: Role{Peers: true, Size: 1}}, broken)
 	l.attempt = &Attempt{Leader: l, number: 1}
-	_, work := l.attempt.Look(context.Background(), Request{})
-	if work.Activity != diagnose.Unseen {
+	work := diagnose.NewRules().JudgeLook(l.attempt.Look(context.Background(), false)).Work
+	if work.Activity != diagnose.ActivityUnknown {
 		t.Errorf("the job counts as %v", work.Activity)
 	}
 }

@@ -37,8 +37,8 @@ type Contact struct {
 	Flags   map[string][]string `json:"flags,omitempty"`
 }
 
-// Place is where this process stands among the stepwatches of a job.
-type Place struct {
+// Role is where this process stands among the stepwatches of a job.
+type Role struct {
 	// Index is its number among the Size that were started together.
 	Index, Size int
 	// Outer is set for an inner agent.
@@ -47,12 +47,12 @@ type Place struct {
 	// given, and by the name Meeting in the user's state folder. Local means that all are on this node.
 	Peers, Local     bool
 	Address, Meeting string
-	// Barred says why the command cannot be started again from here.
-	Barred string
+	// CannotRestartReason says why the command cannot be started again from here.
+	CannotRestartReason string
 }
 
 // Leads reports whether this process decides.
-func (p Place) Leads() bool { return p.Outer == nil && (!p.Peers || p.Index == 0) }
+func (p Role) Leads() bool { return p.Outer == nil && (!p.Peers || p.Index == 0) }
 
 func number(variable string) (int, bool) {
 	n, err := strconv.ParseUint(os.Getenv(variable), 10, 20)
@@ -79,10 +79,10 @@ func task() (index, size int, mpi, launched bool) {
 
 const restartOutside = "MPI cannot start again inside its launcher; put stepwatch before that too: stepwatch %s ... stepwatch COMMAND"
 
-// Locate finds our place from the environment and the flags. nodes is 0 if it was not given, and rank -1.
-func Locate(nodes, rank int, address string) (Place, error) {
+// FindRole finds our place from the environment and the flags. nodes is 0 if it was not given, and rank -1.
+func FindRole(nodes, rank int, address string) (Role, error) {
 	index, size, mpi, launched := task()
-	place := Place{Index: index, Size: size, Address: address}
+	place := Role{Index: index, Size: size, Address: address}
 	if text := os.Getenv(ContactVariable); text != "" && launched && nodes == 0 {
 		if place.Outer = new(Contact); json.Unmarshal([]byte(text), place.Outer) != nil {
 			return place, errors.New("cannot read " + ContactVariable + "; is the outer stepwatch of another version?")
@@ -108,7 +108,7 @@ func Locate(nodes, rank int, address string) (Place, error) {
 	case nodes == 0 && inStep && size > 1:
 		place.Peers, place.Local = true, os.Getenv("SLURM_STEP_NUM_NODES") == "1"
 	case nodes == 0 && mpi && size > 1:
-		place.Size, place.Barred = 1, fmt.Sprintf(restartOutside, "mpirun")
+		place.Size, place.CannotRestartReason = 1, fmt.Sprintf(restartOutside, "mpirun")
 	default:
 		place.Index, place.Size = 0, 1
 	}

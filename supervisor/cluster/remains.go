@@ -4,69 +4,43 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
+	"stepwatch/diagnose"
 	"stepwatch/probes"
-	"stepwatch/probes/diagnose"
 	"stepwatch/probes/host"
-	"stepwatch/supervisor/node"
+	"stepwatch/probes/stacks"
+	"stepwatch/restart"
 )
 
-// Remains is what is left on all nodes when an attempt is over.
-type Remains struct {
-	node.Remains
-	// Barred says why the job cannot be started again, whatever has gone wrong.
-	Barred string
+// AttemptResult is what is left on all nodes when an attempt is over.
+type AttemptResult struct {
+	Ending    diagnose.Ending
+	Survivors []stacks.Process
+	Resume    restart.ResumeEvidence
+	// CannotRestartReason says why the job cannot be started again, whatever has gone wrong.
+	CannotRestartReason string
 }
 
-// remains needs the lock.
-func (a *Attempt) remains() Remains {
-	all := Remains{Barred: a.barred()}
-	if own := a.members[0].pulse.Remains; own != nil {
-		all.Remains = *own
-	}
-	if !a.spread() {
-		return all
-	}
-	all.Survivors = nil
-	var first *member
-	var firstAt time.Time
-	for _, m := range a.members {
-		r := m.pulse.Remains
-		if r == nil {
-			continue
+// result needs the lock.
+func (a *Attempt) result() AttemptResult {
+	all := AttemptResult{CannotRestartReason: a.barred(), Ending: diagnose.Ending{ManyNodes: a.spread()}}
+	first, unanswering := a.firstToFail(), a.unanswering()
+	for i, m := range a.members {
+		ending := diagnose.NodeEnding{
+			Name: m.Node, LauncherOnly: i == 0 && a.spread() && !a.peers(), ClockSkew: m.skew, Failed: m.failed(), ExitedAt: m.exited,
+			FirstToFail: m == first, LastHeard: m.heard, Unanswering: slices.Contains(unanswering, m), FatalFault: m.pulse.Fatal,
 		}
-		for _, p := range r.Survivors {
-			p.Host = m.Node
-			all.Survivors = append(all.Survivors, p)
+		if r := m.pulse.Remains; r != nil {
+			ending.Exit = &r.Exit
+			for _, p := range r.Survivors {
+				if a.spread() {
+					p.Host = m.Node
+				}
+				all.Survivors = append(all.Survivors, p)
+			}
+			all.Resume = all.Resume.Merge(r.Resume)
 		}
-		all.Gains = all.Gains.And(r.Gains)
-		// Every node's ranks fail in the end. The first to do so by itself is the one that counts.
-		at := m.exited
-		if !r.Diagnosis.At.IsZero() {
-			at = r.Diagnosis.At.Add(m.skew)
-		}
-		if m.failed() && (m.station == nil || a.peers()) && (first == nil || at.Before(firstAt)) {
-			first, firstAt = m, at
-		}
-	}
-	if vanished := a.firstToFail(); first == nil || vanished != nil && vanished.pulse.Remains == nil && vanished.heard.Before(firstAt) {
-		first = vanished
-	}
-	switch {
-	case first == nil:
-	case first.pulse.Remains == nil:
-		all.Diagnosis, all.Ended = diagnose.Vanished([]string{first.Node}), false
-	default:
-		all.Diagnosis, all.Ended = first.pulse.Remains.Diagnosis, first.pulse.Remains.Ended
-		all.Diagnosis.Summary, all.Diagnosis.Node = a.on(first, all.Diagnosis.Summary), first.Node
-	}
-	lost := nodesOf(a.unanswering())
-	if len(lost) > 0 {
-		all.Diagnosis = all.Diagnosis.OfLostNodes(lost)
-	}
-	if slices.ContainsFunc(a.members, func(m *member) bool { return m.pulse.Fatal != "" }) {
-		all.Diagnosis.Transient, all.Ended = true, false
+		all.Ending.Nodes = append(all.Ending.Nodes, ending)
 	}
 	return all
 }
@@ -87,11 +61,11 @@ func (a *Attempt) barred() string {
 	case len(absent) > 0:
 		return "the job cannot start again without " + names(absent)
 	case a.peers() && a.missing() > 0:
-		return fmt.Sprintf("%d of the %d nodes never joined, and all must restart together", a.missing(), a.config.Place.Size)
+		return fmt.Sprintf("%d of the %d nodes never joined, and all must restart together", a.missing(), a.config.Role.Size)
 	case a.peers() && slices.ContainsFunc(a.members, func(m *member) bool { return m.pulse.Remains != nil && m.pulse.Remains.MPI }):
 		return fmt.Sprintf(restartOutside, "srun")
 	}
-	return a.config.Place.Barred
+	return a.config.Role.CannotRestartReason
 }
 
 // probers picks one member for each set of GPUs: with an agent for each rank, they would get in each
@@ -101,7 +75,7 @@ func (a *Attempt) probers(members []*member) map[*member]bool {
 	defer a.mu.Unlock()
 	chosen, covered := map[*member]bool{}, map[[2]string]bool{}
 	for _, m := range members {
-		if set := [2]string{m.Node, m.GPUs}; m.presence == present && m.disconnected.IsZero() && (!covered[set] || m.pulse.Fatal != "") {
+		if set := [2]string{m.Node, m.GPUs}; m.presence == present && m.disconnected.IsZero() && (!covered[set] || m.pulse.Fatal.Found()) {
 			chosen[m], covered[set] = true, true
 		}
 	}
@@ -109,7 +83,7 @@ func (a *Attempt) probers(members []*member) map[*member]bool {
 }
 
 func (a *Attempt) probe(m *member, request Request) {
-	if health, err := call(context.Background(), a.Leader, m, "Probe", (*Station).Probe, a.request(request)); err == nil {
+	if health, err := call(context.Background(), a.Leader, m, "Probe", (*NodeService).Probe, a.request(request)); err == nil {
 		a.mu.Lock()
 		defer a.mu.Unlock()
 		m.health = health
@@ -117,7 +91,8 @@ func (a *Attempt) probe(m *member, request Request) {
 }
 
 // Probe checks all nodes. Inner agents have been probed before they were dismissed.
-func (a *Attempt) Probe(request Request) (all host.Report) {
+func (a *Attempt) Probe(cause diagnose.Cause, stepped bool) (all host.Report) {
+	request := Request{Cause: cause, Stepped: stepped}
 	members := a.all()
 	if a.peers() || len(members) == 1 {
 		probers := a.probers(members)
@@ -134,8 +109,8 @@ func (a *Attempt) Probe(request Request) (all host.Report) {
 	}
 	seen := map[[2]string]int{}
 	for _, m := range members {
-		if m.pulse.Fatal != "" && m.health.Fault() == "" { // it was ended before it could be probed
-			all.Checks = append(all.Checks, probes.Finding{Host: m.Node, Check: "watch", Verdict: probes.Unhealthy, Reason: "fatal", Message: m.pulse.Fatal})
+		if m.pulse.Fatal.Found() && !m.health.Fault().Found() { // it was ended before it could be probed
+			all.Checks = append(all.Checks, probes.Finding{Host: m.Node, Check: "watch", Verdict: probes.Unhealthy, Reason: "fatal", Message: m.pulse.Fatal.String()})
 		}
 		for _, g := range m.health.GPUs {
 			g.Host = m.Node

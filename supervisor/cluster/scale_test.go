@@ -17,13 +17,13 @@ import (
 	"testing"
 	"time"
 
-	"stepwatch/probes"
-	"stepwatch/probes/diagnose"
+	"stepwatch/diagnose"
+	"stepwatch/internal/optional"
+	"stepwatch/internal/proc"
 	"stepwatch/probes/host"
 	"stepwatch/probes/stacks"
 	"stepwatch/supervisor/machine"
 	"stepwatch/supervisor/node"
-	"stepwatch/supervisor/proc"
 )
 
 const (
@@ -52,19 +52,19 @@ type fleet struct {
 	pulses  atomic.Int64
 }
 
-func (s *simulated) Pulse(request Request, pulse *Pulse) error {
+func (s *simulated) Pulse(request Request, pulse *NodeStatus) error {
 	time.Sleep(request.Wait)
 	s.pulses.Add(1)
-	if *pulse = (Pulse{Attempt: 1, Time: time.Now(), Progress: node.Progress{Source: 4}}); s.killed.Load() {
-		pulse.Exit, pulse.Remains = &Exit{143}, &node.Remains{}
+	if *pulse = (NodeStatus{Attempt: 1, Time: time.Now(), ProgressReport: node.ProgressReport{Source: 4}}); s.killed.Load() {
+		pulse.Exit, pulse.Remains = &Exit{143}, &node.AttemptResult{}
 	} else if !s.hung.Load() {
 		step := s.step.Add(1)
 		for i := range ranksPerNode {
-			pulse.News = append(pulse.News, machine.Progressed{Sign: machine.Step, Rank: s.index*ranksPerNode + i, Step: step, Own: probes.Maybe(&step)})
+			pulse.Events = append(pulse.Events, machine.Progressed{Kind: machine.ProgressStep, Rank: s.index*ranksPerNode + i, Step: step, RankStep: optional.FromPointer(&step)})
 		}
 	}
 	for i := range ranksPerNode {
-		pulse.Seats = append(pulse.Seats, node.Seat{Rank: s.index*ranksPerNode + i, GPU: strconv.Itoa(i)})
+		pulse.Ranks = append(pulse.Ranks, node.RankStatus{Rank: s.index*ranksPerNode + i, GPU: strconv.Itoa(i)})
 	}
 	return nil
 }
@@ -85,17 +85,17 @@ var waiting, stuck = stack("all_reduce"), stack("all_reduce")[31:]
 
 func (s *simulated) Look(request Request, summary *Summary) error {
 	world := s.nodes * ranksPerNode
-	e := diagnose.Evidence{World: world, Local: ranksPerNode, Insights: map[int]diagnose.Insight{}}
+	e := diagnose.Evidence{WorldSize: world, LocalSize: ranksPerNode, PythonStates: map[int]diagnose.PythonState{}}
 	for i := range ranksPerNode {
 		rank, frames := s.index*ranksPerNode+i, waiting
-		insight := diagnose.Insight{Joined: map[string]int64{"0": 9}, Pending: []diagnose.Operation{{Group: "0", Name: "all_reduce", Number: 9, First: world}}}
+		insight := diagnose.PythonState{Joined: map[string]int64{"0": 9}, Pending: []diagnose.Operation{{Group: "0", Name: "all_reduce", Number: 9, Members: diagnose.RankSet{{Count: world, Stride: 1}}}}}
 		if rank == culprit {
-			frames, insight = stuck, diagnose.Insight{Joined: map[string]int64{"0": 8}}
+			frames, insight = stuck, diagnose.PythonState{Joined: map[string]int64{"0": 8}}
 		}
-		e.Insights[100+i] = insight
+		e.PythonStates[100+i] = insight
 		e.Processes = append(e.Processes, stacks.Process{PID: 100 + i, Parent: 99, Name: "python", Rank: rank, State: "S", Threads: []stacks.Thread{{ID: 100 + i, State: "S", Frames: frames}}})
 	}
-	if *summary = pack(node.Sample{Evidence: e}); !request.Fresh {
+	if *summary = pack(e); !request.Fresh {
 		summary.Work.Activity = diagnose.Idle
 	}
 	return nil

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"stepwatch/probes"
+	"stepwatch/internal/guard"
 )
 
 // AgentFlag marks an agent that we have put into a command. Without a contact it only runs its command.
@@ -146,7 +146,7 @@ func (s *srun) fileNamesStepwatch() bool {
 	if !s.has("multi-prog") || s.program == 0 {
 		return false
 	}
-	return probes.Within(time.Second, false, func() bool {
+	return guard.WithTimeout(time.Second, false, func() bool {
 		commands, _ := os.ReadFile(s.words[s.program])
 		return strings.Contains(string(commands), "stepwatch ")
 	})

@@ -7,12 +7,13 @@ import (
 	"syscall"
 	"time"
 
+	"stepwatch/diagnose"
+	"stepwatch/internal/guard"
 	"stepwatch/probes"
-	"stepwatch/probes/diagnose"
 	"stepwatch/probes/host"
+	"stepwatch/record"
 	"stepwatch/supervisor/machine"
 	"stepwatch/supervisor/node"
-	"stepwatch/supervisor/record"
 )
 
 // echoWindow is how far apart one signal may reach a node, from its scheduler and from its leader.
@@ -26,38 +27,38 @@ type Request struct {
 	// Wait is how long Pulse may wait for a change.
 	Wait time.Duration
 	// Fresh is for Look, and Aside makes it leave later looks alone.
-	Fresh, Aside bool
+	Fresh, Aside, Whole bool
 	// Leftovers is for Kill, and Dir is the run directory, in which it leaves the node's whole snapshot.
 	Leftovers bool
 	Dir       string
 	// Cause and Stepped are for Probe.
-	Cause    diagnose.Cause
-	Stepped  bool
-	Incident *record.Incident // for Collect
-	Signal   syscall.Signal
-	Code     *Exit // for Dismiss; nil lets each agent exit as its command has
+	Cause   diagnose.Cause
+	Stepped bool
+	Collect *node.CollectRequest
+	Signal  syscall.Signal
+	Code    *Exit // for Dismiss; nil lets each agent exit as its command has
 }
 
 // Exit is an exit code. It is a struct, since gob cannot tell a pointer to 0 from nil.
 type Exit struct{ Code int }
 
-// Pulse is the state of a station's attempt, with the progress since the last pulse.
-type Pulse struct {
+// NodeStatus is the state of a station's attempt, with the progress since the last pulse.
+type NodeStatus struct {
 	Attempt int
 	Time    time.Time // by the station's clock
-	node.Progress
+	node.ProgressReport
 	// Steps counts the steps in all pulses so far. Last is the newest step before this pulse's, for a leader
 	// that has missed a pulse.
 	Steps int
 	Last  *machine.Progressed
 	// Unread means that we have failed to read the progress.
 	Unread bool
-	Fatal  string
+	Fatal  probes.Fault
 	// Cancelled is the signal by which its scheduler has told it to end, and Notices counts USR1 and USR2.
 	Cancelled syscall.Signal
 	Notices   int
 	Exit      *Exit
-	Remains   *node.Remains
+	Remains   *node.AttemptResult
 	// Secrets are the pieces of the reply's text that are secrets on the agent's node. The leader needs the
 	// whole text for its diagnosis, and redacts these pieces afterwards.
 	Secrets []string
@@ -65,9 +66,9 @@ type Pulse struct {
 	LaunchBlocked bool
 }
 
-// Station is one node's part in a job. Its methods with a Request are the calls that a leader makes,
+// NodeService is one node's part in a job. Its methods with a Request are the calls that a leader makes,
 // through net/rpc or directly.
-type Station struct {
+type NodeService struct {
 	node   *node.Node
 	config node.Config
 	// tends makes it deal with its command's leftovers by itself, as the leader's machine waits for all nodes.
@@ -95,12 +96,12 @@ type run struct {
 	pending *pendingLaunch
 	job     *node.Attempt
 	ctx     context.Context // ends with its processes
-	state   Pulse
+	state   NodeStatus
 	changed chan struct{}
 	killed  bool
 	// endReported means that a pulse has told the leader that no process is left.
 	endReported bool
-	sample      node.Sample
+	sample      diagnose.Evidence
 
 	looked    lastAnswer[Summary]
 	collected lastAnswer[[]record.Collected]
@@ -108,29 +109,29 @@ type run struct {
 }
 
 func newRun(number int) *run {
-	return &run{state: Pulse{Attempt: number}, changed: make(chan struct{}, 1)}
+	return &run{state: NodeStatus{Attempt: number}, changed: make(chan struct{}, 1)}
 }
 
 // failed reports whether the command has failed or was killed. It needs the station's lock.
 func (r *run) failed() bool { return r.killed || r.state.Exit != nil && r.state.Exit.Code != 0 }
 
-func newStation(config node.Config, tends bool) *Station {
-	return &Station{
+func newStation(config node.Config, tends bool) *NodeService {
+	return &NodeService{
 		node: node.New(config), config: config, tends: tends, dismissed: make(chan *Exit, 1),
 		signals: map[[2]int]time.Time{}, signalCalls: map[uint64]bool{},
 	}
 }
 
-func (s *Station) check(ctx context.Context) host.Report {
+func (s *NodeService) check(ctx context.Context) host.Report {
 	var baseline host.Report
-	probes.Guard("checking the node", func() { baseline = s.node.Check(ctx) })
+	guard.Run("checking the node", func() { baseline = s.node.Check(ctx) })
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.baseline = baseline
 	return baseline
 }
 
-func (s *Station) update(r *run, change func()) {
+func (s *NodeService) update(r *run, change func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	change()
@@ -140,14 +141,14 @@ func (s *Station) update(r *run, change func()) {
 	}
 }
 
-func (s *Station) current() *run {
+func (s *NodeService) current() *run {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.run
 }
 
 // at returns the run that a request is for.
-func (s *Station) at(request Request) (*run, error) {
+func (s *NodeService) at(request Request) (*run, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.run == nil || s.run.state.Attempt != request.Attempt {
@@ -157,7 +158,7 @@ func (s *Station) at(request Request) (*run, error) {
 }
 
 // withJob calls f, unless the request is stale or the command has not started. task names f in a warning.
-func (s *Station) withJob(task string, request Request, f func(*run)) error {
+func (s *NodeService) withJob(task string, request Request, f func(*run)) error {
 	r, err := s.at(request)
 	if err != nil || r.job == nil {
 		return err
@@ -168,7 +169,7 @@ func (s *Station) withJob(task string, request Request, f func(*run)) error {
 	})
 }
 
-func (s *Station) pulse(r *run) Pulse {
+func (s *NodeService) pulse(r *run) NodeStatus {
 	s.mu.Lock()
 	pulse := r.state // first, so that the progress is complete if this says that it is over
 	s.mu.Unlock()
@@ -176,14 +177,14 @@ func (s *Station) pulse(r *run) Pulse {
 	if r.job == nil {
 		return pulse
 	}
-	pulse.Unread = !probes.Guard("reading the job's progress", func() {
-		pulse.Progress = r.job.Poll()
+	pulse.Unread = !guard.Run("reading the job's progress", func() {
+		pulse.ProgressReport = r.job.Poll()
 		pulse.Fatal = r.job.Fatal()
 	})
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, news := range pulse.News {
-		if news.Sign >= machine.Bar {
+	for _, news := range pulse.Events {
+		if news.Kind >= machine.ProgressBar {
 			r.state.Last = &news
 			r.state.Steps++
 			pulse.Steps++

@@ -5,32 +5,30 @@ import (
 	"slices"
 	"sync"
 
-	"stepwatch/probes"
-	"stepwatch/probes/diagnose"
+	"stepwatch/diagnose"
 	"stepwatch/probes/stacks"
-	"stepwatch/supervisor/node"
 )
-
-// maxErrors bounds the lines of one node in a summary.
-const maxErrors = 8
 
 // Summary is a sample as it travels. Ranks mostly stand at the same place, so each stack goes once.
 type Summary struct {
-	node.Sample
-	Work diagnose.Work
+	diagnose.Evidence
+	// Whole means that the sample has not been reduced, and Launching that there is none yet.
+	Whole, Launching bool
+	Work             diagnose.Work
 	// Pulse was taken after the sample, so that a step during a look outranks it.
-	Pulse Pulse
+	Pulse NodeStatus
 	// Stacks has the frames that were taken out of the threads, and Uses which each thread has, in their order.
 	Stacks [][]stacks.Frame
 	Uses   []int
 }
 
-// pack keeps of a sample what a diagnosis can use.
-func pack(sample node.Sample) Summary {
-	s := Summary{Sample: sample}
-	s.Evidence = diagnose.Essentials(sample.Evidence)
-	s.Errors = slices.DeleteFunc(slices.Clone(s.Errors), func(line diagnose.Line) bool { return line.Rank == probes.NoRank })
-	s.Errors = s.Errors[max(len(s.Errors)-maxErrors, 0):]
+// pack takes the frames out of the threads.
+func pack(sample diagnose.Evidence) Summary {
+	s := Summary{Evidence: sample}
+	s.Processes = slices.Clone(s.Processes)
+	for i, p := range s.Processes {
+		s.Processes[i].Threads = slices.Clone(p.Threads)
+	}
 	for _, p := range s.Processes {
 		for i, thread := range p.Threads {
 			use := slices.IndexFunc(s.Stacks, func(frames []stacks.Frame) bool { return slices.Equal(frames, thread.Frames) })

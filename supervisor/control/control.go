@@ -14,8 +14,8 @@ import (
 	"strings"
 	"time"
 
-	"stepwatch/probes"
-	"stepwatch/supervisor/record"
+	"stepwatch/internal/guard"
+	"stepwatch/record"
 )
 
 // Command is what a user wants.
@@ -40,7 +40,7 @@ type answer struct {
 
 // Serve answers commands with handle, one at a time, until the listener is closed.
 func Serve(listener net.Listener, handle func(Command) (*record.Incident, error)) {
-	probes.AcceptAll(listener, func(conn net.Conn) { serveOne(conn, handle) })
+	guard.AcceptAll(listener, func(conn net.Conn) { serveOne(conn, handle) })
 }
 
 func serveOne(conn net.Conn, handle func(Command) (*record.Incident, error)) {
@@ -51,7 +51,7 @@ func serveOne(conn net.Conn, handle func(Command) (*record.Incident, error)) {
 		return
 	}
 	var a answer
-	bug := probes.Catch("answering a command", func() { a.Incident, err = handle(Command(strings.TrimSpace(line))) })
+	bug := guard.Catch("answering a command", func() { a.Incident, err = handle(Command(strings.TrimSpace(line))) })
 	err = cmp.Or(bug, err)
 	if err != nil {
 		a.Error = err.Error()

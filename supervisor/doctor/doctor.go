@@ -10,15 +10,17 @@ import (
 	"slices"
 	"time"
 
+	"stepwatch/internal/guard"
+	"stepwatch/launcher"
 	"stepwatch/probes"
 	"stepwatch/probes/gpu"
+	"stepwatch/probes/health"
 	"stepwatch/probes/host"
 	"stepwatch/probes/stacks"
+	"stepwatch/record"
 	"stepwatch/restart/cordon"
-	"stepwatch/supervisor/health"
 	"stepwatch/supervisor/node"
 	"stepwatch/supervisor/output"
-	"stepwatch/supervisor/record"
 )
 
 const patience = 20 * time.Second
@@ -65,7 +67,7 @@ func tryJob(ctx context.Context, python string) []Result {
 	defer job.Kill(false)
 	var step int64
 	for deadline := time.Now().Add(patience); step == 0 && time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
-		for _, news := range job.Poll().News {
+		for _, news := range job.Poll().Events {
 			step = news.Step
 		}
 	}
@@ -80,7 +82,7 @@ func tryJob(ctx context.Context, python string) []Result {
 	for _, p := range job.Snapshot(ctx).Processes {
 		frames := p.Main().Frames
 		switch {
-		case p.Rank == probes.NoRank:
+		case p.Rank == launcher.NoRank:
 		case p.Problem != "":
 			read.Message = p.Problem
 		case slices.ContainsFunc(frames, func(f stacks.Frame) bool { return f.Function == "patient" }):
@@ -125,7 +127,7 @@ func tryState() Result {
 	state, err := record.StateDir()
 	if err == nil {
 		trial := filepath.Join(state, ".doctor")
-		err = probes.Within(patience, os.ErrDeadlineExceeded, func() error { return cmp.Or(record.Replace(trial, nil), os.Remove(trial)) })
+		err = guard.WithTimeout(patience, os.ErrDeadlineExceeded, func() error { return cmp.Or(record.WriteAtomically(trial, nil), os.Remove(trial)) })
 	}
 	if err != nil {
 		return fails("records", err.Error(), "set XDG_STATE_HOME to a folder that all nodes can write")

@@ -7,14 +7,14 @@ import (
 	"os"
 	"time"
 
-	"stepwatch/probes"
+	"stepwatch/launcher"
 )
 
 // Beat sends one heartbeat on behalf of a script. With a nil step the count goes up by one, unless a
 // phase is given. The phase lasts until the rank's next Beat.
 func Beat(socket string, step *int64, phase Phase) error {
 	lines := "hello " + version + " once"
-	if rank := PlaceOf(os.Environ()).Rank; rank != probes.NoRank {
+	if rank := launcher.RankInfoOf(os.Environ()).Rank; rank != launcher.NoRank {
 		lines += fmt.Sprintf(" rank=%d", rank) // we may be gone before our environment is read
 	}
 	lines += "\n" + phase.line() + "\n"

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stepwatch/supervisor/proc"
+	"stepwatch/internal/proc"
 )
 
 const (

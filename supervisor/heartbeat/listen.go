@@ -4,7 +4,7 @@ import (
 	"io"
 	"net"
 
-	"stepwatch/probes"
+	"stepwatch/internal/guard"
 )
 
 // abstractAddress is the second address of the socket at path. It is no file, so nobody can remove it.
@@ -23,5 +23,5 @@ func (s *Server) ListenAbstract(path string) (io.Closer, error) {
 
 // ServeAlso takes clients from one more listener, until that listener is closed.
 func (s *Server) ServeAlso(listener *net.UnixListener) {
-	probes.AcceptAll(listener, func(conn net.Conn) { s.admit(conn.(*net.UnixConn)) })
+	guard.AcceptAll(listener, func(conn net.Conn) { s.admit(conn.(*net.UnixConn)) })
 }

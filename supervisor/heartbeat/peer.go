@@ -10,9 +10,10 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
+	"stepwatch/internal/guard"
+	"stepwatch/launcher"
 
-	"stepwatch/probes"
+	"golang.org/x/sys/unix"
 )
 
 // Client is what is known of a process that has connected.
@@ -42,7 +43,7 @@ type Client struct {
 type peer struct {
 	Client
 	conn     *net.UnixConn
-	place    Place
+	place    launcher.RankInfo
 	serial   int // in the order of connecting
 	greeted  bool
 	oneShot  bool // it speaks for a script that outlives it
@@ -67,8 +68,8 @@ type peer struct {
 
 // serve follows a peer from its first line to its end.
 func (s *Server) serve(p *peer) {
-	defer probes.Guard("reading a heartbeat", func() { s.drop(p) })
-	probes.Guard("reading a heartbeat", func() {
+	defer guard.Run("reading a heartbeat", func() { s.drop(p) })
+	guard.Run("reading a heartbeat", func() {
 		s.readLines(p)
 		s.keepUntilProcessExits(p)
 	})
@@ -134,7 +135,7 @@ func (s *Server) greet(p *peer, fields []string) bool {
 	environ, ancestors := s.identify(p.PID) // can block, so outside the lock
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	p.greeted, p.place, p.Ancestors = true, PlaceOf(environ), ancestors
+	p.greeted, p.place, p.Ancestors = true, launcher.RankInfoOf(environ), ancestors
 	p.Rank, s.history.Generation = p.place.Rank, max(s.history.Generation, p.place.Generation)
 	p.Child = slices.ContainsFunc(s.peers, func(other *peer) bool {
 		return slices.Contains(ancestors, other.PID) && (other.place == p.place || other.Declared && other.Rank == p.Rank)

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"stepwatch/probes"
+	"stepwatch/launcher"
 
 	"golang.org/x/sys/unix"
 )
@@ -99,7 +99,7 @@ func (s *Server) admit(conn *net.UnixConn) {
 		return
 	}
 	s.admitted++
-	p := &peer{conn: conn, serial: s.admitted, Client: Client{PID: int(who.Pid), Rank: probes.NoRank}}
+	p := &peer{conn: conn, serial: s.admitted, Client: Client{PID: int(who.Pid), Rank: launcher.NoRank}}
 	s.peers = append(s.peers, p)
 	_ = conn.SetReadDeadline(time.Now().Add(s.helloTimeout))
 	go s.serve(p)

@@ -13,10 +13,10 @@ import (
 	"testing"
 	"time"
 
+	"stepwatch/launcher"
+
 	"go.uber.org/goleak"
 	"golang.org/x/sys/unix"
-
-	"stepwatch/probes"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -228,9 +228,9 @@ func TestPlaceOf(t *testing.T) {
 	for environ, want := range map[string]int{
 		"RANK=3 LOCAL_RANK=1 OMPI_COMM_WORLD_RANK=0 SLURM_PROCID=0": 3, "OMPI_COMM_WORLD_RANK=2 PMIX_RANK=2 SLURM_PROCID=0": 2,
 		"PMI_RANK=4 SLURM_PROCID=0": 4, "PMIX_RANK=5": 5, "LOCAL_RANK=1 SLURM_PROCID=0": 1, "RANK=-1 SLURM_PROCID=6": 6,
-		"RANK=first": probes.NoRank, "": probes.NoRank,
+		"RANK=first": launcher.NoRank, "": launcher.NoRank,
 	} {
-		if got := PlaceOf(strings.Fields(environ)).Rank; got != want {
+		if got := launcher.RankInfoOf(strings.Fields(environ)).Rank; got != want {
 			t.Errorf("the rank of %q is %d, want %d", environ, got, want)
 		}
 	}

@@ -12,7 +12,7 @@ import (
 	"time"
 	"unicode"
 
-	"stepwatch/supervisor/secret"
+	"stepwatch/internal/secret"
 )
 
 // SocketVariable names the socket in the job's environment.

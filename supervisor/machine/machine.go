@@ -13,7 +13,7 @@ package machine
 import (
 	"time"
 
-	"stepwatch/probes/diagnose"
+	"stepwatch/diagnose"
 	"stepwatch/restart"
 )
 
@@ -88,7 +88,7 @@ type attempt struct {
 	exited      bool
 	answered    bool // it exited before noticeUntil
 	code        int
-	trouble     *Trouble
+	trouble     *Detection
 	failure     restart.Failure
 	decision    restart.Decision // while it is claimed
 	watch
@@ -102,8 +102,8 @@ func New(config Config) *Machine {
 // Watching reports whether the job is running, and nothing has been done to it.
 func (m *Machine) Watching() bool { return m.state == running && !m.exited }
 
-// Memory returns what the next run of the same job should know.
-func (m *Machine) Memory() restart.Memory { return m.ledger.Memory }
+// Budget returns what the next run of the same job should know.
+func (m *Machine) Budget() restart.Budget { return m.ledger.Budget }
 
 // Handle takes an event that happened at now, on any clock that never runs backwards.
 func (m *Machine) Handle(now time.Duration, event Event) []Effect {
@@ -132,7 +132,7 @@ func (m *Machine) Handle(now time.Duration, event Event) []Effect {
 	case checking:
 		return m.whileChecking(event)
 	case claiming:
-		if e, ok := event.(Claimed); ok {
+		if e, ok := event.(CordonReserved); ok {
 			return m.claimed(e.Refusal, e.Spare)
 		}
 	case waiting:
@@ -140,7 +140,7 @@ func (m *Machine) Handle(now time.Duration, event Event) []Effect {
 	case running:
 		return m.whileRunning(event)
 	case emptying:
-		if e, ok := event.(Emptied); ok {
+		if e, ok := event.(ProcessesGone); ok {
 			return m.emptied(e)
 		}
 	case probing:
@@ -155,22 +155,22 @@ func (m *Machine) Handle(now time.Duration, event Event) []Effect {
 
 func (m *Machine) whileChecking(event Event) []Effect {
 	e, checked := event.(Checked)
-	switch m.ledger.Memory = e.Memory; {
+	switch m.ledger.Budget = e.Budget; {
 	case m.cancelledBy != 0:
 		return m.finish(128 + m.cancelledBy)
 	case !checked:
 		return nil
 	case e.Avoided:
 		return m.finish(ExitCordoned)
-	case e.Fault == "":
+	case !e.Fault.Found():
 		return m.launch()
 	}
-	m.trouble, m.decision = &Trouble{Trigger: Unfit}, restart.Decision{Action: restart.Cordon, Reason: e.Fault}
+	m.trouble, m.decision = &Detection{Trigger: diagnose.TriggerUnfit}, restart.Decision{Action: restart.Cordon, Reason: e.Fault.String()}
 	if m.config.Observe {
 		return m.claimed("--observe", false)
 	}
 	m.state = claiming
-	return []Effect{Claim{}}
+	return []Effect{ReserveCordon{}}
 }
 
 // claimed cordons the node if it may. If not, a job that has yet to start is given its chance.
@@ -180,8 +180,8 @@ func (m *Machine) claimed(refusal string, spare bool) []Effect {
 		m.decision.Reason += "; a spare node takes its place"
 		return m.conclude(true)
 	case refusal == "":
-	case m.trouble.Trigger == Unfit && m.cancelledBy == 0:
-		conclusion := Conclude{Trouble: *m.trouble, Decision: restart.Decision{Action: restart.None, Reason: refusal + ", so the job starts here all the same"}}
+	case m.trouble.Trigger == diagnose.TriggerUnfit && m.cancelledBy == 0:
+		conclusion := CloseIncident{Detection: *m.trouble, Decision: restart.Decision{Action: restart.None, Reason: refusal + ", so the job starts here all the same"}}
 		return append([]Effect{conclusion}, m.launch()...)
 	default:
 		m.decision = restart.Decision{Action: restart.Stop, Reason: m.decision.Reason + "; the node is not cordoned, since " + refusal}
@@ -219,7 +219,7 @@ func (m *Machine) whileRunning(event Event) []Effect {
 		m.faultBy = m.clock + lastLook
 	case Looked:
 		return m.looked(e)
-	case Emptied:
+	case ProcessesGone:
 		return m.emptied(e)
 	case Exited:
 		switch {
@@ -233,7 +233,7 @@ func (m *Machine) whileRunning(event Event) []Effect {
 		m.excuse() // its children may still be saving: watch them as we did the job
 	}
 	if m.faultBy != 0 && m.clock >= m.faultBy {
-		return m.stall(m.troubleOf(Fault), diagnose.Verdict{})
+		return m.stall(m.troubleOf(diagnose.TriggerFault), diagnose.Assessment{})
 	}
 	return m.lookIfDue()
 }
@@ -242,38 +242,38 @@ func (m *Machine) whileRunning(event Event) []Effect {
 func (m *Machine) ending() bool { return m.cancelledBy != 0 || m.answered }
 
 // stall acts on a look that has found the job stalled.
-func (m *Machine) stall(trouble Trouble, verdict diagnose.Verdict) []Effect {
-	if m.faultBy = 0; trouble.Trigger == Fault {
-		verdict = diagnose.Diagnosis{Cause: diagnose.GPUFault}.Verdict()
+func (m *Machine) stall(trouble Detection, verdict diagnose.Assessment) []Effect {
+	if m.faultBy = 0; trouble.Trigger == diagnose.TriggerFault {
+		verdict = diagnose.Diagnosis{Cause: diagnose.GPUFault}.Assess()
 	}
 	switch {
 	case m.config.Observe:
 		m.reported = true
-		return []Effect{Snapshot{trouble}, Conclude{Trouble: trouble, Decision: restart.Decision{Action: restart.None, Reason: "--observe"}}}
+		return []Effect{OpenIncident{trouble}, CloseIncident{Detection: trouble, Decision: restart.Decision{Action: restart.None, Reason: "--observe"}}}
 	case m.exited:
 		m.state = emptying
 		return []Effect{Kill{Leftovers: true}}
 	}
 	m.state, m.trouble = emptying, &trouble
-	m.failure = restart.Failure{Verdict: verdict, Requested: trouble.Trigger == Requested}
-	return []Effect{Snapshot{trouble}, Kill{}}
+	m.failure = restart.Failure{Assessment: verdict, Requested: trouble.Trigger == diagnose.TriggerRequested}
+	return []Effect{OpenIncident{trouble}, Kill{}}
 }
 
-func (m *Machine) emptied(e Emptied) []Effect {
+func (m *Machine) emptied(e ProcessesGone) []Effect {
 	if m.trouble == nil {
 		// A crash before the first step is most likely a typo, and its author is waiting to see it.
-		typo := !m.stepped && e.Survivors == 0 && !e.Verdict.Transient && !e.Gains.SavedNew && !e.Gains.SavedLate &&
-			(!e.Gains.Saved || !m.ledger.Previous.SavedEarly)
-		if m.ending() || e.Ended || (m.code == 0 || typo) && !e.Gains.Epochs.Unfinished() {
+		typo := !m.stepped && e.Survivors == 0 && !e.Assessment.Transient && !e.Resume.SavedNew && !e.Resume.SavedLate &&
+			(!e.Resume.Saved || !m.ledger.Previous.SavedEarly)
+		if m.ending() || e.EndedFromOutside || (m.code == 0 || typo) && !e.Resume.Epochs.Unfinished() {
 			return m.finish(m.code)
 		}
-		m.trouble = new(m.troubleOf(Crashed))
-		m.failure = restart.Failure{Verdict: e.Verdict, Crashed: true}
+		m.trouble = new(m.troubleOf(diagnose.TriggerCrashed))
+		m.failure = restart.Failure{Assessment: e.Assessment, Crashed: true}
 	}
 	if m.config.Observe {
-		return append([]Effect{Conclude{Trouble: *m.trouble, Decision: restart.Decision{Action: restart.None, Reason: "--observe"}}}, m.finish(m.code)...)
+		return append([]Effect{CloseIncident{Detection: *m.trouble, Decision: restart.Decision{Action: restart.None, Reason: "--observe"}}}, m.finish(m.code)...)
 	}
-	m.state, m.failure.Survivors, m.failure.Gains, m.failure.Barred = probing, e.Survivors, e.Gains, e.Barred
+	m.state, m.failure.Survivors, m.failure.ResumeEvidence, m.failure.CannotRestartReason = probing, e.Survivors, e.Resume, e.CannotRestartReason
 	return []Effect{Probe{m.failure.Cause}}
 }
 
@@ -282,13 +282,13 @@ func (m *Machine) decide() []Effect {
 	f.Stepped, f.Best, f.Last, f.Ran, f.Cancelled = m.stepped, m.best, m.step, m.lastStep-m.firstStep, m.cancelledBy != 0
 	if m.decision = m.ledger.Decide(*f); m.decision.Action == restart.Cordon {
 		m.state = claiming
-		return []Effect{Claim{}}
+		return []Effect{ReserveCordon{}}
 	}
 	return m.conclude(m.decision.Action == restart.Restart)
 }
 
 func (m *Machine) conclude(continues bool) []Effect {
-	effects := []Effect{Conclude{*m.trouble, m.decision, continues}}
+	effects := []Effect{CloseIncident{*m.trouble, m.decision, continues}}
 	code := ExitStalled
 	switch {
 	case continues:
@@ -296,7 +296,7 @@ func (m *Machine) conclude(continues bool) []Effect {
 		return effects
 	case m.decision.Action == restart.Cordon:
 		code = ExitCordoned
-	case m.trouble.Trigger == Crashed:
+	case m.trouble.Trigger == diagnose.TriggerCrashed:
 		code = m.code
 	}
 	return append(effects, m.finish(code)...)
@@ -307,8 +307,8 @@ func (m *Machine) finish(code int) []Effect {
 	return []Effect{Finish{Code: code}}
 }
 
-func (m *Machine) troubleOf(trigger Trigger) Trouble {
-	return Trouble{
+func (m *Machine) troubleOf(trigger diagnose.Trigger) Detection {
+	return Detection{
 		Attempt: m.number, Trigger: trigger, Quiet: m.clock - m.progress, Stepped: m.stepped, Step: m.step, Code: m.code,
 	}
 }

@@ -6,8 +6,9 @@ import (
 
 	"pgregory.net/rapid"
 
+	"stepwatch/diagnose"
+	"stepwatch/launcher"
 	"stepwatch/probes"
-	"stepwatch/probes/diagnose"
 	"stepwatch/restart"
 )
 
@@ -18,7 +19,7 @@ type world struct {
 	m      *Machine
 	config Config
 	now    time.Duration
-	of     Of
+	of     ForAttempt
 
 	alive, exited, killed, probing, finished          bool
 	look                                              *Look
@@ -34,31 +35,31 @@ func (w *world) send(event Event) {
 		switch e := effect.(type) {
 		case Check:
 			defer w.send(Checked{})
-		case Claim:
+		case ReserveCordon:
 			w.check(w.forbidden || w.faulted, "a cordon without evidence")
-			defer w.send(Claimed{Refusal: rapid.SampledFrom([]string{"", "no"}).Draw(w.T, "refusal")})
+			defer w.send(CordonReserved{Refusal: rapid.SampledFrom([]string{"", "no"}).Draw(w.T, "refusal")})
 		case Launch:
 			w.check(!w.alive && !w.probing, "two attempts overlap")
 			w.check(!w.cancelled && !w.forbidden, "a restart that is forbidden")
 			w.check(e.Attempt == w.of.Attempt+1 && (e.Attempt == 1 || !w.config.Observe), "attempt %d", e.Attempt)
-			w.of, w.alive, w.exited, w.killed, w.stepped, w.requested, w.look = Of(e), true, false, false, false, false, nil
+			w.of, w.alive, w.exited, w.killed, w.stepped, w.requested, w.look = ForAttempt(e), true, false, false, false, false, nil
 			w.excused, w.progressed = w.now, w.now
 		case Look:
 			w.check(w.look == nil, "two looks at once")
 			w.look = &e
-		case Snapshot:
-			w.checkStall(e.Trouble, event)
+		case OpenIncident:
+			w.checkStall(e.Detection, event)
 		case Kill:
 			w.check(!w.config.Observe && !w.killed && e.Leftovers == w.exited, "a kill that is not due")
 			w.killed = true
 		case Probe:
 			w.check(!w.alive, "a probe beside a live job")
 			w.probing = true
-		case Conclude:
-			if e.Action == restart.Restart && e.Trigger != Requested {
+		case CloseIncident:
+			if e.Action == restart.Restart && e.Trigger != diagnose.TriggerRequested {
 				w.fruitless++
 				w.check(w.fruitless <= w.config.Policy.MaxRestarts, "the budget is exceeded")
-				w.check(e.Trigger != Crashed || w.stepped, "a restart of a crash before any step")
+				w.check(e.Trigger != diagnose.TriggerCrashed || w.stepped, "a restart of a crash before any step")
 			}
 		case Finish:
 			w.check(!w.alive, "a finish with the job alive")
@@ -67,25 +68,25 @@ func (w *world) send(event Event) {
 	}
 }
 
-func (w *world) checkStall(t Trouble, event Event) {
+func (w *world) checkStall(t Detection, event Event) {
 	look, isLook := event.(Looked)
-	w.check(isLook || t.Trigger == Fault, "a stall without a look")
+	w.check(isLook || t.Trigger == diagnose.TriggerFault, "a stall without a look")
 	switch t.Trigger {
-	case Idle:
+	case diagnose.TriggerIdle:
 		limit := w.config.StartupTimeout
 		if w.stepped {
 			limit = w.config.Timeout
 		}
 		w.check(limit > 0 && w.now-w.excused >= limit && look.Activity == diagnose.Idle, "killed after %v of %v", w.now-w.excused, limit)
-	case Busy:
+	case diagnose.TriggerBusy:
 		w.check(w.stepped && !w.cancelled && w.config.BusyTimeout > 0 && w.now-w.progressed >= w.config.BusyTimeout, "killed while busy")
-	case Proven:
-		w.check(look.Verdict.Proof != "" && w.now-w.progressed >= confirmation, "killed without a confirmed proof")
-	case Requested:
+	case diagnose.TriggerProven:
+		w.check(look.Assessment.Proof != "" && w.now-w.progressed >= confirmation, "killed without a confirmed proof")
+	case diagnose.TriggerRequested:
 		w.check(w.requested, "nobody asked")
-	case Fault:
+	case diagnose.TriggerFault:
 		w.check(w.faulted, "nothing has failed")
-	case SilentRank, Crashed, Unfit:
+	case diagnose.TriggerSilentRank, diagnose.TriggerCrashed, diagnose.TriggerUnfit:
 		w.check(false, "the trigger %s", t.Trigger)
 	}
 }
@@ -101,25 +102,25 @@ func (w *world) answerLook(activity diagnose.Activity, proof string) {
 		return
 	}
 	if w.look.Fresh && activity == diagnose.Idle {
-		activity = diagnose.Unseen
+		activity = diagnose.ActivityUnknown
 	}
-	if w.look = nil; activity != diagnose.Idle && activity != diagnose.Unseen {
+	if w.look = nil; activity != diagnose.Idle && activity != diagnose.ActivityUnknown {
 		w.excused = w.now
 	}
-	w.send(Looked{Of: w.of, Activity: activity, Verdict: diagnose.Verdict{Proof: proof}})
+	w.send(Looked{ForAttempt: w.of, Activity: activity, Assessment: diagnose.Assessment{Proof: proof}})
 }
 
 func (w *world) empty(survivors int) {
 	if w.alive && (w.exited || w.killed) {
 		w.alive, w.forbidden = false, survivors > 0
-		w.send(Emptied{Gains: restart.Gains{Origin: new(int64(1))}, Of: w.of, Survivors: survivors})
+		w.send(ProcessesGone{Resume: restart.ResumeEvidence{Origin: new(int64(1))}, ForAttempt: w.of, Survivors: survivors})
 	}
 }
 
 func (w *world) probed(fault string) {
 	if w.probing {
 		w.probing, w.forbidden = false, w.forbidden || fault != ""
-		w.send(Probed{w.of, fault})
+		w.send(Probed{w.of, probes.Fault{Message: fault}})
 	}
 }
 
@@ -143,7 +144,7 @@ func (w *world) act() {
 			w.best, w.fruitless = step, 0
 		}
 		w.stepped, w.excused, w.progressed = true, w.now, w.now
-		w.send(Progressed{Of: w.of, Sign: Step, Rank: probes.NoRank, Step: step})
+		w.send(Progressed{ForAttempt: w.of, Kind: ProgressStep, Rank: launcher.NoRank, Step: step})
 	case n < 65 && w.alive && !w.exited:
 		w.exited = true
 		w.send(Exited{w.of, rapid.IntRange(0, 5).Draw(w.T, "code")})
@@ -154,8 +155,8 @@ func (w *world) act() {
 	case n < 94:
 		w.tick(8 * time.Hour)
 	case n < 97 && w.of.Attempt > 1:
-		stale := Of{w.of.Attempt - 1}
-		for _, event := range []Event{Exited{stale, 0}, Emptied{Of: stale}, Looked{Of: stale}, Probed{Of: stale}, RestartRequested{stale}} {
+		stale := ForAttempt{w.of.Attempt - 1}
+		for _, event := range []Event{Exited{stale, 0}, ProcessesGone{ForAttempt: stale}, Looked{ForAttempt: stale}, Probed{ForAttempt: stale}, RestartRequested{stale}} {
 			w.check(len(w.m.Handle(w.now, event)) == 0, "a stale %T had effects", event)
 		}
 	case n == 97:

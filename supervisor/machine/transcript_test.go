@@ -10,8 +10,9 @@ import (
 	"testing"
 	"time"
 
+	"stepwatch/diagnose"
+	"stepwatch/launcher"
 	"stepwatch/probes"
-	"stepwatch/probes/diagnose"
 	"stepwatch/restart"
 )
 
@@ -53,7 +54,7 @@ type player struct {
 
 	m                        *Machine
 	now                      time.Duration
-	of                       Of
+	of                       ForAttempt
 	look                     Looked
 	manual, showLooks, blind bool
 	checked                  Checked
@@ -78,10 +79,10 @@ func (o options) duration(key string, fallback time.Duration) time.Duration {
 	return fallback
 }
 
-func (o options) verdict() diagnose.Verdict {
+func (o options) verdict() diagnose.Assessment {
 	return diagnose.Diagnosis{
-		Cause: diagnose.Cause(o["cause"]), Proof: o["proof"], Hopeless: o["hopeless"], Device: o["device"], Transient: o.has("transient"),
-	}.Verdict()
+		Cause: diagnose.Cause(o["cause"]), Proof: o["proof"], NoRetryReason: o["hopeless"], Device: o["device"], Transient: o.has("transient"),
+	}.Assess()
 }
 
 func (p *player) play(words []string) {
@@ -96,7 +97,7 @@ func (p *player) play(words []string) {
 	if len(words) > 1 {
 		o[""] = words[1]
 	}
-	of := Of{o.number("attempt", p.of.Attempt)}
+	of := ForAttempt{o.number("attempt", p.of.Attempt)}
 	switch words[0] {
 	case "new":
 		p.begin(o)
@@ -105,36 +106,36 @@ func (p *player) play(words []string) {
 	case "suspend":
 		p.now += o.duration("", 0)
 	case "step", "bar", "activity", "output", "relaunch":
-		sign := map[string]Sign{"step": Step, "bar": Bar, "activity": Activity, "output": Output, "relaunch": Relaunch}[words[0]]
+		sign := map[string]ProgressKind{"step": ProgressStep, "bar": ProgressBar, "activity": ProgressActivity, "output": ProgressOutput, "relaunch": ProgressRelaunch}[words[0]]
 		for i := range o.number("times", 1) {
 			p.wait(o.duration("every", 0))
-			p.handle(Progressed{Of: of, Sign: sign, Rank: o.number("rank", probes.NoRank), Step: int64(o.number("", 0) + i)})
+			p.handle(Progressed{ForAttempt: of, Kind: sign, Rank: o.number("rank", launcher.NoRank), Step: int64(o.number("", 0) + i)})
 		}
 	case "phase":
 		var timeout *time.Duration
 		if o[""] != "ends" {
 			timeout = new(o.duration("", 0))
 		}
-		p.handle(Progressed{Of: of, Sign: Activity, Rank: probes.NoRank})
+		p.handle(Progressed{ForAttempt: of, Kind: ProgressActivity, Rank: launcher.NoRank})
 		p.handle(PhaseChanged{of, timeout})
 	case "looks":
-		p.look = Looked{Verdict: o.verdict(), IdleRanks: []int{o.number("idle", -1)}}
+		p.look = Looked{Assessment: o.verdict(), IdleRanks: []int{o.number("idle", -1)}}
 		p.look.Activity = map[string]diagnose.Activity{
-			"idle": diagnose.Idle, "working": diagnose.Working, "suspended": diagnose.Suspended, "held-up": diagnose.HeldUp,
-			"failed": diagnose.Unseen,
+			"idle": diagnose.Idle, "working": diagnose.Working, "suspended": diagnose.Suspended, "held-up": diagnose.WaitingForUser,
+			"failed": diagnose.ActivityUnknown,
 		}[o[""]]
 	default:
 		p.event(words[0], of, o)
 	}
 }
 
-func (p *player) event(name string, of Of, o options) {
+func (p *player) event(name string, of ForAttempt, o options) {
 	event, known := map[string]Event{
 		"exit": Exited{of, o.number("", 0)}, "sensing-fails": SensingFailed{of},
-		"empty": Emptied{
-			Of: of, Survivors: o.number("survivors", 0), Ended: o.has("ended"), Verdict: o.verdict(), Gains: restart.Gains{Origin: new(int64(1))},
+		"empty": ProcessesGone{
+			ForAttempt: of, Survivors: o.number("survivors", 0), EndedFromOutside: o.has("ended"), Assessment: o.verdict(), Resume: restart.ResumeEvidence{Origin: new(int64(1))},
 		},
-		"probed": Probed{of, o["fault"]}, "fault": Faulted{of}, "cannot-launch": LaunchFailed{of, o.number("", 0)},
+		"probed": Probed{of, probes.Fault{Message: o["fault"]}}, "fault": Faulted{of}, "cannot-launch": LaunchFailed{of, o.number("", 0)},
 		"cancel": Cancelled{Signal: o.number("", 0)}, "notify": Notified{}, "request": RestartRequested{of},
 	}[name]
 	if !known {
@@ -154,7 +155,7 @@ func (p *player) begin(o options) {
 		config.Policy.Backoff = new(o.duration("backoff", 0))
 	}
 	p.m, p.now, p.look, p.manual, p.showLooks = New(config), 0, Looked{Activity: diagnose.Idle}, o.has("manual"), o.has("show-looks")
-	p.checked, p.refusal, p.blind = Checked{Fault: o["fault"], Avoided: o.has("avoided")}, o["refusal"], o.has("blind")
+	p.checked, p.refusal, p.blind = Checked{Fault: probes.Fault{Message: o["fault"]}, Avoided: o.has("avoided")}, o["refusal"], o.has("blind")
 	p.handle(Ticked{})
 }
 
@@ -174,25 +175,25 @@ func (p *player) handle(event Event) {
 		switch e := effect.(type) {
 		case Check:
 			answers = append(answers, p.checked)
-		case Claim:
-			answers = append(answers, Claimed{Refusal: p.refusal})
+		case ReserveCordon:
+			answers = append(answers, CordonReserved{Refusal: p.refusal})
 		case Launch:
-			p.of = Of(e)
+			p.of = ForAttempt(e)
 		case Look:
 			look := p.look
-			if look.Of = p.of; e.Fresh && (look.Activity == diagnose.Idle || look.Activity == diagnose.Working) {
-				look.Activity = diagnose.Unseen
+			if look.ForAttempt = p.of; e.Fresh && (look.Activity == diagnose.Idle || look.Activity == diagnose.Working) {
+				look.Activity = diagnose.ActivityUnknown
 			}
 			if !p.blind {
 				answers = append(answers, look)
 			}
 		case Kill, Release:
 			if !p.manual {
-				answers = append(answers, Emptied{Of: p.of, Gains: restart.Gains{Origin: new(int64(1))}})
+				answers = append(answers, ProcessesGone{ForAttempt: p.of, Resume: restart.ResumeEvidence{Origin: new(int64(1))}})
 			}
 		case Probe:
 			if !p.manual {
-				answers = append(answers, Probed{Of: p.of})
+				answers = append(answers, Probed{ForAttempt: p.of})
 			}
 		}
 	}
@@ -202,7 +203,7 @@ func (p *player) handle(event Event) {
 }
 
 func describe(effect Effect) string {
-	trouble := func(t Trouble) string {
+	trouble := func(t Detection) string {
 		text := fmt.Sprintf("%s, quiet for %v", t.Trigger, t.Quiet)
 		if t.Stepped {
 			text += fmt.Sprintf(" after step %d", t.Step)
@@ -214,13 +215,13 @@ func describe(effect Effect) string {
 	}
 	switch e := effect.(type) {
 	case Warn:
-		return fmt.Sprintf("Warn: %s, %v left", trouble(e.Trouble), e.Left)
+		return fmt.Sprintf("Warn: %s, %v left", trouble(e.Detection), e.Left)
 	case Probe:
 		return "Probe"
-	case Snapshot:
-		return "Snapshot: " + trouble(e.Trouble)
-	case Conclude:
-		return fmt.Sprintf("Conclude %s: %s (%s)", e.Trigger, e.Action, e.Reason)
+	case OpenIncident:
+		return "OpenIncident: " + trouble(e.Detection)
+	case CloseIncident:
+		return fmt.Sprintf("CloseIncident %s: %s (%s)", e.Trigger, e.Action, e.Reason)
 	}
 	return strings.TrimSuffix(strings.TrimPrefix(fmt.Sprintf("%T%+v", effect, effect), "machine."), "{}")
 }

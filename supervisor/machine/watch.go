@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"stepwatch/probes"
-	"stepwatch/probes/diagnose"
+	"stepwatch/diagnose"
+	"stepwatch/launcher"
 )
 
 const (
@@ -54,10 +54,10 @@ func newWatch(now time.Duration) watch {
 }
 
 func (m *Machine) progressed(e Progressed) {
-	if e.Sign == Output && m.certain && !m.relaunched {
+	if e.Kind == ProgressOutput && m.certain && !m.relaunched {
 		return
 	}
-	if e.Sign == Relaunch {
+	if e.Kind == ProgressRelaunch {
 		m.relaunched = true
 		clear(m.ranks)
 	}
@@ -68,14 +68,14 @@ func (m *Machine) progressed(e Progressed) {
 		}
 		m.longestIdle = max(m.longestIdle, m.survived())
 	}
-	if e.Sign >= Bar {
-		m.certain = m.certain || e.Sign == Step
+	if e.Kind >= ProgressBar {
+		m.certain = m.certain || e.Kind == ProgressStep
 		if !m.stepped {
 			m.stepped, m.firstStep, m.best, m.slowestStart = true, m.clock, e.Step, max(m.slowestStart, m.clock-m.started)
 		}
 		m.step, m.best, m.lastStep, m.relaunched = e.Step, max(m.best, e.Step), m.clock, false
 	}
-	if e.Rank != probes.NoRank && m.ranks != nil {
+	if e.Rank != launcher.NoRank && m.ranks != nil {
 		if m.ranks[e.Rank] == nil {
 			m.ranks[e.Rank] = new(rank)
 		}
@@ -141,7 +141,7 @@ func (m *Machine) busyLimit() time.Duration {
 
 // deadline is a time at which a look could end the attempt.
 type deadline struct {
-	trigger Trigger
+	trigger diagnose.Trigger
 	at      time.Duration
 }
 
@@ -150,19 +150,19 @@ func (m *Machine) deadlines() (all []deadline) {
 		return nil
 	}
 	if m.proof != "" {
-		all = append(all, deadline{Proven, m.proofSince + confirmation})
+		all = append(all, deadline{diagnose.TriggerProven, m.proofSince + confirmation})
 	}
 	if limit := m.limit(); limit > 0 {
-		all = append(all, deadline{Idle, m.active + limit})
+		all = append(all, deadline{diagnose.TriggerIdle, m.active + limit})
 	}
 	if limit := m.busyLimit(); limit > 0 {
-		all = append(all, deadline{Busy, m.progress + limit})
+		all = append(all, deadline{diagnose.TriggerBusy, m.progress + limit})
 	}
 	return all
 }
 
-// Left returns the time until a job that stays as it is would be ended, if it would.
-func (m *Machine) Left() (left time.Duration, due bool) {
+// TimeLeft returns the time until a job that stays as it is would be ended, if it would.
+func (m *Machine) TimeLeft() (left time.Duration, due bool) {
 	for _, d := range m.deadlines() {
 		if !due || d.at-m.clock < left {
 			left, due = max(d.at-m.clock, 0), true
@@ -228,16 +228,16 @@ func (m *Machine) looked(e Looked) []Effect {
 	}
 	m.looking, m.lookEnded = false, m.clock
 	if m.faultBy != 0 {
-		return m.stall(m.troubleOf(Fault), e.Verdict)
+		return m.stall(m.troubleOf(diagnose.TriggerFault), e.Assessment)
 	}
 	if m.requested {
-		return m.stall(m.troubleOf(Requested), e.Verdict)
+		return m.stall(m.troubleOf(diagnose.TriggerRequested), e.Assessment)
 	}
 	switch e.Activity {
 	case diagnose.Suspended:
 		m.excuse()
 		return nil
-	case diagnose.HeldUp:
+	case diagnose.WaitingForUser:
 		warnings := m.warn(0)
 		m.excuse()
 		return warnings
@@ -246,26 +246,26 @@ func (m *Machine) looked(e Looked) []Effect {
 			m.longestIdle = max(m.longestIdle, m.survived())
 		}
 		m.active, m.proof = m.clock, ""
-	case diagnose.Idle, diagnose.Unseen:
-		if e.Verdict.Proof != m.proof && m.lookBegan >= m.progress {
-			m.proof, m.proofSince = e.Verdict.Proof, m.lookBegan
+	case diagnose.Idle, diagnose.ActivityUnknown:
+		if e.Assessment.Proof != m.proof && m.lookBegan >= m.progress {
+			m.proof, m.proofSince = e.Assessment.Proof, m.lookBegan
 		}
 	}
-	if e.Activity == diagnose.Unseen {
+	if e.Activity == diagnose.ActivityUnknown {
 		return nil
 	}
 	for _, d := range m.deadlines() {
 		if m.lookBegan >= d.at {
-			return m.stall(m.troubleOf(d.trigger), e.Verdict)
+			return m.stall(m.troubleOf(d.trigger), e.Assessment)
 		}
 	}
 	if silent := m.silentRanks(e.IdleRanks); len(silent) > 0 {
-		trouble := m.troubleOf(SilentRank)
+		trouble := m.troubleOf(diagnose.TriggerSilentRank)
 		trouble.Ranks, trouble.Quiet = silent, m.clock-m.ranks[silent[0]].progress
 		if m.config.PerRank {
-			return m.stall(trouble, e.Verdict)
+			return m.stall(trouble, e.Assessment)
 		}
-		return []Effect{Warn{Trouble: trouble}}
+		return []Effect{Warn{Detection: trouble}}
 	}
 	if limit, idle := m.limit(), m.clock-m.active; limit > 0 && idle >= limit/2 && idle < limit {
 		return m.warn(limit - idle)
@@ -295,5 +295,5 @@ func (m *Machine) warn(left time.Duration) []Effect {
 	if m.config.Observe {
 		left = 0
 	}
-	return []Effect{Warn{m.troubleOf(Idle), left}}
+	return []Effect{Warn{m.troubleOf(diagnose.TriggerIdle), left}}
 }

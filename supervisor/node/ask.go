@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"stepwatch/probes/diagnose"
+	"stepwatch/diagnose"
 	"stepwatch/probes/stacks"
 	"stepwatch/supervisor/heartbeat"
 )
@@ -27,12 +27,12 @@ type hookAnswer struct {
 	} `json:"recorded"`
 }
 
-func (answer hookAnswer) insight() diagnose.Insight {
+func (answer hookAnswer) insight() diagnose.PythonState {
 	pending := answer.Recorded.Pending
 	for i := range pending {
-		pending[i].Members = answer.Recorded.Members[pending[i].Group]
+		pending[i].Members = diagnose.RankSetOf(answer.Recorded.Members[pending[i].Group])
 	}
-	return diagnose.Insight{Joined: answer.Joined, Pending: pending}
+	return diagnose.PythonState{Joined: answer.Joined, Pending: pending}
 }
 
 func (a *Attempt) question(ctx context.Context, topic string, wanted func(heartbeat.Client) bool) map[int]hookAnswer {
@@ -52,7 +52,7 @@ func (a *Attempt) question(ctx context.Context, topic string, wanted func(heartb
 }
 
 // ask gets what only a process itself knows, and fills the gaps in the snapshots with it.
-func (a *Attempt) ask(ctx context.Context, snapshots []stacks.Process) map[int]diagnose.Insight {
+func (a *Attempt) ask(ctx context.Context, snapshots []stacks.Process) map[int]diagnose.PythonState {
 	byPID := map[int]*stacks.Process{}
 	for i := range snapshots {
 		byPID[snapshots[i].PID] = &snapshots[i]
@@ -73,7 +73,7 @@ func (a *Attempt) ask(ctx context.Context, snapshots []stacks.Process) map[int]d
 			}
 		}
 	}
-	insights := map[int]diagnose.Insight{}
+	insights := map[int]diagnose.PythonState{}
 	for pid, answer := range a.question(ctx, "state", awake) {
 		insights[pid] = answer.insight()
 	}
@@ -81,7 +81,7 @@ func (a *Attempt) ask(ctx context.Context, snapshots []stacks.Process) map[int]d
 }
 
 // addVariables completes the insights with what the snapshots have read from the variables of Python processes.
-func addVariables(insights map[int]diagnose.Insight, snapshots []stacks.Process) {
+func addVariables(insights map[int]diagnose.PythonState, snapshots []stacks.Process) {
 	for _, p := range snapshots {
 		if p.Uncaught == "" && p.Handling == "" && p.Rendezvous == nil {
 			continue
@@ -95,13 +95,13 @@ func addVariables(insights map[int]diagnose.Insight, snapshots []stacks.Process)
 }
 
 // Pace asks all ranks at one moment how many collectives they have issued, and returns that by rank.
-func (a *Attempt) Pace(ctx context.Context) map[int]diagnose.Insight {
+func (a *Attempt) Pace(ctx context.Context) map[int]diagnose.PythonState {
 	ranks := map[int]int{}
 	answers := a.question(ctx, "pace", func(c heartbeat.Client) bool {
 		ranks[c.PID] = c.Rank
 		return c.Declared
 	})
-	insights := map[int]diagnose.Insight{}
+	insights := map[int]diagnose.PythonState{}
 	for pid, answer := range answers {
 		insights[ranks[pid]] = answer.insight()
 	}

@@ -12,13 +12,13 @@ import (
 	"syscall"
 	"time"
 
-	"stepwatch/probes"
-	"stepwatch/probes/diagnose"
+	"stepwatch/diagnose"
+	"stepwatch/internal/guard"
+	"stepwatch/internal/proc"
+	"stepwatch/probes/inspect"
 	"stepwatch/probes/nccl"
 	"stepwatch/supervisor/heartbeat"
-	"stepwatch/supervisor/inspect"
 	"stepwatch/supervisor/output"
-	"stepwatch/supervisor/proc"
 )
 
 const (
@@ -55,11 +55,11 @@ type Attempt struct {
 
 	resizing sync.Mutex
 
-	inspector inspect.Inspector
-	census    census
-	sampling  sync.Mutex
-	tracker   diagnose.Tracker
-	bereaved  time.Time // since when the looks have missed a rank that the launcher can replace
+	inspector        inspect.Inspector
+	census           census
+	sampling         sync.Mutex
+	tracker          *diagnose.WorkTracker
+	rankMissingSince time.Time // since when the looks have missed a rank that the launcher can replace
 
 	ending, closing sync.Once
 	cancelled, mpi  atomic.Bool
@@ -132,7 +132,7 @@ func (a *Attempt) Signal(sig syscall.Signal) bool {
 	if !deaf && Ends(sig) {
 		a.cancelled.Store(true)
 	}
-	probes.Go("passing on a signal", func() { a.tree.Forward(sig, a.rankPIDs) })
+	guard.Go("passing on a signal", func() { a.tree.Forward(sig, a.rankPIDs) })
 	return !deaf
 }
 
@@ -145,7 +145,7 @@ func (a *Attempt) Resize() {
 	if a.relay == nil {
 		return
 	}
-	probes.Go("resizing the job's terminal", func() {
+	guard.Go("resizing the job's terminal", func() {
 		a.resizing.Lock()
 		defer a.resizing.Unlock()
 		if a.relay.Resize() {

@@ -6,10 +6,10 @@ import (
 	"syscall"
 	"time"
 
-	"stepwatch/probes"
-	"stepwatch/probes/diagnose"
+	"stepwatch/diagnose"
+	"stepwatch/internal/proc"
+	"stepwatch/launcher"
 	"stepwatch/supervisor/heartbeat"
-	"stepwatch/supervisor/proc"
 )
 
 // census remembers which processes have been ranks, so that their absence means something.
@@ -20,11 +20,11 @@ type census struct {
 	pids      map[int]int  // the last pid of each rank
 	launchers map[int]bool // the parents of ranks
 	// places outlasts an environment that a stuck process holds on to, or that setproctitle overwrites.
-	places map[identity]heartbeat.Place
+	places map[identity]launcher.RankInfo
 	// world and local are the sizes of the job when it last had ranks.
 	world, local int
 	// newest is the place of a rank of the launcher's latest generation.
-	newest heartbeat.Place
+	newest launcher.RankInfo
 }
 
 type identity struct {
@@ -33,7 +33,7 @@ type identity struct {
 }
 
 // count finds the ranks among the processes, and returns them by pid with the sizes of the job.
-func (c *census) count(all []proc.Process, environments [][]string, clients []heartbeat.Client, insights map[int]diagnose.Insight) (ranks map[int]int, world, local int) {
+func (c *census) count(all []proc.Process, environments [][]string, clients []heartbeat.Client, insights map[int]diagnose.PythonState) (ranks map[int]int, world, local int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.pids == nil {
@@ -43,22 +43,22 @@ func (c *census) count(all []proc.Process, environments [][]string, clients []he
 	for _, client := range clients {
 		if !client.Closed {
 			connected[client.PID] = client
-		} else if client.Rank != probes.NoRank && len(client.Ancestors) > 0 {
+		} else if client.Rank != launcher.NoRank && len(client.Ancestors) > 0 {
 			c.launchers[client.Ancestors[0]] = true
 			if _, held := c.pids[client.Rank]; !held {
 				c.pids[client.Rank] = client.PID
 			}
 		}
 	}
-	candidates, places := make([]candidate, len(all)), map[identity]heartbeat.Place{}
+	candidates, places := make([]candidate, len(all)), map[identity]launcher.RankInfo{}
 	for i, p := range all {
 		client, isClient := connected[p.PID]
-		place, id := heartbeat.PlaceOf(environments[i]), identity{p.PID, p.Start}
-		if earlier, known := c.places[id]; known && place.Rank == probes.NoRank && !p.Dead() {
+		place, id := launcher.RankInfoOf(environments[i]), identity{p.PID, p.Start}
+		if earlier, known := c.places[id]; known && place.Rank == launcher.NoRank && !p.Dead() {
 			place = earlier
 		}
 		places[id] = place
-		candidates[i] = candidate{Process: p, Place: place, declared: probes.NoRank, client: isClient}
+		candidates[i] = candidate{Process: p, RankInfo: place, declared: launcher.NoRank, client: isClient}
 		if meeting := insights[p.PID].Rendezvous; meeting != nil && meeting.Rank >= 0 {
 			candidates[i].declared = meeting.Rank
 		} else if client.Declared {
@@ -70,8 +70,8 @@ func (c *census) count(all []proc.Process, environments [][]string, clients []he
 	for _, p := range candidates {
 		if _, isRank := ranks[p.PID]; isRank {
 			world, local = max(world, p.World), max(local, p.Local)
-			if p.Generation >= c.newest.Generation && p.Rank != probes.NoRank {
-				c.newest = p.Place
+			if p.Generation >= c.newest.Generation && p.Rank != launcher.NoRank {
+				c.newest = p.RankInfo
 			}
 			if parent := slices.IndexFunc(candidates, func(q candidate) bool { return q.PID == p.Parent }); parent >= 0 && !candidates[parent].wraps() {
 				c.launchers[p.Parent] = true
@@ -85,7 +85,7 @@ func (c *census) count(all []proc.Process, environments [][]string, clients []he
 }
 
 func (c *census) orFallback(rank int) int {
-	if rank == probes.NoRank {
+	if rank == launcher.NoRank {
 		return c.fallback
 	}
 	return rank
@@ -111,25 +111,25 @@ func (c *census) replaceable() bool {
 }
 
 // gone lists the ranks that have ended: first those that were clients, in the order in which they did.
-func (c *census) gone(clients []heartbeat.Client, all []proc.Process) (gone []diagnose.Departure) {
+func (c *census) gone(clients []heartbeat.Client, all []proc.Process) (gone []diagnose.RankExit) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	ranked := slices.ContainsFunc(clients, func(client heartbeat.Client) bool { return client.Rank != probes.NoRank })
+	ranked := slices.ContainsFunc(clients, func(client heartbeat.Client) bool { return client.Rank != launcher.NoRank })
 	latest := map[int]heartbeat.Client{}
 	for _, client := range clients { // the departed come first, so a replacement has the last word
 		launches := slices.ContainsFunc(clients, func(other heartbeat.Client) bool {
 			return !client.Declared && !other.Child && slices.Contains(other.Ancestors, client.PID)
 		})
-		if client.Farewell && !client.Child && !launches && (client.Rank != probes.NoRank || !ranked) {
+		if client.Farewell && !client.Child && !launches && (client.Rank != launcher.NoRank || !ranked) {
 			latest[c.orFallback(client.Rank)] = client
 		}
 	}
 	for number, client := range latest {
 		if client.Closed {
-			gone = append(gone, diagnose.Departure{Rank: number, PID: client.PID, Error: client.Error, Sudden: client.Ending == "", Time: client.Ended})
+			gone = append(gone, diagnose.RankExit{Rank: number, PID: client.PID, Error: client.Error, Sudden: client.Ending == "", Time: client.Ended})
 		}
 	}
-	slices.SortFunc(gone, func(a, b diagnose.Departure) int { return latest[a.Rank].Ended.Compare(latest[b.Rank].Ended) })
+	slices.SortFunc(gone, func(a, b diagnose.RankExit) int { return latest[a.Rank].Ended.Compare(latest[b.Rank].Ended) })
 
 	byPID := map[int]proc.Process{}
 	for _, p := range all {
@@ -138,13 +138,13 @@ func (c *census) gone(clients []heartbeat.Client, all []proc.Process) (gone []di
 	first := len(gone)
 	for number, pid := range c.pids {
 		if p, there := byPID[pid]; latest[number].PID == 0 && (!there || p.Dead()) {
-			gone = append(gone, diagnose.Departure{Rank: number, PID: pid, Time: time.Now()})
+			gone = append(gone, diagnose.RankExit{Rank: number, PID: pid, Time: time.Now()})
 		}
 	}
-	slices.SortFunc(gone[first:], func(a, b diagnose.Departure) int { return a.Rank - b.Rank })
+	slices.SortFunc(gone[first:], func(a, b diagnose.RankExit) int { return a.Rank - b.Rank })
 	for i, d := range gone {
 		if p := byPID[d.PID]; p.Dead() { // its launcher has not even collected it
-			gone[i].Status = diagnose.Status(p.Status.ExitStatus(), max(p.Status.Signal(), syscall.Signal(0)))
+			gone[i].Status = diagnose.DescribeExit(p.Status.ExitStatus(), max(p.Status.Signal(), syscall.Signal(0)))
 		}
 	}
 	return gone

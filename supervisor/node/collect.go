@@ -11,55 +11,45 @@ import (
 	"sync"
 	"time"
 
-	"stepwatch/probes"
-	"stepwatch/probes/diagnose"
+	"stepwatch/diagnose"
+	"stepwatch/internal/guard"
+	"stepwatch/internal/proc"
+	"stepwatch/internal/secret"
 	"stepwatch/probes/stacks"
+	"stepwatch/record"
 	"stepwatch/report"
-	"stepwatch/supervisor/proc"
-	"stepwatch/supervisor/record"
-	"stepwatch/supervisor/secret"
 )
 
 const (
-	// maxCollected bounds the ranks for which --collect runs, and maxCollectedOutput what is kept of each.
-	maxCollected       = 8
+	// maxCollectedOutput bounds what is kept of the output for one rank.
 	maxCollectedOutput = 1 << 20
 )
 
-// ToCollect returns the processes that --collect is for: each culprit, or one rank of each group if no
-// culprit is alive.
-func ToCollect(incident record.Incident) (chosen []stacks.Process) {
-	choose := func(wanted func(rank int) bool) {
-		for _, p := range incident.Processes {
-			if p.Rank != probes.NoRank && p.State != "Z" && wanted(p.Rank) && len(chosen) < maxCollected {
-				chosen = append(chosen, p)
-			}
-		}
-	}
-	if choose(func(rank int) bool { return slices.Contains(incident.Culprits, rank) }); len(chosen) == 0 {
-		for _, g := range incident.Groups {
-			choose(func(rank int) bool { return rank == g.Ranks[0] })
-		}
-	}
-	return chosen
+// CollectRequest asks a node to run the --collect command for some of its processes.
+type CollectRequest struct {
+	Cause diagnose.Cause
+	// Processes have only their PID and Rank.
+	Processes []stacks.Process
+	// Stdin is the incident as JSON, for the command's standard input.
+	Stdin []byte
 }
 
 // Collect runs the user's command for those of the incident's processes that are ours. The facts reach
 // it in variables and on its standard input, never in its text.
-func (a *Attempt) Collect(ctx context.Context, incident record.Incident) []record.Collected {
+func (a *Attempt) Collect(ctx context.Context, request CollectRequest) []record.Collected {
 	ours := a.processes(a.clients())
-	chosen := slices.DeleteFunc(slices.Clone(incident.Processes), func(p stacks.Process) bool {
+	chosen := slices.DeleteFunc(slices.Clone(request.Processes), func(p stacks.Process) bool {
 		return a.config.Collect == "" || !slices.ContainsFunc(ours, func(own proc.Process) bool { return own.PID == p.PID })
 	})
 	ctx, cancel := proc.Within(ctx, a.config.ProbeTimeout)
 	defer cancel()
-	facts, _ := json.Marshal(record.Redacted(incident)) // This node may know secrets that the leader does not.
+	facts := record.RedactedIncidentJSON(request.Stdin) // This node may know secrets that the leader does not.
 	results := make([]record.Collected, len(chosen))
 	var running sync.WaitGroup
 	for i, p := range chosen {
 		results[i] = record.Collected{Rank: p.Rank, Problem: "stepwatch failed to run it"}
 		running.Go(func() {
-			probes.Guard("running --collect", func() { results[i] = a.collectFor(ctx, p, incident.Cause, facts) })
+			guard.Run("running --collect", func() { results[i] = a.collectFor(ctx, p, request.Cause, facts) })
 		})
 	}
 	running.Wait()

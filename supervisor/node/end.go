@@ -10,12 +10,12 @@ import (
 	"syscall"
 	"time"
 
-	"stepwatch/probes"
-	"stepwatch/probes/diagnose"
+	"stepwatch/diagnose"
+	"stepwatch/internal/guard"
+	"stepwatch/internal/proc"
+	"stepwatch/launcher"
 	"stepwatch/probes/stacks"
 	"stepwatch/restart"
-	"stepwatch/supervisor/heartbeat"
-	"stepwatch/supervisor/proc"
 )
 
 // lastProcessPatience replaces outputPatience where our exit ends all other processes, as in a container or
@@ -37,9 +37,9 @@ func (a *Attempt) kill(leftovers bool) {
 		}
 	}
 	awaitSaves := func() {}
-	probes.Guard("preparing the kill", func() {
+	guard.Run("preparing the kill", func() {
 		saves := a.newSaves()
-		awaitSaves = func() { probes.Guard("waiting for a checkpoint", saves.await) }
+		awaitSaves = func() { guard.Run("waiting for a checkpoint", saves.await) }
 		awaitSaves()
 		if leftovers {
 			a.warnOfLeftovers()
@@ -96,32 +96,26 @@ func (a *Attempt) AwaitExit() (code int, exited bool) {
 	return proc.ExitCode(a.tree.Status()), true
 }
 
-// Remains is what is left when an attempt is over.
-type Remains struct {
+// AttemptResult is what is left when an attempt is over.
+type AttemptResult struct {
 	Survivors []stacks.Process
-	// Diagnosis explains the exit, in case it was a crash.
-	Diagnosis diagnose.Diagnosis
-	// Ended means that someone else has ended the job, or has stopped reading its output.
-	Ended bool
-	Gains restart.Gains
-	// Gone lists the ranks, of World in the whole job.
-	Gone  []diagnose.Departure
-	World int
+	Exit      diagnose.ExitEvidence
+	Resume    restart.ResumeEvidence
 	// MPI means that they were MPI's ranks, in a launcher above us.
 	MPI bool
 }
 
-// AwaitEmpty returns once no process is left but survivors, and all their output and heartbeats are in.
-func (a *Attempt) AwaitEmpty() (remains Remains) {
+// AwaitResult returns once no process is left but survivors, and all their output and heartbeats are in.
+func (a *Attempt) AwaitResult() (remains AttemptResult) {
 	exited := time.Now()
 	select {
 	case <-a.tree.Empty():
 	case <-a.abandoned:
 		if len(a.survivors) > 0 {
 			for _, p := range a.survivors { // they forbid a restart, even if their stacks cannot be read
-				remains.Survivors = append(remains.Survivors, stacks.Process{PID: p.PID, Name: p.Name, State: p.State, Rank: probes.NoRank})
+				remains.Survivors = append(remains.Survivors, stacks.Process{PID: p.PID, Name: p.Name, State: p.State, Rank: launcher.NoRank})
 			}
-			probes.Guard("reading the survivors", func() {
+			guard.Run("reading the survivors", func() {
 				remains.Survivors = a.inspector.Stacks(context.Background(), a.survivors)
 			})
 		}
@@ -137,42 +131,38 @@ func (a *Attempt) AwaitEmpty() (remains Remains) {
 	a.drainOutput()
 
 	code, _ := a.AwaitExit()
-	remains.Ended = endsJob(signalOf(code))
-	remains.Diagnosis = diagnose.Diagnosis{
-		Cause: diagnose.Crash, Summary: "the job ended with " + diagnose.Status(code, signalOf(code)),
-		Culprits: []int{}, Groups: []diagnose.Group{},
-	}
-	probes.Guard("explaining the job's exit", func() { a.explainExit(&remains, code, exited) })
-	remains.Ended = remains.Ended || a.config.Stdout.Broken() || a.config.Stderr.Broken()
-	probes.Guard("checking what the job has saved", func() { remains.Gains = a.gains() })
+	remains.Exit = diagnose.ExitEvidence{Status: diagnose.DescribeExit(code, signalOf(code)), EndedFromOutside: endsJob(signalOf(code))}
+	guard.Run("explaining the job's exit", func() { a.explainExit(&remains, code, exited) })
+	remains.Exit.EndedFromOutside = remains.Exit.EndedFromOutside || a.config.Stdout.Broken() || a.config.Stderr.Broken()
+	guard.Run("checking what the job has saved", func() { remains.Resume = a.gains() })
 	return remains
 }
 
 // explainExit fills in what the ranks and the output tell about an exit.
-func (a *Attempt) explainExit(remains *Remains, code int, exited time.Time) {
+func (a *Attempt) explainExit(remains *AttemptResult, code int, exited time.Time) {
 	signal := signalOf(code)
-	evidence := diagnose.Evidence{Gone: a.census.gone(a.clients(), nil), Errors: a.recentErrors(), Fault: a.health.Fault()}
-	evidence.World, _ = a.census.sizes()
-	status := diagnose.Status(code, signal)
+	evidence := diagnose.Evidence{RankExits: a.census.gone(a.clients(), nil), Errors: a.recentErrors(), Fault: a.health.Fault()}
+	evidence.WorldSize, _ = a.census.sizes()
+	status := diagnose.DescribeExit(code, signal)
 	if lastCommand, died := a.tree.DiedOfGroupKill(); died {
-		failure := a.failureBehindTrap(lastCommand, evidence.Gone)
-		remains.Ended = failure == ""
+		failure := a.failureBehindTrap(lastCommand, evidence.RankExits)
+		remains.Exit.EndedFromOutside = failure == ""
 		status = cmp.Or(failure, status)
 	}
-	if place := heartbeat.PlaceOf(os.Environ()); place.World > 1 && evidence.World <= place.World && len(evidence.Gone) <= 1 {
+	if place := launcher.RankInfoOf(os.Environ()); place.World > 1 && evidence.WorldSize <= place.World && len(evidence.RankExits) <= 1 {
 		// The command is itself a rank, of a launcher above us, so its exit is that rank's.
-		d := append(evidence.Gone, diagnose.Departure{Rank: place.Rank, PID: a.PID(), Time: exited})[0]
+		d := append(evidence.RankExits, diagnose.RankExit{Rank: place.Rank, PID: a.PID(), Time: exited})[0]
 		d.Status = status
-		evidence.Gone, evidence.World = []diagnose.Departure{d}, place.World
+		evidence.RankExits, evidence.WorldSize = []diagnose.RankExit{d}, place.World
 	}
-	remains.Gone, remains.World, remains.MPI = evidence.Gone, evidence.World, a.mpi.Load()
+	remains.MPI = a.mpi.Load()
 	pids := []int{a.PID()}
-	for _, d := range evidence.Gone {
+	for _, d := range evidence.RankExits {
 		pids = append(pids, d.PID)
 	}
 	evidence.OOMKill = a.health.OOMKill(pids)
-	remains.Diagnosis = diagnose.Exit(evidence, status)
-	remains.Ended = remains.Ended || diagnose.EndedBySignal(evidence.Errors)
+	remains.Exit.Evidence = evidence
+	remains.Exit.Status = status
 }
 
 // noteMPI finds out whether the ranks use a connection to a launcher above us, which MPI can do only once.

@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"stepwatch/clients"
-	"stepwatch/probes"
+	"stepwatch/internal/guard"
 )
 
 const (
@@ -75,7 +75,7 @@ func newPrivateFolder(warn func(error)) (*privateFolder, error) {
 				if !withPython {
 					warn(fmt.Errorf("warning: %w; Python runs without the hook and the stepwatch package", firstProblem))
 				}
-				probes.Go("restoring the heartbeat socket", func() { folder.restoreUntilRemoved(warn) })
+				guard.Go("restoring the heartbeat socket", func() { folder.restoreUntilRemoved(warn) })
 				return folder, nil
 			}
 			if firstProblem == nil {
@@ -96,7 +96,7 @@ func createInTime(parent string, withPython bool) (*privateFolder, error) {
 		err    error
 	}
 	results := make(chan result, 1)
-	probes.Go("making the private folder", func() {
+	guard.Go("making the private folder", func() {
 		folder, err := createFolder(parent, withPython)
 		results <- result{folder, err}
 	})
@@ -233,7 +233,7 @@ func (f *privateFolder) bind(name string, serve func(*net.UnixListener)) error {
 		f.listeners[name].Close()
 	}
 	f.listeners[name] = listener
-	probes.Go("serving a socket", func() { serve(listener) })
+	guard.Go("serving a socket", func() { serve(listener) })
 	return nil
 }
 

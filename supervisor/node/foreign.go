@@ -6,12 +6,12 @@ import (
 	"os"
 	"slices"
 
-	"stepwatch/probes"
-	"stepwatch/probes/diagnose"
+	"stepwatch/diagnose"
+	"stepwatch/internal/proc"
+	"stepwatch/launcher"
+	"stepwatch/probes/inspect"
 	"stepwatch/probes/nccl"
 	"stepwatch/probes/stacks"
-	"stepwatch/supervisor/inspect"
-	"stepwatch/supervisor/proc"
 )
 
 // Foreign samples processes that were started without us, and all their descendants.
@@ -31,14 +31,14 @@ func Foreign(ctx context.Context, pids []int) (diagnose.Evidence, error) {
 			ras = address
 		}
 	}
-	e := gather(ctx, &inspector, &census{}, all, inspector.Stacks(ctx, all), nil, map[int]diagnose.Insight{}, ras)
+	e := gather(ctx, &inspector, &census{}, all, inspector.Stacks(ctx, all), nil, map[int]diagnose.PythonState{}, ras)
 	// Processes that were named one by one are ranks, in that order, unless they say otherwise.
-	ranked := slices.DeleteFunc(slices.Clone(e.Processes), func(p stacks.Process) bool { return p.Rank == probes.NoRank })
-	if len(ranked) == 1 && e.World == 0 && len(pids) > 1 {
+	ranked := slices.DeleteFunc(slices.Clone(e.Processes), func(p stacks.Process) bool { return p.Rank == launcher.NoRank })
+	if len(ranked) == 1 && e.WorldSize == 0 && len(pids) > 1 {
 		for i := range e.Processes {
 			e.Processes[i].Rank = slices.Index(pids, e.Processes[i].PID)
 		}
 	}
-	e.Local = 0 // the user may have left some out
+	e.LocalSize = 0 // the user may have left some out
 	return e, nil
 }

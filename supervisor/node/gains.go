@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"stepwatch/probes"
+	"stepwatch/internal/guard"
 	"stepwatch/restart"
 	"stepwatch/restart/returnn"
 	"stepwatch/supervisor/heartbeat"
@@ -41,12 +41,12 @@ func (a *Attempt) meetRETURNN(text string) {
 	t := &training{text: text}
 	if json.Unmarshal([]byte(text), &t.Training) == nil {
 		t.before, a.training = sync.OnceValue(t.Latest), t
-		probes.Go("reading RETURNN's epochs", func() { t.before() })
+		guard.Go("reading RETURNN's epochs", func() { t.before() })
 	}
 }
 
 // gains is for an attempt that has ended.
-func (a *Attempt) gains() restart.Gains {
+func (a *Attempt) gains() restart.ResumeEvidence {
 	history, writes := a.history(), a.checkpoints.Scan()
 	a.polling.Lock()
 	a.meetRETURNN(history.RETURNN)
@@ -63,12 +63,12 @@ func (a *Attempt) gains() restart.Gains {
 	}
 	a.polling.Unlock()
 
-	gains := restart.Gains{
+	gains := restart.ResumeEvidence{
 		OriginInferred: inferred,
 		Resumed:        history.Loaded, Saved: history.Saves > 0 || writes.Count > 0, SavedNew: writes.New,
 		SavedLate: history.Late || writes.Count > 1 || writes.Last.After(working),
 	}
-	return probes.Within(filePatience, gains, func() restart.Gains {
+	return guard.WithTimeout(filePatience, gains, func() restart.ResumeEvidence {
 		gains := gains
 		if _, err := os.Stat(history.New); err == nil { // a temporary name is gone by now, and may be new every time
 			gains.SavedNew = true

@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"stepwatch/probes/gpu"
+	"stepwatch/probes/inspect"
 	"stepwatch/probes/stacks"
-	"stepwatch/supervisor/inspect"
 )
 
 // spinning is the utilisation of a GPU whose kernel does not end.

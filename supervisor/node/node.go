@@ -10,15 +10,18 @@ import (
 	"sync/atomic"
 	"time"
 
-	"stepwatch/probes/diagnose"
+	"stepwatch/diagnose"
+	"stepwatch/internal/proc"
+	"stepwatch/probes"
+	"stepwatch/probes/health"
 	"stepwatch/probes/host"
-	"stepwatch/supervisor/health"
 	"stepwatch/supervisor/output"
-	"stepwatch/supervisor/proc"
 )
 
 // Config says how to run and watch the job.
 type Config struct {
+	// Rules tell work from waiting.
+	Rules *diagnose.Rules
 	// Name is the one by which the scheduler knows the node.
 	Name    string
 	Command []string
@@ -74,7 +77,7 @@ func (a *Attempt) Probe(ctx context.Context, cause diagnose.Cause, stepped bool)
 }
 
 // Fatal tells of a fault of the hardware with which the attempt cannot go on, or is empty.
-func (a *Attempt) Fatal() string { return a.health.Fatal() }
+func (a *Attempt) Fatal() probes.Fault { return a.health.Fatal() }
 
 // Identity tells this process from any other with its pid.
 func Identity() (machine string, birth uint64) {

@@ -1,7 +1,7 @@
 package node
 
 import (
-	"stepwatch/probes"
+	"stepwatch/internal/optional"
 	"stepwatch/supervisor/heartbeat"
 )
 
@@ -20,7 +20,7 @@ type startingPoint struct {
 // origin returns the number of steps that were done before this attempt's first, if the attempt's step
 // numbers can be compared with those of other attempts. inferred means that the job has not reported an origin,
 // and 0 is assumed. The caller must hold a.polling.
-func (a *Attempt) origin(history heartbeat.History) (origin probes.Optional[int64], inferred bool) {
+func (a *Attempt) origin(history heartbeat.History) (origin optional.Value[int64], inferred bool) {
 	if a.wraps.Load() {
 		return origin, false
 	}
@@ -37,13 +37,13 @@ func (a *Attempt) origin(history heartbeat.History) (origin probes.Optional[int6
 		// If a job has resumed but its first step number has not grown, its numbers are relative to an epoch or
 		// an attempt.
 		relative := told <= 0 && mayHaveResumed || told <= first.origin && loadedCheckpoint
-		return probes.Optional[int64]{Value: told, Set: !relative}, false
+		return optional.Value[int64]{Value: told, Set: !relative}, false
 	}
 	// A single step may have served only to create the optimizer's state, before a checkpoint is loaded into it.
 	watched := a.source == fromOptimizer && a.step > 1 || a.source == 0 && a.beats != nil && a.beats.Hooked()
 	loadedFromUnknownSource := history.Loaded && history.NewestLoad == 0
 	inferred = watched && !mayHaveResumed && !loadedFromUnknownSource && !first.ownFormat
-	return probes.Optional[int64]{Set: inferred}, inferred
+	return optional.Value[int64]{Set: inferred}, inferred
 }
 
 // toldOrigin returns the origin according to the counter from which the attempt's step numbers come.

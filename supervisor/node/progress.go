@@ -7,19 +7,20 @@ import (
 	"sync/atomic"
 	"time"
 
-	"stepwatch/probes"
-	"stepwatch/probes/diagnose"
+	"stepwatch/diagnose"
+	"stepwatch/internal/optional"
+	"stepwatch/launcher"
 	"stepwatch/supervisor/heartbeat"
 	"stepwatch/supervisor/machine"
 	"stepwatch/supervisor/output"
 )
 
-// Source is where a step number comes from. A higher one outranks a lower, so that the numbers which
+// StepSource is where a step number comes from. A higher one outranks a lower, so that the numbers which
 // we show and compare are all of one kind.
-type Source int
+type StepSource int
 
 const (
-	fromFile Source = iota + 1
+	fromFile StepSource = iota + 1
 	fromBar
 	fromLine
 	fromOptimizer
@@ -28,7 +29,7 @@ const (
 
 // progress merges the sources of progress.
 type progress struct {
-	source     Source
+	source     StepSource
 	step       int64
 	secondStep time.Time
 	beaten     map[int]bool // by rank
@@ -36,48 +37,48 @@ type progress struct {
 	advanced   atomic.Int64 // when a counter last moved, in Unix nanoseconds
 }
 
-// Progress is the answer to Poll.
-type Progress struct {
-	News []machine.Progressed
+// ProgressReport is the answer to Poll.
+type ProgressReport struct {
+	Events []machine.Progressed
 	// Source is that of the step numbers, and Origin the number of steps that were done before the first.
-	Source Source
-	Origin probes.Optional[int64]
+	Source StepSource
+	Origin optional.Value[int64]
 	// Phase is the timeout that the job's phases ask for.
-	Phase probes.Optional[time.Duration]
-	Seats []Seat
+	Phase optional.Value[time.Duration]
+	Ranks []RankStatus
 }
 
-// Seat is where a rank is.
-type Seat struct {
+// RankStatus is where a rank is.
+type RankStatus struct {
 	Rank             int
 	Node, Phase, GPU string
 }
 
 // seats lists the ranks that are connected or have beaten, or else the command. It needs a.polling.
-func (a *Attempt) seats(clients []heartbeat.Client, news []machine.Progressed) (seats []Seat) {
+func (a *Attempt) seats(clients []heartbeat.Client, news []machine.Progressed) (seats []RankStatus) {
 	for _, p := range news {
-		if p.Rank != probes.NoRank {
+		if p.Rank != launcher.NoRank {
 			a.beaten[p.Rank] = true
 		}
 	}
-	known := map[int]Seat{}
+	known := map[int]RankStatus{}
 	for rank := range a.beaten {
-		known[rank] = Seat{Rank: rank}
+		known[rank] = RankStatus{Rank: rank}
 	}
-	ranked := len(known) > 0 || slices.ContainsFunc(clients, func(c heartbeat.Client) bool { return c.Rank != probes.NoRank })
+	ranked := len(known) > 0 || slices.ContainsFunc(clients, func(c heartbeat.Client) bool { return c.Rank != launcher.NoRank })
 	for _, c := range clients {
-		if rank := a.census.orFallback(c.Rank); !c.Closed && !c.Child && (c.Rank != probes.NoRank || !ranked) {
-			known[rank] = Seat{Rank: rank, Phase: cmp.Or(c.Phase.Name, known[rank].Phase), GPU: cmp.Or(a.health.GPUOf(c.PID), known[rank].GPU)}
+		if rank := a.census.orFallback(c.Rank); !c.Closed && !c.Child && (c.Rank != launcher.NoRank || !ranked) {
+			known[rank] = RankStatus{Rank: rank, Phase: cmp.Or(c.Phase.Name, known[rank].Phase), GPU: cmp.Or(a.health.GPUOf(c.PID), known[rank].GPU)}
 		}
 	}
 	if len(known) == 0 {
-		return []Seat{{Rank: a.census.fallback, GPU: a.health.GPUOf(a.PID())}}
+		return []RankStatus{{Rank: a.census.fallback, GPU: a.health.GPUOf(a.PID())}}
 	}
 	return slices.Collect(maps.Values(known))
 }
 
 // Poll returns the progress since the last call.
-func (a *Attempt) Poll() Progress {
+func (a *Attempt) Poll() ProgressReport {
 	var news []machine.Progressed
 	a.polling.Lock()
 	defer a.polling.Unlock()
@@ -88,51 +89,51 @@ func (a *Attempt) Poll() Progress {
 	history, before, best := a.history(), a.step, a.step
 	stepped := a.source != 0
 	a.meetRETURNN(history.RETURNN)
-	add := func(sign machine.Sign, rank int, from Source, step int64) {
-		if sign >= machine.Bar && from >= a.source {
+	add := func(sign machine.ProgressKind, rank int, from StepSource, step int64) {
+		if sign >= machine.ProgressBar && from >= a.source {
 			if from == a.source && step < best/2-1 {
 				a.wraps.Store(true)
 			}
 			a.source, a.step = from, step
 		}
-		if sign != machine.Output {
+		if sign != machine.ProgressOutput {
 			a.advanced.Store(time.Now().UnixNano())
 		}
-		news = append(news, machine.Progressed{Of: machine.Of{Attempt: a.number}, Sign: sign, Rank: rank, Own: probes.Optional[int64]{Value: step, Set: from >= fromOptimizer && from == a.source}})
+		news = append(news, machine.Progressed{ForAttempt: machine.ForAttempt{Attempt: a.number}, Kind: sign, Rank: rank, RankStep: optional.Value[int64]{Value: step, Set: from >= fromOptimizer && from == a.source}})
 	}
 	if generation := max(history.Generation, a.census.generation()); generation > a.generation {
 		a.generation, best = generation, 0
-		add(machine.Relaunch, probes.NoRank, 0, 0)
+		add(machine.ProgressRelaunch, launcher.NoRank, 0, 0)
 	}
 	clients := a.clients()
 	slices.SortFunc(beats, func(x, y heartbeat.Progress) int { return cmp.Compare(x.Step, y.Step) })
 	for _, p := range beats {
 		switch p.Source {
 		case heartbeat.Beats:
-			add(machine.Step, p.Rank, fromBeat, p.Step)
+			add(machine.ProgressStep, p.Rank, fromBeat, p.Step)
 		case heartbeat.Optimizer:
-			add(machine.Step, p.Rank, fromOptimizer, p.Step)
+			add(machine.ProgressStep, p.Rank, fromOptimizer, p.Step)
 		default:
-			add(machine.Activity, p.Rank, 0, 0)
+			add(machine.ProgressActivity, p.Rank, 0, 0)
 		}
 	}
 
 	// Where optimizers are watched, a bar need not be taken for steps: it may be counting anything.
 	switch line := a.lines.Poll(); {
 	case line.Strength == output.Text:
-		add(machine.Output, probes.NoRank, 0, 0)
+		add(machine.ProgressOutput, launcher.NoRank, 0, 0)
 	case line.Strength == output.Activity, line.Strength == output.Bar && a.beats != nil && a.beats.Hooked():
-		add(machine.Activity, probes.NoRank, 0, 0)
+		add(machine.ProgressActivity, launcher.NoRank, 0, 0)
 	case line.Strength == output.Bar:
-		add(machine.Bar, probes.NoRank, fromBar, line.Step)
+		add(machine.ProgressBar, launcher.NoRank, fromBar, line.Step)
 	case line.Strength == output.Step:
-		add(machine.Step, probes.NoRank, fromLine, line.Step)
+		add(machine.ProgressStep, launcher.NoRank, fromLine, line.Step)
 	}
 	if a.files.Changed() {
-		add(machine.Step, probes.NoRank, fromFile, a.step+1)
+		add(machine.ProgressStep, launcher.NoRank, fromFile, a.step+1)
 	}
 	if a.checkpoints.Changed() {
-		add(machine.Activity, probes.NoRank, 0, 0)
+		add(machine.ProgressActivity, launcher.NoRank, 0, 0)
 	}
 	if stepped && a.step != before && a.secondStep.IsZero() {
 		a.secondStep = time.Now()
@@ -141,7 +142,7 @@ func (a *Attempt) Poll() Progress {
 		news[i].Step = a.step
 	}
 	origin, _ := a.origin(history)
-	return Progress{News: news, Source: a.source, Origin: origin, Phase: probes.Maybe(longestPhase(clients)), Seats: a.seats(clients, news)}
+	return ProgressReport{Events: news, Source: a.source, Origin: origin, Phase: optional.FromPointer(longestPhase(clients)), Ranks: a.seats(clients, news)}
 }
 
 // longestPhase is the most generous timeout of the open phases, since all ranks may wait for one.
@@ -164,13 +165,13 @@ func Longer(a, b *time.Duration) *time.Duration {
 
 // recentErrors returns the lines that speak of a failure and that the job has not gone on from. The
 // margin covers ranks that take a few more steps before they notice.
-func (a *Attempt) recentErrors() (recent []diagnose.Line) {
+func (a *Attempt) recentErrors() (recent []diagnose.ErrorLine) {
 	const margin = 2 * time.Second
 	since := time.Unix(0, a.advanced.Load()).Add(-margin)
 	_, lines := a.lines.Lines()
 	for _, line := range lines {
 		if line.Time.After(since) {
-			recent = append(recent, diagnose.Line{Rank: line.Rank, Text: line.Text})
+			recent = append(recent, diagnose.ErrorLine{Rank: line.Rank, Text: line.Text})
 		}
 	}
 	return recent

@@ -4,10 +4,9 @@ import (
 	"slices"
 	"strings"
 
-	"stepwatch/probes"
-	"stepwatch/probes/diagnose"
-	"stepwatch/supervisor/heartbeat"
-	"stepwatch/supervisor/proc"
+	"stepwatch/diagnose"
+	"stepwatch/internal/proc"
+	"stepwatch/launcher"
 )
 
 // wrappers are the programs that people put between a launcher and a rank.
@@ -19,8 +18,8 @@ var wrappers = []string{
 // candidate is a process that may be a rank.
 type candidate struct {
 	proc.Process
-	heartbeat.Place
-	declared int // the rank that it has given itself, or probes.NoRank
+	launcher.RankInfo
+	declared int // the rank that it has given itself, or launcher.NoRank
 	client   bool
 }
 
@@ -65,7 +64,7 @@ func (f family) inner(top candidate) candidate {
 // launches reports whether c has started a process with a rank of its own.
 func (f family) launches(c candidate) bool {
 	return slices.ContainsFunc(f.below(c), func(d candidate) bool {
-		return d.declared != probes.NoRank || d.Source < c.Source || d.Source == c.Source && d.Rank != c.Rank
+		return d.declared != launcher.NoRank || d.Source < c.Source || d.Source == c.Source && d.Rank != c.Rank
 	})
 }
 
@@ -86,15 +85,15 @@ func (c *census) findRanks(all []candidate) map[int]int {
 	}
 	for _, p := range all {
 		byPID[p.PID], f[p.Parent] = p, append(f[p.Parent], p)
-		if p.declared != probes.NoRank {
+		if p.declared != launcher.NoRank {
 			ranks[p.PID], c.pids[p.declared] = p.declared, p.PID
 		}
 	}
 	var orphans []candidate
 	for i, p := range all {
 		switch parent, hasParent := byPID[p.Parent]; {
-		case p.Rank == probes.NoRank || p.declared != probes.NoRank || f.launches(p):
-		case hasParent && (parent.Place == p.Place || parent.declared == p.Rank):
+		case p.Rank == launcher.NoRank || p.declared != launcher.NoRank || f.launches(p):
+		case hasParent && (parent.RankInfo == p.RankInfo || parent.declared == p.Rank):
 		case !hasParent && i > 0:
 			orphans = append(orphans, p)
 		default:

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"stepwatch/internal/proc"
 	"stepwatch/supervisor/heartbeat"
-	"stepwatch/supervisor/proc"
 )
 
 // count takes processes as "pid parent name VARIABLE=value... [says=rank]", separated by semicolons. Each

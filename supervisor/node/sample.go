@@ -9,52 +9,42 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stepwatch/probes/diagnose"
+	"stepwatch/diagnose"
+	"stepwatch/internal/proc"
+	"stepwatch/internal/secret"
+	"stepwatch/probes/inspect"
 	"stepwatch/probes/nccl"
 	"stepwatch/probes/stacks"
 	"stepwatch/supervisor/heartbeat"
-	"stepwatch/supervisor/inspect"
-	"stepwatch/supervisor/proc"
-	"stepwatch/supervisor/secret"
 )
 
-const (
-	surveyTimeout = 5 * time.Second
-	// replacing is how long torchrun may take to replace its ranks, of which it waits 30 s for their end.
-	replacing = 45 * time.Second
-)
-
-// Sample is the job at one moment.
-type Sample struct {
-	diagnose.Evidence
-	Phases map[int]string // by rank
-}
+const surveyTimeout = 5 * time.Second
 
 // Look samples the job, and compares that with the sample of the last Look unless fresh is set.
-func (a *Attempt) Look(ctx context.Context, fresh bool) (Sample, diagnose.Work) {
+func (a *Attempt) Look(ctx context.Context, fresh bool) (diagnose.Evidence, diagnose.Work) {
 	a.sampling.Lock()
 	defer a.sampling.Unlock()
-	if fresh {
-		a.tracker = diagnose.Tracker{}
+	if fresh || a.tracker == nil {
+		a.tracker = a.config.Rules.NewWorkTracker()
 	}
 	sample := a.sample(ctx)
-	work := a.tracker.Observe(sample.Evidence)
-	if !a.census.replaceable() || len(sample.Gone) == 0 {
-		a.bereaved = time.Time{}
-	} else if a.bereaved = cmp.Or(a.bereaved, sample.Time); sample.Time.Sub(a.bereaved) < replacing {
-		work = diagnose.Work{Activity: diagnose.Working, Reason: "torchrun is replacing its ranks"}
+	if a.census.replaceable() && len(sample.RankExits) > 0 {
+		a.rankMissingSince = cmp.Or(a.rankMissingSince, sample.Time)
+	} else {
+		a.rankMissingSince = time.Time{}
 	}
-	return sample, work
+	sample.ReplaceableRankMissingSince = a.rankMissingSince
+	return sample, a.tracker.Observe(sample)
 }
 
 // Snapshot samples the job without any effect on later looks.
-func (a *Attempt) Snapshot(ctx context.Context) Sample {
+func (a *Attempt) Snapshot(ctx context.Context) diagnose.Evidence {
 	a.sampling.Lock() // a thread can have only one tracer
 	defer a.sampling.Unlock()
 	return a.sample(ctx)
 }
 
-func (a *Attempt) sample(ctx context.Context) Sample {
+func (a *Attempt) sample(ctx context.Context) diagnose.Evidence {
 	clients := a.clients()
 	all := a.processes(clients)
 	// What an agent does is no work of the job's. It is only a sign that there are ranks out of our sight.
@@ -72,7 +62,7 @@ func (a *Attempt) sample(ctx context.Context) Sample {
 	}
 	e := gather(ctx, &a.inspector, &a.census, all, snapshots, clients, insights, a.ras)
 	e.Time, e.Errors, e.Fault = now, a.recentErrors(), a.health.Fault()
-	if e.Partial = delegates; a.relay != nil {
+	if e.RanksOutOfSight = delegates; a.relay != nil {
 		e.OutputBlocked = a.relay.Blocked()
 	} else {
 		for _, fd := range []string{"1", "2"} {
@@ -89,27 +79,28 @@ func (a *Attempt) sample(ctx context.Context) Sample {
 			phases[a.census.orFallback(client.Rank)] = client.Phase.Name
 		}
 	}
-	return Sample{Evidence: e, Phases: phases}
+	e.Phases = phases
+	return e
 }
 
 // gather adds to snapshots what is found in the same way with and without a supervisor.
 func gather(ctx context.Context, inspector *inspect.Inspector, c *census, all []proc.Process, snapshots []stacks.Process,
-	clients []heartbeat.Client, insights map[int]diagnose.Insight, ras string,
+	clients []heartbeat.Client, insights map[int]diagnose.PythonState, ras string,
 ) diagnose.Evidence {
 	addVariables(insights, snapshots)
-	e := diagnose.Evidence{Processes: snapshots, Insights: insights}
+	e := diagnose.Evidence{Processes: snapshots, PythonStates: insights}
 	var ranks map[int]int
 	environments := inspector.Environments(ctx, all)
 	for _, environment := range environments {
 		secret.Process().LearnEnvironment(environment) // A wrapper script may have set secrets that we lack.
 	}
-	ranks, e.World, e.Local = c.count(all, environments, clients, insights)
+	ranks, e.WorldSize, e.LocalSize = c.count(all, environments, clients, insights)
 	for i, p := range snapshots {
 		if number, isRank := ranks[p.PID]; isRank {
 			snapshots[i].Rank = number
 		}
 	}
-	e.Gone = c.gone(clients, all)
+	e.RankExits = c.gone(clients, all)
 	if slices.ContainsFunc(snapshots, func(p stacks.Process) bool { return p.CUDA }) {
 		ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
 		defer cancel()

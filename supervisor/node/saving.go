@@ -8,9 +8,10 @@ import (
 	"slices"
 	"time"
 
-	"stepwatch/probes"
+	"stepwatch/internal/guard"
+	"stepwatch/internal/lazy"
+	"stepwatch/internal/proc"
 	"stepwatch/supervisor/heartbeat"
-	"stepwatch/supervisor/proc"
 )
 
 const (
@@ -22,8 +23,8 @@ const (
 )
 
 var (
-	checkpointName = probes.Lazy(`(?i)\.(?:pt|pth|ckpt|chkpt|safetensors|distcp|msgpack|keras|npz)\b|checkpoint|ckpt|tempstate`)
-	logName        = probes.Lazy(`(?i)\.(?:log|out|err|txt|csv|jsonl|lock)$|tfevents`)
+	checkpointName = lazy.Compile(`(?i)\.(?:pt|pth|ckpt|chkpt|safetensors|distcp|msgpack|keras|npz)\b|checkpoint|ckpt|tempstate`)
+	logName        = lazy.Compile(`(?i)\.(?:log|out|err|txt|csv|jsonl|lock)$|tfevents`)
 )
 
 // saves waits for checkpoints, in the course of one kill.
@@ -36,7 +37,7 @@ type saves struct {
 }
 
 func (a *Attempt) newSaves() *saves {
-	patterns := probes.Within(filePatience, nil, func() []string { return resolve(a.config.Checkpoints) })
+	patterns := guard.WithTimeout(filePatience, nil, func() []string { return resolve(a.config.Checkpoints) })
 	return &saves{Attempt: a, patterns: patterns, began: time.Now()}
 }
 

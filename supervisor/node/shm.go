@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stepwatch/probes"
-	"stepwatch/supervisor/proc"
+	"stepwatch/internal/lazy"
+	"stepwatch/internal/proc"
 )
 
 const sharedMemory = "/dev/shm/"
@@ -18,9 +18,9 @@ const sharedMemory = "/dev/shm/"
 var (
 	// segment matches what libraries leave there when they are killed. Whatever else the job has put there
 	// may be meant for its next start.
-	segment = probes.Lazy(`^(?:nccl-|torch_\d|__KMP_REGISTERED_LIB_|vader_segment\.|sm_segment\.|mpich_shar_|cuda\.shm\.|ucx_shm_)`)
+	segment = lazy.Compile(`^(?:nccl-|torch_\d|__KMP_REGISTERED_LIB_|vader_segment\.|sm_segment\.|mpich_shar_|cuda\.shm\.|ucx_shm_)`)
 	// maker finds the pid in those that are named after theirs.
-	maker = probes.Lazy(`^(?:torch|__KMP_REGISTERED_LIB)_(\d+)_`)
+	maker = lazy.Compile(`^(?:torch|__KMP_REGISTERED_LIB)_(\d+)_`)
 )
 
 // traces is the evidence of which shared memory is an attempt's.

@@ -9,10 +9,10 @@ import (
 	"strings"
 
 	"stepwatch/clients"
-	"stepwatch/probes"
+	"stepwatch/internal/guard"
+	"stepwatch/internal/proc"
+	"stepwatch/internal/secret"
 	"stepwatch/supervisor/heartbeat"
-	"stepwatch/supervisor/proc"
-	"stepwatch/supervisor/secret"
 )
 
 // heartbeatName is the name of the heartbeat socket in the private folder.
@@ -74,7 +74,7 @@ func (a *Attempt) Listen(name string, serve func(*net.UnixListener)) (path strin
 	if a.folder == nil {
 		return "", errors.New("the attempt has no private folder")
 	}
-	err = probes.Within(folderPatience, os.ErrDeadlineExceeded, func() error { return a.folder.listen(name, serve) })
+	err = guard.WithTimeout(folderPatience, os.ErrDeadlineExceeded, func() error { return a.folder.listen(name, serve) })
 	if err != nil {
 		return "", err
 	}
@@ -88,7 +88,7 @@ func (a *Attempt) closeSocket() {
 	if a.abstract != nil {
 		a.abstract.Close()
 	}
-	probes.Within(folderPatience, false, func() bool {
+	guard.WithTimeout(folderPatience, false, func() bool {
 		a.folder.remove()
 		if a.beats != nil {
 			a.beats.Close()

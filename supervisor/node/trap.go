@@ -3,8 +3,8 @@ package node
 import (
 	"syscall"
 
-	"stepwatch/probes/diagnose"
-	"stepwatch/supervisor/proc"
+	"stepwatch/diagnose"
+	"stepwatch/internal/proc"
 )
 
 // signalOf returns the signal that an exit code stands for, or 0. A wrapper script passes its child's signal
@@ -24,7 +24,7 @@ func endsJob(signal syscall.Signal) bool { return proc.Ends(signal) || signal ==
 //
 // A wrapper with "trap 'kill 0' EXIT" dies of TERM after a success and after a crash alike, so its status
 // says nothing. Such a job may have finished, so it is restarted only on evidence of a failure.
-func (a *Attempt) failureBehindTrap(lastCommand int, gone []diagnose.Departure) string {
+func (a *Attempt) failureBehindTrap(lastCommand int, gone []diagnose.RankExit) string {
 	failure, commandKnown := a.failureBeforeGroupKill(lastCommand)
 	if failure != "" {
 		return failure
@@ -57,5 +57,5 @@ func (a *Attempt) failureBeforeGroupKill(pid int) (failure string, known bool) {
 	if code == 0 || endsJob(signal) {
 		return "", true
 	}
-	return diagnose.Status(code, signal), true
+	return diagnose.DescribeExit(code, signal), true
 }

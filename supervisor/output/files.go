@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"stepwatch/probes"
+	"stepwatch/internal/guard"
 )
 
 const (
@@ -53,7 +53,7 @@ func WatchFiles(ctx context.Context, patterns []string, period time.Duration) *F
 
 // keepWatching begins again after a panic, since a watch that has ended would look like a stall.
 func (f *Files) keepWatching(ctx context.Context, patterns []string, period time.Duration) {
-	for ctx.Err() == nil && !probes.Guard("watching the job's files", func() { f.watch(ctx, patterns, period) }) {
+	for ctx.Err() == nil && !guard.Run("watching the job's files", func() { f.watch(ctx, patterns, period) }) {
 		time.Sleep(period)
 	}
 }

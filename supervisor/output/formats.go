@@ -5,7 +5,7 @@ import (
 	"regexp"
 	"strconv"
 
-	"stepwatch/probes"
+	"stepwatch/internal/lazy"
 )
 
 // Strength says how much a sign of progress proves.
@@ -28,7 +28,7 @@ const (
 // text before the match, tell it from other counters.
 type format struct {
 	hint     string // a part of every such line, which is cheaper to look for than the pattern
-	pattern  probes.Pattern
+	pattern  lazy.Pattern
 	strength Strength
 	global   bool // it counts the steps of the whole training, and not those of an epoch
 }
@@ -36,24 +36,24 @@ type format struct {
 // formats is tried in order, and the first match wins.
 var formats = []format{
 	// tqdm, while it fetches or prepares.
-	{"/", probes.Lazy(`^(?:Loading|Download|Fetching|Resolving|Generating|Extracting|Map|Filter|Tokeniz|Sanity)[^|]*\|[^|]*\| *([\d.]+)[kMGT]?/`), Activity, false},
+	{"/", lazy.Compile(`^(?:Loading|Download|Fetching|Resolving|Generating|Extracting|Map|Filter|Tokeniz|Sanity)[^|]*\|[^|]*\| *([\d.]+)[kMGT]?/`), Activity, false},
 	// Lightning.
-	{"Epoch ", probes.Lazy(`^Epoch \d+: +\d+%\|[^|]*\| *(\d+)/\d+ \[`), Step, false},
+	{"Epoch ", lazy.Compile(`^Epoch \d+: +\d+%\|[^|]*\| *(\d+)/\d+ \[`), Step, false},
 	// tqdm, with and without a total.
-	{" [", probes.Lazy(`(?:\d+%\|[^|]*\| *|^|: |\s)(\d+)(?:/\d+|it) \[[\d:]+[<,]`), Bar, false},
+	{" [", lazy.Compile(`(?:\d+%\|[^|]*\| *|^|: |\s)(\d+)(?:/\d+|it) \[[\d:]+[<,]`), Bar, false},
 	// Megatron.
-	{"iteration", probes.Lazy(`iteration +(\d+)/ *\d+ \|`), Step, true},
+	{"iteration", lazy.Compile(`iteration +(\d+)/ *\d+ \|`), Step, true},
 	// torchtitan.
-	{"step:", probes.Lazy(`step: +(\d+) +loss:`), Step, true},
+	{"step:", lazy.Compile(`step: +(\d+) +loss:`), Step, true},
 	// nanoGPT.
-	{"iter ", probes.Lazy(`^iter (\d+): loss`), Step, true},
+	{"iter ", lazy.Compile(`^iter (\d+): loss`), Step, true},
 	// DeepSpeed.
-	{"skipped=", probes.Lazy(`step=(\d+), skipped=\d`), Step, true},
+	{"skipped=", lazy.Compile(`step=(\d+), skipped=\d`), Step, true},
 	// Keras 3 and 2.
-	{"/", probes.Lazy(`^ *(\d+)/(?:\d+|Unknown) (?:━|\[[=>.]+\])`), Step, false},
+	{"/", lazy.Compile(`^ *(\d+)/(?:\d+|Unknown) (?:━|\[[=>.]+\])`), Step, false},
 	// RETURNN, with PyTorch and with TensorFlow.
-	{", step ", probes.Lazy(`(?:ep \d+ train|train epoch \d+), step (\d+),`), Step, false},
-	{", step ", probes.Lazy(`(?:ep \d+ \S+ eval|epoch \d+), step (\d+),`), Activity, false},
+	{", step ", lazy.Compile(`(?:ep \d+ train|train epoch \d+), step (\d+),`), Step, false},
+	{", step ", lazy.Compile(`(?:ep \d+ \S+ eval|epoch \d+), step (\d+),`), Activity, false},
 }
 
 func isDigit(b byte) bool { return b >= '0' && b <= '9' }

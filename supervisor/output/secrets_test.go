@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"stepwatch/supervisor/secret"
+	"stepwatch/internal/secret"
 )
 
 func TestNoLimitLeavesAPartOfASecret(t *testing.T) {

@@ -11,8 +11,9 @@ import (
 	"sync"
 	"time"
 
-	"stepwatch/probes"
-	"stepwatch/supervisor/secret"
+	"stepwatch/internal/guard"
+	"stepwatch/internal/secret"
+	"stepwatch/launcher"
 )
 
 const (
@@ -98,7 +99,7 @@ type splitter struct {
 
 // Write never fails, so that output is still relayed if parsing it panics.
 func (s *splitter) Write(chunk []byte) (int, error) {
-	finished := probes.Guard("reading the job's output", func() { s.split(chunk) })
+	finished := guard.Run("reading the job's output", func() { s.split(chunk) })
 	if !finished {
 		s.startNextPiece(nil)
 	}
@@ -169,7 +170,7 @@ const (
 
 func (w *Watcher) read(from *splitter, how depth, now time.Time) {
 	raw := from.pending
-	line, rank := probes.Undress(raw)
+	line, rank := launcher.StripPrefixes(raw)
 	if len(line) == 0 {
 		return
 	}

@@ -1,0 +1,105 @@
+package diagnose
+
+import (
+	"slices"
+	"time"
+
+	"stepwatch/probes"
+)
+
+// Ending holds the facts that all nodes have reported at the end of an attempt.
+type Ending struct {
+	// Nodes has the leader's own node first.
+	Nodes []NodeEnding `json:"nodes"`
+	// ManyNodes means that the job has had a stepwatch besides the leader.
+	ManyNodes bool `json:"many_nodes,omitempty"`
+}
+
+// NodeEnding is one node's part of an Ending.
+type NodeEnding struct {
+	Name string `json:"name"`
+	// Exit is nil if the node has not reported the end of its last process.
+	Exit *ExitEvidence `json:"exit,omitempty"`
+	// LauncherOnly and ClockSkew are as in NodeLook.
+	LauncherOnly bool          `json:"launcher_only,omitempty"`
+	ClockSkew    time.Duration `json:"clock_skew,omitempty"`
+	// Failed means that the node's command has exited with an error, of which the leader heard at ExitedAt.
+	Failed   bool      `json:"failed,omitempty"`
+	ExitedAt time.Time `json:"exited_at,omitzero"`
+	// FirstToFail marks the first node that the leader saw fail or be killed.
+	FirstToFail bool `json:"first_to_fail,omitempty"`
+	// LastHeard is when the leader last heard from the node.
+	LastHeard time.Time `json:"last_heard,omitzero"`
+	// Unanswering means that the node has fallen silent with its connection open.
+	Unanswering bool `json:"unanswering,omitempty"`
+	// FatalFault is a fault of the hardware that has ended the attempt on this node.
+	FatalFault probes.Fault `json:"fatal_fault,omitzero"`
+}
+
+// JudgeEnding explains the end of an attempt by the node that failed first.
+func (r *Rules) JudgeEnding(ending Ending) ExitJudgement {
+	return ending.judge(r.JudgeExit)
+}
+
+// JudgeWithoutRules is the fallback for a JudgeEnding that has panicked. It goes by the exit codes alone.
+func (e Ending) JudgeWithoutRules() ExitJudgement {
+	return e.judge(ExitEvidence.judgeByCode)
+}
+
+func (e Ending) judge(judgeExit func(ExitEvidence) ExitJudgement) ExitJudgement {
+	var all ExitJudgement
+	if own := e.Nodes[0].Exit; own != nil {
+		all = judgeExit(*own)
+	}
+	if !e.ManyNodes {
+		return all
+	}
+	first, found := e.judgeFirstFailure(judgeExit)
+	if found {
+		all = first
+	}
+	var unanswering []string
+	for _, node := range e.Nodes {
+		if node.Unanswering {
+			unanswering = append(unanswering, node.Name)
+		}
+	}
+	if len(unanswering) > 0 {
+		slices.Sort(unanswering)
+		all.Diagnosis = all.Diagnosis.WithLostNodes(slices.Compact(unanswering))
+	}
+	if slices.ContainsFunc(e.Nodes, func(node NodeEnding) bool { return node.FatalFault.Found() }) {
+		all.Diagnosis.Transient = true
+		all.EndedFromOutside = false
+	}
+	return all
+}
+
+// judgeFirstFailure finds the node that failed first. Every node's ranks fail in the end, but the later ones are
+// victims.
+func (e Ending) judgeFirstFailure(judgeExit func(ExitEvidence) ExitJudgement) (first ExitJudgement, found bool) {
+	var firstAt time.Time
+	for _, node := range e.Nodes {
+		if node.Exit == nil || !node.Failed || node.LauncherOnly {
+			continue
+		}
+		judgement := judgeExit(*node.Exit)
+		failedAt := node.ExitedAt
+		if !judgement.Diagnosis.FailedAt.IsZero() {
+			failedAt = judgement.Diagnosis.FailedAt.Add(node.ClockSkew)
+		}
+		if !found || failedAt.Before(firstAt) {
+			judgement.Diagnosis.Summary = node.Name + ": " + judgement.Diagnosis.Summary
+			judgement.Diagnosis.Node = node.Name
+			first = judgement
+			firstAt = failedAt
+			found = true
+		}
+	}
+	for _, node := range e.Nodes {
+		if node.FirstToFail && node.Exit == nil && (!found || node.LastHeard.Before(firstAt)) {
+			return ExitJudgement{Diagnosis: Vanished([]string{node.Name})}, true
+		}
+	}
+	return first, found
+}

@@ -1,0 +1,20 @@
+package guard
+
+import "time"
+
+// WithTimeout returns the result of work, or fallback if work panics or takes longer than patience. Work that
+// is late is left running, because a call into a hung file system cannot be called off.
+func WithTimeout[T any](patience time.Duration, fallback T, work func() T) T {
+	result := make(chan T, 1)
+	go func() {
+		value := fallback
+		Run("working in the background", func() { value = work() })
+		result <- value
+	}()
+	select {
+	case value := <-result:
+		return value
+	case <-time.After(patience):
+		return fallback
+	}
+}
