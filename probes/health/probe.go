@@ -51,10 +51,10 @@ func isFault(g gpu.GPU, entry host.Entry) bool {
 }
 
 // Probe checks the node once an attempt's processes are gone, and the driver has freed their memory.
-func (m *Monitor) Probe(ctx context.Context, failure Failure) host.Report {
+func (m *Monitor) Probe(ctx context.Context, failure any) host.Report {
 	m.Mute()
 	m.assumeOwnSettings(ctx)
-	own, communicating := m.jobGPUs(failure)
+	own, communicating := m.jobGPUs(symptomsOf(failure))
 	patience, cancel := context.WithTimeout(ctx, releasePatience)
 	defer cancel()
 	patience, cancel = proc.Within(patience, m.config.Timeout)
@@ -71,11 +71,11 @@ func (m *Monitor) Probe(ctx context.Context, failure Failure) host.Report {
 }
 
 // jobGPUs returns the GPUs that may be the job's, and those among which a broken copy could explain the failure.
-func (m *Monitor) jobGPUs(failure Failure) (own, communicating []gpu.GPU) {
+func (m *Monitor) jobGPUs(symptoms probes.Symptoms) (own, communicating []gpu.GPU) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if failure.mayComeFromCopies() {
-		communicating = m.communicatingGPUs(failure.hungOnGPU())
+	if symptoms.SuspectCopies {
+		communicating = m.communicatingGPUs(symptoms.HungOnGPU)
 	}
 	return m.possible(), communicating
 }

@@ -7,8 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"stepwatch/diagnose"
-	"stepwatch/internal/lazy"
 	"stepwatch/probes/gpu"
 	"stepwatch/probes/inspect"
 	"stepwatch/probes/nccl"
@@ -146,39 +144,4 @@ func (u *usage) planCopies(topology []gpu.Path, gpus []gpu.GPU, amd bool) peerPl
 		return peerPlan{paths: u.directPaths(topology, gpus, gpu.PathSYS), warnOnly: true}
 	}
 	return peerPlan{paths: paths}
-}
-
-// Failure is how an attempt has gone wrong.
-type Failure struct {
-	Cause   diagnose.Cause
-	Stepped bool
-	// Errors are the job's last lines that speak of a failure.
-	Errors []diagnose.ErrorLine
-}
-
-var (
-	transferError = lazy.Compile(`Watchdog caught collective operation timeout|NCCL error|nccl\w+Error|illegal memory access|unspecified launch failure`)
-	memoryError   = lazy.Compile(`out of memory`)
-)
-
-// hungOnGPU reports whether the job has waited for a GPU or in a collective.
-func (f Failure) hungOnGPU() bool {
-	return slices.Contains([]diagnose.Cause{diagnose.CollectiveHang, diagnose.DeviceHang, diagnose.GPUFault}, f.Cause)
-}
-
-// mayComeFromCopies reports whether broken copies between GPUs could explain the failure. Such copies
-// hang, or make NCCL or CUDA fail, and a job that has made a step has shown that they worked.
-func (f Failure) mayComeFromCopies() bool {
-	printed := func(pattern lazy.Pattern) bool {
-		return slices.ContainsFunc(f.Errors, func(line diagnose.ErrorLine) bool { return pattern.Matches(line.Text) })
-	}
-	switch {
-	case f.hungOnGPU():
-		return true
-	case f.Stepped, f.Cause == diagnose.OOM, printed(memoryError):
-		return false
-	case f.Cause == diagnose.Crash, f.Cause == diagnose.RankDied:
-		return printed(transferError)
-	}
-	return !slices.Contains([]diagnose.Cause{diagnose.Dataloader, diagnose.Storage, diagnose.InputWait, diagnose.OutputBlocked}, f.Cause)
 }

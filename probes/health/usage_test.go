@@ -122,7 +122,7 @@ func TestCopiesThatTheProbeTries(t *testing.T) {
 		for _, uuid := range c.used {
 			m.used[uuid] = true
 		}
-		_, communicating := m.jobGPUs(c.failure)
+		_, communicating := m.jobGPUs(symptomsOf(c.failure))
 		if got := m.usage.planCopies(m.topology, communicating, false).paths; len(got) != c.want {
 			t.Errorf("%s: the paths are %v, want %d", c.name, got, c.want)
 		}
