@@ -1,0 +1,172 @@
+package restart
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+
+	"stepwatch/diagnose"
+)
+
+// Ledger remembers the failures of one job, and decides what follows each new failure.
+type Ledger struct {
+	Policy Policy
+	Budget
+}
+
+// Budget is all that a Ledger remembers. The budget is stored, so that it outlasts a requeue.
+type Budget struct {
+	// Best is the highest step of all attempts, or nil if no attempt has stepped.
+	Best *int64 `json:"best_step"`
+	// Restarts counts the restarts since the last new progress. Policy.MaxRestarts is its limit.
+	Restarts int `json:"restarts"`
+	// FailureKeys has the key of the failure behind each of those restarts.
+	FailureKeys []string `json:"ways"`
+	// Previous is the latest failure, not counting restarts that the user asked for.
+	Previous PreviousFailure `json:"previous"`
+	// Unproven counts the restarts since the last new progress that did not spend the budget, because
+	// nothing showed whether the job had advanced.
+	Unproven int `json:"unproven_restarts,omitempty"`
+}
+
+// PreviousFailure is the part of a failure with which the next failure is compared.
+type PreviousFailure struct {
+	FailureKey string `json:"way"`
+	// Last is the attempt's last step, or nil if the attempt made no step.
+	Last *int64 `json:"last_step"`
+	// SavedEarly means that the attempt wrote checkpoints only as it started.
+	SavedEarly bool `json:"saved_early"`
+	// Device is the GPU on which the attempt hung. Device is not stored with the budget, because the job may be on
+	// another node when the budget is read again.
+	Device string `json:"-"`
+}
+
+// numberTheSteps is the remedy for step numbers that cannot be compared between attempts.
+const numberTheSteps = "pass the global step to stepwatch.beat, or name new checkpoints with --checkpoint"
+
+// Decide records a failure and says what to do about it. The first rule that applies decides.
+func (l *Ledger) Decide(failure Failure) Decision {
+	comparison := l.Budget.compare(failure)
+	l.Budget.record(failure, comparison)
+
+	switch {
+	case failure.Fault.Found():
+		return newDecision(Cordon, "%s", failure.Fault)
+	case failure.Survivors > 0:
+		return newDecision(Cordon, "a process survived SIGKILL")
+	case failure.Cancelled:
+		return newDecision(Stop, "the job was told to end")
+	case failure.Requested && failure.CannotRestartReason == "":
+		return newDecision(Restart, "restart on request")
+	case comparison.hungEarlierOnSameGPU:
+		l.Budget.Previous.Device = "" // After the cordon, the same name will mean another GPU.
+		const reason = "the job hung again on %s, before step %d, which it had passed"
+		return newDecision(Cordon, reason, failure.Assessment.Device, *comparison.previous.Last)
+	case failure.Assessment.Cause == diagnose.GPUFault && comparison.recurredWithoutProgress:
+		return newDecision(Cordon, "CUDA has reported a fault of the hardware twice, with no new progress")
+	case failure.CannotRestartReason != "":
+		return newDecision(Stop, "%s", failure.CannotRestartReason)
+	case l.Policy.MaxRestarts == 0 && failure.Assessment.NoRetryReason == "":
+		return newDecision(Stop, "--max-restarts is 0")
+	}
+
+	decision, applies := failure.ResumeEvidence.Epochs.decide(failure.Crashed && !failure.Assessment.Transient)
+	if !applies || l.Policy.MaxRestarts == 0 {
+		decision = l.decideByProgress(failure, comparison)
+	}
+	if decision.Action == Restart {
+		decision.Delay = l.restartDelay()
+	}
+	if decision.Delay > 0 {
+		decision.Reason += fmt.Sprintf(", in %v", decision.Delay)
+	}
+	return decision
+}
+
+// record updates the budget with what a failure has shown. It does not count a restart, since none is decided yet.
+func (b *Budget) record(failure Failure, comparison comparison) {
+	if comparison.newBestStep {
+		b.Best = &failure.Best
+	}
+	if comparison.progressProven {
+		b.Restarts = 0
+		b.Unproven = 0
+		b.FailureKeys = nil
+	}
+	if failure.Requested {
+		return
+	}
+	b.Previous = PreviousFailure{
+		FailureKey: failure.Assessment.FailureKey,
+		SavedEarly: failure.ResumeEvidence.Saved && !failure.ResumeEvidence.SavedLate,
+		Device:     failure.Assessment.Device,
+	}
+	if failure.Stepped {
+		b.Previous.Last = &failure.Last
+	}
+}
+
+// decideByProgress chooses between a restart and a stop for a job on healthy hardware, and counts the restart.
+func (l *Ledger) decideByProgress(failure Failure, comparison comparison) Decision {
+	budget := &l.Budget
+	savedEarlyTwice := comparison.previous.SavedEarly && budget.Previous.SavedEarly
+	stepsAmbiguous := failure.Stepped && !comparison.globalSteps
+	nothingNew := !failure.ResumeEvidence.SavedNew && !comparison.newBestStep
+	budgetSpent := budget.Restarts >= l.Policy.MaxRestarts
+
+	switch {
+	case failure.Assessment.NoRetryReason != "":
+		return newDecision(Stop, "%s", failure.Assessment.NoRetryReason)
+	case failure.Assessment.RetryOnce && comparison.recurredWithoutProgress:
+		const reason = "%s again with no new progress, so it is a fault of the program"
+		return newDecision(Stop, reason, failure.Assessment.Cause)
+	case comparison.repeatedAtSameStep && comparison.globalSteps:
+		const reason = "the same failure after step %d twice, so it is a fault of the program"
+		return newDecision(Stop, reason, failure.Last)
+	case comparison.progressPossible:
+		budget.Unproven++
+		const reason = "restart %d of %d on trust, since nothing shows whether the job has advanced; " + numberTheSteps
+		return newDecision(Restart, reason, budget.Unproven, maxUnprovenRestarts)
+	case savedEarlyTwice && nothingNew && !stepsAmbiguous:
+		return newDecision(Stop, "the job only rewrites its checkpoint at each start, and then fails")
+	case budgetSpent && stepsAmbiguous:
+		const reason = "no new progress after restart %d of %d, as far as can be seen; " + numberTheSteps
+		return newDecision(Stop, reason, budget.Restarts, l.Policy.MaxRestarts)
+	case budgetSpent:
+		return newDecision(Stop, "no new progress after restart %d of %d", budget.Restarts, l.Policy.MaxRestarts)
+	}
+	budget.Restarts++
+	// Clip makes append copy the keys, because copies of the budget share them.
+	budget.FailureKeys = append(slices.Clip(budget.FailureKeys), failure.Assessment.FailureKey)
+	return newDecision(Restart, "restart %d of %d", budget.Restarts, l.Policy.MaxRestarts)
+}
+
+// restartDelay returns the wait before the restart that was just counted. By default the first restart since the
+// last new progress is immediate, and the later ones wait 2 s, 4 s and so on, up to five minutes.
+func (l *Ledger) restartDelay() time.Duration {
+	if l.Policy.Backoff != nil {
+		return *l.Policy.Backoff
+	}
+	delays := backoff.NewExponentialBackOff(
+		backoff.WithInitialInterval(2*time.Second),
+		backoff.WithMultiplier(2),
+		backoff.WithMaxInterval(5*time.Minute),
+		backoff.WithRandomizationFactor(0),
+		backoff.WithMaxElapsedTime(0),
+		backoff.WithClockProvider(stoppedClock{}),
+	)
+	const doublingsToMaxInterval = 10
+	earlierRestarts := l.Budget.Restarts + l.Budget.Unproven - 1
+	var delay time.Duration
+	for range min(earlierRestarts, doublingsToMaxInterval) {
+		delay = delays.NextBackOff()
+	}
+	return delay
+}
+
+// stoppedClock keeps the backoff library from reading the real clock.
+type stoppedClock struct{}
+
+func (stoppedClock) Now() time.Time { return time.Time{} }
