@@ -10,21 +10,8 @@ import (
 	"stepwatch/probes/stacks"
 )
 
-// defaultGroup is PyTorch's name for the group of all ranks.
-const defaultGroup = "0"
-
 // unnamed stands for an operation of which only the number is known.
 const unnamed = "collective"
-
-func (op Operation) String() string {
-	switch {
-	case op.P2P:
-		return op.Name
-	case op.Group == defaultGroup:
-		return fmt.Sprintf("%s #%d", op.Name, op.Number)
-	}
-	return fmt.Sprintf("%s #%d of group %s", op.Name, op.Number, op.Group)
-}
 
 // inferPending stands in for the flight recorder where it is missing or switched off: a rank that has
 // issued more collectives than the slowest member of a communicator is waiting in the first of those.

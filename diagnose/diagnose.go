@@ -7,7 +7,6 @@ import (
 
 	"stepwatch/internal/lazy"
 	"stepwatch/launcher"
-	"stepwatch/probes"
 	"stepwatch/probes/stacks"
 )
 
@@ -61,36 +60,12 @@ func (r *Rules) Stall(e Evidence) Diagnosis {
 	return d
 }
 
-// WithFault adapts a diagnosis to a fault of the node, which outranks how it showed.
-func (d Diagnosis) WithFault(fault probes.Fault) Diagnosis {
-	if d.Cause == NodeLost {
-		return d
-	}
-	if d.Cause != "" && d.Summary != fault.String() {
-		d.Notes = append(slices.Clone(d.Notes), fmt.Sprintf("it showed as %s: %s", d.Cause, d.Summary))
-	}
-	d.Cause, d.Summary, d.NoRetryReason = GPUFault, fault.String(), ""
-	return d
-}
-
 // SavedStacks explains stacks that were saved by other tools. There is no telling which ranks they leave out.
 func (r *Rules) SavedStacks(processes []stacks.Process) Diagnosis {
 	d := r.Stall(Evidence{Processes: processes})
 	if len(processes) == 1 && d.Cause == CollectiveHang {
 		d.Summary = fmt.Sprintf("rank %d waits in %s; only the stacks of the others can show for whom", processes[0].Rank, d.Groups[0].Waits)
 	}
-	return d
-}
-
-// WithSilentRanks adapts a diagnosis to ranks that have fallen silent while the others advance.
-func (d Diagnosis) WithSilentRanks(silent []int) Diagnosis {
-	if !slices.Equal(d.Culprits, silent) || d.Cause == RankStuck {
-		d.Cause, d.Culprits, d.Notes = RankStuck, silent, nil
-		d.Summary = RanksWithVerb(silent, "is", "are") + " idle while the others advance"
-	}
-	d.Groups = slices.DeleteFunc(slices.Clone(d.Groups), func(g Group) bool {
-		return !slices.ContainsFunc(g.Ranks, func(number int) bool { return slices.Contains(silent, number) })
-	})
 	return d
 }
 

@@ -17,7 +17,7 @@ type Ending struct {
 
 // NodeEnding is one node's part of an Ending.
 type NodeEnding struct {
-	Name string `json:"name"`
+	Name string `json:"name,omitempty"`
 	// Exit is nil if the node has not reported the end of its last process.
 	Exit *ExitEvidence `json:"exit,omitempty"`
 	// LauncherOnly and ClockSkew are as in NodeLook.

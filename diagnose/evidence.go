@@ -1,9 +1,7 @@
-// Package diagnose is pure: evidence goes in, and a cause with its culprits comes out. What it knows of
-// particular libraries is in the tables of signatures.go and errors.go.
 package diagnose
 
 import (
-	"strings"
+	"fmt"
 	"time"
 
 	"stepwatch/probes"
@@ -11,169 +9,113 @@ import (
 	"stepwatch/probes/stacks"
 )
 
-// Cause is why a job has failed. docs/causes.md explains each.
-type Cause string
-
-// The causes.
-const (
-	RankStuck          Cause = "rank-stuck"
-	CollectiveMismatch Cause = "collective-mismatch"
-	CollectiveHang     Cause = "collective-hang"
-	DeviceHang         Cause = "device-hang"
-	GPUFault           Cause = "gpu-fault"
-	Dataloader         Cause = "dataloader"
-	Storage            Cause = "storage"
-	Lock               Cause = "lock"
-	Rendezvous         Cause = "rendezvous"
-	RankDied           Cause = "rank-died"
-	Crash              Cause = "crash"
-	OOM                Cause = "oom"
-	ExitHang           Cause = "exit-hang"
-	InputWait          Cause = "input-wait"
-	OutputBlocked      Cause = "output-blocked"
-	NodeLost           Cause = "node-lost"
-	Unknown            Cause = "unknown"
-)
-
-// Evidence is what was seen of a job at one moment. All but Processes may be missing.
+// Evidence is what was seen of a job at one moment. Any field but Processes may be missing.
+//
+// Evidence is stored so that a judgement can be replayed. Its JSON keys, and those of every type that a Look or an
+// Ending holds, must never change.
 type Evidence struct {
-	Time time.Time
-	// Processes has parents before their children. Only a rank's own process carries its number.
-	Processes []stacks.Process
-	// WorldSize is the number of ranks in the whole job, and LocalSize that on this node. Either may be 0.
-	WorldSize, LocalSize int
-	// PythonStates holds the Insight of each Python process, by pid.
-	PythonStates  map[int]PythonState
-	Communicators []nccl.Communicator
-	// RankExits lists the ranks that have ended, the first to do so first.
-	RankExits []RankExit
-	// Errors are the lines since the last progress that speak of a failure.
-	Errors []ErrorLine
-	// GPUWork says which of the job's GPUs is computing, if one is.
-	GPUWork string
+	Time time.Time `json:"time,omitzero"`
+	// Processes lists parents before their children. Only a rank's own process carries the rank's number.
+	Processes []stacks.Process `json:"processes,omitempty"`
+	// WorldSize is the number of ranks in the whole job, or 0 if that is unknown.
+	WorldSize int `json:"world_size,omitempty"`
+	// LocalSize is the number of ranks on the nodes that the evidence covers, or 0 if that is unknown.
+	LocalSize int `json:"local_size,omitempty"`
+	// PythonStates holds the state of each Python process, by pid.
+	PythonStates map[int]PythonState `json:"python_states,omitempty"`
+	// Communicators holds NCCL's own counts of the collectives that each process has launched.
+	Communicators []nccl.Communicator `json:"communicators,omitempty"`
+	// RankExits lists the ranks that have ended, the earliest first.
+	RankExits []RankExit `json:"rank_exits,omitempty"`
+	// Errors are the lines of output since the last progress that report a failure.
+	Errors []ErrorLine `json:"error_lines,omitempty"`
+	// GPUWork says which of the job's GPUs is computing. It is empty if none is.
+	GPUWork string `json:"gpu_work,omitempty"`
 	// Devices names, by pid, the GPU that a process would be waiting for.
-	Devices map[int]string
-	// Fault tells of a fault on a GPU that may be the job's, and OOMKill of a kill for lack of memory.
-	Fault   probes.Fault
-	OOMKill string
-	// OutputBlocked means that we cannot get rid of the job's output. Outputs are the files, as /proc
-	// names them, that the job writes to without us.
-	OutputBlocked bool
-	Outputs       []string
-	// SilentNodes names the nodes that do not answer, and KilledNodes those whose stepwatch was killed. Partial means
-	// that there are others of which we know nothing.
-	SilentNodes, KilledNodes []string
-	RanksOutOfSight          bool
+	Devices map[int]string `json:"gpus_by_pid,omitempty"`
+	// Fault is a fault on a GPU that may be the job's.
+	Fault probes.Fault `json:"fault,omitzero"`
+	// OOMKill describes a kill by the kernel for lack of memory. It is empty if there was none.
+	OOMKill string `json:"oom_kill,omitempty"`
+	// OutputBlocked means that stepwatch cannot pass the job's output on, because nobody reads it.
+	OutputBlocked bool `json:"output_blocked,omitempty"`
+	// Outputs are the output streams, as /proc names them, that the job writes to without going through stepwatch.
+	Outputs []string `json:"direct_outputs,omitempty"`
+	// SilentNodes names the nodes that do not answer.
+	SilentNodes []string `json:"silent_nodes,omitempty"`
+	// KilledNodes names the nodes whose stepwatch was killed.
+	KilledNodes []string `json:"killed_nodes,omitempty"`
+	// RanksOutOfSight means that some ranks may run on further nodes, of which nothing is known.
+	RanksOutOfSight bool `json:"ranks_out_of_sight,omitempty"`
 	// Phases has the phase that each rank has declared, by rank.
-	Phases map[int]string
+	Phases map[int]string `json:"phases,omitempty"`
 	// ReplaceableRankMissingSince is when a look first missed a rank that the launcher would start again by
 	// itself. It is zero if no such rank is missing.
-	ReplaceableRankMissingSince time.Time
+	ReplaceableRankMissingSince time.Time `json:"replaceable_rank_missing_since,omitzero"`
 	// Interactive means that standard input is a terminal.
-	Interactive bool
+	Interactive bool `json:"interactive,omitempty"`
 }
 
 // PythonState is what is known of the inside of a Python process.
 type PythonState struct {
-	Error    string // the exception that has ended the script
-	Handling string // the exception that the script is handling
-	// Rendezvous is set while it waits in init_process_group.
-	Rendezvous *stacks.Rendezvous
-	// Joined has the number of the last collective that it issued, by process group.
-	Joined  map[string]int64
-	Pending []Operation // oldest first
+	// Error is the exception that has ended the script.
+	Error string `json:"uncaught_exception,omitempty"`
+	// Handling is the exception that the script is handling, as in a finally block.
+	Handling string `json:"handled_exception,omitempty"`
+	// Rendezvous is set while the process waits in init_process_group.
+	Rendezvous *stacks.Rendezvous `json:"rendezvous,omitempty"`
+	// Joined has the number of the last collective that the process has issued, by process group. Nil means that the
+	// process did not answer, which differs from an empty answer, so the stored form keeps an empty map.
+	Joined map[string]int64 `json:"last_issued,omitzero"`
+	// Pending lists the operations that the process has issued and that have not finished, the oldest first.
+	Pending []Operation `json:"pending,omitempty"`
 }
 
-// Operation is a collective, or a send or receive, that has not finished.
+// Operation is a collective, a send or a receive that has not finished.
 type Operation struct {
+	// Group names the process group, and Members are that group's ranks.
 	Group   string  `json:"group"`
 	Members RankSet `json:"members"`
 	Name    string  `json:"operation"`
-	Number  int64   `json:"number"`
-	P2P     bool    `json:"p2p"`
+	// Number is the operation's sequence number within its group.
+	Number int64 `json:"number"`
+	// P2P marks a send or a receive.
+	P2P bool `json:"p2p"`
 }
 
-// RankExit is the end of a rank.
-type RankExit struct {
-	Rank, PID int
-	// Error is its uncaught exception. Sudden means that it did not get to run its exit handlers.
-	Error  string
-	Sudden bool
-	// Status describes its exit status, if that is known: "exit code 3" or "SIGSEGV".
-	Status string
-	// Time is when it ended, or was first missed. Host is set in a job of many nodes.
-	Time time.Time
-	Host string
-}
+// defaultGroup is PyTorch's name for the process group of all ranks.
+const defaultGroup = "0"
 
-// ErrorLine is a line of output, and the rank that printed it or -1.
-type ErrorLine struct {
-	Rank int
-	Text string
-}
-
-// Diagnosis explains a failure.
-type Diagnosis struct {
-	Cause    Cause  `json:"cause"`
-	Culprits []int  `json:"culprits"`
-	Summary  string `json:"summary"`
-	// Groups holds the ranks by their main thread's stack, the odd ones first.
-	Groups []Group  `json:"groups"`
-	Notes  []string `json:"notes,omitempty"`
-	// Device names the GPU of a device hang, if there is only one.
-	Device string `json:"device,omitempty"`
-	// Error is the first error of the first rank to fail.
-	Error string `json:"error,omitempty"`
-
-	// Node is the first culprit's, in a job of many. At is when the first rank failed, if that is known.
-	Node     string    `json:"-"`
-	FailedAt time.Time `json:"-"`
-	// Proof is not empty if the job can never go on, and is the same as long as the evidence is.
-	Proof string `json:"-"`
-	// NoRetryReason says why a restart cannot help, if that is known.
-	NoRetryReason string `json:"-"`
-	// Transient means that a restart may help, even though the job has not made a step.
-	Transient bool `json:"-"`
-	// WaitsForUser means that the job waits for a person or a reader, and must be left to do so.
-	WaitsForUser bool `json:"-"`
-	// WaitsForUnseenRanks means that it waits for ranks that we cannot see.
-	WaitsForUnseenRanks bool `json:"-"`
-
-	killed bool // the first to fail was ended from outside
-}
-
-// Assessment is the part of a diagnosis on which decisions depend.
-type Assessment struct {
-	Cause Cause
-	// FailureKey is equal for two failures of the same kind.
-	FailureKey string
-	// RetryOnce marks what is usually a bug, and gets one more try in case it was a race.
-	RetryOnce bool
-	// The rest is as in Diagnosis.
-	Proof, NoRetryReason, Device string
-	Transient                    bool
-}
-
-// Assess sums a diagnosis up.
-func (d Diagnosis) Assess() Assessment {
-	kind, _, _ := strings.Cut(d.Error, ":")
-	return Assessment{
-		Cause: d.Cause, FailureKey: strings.TrimSpace(string(d.Cause) + " " + kind), Proof: d.Proof, NoRetryReason: d.NoRetryReason, Device: d.Device, Transient: d.Transient,
-		RetryOnce: d.Cause == CollectiveMismatch || d.Cause == Rendezvous || d.Cause == OOM || d.Error != "" && classOf(d.Error).retry == once,
+// String names the operation as a summary does, as in "all_reduce #7 of group 2".
+func (op Operation) String() string {
+	switch {
+	case op.P2P:
+		return op.Name
+	case op.Group == defaultGroup:
+		return fmt.Sprintf("%s #%d", op.Name, op.Number)
 	}
+	return fmt.Sprintf("%s #%d of group %s", op.Name, op.Number, op.Group)
 }
 
-// Group is a set of ranks that are at the same place.
-type Group struct {
-	Ranks  []int          `json:"ranks"`
-	PIDs   []int          `json:"pids"`
-	Frames []stacks.Frame `json:"frames"` // of the first of them, innermost first
-	// Hosts are their nodes, in a job of many, and GPU is that of the first.
-	Hosts []string `json:"hosts,omitempty"`
-	GPU   string   `json:"gpu,omitempty"`
-	// Location is the innermost frame of the user's own code.
-	Location string `json:"place,omitempty"`
-	// Waits names the communication in which they wait. Otherwise Doing says what they do.
-	Waits string `json:"waits,omitempty"`
-	Doing string `json:"doing,omitempty"`
+// RankExit is the end of a rank's process.
+type RankExit struct {
+	Rank int `json:"rank"`
+	PID  int `json:"pid,omitempty"`
+	// Error is the rank's uncaught exception.
+	Error string `json:"uncaught_exception,omitempty"`
+	// Sudden means that the rank did not get to run its exit handlers.
+	Sudden bool `json:"sudden,omitempty"`
+	// Status describes the exit status, as in "exit code 3" or "SIGSEGV". It is empty if the status is unknown.
+	Status string `json:"status,omitempty"`
+	// Time is when the rank ended, or when a look first missed it.
+	Time time.Time `json:"time,omitzero"`
+	// Host is set only in a job of many nodes.
+	Host string `json:"host,omitempty"`
+}
+
+// ErrorLine is a line of the job's output that reports a failure.
+type ErrorLine struct {
+	// Rank is the rank that printed the line, or launcher.NoRank if that is unknown.
+	Rank int    `json:"rank"`
+	Text string `json:"text,omitempty"`
 }

@@ -23,7 +23,7 @@ type Look struct {
 
 // NodeLook is one node's part of a Look.
 type NodeLook struct {
-	Name string `json:"name"`
+	Name string `json:"name,omitempty"`
 	// Answered means that the node has sent Evidence and Work.
 	Answered bool `json:"answered,omitempty"`
 	// Absence is empty for a node that is in touch with the leader and still has processes.
@@ -40,12 +40,12 @@ type NodeLook struct {
 	ClockSkew time.Duration `json:"clock_skew,omitempty"`
 
 	// Evidence is the node's sample. For a Finished node it has only RankExits and WorldSize.
-	Evidence Evidence `json:"evidence"`
+	Evidence Evidence `json:"evidence,omitzero"`
 	// WholeSample means that Evidence is exactly what the node gave its WorkTracker. Otherwise the node has
 	// reduced the sample with Essentials, or has taken none.
 	WholeSample bool `json:"whole_sample,omitempty"`
 	// Work is what the node's WorkTracker made of the whole sample.
-	Work Work `json:"work"`
+	Work Work `json:"work,omitzero"`
 }
 
 // Absence says why a node cannot be expected to answer.

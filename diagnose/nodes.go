@@ -99,16 +99,6 @@ func Vanished(nodes []string) Diagnosis {
 	}
 }
 
-// WithLostNodes adapts the diagnosis of a crash to nodes that had stopped answering before that crash.
-func (d Diagnosis) WithLostNodes(nodes []string) Diagnosis {
-	d.Notes = append(slices.Clone(d.Notes), "the job then failed: "+d.Summary)
-	d.Cause = NodeLost
-	d.Summary = "no word from " + FormatNodes(nodes)
-	d.Node = nodes[0]
-	d.Culprits = []int{}
-	return d
-}
-
 // nodeLost holds a node that does not answer against the job, unless a rank that we can see is to blame.
 // That is no proof: it may be a short partition, or only our agent that is stopped.
 func (s *scene) nodeLost() (d Diagnosis) {

@@ -9,24 +9,6 @@ import (
 	"stepwatch/probes/stacks"
 )
 
-// Activity is what a job was doing between two samples.
-type Activity int
-
-// The activities.
-const (
-	// ActivityUnknown is the first sample's, which has nothing to be compared with.
-	ActivityUnknown Activity = iota
-	Idle
-	Working
-	Suspended
-	// WaitingForUser is a job that waits for a person or a reader.
-	WaitingForUser
-)
-
-func (a Activity) String() string {
-	return [...]string{"first sample", "idle", "working", "suspended", "held up"}[a]
-}
-
 const (
 	// busyShare is the part of the time for which a thread must be runnable to count as busy.
 	busyShare = 0.15
@@ -39,15 +21,6 @@ const (
 	// rankReplacementTime is how long torchrun may take to replace its ranks. It first waits 30 s for their end.
 	rankReplacementTime = 45 * time.Second
 )
-
-// Work is the result of comparing two samples.
-type Work struct {
-	Activity Activity
-	// Reason is the first sign of work that was found.
-	Reason string
-	// IdleRanks neither work nor wait for others, as all do while rank 0 evaluates.
-	IdleRanks []int
-}
 
 // WorkTracker tells work from waiting over one stretch without progress. CPU time does not tell them
 // apart, since waiters spin, and neither does change, since pollers go round in circles. What does is

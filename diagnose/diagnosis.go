@@ -1,0 +1,156 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"stepwatch/probes"
+	"stepwatch/probes/stacks"
+)
+
+// Cause is why a job has failed.
+type Cause string
+
+// The causes. docs/causes.md explains each.
+const (
+	RankStuck          Cause = "rank-stuck"
+	CollectiveMismatch Cause = "collective-mismatch"
+	CollectiveHang     Cause = "collective-hang"
+	DeviceHang         Cause = "device-hang"
+	GPUFault           Cause = "gpu-fault"
+	Dataloader         Cause = "dataloader"
+	Storage            Cause = "storage"
+	Lock               Cause = "lock"
+	Rendezvous         Cause = "rendezvous"
+	RankDied           Cause = "rank-died"
+	Crash              Cause = "crash"
+	OOM                Cause = "oom"
+	ExitHang           Cause = "exit-hang"
+	InputWait          Cause = "input-wait"
+	OutputBlocked      Cause = "output-blocked"
+	NodeLost           Cause = "node-lost"
+	Unknown            Cause = "unknown"
+)
+
+// Diagnosis explains a failure. The fields with a JSON key are part of a stored incident. The others serve the
+// decisions that follow the failure.
+type Diagnosis struct {
+	Cause Cause `json:"cause"`
+	// Culprits are the ranks to blame, in ascending order.
+	Culprits []int  `json:"culprits"`
+	Summary  string `json:"summary"`
+	// Groups holds the ranks by the stack of their main thread. The culprits come first, then the rarest stacks.
+	Groups []Group  `json:"groups"`
+	Notes  []string `json:"notes,omitempty"`
+	// Device names the GPU of a device hang, if only one rank hangs.
+	Device string `json:"device,omitempty"`
+	// Error is the first error of the first rank to fail.
+	Error string `json:"error,omitempty"`
+
+	// Node is the node of the first culprit, in a job of many nodes.
+	Node string `json:"-"`
+	// FailedAt is when the first rank failed, or zero if that is unknown.
+	FailedAt time.Time `json:"-"`
+	// Proof is not empty if the job can never go on. It stays the same for as long as the evidence does.
+	Proof string `json:"-"`
+	// NoRetryReason says why a restart cannot help, if that is known.
+	NoRetryReason string `json:"-"`
+	// Transient means that a restart may help, even though the job has not made a step.
+	Transient bool `json:"-"`
+	// WaitsForUser means that the job waits for a person, or for a reader of its output, and must be left to wait.
+	WaitsForUser bool `json:"-"`
+	// WaitsForUnseenRanks means that the job may be waiting for ranks that stepwatch cannot see.
+	WaitsForUnseenRanks bool `json:"-"`
+
+	killed bool // the first to fail was ended from outside
+}
+
+// Group is a set of ranks whose main threads are at the same location in the program.
+type Group struct {
+	Ranks []int `json:"ranks"`
+	PIDs  []int `json:"pids"`
+	// Frames is the stack of the first rank, with the innermost frame first.
+	Frames []stacks.Frame `json:"frames"`
+	// Hosts are the nodes of the ranks, in a job of many nodes.
+	Hosts []string `json:"hosts,omitempty"`
+	// GPU is the GPU of the first rank.
+	GPU string `json:"gpu,omitempty"`
+	// Location is the innermost frame of the user's own code.
+	Location string `json:"place,omitempty"`
+	// Waits names the communication in which the ranks wait for others. If they do not, Doing says what they do.
+	Waits string `json:"waits,omitempty"`
+	Doing string `json:"doing,omitempty"`
+}
+
+// Assessment is the part of a diagnosis on which decisions depend.
+type Assessment struct {
+	Cause Cause `json:"cause,omitempty"`
+	// FailureKey is equal for two failures of the same kind.
+	FailureKey string `json:"failure_key,omitempty"`
+	// RetryOnce marks a failure that is usually a bug. The job gets one more try, in case the failure was a race.
+	RetryOnce bool `json:"retry_once,omitempty"`
+
+	// The remaining fields are as in Diagnosis.
+	Proof         string `json:"proof,omitempty"`
+	NoRetryReason string `json:"no_retry_reason,omitempty"`
+	Device        string `json:"device,omitempty"`
+	Transient     bool   `json:"transient,omitempty"`
+}
+
+// Assess returns the part of the diagnosis on which decisions depend.
+func (d Diagnosis) Assess() Assessment {
+	exceptionType, _, _ := strings.Cut(d.Error, ":")
+	causeDeservesOneRetry := d.Cause == CollectiveMismatch || d.Cause == Rendezvous || d.Cause == OOM
+	return Assessment{
+		Cause:         d.Cause,
+		FailureKey:    strings.TrimSpace(string(d.Cause) + " " + exceptionType),
+		RetryOnce:     causeDeservesOneRetry || d.Error != "" && classOf(d.Error).retry == once,
+		Proof:         d.Proof,
+		NoRetryReason: d.NoRetryReason,
+		Device:        d.Device,
+		Transient:     d.Transient,
+	}
+}
+
+// WithFault makes a fault of the hardware the cause, and keeps the earlier cause as a note on how the fault showed.
+// A lost node stays the cause.
+func (d Diagnosis) WithFault(fault probes.Fault) Diagnosis {
+	if d.Cause == NodeLost {
+		return d
+	}
+	if d.Cause != "" && d.Summary != fault.String() {
+		d.Notes = append(slices.Clone(d.Notes), fmt.Sprintf("it showed as %s: %s", d.Cause, d.Summary))
+	}
+	d.Cause = GPUFault
+	d.Summary = fault.String()
+	d.NoRetryReason = ""
+	return d
+}
+
+// WithSilentRanks blames the ranks that have stopped making progress while the others advance, and drops the groups
+// of the others. A more specific cause stays if it blames exactly the same ranks.
+func (d Diagnosis) WithSilentRanks(silent []int) Diagnosis {
+	if !slices.Equal(d.Culprits, silent) || d.Cause == RankStuck {
+		d.Cause = RankStuck
+		d.Culprits = silent
+		d.Summary = RanksWithVerb(silent, "is", "are") + " idle while the others advance"
+		d.Notes = nil
+	}
+	isSilent := setOf(silent)
+	d.Groups = slices.DeleteFunc(slices.Clone(d.Groups), func(group Group) bool {
+		return !slices.ContainsFunc(group.Ranks, func(number int) bool { return isSilent[number] })
+	})
+	return d
+}
+
+// WithLostNodes adapts the diagnosis of a crash to nodes that had stopped answering before that crash.
+func (d Diagnosis) WithLostNodes(nodes []string) Diagnosis {
+	d.Notes = append(slices.Clone(d.Notes), "the job then failed: "+d.Summary)
+	d.Cause = NodeLost
+	d.Summary = "no word from " + FormatNodes(nodes)
+	d.Node = nodes[0]
+	d.Culprits = []int{}
+	return d
+}

@@ -1,0 +1,18 @@
+// Package diagnose turns evidence about a job into a judgement: whether the job is working or idle, why it has
+// stalled or crashed, and which ranks are to blame.
+//
+// The package is pure. It has no clock, I/O or goroutines, and equal evidence always gives an equal judgement, so a
+// judgement can be replayed from stored evidence.
+//
+// A stall goes through the package in three steps:
+//
+//  1. On each node, a WorkTracker compares each sample (an Evidence) with the earlier ones of the quiet period.
+//  2. Rules.JudgeLook joins the reports of all nodes (a Look), and decides whether the job is working.
+//  3. Rules.Stall classifies each rank by its stack, and tries the rules of stall.go in order to find a Diagnosis.
+//
+// An exit goes through Rules.JudgeEnding, which finds the node that failed first, and Rules.Crash, which finds the
+// rank that failed first.
+//
+// What the package knows of particular libraries is in the tables of signatures.go and errorclasses.go, which
+// NewRules puts into a Rules value.
+package diagnose
