@@ -30,7 +30,7 @@ func (s *Server) Ask(ctx context.Context, topic string, wanted func(Client) bool
 	defer s.mu.Unlock()
 	answers := map[int][]byte{}
 	for _, p := range asked {
-		if !p.awaited && p.answer != nil {
+		if p.answer != nil {
 			answers[p.PID] = p.answer
 		}
 		p.awaited = false
@@ -84,9 +84,8 @@ func (p *peer) collect(verb, arguments string) {
 	if !p.awaited || number != strconv.Itoa(p.question) {
 		return
 	}
-	if verb == "done" {
-		p.awaited = false
-	} else if len(p.answer) < maxAnswer {
+	if verb == "part" {
 		p.answer = append(p.answer, text...)
 	}
+	p.awaited = verb == "part" && len(p.answer) <= maxAnswerSize
 }

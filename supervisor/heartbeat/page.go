@@ -22,7 +22,7 @@ const (
 	pageSize     = 256
 	pageStatus   = 256
 	pageAnswer   = 16 << 10
-	pageEnd      = pageAnswer + maxAnswer
+	pageEnd      = pageAnswer + maxAnswerSize
 )
 
 // receivePage accepts a descriptor for a file in memory. Reading any other kind could block.

@@ -193,7 +193,7 @@ func (s *Server) apply(p *peer, verb, arguments string) bool {
 	case "hooked":
 		s.hooked = true
 	case "bye", "error":
-		p.Ending, p.Error, p.Ended = verb, printable(arguments, maxText), time.Now()
+		p.Ending, p.Error, p.Ended = verb, printable(arguments, maxErrorSize), time.Now()
 	case "ended":
 		nanoseconds, err := strconv.ParseInt(arguments, 10, 64)
 		if err != nil {

@@ -23,9 +23,8 @@ const (
 	version       = "1"
 	maxLine       = 4096
 	maxName       = 64
-	maxText       = 1024
+	maxErrorSize  = 1024
 	rankBits      = 20
-	maxAnswer     = 1 << 20
 	maxPeers      = 4096
 	maxPerProcess = 64
 	helloTimeout  = 10 * time.Second

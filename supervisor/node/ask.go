@@ -3,8 +3,9 @@ package node
 import (
 	"cmp"
 	"context"
-	"encoding/json"
+	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"stepwatch/diagnose"
@@ -15,40 +16,36 @@ import (
 // answerTimeout is short, since a process whose GIL is held will never answer.
 const answerTimeout = 300 * time.Millisecond
 
-// hookAnswer is an answer of the Python client.
-type hookAnswer struct {
-	Stacks []stacks.Thread `json:"stacks"`
-	// Joined has the number of the last collective that the process has issued, by process group.
-	Joined map[string]int64 `json:"joined"`
-	// Recorded comes from PyTorch's flight recorder. Members has the ranks of each process group.
-	Recorded struct {
-		Pending []diagnose.Operation `json:"pending"`
-		Members map[string][]int     `json:"members"`
-	} `json:"recorded"`
-}
-
-func (answer hookAnswer) insight() diagnose.PythonState {
-	pending := answer.Recorded.Pending
-	for i := range pending {
-		pending[i].Members = diagnose.RankSetOf(answer.Recorded.Members[pending[i].Group])
-	}
-	return diagnose.PythonState{Joined: answer.Joined, Pending: pending}
-}
-
-func (a *Attempt) question(ctx context.Context, topic string, wanted func(heartbeat.Client) bool) map[int]hookAnswer {
-	answers := map[int]hookAnswer{}
+// question asks the wanted clients about a topic, and returns their answers by pid. An answer that is too long or
+// malformed is used as far as it could be read, and the user is warned.
+func (a *Attempt) question(
+	ctx context.Context, topic string, wanted func(heartbeat.Client) bool,
+) map[int]heartbeat.Answer {
+	answers := map[int]heartbeat.Answer{}
 	if a.beats == nil {
 		return answers
 	}
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
 	for pid, text := range a.beats.Ask(ctx, topic, wanted) {
-		var answer hookAnswer
-		if json.Unmarshal(text, &answer) == nil {
-			answers[pid] = answer
+		answer, err := heartbeat.DecodeAnswer(text)
+		if err != nil {
+			a.warnOfBadAnswer(pid, err)
 		}
+		answers[pid] = answer
 	}
 	return answers
+}
+
+// badAnswerWarning is done once this run has warned of a bad answer.
+var badAnswerWarning sync.Once
+
+// warnOfBadAnswer warns once in a run, because every rank is likely to have the same problem at every look.
+func (a *Attempt) warnOfBadAnswer(pid int, problem error) {
+	badAnswerWarning.Do(func() {
+		a.config.Warn(fmt.Errorf("warning: the answer of process %d about its collectives or stacks %w; "+
+			"only a part of that answer is used, so a diagnosis may be less exact", pid, problem))
+	})
 }
 
 // ask gets what only a process itself knows, and fills the gaps in the snapshots with it.
@@ -65,6 +62,9 @@ func (a *Attempt) ask(ctx context.Context, snapshots []stacks.Process) map[int]d
 			!slices.ContainsFunc(byPID[c.PID].Main().Frames, func(f stacks.Frame) bool { return !f.Native })
 	}
 	for pid, answer := range a.question(ctx, "stacks", unread) {
+		if answer.Stacks == nil {
+			continue
+		}
 		byPID[pid].Problem += "; its Python stacks come from the hook"
 		for _, told := range answer.Stacks {
 			threads := byPID[pid].Threads
@@ -75,7 +75,7 @@ func (a *Attempt) ask(ctx context.Context, snapshots []stacks.Process) map[int]d
 	}
 	insights := map[int]diagnose.PythonState{}
 	for pid, answer := range a.question(ctx, "state", awake) {
-		insights[pid] = answer.insight()
+		insights[pid] = answer.State
 	}
 	return insights
 }
@@ -103,7 +103,7 @@ func (a *Attempt) Pace(ctx context.Context) map[int]diagnose.PythonState {
 	})
 	insights := map[int]diagnose.PythonState{}
 	for pid, answer := range answers {
-		insights[ranks[pid]] = answer.insight()
+		insights[ranks[pid]] = answer.State
 	}
 	return insights
 }

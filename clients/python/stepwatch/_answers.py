@@ -9,14 +9,16 @@ import json
 import operator
 import os
 import sys
-from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
 from ._errors import ignore_errors
 
 MAX_FRAMES = 128
+# An answer lists at most this many unfinished operations of each flight recorder.
 MAX_PENDING = 64
+# An answer describes its process groups with at most this many ranges of ranks in all.
+MAX_RANGES = 8192
 CU_STREAM_CAPTURE_MODE_RELAXED = 2
 
 
@@ -38,7 +40,7 @@ def current_frames() -> dict[int, FrameType]:
     return frames[0]
 
 
-def stacks() -> list[dict[str, Any]]:
+def thread_stacks() -> list[dict[str, Any]]:
     """List the Python frames of the job's threads, by the kernel's id of each thread."""
     if not getattr(sys, "_is_gil_enabled", lambda: True)():
         return []  # Only the GIL keeps another thread's frames from vanishing while they are read.
@@ -62,7 +64,7 @@ def describe_frames(frame: FrameType | None) -> list[dict[str, object]]:
     return frames
 
 
-def joined() -> dict[str, int]:
+def last_collective_numbers() -> dict[str, int]:
     """Return, for each process group, the number of the last collective that this process issued."""
     groups = sys.modules["torch.distributed.distributed_c10d"]._world.pg_names
     numbers = {}
@@ -84,41 +86,83 @@ def tolerate_graph_capture() -> None:
     cuda.cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(CU_STREAM_CAPTURE_MODE_RELAXED)))
 
 
-def recorded() -> dict[str, Any]:
+def rank_ranges(ranks: list[int]) -> list[list[int]]:
+    """Describe a set of ranks as ascending ranges of the form [first, count, stride]."""
+    ranks = sorted(set(ranks))
+    ranges = []
+    start = 0
+    while start < len(ranks):
+        end = start + 1
+        stride = ranks[end] - ranks[start] if end < len(ranks) else 1
+        while end < len(ranks) and ranks[end] - ranks[end - 1] == stride:
+            end += 1
+        ranges.append([ranks[start], end - start, stride])
+        start = end
+    return ranges
+
+
+def describe_operation(entry: dict[str, Any]) -> dict[str, Any]:
+    """Convert an entry of a flight recorder to the form that the supervisor reads."""
+    return {
+        "group": entry["process_group"][0],
+        "operation": entry["profiling_name"].partition(":")[2],
+        "number": entry["p2p_seq_id" if entry["is_p2p"] else "collective_seq_id"],
+        "p2p": entry["is_p2p"],
+    }
+
+
+def read_flight_recorders() -> dict[str, object]:
     """Return the oldest unfinished operations in PyTorch's flight recorders, and the members of their groups."""
-    native = sys.modules["torch._C"]._distributed_c10d
+    c10d = sys.modules["torch._C"]._distributed_c10d
     tolerate_graph_capture()
     pending = []
-    members = {}
-    for name in ("_dump_fr_trace_json", "_dump_nccl_trace_json"):
-        if not hasattr(native, name):
+    ranks_json_by_group = {}
+    for dump_function in ("_dump_fr_trace_json", "_dump_nccl_trace_json"):
+        if not hasattr(c10d, dump_function):
             continue
-        record = json.loads(getattr(native, name)(True, True))
-        unfinished = [entry for entry in record.get("entries", []) if not entry["retired"]]
-        for entry in unfinished[:MAX_PENDING]:
-            group = entry["process_group"][0]
-            members[group] = json.loads(record["pg_config"].get(group, {}).get("ranks") or "[]")
-            pending.append(
-                {
-                    "group": group,
-                    "operation": entry["profiling_name"].partition(":")[2],
-                    "number": entry["p2p_seq_id" if entry["is_p2p"] else "collective_seq_id"],
-                    "p2p": entry["is_p2p"],
-                }
-            )
-    return {"pending": pending, "members": members}
+        dump = json.loads(getattr(c10d, dump_function)(True, True))  # Include collectives, and only active ones.
+        unfinished = [entry for entry in dump.get("entries", []) if not entry["retired"]]
+        for operation in map(describe_operation, unfinished[:MAX_PENDING]):
+            pending.append(operation)
+            group = operation["group"]
+            ranks_json_by_group[group] = dump["pg_config"].get(group, {}).get("ranks") or "[]"
+    return {**describe_groups(ranks_json_by_group), "pending": pending}
 
 
-TOPICS: dict[str, list[Callable[[], object]]] = {
-    "stacks": [stacks],
-    "pace": [joined],
-    "state": [joined, recorded],
-}
+def describe_groups(ranks_json_by_group: dict[str, str]) -> dict[str, object]:
+    """Return the members of each process group as ranges. A group that is too irregular for that is left out."""
+    groups = {}
+    ranges_left = MAX_RANGES
+    for group, ranks_json in ranks_json_by_group.items():
+        ranges = rank_ranges(json.loads(ranks_json))
+        if len(ranges) <= ranges_left:
+            groups[group] = ranges
+            ranges_left -= len(ranges)
+    if len(groups) < len(ranks_json_by_group):
+        return {"groups": groups, "too_long": True}
+    return {"groups": groups}
 
 
-def answer(topic: str) -> dict[str, object]:
-    parts: dict[str, object] = {}
-    for part in TOPICS.get(topic, []):
+def collect_answer(topic: str) -> dict[str, object]:
+    """Return the parts of the answer to a topic, the most valuable part first. A part that fails is left out."""
+    answer: dict[str, object] = {}
+    if topic == "stacks":
         with ignore_errors:
-            parts[part.__name__] = part()
-    return parts
+            answer["stacks"] = thread_stacks()
+    if topic in ("pace", "state"):
+        with ignore_errors:
+            answer["joined"] = last_collective_numbers()
+    if topic == "state":
+        with ignore_errors:
+            answer.update(read_flight_recorders())
+    return answer
+
+
+def answer_json(topic: str, max_size: int) -> str:
+    """Return the answer to a topic in at most max_size bytes. An answer that had to lose parts says so."""
+    answer = collect_answer(topic)
+    text = json.dumps(answer)
+    while len(text) > max_size and answer:
+        answer.popitem()
+        text = json.dumps({**answer, "too_long": True})
+    return text

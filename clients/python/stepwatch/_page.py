@@ -22,6 +22,8 @@ PHASE_AT = 128
 STATUS_AT = 256
 ANSWER_AT = 16 << 10
 SIZE = 256 << 10
+# A text on the page starts with its length and its checksum.
+TEXT_HEADER_SIZE = 8
 
 MFD_CLOEXEC = 1
 PROT_READ_WRITE = 3

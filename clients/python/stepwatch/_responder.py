@@ -7,7 +7,6 @@ the main thread's signal mask. The thread has no descriptor: it sleeps on a fute
 from __future__ import annotations
 
 import ctypes
-import json
 import os
 
 from . import _answers, _page
@@ -64,7 +63,9 @@ class Responder:
 
     def answer(self, number: int) -> None:
         topic = bytes(self.page[_page.TOPIC_AT : _page.PHASE_AT]).rstrip(b"\0").decode()
-        _page.write_text(self.page, _page.ANSWER_AT, _page.SIZE, f"{number} {json.dumps(_answers.answer(topic))}")
+        prefix = f"{number} "
+        max_size = _page.SIZE - _page.ANSWER_AT - _page.TEXT_HEADER_SIZE - len(prefix)
+        _page.write_text(self.page, _page.ANSWER_AT, _page.SIZE, prefix + _answers.answer_json(topic, max_size))
 
     def stop(self) -> None:
         """End the thread. A thread that is inside PyTorch can crash an interpreter that shuts down."""

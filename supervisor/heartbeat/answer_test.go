@@ -1,0 +1,179 @@
+package heartbeat
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"stepwatch/diagnose"
+	"stepwatch/probes/stacks"
+)
+
+const oneOperation = `"pending": [{"group": "0", "operation": "all_reduce", "number": 7, "p2p": false}]`
+
+func allRanks(world int) diagnose.RankSet {
+	return diagnose.RankSet{{First: 0, Count: world, Stride: 1}}
+}
+
+func wantEqual(t *testing.T, what string, got, want any) {
+	t.Helper()
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("%s: got %.300s, want %.300s", what, fmt.Sprintf("%+v", got), fmt.Sprintf("%+v", want))
+	}
+}
+
+func TestBothFormsOfAnAnswerAreDecoded(t *testing.T) {
+	want := diagnose.PythonState{
+		Joined: map[string]int64{"0": 7},
+		Pending: []diagnose.Operation{{
+			Group: "0", Name: "all_reduce", Number: 7, Members: diagnose.RankSet{{First: 1, Count: 3, Stride: 2}},
+		}},
+	}
+	answer, err := DecodeAnswer([]byte(`{"joined": {"0": 7}, "groups": {"0": [[1, 3, 2]]}, ` + oneOperation + `}`))
+	wantEqual(t, "the error for ranges", err, nil)
+	wantEqual(t, "the state from ranges", answer.State, want)
+
+	answer, err = DecodeAnswer([]byte(`{"error": "KeyError: 7", "handling": "OSError: 5", "locks": [],
+		"rendezvous": {"rank": 1, "world": 6}, "joined": {"0": 7},
+		"pending": [{"group": "0", "members": [1, 3, 5], "operation": "all_reduce", "number": 7, "p2p": false}]}`))
+	want.Error = "KeyError: 7"
+	want.Handling = "OSError: 5"
+	want.Rendezvous = &stacks.Rendezvous{Rank: 1, World: 6}
+	wantEqual(t, "the error for lists", err, nil)
+	wantEqual(t, "the state from lists", answer.State, want)
+}
+
+func TestBadMembersLoseOnlyTheMembers(t *testing.T) {
+	for _, members := range []string{
+		`"groups": {"0": [[-1, 2, 1]]}`,
+		`"groups": {"0": [[0, 0, 1]]}`,
+		`"groups": {"0": [[0, 1000, 0]]}`,
+		`"groups": {"0": [[9, 2, -1]]}`,
+		`"groups": {"0": [[0, 1048577, 1]]}`,
+		`"groups": {"0": [[1048575, 2, 1]]}`,
+		`"groups": {"0": [[0, 5, 4611686018427387904]]}`,
+		`"groups": {"0": [[0, -9223372036854775808, 1]]}`,
+		`"groups": {"0": [[0, 1000000, 1], [0, 1000000, 1]]}`,
+		`"groups": {"0": [[0, 1e99, 1]]}`,
+		`"groups": {"0": [[0]]}`,
+		`"groups": "all"`,
+		`"groups": {"0": [` + strings.Repeat("[0, 1, 1], ", maxRanges) + `[0, 1, 1]]}`,
+		`"pending": [{"group": "0", "members": [-1, 9223372036854775807]}]`,
+	} {
+		answer, err := DecodeAnswer([]byte(`{"joined": {"0": 7}, ` + members + `, ` + oneOperation + `}`))
+		state := answer.State
+		if err == nil || state.Joined["0"] != 7 || len(state.Pending) == 0 || state.Pending[0].Members != nil {
+			t.Errorf("%.80s gives %+v and the error %v", members, state, err)
+		}
+	}
+}
+
+func TestBrokenAnswersAreReported(t *testing.T) {
+	counts := map[string]int64{"0": 7}
+	for text, wantCounts := range map[string]map[string]int64{
+		``:                                       nil,
+		`[]`:                                     nil,
+		`{"joined": {"0": 7, "1": "many"}}`:      nil,
+		`{"joined": {"0": 7}`:                    counts,
+		`{"joined": {"0": 7}, "pending": 5}`:     counts,
+		`{"joined": {"0": 7}, "pending": [{`:     counts,
+		`{"stacks": 5, "joined": {"0": 7}}`:      counts,
+		`{"joined": {"0": 7}, "too_long": true}`: counts,
+		`{"joined": {"0": 7}, "pending": [` + strings.Repeat("{}, ", maxOperations) + `{}]}`: counts,
+	} {
+		answer, err := DecodeAnswer([]byte(text))
+		if err == nil || len(answer.State.Pending) > maxOperations {
+			t.Errorf("%.80q gives %d operations and the error %v", text, len(answer.State.Pending), err)
+		}
+		wantEqual(t, "the counts of "+text, answer.State.Joined, wantCounts)
+	}
+}
+
+func TestOverlongAnswerOnTheSocketKeepsItsCountsAndOldestOperations(t *testing.T) {
+	const world = 8192
+	members, _ := json.Marshal(slices.Collect(allRanks(world).All()))
+	operation := fmt.Sprintf(`{"group": "0", "members": %s, "operation": "all_reduce", "number": 7}, `, members)
+	text := `{"joined": {"0": 7}, "pending": [` + strings.Repeat(operation, 64)
+
+	f := serve(t)
+	conn := f.dial("hello 1 answers\n")
+	f.until(func() bool { return len(f.Clients()) == 1 })
+	go func() {
+		_, _ = conn.Read(make([]byte, 1))
+		for part := range slices.Chunk([]byte(text), 4000) { // The "done" line is too late to matter.
+			fmt.Fprintf(conn, "part 1 %s\n", part)
+		}
+	}()
+	answer, err := DecodeAnswer(f.Ask(t.Context(), "state", func(Client) bool { return true })[os.Getpid()])
+	wantEqual(t, "the error", err, errTooLong)
+	wantEqual(t, "the counts", answer.State.Joined, map[string]int64{"0": 7})
+	wantEqual(t, "the number of operations", len(answer.State.Pending), maxAnswerSize/len(operation))
+	wantEqual(t, "the members", answer.State.Pending[0].Members, allRanks(world))
+}
+
+// askPythonClient runs the real Python client with a stub of PyTorch, and returns the client's answer to "state".
+// The stub has 1,000 unfinished operations, in turn in the default group and in a group whose ranks are given as a
+// Python expression.
+func askPythonClient(t *testing.T, world int, groupRanks, operationName string) []byte {
+	t.Helper()
+	if _, err := exec.LookPath("python3"); err != nil {
+		t.Skip("this test needs python3")
+	}
+	f := serve(t)
+	client := exec.Command("python3", "-B", "testdata/stubbed_rank.py", fmt.Sprint(world), groupRanks, operationName)
+	client.Env = append(os.Environ(), "PYTHONPATH=../../clients/python", SocketVariable+"="+f.listener.Addr().String())
+	client.Stderr = os.Stderr
+	input, _ := client.StdinPipe()
+	output, _ := client.StdoutPipe()
+	if err := client.Start(); err != nil {
+		t.Fatal(err)
+	}
+	defer func() {
+		input.Close()
+		wantEqual(t, "the client's exit", client.Wait(), nil)
+	}()
+	if _, err := output.Read(make([]byte, 1)); err != nil {
+		t.Fatalf("the client has not started: %v", err)
+	}
+	f.until(func() bool { return len(f.Poll()) > 0 })
+	return f.Ask(t.Context(), "state", func(Client) bool { return true })[client.Process.Pid]
+}
+
+func TestSizeOfTheClientsAnswerDoesNotGrowWithTheWorld(t *testing.T) {
+	for _, world := range []int{8192, 100_000} {
+		data := askPythonClient(t, world, "[*range(3, world, 8), 1]", "all_reduce")
+		if len(data) > 6000 {
+			t.Errorf("the answer has %d bytes at %d ranks", len(data), world)
+		}
+		answer, err := DecodeAnswer(data)
+		if err != nil || len(answer.State.Pending) != 64 {
+			t.Fatalf("there are %d operations, and the error is %v", len(answer.State.Pending), err)
+		}
+		wantEqual(t, "the counts", answer.State.Joined, map[string]int64{"0": 500, "1": 500})
+		wantEqual(t, "the oldest operation", answer.State.Pending[0],
+			diagnose.Operation{Group: "0", Members: allRanks(world), Name: "all_reduce", Number: 1})
+		wantEqual(t, "the members of the other group", answer.State.Pending[63].Members,
+			diagnose.RankSet{{First: 1, Count: 2, Stride: 2}, {First: 11, Count: world/8 - 1, Stride: 8}})
+	}
+}
+
+func TestClientLeavesOutAGroupThatHasTooManyRanges(t *testing.T) {
+	answer, err := DecodeAnswer(askPythonClient(t, 100_000, "[r for r in range(world) if r % 3]", "all_reduce"))
+	if !errors.Is(err, errTooLong) || len(answer.State.Pending) != 64 {
+		t.Fatalf("there are %d operations, and the error is %v", len(answer.State.Pending), err)
+	}
+	wantEqual(t, "the members of the default group", answer.State.Pending[0].Members, allRanks(100_000))
+	wantEqual(t, "the members of the other group", answer.State.Pending[1].Members, diagnose.RankSet(nil))
+}
+
+func TestClientKeepsItsCountsIfItsAnswerExceedsThePage(t *testing.T) {
+	answer, err := DecodeAnswer(askPythonClient(t, 2, "[1]", strings.Repeat("x", 5000)))
+	wantEqual(t, "the error", err, errTooLong)
+	wantEqual(t, "the state", answer.State, diagnose.PythonState{Joined: map[string]int64{"0": 500, "1": 500}})
+}
