@@ -1,4 +1,3 @@
-// Package launcher holds all that is particular to srun, mpirun, torchrun and other programs that start ranks.
 package launcher
 
 import (
@@ -6,20 +5,25 @@ import (
 	"strings"
 )
 
-// RankInfo is where a process stands in its job, according to its environment.
+// NoRank stands where a rank is not known, or there is none.
+const NoRank = -1
+
+// RankInfo is what a process's environment says about the process's rank and job.
 type RankInfo struct {
 	Rank int
-	// World and Local are the numbers of ranks in the job and on this node, or 0.
+	// World is the number of ranks in the job, and Local the number on this node. Each is 0 if it is unknown.
 	World, Local int
-	// Source is the variable that gave the rank, as an index of launchers. The lower, the nearer.
+	// Source identifies the variable that gave the rank. A launcher that runs inside another has the lower Source.
 	Source int
-	// Generation counts the times that torchrun has replaced its ranks, and Spare those that it still may.
-	Generation, Spare int
+	// Generation counts the times that torchrun has replaced its ranks.
+	Generation int
+	// RestartsLeft counts the times that torchrun may still replace its ranks.
+	RestartsLeft int
 }
 
-// launchers is ordered from the inside out: torchrun may run under mpirun, and that under srun, and
-// each inherits the variables of those above it.
-var launchers = []struct{ rank, world, local string }{
+// rankVariables is ordered from the inside out: torchrun may run under mpirun, and mpirun under srun. Each launcher
+// inherits the variables of the launchers above it.
+var rankVariables = []struct{ rank, world, local string }{
 	{"RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"},
 	{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE"},
 	{"PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS"},
@@ -28,26 +32,29 @@ var launchers = []struct{ rank, world, local string }{
 	{"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", ""},
 }
 
-// RankInfoOf reads an environment.
+// RankInfoOf reads the variables of the innermost launcher in an environment.
 func RankInfoOf(environ []string) RankInfo {
-	values := map[string]int{}
+	numbers := map[string]int{}
 	for _, entry := range environ {
 		name, text, _ := strings.Cut(entry, "=")
-		if value, err := strconv.ParseUint(text, 10, rankBits); err == nil {
-			values[name] = int(value)
+		if number, err := strconv.ParseUint(text, 10, numberBits); err == nil {
+			numbers[name] = int(number)
 		}
 	}
-	for source, launcher := range launchers {
-		if rank, set := values[launcher.rank]; set {
-			generation := values["TORCHELASTIC_RESTART_COUNT"]
-			return RankInfo{
-				Rank: rank, World: values[launcher.world], Local: values[launcher.local], Source: source,
-				Generation: generation, Spare: values["TORCHELASTIC_MAX_RESTARTS"] - generation,
-			}
+	for source, variables := range rankVariables {
+		rank, set := numbers[variables.rank]
+		if !set {
+			continue
+		}
+		generation := numbers["TORCHELASTIC_RESTART_COUNT"]
+		return RankInfo{
+			Rank:         rank,
+			World:        numbers[variables.world],
+			Local:        numbers[variables.local],
+			Source:       source,
+			Generation:   generation,
+			RestartsLeft: numbers["TORCHELASTIC_MAX_RESTARTS"] - generation,
 		}
 	}
-	return RankInfo{Rank: NoRank, Source: len(launchers)}
+	return RankInfo{Rank: NoRank, Source: len(rankVariables)}
 }
-
-// rankBits bounds the numbers that are taken for ranks and sizes.
-const rankBits = 20

@@ -107,7 +107,7 @@ func (c *census) generation() int {
 func (c *census) replaceable() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.newest.Spare > 0
+	return c.newest.RestartsLeft > 0
 }
 
 // gone lists the ranks that have ended: first those that were clients, in the order in which they did.

@@ -1,0 +1,182 @@
+package launcher
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"stepwatch/internal/guard"
+	"stepwatch/internal/lazy"
+)
+
+var srun = launcher{
+	hasName:           oneOf("srun"),
+	neverARank:        true,
+	startsRemoteRanks: true,
+	parseCommand:      parseSrunCommand,
+}
+
+// agentScript is the shell script that stepwatch puts before a task. $0 is the stepwatch binary, and $@ the task's
+// command. Like Slurm, the script looks in the working directory for a program that is not on PATH. The command runs
+// alone where the binary is missing or cannot run, as in a container or on another architecture.
+const agentScript = `command -v -- "$1" >/dev/null || [ "${1#/}" != "$1" ] || [ ! -f "$1" ] || set -- ./"$@"; ` +
+	`"$0" --version </dev/null >/dev/null 2>&1 && exec "$0" run --` + AgentFlag + ` -- "$@"; ` +
+	`[ "$SLURM_PROCID $STEPWATCH_ATTEMPT" != "0 1" ] || ` +
+	`echo "stepwatch: warning: the tasks cannot run $0, so ` + lostWithoutAgents +
+	`; make that file visible to them" >&2; exec "$@"`
+
+const lostWithoutAgents = "their stacks and GPUs are not watched, and a stall may go unnoticed"
+
+// srunCommand puts an agent before each task of srun, where that is safe.
+type srunCommand struct {
+	line srunLine
+	host Host
+}
+
+func isSrun(program string) bool { return filepath.Base(program) == "srun" }
+
+func parseSrunCommand(args []string, host Host) Command {
+	if !isSrun(args[0]) {
+		return nil
+	}
+	return srunCommand{line: parseSrunLine(args, host.Environ), host: host}
+}
+
+func (c srunCommand) Traits() Traits {
+	return Traits{
+		MayStartAgents:      true,
+		MaySpanNodes:        maySpanNodes(c.line.args, c.host),
+		TasksHaveAgents:     c.insertsAgent() || c.userWroteAgent(),
+		StartsTasksTogether: true,
+		KillsTasksOnTERM:    true,
+	}
+}
+
+func (c srunCommand) ForAttempt(excludedNodes []string) (args, variables []string) {
+	args = slices.Clone(c.line.args)
+	if c.insertsAgent() {
+		args = slices.Insert(args, c.line.programIndex, c.agentArgs()...)
+		// srun would name a new job after the agent's shell, and not after the user's program.
+		if !c.line.has("job-name") && !InSlurmJob(c.host.Environ) {
+			variables = []string{"SLURM_JOB_NAME=" + filepath.Base(c.line.args[c.line.programIndex])}
+		}
+	}
+	if len(excludedNodes) > 0 {
+		args = slices.Insert(args, 1, "--exclude="+strings.Join(excludedNodes, ","))
+	}
+	return args, variables
+}
+
+func (c srunCommand) Warning() string {
+	reason, remedy := c.whyNoAgent()
+	if reason == "" || c.line.startsNothing() || c.userWroteAgent() || c.multiProgFileHasAgent() {
+		return ""
+	}
+	return fmt.Sprintf("warning: srun runs unchanged, because %s. Its tasks have no agents, so %s; %s",
+		reason, lostWithoutAgents, remedy)
+}
+
+func (c srunCommand) CanExclude(nodes int) bool {
+	allocated, _ := environment(c.host.Environ).number("SLURM_JOB_NUM_NODES")
+	needed := c.line.nodesNeeded()
+	return needed != 0 && allocated-nodes >= needed
+}
+
+var killedTasksLine = lazy.Compile(`^srun: error: \S+: tasks? ([\d,-]+): (?:Killed|Out Of Memory)`)
+
+func (srunCommand) ReportsKilledTask(output []string, task int) bool {
+	for _, line := range output {
+		match := killedTasksLine().FindStringSubmatch(line)
+		if match == nil {
+			continue
+		}
+		for span := range strings.SplitSeq(match[1], ",") {
+			bounds := strings.Split(span, "-")
+			first, _ := strconv.Atoi(bounds[0])
+			last, _ := strconv.Atoi(bounds[len(bounds)-1])
+			if first <= task && task <= last {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// insertsAgent reports whether stepwatch puts an agent before each task.
+func (c srunCommand) insertsAgent() bool {
+	reason, _ := c.whyNoAgent()
+	return reason == "" && c.host.Stepwatch != "" && !c.line.startsNothing() && !c.userWroteAgent()
+}
+
+// whyNoAgent says why stepwatch cannot put an agent before the tasks, and what the user can do. Both results are
+// empty if nothing stands in the way.
+func (c srunCommand) whyNoAgent() (reason, remedy string) {
+	const writeAgent = "write stepwatch before the tasks' command too"
+	switch {
+	case c.line.unknownOption != "":
+		return "stepwatch cannot tell whether the option " + c.line.unknownOption + " takes a value", writeAgent
+	case c.line.heterogeneous():
+		return "it has several components", "write stepwatch before the command of each"
+	case c.line.has("multi-prog"):
+		return "--multi-prog takes its commands from a file", "write stepwatch before each command in that file"
+	case c.line.has("bcast"):
+		return "--bcast would copy the wrong program", "copy yours with sbcast, and leave --bcast out"
+	case !c.line.exports(ContactVariable):
+		return "--export keeps our variables from the tasks", "use --export=ALL"
+	case c.line.has("container"):
+		return "its container may have no shell", writeAgent
+	case c.line.has("pty", "async"):
+		return "its tasks have a terminal or outlive srun", writeAgent
+	}
+	return "", ""
+}
+
+// userWroteAgent reports whether the user has put stepwatch before the tasks' command.
+func (c srunCommand) userWroteAgent() bool {
+	args := c.line.args[max(c.line.programIndex, 1):]
+	for i, arg := range args {
+		// An agent is followed by its command, which tells it from an argument such as "--out runs/stepwatch".
+		hasCommand := i+1 < len(args) && !strings.HasPrefix(arg, "-")
+		isStepwatch := strings.HasSuffix(arg, "stepwatch") || arg == c.host.Stepwatch
+		inShellScript := strings.Contains(arg, "stepwatch ")
+		if isStepwatch && hasCommand || inShellScript {
+			return true
+		}
+	}
+	return false
+}
+
+// multiProgFileHasAgent reports whether the user has put stepwatch into the file of --multi-prog.
+func (c srunCommand) multiProgFileHasAgent() bool {
+	if !c.line.has("multi-prog") || c.line.programIndex == 0 {
+		return false
+	}
+	return guard.WithTimeout(time.Second, false, func() bool {
+		commands, _ := os.ReadFile(c.line.args[c.line.programIndex])
+		return strings.Contains(string(commands), "stepwatch ")
+	})
+}
+
+// agentArgs returns the words that go before the tasks' command.
+func (c srunCommand) agentArgs() []string {
+	return append(c.shell(), "-c", agentScript, c.host.Stepwatch)
+}
+
+var shellVariable = lazy.Compile(`^[A-Za-z_]\w*=`)
+
+// shell returns the shell for agentScript. Debian's sh drops variables with unusual names, among them bash's exported
+// functions, such as "module". bash keeps those variables, but a container may have no bash.
+func (c srunCommand) shell() []string {
+	hasUnusualName := slices.ContainsFunc(c.host.Environ, func(entry string) bool {
+		return !shellVariable.Matches(entry)
+	})
+	_, err := os.Stat("/bin/bash")
+	if !hasUnusualName || c.line.mayUseContainer() || err != nil {
+		return []string{"/bin/sh"}
+	}
+	return []string{"/bin/bash", "-p"} // -p keeps bash from running $BASH_ENV.
+}

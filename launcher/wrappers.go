@@ -1,0 +1,16 @@
+package launcher
+
+import (
+	"slices"
+	"strings"
+)
+
+var wrappers = []string{
+	"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "env", "time", "timeout", "nice", "nohup", "stdbuf", "setsid",
+	"numactl", "taskset", "uv", "conda", "pixi", "poetry", "nsys", "starter", "starter-suid", "tee",
+}
+
+// IsWrapper reports whether a process of this name is one that people put between a launcher and a rank.
+func IsWrapper(processName string) bool {
+	return slices.Contains(wrappers, processName) || strings.HasSuffix(processName, ".sh")
+}
