@@ -80,16 +80,20 @@ type Thread struct {
 
 // OpenFile is a descriptor for a file, with its offset.
 type OpenFile struct {
-	FD     int
-	Path   string
-	Offset int64
+	FD     int    `json:"fd"`
+	Path   string `json:"path,omitempty"`
+	Offset int64  `json:"offset,omitempty"`
 }
 
 // Usage holds a process's running totals.
 type Usage struct {
-	Read, Stored uint64        // bytes through read calls, and bytes sent to storage
-	ChildCPU     time.Duration // of the children that it has reaped
-	Files        []OpenFile
+	// Read counts the bytes that the process got from read calls.
+	Read uint64 `json:"read,omitempty"`
+	// Stored counts the bytes that the process sent to storage.
+	Stored uint64 `json:"stored,omitempty"`
+	// ChildCPU is the CPU time of the children that the process has reaped.
+	ChildCPU time.Duration `json:"child_cpu,omitempty"`
+	Files    []OpenFile    `json:"files,omitempty"`
 }
 
 // Process is a snapshot of one process.
@@ -122,7 +126,8 @@ type Process struct {
 
 // Rendezvous is the rank and the world size with which a process tries to join its job.
 type Rendezvous struct {
-	Rank, World int
+	Rank  int `json:"rank"`
+	World int `json:"world"`
 }
 
 // Main returns the main thread, or an empty one.
