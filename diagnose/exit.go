@@ -1,15 +1,55 @@
 package diagnose
 
-import "stepwatch/probes"
+import (
+	"cmp"
+	"slices"
+	"syscall"
+	"time"
+
+	"stepwatch/probes"
+)
 
 // ExitEvidence holds what one node knows about the exit of its command.
 type ExitEvidence struct {
 	// Evidence has the ranks' exits, the error lines, the world size, and any fault or OOM kill.
 	Evidence Evidence `json:"evidence"`
-	// Status describes the exit, as in "exit code 3" or "SIGSEGV".
-	Status string `json:"status"`
-	// EndedFromOutside means that someone else has ended the job, or has stopped reading its output.
-	EndedFromOutside bool `json:"ended_from_outside,omitempty"`
+	// Code is the command's exit code as a shell would show it, which is 128+N after a death by signal N.
+	Code int `json:"code"`
+	// CodeOnly means that the node has not examined the command's processes. Code is then taken as a plain number,
+	// and never for a signal.
+	CodeOnly bool `json:"code_only,omitempty"`
+	// OutputClosed means that stepwatch's own output is a pipe whose reader has gone.
+	OutputClosed bool `json:"output_closed,omitempty"`
+	// GroupKill is set if the command has died of a signal that the job sent to its own process group.
+	GroupKill *GroupKill `json:"group_kill,omitempty"`
+	// CommandRank is set if a launcher above stepwatch has given the command a rank.
+	CommandRank *CommandRank `json:"command_rank,omitempty"`
+}
+
+// GroupKill holds what a node saw of a job before the job ran "kill 0".
+type GroupKill struct {
+	// LastCommand is the pid of the last command that the sender of the signal was seen to run, or 0.
+	LastCommand int `json:"last_command,omitempty"`
+	// EndedBefore lists those of the last command and the ranks that were gone before the signal was sent.
+	EndedBefore []ProcessExit `json:"ended_before,omitempty"`
+}
+
+// ProcessExit is the end of a process that is not stepwatch's child.
+type ProcessExit struct {
+	PID int `json:"pid"`
+	// CodeKnown means that the kernel has told the exit code, as Linux does from 6.15 on.
+	CodeKnown bool `json:"code_known,omitempty"`
+	// Code is as in ExitEvidence.
+	Code int `json:"code,omitempty"`
+}
+
+// CommandRank is the rank that a launcher above stepwatch has given to the command, as in "srun stepwatch python".
+type CommandRank struct {
+	Rank      int `json:"rank"`
+	WorldSize int `json:"world_size,omitempty"`
+	// PID is the id of the command's own process, and ExitedAt the time of that process's exit.
+	PID      int       `json:"pid,omitempty"`
+	ExitedAt time.Time `json:"exited_at,omitzero"`
 }
 
 // ExitJudgement is what the rules make of an exit.
@@ -23,19 +63,130 @@ type ExitJudgement struct {
 // ExitWithoutProcesses returns the evidence of a node that knows only its exit code, because its command never
 // started or because gathering the rest has failed.
 func ExitWithoutProcesses(code int, fault probes.Fault) ExitEvidence {
-	return ExitEvidence{Evidence: Evidence{Fault: fault}, Status: DescribeExit(code, 0)}
+	return ExitEvidence{Evidence: Evidence{Fault: fault}, Code: code, CodeOnly: true}
 }
 
 // JudgeExit explains the exit of one node's command.
 func (r *Rules) JudgeExit(exit ExitEvidence) ExitJudgement {
 	return ExitJudgement{
-		Diagnosis:        r.Crash(exit.Evidence, exit.Status),
-		EndedFromOutside: exit.EndedFromOutside || r.LauncherWasSignalled(exit.Evidence.Errors),
+		Diagnosis:        r.Crash(exit.WithCommandAsRank(), exit.status()),
+		EndedFromOutside: exit.endedFromOutside() || r.LauncherWasSignalled(exit.Evidence.Errors),
 	}
 }
 
 // judgeByCode explains an exit without reading the ranks' errors.
 func (e ExitEvidence) judgeByCode() ExitJudgement {
-	diagnosis := Diagnosis{Cause: Crash, Summary: "the job ended with " + e.Status, Culprits: []int{}, Groups: []Group{}}
-	return ExitJudgement{Diagnosis: diagnosis, EndedFromOutside: e.EndedFromOutside}
+	summary := "the job ended with " + e.status()
+	return ExitJudgement{
+		Diagnosis:        Diagnosis{Cause: Crash, Summary: summary, Culprits: []int{}, Groups: []Group{}},
+		EndedFromOutside: e.endedFromOutside(),
+	}
+}
+
+// WithCommandAsRank returns e.Evidence. If the command is itself one rank of a larger job, the command's exit is
+// entered there as the exit of that rank. Entering the exit a second time changes nothing.
+func (e ExitEvidence) WithCommandAsRank() Evidence {
+	evidence := e.Evidence
+	command := e.CommandRank
+	if command == nil || command.WorldSize <= 1 {
+		return evidence
+	}
+	launchedOwnRanks := evidence.WorldSize > command.WorldSize || len(evidence.RankExits) > 1
+	if launchedOwnRanks {
+		return evidence
+	}
+	exit := RankExit{Rank: command.Rank, PID: command.PID, Time: command.ExitedAt}
+	if len(evidence.RankExits) == 1 {
+		exit = evidence.RankExits[0]
+	}
+	exit.Status = e.status()
+	evidence.RankExits = []RankExit{exit}
+	evidence.WorldSize = command.WorldSize
+	return evidence
+}
+
+// status describes the exit, as in "exit code 3" or "SIGSEGV".
+func (e ExitEvidence) status() string {
+	if e.CodeOnly {
+		return DescribeExit(e.Code, 0)
+	}
+	return cmp.Or(e.failureBeforeGroupKill(), DescribeExit(e.Code, signalOfExitCode(e.Code)))
+}
+
+// endedFromOutside reports whether the job has ended for a reason that a restart must respect.
+func (e ExitEvidence) endedFromOutside() bool {
+	switch {
+	case e.CodeOnly:
+		return false
+	case e.OutputClosed:
+		return true
+	case e.GroupKill != nil:
+		return e.failureBeforeGroupKill() == ""
+	}
+	return endsJobOnPurpose(signalOfExitCode(e.Code))
+}
+
+// failureBeforeGroupKill describes how a job had failed before it killed its own process group. It returns "" if
+// there was no such kill, or if nothing shows a failure.
+//
+// A wrapper script with "trap 'kill 0' EXIT" dies of TERM after a success and after a crash alike, so the script's
+// status says nothing. Such a job may have finished, so it is restarted only on evidence of a failure.
+func (e ExitEvidence) failureBeforeGroupKill() string {
+	if e.GroupKill == nil {
+		return ""
+	}
+	lastCommand, _ := e.GroupKill.exitOf(e.GroupKill.LastCommand)
+	if failure := lastCommand.failure(); failure != "" {
+		return failure
+	}
+	// The last command may be only the tee of a pipeline, so the ranks count too.
+	for _, rank := range e.Evidence.RankExits {
+		exit, endedBefore := e.GroupKill.exitOf(rank.PID)
+		if failure := exit.failure(); failure != "" {
+			return failure
+		}
+		// os._exit(0) also looks like a sudden death, so Sudden counts only if the last command's code is unknown.
+		looksFailed := rank.Error != "" || rank.Sudden && !lastCommand.CodeKnown
+		if endedBefore && !exit.CodeKnown && looksFailed {
+			return "a failure"
+		}
+	}
+	return ""
+}
+
+// exitOf returns the exit of a process, if the process ended before the group was killed.
+func (k *GroupKill) exitOf(pid int) (exit ProcessExit, endedBefore bool) {
+	i := slices.IndexFunc(k.EndedBefore, func(exit ProcessExit) bool { return exit.PID == pid })
+	if i < 0 {
+		return ProcessExit{}, false
+	}
+	return k.EndedBefore[i], true
+}
+
+// failure describes the exit if the exit is known to be a failure, and returns "" otherwise.
+func (p ProcessExit) failure() string {
+	signal := signalOfExitCode(p.Code)
+	if !p.CodeKnown || p.Code == 0 || endsJobOnPurpose(signal) {
+		return ""
+	}
+	return DescribeExit(p.Code, signal)
+}
+
+// signalOfExitCode returns the signal that an exit code stands for, or 0. A wrapper script passes on the signal that
+// killed its child in this way.
+func signalOfExitCode(code int) syscall.Signal {
+	if code > 128 && code < 128+32 {
+		return syscall.Signal(code - 128)
+	}
+	return 0
+}
+
+// endsJobOnPurpose reports whether a death by this signal means that someone has ended the job, or has stopped reading
+// its output.
+func endsJobOnPurpose(signal syscall.Signal) bool {
+	switch signal {
+	case syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGPIPE:
+		return true
+	}
+	return false
 }

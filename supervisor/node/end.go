@@ -1,7 +1,6 @@
 package node
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -131,38 +130,37 @@ func (a *Attempt) AwaitResult() (remains AttemptResult) {
 	a.drainOutput()
 
 	code, _ := a.AwaitExit()
-	remains.Exit = diagnose.ExitEvidence{Status: diagnose.DescribeExit(code, signalOf(code)), EndedFromOutside: endsJob(signalOf(code))}
-	guard.Run("explaining the job's exit", func() { a.explainExit(&remains, code, exited) })
-	remains.Exit.EndedFromOutside = remains.Exit.EndedFromOutside || a.config.Stdout.Broken() || a.config.Stderr.Broken()
+	remains.Exit = diagnose.ExitEvidence{Code: code, OutputClosed: a.config.Stdout.Broken() || a.config.Stderr.Broken()}
+	remains.MPI = a.mpi.Load()
+	guard.Run("explaining the job's exit", func() { a.explainExit(&remains.Exit, exited) })
 	guard.Run("checking what the job has saved", func() { remains.Resume = a.gains() })
 	return remains
 }
 
 // explainExit fills in what the ranks and the output tell about an exit.
-func (a *Attempt) explainExit(remains *AttemptResult, code int, exited time.Time) {
-	signal := signalOf(code)
+func (a *Attempt) explainExit(exit *diagnose.ExitEvidence, exited time.Time) {
 	evidence := diagnose.Evidence{RankExits: a.census.gone(a.clients(), nil), Errors: a.recentErrors(), Fault: a.health.Fault()}
 	evidence.WorldSize, _ = a.census.sizes()
-	status := diagnose.DescribeExit(code, signal)
+	var pids []int
+	for _, rank := range evidence.RankExits {
+		pids = append(pids, rank.PID)
+	}
+	evidence.OOMKill = a.health.OOMKill(append([]int{a.PID()}, pids...))
+	exit.Evidence = evidence
 	if lastCommand, died := a.tree.DiedOfGroupKill(); died {
-		failure := a.failureBehindTrap(lastCommand, evidence.RankExits)
-		remains.Exit.EndedFromOutside = failure == ""
-		status = cmp.Or(failure, status)
+		exit.GroupKill = &diagnose.GroupKill{LastCommand: lastCommand}
+		for _, pid := range append(pids, lastCommand) {
+			if a.tree.EndedBeforeGroupKill(pid) {
+				status, known := a.tree.StatusOf(pid)
+				ended := diagnose.ProcessExit{PID: pid, CodeKnown: known, Code: proc.ExitCode(status)}
+				exit.GroupKill.EndedBefore = append(exit.GroupKill.EndedBefore, ended)
+			}
+		}
 	}
-	if place := launcher.RankInfoOf(os.Environ()); place.World > 1 && evidence.WorldSize <= place.World && len(evidence.RankExits) <= 1 {
-		// The command is itself a rank, of a launcher above us, so its exit is that rank's.
-		d := append(evidence.RankExits, diagnose.RankExit{Rank: place.Rank, PID: a.PID(), Time: exited})[0]
-		d.Status = status
-		evidence.RankExits, evidence.WorldSize = []diagnose.RankExit{d}, place.World
+	if own := launcher.RankInfoOf(os.Environ()); own.Rank != launcher.NoRank {
+		exit.CommandRank = &diagnose.CommandRank{Rank: own.Rank, WorldSize: own.World, PID: a.PID(), ExitedAt: exited}
 	}
-	remains.MPI = a.mpi.Load()
-	pids := []int{a.PID()}
-	for _, d := range evidence.RankExits {
-		pids = append(pids, d.PID)
-	}
-	evidence.OOMKill = a.health.OOMKill(pids)
-	remains.Exit.Evidence = evidence
-	remains.Exit.Status = status
+	exit.Evidence = exit.WithCommandAsRank()
 }
 
 // noteMPI finds out whether the ranks use a connection to a launcher above us, which MPI can do only once.
