@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -15,33 +16,51 @@ var chainOfGroupsDiagnosis = []string{
 }
 
 // checkChainOfGroups runs three ranks on a stub of PyTorch until they hang, checks the diagnosis, and returns the job's
-// standard output.
-func (h *home) checkChainOfGroups(python []string) string {
+// standard output. If world is above 3, the other ranks belong to both process groups, as if they ran on other nodes.
+func (h *home) checkChainOfGroups(world int, python []string) string {
 	h.t.Helper()
 	must(h.t, os.CopyFS(h.path("job"), os.DirFS("testdata/stub_torch")))
-	h.write("launch.sh", `for rank in 0 1 2; do RANK=$rank WORLD_SIZE=3 "$@" job/chain_of_groups.py & done; wait`)
+	h.with(fmt.Sprint("WORLD_SIZE=", world))
+	h.write("launch.sh", `for rank in 0 1 2; do RANK=$rank "$@" job/chain_of_groups.py & done; wait`)
 	j := h.run(124, words(quickly+" --max-restarts 0 --kill-after 0.2 sh launch.sh", python...)...)
 	incident := h.incident()
 	equal(h.t, "the step that the hook has counted", *incident.Step, 5)
 	matches(h.t, report.Incident(incident, ""), chainOfGroupsDiagnosis...)
-	equal(h.t, "whether there was a warning", strings.Contains(j.stderr.String(), "warning"), false)
+	equal(h.t, "whether an answer was warned of", strings.Contains(j.stderr.String(), "the answer of"), false)
 	return j.stdout.String()
 }
 
 func TestAnswersNameTheRankAtTheEndOfAChain(t *testing.T) {
-	light(t).checkChainOfGroups([]string{"python"})
+	t.Parallel()
+	for _, world := range []int{3, 8192} {
+		t.Run(fmt.Sprint(world, " ranks"), func(t *testing.T) {
+			light(t).checkChainOfGroups(world, []string{"python"})
+		})
+	}
 }
 
-func TestUnreadableAnswersGiveOneWarning(t *testing.T) {
-	j := light(t).run(124, words(quickly+" --max-restarts 0 --kill-after 0.2", "python", "-c", `
-import os, socket
+func TestBadAnswersGiveOneWarning(t *testing.T) {
+	t.Parallel()
+	// Two processes answer every question with the parts that the first argument, a Python expression, lists.
+	const script = `
+import os, socket, sys
 os.fork()
 connection = socket.socket(socket.AF_UNIX)
 connection.connect(os.environ["STEPWATCH_SOCKET"])
 connection.sendall(b"hello 1 answers\nstep 1\n")
 for question in connection.makefile("rb"):
     number = question.split()[1]
-    connection.sendall(b"part %s not JSON\ndone %s\n" % (number, number))`)...)
-	matches(t, j.stderr.String(), `warning: the answer of process \d+ .* cannot be parsed`)
-	equal(t, "the number of warnings", strings.Count(j.stderr.String(), "cannot be parsed"), 1)
+    lines = [b"part %s %s\n" % (number, part) for part in eval(sys.argv[1])]
+    connection.sendall(b"".join(lines) + b"done %s\n" % number)`
+	for problem, parts := range map[string]string{
+		"cannot be parsed": `[b"not JSON"]`,
+		"is too long":      `[b'{"pending": [', *[b"{}, " * 100] * 2, b"{}]}"]`,
+	} {
+		t.Run(problem, func(t *testing.T) {
+			flags := quickly + " --max-restarts 0 --kill-after 0.2"
+			stderr := light(t).run(124, words(flags, "python", "-c", script, parts)...).stderr.String()
+			matches(t, stderr, `warning: the answer of process \d+ .* `+problem)
+			equal(t, "the number of warnings", strings.Count(stderr, "the answer of"), 1)
+		})
+	}
 }

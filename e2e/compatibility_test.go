@@ -10,12 +10,13 @@ import (
 	"stepwatch/report"
 )
 
-// withFormat1 returns a home whose state folder is a copy of testdata/format1. The first release wrote the files in that
-// folder, and clients/ there holds the first release's clients. Every later release must work with these files, so
-// never edit them.
+// withFormat1 returns a home whose state folder is a copy of testdata/format1. The first release, which is commit
+// 5d53eb1, wrote the files in that folder, and clients/ there holds that release's clients. Every later release must
+// work with these files, so never edit them.
 func withFormat1(t *testing.T) *home {
 	h := light(t)
-	must(t, os.CopyFS(h.path("stepwatch"), os.DirFS("testdata/format1")))
+	must(t, os.CopyFS(h.path("format1"), os.DirFS("testdata/format1")))
+	h.shell(0, "cp -r format1 stepwatch") // This copy belongs to the user who runs stepwatch, and so is writable.
 	return h.with("XDG_STATE_HOME=" + h.dir)
 }
 
@@ -51,6 +52,12 @@ func TestFormat1IsRead(t *testing.T) {
 	for name, command := range map[string]string{"report": "report --json stepwatch/run", "nodes": "nodes --json"} {
 		want := parseJSON(t, h.read("stepwatch/"+name+".want.json"))
 		containsJSON(t, name, decode[any](h.run(0, words(command)...)), want)
+	}
+	incidents := decode[struct{ Incidents []any }](h.run(0, "report", "--json", "stepwatch/run")).Incidents
+	equal(t, "the number of incidents", len(incidents), 2)
+	for i, incident := range incidents {
+		path := fmt.Sprintf("stepwatch/run/incidents/%04d/incident.json", i+1)
+		containsJSON(t, path, incident, parseJSON(t, h.read(path)))
 	}
 	h.run(0, "report", "--html", "page.html", "stepwatch/run")
 	h.run(0, "status", "stepwatch/run")
@@ -93,7 +100,7 @@ exit(1)`)
 		`^stepwatch: the job crashed with exit code 1 after step 42 .*\n.*crash: rank 3 failed with KeyError: 7\n`)
 }
 
-// releasedPython returns a command that runs Python with the first release's client and hook, and not with today's.
+// releasedPython returns a command that runs Python with the first release's client and hook, and not the current ones.
 func (h *home) releasedPython(args ...string) []string {
 	root := h.path("stepwatch/clients/python")
 	return append([]string{"env", "PYTHONPATH=" + root + "/inject:" + root, "python"}, args...)
@@ -109,19 +116,24 @@ assert "/clients/python/" in stepwatch.__file__
 with stepwatch.phase("outer", timeout=1.5), stepwatch.phase("inner one"):
     for step in range(1001): stepwatch.beat(step)
     time.sleep(600)`)...)
-		equal(t, "the step and the phases", fmt.Sprint(*incident.Step, incident.Phases), "1000 [inner_one]")
+		equal(t, "the step and the phases", fmt.Sprint(*incident.Step, incident.Phases), "1000 map[0:inner_one]")
 		equal(t, "whether the phase's timeout was applied", incident.QuietSeconds >= 1.5, true)
 	})
 	t.Run("an uncaught exception", func(t *testing.T) {
 		h := withFormat1(t)
-		const script = `import os, stepwatch; stepwatch.beat(7); os.close(2); raise KeyError("never printed")`
+		// No traceback is printed, so only the client can have reported the exception.
+		const script = `
+import sys, stepwatch
+stepwatch.beat(7)
+sys.excepthook = lambda *_: None
+raise KeyError("never printed")`
 		stderr := h.run(1, words("--max-restarts 0", h.releasedPython("-c", script)...)...).stderr.String()
 		matches(t, stderr, `after step 7`, `rank 0 failed with KeyError: 'never printed'`)
 		equal(t, "whether lines were dropped", strings.Contains(stderr, "broke its protocol"), false)
 	})
 	t.Run("the hook and its answers", func(t *testing.T) {
 		h := withFormat1(t)
-		output := h.checkChainOfGroups(h.releasedPython())
+		output := h.checkChainOfGroups(3, h.releasedPython())
 		equal(t, "the ranks with the released client", strings.Count(output, "/clients/python/stepwatch/"), 3)
 	})
 	t.Run("the hook in real PyTorch", func(t *testing.T) {
@@ -145,7 +157,7 @@ int main(void) {
 }
 `)
 	incident := h.stall("", h.compile("gcc", "job", "-I"+h.path("stepwatch/clients/c"), source))
-	equal(t, "the step and the phases", fmt.Sprint(*incident.Step, incident.Phases), "1000 [big_solve]")
+	equal(t, "the step and the phases", fmt.Sprint(*incident.Step, incident.Phases), "1000 map[0:big_solve]")
 	equal(t, "whether the phase's timeout was applied", incident.QuietSeconds >= 1.5, true)
 }
 

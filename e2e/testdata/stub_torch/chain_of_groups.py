@@ -8,8 +8,10 @@ import torch
 
 rank = int(os.environ["RANK"])
 print(sys.modules["stepwatch"].__file__, flush=True)
-torch.distributed.init_process_group(rank, world_size=3)
-groups = [torch.distributed.new_group([0, 1]), torch.distributed.new_group([1, 2])]
+world = int(os.environ["WORLD_SIZE"])
+torch.distributed.init_process_group(rank, world_size=world)
+remote_ranks = range(3, world)  # No process is started for these ranks.
+groups = [torch.distributed.new_group([0, 1, *remote_ranks]), torch.distributed.new_group([1, 2, *remote_ranks])]
 
 # No rank steps before all have started, so that a slow start cannot use up the timeout.
 open(f"started{rank}", "w").close()
