@@ -121,10 +121,6 @@ func TestWchan(t *testing.T) {
 	expect(t, "running", parseWchan("0"), "")
 }
 
-func TestEnviron(t *testing.T) {
-	expect(t, "variables", parseEnviron("A=1 2\x00B=x\ny\x00\x00\x00C="), []string{"A=1 2", "B=x\ny", "C="})
-}
-
 func TestMounts(t *testing.T) {
 	mounts := parseMounts(`overlay / overlay rw 0 0
 systemd-1 /data autofs rw 0 0

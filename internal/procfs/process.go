@@ -1,12 +1,8 @@
 package procfs
 
 import (
-	"context"
 	"os"
-	"strings"
 
-	"github.com/shirou/gopsutil/v3/common"
-	"github.com/shirou/gopsutil/v3/process"
 	"golang.org/x/sys/unix"
 )
 
@@ -23,14 +19,8 @@ func (d Dir) Owner() (uid int, err error) {
 // SetName sets the name that ps and top show. A process may set only its own name.
 func (d Dir) SetName(name string) error { return os.WriteFile(d.path("comm"), []byte(name), 0) }
 
-// Exe returns the path of the process's program, as the process sees it.
-func (d Dir) Exe() string { return readLink(d.ExeLink()) }
-
 // ExeLink returns a path that opens the process's program, even after the program's file was replaced or removed.
 func (d Dir) ExeLink() string { return d.path("exe") }
-
-// WorkingDir returns the process's working directory, as the process sees it.
-func (d Dir) WorkingDir() string { return readLink(d.path("cwd")) }
 
 // InRoot returns a path that opens the file which the process knows by an absolute path. The process may be in a
 // container, where that path means another file than here. Once the process has ended, all such files are missing.
@@ -45,13 +35,6 @@ func (d Dir) PIDNamespace() string { return readLink(d.path("ns/pid")) }
 // OpenMemory opens the process's memory for reading. The kernel checks permission when the file is opened, not when
 // it is read, so the file also serves a child that is no ancestor of the process. Opening and reading can block.
 func (d Dir) OpenMemory() (*os.File, error) { return os.Open(d.path("mem")) }
-
-// Environ returns the environment that the process was started with. It can block.
-func (d Dir) Environ() []string { return parseEnviron(readText(d.path("environ"))) }
-
-func parseEnviron(text string) []string {
-	return strings.FieldsFunc(text, func(r rune) bool { return r == 0 })
-}
 
 // IO holds the running totals of an io file, in bytes.
 type IO struct {
@@ -73,18 +56,4 @@ func parseIO(text string) IO {
 		Written: decimal(valueOf(text, "wchar")),
 		Stored:  decimal(valueOf(text, "write_bytes")),
 	}
-}
-
-// RSS returns the resident memory of a process in bytes. gopsutil reads only the statm file for it, which holds
-// counters and cannot block.
-func RSS(pid int) uint64 {
-	// Without this, gopsutil would obey $HOST_PROC, which may name a /proc in which the pid means another process.
-	ctx := context.WithValue(context.Background(), common.EnvKey, common.EnvMap{common.HostProcEnvKey: mountPoint})
-	// process.NewProcess would read more files, to find out when the process has started.
-	target := process.Process{Pid: int32(pid)}
-	memory, err := target.MemoryInfoWithContext(ctx)
-	if err != nil {
-		return 0
-	}
-	return memory.RSS
 }

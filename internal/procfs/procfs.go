@@ -1,7 +1,9 @@
-// Package procfs is the only code that knows the paths and the formats of /proc.
+// Package procfs is the only code that knows the paths and the formats of /proc. Begin with Dir, whose methods
+// each read one file of a process or a thread. gopsutil.go holds the readers that gopsutil provides, and says why the
+// others are our own.
 //
 // A process can end at any moment, and may belong to another user. Most readers therefore return a zero value for a
-// file that cannot be read. Each reader opens at most one file, and none runs a program.
+// file that cannot be read. No reader runs a program.
 //
 // Some files are read under the lock on a process's memory, which a stuck process can hold for ever. The comment of
 // each such reader says that it can block, and its callers need a deadline.
@@ -32,9 +34,6 @@ func Process(pid int) Dir { return Dir(mountPoint + "/" + strconv.Itoa(pid)) }
 func Thread(pid, tid int) Dir {
 	return Dir(mountPoint + "/" + strconv.Itoa(pid) + "/task/" + strconv.Itoa(tid))
 }
-
-// PIDs lists the processes of the machine, in ascending order.
-func PIDs() []int { return numberedEntries(mountPoint) }
 
 func (d Dir) path(name string) string { return string(d) + "/" + name }
 

@@ -53,11 +53,6 @@ func TestProcessThatIsGone(t *testing.T) {
 	expect(t, "memory", RSS(impossiblePID), 0)
 }
 
-func TestRSSIgnoresHostProc(t *testing.T) {
-	t.Setenv("HOST_PROC", t.TempDir())
-	expect(t, "has memory", RSS(os.Getpid()) > 0, true)
-}
-
 func TestCPUVendor(t *testing.T) {
 	root := t.TempDir()
 	expect(t, "without the file", CPUVendor(root), "")
