@@ -5,13 +5,11 @@ import (
 	"debug/elf"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"io"
-	"os"
-	"strconv"
 	"strings"
 
 	"stepwatch/internal/lazy"
+	"stepwatch/internal/procfs"
 )
 
 const (
@@ -30,36 +28,37 @@ type EnvironReader struct {
 	offsets map[string]uint64
 }
 
-// Read follows the C library's variable "environ" in the memory of a process. maps is the text of
-// /proc/PID/maps.
-func (r *EnvironReader) Read(pid int, maps string, memory io.ReaderAt) ([]string, error) {
-	program, _ := os.Readlink(fmt.Sprintf("/proc/%d/exe", pid))
-	var address uint64
-	for line := range strings.Lines(maps) {
-		// The fields are the range, the rights, the offset, the device, the inode and the path.
-		fields := strings.SplitN(strings.TrimSpace(line), " ", 6)
-		if len(fields) < 6 || strings.Trim(fields[2], "0") != "" {
-			continue
-		}
-		path := strings.TrimSpace(fields[5])
-		if path != program && (address != 0 || !cLibrary.Matches(path)) {
-			continue
-		}
-		offset := r.cachedOffset(fields[3]+" "+fields[4], fmt.Sprintf("/proc/%d/root%s", pid, path))
-		if offset == 0 {
-			continue
-		}
-		startText, _, _ := strings.Cut(fields[0], "-")
-		start, _ := strconv.ParseUint(startText, 16, 64)
-		address = start + offset
-		if path == program { // the program's own copy of the variable is the one that is used
-			break
-		}
-	}
+// Read follows the C library's variable "environ" in the memory of a process.
+func (r *EnvironReader) Read(process procfs.Dir, maps procfs.Maps, memory io.ReaderAt) ([]string, error) {
+	address := r.findEnviron(process, maps)
 	if address == 0 {
 		return nil, errors.New("cannot find the variable environ")
 	}
 	return readEnviron(memory, address)
+}
+
+// findEnviron returns the address of "environ", or 0. If the program has its own copy of the variable, the C library
+// uses that copy too.
+func (r *EnvironReader) findEnviron(process procfs.Dir, maps procfs.Maps) (address uint64) {
+	program := process.Exe()
+	for mapping := range maps.All() {
+		if mapping.Offset != 0 || mapping.Path == "" {
+			continue
+		}
+		isProgram := mapping.Path == program
+		if !isProgram && (address != 0 || !cLibrary.Matches(mapping.Path)) {
+			continue
+		}
+		offset := r.cachedOffset(mapping.FileID, process.InRoot(mapping.Path))
+		if offset == 0 {
+			continue
+		}
+		address = mapping.Start + offset
+		if isProgram {
+			break
+		}
+	}
+	return address
 }
 
 func (r *EnvironReader) cachedOffset(fileID, path string) uint64 {
@@ -98,8 +97,8 @@ func environOffset(path string) uint64 {
 	return 0
 }
 
-// readEnviron reads a list of C strings that ends with a null pointer. address is that of a pointer to
-// the list. The process runs on meanwhile, so a list that it is just replacing gives an error.
+// readEnviron reads a list of C strings that ends with a null pointer. A pointer to the list is stored at
+// address. The process keeps running, so a list that the process is just replacing gives an error.
 func readEnviron(memory io.ReaderAt, address uint64) (environ []string, err error) {
 	var list uint64
 	err = binary.Read(io.NewSectionReader(memory, int64(address), pointerSize), binary.NativeEndian, &list)

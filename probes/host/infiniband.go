@@ -11,24 +11,24 @@ import (
 )
 
 const (
-	adapters   = "sys/class/infiniband"
-	portCheck  = "ib"
-	portActive = "ACTIVE"
+	adaptersDir = "sys/class/infiniband"
+	portCheck   = "ib"
+	portActive  = "ACTIVE"
 )
 
-// Ports holds the state of each InfiniBand port, by names such as "mlx5_0:1". It is empty if unreadable.
+// Ports holds the state of each InfiniBand port, by names such as "mlx5_0:1". A state that cannot be read is "".
 type Ports map[string]string
 
-// HasPorts is cheap, and cannot hang as Ports can on sick firmware.
+// HasPorts reports whether the node has an InfiniBand adapter. Unlike Ports, it cannot hang on faulty firmware.
 func (t Tree) HasPorts() bool {
-	entries, _ := os.ReadDir(t.path(adapters))
+	entries, _ := os.ReadDir(t.path(adaptersDir))
 	return len(entries) > 0
 }
 
 // Ports reads the state of each port. It skips adapters that have no device file in /dev/infiniband.
 func (t Tree) Ports() Ports {
 	ports := Ports{}
-	paths, _ := filepath.Glob(t.path(adapters, "*/ports/*"))
+	paths, _ := filepath.Glob(t.path(adaptersDir, "*/ports/*"))
 	for _, path := range paths {
 		adapter := filepath.Dir(filepath.Dir(path))
 		if t.lacksDeviceFile(adapter) {
@@ -45,7 +45,7 @@ func (t Tree) Ports() Ports {
 func (t Tree) lacksDeviceFile(adapter string) bool {
 	devices, _ := os.ReadDir(filepath.Join(adapter, "device/infiniband_verbs"))
 	for _, device := range devices {
-		if _, err := os.Stat(t.path("dev/infiniband", device.Name())); err == nil {
+		if exists(t.path("dev/infiniband", device.Name())) {
 			return false
 		}
 	}
@@ -65,19 +65,21 @@ func (p Ports) Since(before Ports, whyUnused func(port string) string) []probes.
 	if len(changes) > 0 {
 		return []probes.Finding{probes.Deciding(changes)}
 	}
-	up := 0
+	active := 0
 	for _, state := range p {
 		if state == portActive {
-			up++
+			active++
 		}
 	}
 	switch {
 	case len(p) == 0:
 		return nil
-	case up == 0:
-		return []probes.Finding{finding(portCheck, probes.Unknown, "no-port", "no InfiniBand port is active")}
+	case active == 0:
+		return []probes.Finding{newFinding(portCheck, probes.Unknown, "no-port", "no InfiniBand port is active")}
 	}
-	return []probes.Finding{finding(portCheck, probes.Healthy, "ok", "%d of %d InfiniBand ports are active", up, len(p))}
+	return []probes.Finding{
+		newFinding(portCheck, probes.Healthy, "ok", "%d of %d InfiniBand ports are active", active, len(p)),
+	}
 }
 
 // judgeInactive judges a port that was active at the launch, and is not active now.
@@ -88,11 +90,15 @@ func (p Ports) judgeInactive(name, whyUnused string) probes.Finding {
 	}
 	switch {
 	case state == "":
-		return finding(portCheck, probes.Unknown, "unreadable", "cannot read the state of InfiniBand port %s", name)
+		return newFinding(portCheck, probes.Unknown, "unreadable",
+			"cannot read the state of InfiniBand port %s", name)
 	case whyUnused != "":
-		return finding(portCheck, probes.Unknown, "port-down", "InfiniBand port %s is %s, but %s", name, state, whyUnused)
-	case listed && state != "DOWN": // in INIT and ARMED the link is up, and the port waits for the fabric
-		return finding(portCheck, probes.Unknown, "port-down", "InfiniBand port %s has its link, but is %s; is the subnet manager running?", name, state)
+		return newFinding(portCheck, probes.Unknown, "port-down",
+			"InfiniBand port %s is %s, but %s", name, state, whyUnused)
+	case listed && state != "DOWN": // In INIT and ARMED the link is up, and the port waits for the fabric.
+		return newFinding(portCheck, probes.Unknown, "port-down",
+			"InfiniBand port %s has its link, but is %s; is the subnet manager running?", name, state)
 	}
-	return finding(portCheck, probes.Unhealthy, "port-down", "InfiniBand port %s was active at the launch, and is %s", name, state)
+	return newFinding(portCheck, probes.Unhealthy, "port-down",
+		"InfiniBand port %s was active at the launch, and is %s", name, state)
 }

@@ -13,22 +13,30 @@ import (
 // LogCheck is the Check of a finding about the kernel's log.
 const LogCheck = "kernel"
 
-// Log reads the kernel's log. No call blocks.
+const (
+	// maxRecordsPerRead bounds one call of Read, because a storm of faults may never end.
+	maxRecordsPerRead = 1 << 16
+	maxRecordSize     = 8192
+)
+
+// Log reads the kernel's log. None of its methods blocks.
 type Log struct {
-	fd int
-	// Problem says why it cannot be read. It is then always empty.
+	// Problem says why the log cannot be read, or is nil. A log with a Problem has no entries.
 	Problem *probes.Finding
-	parser  parser
+	fd      int
+	parser  logParser
 }
 
-// OpenLog opens the log at its end, or with history at its oldest line.
-func (t Tree) OpenLog(history bool) *Log {
+// OpenLog opens the kernel's log. Reading begins at the oldest line if fromOldest is set, and otherwise with the
+// next line that the kernel writes.
+func (t Tree) OpenLog(fromOldest bool) *Log {
 	fd, err := unix.Open(t.path("dev/kmsg"), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return &Log{fd: -1, Problem: new(finding(LogCheck, probes.Unknown, "unreadable",
-			"cannot read the kernel's log (%v), so faults of the IOMMU go unseen; see kernel.dmesg_restrict", err))}
+		problem := newFinding(LogCheck, probes.Unknown, "unreadable",
+			"cannot read the kernel's log (%v), so faults of the IOMMU go unseen; see kernel.dmesg_restrict", err)
+		return &Log{fd: -1, Problem: &problem}
 	}
-	if !history {
+	if !fromOldest {
 		_, _ = unix.Seek(fd, 0, io.SeekEnd)
 	}
 	return &Log{fd: fd}
@@ -36,20 +44,18 @@ func (t Tree) OpenLog(history bool) *Log {
 
 // Read returns the entries since the last call.
 func (l *Log) Read() (entries []Entry) {
-	const most = 1 << 16 // a storm of faults may never end
-	record := make([]byte, 8192)
-	for range most {
-		n, err := unix.Read(l.fd, record)
-		if errors.Is(err, unix.EPIPE) { // some were overwritten, and the next is the oldest that is left
+	record := make([]byte, maxRecordSize)
+	for range maxRecordsPerRead {
+		size, err := unix.Read(l.fd, record)
+		if errors.Is(err, unix.EPIPE) { // Records were overwritten. The next read gives the oldest that is left.
 			continue
 		}
-		if n <= 0 {
+		if size <= 0 {
 			break
 		}
-		for line := range strings.Lines(string(record[:n])) {
-			// A record is "PRIORITY,NUMBER,TIME,FLAGS;TEXT". Priorities from 8 up were not written by the kernel.
-			head, text, _ := strings.Cut(strings.TrimSpace(line), ";")
-			if len(head) < 2 || head[0] > '7' || head[1] != ',' {
+		for line := range strings.Lines(string(record[:size])) {
+			text, fromKernel := kernelMessage(line)
+			if !fromKernel {
 				continue
 			}
 			if entry, ok := l.parser.parse(text); ok {
@@ -60,7 +66,14 @@ func (l *Log) Read() (entries []Entry) {
 	return entries
 }
 
-// Close frees the log.
+// kernelMessage returns the text of a record, which has the form "PRIORITY,NUMBER,TIME,FLAGS;TEXT". A record with a
+// priority from 8 up was written by a program, and not by the kernel.
+func kernelMessage(record string) (text string, fromKernel bool) {
+	header, text, _ := strings.Cut(strings.TrimSpace(record), ";")
+	return text, len(header) >= 2 && header[0] <= '7' && header[1] == ','
+}
+
+// Close closes the log, which has no more entries afterwards.
 func (l *Log) Close() {
 	_ = unix.Close(l.fd)
 	l.fd = -1

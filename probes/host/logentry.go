@@ -12,11 +12,11 @@ import (
 // IOMMUFault is the Reason for a transfer of a GPU that the IOMMU has refused.
 const IOMMUFault = "iommu-fault"
 
-// Entry is a line of the kernel's log that tells of a GPU, an NVSwitch or an OOM kill. Exactly one of
+// Entry is a line of the kernel's log that is about a GPU, an NVSwitch or an OOM kill. Exactly one of
 // Xid, Fault and Killed is set.
 type Entry struct {
 	Text string
-	// Bus is the address of the device, in the form of gpu.GPU.Bus. It is empty for an NVSwitch.
+	// Bus is the address of the device, in the form of gpu.GPU.Bus. Bus is empty for an NVSwitch.
 	Bus   string
 	Xid   *gpu.XidEvent
 	Fault *probes.Finding
@@ -32,35 +32,38 @@ func (e Entry) Concerns(g gpu.GPU) bool {
 	return e.Bus == g.Bus
 }
 
-// address matches a PCI address without its function, in three groups.
-const address = `(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}):([0-9a-f]{2})`
+// pciAddress matches a PCI address without its function, in three groups.
+const pciAddress = `(?:([0-9a-f]{4,8}):)?([0-9a-f]{2}):([0-9a-f]{2})`
 
 // The lines of NVIDIA's drivers are matched from their start, since other lines quote the names of
 // processes and files, which any user can choose.
 var (
-	xidLine  = lazy.Compile(`^NVRM: Xid \((?:PCI:)?` + address + `(?:\.\d)?(?: GPU-I:0*(\d+)(?: GPU-CI:0*(\d+))?)?\): (\d+)`)
+	xidLine = lazy.Compile(`^NVRM: Xid \((?:PCI:)?` + pciAddress +
+		`(?:\.\d)?(?: GPU-I:0*(\d+)(?: GPU-CI:0*(\d+))?)?\): (\d+)`)
 	sxidLine = lazy.Compile(`^nvidia-nvswitch\d+: SXid \([^)]*\): (\d+), Fatal\b`)
-	lostLine = lazy.Compile(`^NVRM: GPU (?:at )?(?:PCI:)?` + address + `(?:\.\d)?:? +(?:GPU )?has fallen off the bus`)
-	// The long form names the GPU in its first line, and says that the GPU is lost in its third. The
-	// lines come in one record, with escaped line ends, or in a record each.
-	longLostStart = lazy.Compile(`^NVRM: The NVIDIA GPU ` + address)
+	lostLine = lazy.Compile(`^NVRM: GPU (?:at )?(?:PCI:)?` + pciAddress +
+		`(?:\.\d)?:? +(?:GPU )?has fallen off the bus`)
+	// longLostStart and longLostEnd match the long message about a lost GPU. Its first line names the GPU, and its
+	// third says that the GPU is lost. The lines come in one record, with escaped line ends, or in a record each.
+	longLostStart = lazy.Compile(`^NVRM: The NVIDIA GPU ` + pciAddress)
 	longLostEnd   = lazy.Compile(`^NVRM: .*fallen off the bus and is not responding`)
 	// iommuLines are Intel's, and AMD's without and with a driver for the device.
 	iommuLines = []lazy.Pattern{
-		lazy.Compile(`DMAR: \[DMA [^]]*\] Request device \[(?:0x)?` + address + `\.0\].* fault addr`),
-		lazy.Compile(`IO_PAGE_FAULT device=` + address + `\.0`),
-		lazy.Compile(address + `\.0: AMD-Vi: Event logged \[IO_PAGE_FAULT`),
+		lazy.Compile(`DMAR: \[DMA [^]]*\] Request device \[(?:0x)?` + pciAddress + `\.0\].* fault addr`),
+		lazy.Compile(`IO_PAGE_FAULT device=` + pciAddress + `\.0`),
+		lazy.Compile(pciAddress + `\.0: AMD-Vi: Event logged \[IO_PAGE_FAULT`),
 	}
 	oomLine = lazy.Compile(`[Oo]ut of memory.*: Killed process (\d+) `)
 )
 
-// parser reads the lines of one log, in their order.
-type parser struct {
+// logParser reads the lines of one log, in their order.
+type logParser struct {
 	// namedBus is the address in the last match of longLostStart.
 	namedBus string
 }
 
-func (p *parser) parse(text string) (Entry, bool) {
+// parse returns the entry for the text of a line, or false if the line is of no interest.
+func (p *logParser) parse(text string) (Entry, bool) {
 	if match := xidLine().FindStringSubmatch(text); match != nil {
 		xid := &gpu.XidEvent{Line: text, Instance: match[4]}
 		if match[5] != "" {
@@ -84,7 +87,7 @@ func (p *parser) parse(text string) (Entry, bool) {
 	}
 	for _, pattern := range iommuLines {
 		if match := pattern().FindStringSubmatch(text); match != nil {
-			fault := finding(LogCheck, probes.Unhealthy, IOMMUFault, "the IOMMU blocks its transfers: %s", text)
+			fault := newFinding(LogCheck, probes.Unhealthy, IOMMUFault, "the IOMMU blocks its transfers: %s", text)
 			return Entry{Text: text, Bus: busOf(match), Fault: &fault}, true
 		}
 	}
@@ -95,8 +98,8 @@ func (p *parser) parse(text string) (Entry, bool) {
 	return Entry{}, false
 }
 
-// busOf returns the address in a match whose first groups are those of the address pattern.
+// busOf returns the address in a match whose first groups are those of pciAddress.
 func busOf(match []string) string {
-	domain, _ := strconv.ParseUint(match[1], 16, 32) // a line may leave out domain 0
+	domain, _ := strconv.ParseUint(match[1], 16, 32) // A line may leave out domain 0.
 	return fmt.Sprintf("%04x:%s:%s.0", domain, match[2], match[3])
 }

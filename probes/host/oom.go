@@ -4,32 +4,36 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"stepwatch/internal/procfs"
 )
 
-// OOMKills counts the processes in our control group that were killed for lack of memory. Unlike the
-// kernel's log, it is open to all.
+// OOMKills counts the processes in our control group that were killed for lack of memory. Unlike the kernel's log,
+// this counter can be read by every user.
 func (t Tree) OOMKills() int {
-	for line := range strings.Lines(readText(t.path("proc/self/cgroup"))) {
-		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
-		if len(fields) < 3 {
-			continue
-		}
-		var files []string
-		// A container may see its own group as the root, under the host's name for it.
-		for _, group := range []string{fields[2], "/"} {
-			if fields[1] == "" {
-				files = append(files, t.path("sys/fs/cgroup", group, "memory.events"))
-			} else if slices.Contains(strings.Split(fields[1], ","), "memory") {
-				files = append(files, t.path("sys/fs/cgroup/memory", group, "memory.oom_control"))
-			}
-		}
-		for _, file := range files {
-			words := strings.Fields(readText(file))
-			if i := slices.Index(words, "oom_kill"); i >= 0 && i+1 < len(words) {
-				count, _ := strconv.Atoi(words[i+1])
-				return count
-			}
+	for _, file := range t.oomCounterFiles() {
+		words := strings.Fields(readText(file))
+		key := slices.Index(words, "oom_kill")
+		if key >= 0 && key+1 < len(words) {
+			count, _ := strconv.Atoi(words[key+1])
+			return count
 		}
 	}
 	return 0
+}
+
+// oomCounterFiles lists the files that may hold the counter, for cgroup v2 and v1.
+func (t Tree) oomCounterFiles() (files []string) {
+	for _, group := range procfs.OwnCgroups(string(t)) {
+		// A container may see its own group as the root, while the group's path is the one that the host uses.
+		for _, dir := range []string{group.Path, "/"} {
+			switch {
+			case len(group.Controllers) == 0:
+				files = append(files, t.path("sys/fs/cgroup", dir, "memory.events"))
+			case slices.Contains(group.Controllers, "memory"):
+				files = append(files, t.path("sys/fs/cgroup/memory", dir, "memory.oom_control"))
+			}
+		}
+	}
+	return files
 }

@@ -7,75 +7,100 @@ import (
 	"slices"
 	"strings"
 
+	"stepwatch/internal/procfs"
 	"stepwatch/probes"
 )
 
-const stopgap = "; until then, NCCL_P2P_DISABLE=1 avoids it"
+const (
+	pciDevicesDir = "sys/bus/pci/devices"
+	iommuCheck    = "iommu"
+	acsCheck      = "acs"
+	p2pWorkaround = "; until then, NCCL_P2P_DISABLE=1 avoids it"
+)
 
-// Routing tells whether traffic between the GPUs at these addresses goes through the IOMMU. Many healthy
-// nodes are set up so, which is why it is never more than a lead.
+// Routing checks whether traffic between the GPUs at these PCI addresses goes through the IOMMU. Many healthy nodes
+// are set up that way, so the verdict is never worse than unknown.
 func (t Tree) Routing(buses []string) []probes.Finding {
 	if len(buses) < 2 {
 		return nil
 	}
-	return []probes.Finding{t.iommu(buses), t.acs(buses)}
+	return []probes.Finding{t.checkIOMMU(buses), t.checkACS(buses)}
 }
 
-func (t Tree) iommu(buses []string) probes.Finding {
+// checkIOMMU looks for a GPU whose transfers the IOMMU translates.
+func (t Tree) checkIOMMU(buses []string) probes.Finding {
 	for _, bus := range buses {
-		device := t.path("sys/bus/pci/devices", bus)
-		_, missing := os.Stat(device)
-		_, ungrouped := os.Stat(filepath.Join(device, "iommu_group"))
-		switch mode := readText(filepath.Join(device, "iommu_group/type")); {
-		case missing != nil, ungrouped == nil && mode == "":
-			return finding("iommu", probes.Unknown, "unreadable", "cannot read the IOMMU's mode for %s", bus)
+		device := t.path(pciDevicesDir, bus)
+		group := filepath.Join(device, "iommu_group")
+		mode := readText(filepath.Join(group, "type"))
+		switch {
+		case !exists(device), exists(group) && mode == "":
+			return newFinding(iommuCheck, probes.Unknown, "unreadable", "cannot read the IOMMU's mode for %s", bus)
 		case strings.HasPrefix(mode, "DMA"):
-			return finding("iommu", probes.Unknown, "translating",
-				"the IOMMU translates for %s, which can break copies between GPUs: boot with iommu=pt, or switch it off"+stopgap, bus)
+			return newFinding(iommuCheck, probes.Unknown, "translating",
+				"the IOMMU translates for %s, which can break copies between GPUs: "+
+					"boot with iommu=pt, or switch it off"+p2pWorkaround, bus)
 		}
 	}
-	return finding("iommu", probes.Healthy, "ok", "the IOMMU is off, or passes the GPUs through")
+	return newFinding(iommuCheck, probes.Healthy, "ok", "the IOMMU is off, or passes the GPUs through")
 }
 
-func (t Tree) acs(buses []string) probes.Finding {
+// checkACS looks for bridges above the GPUs whose Access Control Services redirect peer-to-peer traffic to the CPU.
+func (t Tree) checkACS(buses []string) probes.Finding {
+	const minConfigSize = 256 // An ordinary user gets only the first 64 bytes.
 	var redirecting []string
 	for _, bus := range buses {
-		device, err := filepath.EvalSymlinks(t.path("sys/bus/pci/devices", bus))
+		device, err := filepath.EvalSymlinks(t.path(pciDevicesDir, bus))
 		if err != nil {
-			return finding("acs", probes.Unknown, "unreadable", "cannot find the PCIe bridges above %s", bus)
+			return newFinding(acsCheck, probes.Unknown, "unreadable", "cannot find the PCIe bridges above %s", bus)
 		}
-		for bridge := filepath.Dir(device); strings.Count(filepath.Base(bridge), ":") == 2; bridge = filepath.Dir(bridge) {
+		for bridge := filepath.Dir(device); isPCIDevice(bridge); bridge = filepath.Dir(bridge) {
 			config, _ := os.ReadFile(filepath.Join(bridge, "config"))
-			if len(config) < 256 { // an ordinary user gets the first 64 bytes
-				return finding("acs", probes.Unknown, "unreadable", "only root can read whether PCIe ACS is on: sudo lspci -vvv | grep ACSCtl")
+			if len(config) < minConfigSize {
+				return newFinding(acsCheck, probes.Unknown, "unreadable",
+					"only root can read whether PCIe ACS is on: sudo lspci -vvv | grep ACSCtl")
 			}
-			if name := filepath.Base(bridge); redirects(config) && !slices.Contains(redirecting, name) {
+			name := filepath.Base(bridge)
+			if acsRedirects(config) && !slices.Contains(redirecting, name) {
 				redirecting = append(redirecting, name)
 			}
 		}
 	}
 	if len(redirecting) > 0 {
-		return finding("acs", probes.Unknown, "redirecting",
-			"PCIe ACS sends traffic between GPUs through the CPU at %s: switch it off in the BIOS, or with setpci -s %s ECAP_ACS+0x6.w=0"+stopgap,
+		return newFinding(acsCheck, probes.Unknown, "redirecting",
+			"PCIe ACS sends traffic between GPUs through the CPU at %s: "+
+				"switch it off in the BIOS, or with setpci -s %s ECAP_ACS+0x6.w=0"+p2pWorkaround,
 			strings.Join(redirecting, ", "), redirecting[0])
 	}
-	return finding("acs", probes.Healthy, "ok", "PCIe ACS does not redirect traffic between the GPUs")
+	return newFinding(acsCheck, probes.Healthy, "ok", "PCIe ACS does not redirect traffic between the GPUs")
 }
 
-// redirects walks the extended capabilities in a bridge's configuration space.
-func redirects(config []byte) bool {
-	const first, acs, redirectBits = 0x100, 0x0d, 0b1100 // requests and completions
-	for at, steps := first, 0; at >= first && at+8 <= len(config) && steps < len(config)/8; steps++ {
-		header := binary.LittleEndian.Uint32(config[at:])
-		if header&0xffff == acs {
-			return binary.LittleEndian.Uint16(config[at+6:])&redirectBits != 0
+// isPCIDevice reports whether a directory has a name such as "0000:00:01.0". A root complex has "pci0000:00".
+func isPCIDevice(dir string) bool { return strings.Count(filepath.Base(dir), ":") == 2 }
+
+// acsRedirects finds ACS in the list of extended capabilities in a bridge's configuration space, and reports whether
+// ACS redirects requests or completions.
+func acsRedirects(config []byte) bool {
+	const (
+		firstCapability = 0x100
+		capabilitySize  = 8
+		acsID           = 0x0d
+		controlOffset   = 6
+		redirectBits    = 0b1100
+	)
+	offset := firstCapability
+	for range len(config) / capabilitySize { // A corrupt list can be a cycle.
+		if offset < firstCapability || offset+capabilitySize > len(config) {
+			break
 		}
-		at = int(header>>20) &^ 3
+		header := binary.LittleEndian.Uint32(config[offset:])
+		if header&0xffff == acsID {
+			return binary.LittleEndian.Uint16(config[offset+controlOffset:])&redirectBits != 0
+		}
+		offset = int(header>>20) &^ 3
 	}
 	return false
 }
 
 // HasAMDProcessor reports whether the node's CPUs are AMD's.
-func (t Tree) HasAMDProcessor() bool {
-	return strings.Contains(readText(t.path("proc/cpuinfo")), "AuthenticAMD")
-}
+func (t Tree) HasAMDProcessor() bool { return procfs.CPUVendor(string(t)) == "AuthenticAMD" }

@@ -13,100 +13,101 @@ import (
 
 	"stepwatch/internal/guard"
 	"stepwatch/internal/proc"
+	"stepwatch/internal/procfs"
 	"stepwatch/probes/gpu"
 )
 
 const (
-	surveyRole   = "sw-nvml"
-	watchRole    = "sw-watch"
-	exerciseRole = "sw-cuda"
+	// libraryPathTimeout bounds the search of LD_LIBRARY_PATH, whose folders may be on a stalled file system.
+	libraryPathTimeout = 2 * time.Second
 
-	libraryPathPatience = 2 * time.Second
-
-	// SelectionVariable selects a job's GPUs.
+	// SelectionVariable is the variable that selects a job's GPUs.
 	SelectionVariable = "CUDA_VISIBLE_DEVICES"
 )
 
-// MayHaveDriver is false on a node that certainly has no NVIDIA driver, which spares its jobs a child.
+// MayHaveDriver is false on a node that certainly has no NVIDIA driver. No child is started to ask NVML there.
 func MayHaveDriver() bool {
 	exists := func(path string) bool {
 		_, err := os.Stat(path)
 		return err == nil
 	}
-	if slices.ContainsFunc([]string{"/dev/nvidiactl", "/proc/driver/nvidia", "/dev/dxg"}, exists) {
+	if exists("/dev/nvidiactl") || procfs.HasNVIDIADriver() || exists("/dev/dxg") { // WSL has /dev/dxg.
 		return true
 	}
-	// These folders may be on a file system that is stalled.
-	return guard.WithTimeout(libraryPathPatience, false, func() bool {
+	return guard.WithTimeout(libraryPathTimeout, false, func() bool {
 		return slices.ContainsFunc(filepath.SplitList(os.Getenv("LD_LIBRARY_PATH")), func(dir string) bool {
 			return exists(filepath.Join(dir, "libnvidia-ml.so.1"))
 		})
 	})
 }
 
-// nvmlQuestion asks the child for the Topology, or else for a Survey.
-type nvmlQuestion struct{ Topology bool }
+// nvmlRequest asks the child for the Topology, or else for a Survey.
+type nvmlRequest struct{ Topology bool }
 
 // Survey asks NVML about the node's GPUs.
 func Survey(ctx context.Context) gpu.Inventory {
-	answers, err := ask[gpu.Inventory](ctx, proc.Helper{Name: surveyRole}, nvmlQuestion{})
-	if len(answers) > 0 {
-		return answers[0]
+	replies, err := callChild[gpu.Inventory](ctx, proc.Helper{Name: surveyRole}, nvmlRequest{})
+	if len(replies) > 0 {
+		return replies[0]
 	}
 	return gpu.Unanswered(err)
 }
 
-// Topology asks NVML how the node's GPUs are connected. It is empty if NVML does not say.
+// Topology asks NVML how the node's GPUs are connected. The result is empty if NVML does not say.
 func Topology(ctx context.Context) []gpu.Path {
-	answers, _ := ask[[]gpu.Path](ctx, proc.Helper{Name: surveyRole}, nvmlQuestion{Topology: true})
-	return slices.Concat(answers...)
+	replies, _ := callChild[[]gpu.Path](ctx, proc.Helper{Name: surveyRole}, nvmlRequest{Topology: true})
+	return slices.Concat(replies...)
 }
 
-func survey() error {
-	asked, err := question[nvmlQuestion]()
+// surveyMain is the child's half of Survey and of Topology.
+func surveyMain() error {
+	request, err := readRequest[nvmlRequest]()
 	if err != nil {
 		return err
 	}
-	if asked.Topology {
-		return answer(gpu.Topology())
+	if request.Topology {
+		return writeReply(gpu.Topology())
 	}
-	return answer(gpu.Survey())
+	return writeReply(gpu.Survey())
 }
 
-// Watch passes on the news of gpu.Watch until ctx or the child ends.
+// Watch runs gpu.Watch in a child, and calls use for each of its updates, until ctx or the child ends.
 func Watch(ctx context.Context, use func(gpu.News)) error {
-	output, input := io.Pipe()
+	replies, childOutput := io.Pipe()
 	go func() {
 		var err error
-		guard.Run("watching the GPUs", func() { _, err = proc.Helper{Name: watchRole, Stdout: input}.Run(ctx) })
-		input.CloseWithError(err)
+		guard.Run("watching the GPUs", func() { _, err = proc.Helper{Name: watchRole, Stdout: childOutput}.Run(ctx) })
+		childOutput.CloseWithError(err)
 	}()
-	for lines := bufio.NewReader(output); ; {
+	lines := bufio.NewReader(replies)
+	for {
 		line, err := lines.ReadBytes('\n')
 		if err != nil {
 			return err
 		}
-		if news, ok := answerIn[gpu.News](line); ok {
+		if news, ok := parseReply[gpu.News](line); ok {
 			use(news)
 		}
 	}
 }
 
-func watch() error {
-	proc.ShedLibraries() // NVML alone takes 20 MiB
-	var started sync.Once
+// watchMain is the child's half of Watch.
+func watchMain() error {
+	proc.ShedLibraries() // This child lives as long as the job, and NVML alone takes 20 MiB.
+	var afterFirstUpdate sync.Once
 	gpu.Watch(func(news gpu.News) {
-		_ = answer(news)
-		started.Do(proc.ShedLibraries)
+		_ = writeReply(news)
+		afterFirstUpdate.Do(proc.ShedLibraries)
 	})
 	return errors.New("there is nothing to watch")
 }
 
-// Selected returns the GPUs of an inventory that our CUDA_VISIBLE_DEVICES names.
+// Selected returns the GPUs of an inventory that our CUDA_VISIBLE_DEVICES names. If CUDA may number the GPUs in
+// another order than NVML, Selected asks CUDA.
 func Selected(ctx context.Context, inventory gpu.Inventory) []gpu.GPU {
-	selection, set := os.LookupEnv(SelectionVariable)
+	selection, isSet := os.LookupEnv(SelectionVariable)
 	if !gpu.Reordered(inventory.GPUs, selection, os.Getenv("CUDA_DEVICE_ORDER")) {
-		return gpu.Visible(inventory.GPUs, selection, set)
+		return gpu.Visible(inventory.GPUs, selection, isSet)
 	}
 	if trials, _ := Exercise(ctx, gpu.Plan{ListOnly: true}, ""); len(trials) > 0 {
 		return gpu.Among(inventory.GPUs, trials[0].GPUs)
@@ -114,9 +115,9 @@ func Selected(ctx context.Context, inventory gpu.Inventory) []gpu.GPU {
 	return nil
 }
 
-// Exercise runs the CUDA probe. A selection that is not empty replaces our own.
+// Exercise runs the CUDA probe. A selection that is not empty replaces our CUDA_VISIBLE_DEVICES.
 func Exercise(ctx context.Context, plan gpu.Plan, selection string) ([]gpu.Trial, error) {
-	helper := proc.Helper{Name: exerciseRole, Env: []string{
+	child := proc.Helper{Name: exerciseRole, Env: []string{
 		// The driver would keep the compiled kernel below $HOME/.nv, on a file system that can stall.
 		"CUDA_CACHE_DISABLE=1",
 		// cuLaunchKernel must return before the CUDA kernel has finished, or a stuck kernel would look like
@@ -124,15 +125,16 @@ func Exercise(ctx context.Context, plan gpu.Plan, selection string) ([]gpu.Trial
 		"CUDA_LAUNCH_BLOCKING=0",
 	}}
 	if selection != "" {
-		helper.Env = append(helper.Env, SelectionVariable+"="+selection)
+		child.Env = append(child.Env, SelectionVariable+"="+selection)
 	}
-	return ask[gpu.Trial](ctx, helper, plan)
+	return callChild[gpu.Trial](ctx, child, plan)
 }
 
-func exercise() error {
-	plan, err := question[gpu.Plan]()
+// exerciseMain is the child's half of Exercise.
+func exerciseMain() error {
+	plan, err := readRequest[gpu.Plan]()
 	if err == nil {
-		gpu.Exercise(plan, func(trial gpu.Trial) { _ = answer(trial) })
+		gpu.Exercise(plan, func(trial gpu.Trial) { _ = writeReply(trial) })
 	}
 	return err
 }

@@ -3,7 +3,6 @@ package inspect
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"os"
 	"os/user"
 	"path/filepath"
@@ -12,20 +11,18 @@ import (
 
 	"stepwatch/internal/guard"
 	"stepwatch/internal/proc"
+	"stepwatch/internal/procfs"
 	"stepwatch/launcher"
 	"stepwatch/probes/host"
 	"stepwatch/probes/nccl"
 )
 
-const (
-	// maxSettingsProcesses bounds the processes whose settings are read at one time.
-	maxSettingsProcesses = 256
-	// firstExtraFile is the descriptor that a child has for the first of its Helper.Files.
-	firstExtraFile = 3
-)
+// maxSettingsProcesses bounds the processes whose settings are read at one time.
+const maxSettingsProcesses = 256
 
 // ProcessSettings is what decides which links a process can use.
 type ProcessSettings struct {
+	// Place has the process's rank, as its launcher has set it.
 	Place launcher.RankInfo
 	// CUDA means that the process has loaded the driver.
 	CUDA bool
@@ -35,50 +32,48 @@ type ProcessSettings struct {
 	UCXDevices string
 }
 
-// settingsRequest names a process for the child. Memory is the child's descriptor for the memory of the
-// process, or 0.
-type settingsRequest struct{ PID, Memory int }
+// settingsRequest names a process for the child.
+type settingsRequest struct {
+	PID int
+	// MemoryFD is the child's descriptor for the memory of the process, or 0.
+	MemoryFD int
+}
 
-// Settings reads the settings of processes, in their order, and leaves out those that have ended. It
-// returns none at all if the time runs out, as it does on a home folder that is stalled.
-func (in *Inspector) Settings(ctx context.Context, all []proc.Process) []ProcessSettings {
-	all = all[:min(len(all), maxSettingsProcesses)]
-	requests := make([]settingsRequest, len(all))
-	for i, p := range all {
-		requests[i].PID = p.PID
+// Settings reads the settings of processes, in their order, and leaves out the processes that have ended. It returns
+// nothing if the time runs out, which happens when a home folder is stalled.
+func (in *Inspector) Settings(ctx context.Context, processes []proc.Process) []ProcessSettings {
+	processes = processes[:min(len(processes), maxSettingsProcesses)]
+	child := proc.Helper{Name: hostRole}
+	memory := in.passMemory(ctx, &child, processes)
+	defer closeFiles(child.Files)
+	requests := make([]settingsRequest, len(processes))
+	for i, process := range processes {
+		requests[i] = settingsRequest{PID: process.PID, MemoryFD: memory[i].fd}
 	}
-	// Under Yama only an ancestor may open the memory of a process, so the child cannot.
-	helper := proc.Helper{Name: hostRole}
-	openMemory := func(pid int) *os.File {
-		file, _ := os.Open(fmt.Sprintf("/proc/%d/mem", pid))
-		return file
-	}
-	each(ctx, in, all[:min(len(all), memoryLimit())], openMemory, func(i int, file *os.File) {
-		if file != nil {
-			requests[i].Memory = firstExtraFile + len(helper.Files)
-			helper.Files = append(helper.Files, file)
-		}
-	})
-	answers, _ := ask[[]ProcessSettings](ctx, helper, hostQuestion{Settings: requests})
-	for _, file := range helper.Files {
-		_ = file.Close()
-	}
-	if len(answers) == 0 {
+	replies, _ := callChild[[]ProcessSettings](ctx, child, hostRequest{Settings: requests})
+	if len(replies) == 0 {
 		return nil
 	}
-	return answers[0]
+	return replies[0]
 }
 
 // settingsReader is the child's half of Settings. It reads each file once for all processes.
 type settingsReader struct {
-	environs    host.EnvironReader
+	environReader host.EnvironReader
+	// accountHome is our home folder according to the user database, which may differ from $HOME.
 	accountHome string
-	// configs has the content of each file, by the mount namespace and the path.
-	configs map[[2]string][]byte
+	// configs has the content of each nccl.conf that was read.
+	configs map[configKey][]byte
+}
+
+// configKey identifies a file. The same path can mean another file in another mount namespace.
+type configKey struct {
+	mountNamespace string
+	path           string
 }
 
 func readSettings(requests []settingsRequest) (all []ProcessSettings) {
-	reader := settingsReader{configs: map[[2]string][]byte{}}
+	reader := settingsReader{configs: map[configKey][]byte{}}
 	if account, err := user.LookupId(strconv.Itoa(os.Getuid())); err == nil {
 		reader.accountHome = account.HomeDir
 	}
@@ -91,25 +86,25 @@ func readSettings(requests []settingsRequest) (all []ProcessSettings) {
 }
 
 func (r *settingsReader) read(request settingsRequest) (settings ProcessSettings, alive bool) {
-	pid := request.PID
-	maps, _ := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid))
+	process := procfs.Process(request.PID)
+	maps := process.Maps()
 	var environ []string
-	if request.Memory != 0 {
-		memory := os.NewFile(uintptr(request.Memory), "memory")
+	if request.MemoryFD != 0 {
+		memory := os.NewFile(uintptr(request.MemoryFD), "memory")
 		defer memory.Close()
-		_ = guard.Catch("reading an environment", func() { environ, _ = r.environs.Read(pid, string(maps), memory) })
+		_ = guard.Catch("reading an environment", func() { environ, _ = r.environReader.Read(process, maps, memory) })
 	}
 	if len(environ) == 0 {
-		environ = proc.Environ(pid)
+		environ = process.Environ()
 	}
 	settings = ProcessSettings{
 		Place:      launcher.RankInfoOf(environ),
-		CUDA:       bytes.Contains(maps, []byte("/libcuda.so")),
+		CUDA:       maps.HasCUDADriver(),
 		NCCL:       nccl.SettingsOf(environ),
 		UCXDevices: valueOf(environ, "UCX_NET_DEVICES"),
 	}
 	for _, path := range settings.NCCL.ConfigFiles(valueOf(environ, "HOME"), r.accountHome) {
-		content, alive := r.config(pid, path)
+		content, alive := r.readConfig(process, path)
 		if !alive {
 			return settings, false
 		}
@@ -118,31 +113,28 @@ func (r *settingsReader) read(request settingsRequest) (settings ProcessSettings
 	return settings, len(environ) > 0
 }
 
-// config returns a file as a process sees it, which may be from inside a container. A file that is
-// missing is empty.
-func (r *settingsReader) config(pid int, path string) (content []byte, alive bool) {
-	processDir := fmt.Sprint("/proc/", pid)
+// readConfig returns a file as a process sees it, which may be from inside a container. A missing file is empty.
+func (r *settingsReader) readConfig(process procfs.Dir, path string) (content []byte, alive bool) {
 	if !filepath.IsAbs(path) {
-		workingDir, _ := os.Readlink(processDir + "/cwd")
-		path = filepath.Join(workingDir, path)
+		path = filepath.Join("/", process.WorkingDir(), path)
 	}
-	namespace, _ := os.Readlink(processDir + "/ns/mnt")
-	key := [2]string{namespace, path}
+	key := configKey{mountNamespace: process.MountNamespace(), path: path}
 	if content, known := r.configs[key]; known {
 		return content, true
 	}
-	file := filepath.Join(processDir, "root", path)
-	if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() { // a pipe must not be read
+	file := process.InRoot(filepath.Clean(path))
+	if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() { // Reading a pipe would take its data.
 		content, _ = os.ReadFile(file)
 	}
-	// Once a process has ended, every file below /proc/PID/root seems to be missing.
-	if _, err := os.Stat(processDir + "/root"); err != nil {
+	// Once a process has ended, every file below its root seems to be missing.
+	if _, err := os.Stat(process.InRoot("/")); err != nil {
 		return nil, false
 	}
 	r.configs[key] = content
 	return content, true
 }
 
+// valueOf returns the value of a variable in an environment, or "".
 func valueOf(environ []string, name string) string {
 	for _, entry := range environ {
 		if value, found := strings.CutPrefix(entry, name+"="); found {

@@ -6,13 +6,9 @@ import (
 	"encoding/gob"
 	"errors"
 	"io"
-	"io/fs"
-	"math"
 	"os"
 	"sync"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"stepwatch/internal/guard"
 	"stepwatch/internal/proc"
@@ -21,132 +17,130 @@ import (
 )
 
 const (
-	stacksRole = "sw-stacks"
-
-	// readTimeout is how long it may take to read all processes, with their libraries perhaps on a cold file server.
-	readTimeout = 15 * time.Second
-	// samples is how often the registers of a running thread are read.
-	samples = 6
-	// readers is how many processes the child reads at once, unless some get stuck.
-	readers    = 4
-	stuckAfter = time.Second
+	// stacksTimeout is how long it may take to read all processes, whose libraries may be on a cold file server.
+	stacksTimeout = 15 * time.Second
+	// registerSamples is how often the registers of a running thread are read.
+	registerSamples = 6
+	// maxConcurrentReads is how many processes the child reads at once. A read that takes longer than stuckReadAfter
+	// no longer counts, so that stuck processes do not keep the others from being read.
+	maxConcurrentReads = 4
+	stuckReadAfter     = time.Second
 )
 
-// target is one process for the child to read.
-type target struct {
-	stacks.Tapped
-	Memory int // a descriptor, or 0
+// stacksRequest is one process for the child to read.
+type stacksRequest struct {
+	Capture stacks.Capture
+	// MemoryFD is the child's descriptor for the memory of the process, or 0.
+	MemoryFD int
 }
 
-// Stacks returns a snapshot of each process. Only we, as their ancestor, may tap them under Yama; the
-// child gets their registers and their open memory, and does the rest.
-func (in *Inspector) Stacks(ctx context.Context, all []proc.Process) []stacks.Process {
-	helper := proc.Helper{Name: stacksRole}
-	memory, denied := make([]int, len(all)), make([]bool, len(all))
-	type opened struct {
-		file *os.File
-		err  error
-	}
-	each(ctx, in, all[:min(len(all), memoryLimit())], func(pid int) (o opened) { o.file, o.err = stacks.OpenMemory(pid); return o }, func(i int, o opened) {
-		if denied[i] = errors.Is(o.err, fs.ErrPermission) && !all[i].Dead(); o.err == nil {
-			memory[i], helper.Files = 3+len(helper.Files), append(helper.Files, o.file)
-		}
-	})
-	defer func() {
-		for _, file := range helper.Files {
-			file.Close()
-		}
-	}()
+// Stacks returns a snapshot of each process. Under Yama only an ancestor may capture the threads of a process, so we
+// do that here. The child gets the captures and the open memory, and does the rest.
+func (in *Inspector) Stacks(ctx context.Context, processes []proc.Process) []stacks.Process {
+	child := proc.Helper{Name: stacksRole}
+	memory := in.passMemory(ctx, &child, processes)
+	defer closeFiles(child.Files)
 
-	ctx, cancel := context.WithTimeout(ctx, readTimeout)
+	ctx, cancel := context.WithTimeout(ctx, stacksTimeout)
 	defer cancel()
-	input, targets := io.Pipe()
-	defer input.Close()
+	childInput, requests := io.Pipe()
+	defer childInput.Close()
 	guard.Go("reading stacks", func() {
-		defer targets.Close()
-		encoder := gob.NewEncoder(targets)
-		each(ctx, in, all, func(pid int) stacks.Tapped { return stacks.CaptureThreads(pid, samples) }, func(i int, tapped stacks.Tapped) {
-			tapped.Denied = denied[i]
-			_ = encoder.Encode(target{tapped, memory[i]})
+		defer requests.Close()
+		encoder := gob.NewEncoder(requests)
+		captureThreads := func(pid int) stacks.Capture { return stacks.CaptureThreads(pid, registerSamples) }
+		readEach(ctx, in, processes, captureThreads, func(i int, capture stacks.Capture) {
+			capture.Denied = memory[i].denied
+			_ = encoder.Encode(stacksRequest{Capture: capture, MemoryFD: memory[i].fd})
 		})
 	})
-	helper.Stdin = input
-	output, err := helper.Run(ctx)
-
-	read := map[int]stacks.Process{}
-	for _, p := range decodeAll[stacks.Process](output) {
-		read[p.PID] = p
+	child.Stdin = childInput
+	output, childErr := child.Run(ctx)
+	if ctx.Err() != nil { // A stuck process can use up the time, and that is no failure of the child.
+		childErr = nil
 	}
-	snapshots := make([]stacks.Process, len(all))
-	for i, p := range all {
-		snapshot, ok := read[p.PID]
-		if !ok || snapshot.State == "" {
-			snapshot = Outline(p)
-			if snapshot.Problem = "it could not be read in time"; err != nil && ctx.Err() == nil {
-				snapshot.Problem = "its stacks could not be read: " + err.Error()
-				snapshot.ReaderError = err.Error()
-			}
+	return completeSnapshots(processes, decodeAll[stacks.Process](output), childErr)
+}
+
+// completeSnapshots returns one snapshot for each process, in their order, given those that the child has delivered.
+// childErr says why the child has crashed or could not start.
+func completeSnapshots(processes []proc.Process, delivered []stacks.Process, childErr error) []stacks.Process {
+	byPID := map[int]stacks.Process{}
+	for _, snapshot := range delivered {
+		byPID[snapshot.PID] = snapshot
+	}
+	snapshots := make([]stacks.Process, len(processes))
+	for i, process := range processes {
+		snapshot := byPID[process.PID]
+		if snapshot.State == "" {
+			snapshot = unreadSnapshot(process, childErr)
 		}
-		snapshot.Parent, snapshot.Name = p.Parent, p.Name
+		snapshot.Parent = process.Parent
+		snapshot.Name = process.Name
 		snapshots[i] = snapshot
 	}
 	return snapshots
 }
 
-// memoryLimit is the number of processes whose memory may be open at once. It leaves most of our
-// descriptors for other uses.
-func memoryLimit() int {
-	var files unix.Rlimit
-	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files)
-	return int(min(files.Cur/4, math.MaxInt32))
-}
-
-// Outline is the snapshot of a process that was not read. With its CPU time, a busy one still looks busy.
-func Outline(p proc.Process) stacks.Process {
-	return stacks.Process{
-		PID: p.PID, Parent: p.Parent, Name: p.Name, Rank: launcher.NoRank, State: p.State,
-		Threads: []stacks.Thread{{ID: p.PID, State: p.State, Runnable: p.CPU}},
+// unreadSnapshot stands in for a process that was not read. It has the CPU time, so a busy process still looks busy.
+func unreadSnapshot(process proc.Process, childErr error) stacks.Process {
+	snapshot := stacks.Process{
+		PID:     process.PID,
+		Rank:    launcher.NoRank,
+		State:   process.State,
+		Problem: "it could not be read in time",
+		Threads: []stacks.Thread{{ID: process.PID, State: process.State, Runnable: process.CPU}},
 	}
-}
-
-func readStacks() error {
-	var reader stacks.Reader
-	var reading sync.WaitGroup
-	var output sync.Mutex
-	targets, snapshots := gob.NewDecoder(os.Stdin), gob.NewEncoder(os.Stdout)
-	turns := make(chan struct{}, readers)
-	for {
-		var t target
-		if err := targets.Decode(&t); err != nil {
-			if reading.Wait(); errors.Is(err, io.EOF) {
-				return nil
-			}
-			return err
-		}
-		reading.Go(func() {
-			turns <- struct{}{}
-			leave := sync.OnceFunc(func() { <-turns })
-			time.AfterFunc(stuckAfter, leave)
-			defer leave()
-			var memory io.ReaderAt
-			if t.Memory != 0 {
-				memory = os.NewFile(uintptr(t.Memory), "memory")
-			}
-			snapshot := reader.Read(t.Tapped, memory)
-			output.Lock()
-			defer output.Unlock()
-			_ = snapshots.Encode(snapshot)
-		})
+	if childErr != nil {
+		snapshot.Problem = "its stacks could not be read: " + childErr.Error()
+		snapshot.ReaderError = childErr.Error()
 	}
+	return snapshot
 }
 
-// decodeAll reads values up to the end, or up to where a child was cut off.
+// decodeAll reads values up to the end of the data, or up to where a child was cut off.
 func decodeAll[T any](data []byte) (values []T) {
-	for decoder := gob.NewDecoder(bytes.NewReader(data)); ; {
+	decoder := gob.NewDecoder(bytes.NewReader(data))
+	for {
 		var value T
 		if decoder.Decode(&value) != nil {
 			return values
 		}
 		values = append(values, value)
+	}
+}
+
+// stacksMain is the child's half of Inspector.Stacks. It writes each snapshot as soon as the snapshot is ready.
+func stacksMain() error {
+	var reader stacks.Reader
+	var reads sync.WaitGroup
+	defer reads.Wait()
+	var outputLock sync.Mutex
+	decoder := gob.NewDecoder(os.Stdin)
+	encoder := gob.NewEncoder(os.Stdout)
+	slots := make(chan struct{}, maxConcurrentReads)
+	for {
+		var request stacksRequest
+		err := decoder.Decode(&request)
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		reads.Go(func() {
+			slots <- struct{}{}
+			freeSlot := sync.OnceFunc(func() { <-slots })
+			time.AfterFunc(stuckReadAfter, freeSlot)
+			defer freeSlot()
+			var memory io.ReaderAt
+			if request.MemoryFD != 0 {
+				memory = os.NewFile(uintptr(request.MemoryFD), "memory")
+			}
+			snapshot := reader.Read(request.Capture, memory)
+			outputLock.Lock()
+			defer outputLock.Unlock()
+			_ = encoder.Encode(snapshot)
+		})
 	}
 }

@@ -54,7 +54,7 @@ var calls = map[uint64]callShape{
 }
 
 // readCalls says for each blocked thread of p in which call, on which file and behind which lock.
-func readCalls(p *Process, tapped Tapped, m *memory) {
+func readCalls(p *Process, tapped Capture, m *memory) {
 	mounts := sync.OnceValue(func() string { return readText(procPath(p.PID, "mounts")) })
 	for i, raw := range tapped.Threads {
 		if raw.Syscall == nil {

@@ -40,7 +40,7 @@ func start(t testing.TB, program, how string) (*exec.Cmd, io.WriteCloser) {
 	}
 	t.Cleanup(func() { _ = cmd.Process.Kill(); _ = cmd.Wait() })
 	_, _ = bufio.NewReader(stdout).ReadString('\n')
-	for how != "spin" && how != "signals" && readThread(cmd.Process.Pid, TappedThread{ID: cmd.Process.Pid}).State != "S" {
+	for how != "spin" && how != "signals" && readThread(cmd.Process.Pid, CapturedThread{ID: cmd.Process.Pid}).State != "S" {
 		time.Sleep(time.Millisecond)
 	}
 	return cmd, stdin
@@ -173,9 +173,9 @@ func FuzzUnwind(f *testing.F) {
 			memory: newMemory(source), loaded: map[uint64]*module{}, exe: "[vdso]",
 			mappings: mappings{{end: uint64(len(image)), executable: true, path: "[vdso]"}},
 		}
-		thread := TappedThread{Regs: registers{PC: uint64(pc)}}
+		thread := CapturedThread{Regs: registers{PC: uint64(pc)}}
 		thread.Regs.set(regSP, uint64(sp))
-		if frames, _ := unwindAll(s, []TappedThread{thread}); len(frames[0]) > maxFrames {
+		if frames, _ := unwindAll(s, []CapturedThread{thread}); len(frames[0]) > maxFrames {
 			t.Errorf("%d frames", len(frames[0]))
 		}
 		_, _ = findInterpreter(s)

@@ -21,7 +21,7 @@ func (r *Reader) Close() { r.library.close() }
 
 // Read completes a snapshot from the process's memory, which is nil if it could not be opened, and its
 // files. Whatever fails costs its own part only. Read can block on a stuck process or file system.
-func (r *Reader) Read(tapped Tapped, mem io.ReaderAt) Process {
+func (r *Reader) Read(tapped Capture, mem io.ReaderAt) Process {
 	p := Process{PID: tapped.PID, Rank: launcher.NoRank}
 	p.RSS, p.Usage = readUsage(p.PID)
 	maps, _ := os.ReadFile(procPath(p.PID, "maps"))
@@ -77,7 +77,7 @@ func (r *Reader) Read(tapped Tapped, mem io.ReaderAt) Process {
 }
 
 // unwindAll returns the named native frames of each thread, and the module of each frame.
-func unwindAll(s *space, threads []TappedThread) (frames [][]Frame, modules [][]*module) {
+func unwindAll(s *space, threads []CapturedThread) (frames [][]Frame, modules [][]*module) {
 	frames, modules = make([][]Frame, len(threads)), make([][]*module, len(threads))
 	addresses := map[*module][]uint64{}
 	for i := range threads {

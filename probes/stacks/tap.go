@@ -27,15 +27,15 @@ const (
 	blockPatience = 750 * time.Millisecond
 )
 
-// Tapped is the raw state of a process's threads.
-type Tapped struct {
+// Capture is the raw state of a process's threads.
+type Capture struct {
 	PID     int
-	Threads []TappedThread
+	Threads []CapturedThread
 	Denied  bool // the kernel refused us
 }
 
-// TappedThread is the raw state of one thread.
-type TappedThread struct {
+// CapturedThread is the raw state of one thread.
+type CapturedThread struct {
 	ID      int
 	Regs    registers
 	Stack   []byte   // from the stack pointer up
@@ -51,7 +51,7 @@ func OpenMemory(pid int) (*os.File, error) { return os.Open(procPath(pid, "mem")
 // being touched. A thread that keeps running its own code is halted for some microseconds, up to samples
 // times, and a thread that runs inside the kernel is left alone. Telling the two apart takes a second when
 // a thread is first seen running. CaptureThreads can block on a stuck process.
-func CaptureThreads(pid, samples int) Tapped {
+func CaptureThreads(pid, samples int) Capture {
 	tapped, running := tapAllBlocked(pid)
 	if awaitObservation(pid, tapped, running) {
 		tapped, running = tapAllBlocked(pid) // The blocked threads may have moved meanwhile.
@@ -72,7 +72,7 @@ func CaptureThreads(pid, samples int) Tapped {
 }
 
 // tapAllBlocked reads the blocked threads, and returns the positions of the running ones too.
-func tapAllBlocked(pid int) (tapped Tapped, running []int) {
+func tapAllBlocked(pid int) (tapped Capture, running []int) {
 	tapped.PID = pid
 	for _, tid := range threadIDs(pid) {
 		thread, err := tapBlocked(pid, tid)
@@ -89,7 +89,7 @@ func tapAllBlocked(pid int) (tapped Tapped, running []int) {
 
 // awaitObservation waits until each running thread has blocked, or has been observed for long enough.
 // It reports whether it had to wait.
-func awaitObservation(pid int, tapped Tapped, running []int) (waited bool) {
+func awaitObservation(pid int, tapped Capture, running []int) (waited bool) {
 	enough := map[int]time.Time{}
 	for _, i := range running {
 		tid := tapped.Threads[i].ID
@@ -124,8 +124,8 @@ func threadIDs(pid int) []int {
 var errRunning = errors.New("the thread is running")
 
 // tapBlocked reads a thread from /proc, which has "number arguments... sp pc" for a blocked one.
-func tapBlocked(pid, tid int) (TappedThread, error) {
-	thread := TappedThread{ID: tid}
+func tapBlocked(pid, tid int) (CapturedThread, error) {
+	thread := CapturedThread{ID: tid}
 	file := threadPath(pid, tid, "syscall")
 	before, err := os.ReadFile(file)
 	if err != nil {
@@ -154,7 +154,7 @@ func tapBlocked(pid, tid int) (TappedThread, error) {
 
 // tapRunning samples a running thread if that is safe. If the thread blocks meanwhile, it is read as
 // any blocked thread is.
-func tapRunning(pid int, thread *TappedThread, samples int, deadline time.Time) error {
+func tapRunning(pid int, thread *CapturedThread, samples int, deadline time.Time) error {
 	before, now := observe(pid, thread.ID)
 	// A thread that has not been observed for long enough was seen to block a moment ago.
 	barelyObserved := now.at.Sub(before.at) < minObservation
@@ -194,7 +194,7 @@ func tapRunning(pid int, thread *TappedThread, samples int, deadline time.Time) 
 
 // tapOnceBlocked waits for a thread that blocks often to do so again. On a crowded node, a loop that polls with
 // short sleeps mostly waits for a CPU, and without its stack it would be taken for a computation.
-func tapOnceBlocked(pid int, thread *TappedThread, deadline time.Time) {
+func tapOnceBlocked(pid int, thread *CapturedThread, deadline time.Time) {
 	began := time.Now()
 	for !tapIfBlocksSoon(pid, thread) {
 		if time.Since(began) > blockPatience || time.Now().After(deadline) {
@@ -205,7 +205,7 @@ func tapOnceBlocked(pid int, thread *TappedThread, deadline time.Time) {
 
 // tapIfBlocksSoon watches a running thread for about a millisecond. If the thread blocks or ends in that time,
 // tapIfBlocksSoon reads it and reports true.
-func tapIfBlocksSoon(pid int, thread *TappedThread) bool {
+func tapIfBlocksSoon(pid int, thread *CapturedThread) bool {
 	for range 4 {
 		pause(200 * time.Microsecond)
 		blocked, err := tapBlocked(pid, thread.ID)

@@ -38,7 +38,7 @@ func (s stat) ticks(n int) time.Duration {
 // cpu adds up the user time in field n and the system time after it.
 func (s stat) cpu(n int) time.Duration { return s.ticks(n) + s.ticks(n+1) }
 
-func readThread(pid int, raw TappedThread) Thread {
+func readThread(pid int, raw CapturedThread) Thread {
 	name, fields := readStat(threadPath(pid, raw.ID, "stat"))
 	thread := Thread{ID: raw.ID, Name: name, Samples: raw.Samples, Runnable: fields.cpu(14)}
 	if len(fields) > 0 {

@@ -61,7 +61,7 @@ const (
 // unwinder walks one thread's stack.
 type unwinder struct {
 	space  *space
-	thread *TappedThread
+	thread *CapturedThread
 }
 
 func (u *unwinder) load(address uint64) (uint64, bool) {
