@@ -1,11 +1,16 @@
-// Package cordon gets a job off a bad node, and keeps it off: through the user's list of nodes, Slurm,
-// Kubernetes, or a command of the user's. Any call can hang on a file server.
+// Package cordon moves a job off a bad node, and keeps later jobs off that node. Package restart decides which
+// nodes are bad, and this package carries the decision out.
+//
+// Begin with Config, whose methods are the steps of a cordon: Reserve counts the node against --max-cordons, and
+// Cordon puts the node on the user's List and drains it in Slurm or Kubernetes. PlanRequeue then prepares the Slurm
+// requeue. When a job starts, LeaveIfCordoned checks its nodes against the List.
+//
+// The List is usually on a file server, so any function that touches the List can hang. Calls to a scheduler have a
+// deadline, and are retried within that deadline (retry.go).
 package cordon
 
 import (
-	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
@@ -14,189 +19,172 @@ import (
 	"time"
 
 	"stepwatch/internal/guard"
-	"stepwatch/internal/proc"
 )
 
-// Mode is how far a cordon goes.
+// Mode is the value of --cordon, which says how far a cordon goes.
 type Mode string
 
 // The modes.
 const (
-	Off   Mode = "off"
-	Avoid Mode = "avoid" // keep this user's jobs off the node
-	Drain Mode = "drain" // also take it out of the cluster
+	Off   Mode = "off"   // Cordon nothing.
+	Avoid Mode = "avoid" // Keep this user's jobs off the node.
+	Drain Mode = "drain" // Also take the node out of the cluster.
 )
 
-// SchedulerPatience is the deadline of each errand to a scheduler.
+// SchedulerPatience is the deadline of one operation on a scheduler, such as a drain, with all its calls and retries.
 const SchedulerPatience = 30 * time.Second
 
 // StartPatience is how long the start of a job waits for a file server.
 const StartPatience = 3 * time.Second
 
-// Config is what the user has asked for.
+// Config holds the user's cordon settings.
 type Config struct {
 	Mode Mode
-	// For is how long an entry lasts, or 0 for ever.
+	// For is how long an entry stays on the List. If For is 0, the entry stays until the user clears it.
 	For time.Duration
-	// MaxCordons caps the nodes that Job may cordon.
+	// MaxCordons limits the number of nodes that the job may cordon.
 	MaxCordons int
-	Job        string
+	// Job is the name under which the job's cordons are counted. See JobName.
+	Job string
 }
 
-// NodeName returns the name by which a scheduler is likely to know this node.
-func NodeName() string {
-	host, _ := os.Hostname()
-	return cmp.Or(os.Getenv("SLURMD_NODENAME"), os.Getenv("NODE_NAME"), host)
-}
-
-// JobName returns a name that stays the same when a job is run again: Slurm's id of the job or its
-// array, or else a digest of the command and its folder.
-func JobName(command []string) string {
-	if id, _, _ := strings.Cut(SlurmJob(), "_"); id != "" {
-		return strings.TrimPrefix(os.Getenv("SLURM_CLUSTER_NAME")+"-"+id, "-")
-	}
-	// Getwd prefers $PWD, which keeps symbolic links, but asks the file server whether $PWD is right.
-	dir := guard.WithTimeout(StartPatience, os.Getenv("PWD"), func() string {
-		dir, _ := os.Getwd()
-		return dir
-	})
-	return Digest(dir, command)
-}
-
-// Digest is a short name for some values, fit for a file or a label.
-func Digest(values ...any) string {
-	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q", values)))[:12]
-}
-
-// Reserve asks for leave to cordon a node. The error says why there is none.
+// Reserve counts a node against the job's limit of cordons. An error means that the node must not be cordoned, and
+// says why.
+//
+// If the count cannot be stored, the cordon is allowed. Cordon then enforces the limit in other ways.
 func (c Config) Reserve(node string) error {
 	if c.Mode == Off {
 		return errors.New("--cordon is off")
 	}
 	list, err := UserList()
 	if err != nil {
-		return nil // see Cordon
-	}
-	granted, earlier, err := list.Claim(c.Job, node, c.MaxCordons)
-	switch {
-	case granted, err != nil:
 		return nil
-	case len(earlier) == 0:
+	}
+	reserved, earlierNodes, err := list.reserve(c.Job, node, c.MaxCordons)
+	switch {
+	case reserved, err != nil:
+		return nil
+	case len(earlierNodes) == 0:
 		return errors.New("--max-cordons is 0")
 	}
-	return fmt.Errorf("this job has already cordoned %s, which is --max-cordons, so the fault may be its own", strings.Join(earlier, ", "))
+	return fmt.Errorf("this job has already cordoned %s, which is --max-cordons, so the fault may be its own",
+		strings.Join(earlierNodes, ", "))
 }
 
-// Cordon lists a node and drains it, as far as the mode and the user's rights go, and tells of each step.
-// It reports whether a requeue stays within the cap. Without the list, only Slurm's count can say so.
-func (c Config) Cordon(ctx context.Context, entry Entry, tell func(string)) (bounded bool) {
-	entry.Time, entry.Job = time.Now(), c.Job
+// Cordon puts a node on the user's List and drains the node, as far as the mode and the user's permissions allow.
+// Cordon calls notify with a message about each step.
+//
+// The result says whether the job may be requeued. If the List cannot be written, the job's cordons are not counted,
+// so Slurm's count of requeues takes their place. That keeps a job from being requeued for ever.
+func (c Config) Cordon(ctx context.Context, entry Entry, notify func(string)) (mayRequeue bool) {
+	entry.Time = time.Now()
+	entry.Job = c.Job
 	until := "until you clear it"
 	if c.For > 0 {
 		entry.Expires = entry.Time.Add(c.For)
 		until = "until " + entry.Expires.Format(time.DateTime)
 	}
-	list, err := UserList()
-	if err == nil {
-		err = CheckName(entry.Node)
-	}
-	if err == nil {
-		err = list.Add(entry)
-	}
-	counted := err == nil
-	if bounded = counted || Requeues() < c.MaxCordons; counted {
-		tell(fmt.Sprintf("%s is on your list of bad nodes %s; see stepwatch nodes", entry.Node, until))
+
+	err := addToUserList(entry)
+	listed := err == nil
+	if listed {
+		notify(fmt.Sprintf("%s is on your list of bad nodes %s; see stepwatch nodes", entry.Node, until))
 	} else {
-		tell(err.Error())
-	}
-	if c.Mode != Drain || CheckName(entry.Node) != nil {
-		return bounded
+		notify(err.Error())
 	}
 
+	if c.Mode == Drain && CheckName(entry.Node) == nil {
+		message, err := c.drain(ctx, entry, listed)
+		if err != nil {
+			message = fmt.Sprintf("cannot drain %s, so it is only avoided: %v", entry.Node, err)
+		}
+		notify(message)
+	}
+	return listed || Requeues() < c.MaxCordons
+}
+
+func addToUserList(entry Entry) error {
+	list, err := UserList()
+	if err != nil {
+		return err
+	}
+	if err := CheckName(entry.Node); err != nil {
+		return err
+	}
+	return list.Add(entry)
+}
+
+// drain takes a node out of the cluster, and returns a message that says so. counted says whether the List has
+// counted this cordon against the job's limit. Kubernetes does not need that count, because it keeps its own.
+func (c Config) drain(ctx context.Context, entry Entry, counted bool) (message string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, SchedulerPatience)
 	defer cancel()
-	var done string
-	switch reason := "stepwatch: " + entry.Reason; {
+	reason := "stepwatch: " + entry.Reason
+	switch {
 	case SlurmJob() != "" && counted:
-		done, err = drainSlurm(ctx, entry.Node, reason)
+		return newSlurmClient().drain(ctx, entry.Node, reason)
 	case SlurmJob() != "":
-		err = errors.New("the job's cordons cannot be counted")
+		return "", errors.New("the job's cordons cannot be counted")
 	case inKubernetes():
-		done, err = drainKubernetes(ctx, entry.Node, reason, c.Job, c.MaxCordons)
-	default:
-		err = errors.New("the job runs under neither Slurm nor Kubernetes")
+		client, err := connectToKubernetes(ctx)
+		if err != nil {
+			return "", err
+		}
+		return client.cordon(ctx, entry.Node, reason, c.Job, c.MaxCordons)
 	}
-	if err != nil {
-		done = fmt.Sprintf("cannot drain %s, so it is only avoided: %v", entry.Node, err)
-	}
-	tell(done)
-	return bounded
+	return "", errors.New("the job runs under neither Slurm nor Kubernetes")
 }
 
-// PlanRequeue returns the requeue that takes the job off these nodes. It is nil outside Slurm, and where
-// the error says why there can be none.
-func PlanRequeue(ctx context.Context, nodes ...string) (*Requeue, error) {
-	if SlurmJob() == "" {
-		return nil, nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, SchedulerPatience)
-	defer cancel()
-	requeue, err := planRequeue(ctx, nodes)
-	if err != nil {
-		return nil, fmt.Errorf("cannot requeue job %s: %w", SlurmJob(), err)
-	}
-	return requeue, nil
-}
-
-// LeaveIfCordoned consults the list at the start of a job. It returns a requeue if one of its nodes is on it, and the
-// job can go elsewhere. Neither a hung file server nor a hung scheduler blocks it for long.
-func (c Config) LeaveIfCordoned(ctx context.Context, node string, tell func(string)) *Requeue {
+// LeaveIfCordoned checks the job's nodes against the user's List when the job starts. It returns a requeue if one of
+// the nodes is listed and the job can run elsewhere, and otherwise nil. Neither a hung file server nor a hung
+// scheduler blocks the call for long.
+func (c Config) LeaveIfCordoned(ctx context.Context, localNode string, notify func(string)) *Requeue {
 	list, err := UserList()
 	if err != nil || c.Mode == Off {
 		return nil
 	}
-	listing := guard.WithTimeout(StartPatience, nil, func() *[]Entry {
-		entries, _ := list.Entries()
-		return &entries
+	entries := guard.WithTimeout(StartPatience, nil, func() *[]Entry {
+		readable, _ := list.Entries()
+		return &readable
 	})
-	if listing == nil {
-		tell(fmt.Sprintf("warning: %s does not answer, so the job starts without a look at your list of bad nodes", list))
+	if entries == nil {
+		const warning = "warning: %s does not answer, so the job starts without a look at your list of bad nodes"
+		notify(fmt.Sprintf(warning, list))
 		return nil
 	}
-	entries := *listing
-	ctx, cancel := context.WithTimeout(ctx, SchedulerPatience)
-	defer cancel()
-	// A requeue truncates the job's output, and with it our word on why.
-	for _, entry := range entries {
-		if entry.Job == c.Job && entry.Node != node && Requeues() > 0 {
-			tell(fmt.Sprintf("this job has left %s: %s", entry.Node, entry.Reason))
+
+	// A requeue truncates the job's output, which held our message on why the job moved, so the message is repeated.
+	for _, entry := range *entries {
+		if entry.Job == c.Job && entry.Node != localNode && Requeues() > 0 {
+			notify(fmt.Sprintf("this job has left %s: %s", entry.Node, entry.Reason))
 		}
 	}
-	ours := []string{node}
-	if len(entries) > 0 && SlurmJob() != "" {
-		allocated, _ := expand(ctx, os.Getenv("SLURM_JOB_NODELIST"))
-		ours = append(ours, allocated...)
-	}
-	if entries = slices.DeleteFunc(entries, func(e Entry) bool { return !slices.Contains(ours, e.Node) }); len(entries) == 0 {
+
+	ctx, cancel := context.WithTimeout(ctx, SchedulerPatience)
+	defer cancel()
+	listed := entriesAboutJob(ctx, *entries, localNode)
+	if len(listed) == 0 {
 		return nil
 	}
-	node = entries[0].Node
-	listed := fmt.Sprintf("%s is on your list of bad nodes: %s", node, entries[0].Reason)
-	requeue, err := PlanRequeue(ctx, Names(entries)...)
+	requeue, err := PlanRequeue(ctx, Names(listed)...)
+	first := listed[0]
+	message := fmt.Sprintf("%s is on your list of bad nodes: %s", first.Node, first.Reason)
 	if requeue == nil {
-		listed = "warning: " + listed + "; if it is mended: stepwatch nodes clear " + node
+		message = "warning: " + message + "; if it is mended: stepwatch nodes clear " + first.Node
 	}
-	if tell(listed); err != nil {
-		tell(err.Error())
+	notify(message)
+	if err != nil {
+		notify(err.Error())
 	}
 	return requeue
 }
 
-// run runs a scheduler's command.
-func run(ctx context.Context, argv ...string) (string, error) {
-	output, err := proc.Helper{Shell: `exec "$@"`, Args: argv}.Run(ctx)
-	if err != nil {
-		err = fmt.Errorf("%s: %w", argv[0], err)
+// entriesAboutJob keeps the entries that name the local node or another node of the job's Slurm allocation.
+func entriesAboutJob(ctx context.Context, entries []Entry, localNode string) []Entry {
+	jobNodes := []string{localNode}
+	if len(entries) > 0 && SlurmJob() != "" {
+		allocated, _ := newSlurmClient().expandHostlist(ctx, os.Getenv("SLURM_JOB_NODELIST"))
+		jobNodes = append(jobNodes, allocated...)
 	}
-	return string(output), err
+	return slices.DeleteFunc(entries, func(entry Entry) bool { return !slices.Contains(jobNodes, entry.Node) })
 }

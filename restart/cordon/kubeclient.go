@@ -12,82 +12,102 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"os"
+	"slices"
 	"strings"
+	"syscall"
 )
 
-const serviceAccount = "/var/run/secrets/kubernetes.io/serviceaccount/"
+// serviceAccountDir is where Kubernetes mounts the credentials of a pod's service account.
+const serviceAccountDir = "/var/run/secrets/kubernetes.io/serviceaccount/"
 
-// kubernetes is a client for the few calls that a cordon takes. Even the lean parts of client-go would
-// add 5 MiB to each of our processes on every node, and take the GPU watcher over its budget.
-type kubernetes struct {
-	client        *http.Client
-	server, token string
+// maxResponseSize bounds what is read of one answer of the API server.
+const maxResponseSize = 64 << 20
+
+type jsonObject = map[string]any
+
+// kubeClient makes the few requests to the Kubernetes API server that a cordon takes. Even the lean parts of
+// client-go would add 5 MiB to each of our processes on every node, and take the GPU watcher over its memory limit.
+type kubeClient struct {
+	http *http.Client
+	// server is the URL of the API server, without a slash at the end.
+	server string
+	// token is the bearer token. It is empty if a client certificate alone identifies us.
+	token string
 }
 
-// access is the part of a kubeconfig that says how to reach its current cluster.
-type access struct {
-	Server      string `json:"server"`
-	Authority   []byte `json:"certificate-authority-data"`
-	Token       string `json:"token"`
-	Certificate []byte `json:"client-certificate-data"`
-	Key         []byte `json:"client-key-data"`
+// kubeCredentials identify us to the API server, by a token, by a client certificate with its key, or by both.
+type kubeCredentials struct {
+	token          string
+	certificatePEM []byte
+	keyPEM         []byte
 }
 
-// inKubernetes ignores ~/.kube/config: a user who merely has one does not mean that cluster.
+// inKubernetes reports whether there is a cluster to talk to. It ignores ~/.kube/config, because a user who merely
+// has that file does not mean that the job runs on that cluster.
 func inKubernetes() bool {
 	return os.Getenv("KUBERNETES_SERVICE_HOST") != "" || os.Getenv("KUBECONFIG") != ""
 }
 
-func podAccess() (access, error) {
-	authority, noAuthority := os.ReadFile(serviceAccount + "ca.crt")
-	token, noToken := os.ReadFile(serviceAccount + "token")
-	server := net.JoinHostPort(os.Getenv("KUBERNETES_SERVICE_HOST"), cmp.Or(os.Getenv("KUBERNETES_SERVICE_PORT"), "443"))
-	return access{Server: "https://" + server, Authority: authority, Token: strings.TrimSpace(string(token))}, cmp.Or(noToken, noAuthority)
-}
-
-// configuredAccess leaves the reading of $KUBECONFIG to kubectl.
-func configuredAccess(ctx context.Context) (access, error) {
-	output, err := run(ctx, "kubectl", "config", "view", "--minify", "--flatten", "--output=json")
-	if err != nil {
-		return access{}, err
-	}
-	var config struct {
-		Clusters []struct{ Cluster access }
-		Users    []struct{ User access }
-	}
-	if json.Unmarshal([]byte(output), &config) != nil || len(config.Clusters) != 1 || len(config.Users) != 1 {
-		return access{}, errors.New("$KUBECONFIG names no cluster with a user")
-	}
-	a := config.Users[0].User
-	a.Server, a.Authority = config.Clusters[0].Cluster.Server, config.Clusters[0].Cluster.Authority
-	return a, nil
-}
-
-func connect(ctx context.Context) (*kubernetes, error) {
-	a, err := podAccess()
+// connectToKubernetes returns a client for the current cluster of $KUBECONFIG, or else for the pod's own cluster.
+func connectToKubernetes(ctx context.Context) (*kubeClient, error) {
 	if os.Getenv("KUBECONFIG") != "" {
-		a, err = configuredAccess(ctx)
+		return clientFromKubeconfig(ctx)
 	}
+	return clientFromServiceAccount()
+}
+
+func clientFromServiceAccount() (*kubeClient, error) {
+	token, err := os.ReadFile(serviceAccountDir + "token")
 	if err != nil {
 		return nil, err
 	}
-	config := &tls.Config{}
-	if len(a.Authority) > 0 {
-		config.RootCAs = x509.NewCertPool()
-		config.RootCAs.AppendCertsFromPEM(a.Authority)
+	authority, err := os.ReadFile(serviceAccountDir + "ca.crt")
+	if err != nil {
+		return nil, err
 	}
-	if len(a.Certificate) > 0 {
-		pair, err := tls.X509KeyPair(a.Certificate, a.Key)
-		if err != nil {
-			return nil, err
-		}
-		config.Certificates = []tls.Certificate{pair}
-	}
-	return &kubernetes{&http.Client{Transport: &http.Transport{TLSClientConfig: config}}, strings.TrimSuffix(a.Server, "/"), a.Token}, nil
+	port := cmp.Or(os.Getenv("KUBERNETES_SERVICE_PORT"), "443")
+	server := "https://" + net.JoinHostPort(os.Getenv("KUBERNETES_SERVICE_HOST"), port)
+	cluster := kubeCluster{Server: server, CertificateAuthority: authority}
+	return newKubeClient(cluster, kubeCredentials{token: strings.TrimSpace(string(token))})
 }
 
-func (k *kubernetes) call(ctx context.Context, method, path string, body, result any) error {
+func newKubeClient(cluster kubeCluster, credentials kubeCredentials) (*kubeClient, error) {
+	tlsConfig := &tls.Config{ServerName: cluster.TLSServerName, InsecureSkipVerify: cluster.InsecureSkipTLSVerify}
+	if len(cluster.CertificateAuthority) > 0 {
+		tlsConfig.RootCAs = x509.NewCertPool()
+		tlsConfig.RootCAs.AppendCertsFromPEM(cluster.CertificateAuthority)
+	}
+	if len(credentials.certificatePEM) > 0 {
+		certificate, err := tls.X509KeyPair(credentials.certificatePEM, credentials.keyPEM)
+		if err != nil {
+			return nil, fmt.Errorf("cannot use the client certificate: %w", err)
+		}
+		tlsConfig.Certificates = []tls.Certificate{certificate}
+	}
+	transport := &http.Transport{TLSClientConfig: tlsConfig}
+	if cluster.ProxyURL != "" {
+		proxy, err := url.Parse(cluster.ProxyURL)
+		if err != nil {
+			return nil, errors.New("the proxy-url in $KUBECONFIG is not a URL") // The parser's error quotes passwords.
+		}
+		transport.Proxy = http.ProxyURL(proxy)
+	}
+	return &kubeClient{
+		http:   &http.Client{Transport: transport},
+		server: strings.TrimSuffix(cluster.Server, "/"),
+		token:  credentials.token,
+	}, nil
+}
+
+// request is requestOnce with retries of transient failures. The request must be safe to repeat.
+func (k *kubeClient) request(ctx context.Context, method, path string, body, result any) error {
+	return retry(ctx, isTransientKubeError, func() error { return k.requestOnce(ctx, method, path, body, result) })
+}
+
+// requestOnce sends body as JSON, unless body is nil, and decodes the answer into result.
+func (k *kubeClient) requestOnce(ctx context.Context, method, path string, body, result any) error {
 	var payload []byte
 	if body != nil {
 		payload, _ = json.Marshal(body)
@@ -100,19 +120,54 @@ func (k *kubernetes) call(ctx context.Context, method, path string, body, result
 		request.Header.Set("Authorization", "Bearer "+k.token)
 	}
 	request.Header.Set("Content-Type", "application/json")
-	if method == http.MethodPatch { // a strategic merge could wipe lists, such as the taints
+	if method == http.MethodPatch {
+		// A strategic merge patch could wipe lists, such as the node's taints.
 		request.Header.Set("Content-Type", "application/merge-patch+json")
 	}
-	response, err := k.client.Do(request)
+
+	response, err := k.http.Do(request)
 	if err != nil {
 		return err
 	}
 	defer response.Body.Close()
-	answer := json.NewDecoder(io.LimitReader(response.Body, 64<<20))
+	decoder := json.NewDecoder(io.LimitReader(response.Body, maxResponseSize))
 	if response.StatusCode >= http.StatusMultipleChoices {
 		var status struct{ Message string }
-		_ = answer.Decode(&status)
-		return fmt.Errorf("the API server says: %s", cmp.Or(status.Message, response.Status))
+		_ = decoder.Decode(&status) // A proxy in front of the server may answer with something other than JSON.
+		return &apiError{statusCode: response.StatusCode, message: cmp.Or(status.Message, response.Status)}
 	}
-	return answer.Decode(result)
+	return decoder.Decode(result)
+}
+
+// apiError is an answer of the API server that reports a failure.
+type apiError struct {
+	statusCode int
+	message    string
+}
+
+func (e *apiError) Error() string { return "the API server says: " + e.message }
+
+// transientStatusCodes are the answers of a server, or of a load balancer, that is overloaded or restarting.
+var transientStatusCodes = []int{
+	http.StatusTooManyRequests,
+	http.StatusInternalServerError,
+	http.StatusBadGateway,
+	http.StatusServiceUnavailable,
+	http.StatusGatewayTimeout,
+}
+
+// isTransientKubeError reports whether a request may succeed if it is sent again. A refusal, a bad certificate and an
+// unknown host name are permanent. A connection that could not be made, or that broke, is transient.
+func isTransientKubeError(err error) bool {
+	if refusal, ok := errors.AsType[*apiError](err); ok {
+		return slices.Contains(transientStatusCodes, refusal.statusCode)
+	}
+	if lookup, ok := errors.AsType[*net.DNSError](err); ok {
+		return lookup.IsTemporary || lookup.IsTimeout
+	}
+	connectionErrors := []error{
+		io.EOF, io.ErrUnexpectedEOF, syscall.ECONNREFUSED, syscall.ECONNRESET, syscall.ECONNABORTED, syscall.EPIPE,
+		syscall.ETIMEDOUT, syscall.EHOSTUNREACH, syscall.ENETUNREACH,
+	}
+	return slices.ContainsFunc(connectionErrors, func(target error) bool { return errors.Is(err, target) })
 }

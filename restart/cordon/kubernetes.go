@@ -2,55 +2,84 @@ package cordon
 
 import (
 	"context"
+	"crypto/rand"
+	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 )
 
+// A cordoned node gets this annotation and this label.
 const (
 	reasonAnnotation = "stepwatch/cordon-reason"
 	jobLabel         = "stepwatch/cordoned-by"
 )
 
-type object = map[string]any
-
+// kubeNode is the part of a Kubernetes Node that a cordon reads.
 type kubeNode struct {
-	Metadata struct{ Name, UID string }
-	Spec     struct{ Unschedulable bool }
+	Metadata struct{ UID string }
 }
 
-// drainKubernetes cordons a node, unless the job has cordoned its most already. A pod's home often ends
-// with the pod, so that is counted by a label on the nodes.
-func drainKubernetes(ctx context.Context, node, reason, job string, most int) (string, error) {
-	k, err := connect(ctx)
-	if err != nil {
-		return "", err
+// cordon marks a node as unschedulable, unless the job has reached its limit of cordons, and returns a message that
+// says so. A pod's home directory often ends with the pod, so the cordons are counted by a label on the nodes.
+func (k *kubeClient) cordon(ctx context.Context, node, reason, job string, limit int) (message string, err error) {
+	jobDigest := Digest(job)
+	query := url.Values{
+		"labelSelector": {jobLabel + "=" + jobDigest},
+		"fieldSelector": {"spec.unschedulable=true,metadata.name!=" + node},
 	}
-	mark := Digest(job)
-	var cordoned struct{ Items []kubeNode }
-	query := url.Values{"labelSelector": {jobLabel + "=" + mark}, "fieldSelector": {"spec.unschedulable=true,metadata.name!=" + node}}
-	if k.call(ctx, http.MethodGet, "api/v1/nodes?"+query.Encode(), nil, &cordoned) == nil && len(cordoned.Items) >= most {
-		return "", fmt.Errorf("this job has cordoned %d nodes already, and --max-cordons is %d", len(cordoned.Items), most)
+	var earlier struct{ Items []kubeNode }
+	err = k.request(ctx, http.MethodGet, "api/v1/nodes?"+query.Encode(), nil, &earlier)
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return "", err
+	case err != nil: // An account that may patch nodes need not be allowed to list them.
+	case len(earlier.Items) >= limit:
+		const refusal = "this job has cordoned %d nodes already, and --max-cordons is %d"
+		return "", fmt.Errorf(refusal, len(earlier.Items), limit)
 	}
 
+	patch := jsonObject{
+		"metadata": jsonObject{
+			"annotations": jsonObject{reasonAnnotation: reason},
+			"labels":      jsonObject{jobLabel: jobDigest},
+		},
+		"spec": jsonObject{"unschedulable": true},
+	}
 	var patched kubeNode
-	err = k.call(ctx, http.MethodPatch, "api/v1/nodes/"+node, object{
-		"metadata": object{"annotations": object{reasonAnnotation: reason}, "labels": object{jobLabel: mark}},
-		"spec":     object{"unschedulable": true},
-	}, &patched)
-	if err != nil {
+	if err := k.request(ctx, http.MethodPatch, "api/v1/nodes/"+node, patch, &patched); err != nil {
 		return "", err
 	}
-	done, now := "cordoned "+node+" in Kubernetes", time.Now().UTC().Format(time.RFC3339)
-	err = k.call(ctx, http.MethodPost, "api/v1/namespaces/default/events", object{
-		"metadata":       object{"generateName": node + "."},
-		"involvedObject": object{"apiVersion": "v1", "kind": "Node", "name": node, "uid": patched.Metadata.UID},
-		"type":           "Warning", "reason": "StepwatchCordon", "message": reason,
-		"source": object{"component": "stepwatch", "host": node}, "firstTimestamp": now, "lastTimestamp": now, "count": 1,
-	}, &object{})
-	if err != nil {
-		done += fmt.Sprintf(", but with no Event (%v)", err)
+
+	message = "cordoned " + node + " in Kubernetes"
+	if err := k.postCordonEvent(ctx, node, patched.Metadata.UID, reason); err != nil {
+		message += fmt.Sprintf(", but with no Event (%v)", err)
 	}
-	return done, nil
+	return message, nil
+}
+
+// postCordonEvent posts the Event that "kubectl describe node" shows. The name of the Event is chosen here and not by
+// the server, so that a repeated request cannot create a second Event.
+func (k *kubeClient) postCordonEvent(ctx context.Context, node, nodeUID, reason string) error {
+	const maxPrefixLength = 200 // The whole name may have 253 characters.
+	name := node[:min(len(node), maxPrefixLength)] + "." + strings.ToLower(rand.Text())
+	now := time.Now().UTC().Format(time.RFC3339)
+	event := jsonObject{
+		"metadata":       jsonObject{"name": name},
+		"involvedObject": jsonObject{"apiVersion": "v1", "kind": "Node", "name": node, "uid": nodeUID},
+		"source":         jsonObject{"component": "stepwatch", "host": node},
+		"type":           "Warning",
+		"reason":         "StepwatchCordon",
+		"message":        reason,
+		"firstTimestamp": now,
+		"lastTimestamp":  now,
+		"count":          1,
+	}
+	err := k.request(ctx, http.MethodPost, "api/v1/namespaces/default/events", event, &jsonObject{})
+	if refusal, ok := errors.AsType[*apiError](err); ok && refusal.statusCode == http.StatusConflict {
+		return nil // An earlier try has created the Event, and only the answer was lost.
+	}
+	return err
 }

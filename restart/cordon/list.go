@@ -13,36 +13,43 @@ import (
 	"strings"
 	"time"
 
-	"stepwatch/internal/lazy"
 	"stepwatch/probes"
 	"stepwatch/record"
 )
 
-// format is that of the entries. It changes only if an old reader would misread a new one.
-const format = 1
+// entryFormat is the version of the stored entries. It changes only if an old reader would misread a new entry.
+const entryFormat = 1
 
-// Entry is one cordon of one node.
+// Entry records one cordon of one node.
 type Entry struct {
-	Format int       `json:"format"`
-	Node   string    `json:"node"`
-	Time   time.Time `json:"time"`
-	// Expires is zero for an entry that stays until it is cleared.
-	Expires  time.Time        `json:"expires,omitzero"`
-	Reason   string           `json:"reason"`
+	Format int    `json:"format"`
+	Node   string `json:"node"`
+	// Time is when the node was cordoned.
+	Time time.Time `json:"time"`
+	// Expires is zero for an entry that stays until the user clears it.
+	Expires time.Time `json:"expires,omitzero"`
+	// Reason is a message for the user.
+	Reason string `json:"reason"`
+	// Evidence holds the unhealthy findings about the node.
 	Evidence []probes.Finding `json:"evidence"`
-	Job      string           `json:"job,omitempty"`
-	Run      string           `json:"run,omitempty"`
+	// Job is the name of the job that cordoned the node.
+	Job string `json:"job,omitempty"`
+	// Run is the run directory that holds the incident.
+	Run string `json:"run,omitempty"`
 
+	// path is the file from which the entry was read.
 	path string
 }
 
 func (e Entry) expired() bool { return !e.Expires.IsZero() && time.Now().After(e.Expires) }
 
-// List is the user's list of cordoned nodes, by the folder of their state. Each entry is a file of its
-// own that never changes, so any number of jobs can write at once, on a file system without locks too.
+// List is the user's list of cordoned nodes. Its value is the path of the user's state directory.
+//
+// Each entry is a file of its own that never changes, so any number of jobs can write at once, even on a file system
+// without locks.
 type List string
 
-// UserList returns the list of this user.
+// UserList returns the list of the current user.
 func UserList() (List, error) {
 	state, err := record.StateDir()
 	return List(state), err
@@ -50,88 +57,94 @@ func UserList() (List, error) {
 
 func (l List) dir() string { return filepath.Join(string(l), "nodes") }
 
-// Add stores an entry, and removes those that have expired.
+// Add stores an entry, and removes the entries that have expired.
 func (l List) Add(entry Entry) error {
-	entry.Format = format
+	entry.Format = entryFormat
+	name := entry.Time.UTC().Format("20060102-150405-") + rand.Text()[:12] + ".json"
 	data, err := json.MarshalIndent(record.Redacted(entry), "", " ")
 	if err == nil {
-		err = record.WriteAtomically(filepath.Join(l.dir(), entry.Time.UTC().Format("20060102-150405-")+rand.Text()[:12]+".json"), data)
+		err = record.WriteAtomically(filepath.Join(l.dir(), name), data)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot add %s to the node list: %w", entry.Node, err)
 	}
-	_, _ = l.remove(Entry.expired)
+	_, _ = l.removeIf(Entry.expired)
 	return nil
 }
 
-// Entries returns those in force, by node and then by time. A file that cannot be read costs only
-// itself: it is named in the error, and left as it is.
+// Entries returns the entries that have not expired, sorted by node and then by time. A file that cannot be read is
+// named in the error and left as it is, and the other entries are still returned.
 func (l List) Entries() ([]Entry, error) {
-	entries, err := l.read()
+	entries, err := l.readAll()
 	return slices.DeleteFunc(entries, Entry.expired), err
 }
 
-func (l List) read() ([]Entry, error) {
+// readAll is like Entries, but includes the expired entries.
+func (l List) readAll() ([]Entry, error) {
 	entries := []Entry{}
-	files, err := os.ReadDir(l.dir())
-	if errors.Is(err, fs.ErrNotExist) {
+	files, problems := os.ReadDir(l.dir())
+	if errors.Is(problems, fs.ErrNotExist) {
 		return entries, nil
 	}
 	for _, file := range files {
 		if strings.HasPrefix(file.Name(), ".") || filepath.Ext(file.Name()) != ".json" {
 			continue
 		}
-		entry := Entry{path: filepath.Join(l.dir(), file.Name())}
-		switch problem := record.ReadJSON(entry.path, &entry); {
-		case errors.Is(problem, fs.ErrNotExist): // another job has just removed it
-		case entry.Format > format:
-			err = errors.Join(err, fmt.Errorf("cannot read %s: it has format %d, which needs a newer stepwatch", entry.path, entry.Format))
-		case problem != nil:
-			err = errors.Join(err, fmt.Errorf("cannot read %s: %w", entry.path, problem))
-		case CheckName(entry.Node) != nil:
-			err = errors.Join(err, fmt.Errorf("cannot read %s: %q is not the name of a node", entry.path, entry.Node))
+		path := filepath.Join(l.dir(), file.Name())
+		entry, err := readEntry(path)
+		switch {
+		case errors.Is(err, fs.ErrNotExist): // Another job has just removed the file.
+		case err != nil:
+			problems = errors.Join(problems, fmt.Errorf("cannot read %s: %w", path, err))
 		default:
 			entries = append(entries, entry)
 		}
 	}
-	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Or(cmp.Compare(a.Node, b.Node), a.Time.Compare(b.Time)) })
-	return entries, err
+	slices.SortFunc(entries, func(a, b Entry) int {
+		return cmp.Or(cmp.Compare(a.Node, b.Node), a.Time.Compare(b.Time))
+	})
+	return entries, problems
 }
 
-// Clear takes a node off the list, and off the accounts of the jobs that have cordoned it.
+func readEntry(path string) (Entry, error) {
+	entry := Entry{path: path}
+	err := record.ReadJSON(path, &entry)
+	switch {
+	case entry.Format > entryFormat: // This case comes first, because a newer format may well fail to decode.
+		return Entry{}, fmt.Errorf("it has format %d, which needs a newer stepwatch", entry.Format)
+	case err != nil:
+		return Entry{}, err
+	case CheckName(entry.Node) != nil:
+		return Entry{}, fmt.Errorf("%q is not the name of a node", entry.Node)
+	}
+	return entry, nil
+}
+
+// Clear takes a node off the list. The node then no longer counts against the limit of any job that cordoned it.
 func (l List) Clear(node string) (found bool, err error) {
-	l.release(node)
-	return l.remove(func(e Entry) bool { return e.Node == node })
+	l.freeSlots(node)
+	return l.removeIf(func(entry Entry) bool { return entry.Node == node })
 }
 
-func (l List) remove(wanted func(Entry) bool) (found bool, err error) {
-	entries, _ := l.read()
+func (l List) removeIf(matches func(Entry) bool) (found bool, problems error) {
+	entries, _ := l.readAll()
 	for _, entry := range entries {
-		if !wanted(entry) {
+		if !matches(entry) {
 			continue
 		}
-		if problem := os.Remove(entry.path); !errors.Is(problem, fs.ErrNotExist) {
-			err = errors.Join(err, problem)
+		if err := os.Remove(entry.path); !errors.Is(err, fs.ErrNotExist) {
+			problems = errors.Join(problems, err)
 		}
 		found = true
 	}
-	return found, err
+	return found, problems
 }
 
-// Names returns the nodes of sorted entries, each once.
-func Names(entries []Entry) (names []string) {
+// Names returns the name of each node once. The entries must be sorted by node.
+func Names(entries []Entry) []string {
+	var names []string
 	for _, entry := range entries {
 		names = append(names, entry.Node)
 	}
 	return slices.Compact(names)
-}
-
-var nodeName = lazy.Compile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}$`)
-
-// CheckName admits only names that mean nothing else to a shell, to Slurm or in a URL.
-func CheckName(node string) error {
-	if !nodeName.Matches(node) {
-		return errors.New("a node's name has only letters, digits, dots, dashes and underscores")
-	}
-	return nil
 }

@@ -1,162 +1,111 @@
 package cordon
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"os"
-	"slices"
-	"strconv"
 	"strings"
 
+	"stepwatch/internal/lazy"
 	"stepwatch/internal/proc"
 )
 
-// SlurmJob returns the name of our job for scontrol, or "". The plain id of an array's last task would
-// mean the whole array.
-func SlurmJob() string {
-	if array, task := os.Getenv("SLURM_ARRAY_JOB_ID"), os.Getenv("SLURM_ARRAY_TASK_ID"); isNumber(array) && isNumber(task) {
-		return array + "_" + task
+// slurmClient talks to Slurm through Slurm's own commands. Tests replace its two functions.
+type slurmClient struct {
+	// runOnce runs one of Slurm's commands, and returns the command's output.
+	runOnce func(ctx context.Context, argv ...string) (string, error)
+	// runScript gives several commands, one to a line, to a single scontrol that ignores TERM.
+	runScript func(ctx context.Context, script string) error
+}
+
+func newSlurmClient() slurmClient {
+	return slurmClient{runOnce: runCommand, runScript: runScontrolScript}
+}
+
+// runScontrolScript is the real slurmClient.runScript. An scontrol that reads commands goes on after one has failed,
+// and its exit code does not tell of each, so any text on its standard error counts as a failure.
+func runScontrolScript(ctx context.Context, script string) error {
+	scontrol := proc.Helper{Shell: `trap '' TERM HUP; exec scontrol 2>&1 >/dev/null`, Stdin: strings.NewReader(script)}
+	stderr, err := scontrol.Run(ctx)
+	if message := strings.TrimSpace(string(stderr)); message != "" {
+		return errors.New(message)
 	}
-	if id := os.Getenv("SLURM_JOB_ID"); isNumber(id) {
-		return id
-	}
-	return ""
+	return err
 }
 
-// Requeues counts the times that Slurm has run our job before.
-func Requeues() int {
-	count, _ := strconv.Atoi(os.Getenv("SLURM_RESTART_COUNT"))
-	return count
+// transientSlurmError matches the messages of a controller that is down, overloaded or failing over. Slurm's commands
+// exit with 1 for any error, so only the message tells these errors from a refusal.
+var transientSlurmError = lazy.Compile(`Unable to contact slurm controller` +
+	`|Socket timed out on send/recv operation` +
+	`|Zero Bytes were transmitted or received` +
+	`|Communication connection failure` +
+	`|Connection refused|Connection reset by peer` +
+	`|in standby mode` +
+	`|Resource temporarily unavailable` +
+	`|Rate limit exceeded` +
+	`|, try again`)
+
+func isTransientSlurmError(err error) bool { return transientSlurmError.Matches(err.Error()) }
+
+// run runs one of Slurm's commands, and retries transient failures. The command must be safe to repeat.
+func (s slurmClient) run(ctx context.Context, argv ...string) (output string, err error) {
+	err = retry(ctx, isTransientSlurmError, func() (err error) {
+		output, err = s.runOnce(ctx, argv...)
+		return err
+	})
+	return output, err
 }
 
-func isNumber(text string) bool {
-	_, err := strconv.ParseUint(text, 10, 64)
-	return err == nil
-}
-
-// fields reads the KEY=VALUE words of "scontrol show". The first line is left out, since the job's name
-// is in it, and the first of each key counts, since the other free texts come last.
-func fields(shown string) map[string]string {
-	_, shown, _ = strings.Cut(shown, "\n")
-	values := map[string]string{}
-	for word := range strings.FieldsSeq(shown) {
+// parseFields reads the KEY=VALUE words in the output of "scontrol show". Free text can imitate such words. The first
+// line is therefore skipped, because the job's name is in that line, and only the first value of each key counts,
+// because the other free texts come last.
+func parseFields(output string) map[string]string {
+	_, output, _ = strings.Cut(output, "\n")
+	fields := map[string]string{}
+	for word := range strings.FieldsSeq(output) {
 		key, value, _ := strings.Cut(word, "=")
-		if _, known := values[key]; !known {
-			values[key] = strings.TrimPrefix(value, "(null)")
+		if _, known := fields[key]; !known {
+			fields[key] = strings.TrimPrefix(value, "(null)")
 		}
 	}
-	return values
+	return fields
 }
 
-func expand(ctx context.Context, hostlist string) ([]string, error) {
+// expandHostlist returns the names in a Slurm hostlist such as "gpu[01-04]".
+func (s slurmClient) expandHostlist(ctx context.Context, hostlist string) ([]string, error) {
 	if hostlist == "" {
 		return nil, nil
 	}
-	names, err := run(ctx, "scontrol", "show", "hostnames", hostlist)
+	names, err := s.run(ctx, "scontrol", "show", "hostnames", hostlist)
 	return strings.Fields(names), err
 }
 
-// Requeue puts a Slurm job back in the queue, with other exclusions.
-type Requeue struct{ Job, Exclude string }
-
-// planRequeue returns the requeue that keeps our job off some nodes, unless it could then never start.
-func planRequeue(ctx context.Context, nodes []string) (*Requeue, error) {
-	id := SlurmJob()
-	shown, err := run(ctx, "scontrol", "show", "job", id)
-	if err != nil {
-		return nil, err
-	}
-	job := fields(shown)
-	switch {
-	case job["BatchFlag"] == "0":
-		return nil, errors.New("only a job from sbatch can be requeued")
-	case job["Requeue"] == "0":
-		return nil, errors.New("the job or the cluster forbids it; submit with --requeue")
-	case job["JobState"] != "RUNNING":
-		return nil, fmt.Errorf("it is already %s", job["JobState"])
-	}
-	required, err := expand(ctx, job["ReqNodeList"])
-	if err != nil {
-		return nil, err
-	}
-	if i := slices.IndexFunc(nodes, func(node string) bool { return slices.Contains(required, node) }); i >= 0 {
-		return nil, fmt.Errorf("it asks for %s with --nodelist, so it would wait for ever", nodes[i])
-	}
-	exclude := strings.Trim(job["ExcNodeList"]+","+strings.Join(nodes, ","), ",")
-	if err := schedulable(ctx, job, nodes, exclude); err != nil {
-		return nil, err
-	}
-	return &Requeue{Job: id, Exclude: exclude}, nil
-}
-
-// schedulable checks that enough nodes are left, and that they have what the job needs. Slurm accepts
-// any exclusion, and then lets the job wait for ever.
-func schedulable(ctx context.Context, job map[string]string, nodes []string, exclude string) error {
-	listing, err := run(ctx, "sinfo", "--noheader", "--Node", "--format=%N", "--partition="+job["Partition"])
-	if err != nil {
-		return err
-	}
-	all := strings.Fields(listing)
-	if i := slices.IndexFunc(nodes, func(node string) bool { return !slices.Contains(all, node) }); i >= 0 {
-		return fmt.Errorf("partition %s has no node called %s; set --node-name", job["Partition"], nodes[i])
-	}
-	excluded, err := expand(ctx, exclude)
-	if err != nil {
-		return err
-	}
-	count, _, _ := strings.Cut(job["NumNodes"], "-")
-	needed, _ := strconv.Atoi(count)
-	if left := len(slices.DeleteFunc(all, func(node string) bool { return slices.Contains(excluded, node) })); left < needed {
-		return fmt.Errorf("it needs %d nodes, and partition %s would have %d left", needed, job["Partition"], left)
-	}
-
-	trial := []string{"sbatch", "--test-only", "--wrap=true", "--partition=" + job["Partition"], "--nodes=" + count}
-	for key, option := range map[string]string{
-		"Account": "account", "QOS": "qos", "Reservation": "reservation", "Features": "constraint",
-		"MinCPUsNode": "mincpus", "MinMemoryNode": "mem", "TresPerNode": "gres",
-	} {
-		if value := strings.NewReplacer("gres:", "", "gres/", "").Replace(job[key]); value != "" && value != "0" {
-			trial = append(trial, "--"+option+"="+value)
-		}
-	}
-	// A site may refuse the trial for reasons of its own, so only a difference that the exclusion makes counts.
-	if _, refusal := run(ctx, append(trial, "--exclude="+exclude)...); refusal != nil {
-		if _, err := run(ctx, trial...); err == nil {
-			return fmt.Errorf("no other node has what it needs (%w)", refusal)
-		}
-	}
-	return nil
-}
-
-// Run requeues the job, upon which Slurm ends it. Exclusions can be changed only while it is pending, so
-// a single scontrol, deaf to TERM, does both. If the second is lost, the next start finds its node on the
-// list and tries again.
-func (r *Requeue) Run(ctx context.Context) error {
-	commands := fmt.Sprintf("requeue %s\nupdate JobId=%s ExcNodeList=%s\n", r.Job, r.Job, r.Exclude)
-	complaint, err := proc.Helper{Shell: `trap '' TERM HUP; exec scontrol 2>&1 >/dev/null`, Stdin: strings.NewReader(commands)}.Run(ctx)
-	if text := strings.TrimSpace(string(complaint)); err != nil || text != "" {
-		return fmt.Errorf("cannot requeue job %s: %s", r.Job, cmp.Or(text, fmt.Sprint(err)))
-	}
-	return nil
-}
-
-// drainSlurm drains a node. A reason that someone else has given stays.
-func drainSlurm(ctx context.Context, node, reason string) (string, error) {
-	shown, err := run(ctx, "scontrol", "show", "node", node)
+// drain drains a node, and returns a message that says so. If someone else has already given the node a reason, that
+// reason is kept.
+func (s slurmClient) drain(ctx context.Context, node, reason string) (message string, err error) {
+	output, err := s.run(ctx, "scontrol", "show", "node", node)
 	if err != nil {
 		return "", err
 	}
-	if _, given, found := strings.Cut(shown, "\n   Reason="); found {
-		given, _, _ = strings.Cut(given, "\n")
-		if strings.Contains(fields(shown)["State"], "DRAIN") {
-			return fmt.Sprintf("Slurm is already draining %s: %s", node, given), nil
+	if _, rest, hasReason := strings.Cut(output, "\n   Reason="); hasReason {
+		earlierReason, _, _ := strings.Cut(rest, "\n")
+		if strings.Contains(parseFields(output)["State"], "DRAIN") {
+			return fmt.Sprintf("Slurm is already draining %s: %s", node, earlierReason), nil
 		}
-		if reason = given; strings.HasSuffix(given, "]") { // Slurm adds " [user@time]"
-			reason = given[:max(strings.LastIndex(given, " ["), 0)]
-		}
+		reason = withoutSignature(earlierReason)
 	}
-	_, err = run(ctx, "scontrol", "update", "NodeName="+node, "State=DRAIN", "Reason="+strings.ReplaceAll(reason, `"`, "'"))
-	return "drained " + node + " in Slurm", err
+	reason = strings.ReplaceAll(reason, `"`, "'")
+	_, err = s.run(ctx, "scontrol", "update", "NodeName="+node, "State=DRAIN", "Reason="+reason)
+	if err != nil {
+		return "", err
+	}
+	return "drained " + node + " in Slurm", nil
+}
+
+// withoutSignature removes the " [user@time]" that Slurm appends when it shows a reason.
+func withoutSignature(reason string) string {
+	if !strings.HasSuffix(reason, "]") {
+		return reason
+	}
+	return reason[:max(strings.LastIndex(reason, " ["), 0)]
 }

@@ -40,8 +40,8 @@ func fails(check, message, remedy string) Result { return Result{check, false, m
 // Examine runs all trials. python is the interpreter to try.
 func Examine(ctx context.Context, python string) []Result {
 	results := slices.Concat(tryJob(ctx, python), tryGPUs(ctx), []Result{tryLog(), tryState()})
-	for _, right := range cordon.Rights(ctx) {
-		results = append(results, Result{right.Name, right.Remedy == "", right.Message, right.Remedy})
+	for _, right := range cordon.Permissions(ctx) {
+		results = append(results, Result{right.Action, right.Remedy == "", right.Message, right.Remedy})
 	}
 	return results
 }
