@@ -23,7 +23,7 @@ const (
 	rankLimit = 1 << rankBits
 )
 
-// These errors say why a part of an answer was lost. Each one completes a sentence whose subject is the answer.
+// These errors say why a part of an answer was lost. Each error completes a sentence that begins "the answer".
 var (
 	errTooLong    = errors.New("is too long")
 	errBadMembers = errors.New("lists impossible ranks for a process group")
@@ -31,9 +31,9 @@ var (
 
 // Answer is what the Python client has said in reply to a question. The question's topic decides which field is set.
 type Answer struct {
-	// State is the answer to the topics "state" and "pace".
+	// State is the answer to TopicState and to TopicPace.
 	State diagnose.PythonState
-	// Stacks is the answer to the topic "stacks". It is nil if the client has sent no list of threads.
+	// Stacks is the answer to TopicStacks. It is nil if the client has sent no list of threads.
 	Stacks []stacks.Thread
 }
 
@@ -131,7 +131,7 @@ func (d *answerDecoder) decodeValue(key json.Token) error {
 		d.answer.Stacks = decodeOrZero[[]stacks.Thread](d, value)
 	case "too_long":
 		d.noteProblem(errTooLong)
-	// Only older clients send the keys below. The stack reader finds the same facts from outside the process.
+	// Only the first release's client sends the keys below. The stack reader finds these facts from outside.
 	case "error":
 		state.Error = printable(decodeOrZero[string](d, value), maxErrorSize)
 	case "handling":

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -19,13 +18,6 @@ const oneOperation = `"pending": [{"group": "0", "operation": "all_reduce", "num
 
 func allRanks(world int) diagnose.RankSet {
 	return diagnose.RankSet{{First: 0, Count: world, Stride: 1}}
-}
-
-func wantEqual(t *testing.T, what string, got, want any) {
-	t.Helper()
-	if !reflect.DeepEqual(got, want) {
-		t.Errorf("%s: got %.300s, want %.300s", what, fmt.Sprintf("%+v", got), fmt.Sprintf("%+v", want))
-	}
 }
 
 func TestBothFormsOfAnAnswerAreDecoded(t *testing.T) {
@@ -101,23 +93,23 @@ func TestOverlongAnswerOnTheSocketKeepsItsCountsAndOldestOperations(t *testing.T
 	operation := fmt.Sprintf(`{"group": "0", "members": %s, "operation": "all_reduce", "number": 7}, `, members)
 	text := `{"joined": {"0": 7}, "pending": [` + strings.Repeat(operation, 64)
 
-	f := serve(t)
+	f := newFixture(t)
 	conn := f.dial("hello 1 answers\n")
-	f.until(func() bool { return len(f.Clients()) == 1 })
+	f.awaitClients(1)
 	go func() {
 		_, _ = conn.Read(make([]byte, 1))
 		for part := range slices.Chunk([]byte(text), 4000) { // The "done" line is too late to matter.
 			fmt.Fprintf(conn, "part 1 %s\n", part)
 		}
 	}()
-	answer, err := DecodeAnswer(f.Ask(t.Context(), "state", func(Client) bool { return true })[os.Getpid()])
+	answer, err := DecodeAnswer(f.server.Ask(t.Context(), TopicState, everyClient)[os.Getpid()])
 	wantEqual(t, "the error", err, errTooLong)
 	wantEqual(t, "the counts", answer.State.Joined, map[string]int64{"0": 7})
 	wantEqual(t, "the number of operations", len(answer.State.Pending), maxAnswerSize/len(operation))
 	wantEqual(t, "the members", answer.State.Pending[0].Members, allRanks(world))
 }
 
-// askPythonClient runs the real Python client with a stub of PyTorch, and returns the client's answer to "state".
+// askPythonClient runs the real Python client with a stub of PyTorch, and returns the client's answer to TopicState.
 // The stub has 1,000 unfinished operations, in turn in the default group and in a group whose ranks are given as a
 // Python expression.
 func askPythonClient(t *testing.T, world int, groupRanks, operationName string) []byte {
@@ -125,15 +117,13 @@ func askPythonClient(t *testing.T, world int, groupRanks, operationName string) 
 	if _, err := exec.LookPath("python3"); err != nil {
 		t.Skip("this test needs python3")
 	}
-	f := serve(t)
+	f := newFixture(t)
 	client := exec.Command("python3", "-B", "testdata/stubbed_rank.py", fmt.Sprint(world), groupRanks, operationName)
-	client.Env = append(os.Environ(), "PYTHONPATH=../../clients/python", SocketVariable+"="+f.listener.Addr().String())
+	client.Env = append(os.Environ(), "PYTHONPATH=../../clients/python", SocketVariable+"="+f.path)
 	client.Stderr = os.Stderr
 	input, _ := client.StdinPipe()
 	output, _ := client.StdoutPipe()
-	if err := client.Start(); err != nil {
-		t.Fatal(err)
-	}
+	must(t, client.Start())
 	defer func() {
 		input.Close()
 		wantEqual(t, "the client's exit", client.Wait(), nil)
@@ -141,8 +131,8 @@ func askPythonClient(t *testing.T, world int, groupRanks, operationName string) 
 	if _, err := output.Read(make([]byte, 1)); err != nil {
 		t.Fatalf("the client has not started: %v", err)
 	}
-	f.until(func() bool { return len(f.Poll()) > 0 })
-	return f.Ask(t.Context(), "state", func(Client) bool { return true })[client.Process.Pid]
+	f.await("the first step", func() bool { return len(f.server.Poll()) > 0 })
+	return f.server.Ask(t.Context(), TopicState, everyClient)[client.Process.Pid]
 }
 
 func TestSizeOfTheClientsAnswerDoesNotGrowWithTheWorld(t *testing.T) {

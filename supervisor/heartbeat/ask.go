@@ -10,18 +10,29 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// answerPeriod is the interval between checks for answers.
-const answerPeriod = 2 * time.Millisecond
+// These are the topics that the Python client can be asked about.
+const (
+	// TopicStacks asks for the Python stack of each thread.
+	TopicStacks = "stacks"
+	// TopicPace asks for the number of collectives that the rank has issued in each process group.
+	TopicPace = "pace"
+	// TopicState asks for what TopicPace does, and for the unfinished operations in PyTorch's flight recorders.
+	TopicState = "state"
+)
 
-// Ask puts a question to all clients that take questions and are wanted, and returns by pid the
-// answers that came before ctx ended.
-func (s *Server) Ask(ctx context.Context, topic string, wanted func(Client) bool) map[int][]byte {
-	s.asking.Lock()
-	defer s.asking.Unlock()
-	asked := s.sendQuestion(topic, wanted)
+// answerPollInterval is the time between checks for answers.
+const answerPollInterval = 2 * time.Millisecond
+
+// Ask puts a question to each client that takes questions and that shouldAsk selects. It waits until all have answered
+// or ctx has ended, and returns by pid what has arrived. DecodeAnswer decodes each answer. shouldAsk runs under the
+// Server's lock, so it must not call the Server.
+func (s *Server) Ask(ctx context.Context, topic string, shouldAsk func(Client) bool) map[int][]byte {
+	s.askMu.Lock()
+	defer s.askMu.Unlock()
+	asked := s.sendQuestion(topic, shouldAsk)
 	for len(asked) > 0 {
-		time.Sleep(answerPeriod)
-		if s.allHaveAnswered(asked) || ctx.Err() != nil {
+		time.Sleep(answerPollInterval)
+		if s.pollAnswers(asked) || ctx.Err() != nil {
 			break
 		}
 	}
@@ -29,63 +40,80 @@ func (s *Server) Ask(ctx context.Context, topic string, wanted func(Client) bool
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	answers := map[int][]byte{}
-	for _, p := range asked {
-		if p.answer != nil {
-			answers[p.PID] = p.answer
+	for _, c := range asked {
+		if c.answer != nil {
+			answers[c.info.PID] = c.answer
 		}
-		p.awaited = false
-		p.answer = nil
+		c.forgetQuestion()
 	}
 	return answers
 }
 
-func (s *Server) sendQuestion(topic string, wanted func(Client) bool) (asked []*peer) {
+func (s *Server) sendQuestion(topic string, shouldAsk func(Client) bool) (asked []*clientState) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, p := range s.peers {
-		if !p.answersOnSocket && !p.answersOnPage || p.Ending != "" || !wanted(p.Client) {
+	for _, c := range s.clients {
+		takesQuestions := (c.answersOnSocket || c.answersOnPage) && c.info.Ending == ""
+		if !takesQuestions || !shouldAsk(c.info) {
 			continue
 		}
-		p.question++
-		p.awaited = true
-		asked = append(asked, p)
-		if p.answersOnPage {
-			p.askOnPage(topic)
+		c.questionNumber++
+		c.awaitingAnswer = true
+		asked = append(asked, c)
+		if c.answersOnPage {
+			c.askOnPage(topic)
 		} else {
-			p.send(fmt.Sprintf("ask %d %s\n", p.question, topic))
+			c.askOnSocket(topic)
 		}
 	}
 	return asked
 }
 
-func (s *Server) allHaveAnswered(asked []*peer) bool {
+// pollAnswers reads the answers that have appeared on pages, and reports whether no answer is awaited any longer.
+func (s *Server) pollAnswers(asked []*clientState) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	all := true
-	for _, p := range asked {
-		if p.awaited && p.answersOnPage {
-			p.collectFromPage()
+	allAnswered := true
+	for _, c := range asked {
+		if c.awaitingAnswer && c.answersOnPage {
+			c.readAnswerFromPage()
 		}
-		all = all && !p.awaited
+		if c.awaitingAnswer {
+			allAnswered = false
+		}
 	}
-	return all
+	return allAnswered
 }
 
-// send writes a short line if there is room for it. It never waits.
-func (p *peer) send(line string) {
-	if raw, err := p.conn.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { _ = unix.Sendto(int(fd), []byte(line), unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, nil) })
+// askOnSocket sends a question as a line. It never waits, so the question is lost if the socket's buffer is full.
+func (c *clientState) askOnSocket(topic string) {
+	raw, err := c.conn.SyscallConn()
+	if err != nil {
+		return
 	}
+	line := fmt.Appendf(nil, "ask %d %s\n", c.questionNumber, topic)
+	_ = raw.Control(func(fd uintptr) {
+		_ = unix.Sendto(int(fd), line, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL, nil)
+	})
 }
 
-// collect gathers the answer to the open question from a "part" or a "done" line.
-func (p *peer) collect(verb, arguments string) {
+// applyAnswerLine applies a "part" or a "done" line, unless the line belongs to an earlier question. An answer is cut
+// off once it is longer than maxAnswerSize, and DecodeAnswer reports that length as an error.
+func (c *clientState) applyAnswerLine(verb, arguments string) {
 	number, text, _ := strings.Cut(arguments, " ")
-	if !p.awaited || number != strconv.Itoa(p.question) {
+	if !c.awaitingAnswer || number != strconv.Itoa(c.questionNumber) {
 		return
 	}
 	if verb == "part" {
-		p.answer = append(p.answer, text...)
+		c.answer = append(c.answer, text...)
 	}
-	p.awaited = verb == "part" && len(p.answer) <= maxAnswerSize
+	if verb == "done" || len(c.answer) > maxAnswerSize {
+		c.awaitingAnswer = false
+	}
+}
+
+// forgetQuestion frees the answer to the last question, and ignores whatever else arrives for that question.
+func (c *clientState) forgetQuestion() {
+	c.awaitingAnswer = false
+	c.answer = nil
 }

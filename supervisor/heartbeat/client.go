@@ -1,8 +1,7 @@
 package heartbeat
 
 import (
-	"errors"
-	"fmt"
+	"context"
 	"net"
 	"os"
 	"time"
@@ -10,42 +9,74 @@ import (
 	"stepwatch/launcher"
 )
 
-// Beat sends one heartbeat on behalf of a script. With a nil step the count goes up by one, unless a
-// phase is given. The phase lasts until the rank's next Beat.
-func Beat(socket string, step *int64, phase Phase) error {
-	lines := "hello " + version + " once"
-	if rank := launcher.RankInfoOf(os.Environ()).Rank; rank != launcher.NoRank {
-		lines += fmt.Sprintf(" rank=%d", rank) // we may be gone before our environment is read
-	}
-	lines += "\n" + phase.line() + "\n"
-	if step != nil {
-		lines += fmt.Sprintf("step %d\n", *step)
-	} else if phase.Name == "" {
-		lines += "step\n"
-	}
-	conn, err := net.DialTimeout("unix", socket, time.Second)
-	if err != nil {
-		conn, err = dialAbstract(socket)
-	}
-	if err != nil {
-		return fmt.Errorf("cannot reach the supervisor: %w", err)
-	}
-	defer conn.Close()
-	_, err = conn.Write([]byte(lines))
-	return err
+// Client is what is known of a process that has connected to the socket.
+type Client struct {
+	PID int
+	// Rank is launcher.NoRank if neither the client nor its environment names a rank.
+	Rank int
+	// Declared means that the client has sent its rank. A rank that was sent overrides the rank in the environment.
+	Declared bool
+	// Child means that the client has only inherited its rank from another client, as a data loader's worker does.
+	Child bool
+	// Ancestors holds the pids of the process's parent, of its grandparent, and so on.
+	Ancestors []int
+	Phase     Phase
+	// Saving means that the client is writing a checkpoint.
+	Saving bool
+
+	// Farewell means that the client has promised to report its exit. If such a client closes without that report,
+	// its process has died suddenly.
+	Farewell bool
+	// Ending is the line with which the client has reported its exit: "bye", "error", or "" if there was no report.
+	Ending string
+	// Error is the uncaught exception that an "error" line has named.
+	Error string
+	// Ended is the time at which the client reported its exit. Without a report, it is the time when the client closed.
+	Ended time.Time
+	// Closed means that the client's connection has closed and, if the client has a shared page, that its process has
+	// exited.
+	Closed bool
 }
 
-// dialAbstract connects to the supervisor's abstract address. Any user can bind such an address, so the
-// owner is checked.
-func dialAbstract(socket string) (net.Conn, error) {
-	conn, err := net.DialTimeout("unix", abstractAddress(socket), time.Second)
-	if err != nil {
-		return nil, err
-	}
-	owner := credentials(conn.(*net.UnixConn))
-	if owner == nil || int(owner.Uid) != os.Geteuid() {
-		conn.Close()
-		return nil, errors.New("its address belongs to another user")
-	}
-	return conn, nil
+// clientState is all that the Server holds for one connection, and for the shared page that may outlive the
+// connection. Server.mu guards every field but conn. The pid in info never changes, and may be read without the lock.
+type clientState struct {
+	info Client
+	conn *net.UnixConn
+	// serial numbers the clients in the order in which they were accepted.
+	serial int
+	// environRank is what the process's environment says about its rank.
+	environRank launcher.RankInfo
+	// saidHello means that a valid "hello" line has arrived. Until then the client counts for nothing.
+	saidHello bool
+	// oneShot means that the connection speaks for a process or a script that outlives the connection.
+	oneShot bool
+
+	counters counterValues
+	// polledCounters holds the counters as they were when they were last checked for progress.
+	polledCounters counterValues
+	// sentStepLine means that a "step" line has arrived on this connection.
+	sentStepLine bool
+
+	// page is the client's shared page, or nil.
+	page *os.File
+	// statusLines holds the lines that were last read from the page.
+	statusLines []string
+	// statusHeader holds the length and the checksum of statusLines, so that an unchanged text is not read again.
+	statusHeader [textHeaderSize]byte
+	// cancelExitWait ends the wait for the process's exit. It is nil until the connection has closed.
+	cancelExitWait context.CancelFunc
+	// pageReplaced means that cancelExitWait was called because the process has handed over a newer page.
+	pageReplaced bool
+
+	// answersOnSocket means that the client takes questions as lines on its connection.
+	answersOnSocket bool
+	// answersOnPage means that the client takes questions on its shared page.
+	answersOnPage bool
+	// questionNumber is the number of the last question that the client was asked.
+	questionNumber int
+	// awaitingAnswer means that the answer to the last question is not complete.
+	awaitingAnswer bool
+	// answer holds as much of the answer to the last question as has arrived.
+	answer []byte
 }

@@ -13,89 +13,134 @@ import (
 )
 
 const (
-	// exitPeriod is the interval at which a process is polled for its exit, on a kernel without pidfds.
-	exitPeriod = 50 * time.Millisecond
-	// maxLeftoverPages bounds the pages that are still read after their process has exited.
+	// exitPollInterval is the time between checks for a process's exit, on a kernel without pidfds.
+	exitPollInterval = 50 * time.Millisecond
+	// maxLeftoverPages bounds the pages that are still read after their clients have ended.
 	maxLeftoverPages = 32
+	// maxClosedClients bounds the clients that are remembered after they have ended.
+	maxClosedClients = 1024
 )
 
-// keepUntilProcessExits keeps a peer whose connection has closed for as long as its process can write to its
-// page. The Python client closes its connection at once, and a job may close the descriptor of any other
-// client.
-func (s *Server) keepUntilProcessExits(p *peer) {
-	p.conn.Close()
+// keepUntilProcessExits is called when a client's connection has ended. It waits for as long as the client's process
+// can still write to a shared page. The end of the connection says nothing about that process: the Python client
+// closes its connection at once, and a job may close the descriptor of any other client.
+func (s *Server) keepUntilProcessExits(c *clientState) {
+	c.conn.Close()
 	ctx, cancel := context.WithCancel(s.ctx)
 	defer cancel()
-	if s.markDisconnected(p, cancel) {
-		awaitExit(ctx, p.PID)
+	if s.beginExitWait(c, cancel) {
+		awaitExit(ctx, c.info.PID)
 	}
 }
 
-// markDisconnected reports whether the peer should stay until its process exits.
-func (s *Server) markDisconnected(p *peer, release context.CancelFunc) bool {
+// beginExitWait reports whether a client should be kept until its process exits. If so, a call of cancel must end that
+// wait.
+func (s *Server) beginExitWait(c *clientState, cancel context.CancelFunc) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !p.greeted || p.page == nil || p.PID == 0 { // The pid is 0 for a process outside our namespace.
+	// A process outside the supervisor's pid namespace has the pid 0, and cannot be waited for.
+	if !c.saidHello || c.page == nil || c.info.PID == 0 {
 		return false
 	}
-	p.release = release
-	// A process that hands over a page again, as it does after an exec, has left its earlier page behind.
-	for _, other := range s.peers {
-		if other.PID == p.PID && other.Farewell == p.Farewell && other.release != nil && other != p {
-			earlier := other
-			if p.serial < other.serial {
-				earlier = p
-			}
-			earlier.replaced = true
-			earlier.release()
+	c.cancelExitWait = cancel
+	// A process hands over a new page after an exec, and the new page replaces the earlier one. A process may use both
+	// the Python client and the C client, though, and only the Python client sends "farewell".
+	for _, other := range s.clients {
+		isSameClient := other.info.PID == c.info.PID && other.info.Farewell == c.info.Farewell
+		if other == c || !isSameClient || other.cancelExitWait == nil {
+			continue
 		}
+		earlier := other
+		if c.serial < other.serial {
+			earlier = c
+		}
+		earlier.pageReplaced = true
+		earlier.cancelExitWait()
 	}
 	return true
 }
 
-// awaitExit returns once a process has exited, or ctx has ended.
+// removeClient takes the last progress of a client that has ended, and records how the client has ended.
+func (s *Server) removeClient(c *clientState) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c.conn.Close()
+	s.clients = slices.DeleteFunc(s.clients, func(other *clientState) bool { return other == c })
+	s.pollClient(c) // A page outlives its process, so the last count is never lost.
+	c.forgetQuestion()
+
+	// The Python client makes a new page in a forked child, so nobody writes to its page once its process has exited.
+	pageMayBeInUse := !c.info.Farewell || c.pageReplaced
+	if c.page != nil && pageMayBeInUse && !s.closed {
+		s.keepLeftoverPage(c)
+	} else {
+		c.page.Close()
+	}
+
+	// A one-shot client closes its connection while its process lives on.
+	processStillRuns := c.pageReplaced || c.oneShot && c.info.Ending == ""
+	if c.info.Farewell && !c.info.Child && !processStillRuns {
+		s.rememberClosed(c)
+	}
+}
+
+// keepLeftoverPage makes Poll go on reading a page that may still be in use, although its client has ended. A C program
+// that has made itself a daemon beats on the page of its parent, and a Python process that has imported the client
+// twice counts on both of its pages. The caller must hold s.mu.
+func (s *Server) keepLeftoverPage(c *clientState) {
+	s.leftoverPages = append(s.leftoverPages, c)
+	if len(s.leftoverPages) > maxLeftoverPages {
+		s.leftoverPages[0].page.Close()
+		s.leftoverPages = slices.Delete(s.leftoverPages, 0, 1)
+	}
+}
+
+// rememberClosed keeps a client whose process has exited in the result of Clients. The caller must hold s.mu.
+func (s *Server) rememberClosed(c *clientState) {
+	c.info.Closed = true
+	if c.info.Ending == "" {
+		c.info.Ended = time.Now()
+	}
+	if len(s.closedClients) == maxClosedClients {
+		s.closedClients = s.closedClients[1:]
+	}
+	s.closedClients = append(s.closedClients, c.info)
+}
+
+// awaitExit returns when a process has exited, or when ctx has ended.
 func awaitExit(ctx context.Context, pid int) {
-	process, _ := proc.Find(pid)
+	original, _ := proc.Find(pid)
 	hasExited := func() bool {
-		now, err := proc.Find(pid)
-		if err != nil { // Find also fails when we are out of descriptors.
+		current, err := proc.Find(pid)
+		if err != nil { // Find also fails when the supervisor is out of descriptors.
 			return errors.Is(unix.Kill(pid, 0), unix.ESRCH)
 		}
-		return now.Dead() || process.Start != 0 && now.Start != process.Start
+		pidWasReused := original.Start != 0 && current.Start != original.Start
+		return current.Dead() || pidWasReused
 	}
 	if awaitPidfd(ctx, pid, hasExited) {
 		return
 	}
 	for ctx.Err() == nil && !hasExited() {
-		time.Sleep(exitPeriod)
+		time.Sleep(exitPollInterval)
 	}
 }
 
-// awaitPidfd waits for a process's exit without polling, so that two exits are seen in their true order. It
-// returns false if no pidfd can be used, as before Linux 5.3.
+// awaitPidfd waits for a process's exit without polling, so that two exits are seen in their true order. It returns
+// false if no pidfd can be used, as before Linux 5.3.
 func awaitPidfd(ctx context.Context, pid int, hasExited func() bool) bool {
 	fd, err := unix.PidfdOpen(pid, 0)
 	if err != nil {
 		return false
 	}
-	_ = unix.SetNonblock(fd, true)
+	_ = unix.SetNonblock(fd, true) // Go's poller then waits for the descriptor, and no thread is blocked.
 	file := os.NewFile(uintptr(fd), "pidfd")
 	defer file.Close()
-	defer context.AfterFunc(ctx, func() { file.Close() })()
+	stopWatchingCtx := context.AfterFunc(ctx, func() { file.Close() })
+	defer stopWatchingCtx()
 	raw, err := file.SyscallConn()
 	if err == nil {
 		err = raw.Read(func(uintptr) bool { return hasExited() })
 	}
 	return err == nil || ctx.Err() != nil
-}
-
-// keepLeftoverPage goes on reading the counters of a page that may still be in use, although its client has ended.
-// A C program that has made itself a daemon beats on the page of its parent, and a Python process that has
-// imported the client twice counts on both of its pages.
-func (s *Server) keepLeftoverPage(p *peer) {
-	s.leftoverPages = append(s.leftoverPages, p)
-	if len(s.leftoverPages) > maxLeftoverPages {
-		s.leftoverPages[0].page.Close()
-		s.leftoverPages = slices.Delete(s.leftoverPages, 0, 1)
-	}
 }

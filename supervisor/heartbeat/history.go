@@ -7,30 +7,36 @@ import (
 	"strings"
 )
 
-// History is what the clients have said of where the attempt began, and of what it has saved.
+// History is what all clients together have reported about where the attempt has started, and about the checkpoints
+// that it has loaded and saved. The restart policy needs these facts to tell whether a restart would gain anything.
 type History struct {
-	// Origins holds the steps that were done before the first, for Beats and for Optimizer.
+	// Origins holds the number of steps that were done before this attempt's first step. The keys are Beats and
+	// Optimizer, and a key is missing if no client has reported an origin for that counter.
 	Origins map[Counter]int64
-	// Loaded means that some state was loaded.
+
+	// Loaded means that a client has loaded some state.
 	Loaded bool
-	// NewestLoad is the time of the newest file that was loaded, in Unix nanoseconds, or 0. LoadedUndated
-	// means that something was loaded whose time is not known, such as a stream.
-	NewestLoad    int64
+	// NewestLoad is the modification time of the newest file that was loaded, in Unix nanoseconds, or 0.
+	NewestLoad int64
+	// LoadedUndated means that a client has loaded from a source that has no modification time, such as a stream.
 	LoadedUndated bool
-	// Saves counts the checkpoints. Late means that one came after some steps, and New is the last of those
-	// that had a new name.
+
+	// Saves counts the "saved" lines. It is above 0 if any checkpoint was written.
 	Saves int
-	Late  bool
-	New   string
+	// Late means that a checkpoint was written after the job had made some steps.
+	Late bool
+	// New is the path of the last checkpoint that was written after some steps and under a new name.
+	New string
 	// SavedFile means that a checkpoint went to a local file, and not only to memory or to a remote store.
 	SavedFile bool
-	// RETURNN is the JSON in which that has described its training.
+
+	// RETURNN holds RETURNN's model path and epoch count, as JSON. It is empty if the job does not use RETURNN.
 	RETURNN string
 	// Generation is the number of times that the launcher has replaced its ranks.
 	Generation int
 }
 
-// History returns what is known so far.
+// History returns a copy of what the clients have reported so far.
 func (s *Server) History() History {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -39,41 +45,68 @@ func (s *Server) History() History {
 	return history
 }
 
-// begin keeps the highest origin: a rank that counts from 0 may only have been told nothing.
-func (h *History) begin(source Counter, origin int64) {
-	if earlier, known := h.Origins[source]; !known || origin > earlier {
-		h.Origins[source] = origin
-	}
-}
-
-// apply reports whether it understood a line.
-func (h *History) apply(verb, arguments string) bool {
+// applyLine applies a line about origins or checkpoints, and reports whether the line was valid.
+func (h *History) applyLine(verb, arguments string) bool {
 	first, rest, _ := strings.Cut(arguments, " ")
 	switch verb {
 	case "origin":
-		origin, err := strconv.ParseInt(first, 10, 64)
-		source, known := map[string]Counter{"": Beats, "optimizer": Optimizer}[rest]
-		if err != nil || !known {
-			return false
-		}
-		h.begin(source, origin)
+		return h.applyOrigin(first, rest)
 	case "loaded":
-		h.Loaded = true
-		h.LoadedUndated = h.LoadedUndated || first == "undated"
-		if changed, err := strconv.ParseInt(rest, 10, 64); err == nil && first == "file" {
-			h.NewestLoad = max(h.NewestLoad, changed)
-		}
+		h.applyLoad(first, rest)
 	case "saved":
-		h.Saves++
-		h.SavedFile = h.SavedFile || first == "file"
-		if first == "late" {
-			h.Late = true
-			_ = json.Unmarshal([]byte(rest), &h.New)
-		}
+		h.applySave(first, rest)
 	case "returnn":
 		h.RETURNN = arguments
 	default:
 		return false
 	}
 	return true
+}
+
+func (h *History) applyOrigin(number, counterName string) bool {
+	origin, err := strconv.ParseInt(number, 10, 64)
+	if err != nil {
+		return false
+	}
+	switch counterName {
+	case "":
+		h.noteOrigin(Beats, origin)
+	case "optimizer":
+		h.noteOrigin(Optimizer, origin)
+	default:
+		return false
+	}
+	return true
+}
+
+// noteOrigin keeps the highest origin of all ranks. A rank that counts from 0 may just not have been told from which
+// step the job has resumed.
+func (h *History) noteOrigin(counter Counter, origin int64) {
+	earlier, known := h.Origins[counter]
+	if !known || origin > earlier {
+		h.Origins[counter] = origin
+	}
+}
+
+func (h *History) applyLoad(kind, modificationTime string) {
+	h.Loaded = true
+	switch kind {
+	case "undated":
+		h.LoadedUndated = true
+	case "file":
+		if nanoseconds, err := strconv.ParseInt(modificationTime, 10, 64); err == nil {
+			h.NewestLoad = max(h.NewestLoad, nanoseconds)
+		}
+	}
+}
+
+func (h *History) applySave(kind, quotedPath string) {
+	h.Saves++
+	switch kind {
+	case "file":
+		h.SavedFile = true
+	case "late":
+		h.Late = true
+		_ = json.Unmarshal([]byte(quotedPath), &h.New) // A line without a path leaves the earlier path in place.
+	}
 }

@@ -13,13 +13,13 @@ import (
 	"stepwatch/supervisor/heartbeat"
 )
 
-// answerTimeout is short, since a process whose GIL is held will never answer.
+// answerTimeout is short, because a process in which some thread holds on to the GIL will never answer.
 const answerTimeout = 300 * time.Millisecond
 
-// question asks the wanted clients about a topic, and returns their answers by pid. An answer that is too long or
-// malformed is used as far as it could be read, and the user is warned.
-func (a *Attempt) question(
-	ctx context.Context, topic string, wanted func(heartbeat.Client) bool,
+// askClients asks the clients that shouldAsk selects about a topic, and returns their answers by pid. An answer that is
+// too long or malformed is used as far as it could be read, and the user is warned.
+func (a *Attempt) askClients(
+	ctx context.Context, topic string, shouldAsk func(heartbeat.Client) bool,
 ) map[int]heartbeat.Answer {
 	answers := map[int]heartbeat.Answer{}
 	if a.beats == nil {
@@ -27,7 +27,7 @@ func (a *Attempt) question(
 	}
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
-	for pid, text := range a.beats.Ask(ctx, topic, wanted) {
+	for pid, text := range a.beats.Ask(ctx, topic, shouldAsk) {
 		answer, err := heartbeat.DecodeAnswer(text)
 		if err != nil {
 			a.warnOfBadAnswer(pid, err)
@@ -48,62 +48,78 @@ func (a *Attempt) warnOfBadAnswer(pid int, problem error) {
 	})
 }
 
-// ask gets what only a process itself knows, and fills the gaps in the snapshots with it.
+// ask asks the Python processes for what cannot be read from outside, and returns their states by pid. If the stack
+// reader has failed to read a process's Python stacks, ask also puts the stacks from the hook into that snapshot.
 func (a *Attempt) ask(ctx context.Context, snapshots []stacks.Process) map[int]diagnose.PythonState {
-	byPID := map[int]*stacks.Process{}
+	snapshotByPID := map[int]*stacks.Process{}
 	for i := range snapshots {
-		byPID[snapshots[i].PID] = &snapshots[i]
+		snapshotByPID[snapshots[i].PID] = &snapshots[i]
 	}
-	awake := func(c heartbeat.Client) bool {
-		return byPID[c.PID] != nil && slices.Contains([]string{"R", "S", "D"}, byPID[c.PID].State)
+	// A process that is stopped or dead cannot answer, and asking it would cost the whole timeout.
+	canAnswer := func(client heartbeat.Client) bool {
+		snapshot := snapshotByPID[client.PID]
+		return snapshot != nil && slices.Contains([]string{"R", "S", "D"}, snapshot.State)
 	}
-	unread := func(c heartbeat.Client) bool {
-		return awake(c) && byPID[c.PID].Problem != "" &&
-			!slices.ContainsFunc(byPID[c.PID].Main().Frames, func(f stacks.Frame) bool { return !f.Native })
+	needsStacks := func(client heartbeat.Client) bool {
+		return canAnswer(client) && lacksPythonStacks(snapshotByPID[client.PID])
 	}
-	for pid, answer := range a.question(ctx, "stacks", unread) {
-		if answer.Stacks == nil {
-			continue
-		}
-		byPID[pid].Problem += "; its Python stacks come from the hook"
-		for _, told := range answer.Stacks {
-			threads := byPID[pid].Threads
-			if i := slices.IndexFunc(threads, func(t stacks.Thread) bool { return t.ID == told.ID }); i >= 0 {
-				threads[i].Frames = told.Frames
-			}
+
+	for pid, answer := range a.askClients(ctx, heartbeat.TopicStacks, needsStacks) {
+		if answer.Stacks != nil {
+			addStacksFromHook(snapshotByPID[pid], answer.Stacks)
 		}
 	}
-	insights := map[int]diagnose.PythonState{}
-	for pid, answer := range a.question(ctx, "state", awake) {
-		insights[pid] = answer.State
+	stateByPID := map[int]diagnose.PythonState{}
+	for pid, answer := range a.askClients(ctx, heartbeat.TopicState, canAnswer) {
+		stateByPID[pid] = answer.State
 	}
-	return insights
+	return stateByPID
 }
 
-// addVariables completes the insights with what the snapshots have read from the variables of Python processes.
-func addVariables(insights map[int]diagnose.PythonState, snapshots []stacks.Process) {
-	for _, p := range snapshots {
-		if p.Uncaught == "" && p.Handling == "" && p.Rendezvous == nil {
-			continue
+// lacksPythonStacks reports whether the stack reader has had a problem, and has found no Python frame in the main
+// thread.
+func lacksPythonStacks(snapshot *stacks.Process) bool {
+	isPython := func(frame stacks.Frame) bool { return !frame.Native }
+	return snapshot.Problem != "" && !slices.ContainsFunc(snapshot.Main().Frames, isPython)
+}
+
+// addStacksFromHook replaces the frames of a snapshot's threads with the frames that the hook has sent.
+func addStacksFromHook(snapshot *stacks.Process, fromHook []stacks.Thread) {
+	snapshot.Problem += "; its Python stacks come from the hook"
+	for _, reported := range fromHook {
+		i := slices.IndexFunc(snapshot.Threads, func(thread stacks.Thread) bool { return thread.ID == reported.ID })
+		if i >= 0 {
+			snapshot.Threads[i].Frames = reported.Frames
 		}
-		insight := insights[p.PID]
-		insight.Error = cmp.Or(insight.Error, p.Uncaught)
-		insight.Handling = p.Handling
-		insight.Rendezvous = p.Rendezvous
-		insights[p.PID] = insight
 	}
 }
 
-// Pace asks all ranks at one moment how many collectives they have issued, and returns that by rank.
+// addVariables adds to the states what the stack reader has found in the variables of Python processes: their
+// exceptions, and the rendezvous in which they wait.
+func addVariables(stateByPID map[int]diagnose.PythonState, snapshots []stacks.Process) {
+	for _, snapshot := range snapshots {
+		if snapshot.Uncaught == "" && snapshot.Handling == "" && snapshot.Rendezvous == nil {
+			continue
+		}
+		state := stateByPID[snapshot.PID]
+		state.Error = cmp.Or(state.Error, snapshot.Uncaught)
+		state.Handling = snapshot.Handling
+		state.Rendezvous = snapshot.Rendezvous
+		stateByPID[snapshot.PID] = state
+	}
+}
+
+// Pace asks all of this node's ranks at one moment how many collectives they have issued, and returns their answers by
+// rank. A rank that is behind the others in most such samples slows the job down.
 func (a *Attempt) Pace(ctx context.Context) map[int]diagnose.PythonState {
-	ranks := map[int]int{}
-	answers := a.question(ctx, "pace", func(c heartbeat.Client) bool {
-		ranks[c.PID] = c.Rank
-		return c.Declared
+	rankByPID := map[int]int{}
+	answers := a.askClients(ctx, heartbeat.TopicPace, func(client heartbeat.Client) bool {
+		rankByPID[client.PID] = client.Rank
+		return client.Declared
 	})
-	insights := map[int]diagnose.PythonState{}
+	stateByRank := map[int]diagnose.PythonState{}
 	for pid, answer := range answers {
-		insights[ranks[pid]] = answer.State
+		stateByRank[rankByPID[pid]] = answer.State
 	}
-	return insights
+	return stateByRank
 }
