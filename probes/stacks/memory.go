@@ -5,75 +5,93 @@ import (
 	"encoding/binary"
 	"io"
 	"math"
-	"sort"
-	"strconv"
-	"strings"
 )
 
-// maxCachedPages bounds what a corrupt target can make us hold.
-const maxCachedPages = 4096
+const (
+	pageSize = 4096
+	wordSize = 8
+	// maxCachedPages bounds the memory that a corrupt process can make us hold.
+	maxCachedPages = 4096
+)
 
-// memory reads another process's memory, a page at a time. After the first failure all reads give
-// zeros and bad is set, so that a walk checks once, at its end.
-type memory struct {
+func pageStart(address uint64) uint64 { return address &^ (pageSize - 1) }
+
+// remoteMemory reads another process's memory a page at a time, and caches the pages. A read that fails gives zeros
+// and sets failed, so that a caller which follows many pointers needs to check only once, at the end.
+type remoteMemory struct {
 	source io.ReaderAt
+	// pages has each page by its start. A page that cannot be read is nil.
 	pages  map[uint64][]byte
-	bad    bool
+	failed bool
 }
 
-func newMemory(source io.ReaderAt) *memory {
-	return &memory{source: source, pages: map[uint64][]byte{}}
+func newRemoteMemory(source io.ReaderAt) *remoteMemory {
+	return &remoteMemory{source: source, pages: map[uint64][]byte{}}
 }
 
-func (m *memory) read(address uint64, into []byte) bool {
-	for len(into) > 0 {
-		base := address &^ (pageSize - 1)
-		page, cached := m.pages[base]
-		if !cached {
-			page = make([]byte, pageSize)
-			if base > math.MaxInt64-pageSize {
-				page = nil
-			} else if _, err := m.source.ReadAt(page, int64(base)); err != nil {
-				page = nil
-			}
-			if len(m.pages) >= maxCachedPages {
-				clear(m.pages)
-			}
-			m.pages[base] = page
-		}
+// read fills the buffer with the bytes at an address, and reports whether it could.
+func (m *remoteMemory) read(address uint64, buffer []byte) bool {
+	for len(buffer) > 0 {
+		start := pageStart(address)
+		page := m.page(start)
 		if page == nil {
-			m.bad = true
-			clear(into)
+			m.failed = true
+			clear(buffer)
 			return false
 		}
-		n := copy(into, page[address-base:])
-		into, address = into[n:], address+uint64(n)
+		copied := copy(buffer, page[address-start:])
+		buffer = buffer[copied:]
+		address += uint64(copied)
 	}
 	return true
 }
 
-func (m *memory) u64(address uint64) uint64 {
-	var b [8]byte
-	m.read(address, b[:])
-	return binary.LittleEndian.Uint64(b[:])
+func (m *remoteMemory) page(start uint64) []byte {
+	if page, cached := m.pages[start]; cached {
+		return page
+	}
+	if len(m.pages) >= maxCachedPages {
+		clear(m.pages)
+	}
+	page := m.fetchPage(start)
+	m.pages[start] = page
+	return page
 }
 
-func (m *memory) u32(address uint64) uint32 {
-	var b [4]byte
-	m.read(address, b[:])
-	return binary.LittleEndian.Uint32(b[:])
+func (m *remoteMemory) fetchPage(start uint64) []byte {
+	if start > math.MaxInt64-pageSize {
+		return nil
+	}
+	page := make([]byte, pageSize)
+	if _, err := m.source.ReadAt(page, int64(start)); err != nil {
+		return nil
+	}
+	return page
 }
 
-func (m *memory) u8(address uint64) byte {
-	var b [1]byte
-	m.read(address, b[:])
-	return b[0]
+func (m *remoteMemory) u64(address uint64) uint64 {
+	var data [8]byte
+	m.read(address, data[:])
+	return binary.LittleEndian.Uint64(data[:])
 }
 
-// cString reads a string that ends in a zero byte, or as much of it as limit allows.
-func (m *memory) cString(address uint64, limit int) string {
+func (m *remoteMemory) u32(address uint64) uint32 {
+	var data [4]byte
+	m.read(address, data[:])
+	return binary.LittleEndian.Uint32(data[:])
+}
+
+func (m *remoteMemory) u8(address uint64) byte {
+	var data [1]byte
+	m.read(address, data[:])
+	return data[0]
+}
+
+// cString reads a string that ends in a zero byte. It gives up once it has read at least limit bytes.
+func (m *remoteMemory) cString(address uint64, limit int) string {
 	var text []byte
 	for len(text) < limit {
+		// A chunk ends with its page, because the next page may be unreadable.
 		chunk := make([]byte, min(256, pageSize-address%pageSize))
 		if !m.read(address, chunk) {
 			break
@@ -81,45 +99,8 @@ func (m *memory) cString(address uint64, limit int) string {
 		if end := bytes.IndexByte(chunk, 0); end >= 0 {
 			return string(append(text, chunk[:end]...))
 		}
-		text, address = append(text, chunk...), address+uint64(len(chunk))
+		text = append(text, chunk...)
+		address += uint64(len(chunk))
 	}
 	return string(text)
-}
-
-// mapping is one line of /proc/PID/maps.
-type mapping struct {
-	start, end, offset uint64
-	executable         bool
-	file               string // the device and inode
-	path               string
-}
-
-// mappings is sorted by address.
-type mappings []mapping
-
-func parseMappings(text string) (all mappings) {
-	for line := range strings.Lines(text) {
-		fields := strings.SplitN(strings.TrimSuffix(line, "\n"), " ", 6)
-		if len(fields) < 5 {
-			continue
-		}
-		start, end, _ := strings.Cut(fields[0], "-")
-		m := mapping{executable: strings.Contains(fields[1], "x"), file: fields[3] + " " + fields[4]}
-		m.start, _ = strconv.ParseUint(start, 16, 64)
-		m.end, _ = strconv.ParseUint(end, 16, 64)
-		m.offset, _ = strconv.ParseUint(fields[2], 16, 64)
-		if len(fields) == 6 {
-			m.path = strings.TrimLeft(fields[5], " ")
-		}
-		all = append(all, m)
-	}
-	return all
-}
-
-func (all mappings) find(address uint64) (mapping, bool) {
-	i := sort.Search(len(all), func(i int) bool { return all[i].end > address })
-	if i == len(all) || all[i].start > address {
-		return mapping{}, false
-	}
-	return all[i], true
 }

@@ -1,48 +1,58 @@
 package stacks
 
 import (
+	"encoding/binary"
 	"fmt"
+	"slices"
+	"strconv"
 	"strings"
 )
 
+// The memory may be corrupt, or may change while it is read, so every search has a bound.
 const (
-	// maxItems bounds the entries that are searched in a tuple or a dict, and maxBases the base classes
-	// that are followed. The memory may be corrupt, or may change while it is read.
+	// maxItems bounds the entries that are searched in a tuple or a dict.
 	maxItems = 1024
+	// maxBases bounds the base classes that are followed.
 	maxBases = 32
-	// maxMessage is the number of characters that are kept of an exception.
-	maxMessage = 900
+	// maxStrLength and maxExceptionLength count characters.
+	maxStrLength       = 4096
+	maxExceptionLength = 900
+	maxClassNameLength = 200
 )
 
-// objectReader reads simple Python objects from outside. An object is known by its address, and the
-// address 0 stands for one that is missing. Every method accepts 0, and an object of the wrong type.
+// objectReader reads simple Python objects from outside. An object is known by its address, and the address 0 stands
+// for an object that is missing. Every method but decodeStr accepts 0, and an object of the wrong type.
 //
-// The offsets here count from the end of an object's header, which is the offset "size" in the layout. They
-// are the same with and without the GIL.
-type objectReader struct{ *pythonReader }
+// The constants that are passed to field are named after CPython's fields. They count from the end of an object's
+// header, and so are the same with and without the GIL.
+type objectReader struct {
+	layout *pythonLayout
+	memory *remoteMemory
+}
 
 // field reads the word at an offset behind the header of an object.
 func (r objectReader) field(object, offset uint64) uint64 {
 	if object == 0 {
 		return 0
 	}
-	return r.m.u64(object + r.size + offset)
+	return r.memory.u64(object + r.layout.object.size + offset)
 }
 
+// classOf reads ob_type, which is the last word of an object's header.
 func (r objectReader) classOf(object uint64) uint64 {
 	if object == 0 {
 		return 0
 	}
-	return r.m.u64(object + r.size - 8)
+	return r.memory.u64(object + r.layout.object.size - wordSize)
 }
 
-// className returns the name of a class without that of its module.
+// className returns the name of a class without the name of its module.
 func (r objectReader) className(class uint64) string {
 	const tpName = 8
 	if class == 0 {
 		return ""
 	}
-	name := r.m.cString(r.field(class, tpName), 200)
+	name := r.memory.cString(r.field(class, tpName), maxClassNameLength)
 	return name[strings.LastIndexByte(name, '.')+1:]
 }
 
@@ -59,28 +69,67 @@ func (r objectReader) isInstance(object uint64, name string) bool {
 	return false
 }
 
-// text returns the value of a str, or "".
-func (r objectReader) text(object uint64) string {
+// str returns the value of a str, or "".
+func (r objectReader) str(object uint64) string {
 	if !r.isInstance(object, "str") {
 		return ""
 	}
-	return r.readString(object)
+	return r.decodeStr(object)
 }
 
-// number returns the value of an int from 0 up to 2^30, which CPython stores in a single digit.
-func (r objectReader) number(object uint64) (value int, ok bool) {
+// decodeStr returns the value of an object that must be a str. If the object cannot be a str, the memory has failed.
+func (r objectReader) decodeStr(object uint64) string {
+	// The bit fields are "interned", which is skipped here, and then "kind", "compact" and "ascii".
+	state := r.memory.u32(object+r.layout.str.state) >> 2
+	if r.layout.freeThreaded && r.layout.minor >= 14 { // There "interned" takes a whole byte.
+		state >>= 6
+	}
+	charSize := uint64(state & 7)
+	isCompact := state&8 != 0
+	isASCII := state&16 != 0
+	if charSize != 1 && charSize != 2 && charSize != 4 {
+		r.memory.failed = true
+		return ""
+	}
+	start := object + r.layout.str.compactData
+	switch {
+	case !isCompact: // The object belongs to a subclass of str.
+		start = r.memory.u64(start)
+	case isASCII:
+		start = object + r.layout.str.asciiData
+	}
+	data := make([]byte, charSize*min(r.memory.u64(object+r.layout.object.size), maxStrLength))
+	r.memory.read(start, data)
+	// CPython stores whole code points of one fixed size, so two-byte characters are not UTF-16.
+	var text strings.Builder
+	for char := range slices.Chunk(data, int(charSize)) {
+		var codePoint [4]byte
+		copy(codePoint[:], char)
+		text.WriteRune(rune(binary.LittleEndian.Uint32(codePoint[:])))
+	}
+	return text.String()
+}
+
+// smallInt returns the value of an int from 0 up to 2^30, which CPython stores in a single digit.
+func (r objectReader) smallInt(object uint64) (value int, ok bool) {
 	if !r.isInstance(object, "int") {
 		return 0, false
 	}
-	zero, oneDigit, shape := uint64(0), uint64(1), r.field(object, 0)
-	if r.minor >= 12 { // The count of digits stands above two bits for the sign and one flag.
-		zero, oneDigit, shape = 1, 1<<3, shape&^4
+	// Before 3.12, the first field is the count of digits, with the sign of the number.
+	sizeAndSign := r.field(object, 0)
+	zero := uint64(0)
+	onePositiveDigit := uint64(1)
+	if r.layout.minor >= 12 { // The count of digits stands above two bits for the sign and one flag.
+		const flag = 4
+		sizeAndSign &^= flag
+		zero = 1
+		onePositiveDigit = 1 << 3
 	}
-	switch shape {
+	switch sizeAndSign {
 	case zero:
 		return 0, true
-	case oneDigit:
-		return int(r.m.u32(object + r.size + 8)), true
+	case onePositiveDigit:
+		return int(r.memory.u32(object + r.layout.object.size + wordSize)), true
 	}
 	return 0, false
 }
@@ -91,20 +140,19 @@ func (r objectReader) tuple(object uint64) (items []uint64) {
 		return nil
 	}
 	for i := range min(r.field(object, 0), maxItems) {
-		items = append(items, r.m.u64(object+r.tupleItems+8*i))
+		items = append(items, r.memory.u64(object+r.layout.object.tupleItems+wordSize*i))
 	}
 	return items
 }
 
 // local returns the value of a frame's local variable.
 func (r objectReader) local(frame uint64, name string) uint64 {
-	const tags = 3 // From 3.14 on, the low bits of a frame's references are tags.
-	code := r.m.u64(frame+r.code) &^ tags
-	for i, candidate := range r.tuple(r.m.u64(code + r.localNames)) {
-		if r.text(candidate) != name {
+	code := r.memory.u64(frame+r.layout.frame.code) &^ referenceTagBits
+	for i, candidate := range r.tuple(r.memory.u64(code + r.layout.code.localNames)) {
+		if r.str(candidate) != name {
 			continue
 		}
-		value := r.m.u64(frame+r.locals+8*uint64(i)) &^ tags
+		value := r.memory.u64(frame+r.layout.frame.locals+wordSize*uint64(i)) &^ referenceTagBits
 		if r.isInstance(value, "cell") { // An inner function uses the variable too.
 			return r.field(value, 0)
 		}
@@ -113,39 +161,51 @@ func (r objectReader) local(frame uint64, name string) uint64 {
 	return 0
 }
 
-// findKey searches the table of a dict's keys. It returns the position of the key, or -1, and the value
-// that the table itself has for the key.
+// findKey searches a PyDictKeysObject. It returns the position of the key, or -1, and the value that the table itself
+// has for the key.
 func (r objectReader) findKey(table uint64, key string) (position int, value uint64) {
 	if table == 0 {
 		return -1, 0
 	}
-	// An entry is a hash, a key and a value. From 3.11 on, a table whose keys are all strings has no hashes.
-	var count, firstKey uint64
-	entrySize := uint64(24)
-	if r.minor <= 10 {
-		slots := r.m.u64(table + 8)
+	firstKey, entrySize, count := r.dictEntries(table)
+	for i := range min(count, maxItems) {
+		keyField := firstKey + i*entrySize
+		if r.str(r.memory.u64(keyField)) == key {
+			return int(i), r.memory.u64(keyField + wordSize)
+		}
+	}
+	return -1, 0
+}
+
+// dictEntries locates the entries of a PyDictKeysObject, which follow its header and its array of indices. An entry is
+// a hash, a key and a value. From 3.11 on, a table whose keys are all strings has no hashes.
+func (r objectReader) dictEntries(table uint64) (firstKey, entrySize, count uint64) {
+	if r.layout.minor <= 10 {
+		const (
+			dkSize     = 8
+			dkNentries = 32
+			dkIndices  = 40
+		)
+		slots := r.memory.u64(table + dkSize)
 		indexSize := uint64(1)
 		if slots > 0xff {
 			indexSize = 2
 		}
-		count = r.m.u64(table + 32)
-		firstKey = table + 40 + slots*indexSize + 8
-	} else {
-		count = r.m.u64(table + 24)
-		firstKey = table + 32 + 1<<r.m.u8(table+9)
-		if onlyStrings := r.m.u8(table+10) != 0; onlyStrings {
-			entrySize = 16
-		} else {
-			firstKey += 8
-		}
+		entries := table + dkIndices + slots*indexSize
+		return entries + wordSize, 3 * wordSize, r.memory.u64(table + dkNentries)
 	}
-	for i := range min(count, maxItems) {
-		at := firstKey + i*entrySize
-		if r.text(r.m.u64(at)) == key {
-			return int(i), r.m.u64(at + 8)
-		}
+	const (
+		dkLog2IndexBytes = 9
+		dkKind           = 10
+		dkNentries       = 24
+		dkIndices        = 32
+	)
+	entries := table + dkIndices + 1<<r.memory.u8(table+dkLog2IndexBytes)
+	count = r.memory.u64(table + dkNentries)
+	if onlyStrings := r.memory.u8(table+dkKind) != 0; onlyStrings {
+		return entries, 2 * wordSize, count
 	}
-	return -1, 0
+	return entries + wordSize, 3 * wordSize, count
 }
 
 // splitValue looks a key up in a table that many objects share, and returns one object's value for it.
@@ -154,15 +214,18 @@ func (r objectReader) splitValue(table, values uint64, key string) uint64 {
 	if position < 0 {
 		return 0
 	}
-	if r.minor >= 13 { // The values have a header of their own.
-		values += 8
+	if r.layout.minor >= 13 { // The values have a header of their own.
+		values += wordSize
 	}
-	return r.m.u64(values + 8*uint64(position))
+	return r.memory.u64(values + 8*uint64(position))
 }
 
-// item returns the value that a dict has for a key.
-func (r objectReader) item(dict uint64, key string) uint64 {
-	const maKeys, maValues = 16, 24
+// dictItem returns the value that a dict has for a key.
+func (r objectReader) dictItem(dict uint64, key string) uint64 {
+	const (
+		maKeys   = 16
+		maValues = 24
+	)
 	if !r.isInstance(dict, "dict") {
 		return 0
 	}
@@ -179,47 +242,48 @@ func (r objectReader) attribute(object uint64, name string) uint64 {
 	if object == 0 {
 		return 0
 	}
+	// From 3.11 on, the pointers to the dict and to the values lie in the words before the object.
 	var dict, values, htCachedKeys uint64
 	switch {
-	case r.minor <= 10:
+	case r.layout.minor <= 10:
 		dict = r.field(object, 0)
-	case r.minor == 11:
-		dict = r.m.u64(object - 24)
-		values = r.m.u64(object - 32)
+	case r.layout.minor == 11:
+		dict = r.memory.u64(object - 3*wordSize)
+		values = r.memory.u64(object - 4*wordSize)
 		htCachedKeys = 856
-	case r.minor == 12: // One word points to the dict or, if the word is odd, to the values.
-		dict = r.m.u64(object - 24)
+	case r.layout.minor == 12: // One word points to the dict or, if the word is odd, to the values.
+		dict = r.memory.u64(object - 3*wordSize)
 		values = dict + 1
 		htCachedKeys = 864
 		if dict&1 != 0 {
 			dict = 0
 		}
-	default:
-		dict = r.m.u64(object - 24)
-		if r.freeThreaded {
-			dict = r.m.u64(object - 8)
+	default: // The values follow the header of the object.
+		dict = r.memory.u64(object - 3*wordSize)
+		if r.layout.freeThreaded {
+			dict = r.memory.u64(object - wordSize)
 		}
-		values = object + r.size
+		values = object + r.layout.object.size
 		htCachedKeys = 864
 	}
-	if dict != 0 || values <= 1 {
-		return r.item(dict, name)
+	if dict != 0 || values <= 1 { // In 3.12, values is 1 if the word is 0.
+		return r.dictItem(dict, name)
 	}
 	return r.splitValue(r.field(r.classOf(object), htCachedKeys), values, name)
 }
 
-// exception describes an exception on one line, as "Type: message". It runs none of the program's code,
+// describeException describes an exception on one line, as "Type: message". It runs none of the program's code,
 // so the message is built from the exception's arguments even if its class has its own __str__.
-func (r objectReader) exception(object uint64) string {
+func (r objectReader) describeException(object uint64) string {
 	const args = 8
 	if !r.isInstance(object, "BaseException") {
 		return ""
 	}
 	var parts []string
 	for _, argument := range r.tuple(r.field(object, args)) {
-		if number, ok := r.number(argument); ok {
-			parts = append(parts, fmt.Sprint(number))
-		} else if text := r.text(argument); text != "" {
+		if number, ok := r.smallInt(argument); ok {
+			parts = append(parts, strconv.Itoa(number))
+		} else if text := r.str(argument); text != "" {
 			parts = append(parts, text)
 		}
 	}
@@ -228,19 +292,19 @@ func (r objectReader) exception(object uint64) string {
 	case len(parts) == 1 && r.isInstance(object, "KeyError"):
 		message = "'" + message + "'"
 	case len(parts) == 2 && r.isInstance(object, "OSError"):
-		message = fmt.Sprintf("[Errno %s] %s%s", parts[0], parts[1], r.fileOfError(object))
+		message = fmt.Sprintf("[Errno %s] %s%s", parts[0], parts[1], r.osErrorFile(object))
 	}
-	line := fmt.Sprintf("%.*s", maxMessage, r.className(r.classOf(object))+": "+message)
+	line := fmt.Sprintf("%.*s", maxExceptionLength, r.className(r.classOf(object))+": "+message)
 	return strings.Join(strings.Fields(line), " ")
 }
 
-// fileOfError returns the end of an OSError's message, which names its file if it has one.
-func (r objectReader) fileOfError(object uint64) string {
+// osErrorFile returns the end of an OSError's message, which names the error's file if there is one.
+func (r objectReader) osErrorFile(object uint64) string {
 	filename := uint64(64)
-	if r.minor >= 11 { // Exceptions have gained a field for their notes.
+	if r.layout.minor >= 11 { // Exceptions have one more field, for their notes.
 		filename += 8
 	}
-	if name := r.text(r.field(object, filename)); name != "" {
+	if name := r.str(r.field(object, filename)); name != "" {
 		return ": '" + name + "'"
 	}
 	return ""

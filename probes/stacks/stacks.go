@@ -1,9 +1,15 @@
-// Package stacks reads what a process is doing from the outside: the Python and native stacks of all
-// its threads, and what each is blocked on. It also parses stacks that other tools have printed.
+// Package stacks reads from the outside what a process is doing: the Python and native stacks of all its threads, and
+// what each thread is blocked on. It also parses the stacks that other tools have printed. Both give a Process.
 //
-// Reading has two halves. Tap does the few things for which the kernel may demand that we be an
-// ancestor of the process. Reader does the rest, which is all that parses foreign data, and belongs
-// in a child. Neither ever signals a process or leaves it stopped.
+// Reading a live process has two halves. Neither sends a signal, or leaves the process stopped.
+//
+//   - CaptureThreads (capture.go) copies each thread's registers and the top of its stack. It runs in stepwatch
+//     itself, because the kernel may allow this only to an ancestor of the process.
+//   - Reader.Read (reader.go) turns that Capture into frames. It parses ELF files and the memory of the process, which
+//     may be corrupt or may hang, so it belongs in a child. Native frames come from unwind.go, and Python frames from
+//     pystacks.go.
+//
+// Parse (dumpparser.go) reads the text of gdb, py-spy and faulthandler.
 package stacks
 
 import (
@@ -12,21 +18,88 @@ import (
 	"time"
 )
 
+// Process is a snapshot of one process. The fields that are tagged "-" are not part of incident.json.
+type Process struct {
+	// Host is set only in a job of several nodes.
+	Host   string `json:"host,omitempty"`
+	PID    int    `json:"pid"`
+	Parent int    `json:"parent,omitempty"`
+	Name   string `json:"name,omitempty"`
+	Rank   int    `json:"rank"`
+	// State and Wchan are those of the main thread.
+	State string `json:"state,omitempty"`
+	Wchan string `json:"wchan,omitempty"`
+	// Python is the interpreter's version, such as "3.12".
+	Python string `json:"python,omitempty"`
+	// CUDA means that the process has loaded the CUDA driver.
+	CUDA bool `json:"cuda,omitempty"`
+	// RSS is the resident memory in bytes.
+	RSS uint64 `json:"rss,omitempty"`
+	// Problem says why the stacks are missing or incomplete.
+	Problem string `json:"problem,omitempty"`
+	// Threads has the main thread first.
+	Threads []Thread `json:"threads"`
+
+	Usage Usage `json:"-"`
+	// ReaderError says why the child that reads stacks has crashed or could not start. A process that is too stuck to
+	// be read, or that we may not read, has only a Problem.
+	ReaderError string `json:"-"`
+	// Uncaught is the exception that has ended a Python script, as "Type: message".
+	Uncaught string `json:"-"`
+	// Handling is the exception after which the main thread is cleaning up, as in a finally block.
+	Handling string `json:"-"`
+	// Rendezvous is set while the process waits in PyTorch's init_process_group.
+	Rendezvous *Rendezvous `json:"-"`
+}
+
+// Main returns the main thread, or the zero Thread if the snapshot has no threads.
+func (p Process) Main() Thread {
+	if len(p.Threads) == 0 {
+		return Thread{}
+	}
+	return p.Threads[0]
+}
+
+// Thread is one thread of a process.
+type Thread struct {
+	ID   int    `json:"id"`
+	Name string `json:"name,omitempty"`
+	// State is a letter as in ps, such as R, S or D.
+	State string `json:"state,omitempty"`
+	// Wchan is the kernel function in which the thread sleeps.
+	Wchan string `json:"wchan,omitempty"`
+	Call  *Call  `json:"call,omitempty"`
+	Lock  *Lock  `json:"lock,omitempty"`
+	// Frames has the innermost call first.
+	Frames []Frame `json:"frames"`
+
+	// Runnable is the time that the thread has spent on a CPU or waiting for one.
+	Runnable time.Duration `json:"-"`
+	// Samples holds the register values of a running thread at several moments.
+	Samples [][]uint64 `json:"-"`
+}
+
 // Frame is one call on a stack.
 type Frame struct {
 	Function string `json:"function"`
-	File     string `json:"file"` // the source file, or for native code without one its library
-	Line     int    `json:"line"`
-	Native   bool   `json:"native,omitempty"`
-	Offset   uint64 `json:"offset,omitempty"`  // the address within the library
-	Guessed  bool   `json:"guessed,omitempty"` // found by scanning the stack, not by unwind rules
+	// File is the source file. For native code whose source file is unknown, File is the library.
+	File string `json:"file"`
+	Line int    `json:"line"`
+	// Native is false for a Python frame.
+	Native bool `json:"native,omitempty"`
+	// Offset is the address of the instruction within its library.
+	Offset uint64 `json:"offset,omitempty"`
+	// Guessed means that the frame was found by scanning the stack, and not by unwind rules.
+	Guessed bool `json:"guessed,omitempty"`
 
-	// Locals is a hash of a native frame's variables. It stays the same while the frame's call lasts.
+	// Locals is a hash of a native frame's variables. The hash stays the same while the frame waits for one call.
 	Locals uint64 `json:"-"`
 
-	address uint64 // of a Python frame, in the memory of its process
+	// address is where a Python frame lies in the memory of its process.
+	address uint64
 }
 
+// String returns a text such as "forward (model.py:12)".
 func (f Frame) String() string {
 	name := f.Function
 	switch {
@@ -46,36 +119,25 @@ func (f Frame) String() string {
 
 // Call is the system call in which a thread is blocked.
 type Call struct {
-	Name  string `json:"name"`
-	FD    int    `json:"fd"`              // -1 if the call has none
-	Path  string `json:"path,omitempty"`  // as /proc shows it, so also "pipe:[81]"
-	Mount string `json:"mount,omitempty"` // the mount point that holds Path
-	FS    string `json:"fs,omitempty"`    // and the type of its file system
+	Name string `json:"name"`
+	// FD is the call's file descriptor, or -1 if the call has none.
+	FD int `json:"fd"`
+	// Path is the call's file as /proc shows it, so it can also be a name such as "pipe:[81]".
+	Path string `json:"path,omitempty"`
+	// Mount is the mount point that holds Path.
+	Mount string `json:"mount,omitempty"`
+	// FS is the type of the file system at Mount.
+	FS string `json:"fs,omitempty"`
 }
 
 // Lock is a file lock that a thread waits for.
 type Lock struct {
-	Path   string `json:"path"`
-	Inode  uint64 `json:"inode,omitempty"`
-	Holder int    `json:"holder,omitempty"` // a pid, if the kernel knows one
-	// Marker means that the lock is the mere existence of the file, so it outlives its holder.
+	Path  string `json:"path"`
+	Inode uint64 `json:"inode,omitempty"`
+	// Holder is the pid of the process that holds the lock, if the kernel knows one.
+	Holder int `json:"holder,omitempty"`
+	// Marker means that the lock is the mere existence of the file, so the lock outlives its holder.
 	Marker bool `json:"marker,omitempty"`
-}
-
-// Thread is one thread of a process.
-type Thread struct {
-	ID     int     `json:"id"`
-	Name   string  `json:"name,omitempty"`
-	State  string  `json:"state,omitempty"`
-	Wchan  string  `json:"wchan,omitempty"`
-	Call   *Call   `json:"call,omitempty"`
-	Lock   *Lock   `json:"lock,omitempty"`
-	Frames []Frame `json:"frames"` // innermost first
-
-	// Runnable is the time that the thread has spent on a CPU or waiting for one.
-	Runnable time.Duration `json:"-"`
-	// Samples holds the register values of a running thread at several moments.
-	Samples [][]uint64 `json:"-"`
 }
 
 // OpenFile is a descriptor for a file, with its offset.
@@ -96,44 +158,8 @@ type Usage struct {
 	Files    []OpenFile    `json:"files,omitempty"`
 }
 
-// Process is a snapshot of one process.
-type Process struct {
-	Host   string `json:"host,omitempty"` // in a job of many nodes
-	PID    int    `json:"pid"`
-	Parent int    `json:"parent,omitempty"`
-	Name   string `json:"name,omitempty"`
-	Rank   int    `json:"rank"`
-	State  string `json:"state,omitempty"`
-	Wchan  string `json:"wchan,omitempty"`
-	Python string `json:"python,omitempty"` // the interpreter's version
-	CUDA   bool   `json:"cuda,omitempty"`   // the CUDA driver is loaded
-	RSS    uint64 `json:"rss,omitempty"`
-	// Problem says why the stacks are missing or incomplete.
-	Problem string   `json:"problem,omitempty"`
-	Threads []Thread `json:"threads"` // the main thread first
-
-	Usage Usage `json:"-"`
-	// ReaderError says why the child that reads stacks has crashed or could not start. A process that is too
-	// stuck to be read, or that we may not read, has only a Problem.
-	ReaderError string `json:"-"`
-	// Uncaught is the exception that has ended a Python script, as "Type: message". Handling is the
-	// exception that its main thread is cleaning up after, as in a finally block.
-	Uncaught string `json:"-"`
-	Handling string `json:"-"`
-	// Rendezvous is set while the process waits in PyTorch's init_process_group.
-	Rendezvous *Rendezvous `json:"-"`
-}
-
 // Rendezvous is the rank and the world size with which a process tries to join its job.
 type Rendezvous struct {
 	Rank  int `json:"rank"`
 	World int `json:"world"`
-}
-
-// Main returns the main thread, or an empty one.
-func (p Process) Main() Thread {
-	if len(p.Threads) == 0 {
-		return Thread{}
-	}
-	return p.Threads[0]
 }
