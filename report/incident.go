@@ -3,130 +3,144 @@ package report
 import (
 	"fmt"
 	"strings"
-	"time"
 
 	"stepwatch/diagnose"
 	"stepwatch/probes/stacks"
 	"stepwatch/record"
 )
 
-// maxGroups keeps a diagnosis to one screen, whatever the number of ranks.
-const maxGroups = 8
+// maxListLength limits each list in an incident's text: the groups of ranks, the survivors and the findings. The text
+// then fits on one screen, whatever the number of ranks.
+const maxListLength = 8
 
-// Headline says in one line what was noticed.
-func Headline(i record.Incident) string {
+// Headline says in one line what triggered an incident, and when.
+func Headline(incident record.Incident) string {
 	when := "before the first step"
-	if i.Step != nil {
-		when = fmt.Sprintf("after step %d", *i.Step)
+	if incident.Step != nil {
+		when = fmt.Sprintf("after step %d", *incident.Step)
 	}
-	quiet := Duration(time.Duration(i.QuietSeconds * float64(time.Second)))
+	noProgress := "no progress for " + formatSeconds(incident.QuietSeconds)
 	var what string
-	switch diagnose.Trigger(i.Trigger) {
+	switch diagnose.Trigger(incident.Trigger) {
 	case diagnose.TriggerIdle:
-		what = "no progress for " + quiet
+		what = noProgress
 	case diagnose.TriggerBusy:
-		what = "busy, but no progress for " + quiet
+		what = "busy, but " + noProgress
 	case diagnose.TriggerProven:
-		what = "certain hang: no progress for " + quiet
+		what = "certain hang: " + noProgress
 	case diagnose.TriggerSilentRank:
-		what, when = diagnose.RanksWithVerb(i.SilentRanks, "has", "have")+" made no progress for "+quiet, "while others advance"
+		what = diagnose.RanksWithVerb(incident.SilentRanks, "has", "have") + " made " + noProgress
+		when = "while others advance"
 	case diagnose.TriggerUnfit:
-		return "node " + i.Host + " is unhealthy"
+		return "node " + incident.Host + " is unhealthy"
 	case diagnose.TriggerFault:
 		what = "the hardware has failed"
 	case diagnose.TriggerRequested:
 		what = "restart requested"
 	case diagnose.TriggerCrashed:
-		what = "the job crashed"
-		if i.ExitCode != nil && *i.ExitCode == 0 {
-			what = "the job ended early"
-		} else if i.ExitCode != nil {
-			what += fmt.Sprintf(" with exit code %d", *i.ExitCode)
-		}
+		what = describeCrash(incident.ExitCode)
 	default:
 		what = "snapshot"
-		if i.Attempt == 0 {
+		if incident.Attempt == 0 { // The processes were not started by stepwatch, so their step is not known.
 			return what
 		}
 	}
-	return fmt.Sprintf("%s %s (attempt %d)", what, when, i.Attempt)
+	return fmt.Sprintf("%s %s (attempt %d)", what, when, incident.Attempt)
 }
 
-// Incident returns the lines below an incident's headline. dir is the run directory, or "".
-func Incident(i record.Incident, dir string) string {
-	var p page
-	p.row("cause", "%s: %s", i.Cause, i.Summary)
-	for _, g := range i.Groups[:min(len(i.Groups), maxGroups)] {
-		p.group(i, g)
-	}
-	if more := len(i.Groups) - maxGroups; more > 0 {
-		p.row("", "and %d more groups of ranks", more)
-	}
-	if strings.HasPrefix(i.Device, "GPU") {
-		p.row("device", "%s", i.Device)
-	}
-	if i.Work != "" {
-		p.row("working", "%s", i.Work)
-	}
-	for _, note := range i.Notes {
-		p.row("note", "%s", note)
-	}
-	for _, survivor := range i.Survivors[:min(len(i.Survivors), maxGroups)] {
-		p.row("survivor", "%s", Survivor(survivor))
-	}
-	p.health(i)
+func describeCrash(exitCode *int) string {
 	switch {
-	case i.Action == record.ActionRestart:
-		p.row("action", "%s", i.Reason)
-	case i.Action == record.ActionCordon && i.Reason == i.Summary:
-		p.row("action", "cordon")
-	case i.Reason != "":
-		p.row("action", "%s: %s", i.Action, i.Reason)
+	case exitCode == nil:
+		return "the job crashed"
+	case *exitCode == 0:
+		return "the job ended early"
 	}
-	if dir != "" {
-		p.row("report", "stepwatch report %s", Quote(dir))
-	}
-	return p.String()
+	return fmt.Sprintf("the job crashed with exit code %d", *exitCode)
 }
 
-// Survivor tells of a process that cannot be killed.
-func Survivor(p stacks.Process) string {
-	return on(p.Host, fmt.Sprintf("pid %d (%s) survived SIGKILL, in state %s %s", p.PID, p.Name, p.State, p.Wchan))
+// Incident returns the lines below an incident's headline: the cause, where the ranks are, the health of the
+// hardware, and the action taken. Unless runDir is empty, the last line is the command that shows the whole run.
+func Incident(incident record.Incident, runDir string) string {
+	var w textWriter
+	w.row("cause", "%s: %s", incident.Cause, incident.Summary)
+	for _, group := range firstN(incident.Groups, maxListLength) {
+		writeGroup(&w, incident, group)
+	}
+	if hidden := len(incident.Groups) - maxListLength; hidden > 0 {
+		w.row("", "and %d more groups of ranks", hidden)
+	}
+	if strings.HasPrefix(incident.Device, "GPU") {
+		w.row("device", "%s", incident.Device)
+	}
+	if incident.Work != "" {
+		w.row("working", "%s", incident.Work)
+	}
+	for _, note := range incident.Notes {
+		w.row("note", "%s", note)
+	}
+	for _, survivor := range firstN(incident.Survivors, maxListLength) {
+		w.row("survivor", "%s", Survivor(survivor))
+	}
+	writeHealth(&w, incident)
+	switch {
+	case incident.Action == record.ActionRestart: // The reason for a restart begins with that word.
+		w.row("action", "%s", incident.Reason)
+	case incident.Action == record.ActionCordon && incident.Reason == incident.Summary:
+		w.row("action", "cordon")
+	case incident.Reason != "":
+		w.row("action", "%s: %s", incident.Action, incident.Reason)
+	}
+	if runDir != "" {
+		w.row("report", "stepwatch report %s", Quote(runDir))
+	}
+	return w.String()
 }
 
-func on(host, text string) string { return strings.TrimPrefix(host+": "+text, ": ") }
+// Survivor describes a process that has survived SIGKILL.
+func Survivor(process stacks.Process) string {
+	return withHost(process.Host, fmt.Sprintf("pid %d (%s) survived SIGKILL, in state %s %s",
+		process.PID, process.Name, process.State, process.Wchan))
+}
 
-func (p *page) group(i record.Incident, g diagnose.Group) {
-	if len(g.Ranks) == 0 {
+// writeGroup writes one line that says where in the program a group of ranks is.
+func writeGroup(w *textWriter, incident record.Incident, group diagnose.Group) {
+	if len(group.Ranks) == 0 {
 		return
 	}
-	var phase string
-	if name := i.Phases[g.Ranks[0]]; name != "" {
-		phase = ", in phase " + name
+	var inPhase string
+	if phase := incident.Phases[group.Ranks[0]]; phase != "" {
+		inPhase = ", in phase " + phase
 	}
-	if g.Waits != "" {
-		from := ""
-		if g.Location != "" {
-			from = ", from " + g.Location
+	if group.Waits != "" {
+		var from string
+		if group.Location != "" {
+			from = ", from " + group.Location
 		}
-		p.line("  %s in %s%s%s", diagnose.RanksWithVerb(g.Ranks, "waits", "wait"), g.Waits, from, phase)
+		w.line("  %s in %s%s%s", diagnose.RanksWithVerb(group.Ranks, "waits", "wait"), group.Waits, from, inPhase)
 		return
 	}
-	var who []string
-	if len(g.Hosts) > 0 {
-		who = append(who, diagnose.FormatNodes(g.Hosts))
-	} else if len(g.PIDs) == 1 && i.Host != "" {
-		who = append(who, i.Host)
+	text := diagnose.FormatLocation(group.Location, group.Doing) + inPhase
+	if identity := identifyGroup(group, incident.Host); identity != "" {
+		text = identity + ": " + text
 	}
-	if gpu, _, _ := strings.Cut(g.GPU, " ("); len(g.PIDs) == 1 && gpu != "" {
-		who = append(who, gpu)
+	w.row(diagnose.FormatRanks(group.Ranks), "%s", text)
+}
+
+// identifyGroup names the nodes of a group. For a group of one process, it also names the GPU and the pid.
+func identifyGroup(group diagnose.Group, localHost string) string {
+	oneProcess := len(group.PIDs) == 1
+	var parts []string
+	if len(group.Hosts) > 0 {
+		parts = append(parts, diagnose.FormatNodes(group.Hosts))
+	} else if oneProcess && localHost != "" {
+		parts = append(parts, localHost)
 	}
-	if len(g.PIDs) == 1 && g.PIDs[0] > 0 {
-		who = append(who, fmt.Sprintf("pid %d", g.PIDs[0]))
+	gpuName, _, _ := strings.Cut(group.GPU, " (") // The details in parentheses would make the line too long.
+	if oneProcess && gpuName != "" {
+		parts = append(parts, gpuName)
 	}
-	where := diagnose.FormatLocation(g.Location, g.Doing) + phase
-	if len(who) > 0 {
-		where = strings.Join(who, ", ") + ": " + where
+	if oneProcess && group.PIDs[0] > 0 {
+		parts = append(parts, fmt.Sprintf("pid %d", group.PIDs[0]))
 	}
-	p.row(diagnose.FormatRanks(g.Ranks), "%s", where)
+	return strings.Join(parts, ", ")
 }

@@ -2,83 +2,91 @@ package report
 
 import (
 	"fmt"
-	"time"
 
 	"stepwatch/record"
 )
 
-// lastLines is how much of the job's output is shown with a crash.
-const lastLines = 15
+// maxOutputLines is how many of the job's last lines are shown with an incident that has no stacks, such as a crash.
+const maxOutputLines = 15
 
-// Run tells what happened in a run.
-func Run(r *record.Run) string {
-	var p page
-	p.line("run %s", r.Dir)
-	p.row("command", "%s", Quote(r.Command...))
-	p.row("started", "%s on %s", r.Started.Local().Format(time.DateTime), r.Host)
-	if r.ExitCode != nil {
-		p.row("ended", "after %s, with exit code %d", Duration(r.Ended.Sub(r.Started)), *r.ExitCode)
+// Run renders the output of "stepwatch report": the whole run, attempt by attempt.
+func Run(run *record.Run) string {
+	var w textWriter
+	w.line("run %s", run.Dir)
+	w.row("command", "%s", Quote(run.Command...))
+	w.row("started", "%s on %s", formatDateTime(run.Started), run.Host)
+	if run.ExitCode != nil {
+		w.row("ended", "after %s, with exit code %d", Duration(run.Ended.Sub(run.Started)), *run.ExitCode)
 	} else {
-		p.row("ended", "not yet, or stepwatch (pid %d) was killed", r.PID)
+		w.row("ended", "not yet, or stepwatch (pid %d) was killed", run.PID)
 	}
-	if len(r.Incidents) > 0 {
-		p.row("lost", "%s to hangs and restarts", lost(r))
+	if len(run.Incidents) > 0 {
+		w.row("lost", "%s to hangs and restarts", formatLostTime(run))
 	}
-	for _, damage := range r.Damage {
-		p.row("damaged", "%s", damage)
+	for _, damage := range run.Damage {
+		w.row("damaged", "%s", damage)
 	}
-	for _, notice := range r.Notices {
-		if notice.Attempt == 0 {
-			p.row(notice.Time.Local().Format(time.TimeOnly), "%s", notice.Message)
-		}
+
+	const beforeFirstAttempt = 0
+	writeNotices(&w, run.Notices, beforeFirstAttempt)
+	remaining := writeIncidentsUpTo(&w, run.Incidents, beforeFirstAttempt)
+	for _, attempt := range run.Attempts {
+		w.line("")
+		w.line("attempt %d: %s", attempt.Number, describeAttempt(attempt))
+		writeNotices(&w, run.Notices, attempt.Number)
+		remaining = writeIncidentsUpTo(&w, remaining, attempt.Number)
 	}
-	shown := 0
-	for ; shown < len(r.Incidents) && r.Incidents[shown].Attempt == 0; shown++ {
-		p.incident(r.Incidents[shown])
+	// A damaged record can hold the incidents of attempts that it does not list.
+	for _, incident := range remaining {
+		writeFullIncident(&w, incident)
 	}
-	for _, attempt := range r.Attempts {
-		p.line("")
-		p.line("attempt %d: %s", attempt.Number, describe(attempt))
-		for _, notice := range r.Notices {
-			if notice.Attempt == attempt.Number {
-				p.row(notice.Time.Local().Format(time.TimeOnly), "%s", notice.Message)
-			}
-		}
-		for ; shown < len(r.Incidents) && r.Incidents[shown].Attempt <= attempt.Number; shown++ {
-			p.incident(r.Incidents[shown])
-		}
-	}
-	for _, incident := range r.Incidents[shown:] {
-		p.incident(incident)
-	}
-	return p.String()
+	return w.String()
 }
 
-func describe(a record.Attempt) string {
-	text := "started at " + a.Started.Local().Format(time.TimeOnly)
-	if !a.FirstStep.IsZero() {
-		text += ", first step after " + Duration(a.FirstStep.Sub(a.Started))
+func describeAttempt(attempt record.Attempt) string {
+	text := "started at " + formatTimeOfDay(attempt.Started)
+	if !attempt.FirstStep.IsZero() {
+		text += ", first step after " + Duration(attempt.FirstStep.Sub(attempt.Started))
 	}
-	if a.LastStep != nil {
-		text += fmt.Sprintf(", last step %d", *a.LastStep)
+	if attempt.LastStep != nil {
+		text += fmt.Sprintf(", last step %d", *attempt.LastStep)
 	}
-	if a.ExitCode != nil {
-		text += fmt.Sprintf(", exit code %d after %s", *a.ExitCode, Duration(a.Ended.Sub(a.Started)))
+	if attempt.ExitCode != nil {
+		text += fmt.Sprintf(", exit code %d after %s", *attempt.ExitCode, Duration(attempt.Ended.Sub(attempt.Started)))
 	}
 	return text
 }
 
-func (p *page) incident(i record.Incident) {
-	p.line("")
-	p.line("%s %s", i.Time.Local().Format(time.TimeOnly), Headline(i))
-	p.WriteString(Incident(i, ""))
-	if len(i.Groups) > 0 {
-		p.line("stacks, innermost call first:")
-		p.WriteString(Groups(i.Groups))
-	} else if len(i.Output) > 0 {
-		p.line("last output:")
-		for _, line := range i.Output[max(len(i.Output)-lastLines, 0):] {
-			p.line("  %s", line)
+func writeNotices(w *textWriter, notices []record.Event, attempt int) {
+	for _, notice := range notices {
+		if notice.Attempt == attempt {
+			w.row(formatTimeOfDay(notice.Time), "%s", notice.Message)
+		}
+	}
+}
+
+// writeIncidentsUpTo writes the incidents of an attempt and of earlier attempts, and returns the later incidents.
+func writeIncidentsUpTo(w *textWriter, incidents []record.Incident, attempt int) []record.Incident {
+	for len(incidents) > 0 && incidents[0].Attempt <= attempt {
+		writeFullIncident(w, incidents[0])
+		incidents = incidents[1:]
+	}
+	return incidents
+}
+
+// writeFullIncident writes an incident with its stacks, or with the job's last output if there are no stacks.
+func writeFullIncident(w *textWriter, incident record.Incident) {
+	w.line("")
+	w.line("%s %s", formatTimeOfDay(incident.Time), Headline(incident))
+	w.verbatim(Incident(incident, ""))
+	switch {
+	case len(incident.Groups) > 0:
+		w.line("stacks, innermost call first:")
+		w.verbatim(Groups(incident.Groups))
+	case len(incident.Output) > 0:
+		w.line("last output:")
+		for _, line := range incident.Output[max(len(incident.Output)-maxOutputLines, 0):] {
+			w.line("  %s", line)
 		}
 	}
 }

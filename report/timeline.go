@@ -3,26 +3,36 @@ package report
 import (
 	"cmp"
 	"fmt"
-	"strings"
 	"time"
 
 	"stepwatch/record"
 )
 
-// span is a stretch of a run.
-type span struct {
-	Kind     string // start, train, hang or restart
-	Attempt  int
-	from, to time.Time
+// periodKind says what a run was doing in a period. The values are also the names of CSS classes in page.html.
+type periodKind string
+
+const (
+	starting   periodKind = "start"
+	training   periodKind = "train"
+	hanging    periodKind = "hang"
+	restarting periodKind = "restart"
+)
+
+// period is one stretch of a run's timeline.
+type period struct {
+	kind    periodKind
+	attempt int
+	from    time.Time
+	to      time.Time
 }
 
-func (s span) Duration() string { return Duration(s.to.Sub(s.from)) }
+func (p period) length() time.Duration { return p.to.Sub(p.from) }
 
-// end is the time up to which the record goes.
-func end(r *record.Run) time.Time {
-	last := cmp.Or(r.Ended, r.Started)
-	for _, a := range r.Attempts {
-		for _, t := range []time.Time{a.Started, a.FirstStep, a.LastStepAt, a.Ended} {
+// lastRecordedTime returns the time up to which a run's record goes. The run need not have ended.
+func lastRecordedTime(run *record.Run) time.Time {
+	last := cmp.Or(run.Ended, run.Started)
+	for _, attempt := range run.Attempts {
+		for _, t := range []time.Time{attempt.Started, attempt.FirstStep, attempt.LastStepAt, attempt.Ended} {
 			if t.After(last) {
 				last = t
 			}
@@ -31,97 +41,70 @@ func end(r *record.Run) time.Time {
 	return last
 }
 
-// spans divides a run. Only the start of the first attempt is none of a failure's doing.
-func spans(r *record.Run) (all []span) {
-	failed := map[int]record.Incident{}
-	for _, i := range r.Incidents {
-		if i.Action != record.ActionNone {
-			failed[i.Attempt] = i
+// recordedSeconds returns the length of a run's record. The result is never 0, so it is safe to divide by.
+func recordedSeconds(run *record.Run) float64 {
+	return max(lastRecordedTime(run).Sub(run.Started).Seconds(), 1e-9)
+}
+
+// timeline divides a run into periods. The start-up of a later attempt counts as restarting, because a failure has
+// made that start-up necessary.
+func timeline(run *record.Run) []period {
+	failures := map[int]record.Incident{} // The key is the number of the attempt that the incident has ended.
+	for _, incident := range run.Incidents {
+		if incident.Action != record.ActionNone {
+			failures[incident.Attempt] = incident
 		}
 	}
-	for n, a := range r.Attempts {
-		add := func(kind string, from, to time.Time) {
+
+	var periods []period
+	for i, attempt := range run.Attempts {
+		add := func(kind periodKind, from, to time.Time) {
 			if to.After(from) {
-				all = append(all, span{kind, a.Number, from, to})
+				periods = append(periods, period{kind: kind, attempt: attempt.Number, from: from, to: to})
 			}
 		}
-		over := cmp.Or(a.Ended, end(r))
-		healthy := over
-		if i, ok := failed[a.Number]; ok {
-			healthy = cmp.Or(a.LastStepAt, a.Started)
-			if i.QuietSeconds > 0 && !a.FirstStep.IsZero() { // an evaluation after the last step was no loss
-				healthy = i.Time.Add(-time.Duration(i.QuietSeconds * float64(time.Second)))
-			}
+		ended := cmp.Or(attempt.Ended, lastRecordedTime(run))
+		healthyUntil := ended
+		if failure, failed := failures[attempt.Number]; failed {
+			healthyUntil = lastProgress(attempt, failure)
 		}
-		stepping := cmp.Or(a.FirstStep, healthy)
-		if healthy.Before(stepping) {
-			healthy = stepping
+		trainingFrom := cmp.Or(attempt.FirstStep, healthyUntil)
+		if healthyUntil.Before(trainingFrom) {
+			healthyUntil = trainingFrom
 		}
-		if n == 0 || a.FirstStep.IsZero() && healthy.Equal(over) {
-			add("start", a.Started, stepping)
+
+		// An attempt that neither steps nor fails may be working without heartbeats, so its time is not called lost.
+		healthyWithoutSteps := attempt.FirstStep.IsZero() && healthyUntil.Equal(ended)
+		if i == 0 || healthyWithoutSteps {
+			add(starting, attempt.Started, trainingFrom)
 		} else {
-			add("restart", a.Started, stepping)
+			add(restarting, attempt.Started, trainingFrom)
 		}
-		add("train", stepping, healthy)
-		add("hang", healthy, over)
-		if n+1 < len(r.Attempts) {
-			add("restart", over, r.Attempts[n+1].Started)
+		add(training, trainingFrom, healthyUntil)
+		add(hanging, healthyUntil, ended)
+		if i+1 < len(run.Attempts) {
+			add(restarting, ended, run.Attempts[i+1].Started)
 		}
 	}
-	return all
+	return periods
 }
 
-// lost tells how much of a run went to hangs and restarts.
-func lost(r *record.Run) string {
-	var sum time.Duration
-	for _, s := range spans(r) {
-		if s.Kind == "hang" || s.Kind == "restart" {
-			sum += s.to.Sub(s.from)
-		}
+// lastProgress returns when a failed attempt made its last progress. That time can be later than the last step,
+// because an evaluation after the last step is progress too.
+func lastProgress(attempt record.Attempt, failure record.Incident) time.Time {
+	if failure.QuietSeconds > 0 && !attempt.FirstStep.IsZero() {
+		return failure.Time.Add(-fromSeconds(failure.QuietSeconds))
 	}
-	return fmt.Sprintf("%s (%.0f%%)", Duration(sum), 100*sum.Seconds()/max(end(r).Sub(r.Started).Seconds(), 1e-9))
+	return cmp.Or(attempt.LastStepAt, attempt.Started)
 }
 
-// chart places a run on a canvas of 1000 by 100.
-type chart struct {
-	Bars []bar
-	// Lines has the points of each attempt's rate, and Peak is the rate at the top.
-	Lines []string
-	Peak  string
-}
-
-type bar struct {
-	span
-	X, Width float64
-}
-
-func chartOf(r *record.Run) (c chart) {
-	length := max(end(r).Sub(r.Started).Seconds(), 1e-9)
-	x := func(t time.Time) float64 { return 1000 * t.Sub(r.Started).Seconds() / length }
-	for _, s := range spans(r) {
-		c.Bars = append(c.Bars, bar{s, x(s.from), max(x(s.to)-x(s.from), 1)})
-	}
-	rates, peak := make([][][3]float64, len(r.Attempts)), 0.0
-	for n, a := range r.Attempts {
-		for i := 1; i < len(a.Steps); i++ {
-			from, to := a.Steps[i-1], a.Steps[i]
-			if took := to.Time.Sub(from.Time).Seconds(); took > 0 && to.Step >= from.Step {
-				rate := float64(to.Step-from.Step) / took
-				rates[n], peak = append(rates[n], [3]float64{x(from.Time), x(to.Time), rate}), max(peak, rate)
-			}
+// formatLostTime says how much of a run went to hangs and restarts, as in "10m0s (10%)".
+func formatLostTime(run *record.Run) string {
+	var lost time.Duration
+	for _, period := range timeline(run) {
+		if period.kind == hanging || period.kind == restarting {
+			lost += period.length()
 		}
 	}
-	for _, stretches := range rates {
-		if len(stretches) == 0 || peak == 0 {
-			continue
-		}
-		points := []string{fmt.Sprintf("%.1f,100", stretches[0][0])}
-		for _, s := range stretches {
-			y := 100 - 95*s[2]/peak
-			points = append(points, fmt.Sprintf("%.1f,%.1f %.1f,%.1f", s[0], y, s[1], y))
-		}
-		c.Lines = append(c.Lines, strings.Join(points, " ")+fmt.Sprintf(" %.1f,100", stretches[len(stretches)-1][1]))
-	}
-	c.Peak = rateText(peak)
-	return c
+	return fmt.Sprintf("%s (%.0f%%)", Duration(lost), 100*lost.Seconds()/recordedSeconds(run))
 }
