@@ -1,5 +1,7 @@
-// Package control lets `stepwatch dump` and `stepwatch restart` reach a running supervisor, over a
-// socket in the attempt's private folder. A connection carries one line, and one JSON answer.
+// Package control lets "stepwatch dump" and "stepwatch restart" reach a running supervisor, over a Unix socket in the
+// attempt's private folder. The supervisor calls Serve, and the user's command calls Send.
+//
+// A connection carries one line with the Command, and then one response in JSON.
 package control
 
 import (
@@ -18,84 +20,103 @@ import (
 	"stepwatch/record"
 )
 
-// Command is what a user wants.
+// Command is what the user asks of the supervisor.
 type Command string
 
 // The commands.
 const (
-	Dump    Command = "dump"
-	Restart Command = "restart"
+	Dump    Command = "dump"    // Return a snapshot of the job, and leave the job running.
+	Restart Command = "restart" // End the attempt, and start the next one.
 )
 
 const (
-	timeout         = time.Minute
-	restorePatience = 3 * time.Second
-	retryPause      = 100 * time.Millisecond
+	maxCommandLength = 256
+	// commandTimeout is how long a client may take to send its command. Other clients have to wait meanwhile.
+	commandTimeout = time.Second
+	// responseTimeout is how long a client waits for the response, and how long the supervisor tries to send it.
+	responseTimeout = time.Minute
+	// missingSocketTimeout is how long a client waits for the supervisor to restore a socket that has been removed.
+	missingSocketTimeout = 3 * time.Second
+	redialInterval       = 100 * time.Millisecond
 )
 
-type answer struct {
-	Error    string           `json:"error,omitempty"`
+// response is the supervisor's answer to a command.
+type response struct {
+	// Error says why the command has failed. Error is empty on success.
+	Error string `json:"error,omitempty"`
+	// Incident is the snapshot that Dump asks for.
 	Incident *record.Incident `json:"incident,omitempty"`
 }
 
-// Serve answers commands with handle, one at a time, until the listener is closed.
+// Serve calls handle for one command at a time, until the listener is closed.
 func Serve(listener net.Listener, handle func(Command) (*record.Incident, error)) {
-	guard.AcceptAll(listener, func(conn net.Conn) { serveOne(conn, handle) })
+	guard.AcceptAll(listener, func(conn net.Conn) { serveConnection(conn, handle) })
 }
 
-func serveOne(conn net.Conn, handle func(Command) (*record.Incident, error)) {
+func serveConnection(conn net.Conn, handle func(Command) (*record.Incident, error)) {
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(time.Second))
-	line, err := bufio.NewReader(io.LimitReader(conn, 256)).ReadString('\n')
+	_ = conn.SetDeadline(time.Now().Add(commandTimeout))
+	line, err := bufio.NewReader(io.LimitReader(conn, maxCommandLength)).ReadString('\n')
 	if err != nil {
 		return
 	}
-	var a answer
-	bug := guard.Catch("answering a command", func() { a.Incident, err = handle(Command(strings.TrimSpace(line))) })
-	err = cmp.Or(bug, err)
-	if err != nil {
-		a.Error = err.Error()
+	var result response
+	panicked := guard.Catch("answering a command", func() {
+		result.Incident, err = handle(Command(strings.TrimSpace(line)))
+	})
+	if err := cmp.Or(panicked, err); err != nil {
+		result.Error = err.Error()
 	}
-	_ = conn.SetDeadline(time.Now().Add(timeout))
-	_ = json.NewEncoder(conn).Encode(a)
+	_ = conn.SetDeadline(time.Now().Add(responseTimeout))
+	_ = json.NewEncoder(conn).Encode(result)
 }
 
-// dial gives the supervisor time to restore a socket that has just been removed.
-func dial(path string) (net.Conn, error) {
-	deadline := time.Now().Add(restorePatience)
-	for {
-		conn, err := net.DialTimeout("unix", path, timeout)
-		if !errors.Is(err, fs.ErrNotExist) || time.Now().After(deadline) {
-			return conn, err
-		}
-		time.Sleep(retryPause)
-	}
-}
-
-// Send gives a command to the supervisor of a run.
+// Send gives a command to the supervisor of a run, and returns the incident with which the supervisor answers, if any.
 func Send(run *record.Run, command Command) (*record.Incident, error) {
 	if run.ExitCode != nil {
 		return nil, fmt.Errorf("cannot %s the run in %s: it has ended", command, run.Dir)
 	}
-	var path string
-	for _, attempt := range run.Attempts {
-		path = attempt.Control
+	var socketPath string
+	if count := len(run.Attempts); count > 0 {
+		socketPath = run.Attempts[count-1].Control
 	}
-	conn, err := dial(path)
+	conn, err := dial(socketPath)
 	if err != nil {
-		return nil, fmt.Errorf("cannot reach the run in %s: it is between attempts, was killed, or this is not its node, %s", run.Dir, run.Host)
+		const message = "cannot reach the run in %s: it is between attempts, was killed, or this is not its node, %s"
+		return nil, fmt.Errorf(message, run.Dir, run.Host)
 	}
 	defer conn.Close()
-	_ = conn.SetDeadline(time.Now().Add(timeout))
-	var a answer
-	if _, err = fmt.Fprintln(conn, command); err == nil {
-		err = json.NewDecoder(conn).Decode(&a)
-	}
-	if err == nil && a.Error != "" {
-		err = errors.New(a.Error)
-	}
+	incident, err := exchange(conn, command)
 	if err != nil {
 		return nil, fmt.Errorf("cannot %s the run in %s: %w", command, run.Dir, err)
 	}
-	return a.Incident, nil
+	return incident, nil
+}
+
+// dial connects to a socket. If the socket has just been removed, dial gives the supervisor time to restore it.
+func dial(socketPath string) (net.Conn, error) {
+	deadline := time.Now().Add(missingSocketTimeout)
+	for {
+		conn, err := net.DialTimeout("unix", socketPath, responseTimeout)
+		if !errors.Is(err, fs.ErrNotExist) || time.Now().After(deadline) {
+			return conn, err
+		}
+		time.Sleep(redialInterval)
+	}
+}
+
+// exchange sends a command and reads the response.
+func exchange(conn net.Conn, command Command) (*record.Incident, error) {
+	_ = conn.SetDeadline(time.Now().Add(responseTimeout))
+	if _, err := fmt.Fprintln(conn, command); err != nil {
+		return nil, err
+	}
+	var result response
+	if err := json.NewDecoder(conn).Decode(&result); err != nil {
+		return nil, err
+	}
+	if result.Error != "" {
+		return nil, errors.New(result.Error)
+	}
+	return result.Incident, nil
 }

@@ -1,0 +1,101 @@
+package doctor
+
+import (
+	"context"
+	"os"
+	"slices"
+	"time"
+
+	"stepwatch/launcher"
+	"stepwatch/probes/stacks"
+	"stepwatch/supervisor/node"
+	"stepwatch/supervisor/output"
+)
+
+// The test job tells how far it has got by the step number of its only heartbeat. The scripts below use these numbers.
+const (
+	stepNoHeartbeat  = 0
+	stepHookLoaded   = 1
+	stepHookMissing  = 2
+	stepPythonFailed = 3
+)
+
+// pythonScript sends the heartbeat, and then waits inside pythonFunction for its stack to be read.
+const (
+	pythonFunction = "wait_for_doctor"
+	pythonScript   = `import sys, time, stepwatch
+def wait_for_doctor():
+    stepwatch.beat(1 if "_stepwatch_imports" in sys.modules else 2)
+    time.sleep(60)
+wait_for_doctor()`
+)
+
+// shellScript runs the Python script $1 in the interpreter $0. If that fails, stepwatch itself, which is $2, sends the
+// heartbeat, and the job stays alive so that native stacks can still be read.
+const shellScript = `"$0" -c "$1" 2>/dev/null || { "$2" beat --step 3 && exec sleep 60; }`
+
+// checkTestJob launches a small job in the same way as a user's job, and checks that its stacks can be read and that
+// the hook loads.
+func checkTestJob(ctx context.Context, python string) []Result {
+	config := node.Config{
+		Inject:      true,
+		Restarts:    true,
+		KillAfter:   time.Second,
+		ReapTimeout: time.Second,
+		Warn:        func(error) {},
+	}
+	config.Stdout, config.Stderr = output.Sinks(1, 2)
+	self, _ := os.Executable()
+	job, _, err := node.New(config).Launch(1, []string{"/bin/sh", "-c", shellScript, python, pythonScript, self})
+	if err != nil {
+		return []Result{failure("job", err.Error(), "stepwatch needs /proc and /bin/sh")}
+	}
+	defer job.Close()
+	defer job.Kill(false)
+
+	const pollInterval = 20 * time.Millisecond
+	deadline := time.Now().Add(checkTimeout)
+	step := int64(stepNoHeartbeat)
+	for step == stepNoHeartbeat && time.Now().Before(deadline) {
+		for _, event := range job.Poll().Events {
+			step = event.Step
+		}
+		// The pause after the heartbeat also lets the job reach its sleep before the stacks are read.
+		time.Sleep(pollInterval)
+	}
+	return []Result{stacksResult(job.Snapshot(ctx).Processes), hookResult(step, python)}
+}
+
+func hookResult(step int64, python string) Result {
+	switch step {
+	case stepHookLoaded:
+		return success("hook", "it loads in "+python)
+	case stepHookMissing:
+		return failure("hook", python+" does not run it",
+			"do not start Python with -S, or call stepwatch.beat() in the script")
+	case stepPythonFailed:
+		return failure("hook", python+" is missing, older than 3.9, or ignores PYTHONPATH",
+			"activate your environment, or name it with --python; other programs need no hook")
+	}
+	return failure("hook", "no heartbeat has arrived",
+		"make /dev/shm or /tmp writable, or point TMPDIR at a local folder that is")
+}
+
+// stacksResult says which kinds of stacks could be read from the test job's rank.
+func stacksResult(processes []stacks.Process) Result {
+	result := failure("stacks", "no process could be read",
+		"diagnoses will be coarser; allow ptrace, in a container with CAP_SYS_PTRACE")
+	for _, process := range processes {
+		frames := process.Main().Frames
+		switch {
+		case process.Rank == launcher.NoRank:
+		case process.Problem != "":
+			result.Message = process.Problem
+		case slices.ContainsFunc(frames, func(frame stacks.Frame) bool { return frame.Function == pythonFunction }):
+			result = success("stacks", "native ones, and those of Python "+process.Python)
+		case len(frames) > 0:
+			result = success("stacks", "native ones")
+		}
+	}
+	return result
+}
