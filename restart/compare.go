@@ -52,18 +52,18 @@ func (b Budget) compare(failure Failure) comparison {
 	// If the job seems to have started again from step 0, neither a save nor a long attempt proves progress.
 	fromScratch := b.Rewound(resume.Origin)
 	saved := (resume.SavedNew || resume.SavedLate) && !fromScratch
-	ranLong := failure.Ran >= longSteppingTime && !fromScratch
+	steppedLong := failure.Ran >= longSteppingTime && !fromScratch
 
 	checkpointAdvanced := saved && (resume.SavedNew || (!result.globalSteps && resume.Resumed))
 	sameStepNumber := failure.Stepped && b.Previous.Last != nil && failure.Last == *b.Previous.Last
 	result.repeatedAtSameStep = sameStepNumber && key == b.Previous.FailureKey && !checkpointAdvanced
 
-	trainedFurther := (saved || ranLong) && !result.repeatedAtSameStep
+	trainedFurther := (saved || steppedLong) && !result.repeatedAtSameStep
 	result.progressProven = result.newBestStep || resume.Epochs.advanced() || trainedFurther
 
 	// The same failure after the same number of steps, with nothing saved, does not get the benefit of the doubt.
-	doubtful := failure.Stepped && !result.globalSteps && (saved || !result.repeatedAtSameStep)
-	result.progressPossible = doubtful && !result.progressProven && b.Unproven < maxUnprovenRestarts
+	progressUnknown := failure.Stepped && !result.globalSteps && (saved || !result.repeatedAtSameStep)
+	result.progressPossible = progressUnknown && !result.progressProven && b.Unproven < maxUnprovenRestarts
 
 	noProgress := !result.progressProven && !result.progressPossible
 	result.recurredWithoutProgress = noProgress && slices.Contains(b.FailureKeys, key)

@@ -26,8 +26,8 @@ type Budget struct {
 	FailureKeys []string `json:"ways"`
 	// Previous is the latest failure, not counting restarts that the user asked for.
 	Previous PreviousFailure `json:"previous"`
-	// Unproven counts the restarts since the last new progress that did not spend the budget, because
-	// nothing showed whether the job had advanced.
+	// Unproven counts the restarts "on trust" since the last new progress. Such a restart does not spend the budget,
+	// because nothing showed whether the job had advanced.
 	Unproven int `json:"unproven_restarts,omitempty"`
 }
 
@@ -43,8 +43,8 @@ type PreviousFailure struct {
 	Device string `json:"-"`
 }
 
-// numberTheSteps is the remedy for step numbers that cannot be compared between attempts.
-const numberTheSteps = "pass the global step to stepwatch.beat, or name new checkpoints with --checkpoint"
+// stepNumberRemedy is the remedy for step numbers that cannot be compared between attempts.
+const stepNumberRemedy = "pass the global step to stepwatch.beat, or name new checkpoints with --checkpoint"
 
 // Decide records a failure and says what to do about it. The first rule that applies decides.
 func (l *Ledger) Decide(failure Failure) Decision {
@@ -127,12 +127,13 @@ func (l *Ledger) decideByProgress(failure Failure, comparison comparison) Decisi
 		return newDecision(Stop, reason, failure.Last)
 	case comparison.progressPossible:
 		budget.Unproven++
-		const reason = "restart %d of %d on trust, since nothing shows whether the job has advanced; " + numberTheSteps
+		const reason = "restart %d of %d on trust, since nothing shows whether the job has advanced; " +
+			stepNumberRemedy
 		return newDecision(Restart, reason, budget.Unproven, maxUnprovenRestarts)
 	case savedEarlyTwice && nothingNew && !stepsAmbiguous:
 		return newDecision(Stop, "the job only rewrites its checkpoint at each start, and then fails")
 	case budgetSpent && stepsAmbiguous:
-		const reason = "no new progress after restart %d of %d, as far as can be seen; " + numberTheSteps
+		const reason = "no new progress after restart %d of %d, as far as can be seen; " + stepNumberRemedy
 		return newDecision(Stop, reason, budget.Restarts, l.Policy.MaxRestarts)
 	case budgetSpent:
 		return newDecision(Stop, "no new progress after restart %d of %d", budget.Restarts, l.Policy.MaxRestarts)

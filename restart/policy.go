@@ -1,6 +1,8 @@
 // Package restart decides what follows a failed attempt: a restart, a stop or a cordon, and why.
 //
 // A Ledger takes each Failure of a job and returns a Decision. PlanCordon then says which nodes a cordon covers.
+// Begin with Ledger.Decide, which lists the rules in order.
+//
 // The package is pure: it has no clock, no I/O and no goroutines. Package cordon carries cordons out.
 package restart
 

@@ -12,6 +12,7 @@ const (
 	pieceLength = 12
 	// maxIndexed bounds the bytes of all values together, and with them the index's memory.
 	maxIndexed = 1 << 20
+	// filterBits is the width of the hash that selects a bit of the index's filter.
 	filterBits = 16
 )
 
@@ -22,9 +23,11 @@ const afterCut = ";,)?\n"
 // index finds known values in a text, in one pass.
 type index struct {
 	values map[string]bool
-	size   int
-	// byHead has the values by their first minLength bytes.
-	byHead map[string][]string
+	// size is the total length of the values, in bytes.
+	size int
+	// byPrefix has the values by their first minLength bytes.
+	byPrefix map[string][]string
+	// pieces holds every run of pieceLength bytes from the values.
 	pieces map[string]bool
 	// filter has a bit for the first minLength bytes of each value and piece. It rules out most positions of a
 	// text without a look at the maps.
@@ -40,7 +43,7 @@ func (x *index) add(value string) {
 		piece := value[start : start+pieceLength]
 		if strings.Trim(piece, " -=*#_.") != "" { // Indentation and rules of dashes are in any output.
 			x.pieces[piece] = true
-			x.mark(piece)
+			x.addToFilter(piece)
 		}
 	}
 }
@@ -52,30 +55,31 @@ func (x *index) addWhole(value string) bool {
 	}
 	if x.values == nil {
 		x.values = map[string]bool{}
-		x.byHead = map[string][]string{}
+		x.byPrefix = map[string][]string{}
 		x.pieces = map[string]bool{}
 	}
 	x.values[value] = true
 	x.size += len(value)
-	head := value[:minLength]
-	x.byHead[head] = append(x.byHead[head], value)
-	x.mark(value)
+	prefix := value[:minLength]
+	x.byPrefix[prefix] = append(x.byPrefix[prefix], value)
+	x.addToFilter(value)
 	return true
 }
 
 // filterBit hashes the first minLength bytes of a text to a bit of the filter.
 func filterBit(text string) (position uint32, mask byte) {
 	const goldenRatio = 0x9e3779b1
-	head := uint32(text[0]) | uint32(text[1])<<8 | uint32(text[2])<<16 | uint32(text[3])<<24
-	hash := head * goldenRatio >> (32 - filterBits)
+	firstBytes := uint32(text[0]) | uint32(text[1])<<8 | uint32(text[2])<<16 | uint32(text[3])<<24
+	hash := firstBytes * goldenRatio >> (32 - filterBits)
 	return hash / 8, 1 << (hash % 8)
 }
 
-func (x *index) mark(text string) {
+func (x *index) addToFilter(text string) {
 	position, mask := filterBit(text)
 	x.filter[position] |= mask
 }
 
+// find returns the spans of a text that belong to known values, in order.
 func (x *index) find(text string) []span {
 	if len(x.values) == 0 {
 		return nil
@@ -106,21 +110,21 @@ func (x *index) endOfMatch(text string, start int) int {
 	if len(rest) >= pieceLength && x.pieces[rest[:pieceLength]] {
 		length = pieceLength
 	}
-	for _, value := range x.byHead[rest[:minLength]] {
+	for _, value := range x.byPrefix[rest[:minLength]] {
 		switch {
 		case !strings.HasPrefix(rest, value):
-			length = max(length, severedLength(rest, value))
-		case len(value) >= wordLength || standsAlone(text, span{start, start + len(value)}):
+			length = max(length, truncatedLength(rest, value))
+		case len(value) >= wordLength || isWholeWord(text, span{start, start + len(value)}):
 			length = max(length, len(value))
 		}
 	}
 	return start + length
 }
 
-// severedLength returns the length of the prefix of value with which text begins, if text was cut off right
+// truncatedLength returns the length of the prefix of value with which text begins, if text was cut off right
 // after that prefix. It returns 0 if text was not cut there, or if the prefix could be an ordinary word or
 // number.
-func severedLength(text, value string) int {
+func truncatedLength(text, value string) int {
 	length := 0
 	for length < min(len(text), len(value), pieceLength) && text[length] == value[length] {
 		length++
@@ -132,7 +136,8 @@ func severedLength(text, value string) int {
 	return length
 }
 
-func standsAlone(text string, word span) bool {
+// isWholeWord reports whether a span has neither a letter nor a digit next to it.
+func isWholeWord(text string, word span) bool {
 	joinedBefore := word.start > 0 && isAlphanumeric(text[word.start-1])
 	joinedAfter := word.end < len(text) && isAlphanumeric(text[word.end])
 	return !joinedBefore && !joinedAfter

@@ -5,45 +5,53 @@ import (
 	"strings"
 )
 
-// nameClass is what the name of a variable or an option says about its value.
+// nameClass is what the name of a variable or an option says about its value. The classes are ordered
+// from the least suspicious to the most.
 type nameClass int
 
 const (
+	// An ordinaryName holds no secret.
 	ordinaryName nameClass = iota
 	// A trainingName, such as --input-key or --pad-token, holds a secret only if the value is long and looks generated.
 	trainingName
 	// An ambiguousName, such as CACHE_KEY, leaves the decision to the look of the value.
 	ambiguousName
+	// A secretName, such as HF_TOKEN, holds a secret unless the value is plainly a switch, a path or a placeholder.
 	secretName
 )
 
 var (
 	// secretEndings mark a word as the name of a secret. They also match at the end of a word, as in PGPASSWORD.
 	secretEndings = []string{
-		"token", "secret", "secrets", "password", "passwords", "passwd", "passphrase", "credential", "credentials", "webhook",
-		"apikey", "accesskey", "privatekey", "secretkey", "authkey", "authorization", "jwt", "sshpass",
+		"token", "secret", "secrets", "password", "passwords", "passwd", "passphrase", "credential", "credentials",
+		"webhook", "apikey", "accesskey", "privatekey", "secretkey", "authkey", "authorization", "jwt", "sshpass",
 	}
 	// secretParts make a name ambiguous where its words are run together, as in SECRETVALUE.
 	secretParts = []string{"token", "secret", "passw", "credential", "webhook", "apikey"}
 	// tokenizerWords contain "token", but are about the tokens of a text.
 	tokenizerWords = []string{"tokeniz", "tokenis", "tokens", "tiktoken", "tokenwise"}
 	// ambiguousWords name a secret if one of the secretQualifiers comes before them, and otherwise may name one.
-	ambiguousWords   = []string{"key", "keys", "pass", "pwd", "pw", "auth", "pat", "creds", "cookie", "sig", "signature"}
+	ambiguousWords = []string{
+		"key", "keys", "pass", "pwd", "pw", "auth", "pat", "creds", "cookie", "sig", "signature",
+	}
 	secretQualifiers = []string{
-		"api", "access", "private", "secret", "auth", "license", "encryption", "signing", "master", "account", "client", "app", "ssh",
-		"basic", "db", "mysql", "redis", "smtp", "proxy", "hf", "hub", "wandb", "openai", "github",
+		"api", "access", "private", "secret", "auth", "license", "encryption", "signing", "master", "account",
+		"client", "app", "ssh", "basic", "db", "mysql", "redis", "smtp", "proxy", "hf", "hub", "wandb", "openai",
+		"github",
 	}
 	// trainingWords, anywhere before "token" or "key", show that the name is about a vocabulary or a data set.
 	trainingWords = []string{
-		"pad", "padding", "eos", "bos", "unk", "sep", "cls", "mask", "eod", "eot", "eop", "sos", "blank", "stop", "start", "end", "special",
-		"image", "img", "video", "audio", "vision", "placeholder", "initializer", "modifier", "trigger", "think", "prefix", "suffix", "fim",
-		"per", "max", "min", "num", "next", "first", "last", "text", "input", "output", "label", "target", "prompt", "response", "json",
-		"jsonl", "sort", "metric", "column", "chosen", "rejected",
+		"pad", "padding", "eos", "bos", "unk", "sep", "cls", "mask", "eod", "eot", "eop", "sos", "blank", "stop",
+		"start", "end", "special", "image", "img", "video", "audio", "vision", "placeholder", "initializer",
+		"modifier", "trigger", "think", "prefix", "suffix", "fim", "per", "max", "min", "num", "next", "first",
+		"last", "text", "input", "output", "label", "target", "prompt", "response", "json", "jsonl", "sort", "metric",
+		"column", "chosen", "rejected",
 	}
 	// settingWords, at the end of a name, show that the value only says where a secret is or how the secret is used.
 	settingWords = []string{
-		"file", "path", "dir", "name", "type", "mode", "env", "var", "url", "uri", "endpoint", "host", "port", "sock", "header", "helper",
-		"limit", "count", "length", "len", "size", "budget", "policy", "strategy", "pattern", "format", "expiry", "expiration", "ttl",
+		"file", "path", "dir", "name", "type", "mode", "env", "var", "url", "uri", "endpoint", "host", "port", "sock",
+		"header", "helper", "limit", "count", "length", "len", "size", "budget", "policy", "strategy", "pattern",
+		"format", "expiry", "expiration", "ttl",
 	}
 	// switchWords, at the start of a name, show that the option may take no value, as in --use-auth-token.
 	switchWords = []string{"use", "no", "ask", "with", "without", "enable", "disable", "skip", "add", "require"}
@@ -84,12 +92,14 @@ func classifyWord(words []string, i, firstOwn int) nameClass {
 		return ordinaryName
 	}
 
-	aboutTraining := slices.ContainsFunc(words[firstOwn:i], func(before string) bool { return slices.Contains(trainingWords, before) })
+	isTrainingWord := func(before string) bool { return slices.Contains(trainingWords, before) }
+	aboutTraining := slices.ContainsFunc(words[firstOwn:i], isTrainingWord)
 	last := words[len(words)-1]
+	namesSecretURL := last == "url" && (word == "webhook" || word == "secret")
 	switch {
 	case aboutTraining && !qualified && slices.Contains([]string{"key", "keys", "token"}, word):
 		return trainingName
-	case i == len(words)-1, last == "url" && (word == "webhook" || word == "secret"):
+	case i == len(words)-1, namesSecretURL:
 		return class
 	case slices.Contains(settingWords, last):
 		return ordinaryName

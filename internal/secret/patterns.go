@@ -25,6 +25,7 @@ func urlPasswords(text string, kind textKind) []span {
 	return spans
 }
 
+// passwordsInWord finds the passwords in one word, which may hold several URLs.
 func passwordsInWord(word string, kind textKind) []span {
 	const schemeEnd = "://"
 	var spans []span
@@ -81,7 +82,8 @@ func passwordIn(address string, hasScheme bool) (found span, exists bool) {
 // curlPassword finds the password in the value of an option, if that is curl's --user USER:PASSWORD. The same option
 // means other things to Python and Docker, so curl must be among the words before it.
 func curlPassword(before, option, value string) (found span, exists bool) {
-	if option != "-u" && option != "--user" || !strings.Contains(before, "curl ") {
+	isUserOption := option == "-u" || option == "--user"
+	if !isUserOption || !strings.Contains(before, "curl ") {
 		return span{}, false
 	}
 	user, password, _ := strings.Cut(value, ":")
@@ -89,10 +91,14 @@ func curlPassword(before, option, value string) (found span, exists bool) {
 }
 
 // tokenPrefixes begin the tokens of Hugging Face, GitHub, GitLab, OpenAI and Anthropic, Slack, and NVIDIA.
-var tokenPrefixes = []string{"hf_", "ghp_", "gho_", "ghs_", "ghu_", "github_pat_", "glpat-", "sk-", "xoxb-", "xoxp-", "nvapi-"}
+var tokenPrefixes = []string{
+	"hf_", "ghp_", "gho_", "ghs_", "ghu_", "github_pat_", "glpat-", "sk-", "xoxb-", "xoxp-", "nvapi-",
+}
 
-// tokenLeadIns come before a token, and are no secret themselves.
-var tokenLeadIns = []string{"Bearer ", "wandb login ", "wandb login --relogin ", "hooks.slack.com/services/", "discord.com/api/webhooks/"}
+// wordsBeforeTokens come right before a token, and are no secret themselves.
+var wordsBeforeTokens = []string{
+	"Bearer ", "wandb login ", "wandb login --relogin ", "hooks.slack.com/services/", "discord.com/api/webhooks/",
+}
 
 // prefixedTokens finds the tokens that show by their beginning, or by the words before them, what they are.
 func prefixedTokens(text string) []span {
@@ -103,23 +109,26 @@ func prefixedTokens(text string) []span {
 	for _, prefix := range tokenPrefixes {
 		end := 0
 		for _, start := range occurrences(text, prefix) {
-			if start < end || start > 0 && isAlphanumeric(text[start-1]) {
+			insideWord := start > 0 && isAlphanumeric(text[start-1])
+			if start < end || insideWord {
 				continue
 			}
 			end = skip(text, start, lowercase+uppercase+digits+"_-")
+			// Ordinary names also begin with these two prefixes, so there the length alone is not enough.
 			alsoInNames := prefix == "hf_" || prefix == "sk-"
-			if hasRandomRun(text[start:end]) || !alsoInNames && end-start >= len(prefix)+generatedLength {
+			longEnough := end-start >= len(prefix)+generatedLength
+			if hasRandomRun(text[start:end]) || (longEnough && !alsoInNames) {
 				spans = append(spans, span{start, end})
 			}
 		}
 	}
-	for _, leadIn := range tokenLeadIns {
+	for _, words := range wordsBeforeTokens {
 		end := 0
-		for _, position := range occurrences(text, leadIn) {
+		for _, position := range occurrences(text, words) {
 			if position < end {
 				continue
 			}
-			start := position + len(leadIn)
+			start := position + len(words)
 			end = skip(text, start, lowercase+uppercase+digits+"_-.+/=~")
 			if looksGenerated(text[start:end]) {
 				spans = append(spans, span{start, end})
@@ -129,7 +138,8 @@ func prefixedTokens(text string) []span {
 	return spans
 }
 
-// hasRandomRun tells a token from a name such as hf_hub_download or hf_Llama-3-8B-Instruct.
+// hasRandomRun reports whether a word has a long stretch that is not all lower case, and has no dash or underscore.
+// That tells a token from a name such as hf_hub_download or hf_Llama-3-8B-Instruct.
 func hasRandomRun(word string) bool {
 	for run := range strings.FieldsFuncSeq(word, func(r rune) bool { return r == '_' || r == '-' }) {
 		if len(run) >= generatedLength && !consistsOf(run, lowercase) {

@@ -17,9 +17,9 @@ const (
 
 const (
 	whitespace = " \t\r\n"
-	// escapedQuote is how a shell's script has a single quote within single quotes.
+	// escapedQuote is how a shell script writes a single quote within single quotes.
 	escapedQuote = `'\''`
-	// nearbyWords is how far before an argument its program's name is looked for.
+	// nearbyWords is how many words before an argument are searched for the name of a program, such as curl.
 	nearbyWords = 8
 )
 
@@ -65,7 +65,8 @@ func isOption(word string) bool { return strings.HasPrefix(word, "-") && isName(
 
 // looksLikeOption tells the next option from a key that happens to begin with a dash.
 func looksLikeOption(word string) bool {
-	return strings.HasPrefix(word, "--") || strings.HasPrefix(word, "-") && (len(word) < 2*wordLength || !looksGenerated(word))
+	looksLikeKey := len(word) >= 2*wordLength && looksGenerated(word)
+	return strings.HasPrefix(word, "--") || (strings.HasPrefix(word, "-") && !looksLikeKey)
 }
 
 func endOfName(text string, start int) int {
@@ -99,20 +100,21 @@ func namedValues(text string, kind textKind) []span {
 		}
 		if name == "-u" || name == "--user" {
 			user := valueAt(text, valueStart, kind)
-			password, isCurlUser := curlPassword(text[:nameStart], name, user.of(text))
+			password, isCurlUser := curlPassword(text[:nameStart], name, user.textIn(text))
 			if isCurlUser {
 				spans = append(spans, span{user.start + password.start, user.end})
 			}
 		}
 		class := classify(name)
-		if class == ordinaryName || kind == freeText && class != secretName {
+		if class == ordinaryName || (kind == freeText && class != secretName) {
 			continue
 		}
 		found := valueAt(text, valueStart, kind)
-		if isOption(name) && text[start] == '=' && nameStart > 0 && strings.IndexByte(`"'`, text[nameStart-1]) >= 0 {
+		quoteBeforeName := nameStart > 0 && strings.IndexByte(`"'`, text[nameStart-1]) >= 0
+		if isOption(name) && text[start] == '=' && quoteBeforeName {
 			found = quotedValue(text, valueStart, text[nameStart-1:nameStart]) // The quotes are around the option too.
 		}
-		value := found.of(text)
+		value := found.textIn(text)
 		if isSecret(class, value) && (kind == commandText || looksGenerated(value)) {
 			spans = append(spans, found)
 			start = found.end - 1
@@ -129,14 +131,14 @@ var authorizationSchemes = []string{"Bearer ", "Basic ", "Token ", "bearer ", "t
 // startOfValue returns where the value begins, if one follows the name that ends at nameEnd.
 func startOfValue(text string, nameEnd int, option bool) (start int, found bool) {
 	afterQuotes := skip(text, nameEnd, `\"'`)
-	sign := skip(text, afterQuotes, " ")
+	separator := skip(text, afterQuotes, " ")
 	switch {
-	case sign == len(text):
+	case separator == len(text):
 		return 0, false
-	case text[sign] == '=' && sign == afterQuotes:
-		return sign + 1, true // In "TOKEN= python train.py" the value is empty.
-	case text[sign] == '=', text[sign] == ':':
-		start = skip(text, sign+1, " ")
+	case text[separator] == '=' && separator == afterQuotes:
+		return separator + 1, true // In "TOKEN= python train.py" the value is empty.
+	case text[separator] == '=', text[separator] == ':':
+		start = skip(text, separator+1, " ")
 		for _, scheme := range authorizationSchemes {
 			if strings.HasPrefix(text[start:], scheme) {
 				start += len(scheme)
@@ -150,7 +152,8 @@ func startOfValue(text string, nameEnd int, option bool) (start int, found bool)
 			start = skip(text, start+1, whitespace)
 		}
 		next := text[start:endOfName(text, start)]
-		return start, start > afterQuotes && !looksLikeOption(next) && !strings.HasPrefix(text[skip(text, start, `"'`):], "--")
+		nextIsQuotedOption := strings.HasPrefix(text[skip(text, start, `"'`):], "--")
+		return start, start > afterQuotes && !looksLikeOption(next) && !nextIsQuotedOption
 	}
 	return 0, false
 }
@@ -165,15 +168,15 @@ func valueAt(text string, start int, kind textKind) span {
 	if strings.HasPrefix(text[start:], Marker) {
 		return span{start, start + len(Marker)}
 	}
-	enders := whitespace + ";&|"
+	terminators := whitespace + ";&|"
 	if !strings.HasPrefix(text[start:], "<") {
-		enders += "<>"
+		terminators += "<>"
 	}
 	if kind == freeText {
-		enders += `,"'`
+		terminators += `,"'`
 	}
 	end := start
-	for end < len(text) && strings.IndexByte(enders, text[end]) < 0 && !startsNextItem(text[end:]) {
+	for end < len(text) && strings.IndexByte(terminators, text[end]) < 0 && !startsNextItem(text[end:]) {
 		if text[end] == '\\' && kind == commandText {
 			end++
 		}
@@ -193,9 +196,10 @@ func startsNextItem(text string) bool {
 		return false
 	}
 	nameEnd := endOfName(text, 1)
-	return strings.HasPrefix(text[1:], `"`) || nameEnd > 1 && strings.HasPrefix(text[nameEnd:], "=")
+	return strings.HasPrefix(text[1:], `"`) || (nameEnd > 1 && strings.HasPrefix(text[nameEnd:], "="))
 }
 
+// quotedValue returns the value from start up to its closing quote, or up to the end of the text if there is none.
 func quotedValue(text string, start int, quote string) span {
 	end := start
 	for end < len(text) {

@@ -2,6 +2,10 @@
 //
 // The package works on plain text and never on JSON, so it cannot damage the structure of a file. Diagnosis reads
 // the job's text as it is. Redaction follows, before the text is stored, printed or given to a user's command.
+//
+// Begin with Redactor.Redact, which finds secrets in two ways. The index (index.go) finds the values that the redactor
+// has learned from environments and command lines. The scanner finds unknown secrets by the name before them (scan.go)
+// or by their form (patterns.go). names.go and values.go judge whether a name and a value look like a secret's.
 package secret
 
 import (
@@ -57,7 +61,7 @@ func (r *Redactor) LearnEnvironment(environment []string) {
 		}
 		// Any variable may hold a URL with a password, or a command with a key.
 		for _, found := range scan(value, commandText) {
-			r.learnValue(found.of(value))
+			r.learnValue(found.textIn(value))
 		}
 	}
 }
@@ -66,7 +70,7 @@ func (r *Redactor) LearnEnvironment(environment []string) {
 func (r *Redactor) LearnCommand(command []string) {
 	for i, word := range command {
 		for _, found := range scanArgument(command, i) {
-			r.learnValue(found.of(word))
+			r.learnValue(found.textIn(word))
 		}
 	}
 }
@@ -86,11 +90,12 @@ func (r *Redactor) RedactCommand(command []string) []string {
 	return redacted
 }
 
-// KnownIn returns the pieces of a text that belong to known secrets. Another redactor can learn them.
+// KnownIn returns the pieces of a text that belong to known secrets. Another redactor can learn those
+// pieces, without being told any secret that the text does not hold.
 func (r *Redactor) KnownIn(text string) []string {
 	var pieces []string
 	for _, found := range merge(text, r.findKnown(text)) {
-		pieces = append(pieces, found.of(text))
+		pieces = append(pieces, found.textIn(text))
 	}
 	return pieces
 }
@@ -103,16 +108,17 @@ func (r *Redactor) Slice(text string, from, to int) string {
 	}
 	to = min(to, len(text))
 	text = text[:min(len(text), to+Context)]
-	var severed []span
+	var cutSecrets []span
 	for _, found := range merge(text, r.find(text)) {
 		if found.crosses(from) || found.crosses(to) {
-			severed = append(severed, span{max(found.start, from) - from, min(found.end, to) - from})
+			cutSecrets = append(cutSecrets, span{max(found.start, from) - from, min(found.end, to) - from})
 		}
 	}
 	// The copy lets a long text be freed.
-	return strings.Clone(replace(text[from:to], severed))
+	return strings.Clone(replace(text[from:to], cutSecrets))
 }
 
+// find returns the known secrets in a text, and those that the scanner recognises. The spans may overlap.
 func (r *Redactor) find(text string) []span {
 	return append(r.findKnown(text), scan(text, freeText)...)
 }
@@ -126,7 +132,7 @@ func (r *Redactor) findKnown(text string) []span {
 // span is the range of bytes that a secret takes up in a text.
 type span struct{ start, end int }
 
-func (s span) of(text string) string { return text[s.start:s.end] }
+func (s span) textIn(text string) string { return text[s.start:s.end] }
 
 func (s span) crosses(position int) bool { return s.start < position && position < s.end }
 
@@ -151,6 +157,7 @@ func merge(text string, spans []span) []span {
 	return merged
 }
 
+// replace puts the Marker in place of each span.
 func replace(text string, spans []span) string {
 	if len(spans) == 0 {
 		return text

@@ -16,11 +16,14 @@ const (
 
 // settingValues switch something on or off, whatever the name of the setting is.
 var settingValues = []string{
-	"", "0", "1", "true", "false", "yes", "no", "on", "off", "none", "null", "auto", "default", "enabled", "disabled", "required", "optional",
+	"", "0", "1", "true", "false", "yes", "no", "on", "off", "none", "null", "auto", "default", "enabled", "disabled",
+	"required", "optional",
 }
 
 // fileExtensions mark a value as the name of the file that holds the secret.
-var fileExtensions = []string{".json", ".yaml", ".yml", ".toml", ".txt", ".pem", ".key", ".crt", ".p12", ".env", ".py", ".sh"}
+var fileExtensions = []string{
+	".json", ".yaml", ".yml", ".toml", ".txt", ".pem", ".key", ".crt", ".p12", ".env", ".py", ".sh",
+}
 
 // isSecret reports whether a value is a secret, given what its name says.
 func isSecret(name nameClass, value string) bool {
@@ -40,6 +43,7 @@ func isSecret(name nameClass, value string) bool {
 	return true
 }
 
+// isPath reports whether a value names the file that holds a secret, and so is no secret itself.
 func isPath(value string) bool {
 	if strings.Contains(value, "://") || strings.Contains(value, "\n") {
 		return false
@@ -48,7 +52,8 @@ func isPath(value string) bool {
 		return !isBase64Key(value)
 	}
 	directory, _, hasDirectory := strings.Cut(value, "/")
-	return hasDirectory && slices.Contains([]string{".", "..", "~"}, directory) || slices.Contains(fileExtensions, path.Ext(value))
+	isRelative := hasDirectory && slices.Contains([]string{".", "..", "~"}, directory)
+	return isRelative || slices.Contains(fileExtensions, path.Ext(value))
 }
 
 // isBase64Key tells a key from a path, since one key in 64 begins with a slash. A key has far more capitals.
@@ -59,7 +64,8 @@ func isBase64Key(value string) bool {
 			capitals++
 		}
 	}
-	return len(value) >= generatedLength && capitals > len(value)/6 && consistsOf(value, lowercase+uppercase+digits+"+/=")
+	isBase64 := consistsOf(value, lowercase+uppercase+digits+"+/=")
+	return isBase64 && len(value) >= generatedLength && capitals > len(value)/6
 }
 
 // isReference reports whether a value is a placeholder, such as $KEY, that a shell or Hydra has yet to expand.
@@ -76,7 +82,8 @@ func isVocabularyToken(value string) bool {
 	if strings.HasPrefix(value, "<") && strings.HasSuffix(value, ">") {
 		return true
 	}
-	return strings.HasPrefix(value, "[") && strings.HasSuffix(value, "]") && consistsOf(value, lowercase+uppercase+"[]_/")
+	inBrackets := strings.HasPrefix(value, "[") && strings.HasSuffix(value, "]")
+	return inBrackets && consistsOf(value, lowercase+uppercase+"[]_/")
 }
 
 // isNumeric is true for numbers, lists of numbers, versions, dates and times.
@@ -89,7 +96,8 @@ func isPlainWord(value string) bool {
 
 // looksGenerated is true for a value that is unlikely to be a word, a number or a piece of source code.
 func looksGenerated(value string) bool {
-	return len(value) >= wordLength && strings.ContainsAny(value, digits) && !isNumeric(value) && !strings.ContainsAny(value, "([{ ")
+	looksLikeCode := strings.ContainsAny(value, "([{ ")
+	return len(value) >= wordLength && strings.ContainsAny(value, digits) && !isNumeric(value) && !looksLikeCode
 }
 
 func consistsOf(value, characters string) bool { return strings.Trim(value, characters) == "" }
@@ -138,6 +146,7 @@ var (
 	shellQuoting = strings.NewReplacer(`\`, "", `"`, "", `'`, "")
 )
 
+// spellings returns a value as it is, and as it looks after the usual kinds of quoting and escaping.
 func spellings(value string) []string {
 	if consistsOf(value, lowercase+uppercase+digits+"_-.") {
 		return []string{value}

@@ -1,4 +1,5 @@
-// Package returnn finds the epoch from which a RETURNN training could resume.
+// Package returnn finds the epoch from which a training with the RETURNN framework could resume. Package restart
+// compares that epoch before and after an attempt. Begin with Training.Latest.
 package returnn
 
 import (
@@ -9,39 +10,56 @@ import (
 	"strings"
 )
 
-// Training is what the hook reads from a running RETURNN's configuration.
+// Training is what the hook reads from the configuration of a running RETURNN.
 type Training struct {
-	// Model is the absolute path to which the epoch is appended, or empty if nothing is saved.
-	Model  string `json:"model"`
-	Epochs int    `json:"epochs"`
-	// Unmanaged says why RETURNN's own manager would not restart it.
+	// Model is the absolute path to which RETURNN appends the epoch to name a checkpoint. Model is empty if the
+	// training saves nothing.
+	Model string `json:"model"`
+	// Epochs is the number of epochs in the whole training.
+	Epochs int `json:"epochs"`
+	// Unmanaged says why RETURNN's own manager would not restart this job. It is empty for an ordinary training.
 	Unmanaged string `json:"unmanaged"`
 }
 
-// resumable lists, for each backend, what must follow "MODEL.NNN" in the names of an epoch's files.
-var resumable = [][]string{
-	{".pt", ".opt.pt"},
-	{".index"},
-	{".orbax/_CHECKPOINT_METADATA", ".opt.orbax/_CHECKPOINT_METADATA"},
-	{""},
+// checkpointSuffixes has one row for each of RETURNN's backends. The checkpoint "MODEL.NNN" is complete if a file
+// exists for every suffix of one row.
+var checkpointSuffixes = [][]string{
+	{".pt", ".opt.pt"}, // PyTorch
+	{".index"},         // TensorFlow
+	{".orbax/_CHECKPOINT_METADATA", ".opt.orbax/_CHECKPOINT_METADATA"}, // Orbax
+	{""}, // a checkpoint in a single file
 }
 
-// Latest returns the highest epoch that has all its files, or 0. It can hang on a file server.
-func (t Training) Latest() (latest int) {
-	dir, name := filepath.Split(t.Model)
+// Latest returns the highest epoch that has a complete checkpoint, or 0. The call can hang on a file server.
+func (t Training) Latest() int {
+	dir, model := filepath.Split(t.Model)
 	entries, _ := os.ReadDir(dir)
+	latest := 0
+	// The highest epochs usually sort last, so going backwards saves a look at the files of the other epochs.
 	for _, entry := range slices.Backward(entries) {
-		rest, ours := strings.CutPrefix(entry.Name(), name+".")
-		number, extension, _ := strings.Cut(strings.TrimPrefix(rest, "pretrain."), ".")
+		afterModel, isOfModel := strings.CutPrefix(entry.Name(), model+".")
+		number, extension, _ := strings.Cut(strings.TrimPrefix(afterModel, "pretrain."), ".")
 		epoch, err := strconv.Atoi(number)
-		if !ours || err != nil || epoch <= latest || epoch > t.Epochs {
+		if !isOfModel || err != nil || epoch <= latest || epoch > t.Epochs {
 			continue
 		}
-		stem := dir + strings.TrimSuffix(entry.Name(), "."+extension)
-		missing := func(suffix string) bool { _, err := os.Stat(stem + suffix); return err != nil }
-		if slices.ContainsFunc(resumable, func(suffixes []string) bool { return !slices.ContainsFunc(suffixes, missing) }) {
+		if isComplete(dir + strings.TrimSuffix(entry.Name(), "."+extension)) {
 			latest = epoch
 		}
 	}
 	return latest
+}
+
+// isComplete reports whether a checkpoint, which is named without a suffix, has all the files of some backend.
+func isComplete(checkpoint string) bool {
+	isMissing := func(suffix string) bool {
+		_, err := os.Stat(checkpoint + suffix)
+		return err != nil
+	}
+	for _, suffixes := range checkpointSuffixes {
+		if !slices.ContainsFunc(suffixes, isMissing) {
+			return true
+		}
+	}
+	return false
 }
