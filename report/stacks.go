@@ -11,7 +11,7 @@ import (
 	"stepwatch/record"
 )
 
-// These limits keep the stacks of Groups short.
+// These limits keep the stack of each group of ranks short.
 const (
 	// maxStackLines limits the frames of one stack. A longer stack loses frames from its middle.
 	maxStackLines = 40

@@ -75,8 +75,8 @@ func (b Budget) compare(failure Failure) comparison {
 	return result
 }
 
-// Rewound reports whether an attempt with this origin has started from step 0 although earlier attempts had got
-// further, and so has thrown their steps away.
+// Rewound reports whether an attempt with this origin has started from step 0 although earlier
+// attempts had got further, and so has thrown their steps away.
 func (b Budget) Rewound(origin *int64) bool {
 	return origin != nil && *origin <= 0 && b.Best != nil && *b.Best > 1
 }

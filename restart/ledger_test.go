@@ -121,7 +121,8 @@ func TestUnknownNumbersGetTheWholeBudget(t *testing.T) {
 	} {
 		ledger := Ledger{Policy: Policy{MaxRestarts: 3}}
 		restarts := 0
-		for ledger.Decide(Failure{ResumeEvidence: resume, Stepped: true, Best: 12, Last: 12}).Action == Restart {
+		failure := Failure{ResumeEvidence: resume, Stepped: true, Best: 12, Last: 12}
+		for ledger.Decide(failure).Action == Restart {
 			restarts++
 		}
 		if restarts != 3 {

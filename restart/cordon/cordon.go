@@ -40,7 +40,7 @@ const StartPatience = 3 * time.Second
 // Config holds the user's cordon settings.
 type Config struct {
 	Mode Mode
-	// For is how long an entry stays on the List. If For is 0, the entry stays until the user clears it.
+	// For is how long an entry stays on the List. The value 0 means until the user clears the entry.
 	For time.Duration
 	// MaxCordons limits the number of nodes that the job may cordon.
 	MaxCordons int

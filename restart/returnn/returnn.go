@@ -1,5 +1,5 @@
 // Package returnn finds the epoch from which a training with the RETURNN framework could resume. Package restart
-// compares that epoch before and after an attempt. Begin with Training.Latest.
+// compares that epoch before and after an attempt. Begin with Training.
 package returnn
 
 import (
