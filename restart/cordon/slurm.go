@@ -36,6 +36,7 @@ func runScontrolScript(ctx context.Context, script string) error {
 // transientSlurmError matches the messages of a controller that is down, overloaded or failing over. Slurm's commands
 // exit with 1 for any error, so only the message tells these errors from a refusal.
 var transientSlurmError = lazy.Compile(`Unable to contact slurm controller` +
+	`|Unexpected message received` + // Slurm 22.05 says this if its controller is down or frozen.
 	`|Socket timed out on send/recv operation` +
 	`|Zero Bytes were transmitted or received` +
 	`|Communication connection failure` +

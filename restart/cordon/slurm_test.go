@@ -10,10 +10,10 @@ import (
 	"time"
 )
 
-// These errors have the wording of Slurm 22.05.
+// These errors have Slurm's wording.
 var (
 	errControllerDown = errors.New("slurm_load_jobs error: Unable to contact slurm controller (connect failure)")
-	errAnswerLost     = errors.New("Socket timed out on send/recv operation for job 7")
+	errAnswerLost     = errors.New("scontrol: Unexpected message received for job 7")
 	errRefused        = errors.New("slurm_update error: Invalid user id")
 )
 
