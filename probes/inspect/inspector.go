@@ -46,18 +46,17 @@ func readEach[T any](
 			results <- result{index: i, value: value, finished: finished}
 		}()
 	}
-	deliver := func(r result) {
-		if r.finished {
-			use(r.index, r.value)
-		}
-	}
 	for range processes {
 		select {
 		case r := <-results:
-			deliver(r)
+			if r.finished {
+				use(r.index, r.value)
+			}
 		case <-ctx.Done():
 			for len(results) > 0 { // If use was slow, results that came in time are still waiting.
-				deliver(<-results)
+				if r := <-results; r.finished {
+					use(r.index, r.value)
+				}
 			}
 			return
 		}
