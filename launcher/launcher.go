@@ -23,6 +23,8 @@ type launcher struct {
 	exitsWithRanks bool
 	// skipTERM means that stepwatch ends the launcher with KILL straight away.
 	skipTERM bool
+	// ranksIgnoreMPI means that the ranks connect to each other without MPI, even if they have loaded its library.
+	ranksIgnoreMPI bool
 	// parseCommand returns nil if the command line is not this launcher's.
 	parseCommand func(args []string, host Host) Command
 	// parseExit reads a line in which the launcher tells how a rank has exited.
@@ -66,6 +68,10 @@ func ExitsWithRanks(processName string) bool { return byProcessName(processName)
 
 // SkipsTERM reports whether a process of this name is best ended with KILL straight away.
 func SkipsTERM(processName string) bool { return byProcessName(processName).skipTERM }
+
+// RanksIgnoreMPI reports whether the ranks below a process of this name leave an MPI connection unused, even if they
+// have loaded the MPI library.
+func RanksIgnoreMPI(processName string) bool { return byProcessName(processName).ranksIgnoreMPI }
 
 // ReportedExit is what a launcher has printed about the exit of a rank.
 type ReportedExit struct {

@@ -11,6 +11,7 @@ var torchrun = launcher{
 	// On TERM torchrun only signals the ranks a second time, prints a traceback that is not the fault, and takes a
 	// second to unload PyTorch.
 	skipTERM:         true,
+	ranksIgnoreMPI:   true,
 	parseExit:        parseTorchrunExit,
 	reportsOwnSignal: lazy.Compile(`SignalException: Process \d+ got signal`).Matches,
 }

@@ -1,9 +1,10 @@
 package node
 
 import (
+	"cmp"
+	"maps"
 	"slices"
 	"sync"
-	"syscall"
 	"time"
 
 	"stepwatch/diagnose"
@@ -12,140 +13,226 @@ import (
 	"stepwatch/supervisor/heartbeat"
 )
 
-// census remembers which processes have been ranks, so that their absence means something.
+// census remembers which processes have been ranks, so that a missing process can be reported as a rank that has
+// ended. It reads nothing by itself, and is safe for concurrent use.
 type census struct {
-	fallback int // the rank of a command that has none
+	// fallbackRank is the rank of a command that has none.
+	fallbackRank int
 
-	mu        sync.Mutex
-	pids      map[int]int  // the last pid of each rank
-	launchers map[int]bool // the parents of ranks
-	// places outlasts an environment that a stuck process holds on to, or that setproctitle overwrites.
-	places map[identity]launcher.RankInfo
-	// world and local are the sizes of the job when it last had ranks.
-	world, local int
-	// newest is the place of a rank of the launcher's latest generation.
-	newest launcher.RankInfo
+	mu sync.Mutex // guards the fields below
+	// pidOfRank has the last process that has held each rank.
+	pidOfRank map[int]int
+	// launcherPIDs has the parents of ranks.
+	launcherPIDs map[int]bool
+	// rankInfos keeps what each process's environment has said. The environment of a stuck process may be unreadable,
+	// and setproctitle overwrites an environment.
+	rankInfos map[processID]launcher.RankInfo
+	// worldSize and localSize are the job's sizes when it last had ranks.
+	worldSize, localSize int
+	// newestRank describes a rank of the launcher's latest generation.
+	newestRank launcher.RankInfo
 }
 
-type identity struct {
-	pid   int
-	start uint64
+// processID tells a process from a later one with the same pid.
+type processID struct {
+	pid       int
+	startTime uint64
 }
 
-// count finds the ranks among the processes, and returns them by pid with the sizes of the job.
-func (c *census) count(all []proc.Process, environments [][]string, clients []heartbeat.Client, insights map[int]diagnose.PythonState) (ranks map[int]int, world, local int) {
+func newCensus(fallbackRank int) *census {
+	return &census{fallbackRank: fallbackRank, pidOfRank: map[int]int{}, launcherPIDs: map[int]bool{}}
+}
+
+// update finds the ranks among the processes, and returns their numbers by pid. all has the command's own process
+// first, and parents before their children. environments runs parallel to all, and states is by pid.
+func (c *census) update(
+	all []proc.Process, environments [][]string, clients []heartbeat.Client, states map[int]diagnose.PythonState,
+) map[int]int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.pids == nil {
-		c.pids, c.launchers = map[int]int{}, map[int]bool{}
-	}
+	c.rememberClosedClients(clients)
+	c.rememberRankInfos(all, environments)
+
 	connected := map[int]heartbeat.Client{}
 	for _, client := range clients {
 		if !client.Closed {
 			connected[client.PID] = client
-		} else if client.Rank != launcher.NoRank && len(client.Ancestors) > 0 {
-			c.launchers[client.Ancestors[0]] = true
-			if _, held := c.pids[client.Rank]; !held {
-				c.pids[client.Rank] = client.PID
-			}
 		}
 	}
-	candidates, places := make([]candidate, len(all)), map[identity]launcher.RankInfo{}
+	candidates := make([]candidate, len(all))
 	for i, p := range all {
 		client, isClient := connected[p.PID]
-		place, id := launcher.RankInfoOf(environments[i]), identity{p.PID, p.Start}
-		if earlier, known := c.places[id]; known && place.Rank == launcher.NoRank && !p.Dead() {
-			place = earlier
-		}
-		places[id] = place
-		candidates[i] = candidate{Process: p, RankInfo: place, declared: launcher.NoRank, client: isClient}
-		if meeting := insights[p.PID].Rendezvous; meeting != nil && meeting.Rank >= 0 {
-			candidates[i].declared = meeting.Rank
-		} else if client.Declared {
-			candidates[i].declared = client.Rank
+		candidates[i] = candidate{
+			process:      p,
+			info:         c.rankInfos[processID{p.PID, p.Start}],
+			declaredRank: declaredRank(client, states[p.PID]),
+			isClient:     isClient,
 		}
 	}
-
-	c.places, ranks = places, c.findRanks(candidates)
-	for _, p := range candidates {
-		if _, isRank := ranks[p.PID]; isRank {
-			world, local = max(world, p.World), max(local, p.Local)
-			if p.Generation >= c.newest.Generation && p.Rank != launcher.NoRank {
-				c.newest = p.RankInfo
-			}
-			if parent := slices.IndexFunc(candidates, func(q candidate) bool { return q.PID == p.Parent }); parent >= 0 && !candidates[parent].wraps() {
-				c.launchers[p.Parent] = true
-			}
-		}
-	}
-	if len(ranks) > 0 {
-		c.world, c.local = world, local
-	}
-	return ranks, c.world, c.local
+	tree := newCandidateTree(candidates)
+	ranks := c.findRanks(tree)
+	c.rememberJob(tree, ranks)
+	return ranks
 }
 
-func (c *census) orFallback(rank int) int {
-	if rank == launcher.NoRank {
-		return c.fallback
+// declaredRank returns the rank that a process has given to init_process_group or to the socket, or launcher.NoRank.
+func declaredRank(client heartbeat.Client, state diagnose.PythonState) int {
+	switch {
+	case state.Rendezvous != nil && state.Rendezvous.Rank >= 0:
+		return state.Rendezvous.Rank
+	case client.Declared:
+		return client.Rank
 	}
-	return rank
+	return launcher.NoRank
 }
 
+// rememberClosedClients notes the ranks that have ended, which no census may have seen alive.
+func (c *census) rememberClosedClients(clients []heartbeat.Client) {
+	for _, client := range clients {
+		if !client.Closed || client.Rank == launcher.NoRank || len(client.Ancestors) == 0 {
+			continue
+		}
+		parent := client.Ancestors[0]
+		c.launcherPIDs[parent] = true
+		if _, held := c.pidOfRank[client.Rank]; !held {
+			c.pidOfRank[client.Rank] = client.PID
+		}
+	}
+}
+
+func (c *census) rememberRankInfos(all []proc.Process, environments [][]string) {
+	infos := map[processID]launcher.RankInfo{}
+	for i, p := range all {
+		id := processID{p.PID, p.Start}
+		info := launcher.RankInfoOf(environments[i])
+		earlier, known := c.rankInfos[id]
+		if known && info.Rank == launcher.NoRank && !p.Dead() {
+			info = earlier
+		}
+		infos[id] = info
+	}
+	c.rankInfos = infos
+}
+
+// rememberJob notes what the ranks show of the job: its sizes, its generation and its launchers.
+func (c *census) rememberJob(tree candidateTree, ranks map[int]int) {
+	if len(ranks) == 0 {
+		return
+	}
+	c.worldSize = 0
+	c.localSize = 0
+	for _, rank := range tree.all {
+		if _, isRank := ranks[rank.process.PID]; !isRank {
+			continue
+		}
+		c.worldSize = max(c.worldSize, rank.info.World)
+		c.localSize = max(c.localSize, rank.info.Local)
+		if rank.info.Rank != launcher.NoRank && rank.info.Generation >= c.newestRank.Generation {
+			c.newestRank = rank.info
+		}
+		parent, hasParent := tree.byPID[rank.process.Parent]
+		if hasParent && !parent.isWrapper() {
+			c.launcherPIDs[parent.process.PID] = true
+		}
+	}
+}
+
+// rankOrFallback returns the rank under which a client is reported.
+func (c *census) rankOrFallback(client heartbeat.Client) int {
+	if client.Rank == launcher.NoRank {
+		return c.fallbackRank
+	}
+	return client.Rank
+}
+
+// sizes returns the number of ranks in the job and on this node. Each is 0 if it is unknown.
 func (c *census) sizes() (world, local int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.world, c.local
+	return c.worldSize, c.localSize
 }
 
+// ranksSeen counts the ranks that have been seen on this node, alive or not.
+func (c *census) ranksSeen() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.pidOfRank)
+}
+
+// generation counts the times that the launcher has replaced its ranks.
 func (c *census) generation() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.newest.Generation
+	return c.newestRank.Generation
 }
 
-// replaceable reports whether the launcher would start its ranks again by itself.
-func (c *census) replaceable() bool {
+// launcherReplacesRanks reports whether the launcher would start its ranks again by itself.
+func (c *census) launcherReplacesRanks() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.newest.RestartsLeft > 0
+	return c.newestRank.RestartsLeft > 0
 }
 
-// gone lists the ranks that have ended: first those that were clients, in the order in which they did.
-func (c *census) gone(clients []heartbeat.Client, all []proc.Process) (gone []diagnose.RankExit) {
+// rankExits lists the ranks that have ended. The clients come first, in the order in which they ended. The other ranks
+// follow by number, with now as their time. all has the processes that still exist.
+func (c *census) rankExits(clients []heartbeat.Client, all []proc.Process, now time.Time) []diagnose.RankExit {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	ranked := slices.ContainsFunc(clients, func(client heartbeat.Client) bool { return client.Rank != launcher.NoRank })
-	latest := map[int]heartbeat.Client{}
-	for _, client := range clients { // the departed come first, so a replacement has the last word
-		launches := slices.ContainsFunc(clients, func(other heartbeat.Client) bool {
-			return !client.Declared && !other.Child && slices.Contains(other.Ancestors, client.PID)
-		})
-		if client.Farewell && !client.Child && !launches && (client.Rank != launcher.NoRank || !ranked) {
-			latest[c.orFallback(client.Rank)] = client
-		}
-	}
-	for number, client := range latest {
+	var exits []diagnose.RankExit
+	clientOfRank := c.clientsThatReportTheirEnd(clients)
+	for rank, client := range clientOfRank {
 		if client.Closed {
-			gone = append(gone, diagnose.RankExit{Rank: number, PID: client.PID, Error: client.Error, Sudden: client.Ending == "", Time: client.Ended})
+			exits = append(exits, diagnose.RankExit{
+				Rank: rank, PID: client.PID, Error: client.Error, Sudden: client.Ending == "", Time: client.Ended,
+			})
 		}
 	}
-	slices.SortFunc(gone, func(a, b diagnose.RankExit) int { return latest[a.Rank].Ended.Compare(latest[b.Rank].Ended) })
+	slices.SortFunc(exits, func(a, b diagnose.RankExit) int { return cmp.Or(a.Time.Compare(b.Time), a.Rank-b.Rank) })
 
 	byPID := map[int]proc.Process{}
 	for _, p := range all {
 		byPID[p.PID] = p
 	}
-	first := len(gone)
-	for number, pid := range c.pids {
-		if p, there := byPID[pid]; latest[number].PID == 0 && (!there || p.Dead()) {
-			gone = append(gone, diagnose.RankExit{Rank: number, PID: pid, Time: time.Now()})
+	for _, rank := range slices.Sorted(maps.Keys(c.pidOfRank)) {
+		pid := c.pidOfRank[rank]
+		p, exists := byPID[pid]
+		if clientOfRank[rank].PID == 0 && (!exists || p.Dead()) {
+			exits = append(exits, diagnose.RankExit{Rank: rank, PID: pid, Time: now})
 		}
 	}
-	slices.SortFunc(gone[first:], func(a, b diagnose.RankExit) int { return a.Rank - b.Rank })
-	for i, d := range gone {
-		if p := byPID[d.PID]; p.Dead() { // its launcher has not even collected it
-			gone[i].Status = diagnose.DescribeExit(p.Status.ExitStatus(), max(p.Status.Signal(), syscall.Signal(0)))
+	for i, exit := range exits {
+		// A zombie, which its launcher has not even reaped, still shows its status.
+		if p := byPID[exit.PID]; p.Dead() {
+			exits[i].Status = diagnose.DescribeExit(p.Status.ExitStatus(), max(p.Status.Signal(), 0))
 		}
 	}
-	return gone
+	return exits
+}
+
+// clientsThatReportTheirEnd returns, by rank, the latest client that is a rank and has promised to say how it ends.
+func (c *census) clientsThatReportTheirEnd(clients []heartbeat.Client) map[int]heartbeat.Client {
+	jobHasRanks := slices.ContainsFunc(clients, hasRank)
+	latest := map[int]heartbeat.Client{}
+	// Closed clients come first in the list, so a replacement overwrites the client that it replaces.
+	for _, client := range clients {
+		if client.Farewell && standsForRank(client, jobHasRanks) && !isLauncherOfClients(client, clients) {
+			latest[c.rankOrFallback(client)] = client
+		}
+	}
+	return latest
+}
+
+func hasRank(client heartbeat.Client) bool { return client.Rank != launcher.NoRank }
+
+// standsForRank reports whether a client is a rank. In a job without ranks, a client stands for the fallback rank.
+func standsForRank(client heartbeat.Client, jobHasRanks bool) bool {
+	return !client.Child && (hasRank(client) || !jobHasRanks)
+}
+
+// isLauncherOfClients reports whether a client has declared no rank, and has started other clients that are not merely
+// its workers.
+func isLauncherOfClients(client heartbeat.Client, clients []heartbeat.Client) bool {
+	return !client.Declared && slices.ContainsFunc(clients, func(other heartbeat.Client) bool {
+		return !other.Child && slices.Contains(other.Ancestors, client.PID)
+	})
 }

@@ -3,27 +3,21 @@ package node
 import (
 	"bytes"
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"stepwatch/diagnose"
 	"stepwatch/internal/guard"
 	"stepwatch/internal/proc"
 	"stepwatch/internal/secret"
+	"stepwatch/probes/inspect"
 	"stepwatch/probes/stacks"
 	"stepwatch/record"
-	"stepwatch/report"
 )
 
-const (
-	// maxCollectedOutput bounds what is kept of the output for one rank.
-	maxCollectedOutput = 1 << 20
-)
+// maxCollectedOutput bounds the bytes that are kept of the command's output for one rank.
+const maxCollectedOutput = 1 << 20
 
 // CollectRequest asks a node to run the --collect command for some of its processes.
 type CollectRequest struct {
@@ -34,68 +28,55 @@ type CollectRequest struct {
 	Stdin []byte
 }
 
-// Collect runs the user's command for those of the incident's processes that are ours. The facts reach
-// it in variables and on its standard input, never in its text.
+// Collect runs the --collect command once for each requested process that belongs to this attempt, all at the same
+// time. The facts reach the command in variables and on its standard input, never in the command's text.
 func (a *Attempt) Collect(ctx context.Context, request CollectRequest) []record.Collected {
-	ours := a.processes(a.clients())
-	chosen := slices.DeleteFunc(slices.Clone(request.Processes), func(p stacks.Process) bool {
-		return a.config.Collect == "" || !slices.ContainsFunc(ours, func(own proc.Process) bool { return own.PID == p.PID })
-	})
+	own := a.processes.list()
+	var targets []stacks.Process
+	for _, p := range request.Processes {
+		if a.config.Collect != "" && indexOfPID(own, p.PID) >= 0 {
+			targets = append(targets, p)
+		}
+	}
 	ctx, cancel := proc.Within(ctx, a.config.ProbeTimeout)
 	defer cancel()
-	facts := record.RedactedIncidentJSON(request.Stdin) // This node may know secrets that the leader does not.
-	results := make([]record.Collected, len(chosen))
+	request.Stdin = record.RedactedIncidentJSON(request.Stdin) // This node may know secrets that the leader does not.
+
+	results := make([]record.Collected, len(targets))
 	var running sync.WaitGroup
-	for i, p := range chosen {
-		results[i] = record.Collected{Rank: p.Rank, Problem: "stepwatch failed to run it"}
+	for i, target := range targets {
+		results[i] = record.Collected{Rank: target.Rank, Problem: "stepwatch failed to run it"}
 		running.Go(func() {
-			guard.Run("running --collect", func() { results[i] = a.collectFor(ctx, p, request.Cause, facts) })
+			guard.Run("running --collect", func() { results[i] = a.collectFor(ctx, target, request) })
 		})
 	}
 	running.Wait()
 	return record.Redacted(results)
 }
 
-// collectFor runs the user's command for one process. facts is the incident as JSON.
-func (a *Attempt) collectFor(ctx context.Context, p stacks.Process, cause diagnose.Cause, facts []byte) record.Collected {
-	helper := proc.Helper{Shell: "exec 2>&1\n" + a.config.Collect, Stdin: bytes.NewReader(facts), Env: []string{
-		fmt.Sprint("STEPWATCH_PID=", p.PID), fmt.Sprint("STEPWATCH_RANK=", p.Rank),
-		fmt.Sprint("STEPWATCH_ATTEMPT=", a.number), fmt.Sprint("STEPWATCH_CAUSE=", cause),
-	}}
-	environment := a.inspector.Environments(ctx, []proc.Process{{PID: p.PID}})[0]
-	devices, set := variable(environment, "CUDA_VISIBLE_DEVICES")
-	if set {
-		helper.Env = append(helper.Env, "CUDA_VISIBLE_DEVICES="+devices)
+// collectFor runs the --collect command for one process.
+func (a *Attempt) collectFor(ctx context.Context, target stacks.Process, request CollectRequest) record.Collected {
+	helper := proc.Helper{
+		Shell: "exec 2>&1\n" + a.config.Collect,
+		Stdin: bytes.NewReader(request.Stdin),
+		Env: []string{
+			fmt.Sprint("STEPWATCH_PID=", target.PID),
+			fmt.Sprint("STEPWATCH_RANK=", target.Rank),
+			fmt.Sprint("STEPWATCH_ATTEMPT=", a.number),
+			fmt.Sprint("STEPWATCH_CAUSE=", request.Cause),
+		},
 	}
-	output, err := helper.Run(ctx)
-	kept := secret.Cut(string(output), maxCollectedOutput)
-	result := record.Collected{Rank: p.Rank, Output: strings.ToValidUTF8(kept, "?")}
-	if ctx.Err() != nil && err != nil {
+	environ := a.processes.inspector.Environments(ctx, []proc.Process{{PID: target.PID}})[0]
+	if devices, set := lookupVariable(environ, inspect.SelectionVariable); set {
+		helper.Env = withVariable(helper.Env, inspect.SelectionVariable, devices)
+	}
+	printed, err := helper.Run(ctx)
+	kept := secret.Cut(string(printed), maxCollectedOutput)
+	result := record.Collected{Rank: target.Rank, Output: strings.ToValidUTF8(kept, "?")}
+	if err != nil && ctx.Err() != nil {
 		result.Problem = "it did not finish within --probe-timeout"
 	} else if err != nil {
 		result.Problem = err.Error()
 	}
 	return result
-}
-
-// RunHook runs a command of the user's for an incident that has been redacted. As with Collect, the facts reach it as data.
-func RunHook(ctx context.Context, timeout time.Duration, command string, incident record.Incident, dir string) error {
-	ctx, cancel := proc.Within(ctx, timeout)
-	defer cancel()
-	facts, _ := json.Marshal(incident)
-	helper := proc.Helper{Shell: command, Stdin: bytes.NewReader(facts)}
-	for name, value := range map[string]any{
-		"NODE": incident.Host, "ATTEMPT": incident.Attempt, "CAUSE": incident.Cause, "SUMMARY": incident.Summary,
-		"ACTION": incident.Action, "REASON": incident.Reason, "RUN_DIR": dir,
-	} {
-		helper.Env = append(helper.Env, "STEPWATCH_"+name+"="+report.OneLine(fmt.Sprint(value)))
-	}
-	switch _, err := helper.Run(ctx); {
-	case err == nil:
-		return nil
-	case ctx.Err() != nil:
-		return errors.New("did not finish within --probe-timeout")
-	default:
-		return fmt.Errorf("ended with %w", err)
-	}
 }

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -25,72 +26,82 @@ const (
 	folderPrefix = ".stepwatch-"
 	// maxParentLength leaves room for two folders and a name in the 107 bytes of a socket's path.
 	maxParentLength = 60
-	// folderPatience is how long we wait for the file system that holds the folder.
-	folderPatience = 5 * time.Second
-	// restorePeriod is the interval between checks for files missing from the folder, and confirmPause
-	// the interval once some are missing.
+	// folderTimeout bounds each wait for the file system that holds the folder.
+	folderTimeout = 5 * time.Second
+	// restorePeriod is the interval between checks for files that are missing from the folder.
 	restorePeriod = time.Second
-	confirmPause  = 100 * time.Millisecond
+	// recheckPeriod replaces restorePeriod once some files are missing.
+	recheckPeriod = 100 * time.Millisecond
 	// abandonedAfter is the least age of a folder that is taken for the leftover of a killed stepwatch.
 	abandonedAfter = time.Minute
 )
 
 // privateFolder holds an attempt's sockets and its Python client, and restores whatever is removed.
 type privateFolder struct {
-	// inner is the only entry of outer, and holds everything. The name of inner is random, and hidden from
-	// other users. Launchers carry PYTHONPATH to other nodes, where a user who knew the path could create
-	// it and have the job import their code.
-	outer, inner string
-	hasPython    bool
+	// outer is the folder that other users can see.
+	outer string
+	// inner is the only entry of outer, and holds everything. The name of inner is random, and hidden from other users.
+	// Launchers carry PYTHONPATH to other nodes, where a user who knew the path could create that path and have the job
+	// import their code.
+	inner string
+	// hasPython is false if the Python client could not be written.
+	hasPython bool
 
-	// mu guards the rest. It is held during calls into the file system, so the event loop never takes it.
-	mu        sync.Mutex
-	removed   bool
-	lock      *os.File                           // outer, with a lock that tells cleaners to keep off
-	sockets   map[string]func(*net.UnixListener) // the server of each socket, by name
+	// mu guards the fields below. It is held during calls into the file system, so the event loop never takes it.
+	mu sync.Mutex
+	// removed means that remove has been called, so nothing is restored any more.
+	removed bool
+	// lock is outer, opened with a lock that tells cleaners to keep off.
+	lock *os.File
+	// servers has the function that serves each socket, by the socket's name.
+	servers map[string]func(*net.UnixListener)
+	// listeners has the current listener of each socket that the folder has opened, by name.
 	listeners map[string]*net.UnixListener
 }
 
-// folderParents lists the places for a private folder, the best first. /dev/shm cannot hang and is not
-// cleaned by age. TMPDIR comes last, because jobs empty it. $XDG_RUNTIME_DIR is no candidate: it goes
-// away at logout, and jobs run under nohup.
-func folderParents() []string {
-	tempDir := filepath.Clean(os.TempDir())
-	parents := slices.DeleteFunc([]string{filepath.Clean(sharedMemory), "/tmp", "/var/tmp"}, func(parent string) bool { return parent == tempDir })
-	if filepath.IsAbs(tempDir) && len(tempDir) <= maxParentLength && !strings.Contains(tempDir, ":") {
+// folderParents lists the places for a private folder, the best first. /dev/shm cannot hang and is not cleaned by age.
+// tempDir, which is TMPDIR, comes last, because jobs empty it. $XDG_RUNTIME_DIR is no candidate: it goes away at
+// logout, and jobs run under nohup.
+func folderParents(tempDir string) []string {
+	tempDir = filepath.Clean(tempDir)
+	parents := withoutParent([]string{sharedMemoryDir, "/tmp", "/var/tmp"}, tempDir)
+	fitsInPythonPath := filepath.IsAbs(tempDir) && !strings.Contains(tempDir, ":")
+	if fitsInPythonPath && len(tempDir) <= maxParentLength {
 		parents = append(parents, tempDir)
 	}
 	return parents
 }
 
-// newPrivateFolder makes the folder in the first place that works. Where no file can be written, as under
+func withoutParent(parents []string, unwanted string) []string {
+	return slices.DeleteFunc(slices.Clone(parents), func(parent string) bool { return parent == unwanted })
+}
+
+// newPrivateFolder makes the folder in the first of the parents that works. Where no file can be written, as under
 // "ulimit -f 0", the folder has sockets only.
-func newPrivateFolder(warn func(error)) (*privateFolder, error) {
+func newPrivateFolder(parents []string, warn func(error)) (*privateFolder, error) {
 	var firstProblem error
-	parents := folderParents()
 	for _, withPython := range []bool{true, false} {
-		for _, parent := range slices.Clone(parents) {
-			folder, err := createInTime(parent, withPython)
-			if err == nil {
-				if !withPython {
-					warn(fmt.Errorf("warning: %w; Python runs without the hook and the stepwatch package", firstProblem))
+		for _, parent := range parents {
+			folder, err := createFolderInTime(parent, withPython)
+			if err != nil {
+				firstProblem = cmp.Or(firstProblem, err)
+				if errors.Is(err, os.ErrDeadlineExceeded) { // The second round must not wait for this parent again.
+					parents = withoutParent(parents, parent)
 				}
-				guard.Go("restoring the heartbeat socket", func() { folder.restoreUntilRemoved(warn) })
-				return folder, nil
+				continue
 			}
-			if firstProblem == nil {
-				firstProblem = err
+			if !withPython {
+				warn(fmt.Errorf("warning: %w; Python runs without the hook and the stepwatch package", firstProblem))
 			}
-			if errors.Is(err, os.ErrDeadlineExceeded) {
-				parents = slices.DeleteFunc(parents, func(other string) bool { return other == parent })
-			}
+			guard.Go("restoring the heartbeat socket", func() { folder.restoreUntilRemoved(warn) })
+			return folder, nil
 		}
 	}
 	return nil, fmt.Errorf("cannot make a folder for the heartbeat socket: %w", firstProblem)
 }
 
-// createInTime is createFolder with a deadline. A folder that comes too late is removed.
-func createInTime(parent string, withPython bool) (*privateFolder, error) {
+// createFolderInTime is createFolder with a deadline. A folder that comes too late is removed.
+func createFolderInTime(parent string, withPython bool) (*privateFolder, error) {
 	type result struct {
 		folder *privateFolder
 		err    error
@@ -103,7 +114,7 @@ func createInTime(parent string, withPython bool) (*privateFolder, error) {
 	select {
 	case r := <-results:
 		return r.folder, r.err
-	case <-time.After(folderPatience):
+	case <-time.After(folderTimeout):
 	}
 	go func() {
 		late := <-results
@@ -115,7 +126,7 @@ func createInTime(parent string, withPython bool) (*privateFolder, error) {
 }
 
 func createFolder(parent string, withPython bool) (*privateFolder, error) {
-	if parent == filepath.Clean(sharedMemory) {
+	if parent == sharedMemoryDir {
 		removeAbandoned(parent)
 	}
 	outer, err := os.MkdirTemp(parent, folderPrefix)
@@ -123,10 +134,13 @@ func createFolder(parent string, withPython bool) (*privateFolder, error) {
 		return nil, err
 	}
 	f := &privateFolder{
-		outer: outer, inner: filepath.Join(outer, rand.Text()[:16]), hasPython: withPython,
-		sockets: map[string]func(*net.UnixListener){}, listeners: map[string]*net.UnixListener{},
+		outer:     outer,
+		inner:     filepath.Join(outer, rand.Text()[:16]),
+		hasPython: withPython,
+		servers:   map[string]func(*net.UnixListener){},
+		listeners: map[string]*net.UnixListener{},
 	}
-	err = f.fill()
+	err = f.createMissing()
 	if err != nil {
 		f.remove()
 		return nil, err
@@ -135,7 +149,7 @@ func createFolder(parent string, withPython bool) (*privateFolder, error) {
 }
 
 // removeAbandoned removes the folders of this user's runs that were killed together with their keepers.
-// Nothing else would free their memory.
+// Nothing else would free the memory of those folders. The folder of a live run is locked.
 func removeAbandoned(parent string) {
 	paths, _ := filepath.Glob(filepath.Join(parent, folderPrefix+"*"))
 	for _, path := range paths {
@@ -144,14 +158,15 @@ func removeAbandoned(parent string) {
 			continue
 		}
 		info, err := dir.Stat()
-		if err == nil && time.Since(info.ModTime()) > abandonedAfter && unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil {
+		isOld := err == nil && time.Since(info.ModTime()) > abandonedAfter
+		if isOld && unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil {
 			_ = os.RemoveAll(path)
 		}
 		dir.Close()
 	}
 }
 
-// openOwnFolder refuses a link, and a folder that another user has made under our name.
+// openOwnFolder refuses a link, and a folder that another user has made under the same name.
 func openOwnFolder(path string) (*os.File, error) {
 	dir, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW, 0)
 	if err != nil {
@@ -166,8 +181,8 @@ func openOwnFolder(path string) (*os.File, error) {
 	return dir, nil
 }
 
-// fill makes whatever is missing of the folders, the Python client and the sockets.
-func (f *privateFolder) fill() error {
+// createMissing makes whatever is missing of the folders, the Python client and the sockets.
+func (f *privateFolder) createMissing() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.removed {
@@ -181,7 +196,8 @@ func (f *privateFolder) fill() error {
 	if err != nil {
 		return err
 	}
-	_ = unix.Flock(int(lock.Fd()), unix.LOCK_SH|unix.LOCK_NB) // systemd-tmpfiles and removeAbandoned respect this
+	// Both systemd-tmpfiles and removeAbandoned leave a locked folder alone.
+	_ = unix.Flock(int(lock.Fd()), unix.LOCK_SH|unix.LOCK_NB)
 	f.lock.Close()
 	f.lock = lock
 
@@ -192,7 +208,7 @@ func (f *privateFolder) fill() error {
 	if f.hasPython {
 		err = clients.InstallPython(f.inner)
 	}
-	for name, serve := range f.sockets {
+	for name, serve := range f.servers {
 		if f.lacks(name) {
 			err = errors.Join(err, f.bind(name, serve))
 		}
@@ -213,7 +229,7 @@ func (f *privateFolder) listen(name string, serve func(*net.UnixListener)) error
 	if f.removed {
 		return nil
 	}
-	f.sockets[name] = serve
+	f.servers[name] = serve
 	err := f.bind(name, serve)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
@@ -228,7 +244,7 @@ func (f *privateFolder) bind(name string, serve func(*net.UnixListener)) error {
 	if err != nil {
 		return err
 	}
-	listener.SetUnlinkOnClose(false) // by then the path may belong to the next listener
+	listener.SetUnlinkOnClose(false) // By the time of the close, the path may belong to the next listener.
 	if f.listeners[name] != nil {
 		f.listeners[name].Close()
 	}
@@ -237,19 +253,19 @@ func (f *privateFolder) bind(name string, serve func(*net.UnixListener)) error {
 	return nil
 }
 
-// registerSocket registers a socket that was opened elsewhere. If the socket is removed, restoreUntilRemoved opens it
-// again and calls serve.
+// registerSocket registers a socket that was opened elsewhere. If the socket is removed, restoreUntilRemoved opens the
+// socket again and calls serve.
 func (f *privateFolder) registerSocket(name string, serve func(*net.UnixListener)) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.sockets[name] = serve
+	f.servers[name] = serve
 }
 
-// missing lists the files that should be there and are not, unless the folder has been given up.
+// missing lists the files that should be in the folder and are not. removed means that remove has been called.
 func (f *privateFolder) missing() (names []string, removed bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	names = slices.Sorted(maps.Keys(f.sockets))
+	names = slices.Sorted(maps.Keys(f.servers))
 	if f.hasPython {
 		names = append(names, clients.PythonFiles()...)
 	}
@@ -259,11 +275,11 @@ func (f *privateFolder) missing() (names []string, removed bool) {
 // restoreUntilRemoved restores the folder until remove is called. It acts only once two checks agree, because a
 // file that came back in the middle of an "rm -rf" would make that command fail.
 func (f *privateFolder) restoreUntilRemoved(warn func(error)) {
-	var before []string
+	var missingBefore []string
 	warned := false
 	for {
-		if len(before) > 0 {
-			time.Sleep(confirmPause)
+		if len(missingBefore) > 0 {
+			time.Sleep(recheckPeriod)
 		} else {
 			time.Sleep(restorePeriod)
 		}
@@ -271,15 +287,16 @@ func (f *privateFolder) restoreUntilRemoved(warn func(error)) {
 		if removed {
 			return
 		}
-		if len(missing) > 0 && slices.Equal(missing, before) {
-			err := f.fill()
+		if len(missing) > 0 && slices.Equal(missing, missingBefore) {
+			err := f.createMissing()
 			if err != nil && !warned {
-				warn(fmt.Errorf("warning: the folder of the heartbeat socket was removed, and cannot be restored: %w", err))
+				const message = "warning: the folder of the heartbeat socket was removed, and cannot be restored: %w"
+				warn(fmt.Errorf(message, err))
 				warned = true
 			}
 			missing = nil
 		}
-		before = missing
+		missingBefore = missing
 	}
 }
 

@@ -11,34 +11,52 @@ import (
 	"stepwatch/launcher"
 	"stepwatch/probes/inspect"
 	"stepwatch/probes/nccl"
-	"stepwatch/probes/stacks"
 )
 
-// Foreign samples processes that were started without us, and all their descendants.
+// Foreign samples processes that were started without stepwatch, and all their descendants.
 func Foreign(ctx context.Context, pids []int) (diagnose.Evidence, error) {
-	roots := make([]proc.Process, len(pids))
-	for i, pid := range pids {
-		var err error
-		if roots[i], err = proc.Find(pid); err != nil {
+	var roots []proc.Process
+	for _, pid := range pids {
+		root, err := proc.Find(pid)
+		if err != nil {
 			return diagnose.Evidence{}, fmt.Errorf("cannot find process %d", pid)
 		}
+		roots = append(roots, root)
 	}
 	all := slices.DeleteFunc(proc.Family(roots...), func(p proc.Process) bool { return p.PID == os.Getpid() })
+
 	var inspector inspect.Inspector
-	ras := nccl.DefaultAddress
+	ncclAddress := nccl.DefaultAddress
 	for _, environ := range inspector.Environments(ctx, all) {
-		if address, set := variable(environ, nccl.AddressVariable); set {
-			ras = address
+		if address, set := lookupVariable(environ, nccl.AddressVariable); set {
+			ncclAddress = address
 		}
 	}
-	e := gather(ctx, &inspector, &census{}, all, inspector.Stacks(ctx, all), nil, map[int]diagnose.PythonState{}, ras)
-	// Processes that were named one by one are ranks, in that order, unless they say otherwise.
-	ranked := slices.DeleteFunc(slices.Clone(e.Processes), func(p stacks.Process) bool { return p.Rank == launcher.NoRank })
-	if len(ranked) == 1 && e.WorldSize == 0 && len(pids) > 1 {
-		for i := range e.Processes {
-			e.Processes[i].Rank = slices.Index(pids, e.Processes[i].PID)
+	reading := processReading{
+		processes: all,
+		snapshots: inspector.Stacks(ctx, all),
+		states:    map[int]diagnose.PythonState{},
+	}
+	evidence := reading.evidence(ctx, &inspector, newCensus(0), ncclAddress)
+	numberRanksAsListed(evidence, pids)
+	evidence.LocalSize = 0 // The user may have left some ranks out.
+	return evidence, nil
+}
+
+// numberRanksAsListed makes ranks of processes that the user has listed one by one, in the order of that list. It does
+// nothing if the processes have ranks of their own.
+func numberRanksAsListed(evidence diagnose.Evidence, pids []int) {
+	ranks := 0
+	for _, p := range evidence.Processes {
+		if p.Rank != launcher.NoRank {
+			ranks++
 		}
 	}
-	e.LocalSize = 0 // the user may have left some out
-	return e, nil
+	onlyFallbackRank := ranks == 1 && evidence.WorldSize == 0
+	if !onlyFallbackRank || len(pids) < 2 {
+		return
+	}
+	for i, p := range evidence.Processes {
+		evidence.Processes[i].Rank = slices.Index(pids, p.PID) // A descendant gets -1, which is launcher.NoRank.
+	}
 }

@@ -2,12 +2,13 @@ package node
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
-	"stepwatch/diagnose"
 	"stepwatch/internal/optional"
 	"stepwatch/launcher"
 	"stepwatch/supervisor/heartbeat"
@@ -15,138 +16,145 @@ import (
 	"stepwatch/supervisor/output"
 )
 
-// StepSource is where a step number comes from. A higher one outranks a lower, so that the numbers which
-// we show and compare are all of one kind.
-type StepSource int
-
-const (
-	fromFile StepSource = iota + 1
-	fromBar
-	fromLine
-	fromOptimizer
-	fromBeat
-)
-
-// progress merges the sources of progress.
-type progress struct {
-	source     StepSource
-	step       int64
-	secondStep time.Time
-	beaten     map[int]bool // by rank
-	generation int          // of the launcher's ranks, as last reported
-	advanced   atomic.Int64 // when a counter last moved, in Unix nanoseconds
-}
+// fileWatchPeriod is the interval between checks of the progress files and the checkpoints.
+const fileWatchPeriod = 200 * time.Millisecond
 
 // ProgressReport is the answer to Poll.
 type ProgressReport struct {
+	// Events is the progress since the last poll.
 	Events []machine.Progressed
-	// Source is that of the step numbers, and Origin the number of steps that were done before the first.
+	// Source is where the step numbers come from. It is 0 before the first step.
 	Source StepSource
+	// Origin is the number of steps that were done before the attempt's first step.
 	Origin optional.Value[int64]
 	// Phase is the timeout that the job's phases ask for.
 	Phase optional.Value[time.Duration]
+	// Ranks lists the ranks on this node, by number.
 	Ranks []RankStatus
 }
 
-// RankStatus is where a rank is.
+// RankStatus says where a rank runs, and what it is doing.
 type RankStatus struct {
-	Rank             int
-	Node, Phase, GPU string
+	Rank int
+	// Node is the name of the rank's node, which the leader fills in.
+	Node string
+	// Phase is the name of the phase that the rank has declared, or empty.
+	Phase string
+	// GPU lists the indices of the rank's GPUs.
+	GPU string
 }
 
-// seats lists the ranks that are connected or have beaten, or else the command. It needs a.polling.
-func (a *Attempt) seats(clients []heartbeat.Client, news []machine.Progressed) (seats []RankStatus) {
-	for _, p := range news {
-		if p.Rank != launcher.NoRank {
-			a.beaten[p.Rank] = true
-		}
+// progressReader reads an attempt's progress from its heartbeats, its output and its files.
+type progressReader struct {
+	beats         *heartbeats
+	lines         *output.Watcher
+	progressFiles *output.Files
+	checkpoints   *output.Files
+	census        *census
+	run           *runHistory
+	launched      time.Time
+
+	// lastAdvanceNanos is when a counter last moved, in Unix nanoseconds. It is atomic because the health monitor
+	// reads it while holding a lock of its own.
+	lastAdvanceNanos atomic.Int64
+
+	mu    sync.Mutex // guards the fields below
+	steps stepMerger
+	// activeRanks has the ranks that have shown any progress.
+	activeRanks map[int]bool
+	// returnn is nil unless the job is RETURNN.
+	returnn *returnnTraining
+}
+
+// newProgressReader starts to watch an attempt's files, until ctx ends.
+func newProgressReader(ctx context.Context, a *Attempt, run *runHistory) *progressReader {
+	return &progressReader{
+		beats:         a.beats,
+		lines:         a.output.lines,
+		progressFiles: output.WatchFiles(ctx, a.config.ProgressFiles, fileWatchPeriod),
+		checkpoints:   output.WatchFiles(ctx, a.config.Checkpoints, fileWatchPeriod),
+		census:        a.processes.census,
+		run:           run,
+		launched:      time.Now(),
+		steps:         stepMerger{attempt: a.number},
+		activeRanks:   map[int]bool{},
 	}
-	known := map[int]RankStatus{}
-	for rank := range a.beaten {
-		known[rank] = RankStatus{Rank: rank}
-	}
-	ranked := len(known) > 0 || slices.ContainsFunc(clients, func(c heartbeat.Client) bool { return c.Rank != launcher.NoRank })
-	for _, c := range clients {
-		if rank := a.census.orFallback(c.Rank); !c.Closed && !c.Child && (c.Rank != launcher.NoRank || !ranked) {
-			known[rank] = RankStatus{Rank: rank, Phase: cmp.Or(c.Phase.Name, known[rank].Phase), GPU: cmp.Or(a.health.GPUOf(c.PID), known[rank].GPU)}
-		}
-	}
-	if len(known) == 0 {
-		return []RankStatus{{Rank: a.census.fallback, GPU: a.health.GPUOf(a.PID())}}
-	}
-	return slices.Collect(maps.Values(known))
 }
 
 // Poll returns the progress since the last call.
-func (a *Attempt) Poll() ProgressReport {
-	var news []machine.Progressed
-	a.polling.Lock()
-	defer a.polling.Unlock()
-	var beats []heartbeat.Progress
-	if a.beats != nil {
-		beats = a.beats.Poll() // This comes first, since it also brings the history up to date.
+func (a *Attempt) Poll() ProgressReport { return a.progress.poll(a.PID(), a.health.GPUOf) }
+
+// poll returns the progress since the last call. gpuOf lists the GPUs of a process.
+func (r *progressReader) poll(commandPID int, gpuOf func(pid int) string) ProgressReport {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	beats := r.beats.poll() // This comes first, since it also brings the history up to date.
+	history := r.beats.history()
+	r.noteRETURNN(history.RETURNN)
+	signs := progressSigns{
+		time:                time.Now(),
+		generation:          max(history.Generation, r.census.generation()),
+		heartbeats:          beats,
+		output:              r.lines.Poll(),
+		watchesOptimizers:   r.beats.watchesOptimizers(),
+		progressFileChanged: r.progressFiles.Changed(),
+		checkpointChanged:   r.checkpoints.Changed(),
 	}
-	history, before, best := a.history(), a.step, a.step
-	stepped := a.source != 0
-	a.meetRETURNN(history.RETURNN)
-	add := func(sign machine.ProgressKind, rank int, from StepSource, step int64) {
-		if sign >= machine.ProgressBar && from >= a.source {
-			if from == a.source && step < best/2-1 {
-				a.wraps.Store(true)
-			}
-			a.source, a.step = from, step
+	events := r.steps.merge(signs)
+	for _, event := range events {
+		if event.Kind != machine.ProgressOutput {
+			r.lastAdvanceNanos.Store(signs.time.UnixNano())
 		}
-		if sign != machine.ProgressOutput {
-			a.advanced.Store(time.Now().UnixNano())
+		if event.Rank != launcher.NoRank {
+			r.activeRanks[event.Rank] = true
 		}
-		news = append(news, machine.Progressed{ForAttempt: machine.ForAttempt{Attempt: a.number}, Kind: sign, Rank: rank, RankStep: optional.Value[int64]{Value: step, Set: from >= fromOptimizer && from == a.source}})
 	}
-	if generation := max(history.Generation, a.census.generation()); generation > a.generation {
-		a.generation, best = generation, 0
-		add(machine.ProgressRelaunch, launcher.NoRank, 0, 0)
-	}
-	clients := a.clients()
-	slices.SortFunc(beats, func(x, y heartbeat.Progress) int { return cmp.Compare(x.Step, y.Step) })
-	for _, p := range beats {
-		switch p.Source {
-		case heartbeat.Beats:
-			add(machine.ProgressStep, p.Rank, fromBeat, p.Step)
-		case heartbeat.Optimizer:
-			add(machine.ProgressStep, p.Rank, fromOptimizer, p.Step)
-		default:
-			add(machine.ProgressActivity, p.Rank, 0, 0)
-		}
+	if r.steps.wrapped {
+		r.run.stepsWrap.Store(true)
 	}
 
-	// Where optimizers are watched, a bar need not be taken for steps: it may be counting anything.
-	switch line := a.lines.Poll(); {
-	case line.Strength == output.Text:
-		add(machine.ProgressOutput, launcher.NoRank, 0, 0)
-	case line.Strength == output.Activity, line.Strength == output.Bar && a.beats != nil && a.beats.Hooked():
-		add(machine.ProgressActivity, launcher.NoRank, 0, 0)
-	case line.Strength == output.Bar:
-		add(machine.ProgressBar, launcher.NoRank, fromBar, line.Step)
-	case line.Strength == output.Step:
-		add(machine.ProgressStep, launcher.NoRank, fromLine, line.Step)
+	clients := r.beats.clients()
+	ranks := r.rankStatuses(clients, gpuOf)
+	if len(ranks) == 0 {
+		ranks = []RankStatus{{Rank: r.census.fallbackRank, GPU: gpuOf(commandPID)}}
 	}
-	if a.files.Changed() {
-		add(machine.ProgressStep, launcher.NoRank, fromFile, a.step+1)
+	origin, _ := r.originEvidence(history).Origin()
+	return ProgressReport{
+		Events: events,
+		Source: r.steps.source,
+		Origin: origin,
+		Phase:  optional.FromPointer(longestPhaseTimeout(clients)),
+		Ranks:  ranks,
 	}
-	if a.checkpoints.Changed() {
-		add(machine.ProgressActivity, launcher.NoRank, 0, 0)
-	}
-	if stepped && a.step != before && a.secondStep.IsZero() {
-		a.secondStep = time.Now()
-	}
-	for i := range news {
-		news[i].Step = a.step
-	}
-	origin, _ := a.origin(history)
-	return ProgressReport{Events: news, Source: a.source, Origin: origin, Phase: optional.FromPointer(longestPhase(clients)), Ranks: a.seats(clients, news)}
 }
 
-// longestPhase is the most generous timeout of the open phases, since all ranks may wait for one.
-func longestPhase(clients []heartbeat.Client) (longest *time.Duration) {
+// lastAdvance returns when a counter last moved. Before any has, it returns the start of Unix time.
+func (r *progressReader) lastAdvance() time.Time { return time.Unix(0, r.lastAdvanceNanos.Load()) }
+
+// rankStatuses lists the ranks that are connected or have shown progress. The caller must hold r.mu.
+func (r *progressReader) rankStatuses(clients []heartbeat.Client, gpuOf func(pid int) string) []RankStatus {
+	statuses := map[int]RankStatus{}
+	for rank := range r.activeRanks {
+		statuses[rank] = RankStatus{Rank: rank}
+	}
+	jobHasRanks := len(statuses) > 0 || slices.ContainsFunc(clients, hasRank)
+	for _, client := range clients {
+		if client.Closed || !standsForRank(client, jobHasRanks) {
+			continue
+		}
+		rank := r.census.rankOrFallback(client)
+		statuses[rank] = RankStatus{
+			Rank:  rank,
+			Phase: cmp.Or(client.Phase.Name, statuses[rank].Phase),
+			GPU:   cmp.Or(gpuOf(client.PID), statuses[rank].GPU),
+		}
+	}
+	return slices.SortedFunc(maps.Values(statuses), func(a, b RankStatus) int { return a.Rank - b.Rank })
+}
+
+// longestPhaseTimeout returns the longest timeout of the open phases, since all ranks may wait for any one of them.
+func longestPhaseTimeout(clients []heartbeat.Client) *time.Duration {
+	var longest *time.Duration
 	for _, client := range clients {
 		if !client.Closed {
 			longest = Longer(longest, client.Phase.Timeout)
@@ -155,24 +163,15 @@ func longestPhase(clients []heartbeat.Client) (longest *time.Duration) {
 	return longest
 }
 
-// Longer returns the more generous of two timeouts, of which 0 allows any time.
+// Longer returns the longer of two timeouts. A nil timeout is not set, and a timeout of 0 allows any time.
 func Longer(a, b *time.Duration) *time.Duration {
-	if b != nil && (a == nil || *a != 0 && (*b == 0 || *b > *a)) {
+	switch {
+	case a == nil:
+		return b
+	case b == nil || *a == 0:
+		return a
+	case *b == 0 || *b > *a:
 		return b
 	}
 	return a
-}
-
-// recentErrors returns the lines that speak of a failure and that the job has not gone on from. The
-// margin covers ranks that take a few more steps before they notice.
-func (a *Attempt) recentErrors() (recent []diagnose.ErrorLine) {
-	const margin = 2 * time.Second
-	since := time.Unix(0, a.advanced.Load()).Add(-margin)
-	_, lines := a.lines.Lines()
-	for _, line := range lines {
-		if line.Time.After(since) {
-			recent = append(recent, diagnose.ErrorLine{Rank: line.Rank, Text: line.Text})
-		}
-	}
-	return recent
 }

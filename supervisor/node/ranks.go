@@ -4,109 +4,133 @@ import (
 	"slices"
 	"strings"
 
-	"stepwatch/diagnose"
 	"stepwatch/internal/proc"
 	"stepwatch/launcher"
 )
 
-// wrappers are the programs that people put between a launcher and a rank.
-var wrappers = []string{
-	"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "env", "time", "timeout", "nice", "nohup", "stdbuf", "setsid",
-	"numactl", "taskset", "uv", "conda", "pixi", "poetry", "nsys", "starter", "starter-suid", "tee",
-}
-
 // candidate is a process that may be a rank.
 type candidate struct {
-	proc.Process
-	launcher.RankInfo
-	declared int // the rank that it has given itself, or launcher.NoRank
-	client   bool
+	process proc.Process
+	// info is what the process's environment says.
+	info launcher.RankInfo
+	// declaredRank is the rank that the process has given itself, or launcher.NoRank.
+	declaredRank int
+	// isClient means that the process is connected to the heartbeat socket.
+	isClient bool
 }
 
-func (c candidate) wraps() bool {
-	return slices.Contains(wrappers, c.Name) || strings.HasSuffix(c.Name, ".sh")
-}
+func (c candidate) isWrapper() bool { return launcher.IsWrapper(c.process.Name) }
 
-// appeal ranks the processes below a wrapper by how likely they are to be the one that matters.
-func (c candidate) appeal() int {
+// trainerScore orders the processes below a wrapper by how likely each is to be the one that trains.
+func (c candidate) trainerScore() int {
 	switch {
-	case c.client:
+	case c.isClient:
 		return 3
-	case c.wraps() || c.Dead():
+	case c.isWrapper() || c.process.Dead():
 		return 0
-	case strings.HasPrefix(c.Name, "python"):
+	case strings.HasPrefix(c.process.Name, "python"):
 		return 2
 	}
 	return 1
 }
 
-// family is a set of candidates by their parent's pid.
-type family map[int][]candidate
+// candidateTree links candidates to their parents and children.
+type candidateTree struct {
+	// all has the command's own process first, and parents before their children.
+	all      []candidate
+	byPID    map[int]candidate
+	children map[int][]candidate // by the parent's pid
+}
 
-func (f family) below(c candidate) (all []candidate) {
-	for _, child := range f[c.PID] {
-		all = append(append(all, child), f.below(child)...)
+func newCandidateTree(all []candidate) candidateTree {
+	tree := candidateTree{all: all, byPID: map[int]candidate{}, children: map[int][]candidate{}}
+	for _, c := range all {
+		tree.byPID[c.process.PID] = c
+		tree.children[c.process.Parent] = append(tree.children[c.process.Parent], c)
+	}
+	return tree
+}
+
+func (t candidateTree) descendants(c candidate) []candidate {
+	var all []candidate
+	for _, child := range t.children[c.process.PID] {
+		all = append(all, child)
+		all = append(all, t.descendants(child)...)
 	}
 	return all
 }
 
-// inner looks through a wrapper.
-func (f family) inner(top candidate) candidate {
+// unwrap returns the process that a wrapper runs. It returns any other process unchanged.
+func (t candidateTree) unwrap(top candidate) proc.Process {
+	if !top.isWrapper() {
+		return top.process
+	}
 	best := top
-	for _, c := range f.below(top) {
-		if top.wraps() && c.appeal() > best.appeal() {
+	for _, c := range t.descendants(top) {
+		if c.trainerScore() > best.trainerScore() {
 			best = c
 		}
 	}
-	return best
+	return best.process
 }
 
-// launches reports whether c has started a process with a rank of its own.
-func (f family) launches(c candidate) bool {
-	return slices.ContainsFunc(f.below(c), func(d candidate) bool {
-		return d.declared != launcher.NoRank || d.Source < c.Source || d.Source == c.Source && d.Rank != c.Rank
+// hasLaunchedRanks reports whether c has started a process with a rank of its own. Such a process has declared a rank,
+// has its rank from an inner launcher, or has another rank from the same launcher.
+func (t candidateTree) hasLaunchedRanks(c candidate) bool {
+	return slices.ContainsFunc(t.descendants(c), func(below candidate) bool {
+		fromInnerLauncher := below.info.Source < c.info.Source
+		hasOtherRank := below.info.Source == c.info.Source && below.info.Rank != c.info.Rank
+		return below.declaredRank != launcher.NoRank || fromInnerLauncher || hasOtherRank
 	})
 }
 
-// findRanks returns the rank of each process that is one, by pid. all has the main process first, and
-// parents before children.
+// findRanks returns the number of each rank, by pid. The caller must hold c.mu.
 //
-// Variables alone do not tell: workers inherit those of their rank, and launchers those of the
-// scheduler. So a process is a rank if it is the first in its line of descent to have its place, and
-// has launched no other. One that gives its own rank is believed. If there is no rank at all, the main
-// program has the fallback.
-func (c *census) findRanks(all []candidate) map[int]int {
-	byPID, f, ranks := map[int]candidate{}, family{}, map[int]int{}
-	claim := func(p candidate, number int) {
-		// A launcher whose ranks have all gone does not become one.
-		if !diagnose.IsLauncher(p.Name) && !c.launchers[p.PID] {
-			ranks[p.PID], c.pids[number] = number, p.PID
+// Variables alone do not tell which processes are ranks: workers inherit the variables of their rank, and launchers
+// those of the scheduler. So a process is a rank if it has not inherited its rank from its parent, and has launched no
+// ranks. A process that declares its own rank is believed. If there is no rank at all, the main program gets the
+// fallback rank.
+func (c *census) findRanks(tree candidateTree) map[int]int {
+	ranks := map[int]int{}
+	assign := func(p proc.Process, rank int) {
+		ranks[p.PID] = rank
+		c.pidOfRank[rank] = p.PID
+	}
+	// A launcher whose ranks have all gone does not become a rank.
+	assignUnlessLauncher := func(p proc.Process, rank int) {
+		if !launcher.IsNeverARank(p.Name) && !c.launcherPIDs[p.PID] {
+			assign(p, rank)
 		}
 	}
-	for _, p := range all {
-		byPID[p.PID], f[p.Parent] = p, append(f[p.Parent], p)
-		if p.declared != launcher.NoRank {
-			ranks[p.PID], c.pids[p.declared] = p.declared, p.PID
+
+	for _, p := range tree.all {
+		if p.declaredRank != launcher.NoRank {
+			assign(p.process, p.declaredRank)
 		}
 	}
 	var orphans []candidate
-	for i, p := range all {
-		switch parent, hasParent := byPID[p.Parent]; {
-		case p.Rank == launcher.NoRank || p.declared != launcher.NoRank || f.launches(p):
-		case hasParent && (parent.RankInfo == p.RankInfo || parent.declared == p.Rank):
-		case !hasParent && i > 0:
+	for i, p := range tree.all {
+		if p.info.Rank == launcher.NoRank || p.declaredRank != launcher.NoRank || tree.hasLaunchedRanks(p) {
+			continue
+		}
+		parent, hasParent := tree.byPID[p.process.Parent]
+		inherited := hasParent && (parent.info == p.info || parent.declaredRank == p.info.Rank)
+		if !hasParent && i > 0 {
 			orphans = append(orphans, p)
-		default:
-			claim(f.inner(p), p.Rank)
+		} else if !inherited {
+			assignUnlessLauncher(tree.unwrap(p), p.info.Rank)
 		}
 	}
-	for _, p := range orphans { // what a rank has left behind neither doubles nor replaces it
-		if holder, held := c.pids[p.Rank]; !held || holder == f.inner(p).PID {
-			claim(f.inner(p), p.Rank)
+	// An orphan may be a daemon that a rank has left behind. It gets its rank only if no other process has held it.
+	for _, orphan := range orphans {
+		p := tree.unwrap(orphan)
+		holder, held := c.pidOfRank[orphan.info.Rank]
+		if !held || holder == p.PID {
+			assignUnlessLauncher(p, orphan.info.Rank)
 		}
 	}
-	if len(ranks) == 0 && len(all) > 0 {
-		claim(f.inner(all[0]), c.fallback)
+	if len(ranks) == 0 && len(tree.all) > 0 {
+		assignUnlessLauncher(tree.unwrap(tree.all[0]), c.fallbackRank)
 	}
 	return ranks
 }

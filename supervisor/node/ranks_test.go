@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"stepwatch/internal/proc"
 	"stepwatch/supervisor/heartbeat"
@@ -29,7 +30,7 @@ func count(c *census, tree string) string {
 		}
 		all, environments = append(all, p), append(environments, byPID[p.PID])
 	}
-	ranks, _, _ := c.count(all, environments, clients, nil)
+	ranks := c.update(all, environments, clients, nil)
 	return strings.TrimPrefix(fmt.Sprint(ranks), "map")
 }
 
@@ -45,14 +46,14 @@ func TestFindRanks(t *testing.T) {
 		{"a daemon of a rank", "1 0 pt_elastic; 9 0 python RANK=1; 2 1 python RANK=0; 3 1 python RANK=1", "[2:0 3:1]"},
 		{"ranks elsewhere", "1 0 bash SLURM_PROCID=0; 2 1 srun", "[]"},
 	} {
-		if got := count(&census{}, c.tree); got != c.want {
+		if got := count(newCensus(0), c.tree); got != c.want {
 			t.Errorf("%s: the ranks by pid are %s, want %s", c.name, got, c.want)
 		}
 	}
 }
 
 func TestNobodyInheritsADeadRank(t *testing.T) {
-	c := &census{}
+	c := newCensus(0)
 	count(c, "1 0 pt_elastic; 2 1 python RANK=0; 3 1 python RANK=1")
 	if got := count(c, "1 0 pt_elastic; 9 0 python RANK=1; 2 1 python RANK=0"); got != "[2:0]" {
 		t.Errorf("with an orphan the ranks are %s", got)
@@ -60,13 +61,13 @@ func TestNobodyInheritsADeadRank(t *testing.T) {
 	if got := count(c, "1 0 pt_elastic"); got != "[]" {
 		t.Errorf("with the launcher alone the ranks are %s", got)
 	}
-	if gone := c.gone(nil, nil); len(gone) != 2 || gone[0].PID != 2 || gone[1].PID != 3 {
+	if gone := c.rankExits(nil, nil, time.Time{}); len(gone) != 2 || gone[0].PID != 2 || gone[1].PID != 3 {
 		t.Errorf("gone are %v", gone)
 	}
 }
 
 func TestRankOutlastsItsEnvironment(t *testing.T) {
-	c := &census{}
+	c := newCensus(0)
 	count(c, "1 0 mpirun; 2 1 solver PMI_RANK=0; 3 1 solver PMI_RANK=1")
 	if got := count(c, "1 0 mpirun; 2 1 solver PMI_RANK=0; 3 1 solver"); got != "[2:0 3:1]" {
 		t.Errorf("the ranks are %s", got)

@@ -1,10 +1,9 @@
 package node
 
 import (
-	"cmp"
 	"context"
-	"os"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -18,133 +17,147 @@ import (
 	"stepwatch/supervisor/heartbeat"
 )
 
-const surveyTimeout = 5 * time.Second
+// gpuReadTimeout bounds the questions to NVML and NCCL in one sample.
+const gpuReadTimeout = 5 * time.Second
 
-// Look samples the job, and compares that with the sample of the last Look unless fresh is set.
-func (a *Attempt) Look(ctx context.Context, fresh bool) (diagnose.Evidence, diagnose.Work) {
-	a.sampling.Lock()
-	defer a.sampling.Unlock()
-	if fresh || a.tracker == nil {
-		a.tracker = a.config.Rules.NewWorkTracker()
+// sampler holds what one sample of an attempt leaves for the next.
+type sampler struct {
+	// ncclAddress is the address of NCCL's status service, RAS.
+	ncclAddress string
+
+	// mu guards the fields below. It is held for a whole sample, because a thread can have only one tracer.
+	mu sync.Mutex
+	// tracker has seen the samples of the current quiet period.
+	tracker *diagnose.WorkTracker
+	// rankMissingSince is when a look first missed a rank that the launcher can replace, or zero.
+	rankMissingSince time.Time
+}
+
+// Look samples the job, and compares the sample with those of the earlier looks. newQuietPeriod means that the job has
+// made progress since those looks, which are then forgotten.
+func (a *Attempt) Look(ctx context.Context, newQuietPeriod bool) (diagnose.Evidence, diagnose.Work) {
+	s := a.sampler
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if newQuietPeriod || s.tracker == nil {
+		s.tracker = a.config.Rules.NewWorkTracker()
 	}
 	sample := a.sample(ctx)
-	if a.census.replaceable() && len(sample.RankExits) > 0 {
-		a.rankMissingSince = cmp.Or(a.rankMissingSince, sample.Time)
-	} else {
-		a.rankMissingSince = time.Time{}
+	if len(sample.RankExits) == 0 || !a.processes.census.launcherReplacesRanks() {
+		s.rankMissingSince = time.Time{}
+	} else if s.rankMissingSince.IsZero() {
+		s.rankMissingSince = sample.Time
 	}
-	sample.ReplaceableRankMissingSince = a.rankMissingSince
-	return sample, a.tracker.Observe(sample)
+	sample.ReplaceableRankMissingSince = s.rankMissingSince
+	return sample, s.tracker.Observe(sample)
 }
 
 // Snapshot samples the job without any effect on later looks.
 func (a *Attempt) Snapshot(ctx context.Context) diagnose.Evidence {
-	a.sampling.Lock() // a thread can have only one tracer
-	defer a.sampling.Unlock()
+	a.sampler.mu.Lock()
+	defer a.sampler.mu.Unlock()
 	return a.sample(ctx)
 }
 
+// sample reads all that can be seen of the job on this node. The caller must hold a.sampler.mu.
 func (a *Attempt) sample(ctx context.Context) diagnose.Evidence {
-	clients := a.clients()
-	all := a.processes(clients)
-	// What an agent does is no work of the job's. It is only a sign that there are ranks out of our sight.
-	delegates := slices.ContainsFunc(all, isAgent)
+	clients := a.beats.clients()
+	all := a.processes.listWith(clients)
+	// An agent's activity is not the job's work. An agent only shows that there are ranks out of sight.
+	hasAgents := slices.ContainsFunc(all, isAgent)
 	all = slices.DeleteFunc(all, isAgent)
-	// The processes are read before they are asked anything, since answering shows in their stacks.
-	snapshots, now := a.inspector.Stacks(ctx, all), time.Now()
-	insights := a.ask(ctx, snapshots)
-	for _, client := range clients {
-		// One that hangs late in its exit can no longer answer, but has had its say.
-		if insight := insights[client.PID]; client.Error != "" && !client.Closed {
-			insight.Error = client.Error
-			insights[client.PID] = insight
-		}
-	}
-	e := gather(ctx, &a.inspector, &a.census, all, snapshots, clients, insights, a.ras)
-	e.Time, e.Errors, e.Fault = now, a.recentErrors(), a.health.Fault()
-	if e.RanksOutOfSight = delegates; a.relay != nil {
-		e.OutputBlocked = a.relay.Blocked()
-	} else {
-		for _, fd := range []string{"1", "2"} {
-			name, _ := os.Readlink("/proc/self/fd/" + fd)
-			e.Outputs = append(e.Outputs, name)
-		}
-	}
-	_, err := unix.IoctlGetTermios(0, unix.TCGETS)
-	e.Interactive = err == nil
 
+	// The processes are read before they are asked anything, since answering shows in their stacks.
+	snapshots := a.processes.inspector.Stacks(ctx, all)
+	readAt := time.Now()
+	states := a.ask(ctx, snapshots)
+	addReportedErrors(states, clients)
+
+	reading := processReading{processes: all, snapshots: snapshots, clients: clients, states: states}
+	evidence := reading.evidence(ctx, &a.processes.inspector, a.processes.census, a.sampler.ncclAddress)
+	evidence.Time = readAt
+	evidence.Errors = a.recentErrors()
+	evidence.Fault = a.health.Fault()
+	evidence.RanksOutOfSight = hasAgents
+	evidence.OutputBlocked = a.output.blocked()
+	evidence.Outputs = a.output.directStreams()
+	evidence.Interactive = stdinIsTerminal()
+	evidence.Phases = openPhases(clients, a.processes.census)
+	return evidence
+}
+
+// addReportedErrors adds the exceptions that live clients have sent. A process that hangs late in its exit can no
+// longer answer questions, but it has sent its exception before.
+func addReportedErrors(states map[int]diagnose.PythonState, clients []heartbeat.Client) {
+	for _, client := range clients {
+		if client.Error != "" && !client.Closed {
+			state := states[client.PID]
+			state.Error = client.Error
+			states[client.PID] = state
+		}
+	}
+}
+
+// openPhases returns the name of the phase that each rank is in, by rank.
+func openPhases(clients []heartbeat.Client, census *census) map[int]string {
 	phases := map[int]string{}
 	for _, client := range clients {
 		if client.Phase.Name != "" && !client.Closed {
-			phases[a.census.orFallback(client.Rank)] = client.Phase.Name
+			phases[census.rankOrFallback(client)] = client.Phase.Name
 		}
 	}
-	e.Phases = phases
-	return e
+	return phases
 }
 
-// gather adds to snapshots what is found in the same way with and without a supervisor.
-func gather(ctx context.Context, inspector *inspect.Inspector, c *census, all []proc.Process, snapshots []stacks.Process,
-	clients []heartbeat.Client, insights map[int]diagnose.PythonState, ras string,
+func stdinIsTerminal() bool {
+	_, err := unix.IoctlGetTermios(unix.Stdin, unix.TCGETS)
+	return err == nil
+}
+
+// processReading is what has been read from some processes, whether or not stepwatch has started them.
+type processReading struct {
+	// processes has the main process first, and parents before their children. snapshots has their stacks.
+	processes []proc.Process
+	snapshots []stacks.Process
+	clients   []heartbeat.Client
+	// states has what the Python processes have said of themselves, by pid. It must not be nil.
+	states map[int]diagnose.PythonState
+}
+
+// evidence completes the reading with the ranks, the ranks' exits and the state of the GPUs.
+func (r processReading) evidence(
+	ctx context.Context, inspector *inspect.Inspector, census *census, ncclAddress string,
 ) diagnose.Evidence {
-	addVariables(insights, snapshots)
-	e := diagnose.Evidence{Processes: snapshots, PythonStates: insights}
-	var ranks map[int]int
-	environments := inspector.Environments(ctx, all)
-	for _, environment := range environments {
-		secret.Process().LearnEnvironment(environment) // A wrapper script may have set secrets that we lack.
+	addVariables(r.states, r.snapshots)
+	environments := inspector.Environments(ctx, r.processes)
+	for _, environ := range environments {
+		secret.Process().LearnEnvironment(environ) // A wrapper script may have set secrets that stepwatch lacks.
 	}
-	ranks, e.WorldSize, e.LocalSize = c.count(all, environments, clients, insights)
-	for i, p := range snapshots {
-		if number, isRank := ranks[p.PID]; isRank {
-			snapshots[i].Rank = number
+	ranks := census.update(r.processes, environments, r.clients, r.states)
+	for i, p := range r.snapshots {
+		if rank, isRank := ranks[p.PID]; isRank {
+			r.snapshots[i].Rank = rank
 		}
 	}
-	e.RankExits = c.gone(clients, all)
-	if slices.ContainsFunc(snapshots, func(p stacks.Process) bool { return p.CUDA }) {
-		ctx, cancel := context.WithTimeout(ctx, surveyTimeout)
-		defer cancel()
-		e.GPUWork, e.Devices = readGPUs(ctx, snapshots)
-		// The flight recorder says more, and NCCL is slow to answer while a rank is stopped.
-		recorded := slices.ContainsFunc(snapshots, func(p stacks.Process) bool { return len(insights[p.PID].Pending) > 0 })
-		if len(ranks) > 1 && !recorded && e.GPUWork == "" {
-			e.Communicators = nccl.Ask(ctx, ras)
-		}
+	evidence := diagnose.Evidence{
+		Processes:    r.snapshots,
+		PythonStates: r.states,
+		RankExits:    census.rankExits(r.clients, r.processes, time.Now()),
 	}
-	return e
-}
+	evidence.WorldSize, evidence.LocalSize = census.sizes()
+	if !slices.ContainsFunc(r.snapshots, func(p stacks.Process) bool { return p.CUDA }) {
+		return evidence
+	}
 
-// processes lists the tree, and the clients outside it, such as the tasks that srun starts on this node.
-func (a *Attempt) processes(clients []heartbeat.Client) []proc.Process {
-	delegated := map[int]bool{}
-	all := slices.DeleteFunc(a.tree.Processes(), func(p proc.Process) bool {
-		delegated[p.PID] = isAgent(p) || delegated[p.Parent]
-		return delegated[p.Parent]
+	ctx, cancel := context.WithTimeout(ctx, gpuReadTimeout)
+	defer cancel()
+	evidence.GPUWork, evidence.Devices = readGPUs(ctx, r.snapshots)
+	// NCCL is asked last of all, because the flight recorder says more, and NCCL is slow while a rank is stopped.
+	flightRecorderAnswered := slices.ContainsFunc(r.snapshots, func(p stacks.Process) bool {
+		return len(r.states[p.PID].Pending) > 0
 	})
-	if i := slices.IndexFunc(all, func(p proc.Process) bool { return p.PID == a.tree.PID() }); i > 0 {
-		all[0], all[i] = all[i], all[0] // both are roots, so parents still come first
+	if len(ranks) > 1 && !flightRecorderAnswered && evidence.GPUWork == "" {
+		evidence.Communicators = nccl.Ask(ctx, ncclAddress)
 	}
-	var outside []proc.Process
-	for _, client := range clients {
-		if client.Closed || client.Child || slices.ContainsFunc(all, func(p proc.Process) bool { return p.PID == client.PID }) {
-			continue
-		}
-		if p, err := proc.Find(client.PID); err == nil && !slices.Contains(client.Ancestors, os.Getpid()) && p.PID != os.Getpid() {
-			outside = append(outside, p)
-		}
-	}
-	if len(outside) > 0 {
-		all = append(all, proc.Family(outside...)...)
-	}
-	return all
-}
-
-func (a *Attempt) rankPIDs() (pids []int) {
-	clients := a.clients()
-	all := a.processes(clients)
-	ranks, _, _ := a.census.count(all, a.inspector.Environments(context.Background(), all), clients, nil)
-	for pid := range ranks {
-		pids = append(pids, pid)
-	}
-	return pids
+	return evidence
 }

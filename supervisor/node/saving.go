@@ -9,92 +9,82 @@ import (
 	"time"
 
 	"stepwatch/internal/guard"
-	"stepwatch/internal/lazy"
-	"stepwatch/internal/proc"
+	"stepwatch/restart"
 	"stepwatch/supervisor/heartbeat"
 )
 
-const (
-	savePeriod = 100 * time.Millisecond
-	// saveStall is how long a checkpoint may stand still before its writer counts as stuck, and saveGap how
-	// long it may take to rename one file and open the next.
-	saveStall = 10 * time.Second
-	saveGap   = 500 * time.Millisecond
-)
+// savePollPeriod is the interval between readings of the checkpoints that are being written.
+const savePollPeriod = 100 * time.Millisecond
 
-var (
-	checkpointName = lazy.Compile(`(?i)\.(?:pt|pth|ckpt|chkpt|safetensors|distcp|msgpack|keras|npz)\b|checkpoint|ckpt|tempstate`)
-	logName        = lazy.Compile(`(?i)\.(?:log|out|err|txt|csv|jsonl|lock)$|tfevents`)
-)
-
-// saves waits for checkpoints, in the course of one kill.
-type saves struct {
-	*Attempt
-	patterns []string // of --checkpoint, as /proc would show their files
-	open     map[string]int64
-	began    time.Time
-	moved    time.Time // when open last changed
+// saveWaiter holds up one kill for as long as restart.SaveWait says that the job is saving.
+type saveWaiter struct {
+	policy restart.SaveWait
+	// readOffsets returns the write offsets of the open checkpoints, by path.
+	readOffsets func() map[string]int64
+	warn        func(error)
 }
 
-func (a *Attempt) newSaves() *saves {
-	patterns := guard.WithTimeout(filePatience, nil, func() []string { return resolve(a.config.Checkpoints) })
-	return &saves{Attempt: a, patterns: patterns, began: time.Now()}
+func newSaveWaiter(config *Config, processes *jobProcesses) *saveWaiter {
+	patterns := guard.WithTimeout(fileServerTimeout, nil, func() []string {
+		return resolvePatterns(config.Checkpoints)
+	})
+	return &saveWaiter{
+		policy:      restart.SaveWait{Began: time.Now(), Timeout: config.SaveTimeout},
+		readOffsets: func() map[string]int64 { return processes.checkpointOffsets(patterns) },
+		warn:        config.Warn,
+	}
 }
 
-// await returns once no checkpoint is growing, or --save-timeout has passed.
-func (s *saves) await() {
-	for ; s.config.SaveTimeout == 0 || time.Since(s.began) < s.config.SaveTimeout; time.Sleep(savePeriod) {
-		if open := s.openCheckpoints(); !maps.Equal(open, s.open) {
-			if s.moved.IsZero() {
-				s.config.Warn(fmt.Errorf("waiting for the job to finish writing %s", slices.Min(slices.Collect(maps.Keys(open)))))
-			}
-			s.open, s.moved = open, time.Now()
+// wait returns once no checkpoint is growing, or --save-timeout has passed.
+func (w *saveWaiter) wait() {
+	for !w.policy.TimedOut(time.Now()) {
+		offsets := w.readOffsets()
+		if len(offsets) > 0 && !w.policy.SawCheckpoint() {
+			firstPath := slices.Min(slices.Collect(maps.Keys(offsets)))
+			w.warn(fmt.Errorf("waiting for the job to finish writing %s", firstPath))
 		}
-		if rest := time.Since(s.moved); rest > saveStall || len(s.open) == 0 && rest > saveGap {
+		if !w.policy.Observe(time.Now(), offsets) {
 			return
 		}
+		time.Sleep(savePollPeriod)
 	}
 }
 
-// openCheckpoints returns the offsets of the checkpoints that are open for writing. They are known by
-// --checkpoint, by their names, or by the hook's word that torch.save is under way.
-func (s *saves) openCheckpoints() map[string]int64 {
-	clients, open := s.clients(), map[string]int64{}
-	all := s.tree.Processes()
-	for i, files := range s.inspector.Written(context.Background(), all) {
-		saving := slices.ContainsFunc(clients, func(c heartbeat.Client) bool { return c.PID == all[i].PID && c.Saving })
+// checkpointOffsets returns the offsets of the checkpoints that are open for writing, by path. The offsets of several
+// writers of one file are added up.
+func (j *jobProcesses) checkpointOffsets(patterns []string) map[string]int64 {
+	clients := j.beats.clients()
+	all := j.tree.Processes()
+	offsets := map[string]int64{}
+	for i, files := range j.inspector.Written(context.Background(), all) {
+		isSaving := slices.ContainsFunc(clients, func(client heartbeat.Client) bool {
+			return client.PID == all[i].PID && client.Saving
+		})
 		for _, file := range files {
-			name := filepath.Base(file.Path)
-			if s.isCheckpoint(file) || !logName.Matches(name) && (saving || checkpointName.Matches(name)) {
-				open[file.Path] += file.Offset
+			if restart.IsCheckpoint(file.Path, patterns, isSaving) {
+				offsets[file.Path] += file.Offset
 			}
 		}
 	}
-	return open
+	return offsets
 }
 
-// isCheckpoint also takes a file inside a folder that matches, and a temporary name that begins as a match.
-func (s *saves) isCheckpoint(file proc.File) bool {
-	return slices.ContainsFunc(s.patterns, func(pattern string) bool {
-		for path := file.Path; path != "/"; path = filepath.Dir(path) {
-			if matched, _ := filepath.Match(pattern+"*", path); matched {
-				return !logName.Matches(file.Path)
-			}
-		}
-		return false
-	})
-}
-
-func resolve(patterns []string) (resolved []string) {
+// resolvePatterns rewrites patterns so that they match paths as /proc shows them: absolute, and without links.
+func resolvePatterns(patterns []string) []string {
+	var resolved []string
 	for _, pattern := range patterns {
-		pattern, _ = filepath.Abs(pattern)
-		for dir := filepath.Dir(pattern); dir != "/"; dir = filepath.Dir(dir) {
-			if target, err := filepath.EvalSymlinks(dir); err == nil {
-				pattern = target + pattern[len(dir):]
-				break
-			}
-		}
-		resolved = append(resolved, pattern)
+		absolute, _ := filepath.Abs(pattern)
+		resolved = append(resolved, resolveExistingFolder(absolute))
 	}
 	return resolved
+}
+
+// resolveExistingFolder resolves the links in the deepest folder of a pattern that exists.
+func resolveExistingFolder(pattern string) string {
+	for dir := filepath.Dir(pattern); dir != "/" && dir != "."; dir = filepath.Dir(dir) {
+		if target, err := filepath.EvalSymlinks(dir); err == nil {
+			return target + pattern[len(dir):]
+		}
+	}
+	return pattern
 }

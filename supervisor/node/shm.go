@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -13,79 +14,117 @@ import (
 	"stepwatch/internal/proc"
 )
 
-const sharedMemory = "/dev/shm/"
+const sharedMemoryDir = "/dev/shm"
 
 var (
-	// segment matches what libraries leave there when they are killed. Whatever else the job has put there
-	// may be meant for its next start.
-	segment = lazy.Compile(`^(?:nccl-|torch_\d|__KMP_REGISTERED_LIB_|vader_segment\.|sm_segment\.|mpich_shar_|cuda\.shm\.|ucx_shm_)`)
-	// maker finds the pid in those that are named after theirs.
-	maker = lazy.Compile(`^(?:torch|__KMP_REGISTERED_LIB)_(\d+)_`)
+	// segmentName matches the files that libraries leave in /dev/shm when they are killed. Any other file that the job
+	// has put there may be meant for the job's next start.
+	segmentName = lazy.Compile(
+		`^(?:nccl-|torch_\d|__KMP_REGISTERED_LIB_|vader_segment\.|sm_segment\.|mpich_shar_|cuda\.shm\.|ucx_shm_)`)
+	// creatorInName finds the pid in the name of a segment that is named after the process which created it.
+	creatorInName = lazy.Compile(`^(?:torch|__KMP_REGISTERED_LIB)_(\d+)_`)
 )
 
-// traces is the evidence of which shared memory is an attempt's.
-type traces struct {
-	older  []string // the files that were there before it
-	mapped []string
-	pids   []int
+// mappingReader lists the files that processes have mapped, as inspect.Inspector does.
+type mappingReader interface {
+	Mapped(ctx context.Context, all []proc.Process, dir string) (paths []string, complete bool)
 }
 
-func segments() (names []string) {
-	entries, _ := os.ReadDir(sharedMemory)
+// sharedMemory finds and removes the segments of shared memory that an attempt has left behind.
+type sharedMemory struct {
+	dir      string
+	mappings mappingReader
+	// preexisting has the paths of the segments that were there before the attempt.
+	preexisting []string
+
+	mu sync.Mutex // guards the fields below
+	// mappedAtKill has the paths that the attempt's processes had mapped when they were killed.
+	mappedAtKill []string
+	// killedPIDs are those processes.
+	killedPIDs []int
+}
+
+// newSharedMemory must be called before the attempt starts.
+func newSharedMemory(dir string, mappings mappingReader) *sharedMemory {
+	return &sharedMemory{dir: dir, mappings: mappings, preexisting: listSegments(dir)}
+}
+
+func listSegments(dir string) []string {
+	var paths []string
+	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		if segment.Matches(entry.Name()) {
-			names = append(names, entry.Name())
+		if segmentName.Matches(entry.Name()) {
+			paths = append(paths, filepath.Join(dir, entry.Name()))
 		}
 	}
-	return names
+	return paths
 }
 
-func (t *traces) newer() []string {
-	return slices.DeleteFunc(segments(), func(name string) bool { return slices.Contains(t.older, name) })
+// newSegments lists the segments that have appeared since the attempt started.
+func (s *sharedMemory) newSegments() []string {
+	isOld := func(path string) bool { return slices.Contains(s.preexisting, path) }
+	return slices.DeleteFunc(listSegments(s.dir), isOld)
 }
 
-// noteSharedMemory is the last look at the attempt's processes before they are killed.
-func (a *Attempt) noteSharedMemory() {
-	if len(a.traces.newer()) == 0 {
+// noteUsers records which segments the attempt's processes use, just before those processes are killed.
+func (s *sharedMemory) noteUsers(listProcesses func() []proc.Process) {
+	if len(s.newSegments()) == 0 {
 		return
 	}
-	all := a.tree.Processes()
-	mapped, _ := a.inspector.Mapped(context.Background(), all, sharedMemory)
-	a.polling.Lock()
-	defer a.polling.Unlock()
-	a.traces.mapped = mapped
+	all := listProcesses()
+	mapped, _ := s.mappings.Mapped(context.Background(), all, s.dir+"/")
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.mappedAtKill = mapped
 	for _, p := range all {
-		a.traces.pids = append(a.traces.pids, p.PID)
+		s.killedPIDs = append(s.killedPIDs, p.PID)
 	}
 }
 
-// freeSharedMemory removes a library's segment if it is ours, is newer than the attempt, was mapped by or
-// named after one of its processes, and is mapped by no other.
-func (a *Attempt) freeSharedMemory(ctx context.Context) {
-	a.polling.Lock()
-	t := a.traces
-	a.polling.Unlock()
-	for _, d := range a.census.gone(a.clients(), nil) {
-		t.pids = append(t.pids, d.PID)
-	}
-	owned := slices.DeleteFunc(t.newer(), func(name string) bool {
-		var stat unix.Stat_t
-		if unix.Lstat(sharedMemory+name, &stat) != nil || int(stat.Uid) != os.Getuid() {
-			return true
-		}
-		pid := -1
-		if m := maker().FindStringSubmatch(name); m != nil {
-			pid, _ = strconv.Atoi(m[1])
-		}
-		return !slices.Contains(t.pids, pid) && !slices.Contains(t.mapped, sharedMemory+name)
-	})
-	if len(owned) == 0 {
+// removeLeftovers removes the attempt's segments, except those that another process has mapped. It removes none if
+// some process cannot be read. rankPIDs has the ranks that have ended, whether or not they were killed.
+func (s *sharedMemory) removeLeftovers(ctx context.Context, rankPIDs []int) {
+	leftovers := s.segmentsOfAttempt(rankPIDs)
+	if len(leftovers) == 0 {
 		return
 	}
-	inUse, complete := a.inspector.Mapped(ctx, proc.Own(), sharedMemory)
-	for _, name := range owned {
-		if path := filepath.Join(sharedMemory, name); complete && !slices.Contains(inUse, path) {
+	inUse, complete := s.mappings.Mapped(ctx, proc.Own(), s.dir+"/")
+	if !complete {
+		return
+	}
+	for _, path := range leftovers {
+		if !slices.Contains(inUse, path) {
 			_ = unix.Unlink(path)
 		}
 	}
+}
+
+// segmentsOfAttempt lists this user's new segments that a process of the attempt had mapped, or that are named after
+// such a process.
+func (s *sharedMemory) segmentsOfAttempt(rankPIDs []int) []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	pids := slices.Concat(s.killedPIDs, rankPIDs)
+	var paths []string
+	for _, path := range s.newSegments() {
+		usedByAttempt := slices.Contains(s.mappedAtKill, path) || isNamedAfter(path, pids)
+		if usedByAttempt && belongsToThisUser(path) {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
+func isNamedAfter(path string, pids []int) bool {
+	match := creatorInName().FindStringSubmatch(filepath.Base(path))
+	if match == nil {
+		return false
+	}
+	creator, _ := strconv.Atoi(match[1])
+	return slices.Contains(pids, creator)
+}
+
+func belongsToThisUser(path string) bool {
+	var stat unix.Stat_t
+	return unix.Lstat(path, &stat) == nil && int(stat.Uid) == os.Getuid()
 }

@@ -1,0 +1,17 @@
+// Package node senses and acts on one node. It starts the job, reads the job's progress, samples its processes and
+// ends them. It decides nothing: it reports facts as plain data, and packages diagnose, restart and machine judge them.
+//
+// A Node lasts for a run, and launches one Attempt after another. Begin reading at attempt.go, where an Attempt is put
+// together from parts that each have one job:
+//
+//   - privateFolder (folder.go) holds the sockets and the Python client.
+//   - heartbeats (heartbeats.go) is the socket on which the job's processes report.
+//   - jobOutput (output.go) relays and reads what the job prints.
+//   - jobProcesses (processes.go) lists the processes, and its census (census.go, ranks.go) knows which are ranks.
+//   - progressReader (progress.go) polls all sources of progress, and its stepMerger (steps.go) merges them.
+//   - sampler (sample.go) takes this node's part of a look.
+//   - terminator (kill.go) ends the processes, once they have written their checkpoints (saving.go).
+//   - sharedMemory (shm.go) removes what killed processes leave in /dev/shm.
+//
+// result.go and resume.go gather the facts about an attempt that has ended.
+package node

@@ -1,0 +1,53 @@
+package node
+
+import (
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"stepwatch/internal/proc"
+	"stepwatch/supervisor/heartbeat"
+)
+
+// jobEnvironment returns the environment for an attempt: stepwatch's own, the extra variables, and the variables that
+// describe the attempt.
+func jobEnvironment(attempt int, restarts bool, extra []string) []string {
+	environ := append(proc.Public(), extra...)
+	environ = withVariable(environ, "STEPWATCH_ATTEMPT", strconv.Itoa(attempt))
+	if restarts {
+		return withoutVariable(environ, "STEPWATCH_RESTARTS")
+	}
+	return withVariable(environ, "STEPWATCH_RESTARTS", "off")
+}
+
+// pythonPath returns a PYTHONPATH with stepwatch's entries before those in environ. It leaves out the entries of an
+// outer stepwatch, whose hook would count everything a second time.
+func pythonPath(ours, environ []string) string {
+	outerSocket, _ := lookupVariable(environ, heartbeat.SocketVariable)
+	inherited, _ := lookupVariable(environ, "PYTHONPATH")
+	kept := slices.DeleteFunc(filepath.SplitList(inherited), func(path string) bool {
+		return outerSocket != "" && strings.HasPrefix(path, filepath.Dir(outerSocket)+"/python")
+	})
+	return strings.Join(slices.Concat(ours, kept), ":")
+}
+
+// withVariable sets a variable. It may overwrite environ.
+func withVariable(environ []string, name, value string) []string {
+	return append(withoutVariable(environ, name), name+"="+value)
+}
+
+// withoutVariable removes a variable. It may overwrite environ.
+func withoutVariable(environ []string, name string) []string {
+	return slices.DeleteFunc(environ, func(entry string) bool { return strings.HasPrefix(entry, name+"=") })
+}
+
+// lookupVariable returns the first value of a variable, as getenv does.
+func lookupVariable(environ []string, name string) (value string, set bool) {
+	for _, entry := range environ {
+		if value, found := strings.CutPrefix(entry, name+"="); found {
+			return value, true
+		}
+	}
+	return "", false
+}

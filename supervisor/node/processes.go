@@ -1,0 +1,93 @@
+package node
+
+import (
+	"context"
+	"maps"
+	"os"
+	"slices"
+	"time"
+
+	"stepwatch/diagnose"
+	"stepwatch/internal/proc"
+	"stepwatch/probes/inspect"
+	"stepwatch/supervisor/heartbeat"
+)
+
+// jobProcesses finds the processes of an attempt, and the ranks among them.
+type jobProcesses struct {
+	// tree has the command and its descendants.
+	tree *proc.Tree
+	// beats knows the processes that have connected, of which some may be outside the tree.
+	beats     *heartbeats
+	inspector inspect.Inspector
+	census    *census
+}
+
+// list returns the processes that this stepwatch watches. The command's own process comes first, and parents come
+// before their children.
+func (j *jobProcesses) list() []proc.Process { return j.listWith(j.beats.clients()) }
+
+// listWith is list for a caller that has already fetched the clients.
+func (j *jobProcesses) listWith(clients []heartbeat.Client) []proc.Process {
+	all := withoutAgentsDescendants(j.tree.Processes())
+	if command := indexOfPID(all, j.tree.PID()); command > 0 {
+		all[0], all[command] = all[command], all[0] // Both are roots, so parents still come first.
+	}
+	if outside := clientsOutside(all, clients); len(outside) > 0 {
+		all = append(all, proc.Family(outside...)...)
+	}
+	return all
+}
+
+// withoutAgentsDescendants drops the processes that an inner agent watches, but keeps the agent. Parents must come
+// before their children.
+func withoutAgentsDescendants(all []proc.Process) []proc.Process {
+	agentOrBelow := map[int]bool{}
+	return slices.DeleteFunc(all, func(p proc.Process) bool {
+		agentOrBelow[p.PID] = isAgent(p) || agentOrBelow[p.Parent]
+		return agentOrBelow[p.Parent]
+	})
+}
+
+// clientsOutside finds the connected processes that do not descend from this stepwatch, such as the tasks that srun has
+// started on this node.
+func clientsOutside(tree []proc.Process, clients []heartbeat.Client) []proc.Process {
+	var outside []proc.Process
+	for _, client := range clients {
+		if client.Closed || client.Child || indexOfPID(tree, client.PID) >= 0 {
+			continue
+		}
+		if client.PID == os.Getpid() || slices.Contains(client.Ancestors, os.Getpid()) {
+			continue
+		}
+		if p, err := proc.Find(client.PID); err == nil {
+			outside = append(outside, p)
+		}
+	}
+	return outside
+}
+
+func indexOfPID(all []proc.Process, pid int) int {
+	return slices.IndexFunc(all, func(p proc.Process) bool { return p.PID == pid })
+}
+
+// rankPIDs takes a census, and returns the pids of the ranks.
+func (j *jobProcesses) rankPIDs() []int {
+	clients := j.beats.clients()
+	all := j.listWith(clients)
+	ranks := j.census.update(all, j.inspector.Environments(context.Background(), all), clients, nil)
+	return slices.Collect(maps.Keys(ranks))
+}
+
+// rankExits lists the ranks of an attempt whose processes have all ended.
+func (j *jobProcesses) rankExits() []diagnose.RankExit {
+	return j.census.rankExits(j.beats.clients(), nil, time.Now())
+}
+
+func pidsOfExits(exits []diagnose.RankExit) []int {
+	var pids []int
+	for _, exit := range exits {
+		pids = append(pids, exit.PID)
+	}
+	return pids
+}

@@ -1,0 +1,130 @@
+package node
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"stepwatch/internal/optional"
+	"stepwatch/launcher"
+	"stepwatch/supervisor/heartbeat"
+	"stepwatch/supervisor/machine"
+	"stepwatch/supervisor/output"
+)
+
+// StepSource is where a step number comes from. Once a source has given a number, the numbers of lower sources are
+// ignored, so that the numbers which are shown and compared are all of one kind.
+type StepSource int
+
+const (
+	noSource StepSource = iota
+	fromFile
+	fromBar
+	fromLine
+	fromOptimizer
+	fromBeat
+)
+
+// progressSigns is what all sources of progress have shown since the last poll.
+type progressSigns struct {
+	time time.Time
+	// generation counts the times that the launcher has replaced its ranks.
+	generation int
+	heartbeats []heartbeat.Progress
+	// output is the strongest sign in the job's output.
+	output output.Progress
+	// watchesOptimizers means that the hook will count the real steps.
+	watchesOptimizers   bool
+	progressFileChanged bool
+	checkpointChanged   bool
+}
+
+// stepMerger merges the signs of progress into events that carry one step number for the node. It has no clock and
+// reads nothing by itself.
+type stepMerger struct {
+	attempt int
+	// source is the highest source that has given a number, and step is that source's latest number.
+	source StepSource
+	step   int64
+	// generation is the highest generation of ranks that has been reported.
+	generation int
+	// secondStep is when step first changed after the poll that first set it.
+	secondStep time.Time
+	// wrapped means that the step numbers have begun again, although the ranks were not replaced.
+	wrapped bool
+}
+
+// merge returns the events for one poll.
+func (m *stepMerger) merge(signs progressSigns) []machine.Progressed {
+	hadStepped := m.source != noSource
+	stepBefore := m.step
+	// A number below wrapLimit has begun again. A rank that merely lags behind another is not that far back.
+	wrapLimit := stepBefore/2 - 1
+
+	var events []machine.Progressed
+	addActivity := func(kind machine.ProgressKind, rank int) {
+		events = append(events, machine.Progressed{Kind: kind, Rank: rank})
+	}
+	addStep := func(kind machine.ProgressKind, rank int, source StepSource, step int64) {
+		if source == m.source && step < wrapLimit {
+			m.wrapped = true
+		}
+		if source >= m.source {
+			m.source = source
+			m.step = step
+		}
+		rankStep := optional.Value[int64]{Value: step, Set: source >= fromOptimizer && source == m.source}
+		events = append(events, machine.Progressed{Kind: kind, Rank: rank, RankStep: rankStep})
+	}
+
+	if signs.generation > m.generation {
+		m.generation = signs.generation
+		wrapLimit = -1 // New ranks may count from 0.
+		addActivity(machine.ProgressRelaunch, launcher.NoRank)
+	}
+
+	// The highest number comes last, and so becomes the node's.
+	slices.SortFunc(signs.heartbeats, func(a, b heartbeat.Progress) int { return cmp.Compare(a.Step, b.Step) })
+	for _, beat := range signs.heartbeats {
+		switch beat.Source {
+		case heartbeat.Beats:
+			addStep(machine.ProgressStep, beat.Rank, fromBeat, beat.Step)
+		case heartbeat.Optimizer:
+			addStep(machine.ProgressStep, beat.Rank, fromOptimizer, beat.Step)
+		default:
+			addActivity(machine.ProgressActivity, beat.Rank)
+		}
+	}
+
+	switch signs.output.Strength {
+	case output.Text:
+		addActivity(machine.ProgressOutput, launcher.NoRank)
+	case output.Activity:
+		addActivity(machine.ProgressActivity, launcher.NoRank)
+	case output.Bar:
+		// A bar may be counting anything, so it is taken for steps only where no optimizer is watched.
+		if signs.watchesOptimizers {
+			addActivity(machine.ProgressActivity, launcher.NoRank)
+		} else {
+			addStep(machine.ProgressBar, launcher.NoRank, fromBar, signs.output.Step)
+		}
+	case output.Step:
+		addStep(machine.ProgressStep, launcher.NoRank, fromLine, signs.output.Step)
+	}
+
+	if signs.progressFileChanged {
+		addStep(machine.ProgressStep, launcher.NoRank, fromFile, m.step+1)
+	}
+	if signs.checkpointChanged {
+		addActivity(machine.ProgressActivity, launcher.NoRank)
+	}
+
+	if hadStepped && m.step != stepBefore && m.secondStep.IsZero() {
+		m.secondStep = signs.time
+	}
+	for i := range events {
+		events[i].Attempt = m.attempt
+		events[i].Step = m.step
+	}
+	return events
+}
