@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"stepwatch/internal/proc"
 )
 
 // Requeue is a plan to put a Slurm job back in the queue, with more nodes excluded.
@@ -159,8 +161,10 @@ func (r *Requeue) Run(ctx context.Context) error {
 func (s slurmClient) requeue(ctx context.Context, plan Requeue) error {
 	requeueCommand := fmt.Sprintf("requeue %s\n", plan.Job)
 	excludeCommand := fmt.Sprintf("update JobId=%s ExcNodeList=%s\n", plan.Job, plan.Exclude)
+	// A requeue that takes effect late makes Slurm send TERM to the scontrol that is asking for the job's state.
+	isTransient := func(err error) bool { return isTransientSlurmError(err) || proc.Terminated(err) }
 	firstTry := true
-	return retry(ctx, isTransientSlurmError, func() error {
+	return retry(ctx, isTransient, func() error {
 		if firstTry {
 			firstTry = false
 			return s.runScript(ctx, requeueCommand+excludeCommand)

@@ -136,6 +136,8 @@ func TestRequeueIsRepeatedOnlyIfItHasNotTakenEffect(t *testing.T) {
 	const both = "requeue 7\n" + exclude
 	lost := slurmCall{command: both, err: errAnswerLost}
 	stillDown := slurmCall{command: "scontrol show job 7", err: errControllerDown}
+	_, errTerminated := runCommand(t.Context(), "sh", "-c", "kill -TERM $$")
+	terminated := slurmCall{command: "scontrol show job 7", err: errTerminated}
 
 	tests := []struct {
 		name      string
@@ -146,7 +148,7 @@ func TestRequeueIsRepeatedOnlyIfItHasNotTakenEffect(t *testing.T) {
 		{"a refusal", []slurmCall{{command: both, err: errRefused}}, "Invalid user id"},
 		{"the request was lost", []slurmCall{lost, stillDown, showJob(""), {command: both}}, ""},
 		{"the job is pending", []slurmCall{lost, showJob("JobState=PENDING"), {command: exclude}}, ""},
-		{"the job is being ended", []slurmCall{lost, showJob("JobState=COMPLETING"), {command: exclude}}, ""},
+		{"a late requeue", []slurmCall{lost, terminated, showJob("JobState=COMPLETING"), {command: exclude}}, ""},
 		{"the job has started again", []slurmCall{lost, showJob("Restarts=3")}, ""},
 		{"the user has cancelled the job", []slurmCall{lost, showJob("JobState=CANCELLED")}, "already CANCELLED"},
 	}
