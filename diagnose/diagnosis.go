@@ -39,11 +39,13 @@ const (
 type Diagnosis struct {
 	Cause Cause `json:"cause"`
 	// Culprits are the ranks to blame, in ascending order.
-	Culprits []int  `json:"culprits"`
-	Summary  string `json:"summary"`
+	Culprits []int `json:"culprits"`
+	// Summary explains the failure in one line, for people.
+	Summary string `json:"summary"`
 	// Groups holds the ranks by the stack of their main thread. The culprits come first, then the rarest stacks.
-	Groups []Group  `json:"groups"`
-	Notes  []string `json:"notes,omitempty"`
+	Groups []Group `json:"groups"`
+	// Notes are further lines for people.
+	Notes []string `json:"notes,omitempty"`
 	// Device names the GPU of a device hang, if only one rank hangs.
 	Device string `json:"device,omitempty"`
 	// Error is the first error of the first rank to fail.
@@ -51,20 +53,20 @@ type Diagnosis struct {
 
 	// Node is the node of the first culprit, in a job of many nodes.
 	Node string `json:"-"`
-	// FailedAt is when the first rank failed, or zero if that is unknown.
+	// FailedAt is when the first rank failed, in UTC, or zero if that is unknown.
 	FailedAt time.Time `json:"-"`
 	// Proof is not empty if the job can never go on. It stays the same for as long as the evidence does.
 	Proof string `json:"-"`
 	// NoRetryReason says why a restart cannot help, if that is known.
 	NoRetryReason string `json:"-"`
+	// RetryOnce means that Error is usually a bug, but is worth one more try in case it was a race.
+	RetryOnce bool `json:"-"`
 	// Transient means that a restart may help, even though the job has not made a step.
 	Transient bool `json:"-"`
 	// WaitsForUser means that the job waits for a person, or for a reader of its output, and must be left to wait.
 	WaitsForUser bool `json:"-"`
 	// WaitsForUnseenRanks means that the job may be waiting for ranks that stepwatch cannot see.
 	WaitsForUnseenRanks bool `json:"-"`
-
-	killed bool // the first to fail was ended from outside
 }
 
 // Group is a set of ranks whose main threads are at the same location in the program.
@@ -79,8 +81,9 @@ type Group struct {
 	GPU string `json:"gpu,omitempty"`
 	// Location is the innermost frame of the user's own code.
 	Location string `json:"place,omitempty"`
-	// Waits names the communication in which the ranks wait for others. If they do not, Doing says what they do.
+	// Waits names the communication in which the ranks wait for other ranks.
 	Waits string `json:"waits,omitempty"`
+	// Doing says what the ranks do instead, if Waits is empty.
 	Doing string `json:"doing,omitempty"`
 }
 
@@ -106,7 +109,7 @@ func (d Diagnosis) Assess() Assessment {
 	return Assessment{
 		Cause:         d.Cause,
 		FailureKey:    strings.TrimSpace(string(d.Cause) + " " + exceptionType),
-		RetryOnce:     causeDeservesOneRetry || d.Error != "" && classOf(d.Error).retry == once,
+		RetryOnce:     causeDeservesOneRetry || d.RetryOnce,
 		Proof:         d.Proof,
 		NoRetryReason: d.NoRetryReason,
 		Device:        d.Device,

@@ -13,6 +13,8 @@
 // An exit goes through Rules.JudgeEnding, which finds the node that failed first, and Rules.Crash, which finds the
 // rank that failed first.
 //
-// What the package knows of particular libraries is in the tables of signatures.go and errorclasses.go, which
-// NewRules puts into a Rules value.
+// What the package knows of particular libraries is in the tables of framerules.go, errorrules.go and patterns.go,
+// which NewRules puts into a Rules value. What it knows of srun, mpirun and torchrun comes from package launcher.
+//
+// Begin reading at Rules.JudgeLook in look.go, and go on to stall.go, ranks.go and threadclass.go.
 package diagnose

@@ -23,8 +23,9 @@ type NodeEnding struct {
 	// LauncherOnly and ClockSkew are as in NodeLook.
 	LauncherOnly bool          `json:"launcher_only,omitempty"`
 	ClockSkew    time.Duration `json:"clock_skew,omitempty"`
-	// Failed means that the node's command has exited with an error, of which the leader heard at ExitedAt.
-	Failed   bool      `json:"failed,omitempty"`
+	// Failed means that the node's command has exited with an error.
+	Failed bool `json:"failed,omitempty"`
+	// ExitedAt is when the leader heard of that exit.
 	ExitedAt time.Time `json:"exited_at,omitzero"`
 	// FirstToFail marks the first node that the leader saw fail or be killed.
 	FirstToFail bool `json:"first_to_fail,omitempty"`
@@ -46,17 +47,18 @@ func (e Ending) JudgeWithoutRules() ExitJudgement {
 	return e.judge(ExitEvidence.judgeByCode)
 }
 
+// judge explains the ending, and uses judgeExit to explain the exit of each node.
 func (e Ending) judge(judgeExit func(ExitEvidence) ExitJudgement) ExitJudgement {
-	var all ExitJudgement
-	if own := e.Nodes[0].Exit; own != nil {
-		all = judgeExit(*own)
+	var judgement ExitJudgement
+	if len(e.Nodes) > 0 && e.Nodes[0].Exit != nil {
+		judgement = judgeExit(*e.Nodes[0].Exit)
 	}
 	if !e.ManyNodes {
-		return all
+		return judgement
 	}
 	first, found := e.judgeFirstFailure(judgeExit)
 	if found {
-		all = first
+		judgement = first
 	}
 	var unanswering []string
 	for _, node := range e.Nodes {
@@ -66,17 +68,17 @@ func (e Ending) judge(judgeExit func(ExitEvidence) ExitJudgement) ExitJudgement 
 	}
 	if len(unanswering) > 0 {
 		slices.Sort(unanswering)
-		all.Diagnosis = all.Diagnosis.WithLostNodes(slices.Compact(unanswering))
+		judgement.Diagnosis = judgement.Diagnosis.WithLostNodes(slices.Compact(unanswering))
 	}
 	if slices.ContainsFunc(e.Nodes, func(node NodeEnding) bool { return node.FatalFault.Found() }) {
-		all.Diagnosis.Transient = true
-		all.EndedFromOutside = false
+		judgement.Diagnosis.Transient = true
+		judgement.EndedFromOutside = false
 	}
-	return all
+	return judgement
 }
 
-// judgeFirstFailure finds the node that failed first. Every node's ranks fail in the end, but the later ones are
-// victims.
+// judgeFirstFailure finds the node that failed first. Every node's ranks fail in the end, but the later failures
+// only follow from the first.
 func (e Ending) judgeFirstFailure(judgeExit func(ExitEvidence) ExitJudgement) (first ExitJudgement, found bool) {
 	var firstAt time.Time
 	for _, node := range e.Nodes {
@@ -84,7 +86,7 @@ func (e Ending) judgeFirstFailure(judgeExit func(ExitEvidence) ExitJudgement) (f
 			continue
 		}
 		judgement := judgeExit(*node.Exit)
-		failedAt := node.ExitedAt
+		failedAt := asStored(node.ExitedAt)
 		if !judgement.Diagnosis.FailedAt.IsZero() {
 			failedAt = judgement.Diagnosis.FailedAt.Add(node.ClockSkew)
 		}

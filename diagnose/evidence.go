@@ -119,3 +119,8 @@ type ErrorLine struct {
 	Rank int    `json:"rank"`
 	Text string `json:"text,omitempty"`
 }
+
+// asStored returns a time as it comes back from storage: without its monotonic reading, and in UTC. The rules pass a
+// time through asStored before they compare, subtract or return that time, so that a replay gives the same result.
+// One side of a comparison is enough, because Go uses monotonic readings only if both sides have one.
+func asStored(t time.Time) time.Time { return t.UTC() }

@@ -1,10 +1,8 @@
 package diagnose
 
 import (
-	"slices"
 	"time"
 
-	"stepwatch/launcher"
 	"stepwatch/probes/stacks"
 )
 
@@ -39,7 +37,7 @@ type NodeLook struct {
 	// ClockSkew is the leader's time minus the node's time.
 	ClockSkew time.Duration `json:"clock_skew,omitempty"`
 
-	// Evidence is the node's sample. For a Finished node it has only RankExits and WorldSize.
+	// Evidence is the node's sample. For a finished node it has only RankExits and WorldSize.
 	Evidence Evidence `json:"evidence,omitzero"`
 	// WholeSample means that Evidence is exactly what the node gave its WorkTracker. Otherwise the node has
 	// reduced the sample with Essentials, or has taken none.
@@ -69,31 +67,31 @@ type Judgement struct {
 	Work Work
 	// Diagnosis explains the stall, in case the job stays as it is.
 	Diagnosis Diagnosis
-	// Processes are the snapshots that an incident keeps, and Phases has the phase of each rank.
+	// Processes are the snapshots that an incident keeps.
 	Processes []stacks.Process
-	Phases    map[int]string
+	// Phases has the phase that each rank has declared, by rank.
+	Phases map[int]string
 	// ReaderError says why the child that reads stacks has crashed or could not start, or is empty.
 	ReaderError string
 }
 
-// JudgeLook decides whether the job is working, and diagnoses it as if it were stalled.
+// JudgeLook decides whether the job is working, and diagnoses the job as if it were stalled.
 func (r *Rules) JudgeLook(look Look) Judgement {
+	if len(look.Nodes) == 0 { // Only damaged evidence has no node. The activity is then unknown.
+		look.Nodes = []NodeLook{{}}
+	}
 	evidence, work := r.joinNodes(look)
 	judgement := Judgement{Diagnosis: r.Stall(evidence), Processes: evidence.Processes, Phases: evidence.Phases}
 	if look.ManyNodes {
-		judgement.Processes = mostTellingProcesses(judgement.Diagnosis, evidence.Processes)
+		judgement.Processes = processesToKeep(judgement.Diagnosis, evidence.Processes)
 	}
 	if look.LeaderExited { // The leader's ranks have ended with the leader.
 		judgement.Diagnosis.WaitsForUnseenRanks = false
 	}
-	for _, p := range judgement.Processes {
-		if judgement.ReaderError == "" {
-			judgement.ReaderError = p.ReaderError
-		}
-	}
+	judgement.ReaderError = firstReaderError(judgement.Processes)
 
 	switch {
-	case work.Activity == Suspended:
+	case work.Activity == Suspended: // Nothing overrides a suspension.
 	case work.Activity == Idle && judgement.ReaderError != "":
 		// Without stacks a look sees little but CPU time, and a working job may use no CPU.
 		work = Work{Activity: Working, Reason: "its stacks cannot be read, so it may be working"}
@@ -106,124 +104,11 @@ func (r *Rules) JudgeLook(look Look) Judgement {
 	return judgement
 }
 
-// work returns the node's Work, corrected for what its WorkTracker cannot know.
-func (n NodeLook) work() Work {
-	switch {
-	case n.ProgressUnread:
-		return Work{Activity: ActivityUnknown}
-	case n.Launching:
-		return Work{Activity: Idle}
-	}
-	return n.Work
-}
-
-// joinNodes makes the nodes' samples look like the sample of one large node.
-func (r *Rules) joinNodes(look Look) (Evidence, Work) {
-	first := look.Nodes[0]
-	if !look.ManyNodes {
-		evidence := first.Evidence
-		evidence.RanksOutOfSight = evidence.RanksOutOfSight || look.RanksOutOfSight
-		return evidence, first.work()
-	}
-
-	all := Evidence{
-		Time:            first.Evidence.Time,
-		Interactive:     first.Evidence.Interactive,
-		RanksOutOfSight: look.RanksOutOfSight,
-		PythonStates:    map[int]PythonState{},
-		Devices:         map[int]string{},
-		Phases:          map[int]string{},
-	}
-	for i, node := range look.Nodes {
-		switch {
-		case node.Absence == NodeSilent, !node.Answered && node.Absence == NodeExited:
-			all.SilentNodes = append(all.SilentNodes, node.Name)
-		case !node.Answered && node.Absence == NodeKilled:
-			all.KilledNodes = append(all.KilledNodes, node.Name)
-		case !node.Answered && node.Absence == "":
-			all.RanksOutOfSight = true
-		}
-		part := node.Evidence
-		if node.LauncherOnly {
-			part = Evidence{OutputBlocked: part.OutputBlocked, Phases: part.Phases}
-		} else if node.Remote && node.WholeSample {
-			part = r.Essentials(part)
-		}
-		all.add(i, node.Name, node.ClockSkew, part)
-	}
-	slices.SortStableFunc(all.RankExits, func(x, y RankExit) int { return x.Time.Compare(y.Time) })
-	slices.Sort(all.SilentNodes)
-	all.SilentNodes = slices.Compact(all.SilentNodes)
-	if !all.RanksOutOfSight && len(all.SilentNodes) == 0 && all.holdsAllRanks() {
-		all.LocalSize = all.WorldSize
-	}
-	if AllStopped(all.Processes) {
-		return all, Work{Activity: Suspended}
-	}
-	return all, joinWork(look.Nodes)
-}
-
-// joinWork counts a job as working if any node is. It is idle only if every node that should answer says so.
-func joinWork(nodes []NodeLook) Work {
-	all := Work{Activity: Idle}
-	for _, node := range nodes {
-		work := node.work()
-		if !node.LauncherOnly {
-			all.IdleRanks = append(all.IdleRanks, work.IdleRanks...)
-		}
-		mayBeWorking := node.Answered && work.Activity == ActivityUnknown || !node.Answered && node.Absence == ""
-		if work.Activity == Working && all.Activity != Working {
-			all.Activity = Working
-			all.Reason = node.Name + ": " + work.Reason
-		} else if mayBeWorking && all.Activity == Idle {
-			all.Activity = ActivityUnknown
-		}
-	}
-	return all
-}
-
-// holdsAllRanks reports whether every rank of the job is in the evidence, alive or ended.
-func (e Evidence) holdsAllRanks() bool {
-	count := len(e.RankExits)
-	for _, p := range e.Processes {
-		if p.Rank != launcher.NoRank {
-			count++
-		}
-	}
-	return count >= e.WorldSize
-}
-
-// maxKeptRanks bounds the ranks whose processes an incident of many nodes holds. Each node saves the rest.
-const maxKeptRanks = 64
-
-// mostTellingProcesses picks the culprits and one rank of each group, with their descendants, and gives them their
-// real pids back. In a small job it picks all ranks.
-func mostTellingProcesses(d Diagnosis, processes []stacks.Process) []stacks.Process {
-	wanted := map[int]bool{}
-	for _, group := range d.Groups {
-		for _, rank := range group.Ranks {
-			wanted[rank] = true
-		}
-	}
-	if len(wanted) > maxKeptRanks {
-		clear(wanted)
-	}
-	for _, rank := range d.Culprits[:min(len(d.Culprits), maxKeptRanks)] {
-		wanted[rank] = true
-	}
-	for _, group := range d.Groups[:min(len(d.Groups), maxKeptRanks)] {
-		wanted[group.Ranks[0]] = true
-	}
-
-	var kept []stacks.Process
-	isKept := map[int]bool{}
+func firstReaderError(processes []stacks.Process) string {
 	for _, p := range processes {
-		if wanted[p.Rank] || p.Rank == launcher.NoRank && isKept[p.Parent] {
-			isKept[p.PID] = true
-			p.PID = RealPID(p.PID)
-			p.Parent = RealPID(p.Parent)
-			kept = append(kept, p)
+		if p.ReaderError != "" {
+			return p.ReaderError
 		}
 	}
-	return kept
+	return ""
 }

@@ -5,64 +5,87 @@ import (
 	"slices"
 )
 
-// PaceSamples is how many samples Pace needs for a judgement.
+// PaceSamples is the number of samples that Pace needs for one result.
 const PaceSamples = 60
 
-// Pace finds a rank that is steadily slower than its peers. Steps cannot show that, since collectives
-// keep all ranks at the pace of the slowest. But at a random moment at which one rank alone has not yet
-// issued a collective, the others are waiting for it; so the share of such moments is the share of the
-// time that it spends outside collectives in excess of theirs.
+// Pace finds a straggler, which is a rank that is steadily slower than the others. The zero value is ready for use.
+//
+// Steps cannot show a straggler, because collectives keep all ranks at the speed of the slowest. But if, at a random
+// moment, one rank alone has not yet issued a collective, the other ranks are waiting for that rank. The share of such
+// moments is the share of the time that the rank spends outside collectives, beyond what the others spend there.
 type Pace struct {
-	samples, level int
-	last           map[int]int
-	// changes counts the samples at which the ranks had moved on from previous.
-	changes  int
-	previous int64
+	samples int
+	// levelSamples counts the samples in which all ranks had issued the same number of collectives.
+	levelSamples int
+	// aloneBehind counts, by rank, the samples in which that rank alone had issued the fewest collectives.
+	aloneBehind map[int]int
+	// advances counts the samples in which the lowest count differed from previousLowest.
+	advances       int
+	previousLowest int64
 }
 
-// Sample takes each rank's insight from one moment. After every PaceSamples it is done, and returns
-// the slow rank with the share of the time that the others wait for it, or a share of 0.
-func (p *Pace) Sample(insights map[int]PythonState) (rank int, share float64, done bool) {
-	if p.last == nil {
-		p.last = map[int]int{}
-	}
-	counts := map[int]int64{}
-	for number, insight := range insights {
-		if count, known := insight.Joined[defaultGroup]; known {
-			counts[number] = count
-		}
-	}
-	if len(counts) >= 2 {
-		lowest := slices.Min(slices.Collect(maps.Values(counts)))
-		all := len(counts)
-		if lowest != p.previous {
-			p.changes, p.previous = p.changes+1, lowest
-		}
-		maps.DeleteFunc(counts, func(_ int, count int64) bool { return count > lowest })
-		for number := range counts {
-			if len(counts) == 1 {
-				p.last[number]++
-			}
-		}
-		if len(counts) == all {
-			p.level++
-		}
-	}
-	if p.samples++; p.samples < PaceSamples {
+// Sample takes the state of each rank at one moment, by rank. After every PaceSamples calls, done is true. share is
+// then the share of the time for which the other ranks wait for the straggler, or 0 if there is no straggler.
+func (p *Pace) Sample(states map[int]PythonState) (straggler int, share float64, done bool) {
+	p.count(states)
+	p.samples++
+	if p.samples < PaceSamples {
 		return 0, 0, false
 	}
+	straggler, share = p.findStraggler()
+	*p = Pace{}
+	return straggler, share, true
+}
 
-	most, total := 0, 0
-	for number, times := range p.last {
-		if total += times; times > most {
-			rank, most = number, times
+func (p *Pace) count(states map[int]PythonState) {
+	issued := map[int]int64{}
+	for number, state := range states {
+		if count, known := state.Joined[defaultGroup]; known {
+			issued[number] = count
 		}
 	}
-	// Counts that are never level measure different things, as sends and receives in a pipeline do.
-	// Counts that hardly move belong to a pause, such as rank 0's evaluation.
-	if p.level > 0 && p.changes >= 5 && 3*most >= PaceSamples && 5*most >= 4*total {
-		share = float64(most) / PaceSamples
+	if len(issued) < 2 {
+		return
 	}
-	*p = Pace{}
-	return rank, share, true
+	lowest := slices.Min(slices.Collect(maps.Values(issued)))
+	if lowest != p.previousLowest {
+		p.advances++
+		p.previousLowest = lowest
+	}
+	var behind []int
+	for number, count := range issued {
+		if count == lowest {
+			behind = append(behind, number)
+		}
+	}
+	switch len(behind) {
+	case len(issued):
+		p.levelSamples++
+	case 1:
+		if p.aloneBehind == nil {
+			p.aloneBehind = map[int]int{}
+		}
+		p.aloneBehind[behind[0]]++
+	}
+}
+
+func (p *Pace) findStraggler() (straggler int, share float64) {
+	// Counts that are never level measure different things, as the sends and receives of a pipeline do. Counts that
+	// hardly move belong to a pause, such as an evaluation on rank 0.
+	const minAdvances = 5
+	if p.levelSamples == 0 || p.advances < minAdvances {
+		return 0, 0
+	}
+	total := 0
+	for _, samples := range p.aloneBehind {
+		total += samples
+	}
+	// A straggler is behind in a third of all samples, and in four fifths of those in which any one rank is behind. At
+	// most one rank can meet that, so the order of the map does not matter.
+	for number, samples := range p.aloneBehind {
+		if 3*samples >= PaceSamples && 5*samples >= 4*total {
+			return number, float64(samples) / PaceSamples
+		}
+	}
+	return 0, 0
 }

@@ -5,6 +5,9 @@ import (
 	"slices"
 )
 
+// maxWorldSize bounds the lists that a nonsensical world size or range could ask for.
+const maxWorldSize = 1 << 20
+
 // RankSet is a set of ranks, written as arithmetic progressions. The process groups of a large job are such
 // progressions, so a set's size in memory does not grow with the job.
 type RankSet []RankRange
@@ -43,7 +46,7 @@ func (r *RankRange) extend(rank int) bool {
 func (s RankSet) All() iter.Seq[int] {
 	return func(yield func(int) bool) {
 		for _, r := range s {
-			for i := range min(r.Count, maxWorld) {
+			for i := range min(r.Count, maxWorldSize) {
 				if !yield(r.First + i*r.Stride) {
 					return
 				}

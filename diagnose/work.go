@@ -1,8 +1,8 @@
 package diagnose
 
 import (
+	"cmp"
 	"fmt"
-	"slices"
 	"time"
 
 	"stepwatch/launcher"
@@ -10,221 +10,308 @@ import (
 )
 
 const (
-	// busyShare is the part of the time for which a thread must be runnable to count as busy.
+	// busyShare is the share of the time for which a thread must be runnable to count as busy.
 	busyShare = 0.15
+	// busyChildrenShare is the share of one CPU that the reaped children of a process must have used to count as busy.
+	busyChildrenShare = 2 * busyShare
+
 	// These rates, in bytes a second, lie above what logging and monitoring cause.
-	readRate   = 256 << 10
-	storeRate  = 32 << 10
-	growthRate = 1 << 20
-	// A tracker's memory is bounded. Only work can fill it, so forgetting hides no stall.
-	maxSeen = 1 << 16
-	// rankReplacementTime is how long torchrun may take to replace its ranks. It first waits 30 s for their end.
-	rankReplacementTime = 45 * time.Second
+	minReadRate         = 256 << 10
+	minWriteRate        = 32 << 10
+	minMemoryGrowthRate = 1 << 20
+
+	// maxSeenFacts bounds the memory of a tracker. Only work can fill that memory, so forgetting hides no stall.
+	maxSeenFacts = 1 << 16
 )
 
-// WorkTracker tells work from waiting over one stretch without progress. CPU time does not tell them
-// apart, since waiters spin, and neither does change, since pollers go round in circles. What does is
-// novelty: work keeps meeting places, offsets and values that it has not met before.
+// WorkTracker tells work from waiting on one node, over one quiet period.
+//
+// CPU time is not enough for that, because many waits spin. A changing stack is not enough either, because a polling
+// loop changes too. A process counts as working when it reaches a line, a file offset or a value that it has not
+// reached before. So each result depends on all the earlier samples of the quiet period.
 type WorkTracker struct {
-	last    Evidence
-	seen    map[any]struct{}
+	rules *Rules
+	// previous is the last sample.
+	previous Evidence
+	// seen holds the facts that the samples have shown so far. It is nil before the first sample.
+	seen map[any]struct{}
+	// peakRSS has the largest resident size of each process so far, by pid.
 	peakRSS map[int]uint64
-	// unsettled holds the threads whose wait was entered with new variables at the last sample.
-	unsettled map[int]bool
+	// hadNewLocals says, by thread id, whether the caller of the thread's collective had new variables last time.
+	hadNewLocals map[int]bool
 }
 
-// Observe takes the next sample.
-func (t *WorkTracker) Observe(e Evidence) Work {
-	first := t.seen == nil
-	if first || len(t.seen) > maxSeen {
-		t.seen, t.peakRSS, t.unsettled = map[any]struct{}{}, map[int]uint64{}, map[int]bool{}
+// These are the facts that a tracker remembers.
+type (
+	fileOffsetFact struct {
+		path   string
+		offset int64
 	}
-	before := map[int]stacks.Process{}
-	for _, p := range t.last.Processes {
-		before[p.PID] = p
+	// callSiteFact has the rank and not the pid, because a script that polls with sleep starts a new process each time.
+	callSiteFact struct {
+		rank        int
+		processName string
+		callSite    string
 	}
-	work := Work{Activity: Idle, Reason: e.GPUWork}
-	owner, busy, rankOf := owners(e.Processes), map[int]bool{}, map[int]int{}
-	for _, p := range e.Processes {
-		rankOf[p.PID] = p.Rank
-		c := comparison{WorkTracker: t, now: p, before: before[p.PID], rank: rankOf[owner[p.PID]], elapsed: e.Time.Sub(t.last.Time)}
-		if sign := c.sign(e.PythonStates[p.PID]); sign != "" {
-			busy[owner[p.PID]] = true
-			if work.Reason == "" {
-				work.Reason = fmt.Sprintf("pid %d (%s) %s", p.PID, p.Name, sign)
-			}
-		}
+	collectiveFact struct {
+		pid    int
+		group  string
+		number int64
 	}
-	t.last = e
+	// registerFact holds a value of stacks.Thread.Samples. Stored evidence has an ordinal in place of each such value,
+	// so the rules may only compare the values for equality.
+	registerFact struct {
+		threadID int
+		value    uint64
+	}
+	// localsFact holds a value of stacks.Frame.Locals. That too is stored as an ordinal, and may only be compared for
+	// equality.
+	localsFact struct {
+		threadID int
+		value    uint64
+	}
+)
+
+// NewWorkTracker returns a tracker that has seen no sample.
+func (r *Rules) NewWorkTracker() *WorkTracker { return &WorkTracker{rules: r} }
+
+// Observe takes the next sample, and says what the node has been doing since the previous sample.
+func (t *WorkTracker) Observe(sample Evidence) Work {
+	isFirst := t.seen == nil
+	if isFirst || len(t.seen) > maxSeenFacts {
+		t.seen = map[any]struct{}{}
+		t.peakRSS = map[int]uint64{}
+		t.hadNewLocals = map[int]bool{}
+	}
+	firstSign, workingRankPIDs := t.compareWithPrevious(sample)
+	t.previous = sample
 
 	switch {
-	case !e.ReplaceableRankMissingSince.IsZero() && e.Time.Sub(e.ReplaceableRankMissingSince) < rankReplacementTime:
+	case isReplacingRanks(sample):
 		return Work{Activity: Working, Reason: "torchrun is replacing its ranks"}
-	case AllStopped(e.Processes):
+	case AllStopped(sample.Processes):
 		return Work{Activity: Suspended}
-	case first:
+	case isFirst:
 		return Work{Activity: ActivityUnknown}
-	case work.Reason != "":
+	}
+	work := Work{Activity: Idle, Reason: cmp.Or(sample.GPUWork, firstSign)}
+	if work.Reason != "" {
 		work.Activity = Working
 	}
-	for _, r := range liveRanks(e) {
-		if !busy[r.process.PID] && !r.waiting() && (r.kind != onDevice || e.GPUWork == "") {
+	for _, r := range t.rules.liveRanks(sample) {
+		waitsForBusyGPU := r.main.kind == kindCUDA && sample.GPUWork != ""
+		if !workingRankPIDs[r.process.PID] && !r.waitsForOthers() && !waitsForBusyGPU {
 			work.IdleRanks = append(work.IdleRanks, r.number)
 		}
 	}
 	return work
 }
 
-// AllStopped reports whether all ranks are stopped, or a debugger holds one of them.
-func AllStopped(processes []stacks.Process) bool {
-	ranks := slices.DeleteFunc(slices.Clone(processes), func(p stacks.Process) bool { return p.Rank == launcher.NoRank || isDead(p) })
-	if len(ranks) == 0 {
-		ranks = processes
-	}
-	return slices.ContainsFunc(ranks, func(p stacks.Process) bool { return p.State == "t" }) ||
-		len(ranks) > 0 && !slices.ContainsFunc(ranks, func(p stacks.Process) bool { return p.State != "T" })
+// isReplacingRanks reports whether the launcher may still start a missing rank again.
+func isReplacingRanks(sample Evidence) bool {
+	missingSince := sample.ReplaceableRankMissingSince
+	return !missingSince.IsZero() && asStored(sample.Time).Sub(missingSince) < launcher.RankReplacementTime
 }
 
-// novel reports whether a fact is new, and remembers it.
-func (t *WorkTracker) novel(fact any) bool {
+// compareWithPrevious remembers the facts of a sample. It returns the first sign of work, or "", and the pids of the
+// ranks that work themselves or have a descendant that works.
+func (t *WorkTracker) compareWithPrevious(sample Evidence) (firstSign string, workingRankPIDs map[int]bool) {
+	previousByPID := map[int]stacks.Process{}
+	for _, p := range t.previous.Processes {
+		previousByPID[p.PID] = p
+	}
+	// If the clock was set back, no time has passed, and any CPU time counts as busy.
+	elapsed := max(asStored(sample.Time).Sub(t.previous.Time), 0)
+	rankPIDs := owningRankPIDs(sample.Processes)
+	rankByPID := map[int]int{}
+	workingRankPIDs = map[int]bool{}
+	for _, p := range sample.Processes {
+		rankByPID[p.PID] = p.Rank
+		change := processChange{
+			tracker: t,
+			before:  previousByPID[p.PID],
+			now:     p,
+			rank:    rankByPID[rankPIDs[p.PID]],
+			elapsed: elapsed,
+		}
+		sign := change.signOfWork(sample.PythonStates[p.PID])
+		if sign == "" {
+			continue
+		}
+		workingRankPIDs[rankPIDs[p.PID]] = true
+		if firstSign == "" {
+			firstSign = fmt.Sprintf("pid %d (%s) %s", p.PID, p.Name, sign)
+		}
+	}
+	return firstSign, workingRankPIDs
+}
+
+// remember adds a fact to the tracker's memory, and reports whether that fact is new.
+func (t *WorkTracker) remember(fact any) (isNew bool) {
 	_, seen := t.seen[fact]
 	t.seen[fact] = struct{}{}
 	return !seen
 }
 
-// The facts that a tracker remembers.
-type (
-	offsetFact struct {
-		path   string
-		offset int64
-	}
-	siteFact struct {
-		rank       int // and not the pid, which is a new one each time that a script polls with sleep
-		name, site string
-	}
-	valueFact struct {
-		thread int
-		value  uint64
-	}
-	countFact struct {
-		pid    int
-		group  string
-		number int64
-	}
-)
-
-// comparison is one process at two moments. A new process has an empty before.
-type comparison struct {
-	*WorkTracker
-	now, before stacks.Process
-	rank        int // the one that it belongs to
-	elapsed     time.Duration
+// processChange is one process in two consecutive samples. Its methods that end in Sign each describe a sign of work,
+// or return "".
+type processChange struct {
+	tracker *WorkTracker
+	// before is empty for a new process.
+	before stacks.Process
+	now    stacks.Process
+	// rank is the rank that the process is or descends from. It is 0 for a process outside any rank.
+	rank    int
+	elapsed time.Duration
 }
 
-// sign returns a sign of work, or "". It goes through all the evidence, so that all is remembered.
-func (c comparison) sign(insight PythonState) (sign string) {
-	found := func(text string) {
-		if sign == "" {
-			sign = text
-		}
-	}
-	for group, number := range insight.Joined {
-		// A rank that could not answer before has made no headway by answering now.
-		answered := c.last.PythonStates[c.now.PID].Joined != nil
-		if c.novel(countFact{c.now.PID, group, number}) && answered {
-			found("issues collectives")
-		}
-	}
-	found(c.files())
-	runnable := map[int]time.Duration{}
-	for _, thread := range c.before.Threads {
-		runnable[thread.ID] = thread.Runnable
-	}
-	for i, thread := range c.now.Threads {
-		found(c.thread(thread, thread.Runnable-runnable[thread.ID], i == 0))
-	}
-	if c.share(c.now.Usage.ChildCPU-c.before.Usage.ChildCPU) >= 2*busyShare {
-		found("runs busy children")
-	}
-	if peak := c.peakRSS[c.now.PID]; c.now.RSS > peak {
-		if c.peakRSS[c.now.PID] = c.now.RSS; peak > 0 && c.rate(peak, c.now.RSS) >= growthRate {
-			found("fills its memory")
-		}
-	}
-	return sign
+// signOfWork returns the first sign of work, or "". It runs every check, so that the tracker remembers every fact.
+func (c processChange) signOfWork(python PythonState) string {
+	return cmp.Or(c.collectivesSign(python), c.filesSign(), c.threadsSign(), c.childrenSign(), c.memorySign())
 }
 
-func (c comparison) share(d time.Duration) float64 { return d.Seconds() / c.elapsed.Seconds() }
-
-func (c comparison) rate(before, now uint64) float64 {
-	return (float64(now) - float64(before)) / max(c.elapsed.Seconds(), 1)
+func (c processChange) collectivesSign(python PythonState) string {
+	hasNewCount := false
+	for group, number := range python.Joined {
+		if c.tracker.remember(collectiveFact{pid: c.now.PID, group: group, number: number}) {
+			hasNewCount = true
+		}
+	}
+	// A rank that could not answer before has done no work merely by answering this time.
+	answeredBefore := c.tracker.previous.PythonStates[c.now.PID].Joined != nil
+	if hasNewCount && answeredBefore {
+		return "issues collectives"
+	}
+	return ""
 }
 
-func (c comparison) files() (sign string) {
-	logs := false
+func (c processChange) filesSign() string {
+	var sign string
+	writesLog := false
 	for _, file := range c.now.Usage.Files {
-		if file.FD == 1 || file.FD == 2 || logFile.Matches(file.Path) {
-			logs = logs || c.novel(offsetFact{file.Path, file.Offset})
-		} else if c.novel(offsetFact{file.Path, file.Offset}) && file.Offset > 0 {
+		position := fileOffsetFact{path: file.Path, offset: file.Offset}
+		isLog := file.FD == stdoutFD || file.FD == stderrFD || c.tracker.rules.patterns.logFile.Matches(file.Path)
+		if isLog {
+			writesLog = writesLog || c.tracker.remember(position)
+		} else if c.tracker.remember(position) && file.Offset > 0 {
 			sign = "moves through " + file.Path
 		}
 	}
 	switch {
-	case sign != "" || c.before.PID == 0: // starting a program reads files, whatever it then does
+	case sign != "":
 		return sign
-	case c.rate(c.before.Usage.Read, c.now.Usage.Read) >= readRate:
+	case c.before.PID == 0: // Starting a program reads files, whatever the program then does.
+		return ""
+	case c.bytesPerSecond(c.before.Usage.Read, c.now.Usage.Read) >= minReadRate:
 		return "reads data"
-	case !logs && c.rate(c.before.Usage.Stored, c.now.Usage.Stored) >= storeRate:
+	case !writesLog && c.bytesPerSecond(c.before.Usage.Stored, c.now.Usage.Stored) >= minWriteRate:
 		return "writes files"
 	}
 	return ""
 }
 
-func (c comparison) thread(thread stacks.Thread, runnable time.Duration, main bool) string {
-	busy := c.share(runnable) >= busyShare
-	if !busy && !main {
-		return ""
-	}
-	s := stanceOf(thread)
-	// A poller that happens to be caught awake is not going anywhere, and neither is a spinner.
-	settled := thread.State != "R" || s.waits()
-	moved := main && settled && len(thread.Frames) > 0 && c.novel(siteFact{c.rank, c.now.Name, s.site()})
-	// The registers of a known wait are no evidence: they are full of clock readings.
-	computes := !s.waits() && c.meetsNewValues(thread) && busy
-	switch {
-	case main && c.callsAgain(s):
-		return "goes from one " + s.operation + " to the next"
-	case moved:
-		return "has moved on to " + s.String()
-	case computes:
-		return "computes in " + s.String()
+func (c processChange) childrenSign() string {
+	if c.shareOfElapsed(c.now.Usage.ChildCPU-c.before.Usage.ChildCPU) >= busyChildrenShare {
+		return "runs busy children"
 	}
 	return ""
 }
 
-// meetsNewValues tells a computation from a spin, whose registers go through the same few values. A
-// thread that could not be sampled gets the benefit of the doubt.
-func (c comparison) meetsNewValues(thread stacks.Thread) bool {
-	fresh := 0
-	for _, sample := range thread.Samples {
-		known := len(c.seen)
-		for _, value := range sample {
-			c.novel(valueFact{thread.ID, value})
-		}
-		if len(c.seen) > known {
-			fresh++
-		}
+func (c processChange) memorySign() string {
+	peak := c.tracker.peakRSS[c.now.PID]
+	if c.now.RSS <= peak {
+		return ""
 	}
-	return fresh >= 2 || len(thread.Samples) < 3
+	c.tracker.peakRSS[c.now.PID] = c.now.RSS
+	if peak > 0 && c.bytesPerSecond(peak, c.now.RSS) >= minMemoryGrowthRate {
+		return "fills its memory"
+	}
+	return ""
 }
 
-// callsAgain spots a native loop that spends nearly all its time in one blocking collective: the
-// caller's variables keep changing.
-func (c comparison) callsAgain(s stance) bool {
-	if s.kind != collective || s.open || s.outer+1 >= len(s.thread.Frames) || !s.thread.Frames[s.outer+1].Native {
+// threadsSign looks at the main thread, and at every other thread that is busy.
+func (c processChange) threadsSign() string {
+	runnableBefore := map[int]time.Duration{}
+	for _, thread := range c.before.Threads {
+		runnableBefore[thread.ID] = thread.Runnable
+	}
+	var sign string
+	for i, thread := range c.now.Threads {
+		isMain := i == 0
+		isBusy := c.shareOfElapsed(thread.Runnable-runnableBefore[thread.ID]) >= busyShare
+		if isMain || isBusy {
+			sign = cmp.Or(sign, c.threadSign(thread, isMain, isBusy))
+		}
+	}
+	return sign
+}
+
+func (c processChange) threadSign(thread stacks.Thread, isMain, isBusy bool) string {
+	class := c.tracker.rules.classifyThread(thread)
+	inKnownWait := class.mayBusyWait()
+
+	// The call site of a running thread says nothing: a poller that is caught awake, or a spin, may be at any line.
+	hasStableCallSite := len(thread.Frames) > 0 && (thread.State != stateRunning || inKnownWait)
+	reachedNewCallSite := isMain && hasStableCallSite &&
+		c.tracker.remember(callSiteFact{rank: c.rank, processName: c.now.Name, callSite: class.callSite()})
+	// The registers of a known wait are no evidence, because they are full of clock readings.
+	hasNewRegisterValues := !inKnownWait && c.hasNewRegisterValues(thread)
+	loopsOverCollective := isMain && c.loopsOverCollective(class)
+
+	switch {
+	case loopsOverCollective:
+		return "goes from one " + class.operation + " to the next"
+	case reachedNewCallSite:
+		return "has moved on to " + class.describe()
+	case hasNewRegisterValues && isBusy:
+		return "computes in " + class.describe()
+	}
+	return ""
+}
+
+// hasNewRegisterValues tells a computation from a spin, whose registers go through the same few values. A thread with
+// too few samples of its registers gets the benefit of the doubt. The values may only be compared for equality: see
+// registerFact.
+func (c processChange) hasNewRegisterValues(thread stacks.Thread) bool {
+	const (
+		minSamples    = 3
+		minNewSamples = 2
+	)
+	newSamples := 0
+	for _, registers := range thread.Samples {
+		hasNewValue := false
+		for _, value := range registers {
+			if c.tracker.remember(registerFact{threadID: thread.ID, value: value}) {
+				hasNewValue = true
+			}
+		}
+		if hasNewValue {
+			newSamples++
+		}
+	}
+	return newSamples >= minNewSamples || len(thread.Samples) < minSamples
+}
+
+// loopsOverCollective recognises a native loop that spends nearly all its time in one blocking collective. The stack of
+// such a loop never changes, but the variables of the collective's caller are new twice in a row. Those variables may
+// only be compared for equality: see localsFact.
+func (c processChange) loopsOverCollective(class threadClass) bool {
+	frames := class.stableFrames()
+	if class.kind != kindCollective || !class.wholeGroup || len(frames) < 2 || !frames[1].Native {
 		return false
 	}
-	was, is := c.unsettled[s.thread.ID], c.novel(valueFact{-s.thread.ID, s.thread.Frames[s.outer+1].Locals})
-	c.unsettled[s.thread.ID] = is
-	return was && is
+	threadID := class.thread.ID
+	caller := frames[1]
+	hadNewLocals := c.tracker.hadNewLocals[threadID]
+	hasNewLocals := c.tracker.remember(localsFact{threadID: threadID, value: caller.Locals})
+	c.tracker.hadNewLocals[threadID] = hasNewLocals
+	return hadNewLocals && hasNewLocals
+}
+
+func (c processChange) shareOfElapsed(d time.Duration) float64 {
+	return d.Seconds() / c.elapsed.Seconds()
+}
+
+func (c processChange) bytesPerSecond(before, now uint64) float64 {
+	return (float64(now) - float64(before)) / max(c.elapsed.Seconds(), 1)
 }

@@ -32,7 +32,7 @@ func TestWork(t *testing.T) {
 		{"asleep", func(*stacks.Process, int) {}, Idle},
 		{"computing", burn("f@train.py", fresh), Working},
 		{"spinning", burn("f@train.py", few), Idle},
-		{"spinning in CUDA", burn(inSync, fresh), Idle},
+		{"spinning in CUDA", burn(inCUDA, fresh), Idle},
 		{"compiling in CUDA", burn("@libnvidia-ptxjitcompiler.so.1 cuModuleLoadData@libcuda.so.1", fresh), Working},
 		{"going round two places", func(p *stacks.Process, n int) { p.Threads[0].Frames[1].Line = n % 2 }, Idle},
 		{"going on to new places", func(p *stacks.Process, n int) { p.Threads[0].Frames[1].Line = n }, Working},
@@ -45,7 +45,7 @@ func TestWork(t *testing.T) {
 		{"compilers", func(p *stacks.Process, n int) { p.Usage.ChildCPU = time.Duration(n) * time.Second }, Working},
 		{"stopped", func(p *stacks.Process, _ int) { p.State = "T" }, Suspended},
 	} {
-		var tracker WorkTracker
+		tracker := NewRules().NewWorkTracker()
 		var got Work
 		for n := 1; n <= 4; n++ {
 			e := job(asleep)
@@ -86,7 +86,7 @@ func TestPace(t *testing.T) {
 }
 
 func TestLongWaitNeverTurnsIntoWork(t *testing.T) {
-	var tracker WorkTracker
+	tracker := NewRules().NewWorkTracker()
 	for n := range 1000 {
 		e := job(allreduce)
 		e.Time, e.Processes[0].Threads[0].Runnable = time.Unix(int64(n), 0), time.Duration(n)*time.Second
@@ -102,7 +102,7 @@ func TestLongWaitNeverTurnsIntoWork(t *testing.T) {
 }
 
 func TestRankThatWaitsForAnotherIsNotIdle(t *testing.T) {
-	var tracker WorkTracker
+	tracker := NewRules().NewWorkTracker()
 	tracker.Observe(job(allreduce, asleep))
 	if got := tracker.Observe(job(allreduce, asleep)).IdleRanks; !slices.Equal(got, []int{1}) {
 		t.Errorf("the idle ranks are %v", got)

@@ -1,0 +1,150 @@
+package diagnose
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"stepwatch/probes/nccl"
+)
+
+// This file joins the samples of many nodes, so that the rules can read them as the sample of one large node.
+
+// pidBits is enough bits for any pid of Linux. In joined evidence, the bits above those hold the index of the node.
+const pidBits = 22
+
+// RealPID turns a pid of joined evidence back into the pid that the process has on its own node.
+func RealPID(pid int) int { return pid & (1<<pidBits - 1) }
+
+// joinNodes returns the evidence and the activity of the whole job.
+func (r *Rules) joinNodes(look Look) (Evidence, Work) {
+	own := look.Nodes[0]
+	if !look.ManyNodes {
+		evidence := own.Evidence
+		evidence.RanksOutOfSight = evidence.RanksOutOfSight || look.RanksOutOfSight
+		return evidence, own.work()
+	}
+
+	joined := Evidence{
+		Time:            own.Evidence.Time,
+		Interactive:     own.Evidence.Interactive,
+		RanksOutOfSight: look.RanksOutOfSight,
+		PythonStates:    map[int]PythonState{},
+		Devices:         map[int]string{},
+		Phases:          map[int]string{},
+	}
+	for index, node := range look.Nodes {
+		joined.addAbsence(node)
+		sample := node.Evidence
+		if node.LauncherOnly {
+			sample = Evidence{OutputBlocked: sample.OutputBlocked, Phases: sample.Phases}
+		} else if node.Remote && node.WholeSample {
+			sample = r.Essentials(sample)
+		}
+		joined.addSample(index, node, sample)
+	}
+	slices.SortStableFunc(joined.RankExits, func(a, b RankExit) int { return a.Time.Compare(b.Time) })
+	slices.Sort(joined.SilentNodes)
+	joined.SilentNodes = slices.Compact(joined.SilentNodes)
+	if !joined.RanksOutOfSight && len(joined.SilentNodes) == 0 && joined.holdsAllRanks() {
+		joined.LocalSize = joined.WorldSize
+	}
+	if AllStopped(joined.Processes) {
+		return joined, Work{Activity: Suspended}
+	}
+	return joined, joinWork(look.Nodes)
+}
+
+// addAbsence records what it means for the job if a node is absent or has not answered.
+func (e *Evidence) addAbsence(node NodeLook) {
+	switch {
+	case node.Absence == NodeSilent, !node.Answered && node.Absence == NodeExited:
+		e.SilentNodes = append(e.SilentNodes, node.Name)
+	case !node.Answered && node.Absence == NodeKilled:
+		e.KilledNodes = append(e.KilledNodes, node.Name)
+	case node.missedItsAnswer():
+		e.RanksOutOfSight = true
+	}
+}
+
+// addSample adds the sample of the node with this index. It makes the node's pids unique in the job, and moves the
+// node's times to the leader's clock.
+func (e *Evidence) addSample(index int, node NodeLook, sample Evidence) {
+	uniquePID := func(pid int) int { return index<<pidBits | pid }
+	for _, p := range sample.Processes {
+		p.PID = uniquePID(p.PID)
+		p.Parent = uniquePID(p.Parent)
+		p.Host = node.Name
+		e.Processes = append(e.Processes, p)
+	}
+	for pid, state := range sample.PythonStates {
+		e.PythonStates[uniquePID(pid)] = state
+	}
+	for pid, device := range sample.Devices {
+		e.Devices[uniquePID(pid)] = device
+	}
+	for _, communicator := range sample.Communicators {
+		countsByPID := map[int]map[string]int64{}
+		for pid, counts := range communicator.Counts {
+			countsByPID[uniquePID(pid)] = counts
+		}
+		e.Communicators = append(e.Communicators, nccl.Communicator{ID: communicator.ID, Counts: countsByPID})
+	}
+	for _, exit := range sample.RankExits {
+		exit.PID = uniquePID(exit.PID)
+		exit.Time = asStored(exit.Time).Add(node.ClockSkew)
+		exit.Host = node.Name
+		e.RankExits = append(e.RankExits, exit)
+	}
+	e.WorldSize = max(e.WorldSize, sample.WorldSize)
+	e.Errors = append(e.Errors, sample.Errors...)
+	e.Outputs = append(e.Outputs, sample.Outputs...)
+	e.OutputBlocked = e.OutputBlocked || sample.OutputBlocked
+	e.Fault = cmp.Or(e.Fault, sample.Fault.On(node.Name))
+	maps.Copy(e.Phases, sample.Phases)
+}
+
+// holdsAllRanks reports whether every rank of the job is in the evidence, alive or ended.
+func (e *Evidence) holdsAllRanks() bool {
+	count := len(e.RankExits)
+	for _, p := range e.Processes {
+		if isRank(p) {
+			count++
+		}
+	}
+	return count >= e.WorldSize
+}
+
+// joinWork counts a job as working if any node is working. The job is idle only if every node that should answer says
+// that it is idle.
+func joinWork(nodes []NodeLook) Work {
+	joined := Work{Activity: Idle}
+	for _, node := range nodes {
+		work := node.work()
+		if !node.LauncherOnly {
+			joined.IdleRanks = append(joined.IdleRanks, work.IdleRanks...)
+		}
+		mayBeWorking := node.Answered && work.Activity == ActivityUnknown || node.missedItsAnswer()
+		if work.Activity == Working && joined.Activity != Working {
+			joined.Activity = Working
+			joined.Reason = node.Name + ": " + work.Reason
+		} else if mayBeWorking && joined.Activity == Idle {
+			joined.Activity = ActivityUnknown
+		}
+	}
+	return joined
+}
+
+// work returns the node's Work, corrected for what the node's WorkTracker cannot know.
+func (n NodeLook) work() Work {
+	switch {
+	case n.ProgressUnread:
+		return Work{Activity: ActivityUnknown}
+	case n.Launching:
+		return Work{Activity: Idle}
+	}
+	return n.Work
+}
+
+// missedItsAnswer reports whether the node is in touch and has processes, but has not answered this look.
+func (n NodeLook) missedItsAnswer() bool { return !n.Answered && n.Absence == "" }

@@ -1,0 +1,75 @@
+package diagnose
+
+import (
+	"path"
+	"slices"
+
+	"stepwatch/internal/lazy"
+	"stepwatch/probes/stacks"
+)
+
+// patterns holds the rules that each answer one yes-or-no question about a name or a line.
+type patterns struct {
+	// copyFunction matches the functions in which a collective moves or reduces data.
+	copyFunction lazy.Pattern
+	// cudaCompilerLibrary matches the libraries in which the CUDA driver does long work on the CPU.
+	cudaCompilerLibrary lazy.Pattern
+	// gilFunction matches the functions in which a thread waits for the GIL.
+	gilFunction lazy.Pattern
+	// storageWchan matches the kernel functions in which a thread waits for a file system.
+	storageWchan lazy.Pattern
+	// logFile matches the files whose growth is no sign of work.
+	logFile lazy.Pattern
+	// exceptionLine matches the last line of a Python traceback.
+	exceptionLine lazy.Pattern
+
+	// The remaining patterns match code that is not the user's: by the path of a Python file, the base name of a
+	// shared library, the name of a native function, and the path of a native source file.
+	pythonLibrary  lazy.Pattern
+	systemLibrary  lazy.Pattern
+	systemFunction lazy.Pattern
+	systemSource   lazy.Pattern
+}
+
+func builtinPatterns() patterns {
+	re := lazy.Compile
+	return patterns{
+		copyFunction: re(`mem(?:cpy|move)|process_vm_|^ompi_op_|^opal_convertor|` +
+			`^MPIR_(?:Localcopy|Reduce_local|Typerep)`),
+		cudaCompilerLibrary: re(`libnvidia-(?:ptxjitcompiler|nvvm|gpucomp)`),
+		gilFunction:         re(`^take_gil$|^PyEval_RestoreThread$|^PyGILState_Ensure$|^_PyThreadState_Attach$`),
+		storageWchan: re(`nfs|rpc_wait|fuse|request_wait_answer|lustre|ptlrpc|^(?:ll|cl|osc)_|cxi|gpfs|ceph|` +
+			`folio_wait|wait_on_page|io_schedule|jbd2|xfs|percpu_rwsem`),
+		logFile: re(`(?i)\.(?:log|out|err|wandb)(?:\.\d+)?$|(?:^|[/._-])logs?(?:[._-][^/]*)?$|tfevents|` +
+			`^/(?:dev/|proc/|sys/|memfd:)|std(?:out|err)`),
+		exceptionLine: re(`^[\w.]*(?:Error|Exception): `),
+
+		pythonLibrary:  re(`(?:site|dist)-packages/|/lib/python3|^<frozen|/stepwatch/_\w+\.py$`),
+		systemLibrary:  re(`^$|^\[|^(?:lib|ld-|mca_)|^python[\d.]*t?$|\.cpython-|\.abi3\.`),
+		systemFunction: re(`^(?:_|(?:std|at|c10d?|torch|pybind11|gloo)::)`),
+		systemSource:   re(`sysdeps/|^/usr/|nptl/`),
+	}
+}
+
+func isPython(frame stacks.Frame) bool { return !frame.Native }
+
+// isUserCode reports whether a frame is likely to be the user's own code, and not a library's.
+func (r *Rules) isUserCode(frame stacks.Frame) bool {
+	switch {
+	case isPython(frame):
+		return !r.patterns.pythonLibrary.Matches(frame.File)
+	case frame.Function == "" || frame.Function == "_start" || r.frameRuleFor(frame) != nil:
+		return false
+	case frame.File == "" || frame.Line > 0:
+		// gdb names no file for the executable, and code with debug information has its source file named.
+		return !r.patterns.systemSource.Matches(frame.File) && !r.patterns.systemFunction.Matches(frame.Function)
+	}
+	return !r.patterns.systemLibrary.Matches(path.Base(frame.File))
+}
+
+func (r *Rules) isUserPython(frame stacks.Frame) bool { return isPython(frame) && r.isUserCode(frame) }
+
+// runsUserPython reports whether any frame of a thread is the user's own Python code.
+func (r *Rules) runsUserPython(thread stacks.Thread) bool {
+	return slices.ContainsFunc(thread.Frames, r.isUserPython)
+}

@@ -1,0 +1,54 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// explainRendezvous applies if all live ranks wait, and some of them wait in a rendezvous that cannot finish.
+func (s *stall) explainRendezvous() Diagnosis {
+	inRendezvous := filter(s.waiting, (*rank).isInRendezvous)
+	if len(inRendezvous) == 0 || len(s.notWaiting) > 0 {
+		return Diagnosis{}
+	}
+	worldSize := s.evidence.WorldSize
+	present := map[int]bool{}
+	var duplicates []int
+	for _, r := range s.ranks {
+		number := r.number
+		if r.rendezvous != nil { // The arguments of init_process_group override the environment.
+			number = r.rendezvous.Rank
+			worldSize = max(worldSize, r.rendezvous.World)
+		}
+		if present[number] {
+			duplicates = append(duplicates, number)
+		}
+		present[number] = true
+	}
+	slices.Sort(duplicates)
+	duplicates = slices.Compact(duplicates)
+	missing := missingNumbers(worldSize, present)
+
+	var problems []string
+	if len(duplicates) > 0 {
+		problems = append(problems, RanksWithVerb(duplicates, "has", "have")+" been started more than once")
+	}
+	if len(missing) > 0 {
+		problem := fmt.Sprintf("%s of %d missing on %s", FormatRanks(missing), worldSize, s.coveredNodes())
+		problems = append(problems, problem)
+	}
+	if len(problems) == 0 {
+		if len(inRendezvous) < len(s.ranks) {
+			return Diagnosis{}
+		}
+		problems = []string{"all ranks are there, so check the address and the port; no single culprit"}
+	}
+	culprits := slices.Concat(duplicates, missing)
+	slices.Sort(culprits)
+	return Diagnosis{
+		Cause:    Rendezvous,
+		Culprits: culprits,
+		Summary:  inRendezvous[0].waitsIn() + " cannot finish: " + strings.Join(problems, ", and "),
+	}
+}

@@ -1,0 +1,211 @@
+package diagnose
+
+import (
+	"fmt"
+	"slices"
+
+	"stepwatch/launcher"
+	"stepwatch/probes/stacks"
+)
+
+// stall holds the evidence of a stall, with the ranks classified. Its explain methods are the rules for stalls. Each
+// of those methods returns a Diagnosis without a Cause if it does not apply.
+type stall struct {
+	rules    *Rules
+	evidence Evidence
+	// ranks are the live ranks, in ascending order. Each of them is in either waiting or notWaiting.
+	ranks []*rank
+	// waiting are the ranks that wait for other ranks.
+	waiting []*rank
+	// notWaiting are the ranks that do something of their own, or are stuck in it.
+	notWaiting []*rank
+	// missingCache holds the results of missingFrom.
+	missingCache map[string][]*rank
+}
+
+// Stall explains why a job makes no progress.
+func (r *Rules) Stall(evidence Evidence) Diagnosis {
+	s := r.newStall(evidence)
+	d := s.explain()
+	if d.Culprits == nil {
+		d.Culprits = []int{}
+	}
+	if len(d.Culprits) > 0 && d.Node == "" {
+		d.Node = s.hostOf(d.Culprits[0])
+	}
+	if s.culpritMayBeOutOfSight(d) {
+		d.WaitsForUnseenRanks = true
+	}
+	d.Groups = s.groups(d.Culprits)
+	d.Notes = append(d.Notes, s.unreadableStackNotes()...)
+
+	// A fault explains a stall only if a rank hangs on its GPU or in a collective, and no other rank may be to blame.
+	mayHangOnGPU := d.Cause == DeviceHang || d.Cause == CollectiveHang
+	if evidence.Fault.Found() && mayHangOnGPU && !d.WaitsForUnseenRanks {
+		d = d.WithFault(evidence.Fault)
+		d.Proof = evidence.Fault.String()
+	}
+	return d
+}
+
+// SavedStacks explains stacks that other tools have saved. There is no telling which ranks those stacks leave out.
+func (r *Rules) SavedStacks(processes []stacks.Process) Diagnosis {
+	d := r.Stall(Evidence{Processes: processes})
+	if len(processes) == 1 && d.Cause == CollectiveHang {
+		d.Summary = fmt.Sprintf("rank %d waits in %s; only the stacks of the others can show for whom",
+			processes[0].Rank, d.Groups[0].Waits)
+	}
+	return d
+}
+
+func (r *Rules) newStall(evidence Evidence) *stall {
+	s := &stall{rules: r, evidence: evidence, ranks: r.liveRanks(evidence), missingCache: map[string][]*rank{}}
+	for _, live := range s.ranks {
+		if live.waitsForOthers() {
+			s.waiting = append(s.waiting, live)
+		} else {
+			s.notWaiting = append(s.notWaiting, live)
+		}
+	}
+	s.addPrintedExceptions()
+	return s
+}
+
+// addPrintedExceptions finds in the job's output the exception of a rank that has no hook to report it. Such a rank is
+// exiting, for example in MPI_Finalize, while the other ranks still wait for it.
+func (s *stall) addPrintedExceptions() {
+	for _, r := range s.notWaiting {
+		if !r.isExiting() || r.exception != "" {
+			continue
+		}
+		r.exception = s.rules.lastExceptionOf(r.number, s.evidence.Errors)
+		if r.exception == "" && len(s.waiting) > 0 {
+			r.exception = s.rules.lastExceptionOf(launcher.NoRank, s.evidence.Errors)
+		}
+	}
+}
+
+// explain tries the rules in order. Each rule may assume that the earlier rules did not apply.
+func (s *stall) explain() Diagnosis {
+	for _, rule := range []func() Diagnosis{
+		s.explainBlockedOutput,
+		s.explainLostNode,
+		s.explainNoLiveRanks,
+		s.explainDeadRank,
+		s.explainRendezvous,
+		s.explainSomeWaiting,
+		s.explainAllWaiting,
+	} {
+		if d := rule(); d.Cause != "" {
+			return d
+		}
+	}
+	return s.explainNobodyWaiting()
+}
+
+// explainBlockedOutput applies if the job cannot write its output.
+func (s *stall) explainBlockedOutput() Diagnosis {
+	writesOutput := func(thread stacks.Thread) bool {
+		call := thread.Call
+		return call != nil && call.Name == "write" && !isOnDisk(call.Path) &&
+			slices.Contains(s.evidence.Outputs, call.Path)
+	}
+	isBlocked := func(p stacks.Process) bool { return slices.ContainsFunc(p.Threads, writesOutput) }
+	if !s.evidence.OutputBlocked && !slices.ContainsFunc(s.evidence.Processes, isBlocked) {
+		return Diagnosis{}
+	}
+	return Diagnosis{Cause: OutputBlocked, Summary: "nobody reads the job's output", WaitsForUser: true}
+}
+
+// explainSomeWaiting applies if some ranks wait while other ranks do something else.
+func (s *stall) explainSomeWaiting() Diagnosis {
+	if len(s.waiting) == 0 || len(s.notWaiting) == 0 {
+		return Diagnosis{}
+	}
+	chain := s.followWaits()
+	d := s.explainStuckRanks(chain.culprits, chain.missedOperation)
+	if d.Cause == RankStuck && s.waiting[0].isInRendezvous() {
+		d.Cause = Rendezvous
+	}
+	d.Notes = append(d.Notes, chain.notes...)
+	return d
+}
+
+// onlyExitHangs is the reason for not restarting a job that hangs on its way out.
+const onlyExitHangs = "the work is done, and only the exit hangs"
+
+// explainNobodyWaiting is the last rule, for live ranks of which none waits for another. It always applies.
+func (s *stall) explainNobodyWaiting() Diagnosis {
+	unfinished := filter(s.ranks, func(r *rank) bool { return !r.isExiting() || r.main.isStopped() })
+	if len(unfinished) == 0 {
+		subject := RanksWithVerb(rankNumbers(s.ranks), "has", "have")
+		return Diagnosis{
+			Cause:               ExitHang,
+			Summary:             subject + " finished, but cannot get out of " + s.ranks[0].main.doing(),
+			NoRetryReason:       onlyExitHangs,
+			WaitsForUnseenRanks: !s.seesAllRanks(),
+		}
+	}
+	visiblyBlocked := filter(unfinished, func(r *rank) bool {
+		return r.main.isStopped() || s.blockerOf(r).cause != RankStuck
+	})
+	switch {
+	case len(visiblyBlocked) > 0:
+		return s.explainStuckRanks(visiblyBlocked, "")
+	case len(unfinished) == 1 || len(unfinished) < len(s.ranks):
+		return s.explainStuckRanks(unfinished, "")
+	}
+	return Diagnosis{Cause: Unknown, Summary: "no rank advances, and none waits for another; no single culprit"}
+}
+
+// seesAllRanks reports whether the evidence covers every rank of the job, alive or dead.
+func (s *stall) seesAllRanks() bool {
+	e := s.evidence
+	if e.RanksOutOfSight || len(e.SilentNodes) > 0 {
+		return false
+	}
+	return e.WorldSize <= e.LocalSize || e.WorldSize <= len(rankNumbers(s.ranks))+len(s.deadRanks())
+}
+
+// culpritMayBeOutOfSight reports whether the ranks in the evidence may be held up by a rank on a node that the
+// evidence does not cover.
+func (s *stall) culpritMayBeOutOfSight(d Diagnosis) bool {
+	if !s.evidence.RanksOutOfSight || d.Cause == NodeLost || d.Proof != "" {
+		return false
+	}
+	return len(s.notWaiting) == 0 || d.Cause == Unknown || d.Cause == RankStuck && len(s.waiting) == 0
+}
+
+// coveredNodes names, for a summary, the nodes that the evidence covers.
+func (s *stall) coveredNodes() string {
+	if len(s.evidence.Processes) > 0 && s.evidence.Processes[0].Host != "" {
+		return "the nodes that have joined"
+	}
+	return "this node"
+}
+
+// hostOf names the node of a rank. It returns "" unless the evidence covers many nodes.
+func (s *stall) hostOf(number int) string {
+	for _, exit := range s.evidence.RankExits {
+		if exit.Rank == number {
+			return exit.Host
+		}
+	}
+	for _, p := range s.evidence.Processes {
+		if isRank(p) && p.Rank == number {
+			return p.Host
+		}
+	}
+	return ""
+}
+
+// unreadableStackNotes says which ranks have stacks that are missing or incomplete, and why.
+func (s *stall) unreadableStackNotes() []string {
+	unreadable := filter(s.ranks, func(r *rank) bool { return r.process.Problem != "" })
+	byProblem := groupBy(unreadable, func(r *rank) string { return r.process.Problem })
+	var notes []string
+	for _, ranks := range firstN(byProblem, maxListed) {
+		notes = append(notes, FormatRanks(rankNumbers(ranks))+": "+ranks[0].process.Problem)
+	}
+	return notes
+}
