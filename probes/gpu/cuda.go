@@ -40,8 +40,8 @@ type Plan struct {
 	Known []GPU
 	// ListOnly creates no context at all.
 	ListOnly bool
-	// Peers are the paths over which copies between GPUs may be tried.
-	Peers []Path
+	// CopyPaths are the paths over which copies between GPUs may be tried.
+	CopyPaths []Path
 }
 
 // trialGPU is a GPU that has run the kernel. words is the result, which is still in its memory.
@@ -137,7 +137,7 @@ func Exercise(plan Plan, report func(Trial)) {
 	}
 	running.Wait()
 	passed = slices.DeleteFunc(passed, func(t *trialGPU) bool { return t == nil })
-	copyAround(passed, plan.Peers, report)
+	copyAround(passed, plan.CopyPaths, report)
 }
 
 func (t *trialGPU) runKernel(report func(Trial)) *probes.Finding {

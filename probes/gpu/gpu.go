@@ -24,7 +24,7 @@ type GPU struct {
 	Verdict  probes.Verdict   `json:"verdict"`
 	Findings []probes.Finding `json:"findings"`
 	Load     *Load            `json:"load,omitempty"`
-	Vitals   *Vitals          `json:"vitals,omitempty"`
+	Hardware *HardwareState   `json:"vitals,omitempty"`
 	// Instances are its parts in MIG mode, and Instance is the UUID of the job's. Load is then that part's.
 	Instances []Instance `json:"mig_instances,omitempty"`
 	Instance  string     `json:"mig_instance,omitempty"`

@@ -31,14 +31,14 @@ func TestSpinningIsNotWorking(t *testing.T) {
 }
 
 func TestAGPUIsFollowedByItsUUID(t *testing.T) {
-	first := GPU{Index: 0, UUID: "GPU-aa", Vitals: &Vitals{}}
-	second := GPU{Index: 1, UUID: "GPU-bb", Vitals: &Vitals{UncorrectedECC: new(uint64(0))}}
+	first := GPU{Index: 0, UUID: "GPU-aa", Hardware: &HardwareState{}}
+	second := GPU{Index: 1, UUID: "GPU-bb", Hardware: &HardwareState{UncorrectedECC: new(uint64(0))}}
 	// The first has vanished, so the second has its index. It is shared, and has new errors.
-	now := Inventory{GPUs: []GPU{{Index: 0, UUID: "GPU-bb", Vitals: &Vitals{UncorrectedECC: new(uint64(1))}, Instances: []Instance{{UUID: "MIG-1"}}}}}
-	if got := now.Since(first).Findings; !Fatal(got[0]) {
+	now := Inventory{GPUs: []GPU{{Index: 0, UUID: "GPU-bb", Hardware: &HardwareState{UncorrectedECC: new(uint64(1))}, Instances: []Instance{{UUID: "MIG-1"}}}}}
+	if got := now.CompareWith(first).Findings; !IsFatal(got[0]) {
 		t.Errorf("the first has %v", got)
 	}
-	if got := now.Since(second).Findings; got[0].Reason != "ecc" || Fatal(got[0]) {
+	if got := now.CompareWith(second).Findings; got[0].Reason != "ecc" || IsFatal(got[0]) {
 		t.Errorf("the second has %v", got)
 	}
 }

@@ -16,9 +16,9 @@ func Unanswered(err error) Inventory {
 	return Inventory{Problem: new(nvmlFinding(probes.Unknown, "nvml-failed", "cannot ask NVML: %v", err))}
 }
 
-// Judge combines a survey with the trials that came in before Exercise ended with err. selected are
+// ProbeReport combines a survey with the trials that came in before Exercise ended with err. selected are
 // the job's GPUs in the inventory, with all that has been found out about them.
-func Judge(inventory Inventory, selected []GPU, trials []Trial, err error) Report {
+func ProbeReport(inventory Inventory, selected []GPU, trials []Trial, err error) Report {
 	report := Report{GPUs: []GPU{}, Findings: []probes.Finding{}}
 	if inventory.Problem != nil {
 		report.Findings = append(report.Findings, *inventory.Problem)

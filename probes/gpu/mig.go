@@ -30,10 +30,10 @@ func instancePath(gpuInstance, computeInstance uint32) string {
 	return fmt.Sprintf("%d/%d", gpuInstance, computeInstance)
 }
 
-// Interpret says what an Xid on g means to a job. In MIG mode, an Xid in another job's instance is ignored.
+// InterpretXid says what an Xid on g means to a job. In MIG mode, an Xid in another job's instance is ignored.
 // pids are the job's processes. They identify the job's instance if no instance was selected.
-func (g GPU) Interpret(event XidEvent, pids []int) (finding probes.Finding, noteworthy bool) {
-	finding, noteworthy = Xid(event.Code, event.Line)
+func (g GPU) InterpretXid(event XidEvent, pids []int) (finding probes.Finding, noteworthy bool) {
+	finding, noteworthy = xidFinding(event.Code, event.Line)
 	if len(g.Instances) == 0 {
 		return finding, noteworthy
 	}

@@ -94,9 +94,9 @@ func surveyDevice(index int) GPU {
 			g.Bus = fmt.Sprintf("%04x:%02x:%02x.0", pci.Domain, pci.Bus, pci.Device)
 		}
 	}
-	g.Load, g.Vitals, g.Instances = readLoad(device), readVitals(device), readInstances(device)
+	g.Load, g.Hardware, g.Instances = readLoad(device), readVitals(device), readInstances(device)
 	g.Findings = []probes.Finding{noFault}
-	g.Add(g.Vitals.assess()...)
+	g.AddFindings(g.Hardware.assess()...)
 	return g
 }
 
@@ -124,8 +124,8 @@ func readLoad(device nvml.Device) *Load {
 	return load
 }
 
-func readVitals(device nvml.Device) *Vitals {
-	v := &Vitals{}
+func readVitals(device nvml.Device) *HardwareState {
+	v := &HardwareState{}
 	v.Recovery, _ = readField(device, nvml.FI_DEV_GET_GPU_RECOVERY_ACTION, 0)
 	if has("nvmlDeviceGetTotalEccErrors") {
 		if count, result := device.GetTotalEccErrors(nvml.MEMORY_ERROR_TYPE_UNCORRECTED, nvml.VOLATILE_ECC); result == nvml.SUCCESS {

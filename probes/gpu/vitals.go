@@ -6,8 +6,8 @@ import (
 	"stepwatch/probes"
 )
 
-// Vitals is the state of a GPU's hardware, as the driver tells it. What it does not tell stays zero.
-type Vitals struct {
+// HardwareState is the state of a GPU's hardware, as the driver tells it. What it does not tell stays zero.
+type HardwareState struct {
 	// UncorrectedECC counts the errors since the driver was loaded.
 	UncorrectedECC *uint64 `json:"uncorrected_ecc,omitempty"`
 	RemapPending   bool    `json:"remap_pending,omitempty"`
@@ -37,9 +37,9 @@ const (
 	MemoryHeld = "memory-held"
 )
 
-// Fatal reports whether a finding means that a running job cannot go on, or cannot be trusted to. With
+// IsFatal reports whether a finding means that a running job cannot go on, or cannot be trusted to. With
 // any other fault a job that still advances is left alone.
-func Fatal(f probes.Finding) bool {
+func IsFatal(f probes.Finding) bool {
 	if f.Verdict != probes.Unhealthy || f.Reason == SwitchPortFailed {
 		return false
 	}
@@ -72,7 +72,7 @@ func Lost() probes.Finding {
 }
 
 // assess returns what is wrong in the vitals by themselves.
-func (v *Vitals) assess() (findings []probes.Finding) {
+func (v *HardwareState) assess() (findings []probes.Finding) {
 	add := func(verdict probes.Verdict, reason, format string, args ...any) {
 		findings = append(findings, nvmlFinding(verdict, reason, format, args...))
 	}
@@ -98,14 +98,14 @@ func (v *Vitals) assess() (findings []probes.Finding) {
 	return findings
 }
 
-// Since finds a GPU of an earlier inventory in this one, and adds what has got worse. Old errors, and
+// CompareWith finds a GPU of an earlier inventory in this one, and adds what has got worse. Old errors, and
 // links that were never up, say nothing about a job.
-func (inventory Inventory) Since(before GPU) GPU {
+func (inventory Inventory) CompareWith(before GPU) GPU {
 	i := slices.IndexFunc(inventory.GPUs, func(g GPU) bool { return g.same(before) })
 	if i < 0 { // a GPU that does not answer, now or in the baseline, has no UUID, so match by index
 		i = slices.IndexFunc(inventory.GPUs, func(g GPU) bool { return (g.UUID == "" || before.UUID == "") && g.Index == before.Index })
 	}
-	if i < 0 || inventory.GPUs[i].Vitals == nil || before.Vitals == nil {
+	if i < 0 || inventory.GPUs[i].Hardware == nil || before.Hardware == nil {
 		g := GPU{UUID: before.UUID, Index: before.Index, Name: before.Name, Bus: before.Bus, Instance: before.Instance}
 		switch {
 		case i >= 0:
@@ -120,30 +120,30 @@ func (inventory Inventory) Since(before GPU) GPU {
 		return g
 	}
 	g := inventory.GPUs[i].narrowed(before.Instance)
-	now, then := g.Vitals, before.Vitals
+	now, then := g.Hardware, before.Hardware
 	if now.UncorrectedECC != nil && then.UncorrectedECC != nil && *now.UncorrectedECC > *then.UncorrectedECC {
 		finding := nvmlFinding(probes.Unhealthy, "ecc", "%d uncorrected ECC errors since the launch", *now.UncorrectedECC-*then.UncorrectedECC)
 		if len(g.Instances) > 0 {
 			finding = perhapsAnotherInstance(finding)
 		}
-		g.Add(finding)
+		g.AddFindings(finding)
 	}
 	if down := slices.DeleteFunc(slices.Clone(then.LinksUp), func(link int) bool { return !slices.Contains(now.LinksDown, link) }); len(down) > 0 {
-		g.Add(nvmlFinding(probes.Unhealthy, "nvlink", "NVLink %d has gone down since the launch (%d in all)", down[0], len(down)))
+		g.AddFindings(nvmlFinding(probes.Unhealthy, "nvlink", "NVLink %d has gone down since the launch (%d in all)", down[0], len(down)))
 	}
 	return g
 }
 
-// Vacant adds a finding if memory is held on a GPU on which the job is not running.
-func (g GPU) Vacant() GPU {
+// WithHeldMemoryFinding adds a finding if memory is held on a GPU on which the job is not running.
+func (g GPU) WithHeldMemoryFinding() GPU {
 	if g.Load != nil && g.Load.MemoryUsed > driverReserve {
-		g.Add(nvmlFinding(probes.Unknown, MemoryHeld, "other processes hold %.1f GiB of its memory", float64(g.Load.MemoryUsed)/(1<<30)))
+		g.AddFindings(nvmlFinding(probes.Unknown, MemoryHeld, "other processes hold %.1f GiB of its memory", float64(g.Load.MemoryUsed)/(1<<30)))
 	}
 	return g
 }
 
-// Add adds findings, which replace the driver's word that all is well. Copies of g do not change.
-func (g *GPU) Add(findings ...probes.Finding) {
+// AddFindings adds findings, which replace the driver's word that all is well. Copies of g do not change.
+func (g *GPU) AddFindings(findings ...probes.Finding) {
 	for _, finding := range findings {
 		g.Findings = append(slices.DeleteFunc(slices.Clone(g.Findings), func(f probes.Finding) bool {
 			return f == finding || f == noFault && finding.Verdict != probes.Healthy

@@ -65,8 +65,8 @@ var xids = map[int]xid{
 	158: {meaning: "a fatal timeout", blame: hardware},
 }
 
-// Xid interprets one of the driver's error events. line is what the kernel has logged for it, if known.
-func Xid(code int, line string) (finding probes.Finding, noteworthy bool) {
+// xidFinding interprets one of the driver's error events. line is what the kernel has logged for it, if known.
+func xidFinding(code int, line string) (finding probes.Finding, noteworthy bool) {
 	x, known := xids[code]
 	if !known {
 		x.meaning = "an error that stepwatch does not know"

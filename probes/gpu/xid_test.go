@@ -35,7 +35,7 @@ func TestXids(t *testing.T) {
 		{154, "changed from 0x0 (None) to 0x1 (GPU Reset Required)", "unhealthy true"},
 		{154, "changed from 0x1 (GPU Reset Required) to 0x0 (None)", "unknown false"},
 	} {
-		finding, noteworthy := Xid(c.code, c.line)
+		finding, noteworthy := xidFinding(c.code, c.line)
 		if got := fmt.Sprint(finding.Verdict, " ", noteworthy); got != c.want {
 			t.Errorf("Xid %d %q is %s, want %s", c.code, c.line, got, c.want)
 		}
@@ -68,7 +68,7 @@ func TestXidsInMIGMode(t *testing.T) {
 		{"an instance on which the job does not run", GPU{Instances: instances}, XidEvent{Code: 48, Instance: "1/0"}, "ignored"},
 		{"an instance that may be the job's", GPU{Instances: instances[:2]}, XidEvent{Code: 48, Instance: "1/0"}, "unknown"},
 	} {
-		finding, noteworthy := c.gpu.Interpret(c.event, []int{jobPID})
+		finding, noteworthy := c.gpu.InterpretXid(c.event, []int{jobPID})
 		got := string(finding.Verdict)
 		if !noteworthy {
 			got = "ignored"
@@ -80,7 +80,7 @@ func TestXidsInMIGMode(t *testing.T) {
 }
 
 func TestOnlyAFailureOfTheWholeFabricEndsTheJob(t *testing.T) {
-	if !Fatal(SXid(23017)) || Fatal(SXid(20034)) || SXid(20034).Verdict != probes.Unhealthy {
+	if !IsFatal(SXid(23017)) || IsFatal(SXid(20034)) || SXid(20034).Verdict != probes.Unhealthy {
 		t.Errorf("got %v and %v", SXid(23017), SXid(20034))
 	}
 }
@@ -102,19 +102,19 @@ func TestATimeoutIsAFaultOnlyOfAGPUThatWasSeenToBeStuck(t *testing.T) {
 		{"the kernel is late", []Trial{listed, stuck, passed}, nil, probes.Healthy},
 		{"the probe is cancelled", []Trial{listed, stuck}, context.Canceled, probes.Unknown},
 	} {
-		if got := Judge(Inventory{}, []GPU{idle}, c.trials, c.err).Verdict; got != c.want {
+		if got := ProbeReport(Inventory{}, []GPU{idle}, c.trials, c.err).Verdict; got != c.want {
 			t.Errorf("if %s, the GPU is %s, want %s", c.name, got, c.want)
 		}
 	}
 }
 
 func TestAGPUThatWeCannotReachIsNotLost(t *testing.T) {
-	reachable := GPU{Index: 0, UUID: "GPU-aa", Vitals: &Vitals{}}
-	if got := (Inventory{}).Since(reachable).Findings; got[0].Verdict != probes.Unknown {
+	reachable := GPU{Index: 0, UUID: "GPU-aa", Hardware: &HardwareState{}}
+	if got := (Inventory{}).CompareWith(reachable).Findings; got[0].Verdict != probes.Unknown {
 		t.Errorf("with no access to any GPU, the GPU has %v", got)
 	}
 	reachable.Findings = []probes.Finding{noFault}
-	if got := (Inventory{GPUs: []GPU{reachable}}).Since(GPU{Index: 0}).Findings; got[0] != noFault {
+	if got := (Inventory{GPUs: []GPU{reachable}}).CompareWith(GPU{Index: 0}).Findings; got[0] != noFault {
 		t.Errorf("a GPU that did not answer at the launch has %v", got)
 	}
 }

@@ -7,181 +7,213 @@ import (
 	"sync"
 	"time"
 
-	"stepwatch/internal/proc"
 	"stepwatch/probes"
 	"stepwatch/probes/gpu"
 	"stepwatch/probes/host"
 	"stepwatch/probes/inspect"
 )
 
-// releasePatience bounds the wait for the driver to free a dead job's memory, if the timeout does not.
-const releasePatience = 30 * time.Second
+const (
+	// memoryReleaseTimeout bounds the wait for the driver to free a dead job's memory. A shorter Config.Timeout wins.
+	memoryReleaseTimeout = 30 * time.Second
+	memoryReleasePeriod  = 200 * time.Millisecond
+)
 
-// Probe checks a node on which no job of ours runs. What the kernel has logged before is a lead, but no
-// verdict, since the GPU may have been reset since.
+// Probe checks a node on which stepwatch runs no job. A fault that the kernel has logged earlier is reported with the
+// verdict Unknown, since the GPU may have been reset since.
 func Probe(ctx context.Context, config Config) host.Report {
-	m := New(config, func(error) {})
-	m.log = m.node.OpenLog(true)
-	defer m.log.Close()
-	history := m.log.Read()
+	return New(config, func(error) {}).probeWithoutJob(ctx)
+}
+
+func (m *Monitor) probeWithoutJob(ctx context.Context) host.Report {
+	m.kernelLog, m.kernelLogProblem = m.host.openKernelLog(true)
+	defer m.kernelLog.Close()
+	history := m.kernelLog.Read()
 	m.Expect()
-	inventory := m.survey(ctx)
-	m.selectIfUnwatched(ctx, inventory)
-	m.assumeOwnSettings(ctx)
-	report := m.probe(ctx, inventory, m.planCopies(m.selected))
-	for _, g := range report.GPUs {
-		for _, entry := range slices.Backward(history) {
-			if entry.Concerns(g) && isFault(g, entry) {
-				report.Checks = append(report.Checks, probes.Finding{
-					Check: host.LogCheck, Verdict: probes.Unknown, Reason: "earlier-fault", Message: "logged earlier for GPU " + g.Label() + ": " + entry.Text,
-				})
-				break
-			}
+	survey := m.survey(ctx)
+	m.findVisibleGPUsIfUnwatched(ctx, survey)
+	m.fallBackToOwnSettings(ctx)
+	report := m.checkNode(ctx, survey, m.planCopies(m.state.baseline.visible))
+	for _, device := range report.GPUs {
+		if entry, found := lastLoggedFault(device, history); found {
+			report.Checks = append(report.Checks, probes.Finding{
+				Check:   host.LogCheck,
+				Verdict: probes.Unknown,
+				Reason:  "earlier-fault",
+				Message: "logged earlier for GPU " + device.Label() + ": " + entry.Text,
+			})
 		}
 	}
 	return report
 }
 
-func isFault(g gpu.GPU, entry host.Entry) bool {
+func lastLoggedFault(device gpu.GPU, history []host.Entry) (entry host.Entry, found bool) {
+	for _, entry := range slices.Backward(history) {
+		if entry.Concerns(device) && isFault(device, entry) {
+			return entry, true
+		}
+	}
+	return host.Entry{}, false
+}
+
+func isFault(device gpu.GPU, entry host.Entry) bool {
 	if entry.Xid == nil {
 		return entry.Fault != nil
 	}
-	finding, noteworthy := g.Interpret(*entry.Xid, nil)
+	finding, noteworthy := device.InterpretXid(*entry.Xid, nil)
 	return noteworthy && finding.Verdict == probes.Unhealthy
 }
 
-// Probe checks the node once an attempt's processes are gone, and the driver has freed their memory.
+// Probe checks the node after a failed attempt, whose processes must be gone. The symptoms decide whether copies
+// between GPUs are tried.
 func (m *Monitor) Probe(ctx context.Context, failure any) host.Report {
+	symptoms := symptomsOf(failure)
 	m.Mute()
-	m.assumeOwnSettings(ctx)
-	own, communicating := m.jobGPUs(symptomsOf(failure))
-	patience, cancel := context.WithTimeout(ctx, releasePatience)
-	defer cancel()
-	patience, cancel = proc.Within(patience, m.config.Timeout)
-	defer cancel()
-	for {
-		inventory := m.survey(ctx)
-		held := slices.ContainsFunc(own, func(before gpu.GPU) bool { return inventory.Since(before).Load.InUse() && !before.Load.InUse() })
-		if !held || patience.Err() != nil || m.Fault().Found() {
-			m.selectIfUnwatched(ctx, inventory)
-			return m.probe(ctx, inventory, m.planCopies(communicating))
+	m.fallBackToOwnSettings(ctx)
+	job := m.jobStatus()
+	var jobGPUs, communicating []gpu.GPU
+	m.locked(func() {
+		jobGPUs = m.state.ownership().possibleGPUs()
+		if symptoms.SuspectCopies {
+			communicating = m.state.relevance(job).communicatingGPUs(symptoms.HungOnGPU)
 		}
-		time.Sleep(200 * time.Millisecond)
-	}
+	})
+	survey := m.awaitMemoryRelease(ctx, jobGPUs)
+	m.findVisibleGPUsIfUnwatched(ctx, survey)
+	return m.checkNode(ctx, survey, m.planCopies(communicating))
 }
 
-// jobGPUs returns the GPUs that may be the job's, and those among which a broken copy could explain the failure.
-func (m *Monitor) jobGPUs(symptoms probes.Symptoms) (own, communicating []gpu.GPU) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if symptoms.SuspectCopies {
-		communicating = m.communicatingGPUs(symptoms.HungOnGPU)
+// awaitMemoryRelease surveys the GPUs until the driver has freed the dead job's memory, because the probe leaves out a
+// GPU that is in use. It gives up at a timeout, or as soon as a fault is known. It returns the last survey.
+func (m *Monitor) awaitMemoryRelease(ctx context.Context, jobGPUs []gpu.GPU) gpu.Inventory {
+	waiting, cancelRelease := context.WithTimeout(ctx, memoryReleaseTimeout)
+	defer cancelRelease()
+	waiting, cancelTimeout := m.withTimeout(waiting)
+	defer cancelTimeout()
+	for {
+		survey := m.survey(ctx)
+		held := slices.ContainsFunc(jobGPUs, func(atLaunch gpu.GPU) bool {
+			return survey.CompareWith(atLaunch).Load.InUse() && !atLaunch.Load.InUse()
+		})
+		if !held || waiting.Err() != nil || m.Fault().Found() {
+			return survey
+		}
+		time.Sleep(memoryReleasePeriod)
 	}
-	return m.possible(), communicating
 }
 
 func (m *Monitor) survey(ctx context.Context) gpu.Inventory {
-	ctx, cancel := proc.Within(ctx, m.config.Timeout)
+	ctx, cancel := m.withTimeout(ctx)
 	defer cancel()
-	return inspect.Survey(ctx)
+	return m.gpus.survey(ctx)
 }
 
-func (m *Monitor) probe(ctx context.Context, inventory gpu.Inventory, copies peerPlan) host.Report {
-	deadline, cancel := proc.Within(ctx, m.config.Timeout)
-	defer cancel()
-	gpus, selection := m.candidates(inventory)
-	var buses []string
-	for _, g := range gpus {
-		if g.Bus != "" {
-			buses = append(buses, g.Bus)
-		}
+// findVisibleGPUsIfUnwatched takes the job's GPUs from a survey, if NVML listed none at the baseline.
+func (m *Monitor) findVisibleGPUsIfUnwatched(ctx context.Context, survey gpu.Inventory) {
+	var watched bool
+	m.locked(func() { watched = m.state.baseline.watched })
+	if watched {
+		return
 	}
+	ctx, cancel := m.withTimeout(ctx)
+	defer cancel()
+	visible := m.gpus.visible(ctx, survey)
+	m.locked(func() { m.state.baseline.visible = visible })
+}
+
+// checkNode runs the CUDA probe and the --check commands, reads the links, and makes a report of it all.
+func (m *Monitor) checkNode(ctx context.Context, survey gpu.Inventory, copies copyPlan) host.Report {
+	limited, cancel := m.withTimeout(ctx)
+	defer cancel()
+	var gpus []gpu.GPU
+	var visibleDevices string
+	m.locked(func() {
+		m.readKernelLogLocked()
+		m.state.attempt.events.probing = true
+		gpus, visibleDevices = m.state.gpusToProbe(survey)
+	})
+
 	var links inspect.Links
-	var unread error
+	var linksErr error
 	var reading sync.WaitGroup
-	reading.Go(guarded("reading the node's links", func() { links, unread = inspect.ReadLinks(deadline, buses) }))
-	plan := gpu.Plan{Known: slices.Concat(gpus, inventory.GPUs), Peers: copies.paths}
-	trials, err := inspect.Exercise(deadline, plan, selection)
+	reading.Go(guarded("reading the node's links", func() { links, linksErr = m.host.links(limited, busesOf(gpus)) }))
+	plan := gpu.Plan{Known: slices.Concat(gpus, survey.GPUs), CopyPaths: copies.paths}
+	updates, probeErr := m.gpus.runProbe(limited, plan, visibleDevices)
 	reading.Wait()
-	// The user's checks come last: one that uses a GPU would make it look taken.
-	report := host.Report{Report: gpu.Judge(inventory, gpus, trials, err), Checks: m.runChecks(ctx)}
+	report := host.Report{Report: gpu.ProbeReport(survey, gpus, updates, probeErr), Checks: []probes.Finding{}}
+	// The user's checks come last, because a check that uses a GPU would make that GPU look taken.
+	userChecks := m.runChecks(ctx)
+	job := m.jobStatus()
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for i, command := range m.config.Checks {
-		report.Checks[i] = m.excuse([2]string{host.UserCheck, command}, report.Checks[i])
+	for i, finding := range userChecks {
+		report.Checks = append(report.Checks, m.state.baseline.discountCheck(m.config.Checks[i], finding))
 	}
-	if unread != nil {
-		report.Checks = append(report.Checks, probes.Finding{Check: "links", Verdict: probes.Unknown, Reason: "unreadable", Message: unread.Error()})
-	} else {
-		whyUnused := func(port string) string { return m.usage.whyPortUnused(port, m.config.HasPeers) }
-		report.Checks = slices.Concat(report.Checks, links.Routing, links.Ports.Since(m.ports, whyUnused))
+	report.Checks = append(report.Checks, m.state.linkFindings(links, linksErr)...)
+	if m.kernelLogProblem != nil && len(report.GPUs) > 0 {
+		report.Checks = append(report.Checks, *m.kernelLogProblem)
 	}
-	if m.log.Problem != nil && len(report.GPUs) > 0 {
-		report.Checks = append(report.Checks, *m.log.Problem)
-	}
-	if report.Checks == nil {
-		report.Checks = []probes.Finding{}
-	}
-	m.readLog()
-	for i, g := range report.GPUs { // what our own copies have made the kernel log
-		for _, event := range m.events[g.UUID] {
-			event = m.excuse([2]string{g.UUID, event.Reason}, event)
-			if !slices.Contains(g.Findings, event) {
-				report.GPUs[i].Add(event)
-			}
-		}
-	}
-	m.downgradeFaults(report.GPUs, copies)
+	m.readKernelLogLocked()
+	m.state.addMissingEvents(report.GPUs)
+	m.state.relevance(job).downgradeFaults(report.GPUs, copies)
 	report.Sum()
 	return report
 }
 
-// selectIfUnwatched finds the job's GPUs in an inventory, if the baseline has none.
-func (m *Monitor) selectIfUnwatched(ctx context.Context, inventory gpu.Inventory) {
-	m.mu.Lock()
-	watched := len(m.baseline.GPUs) > 0
-	m.mu.Unlock()
-	if watched {
-		return
+func busesOf(gpus []gpu.GPU) []string {
+	var buses []string
+	for _, device := range gpus {
+		if device.Bus != "" {
+			buses = append(buses, device.Bus)
+		}
 	}
-	ctx, cancel := proc.Within(ctx, m.config.Timeout)
-	defer cancel()
-	selected := inspect.Selected(ctx, inventory)
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.selected = selected
+	return buses
 }
 
-// candidates returns the GPUs to probe, and a selection of them for CUDA if it would see others too.
-func (m *Monitor) candidates(inventory gpu.Inventory) (gpus []gpu.GPU, selection string) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.readLog()
-	m.probing = true
-	watched := m.current()
-	var uuids []string
-	for _, before := range m.possible() {
-		g := m.state(inventory, before).Vacant()
-		// The watcher may have seen a fault that a new start of NVML hides, or hangs in.
-		if i := slices.IndexFunc(watched, func(w gpu.GPU) bool { return w.Index == before.Index }); i >= 0 && g.Vitals == nil {
-			g.Add(slices.DeleteFunc(watched[i].Findings, func(f probes.Finding) bool { return f.Verdict != probes.Unhealthy })...)
+// gpusToProbe returns the GPUs that may be the job's, with all that is known of them. If CUDA would see other GPUs too,
+// visibleDevices is a value of CUDA_VISIBLE_DEVICES that hides the others. Otherwise it is empty.
+func (s *nodeState) gpusToProbe(survey gpu.Inventory) (gpus []gpu.GPU, visibleDevices string) {
+	watchedFaults := s.watchedFaults()
+	var answering []string
+	for _, atLaunch := range s.ownership().possibleGPUs() {
+		device := s.gpuIn(survey, atLaunch).WithHeldMemoryFinding()
+		if device.Hardware != nil {
+			// CUDA stops reading the variable at the first GPU that it cannot find, so only answering GPUs are named.
+			answering = append(answering, device.UUID)
+		} else {
+			// The watcher may have seen a fault that a new start of NVML hides, or hangs on.
+			for _, fault := range watchedFaults {
+				if fault.device.Index == atLaunch.Index {
+					device.AddFindings(fault.finding)
+				}
+			}
 		}
-		if gpus = append(gpus, g); g.Vitals != nil { // or it would end CUDA's list
-			uuids = append(uuids, g.UUID)
-		}
+		gpus = append(gpus, device)
 	}
-	if len(gpus) == len(m.selected) {
+	if len(gpus) == len(s.baseline.visible) {
 		return gpus, ""
 	}
-	return gpus, strings.Join(append(uuids, "-1"), ",")
+	// The entry "-1" ends the list, and keeps the value from being empty.
+	return gpus, strings.Join(append(answering, "-1"), ",")
 }
 
-func (m *Monitor) runChecks(ctx context.Context) (findings []probes.Finding) {
-	for _, command := range m.config.Checks {
-		ctx, cancel := proc.Within(ctx, m.config.Timeout)
-		findings = append(findings, inspect.Check(ctx, command))
-		cancel()
+// linkFindings judges a reading of the node's links, which has failed if err is not nil.
+func (s *nodeState) linkFindings(links inspect.Links, err error) []probes.Finding {
+	if err != nil {
+		return []probes.Finding{{Check: "links", Verdict: probes.Unknown, Reason: "unreadable", Message: err.Error()}}
 	}
-	return findings
+	return slices.Concat(links.Routing, links.Ports.Since(s.baseline.ports, s.attempt.links.whyPortUnused))
+}
+
+// addMissingEvents gives the probed GPUs the events that came during the probe, such as those caused by its copies.
+func (s *nodeState) addMissingEvents(probed []gpu.GPU) {
+	for i, device := range probed {
+		for _, event := range s.attempt.events.byUUID[device.UUID] {
+			event = s.baseline.discountGPUFault(device, event)
+			if !slices.Contains(device.Findings, event) {
+				probed[i].AddFindings(event)
+			}
+		}
+	}
 }

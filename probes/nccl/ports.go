@@ -9,9 +9,9 @@ import (
 // The plugins of HPC-X add a version to their names.
 var verbsNetworks = []string{"ib", "gib", "ucx"}
 
-// Excludes names the variable that keeps NCCL off an InfiniBand port such as "mlx5_0:1". It returns ""
+// ExcludingVariable names the variable that keeps NCCL off an InfiniBand port such as "mlx5_0:1". It returns ""
 // if NCCL may use the port.
-func (s Settings) Excludes(port string) (variable string) {
+func (s Settings) ExcludingVariable(port string) (variable string) {
 	network := strings.ToLower(s["NCCL_NET"])
 	usesVerbs := network == "" || slices.ContainsFunc(verbsNetworks, func(name string) bool { return strings.HasPrefix(network, name) })
 	switch {

@@ -69,7 +69,7 @@ func TestExcludedPorts(t *testing.T) {
 	} {
 		var usable []string
 		for _, port := range []string{"mlx5_0:1", "mlx5_1:1", "mlx5_1:2", "mlx5_10:1"} {
-			if SettingsOf([]string{environ}).Excludes(port) == "" {
+			if SettingsOf([]string{environ}).ExcludingVariable(port) == "" {
 				usable = append(usable, port)
 			}
 		}
