@@ -1,28 +1,41 @@
-// Package probes holds the words that all checks of a node share.
+// Package probes defines the results that all checks of a node share: a Finding with its Verdict, and a Fault.
+//
+// The packages below it read the node and the job, and never act on what they find. Begin with health, which runs the
+// checks of gpu and host through a run. stacks reads the job's threads, nccl reads what NCCL does, and inspect runs
+// the readings that can hang in child processes.
 package probes
 
-// Verdict is the outcome of a check. Unknown never cordons a node.
+// Verdict is the outcome of a health check.
 type Verdict string
 
-// The three verdicts.
 const (
-	Healthy   Verdict = "healthy"
+	// Healthy means that the check has passed.
+	Healthy Verdict = "healthy"
+	// Unhealthy means that the check has found a fault.
 	Unhealthy Verdict = "unhealthy"
-	Unknown   Verdict = "unknown"
+	// Unknown means that the check could not run, or that its result proves nothing. It never cordons a node.
+	Unknown Verdict = "unknown"
 )
 
-// Finding is the result of one check: a short reason for programs beside a message for people.
+// Finding is one result of a health check.
 type Finding struct {
-	Host    string  `json:"host,omitempty"` // in a job of many nodes
+	// Host is the node that was checked. It is set only in a job of many nodes.
+	Host string `json:"host,omitempty"`
+	// Check names the check, such as "nvml" or "ib".
 	Check   string  `json:"check"`
 	Verdict Verdict `json:"verdict"`
-	Reason  string  `json:"reason"`
-	Message string  `json:"message"`
+	// Reason is a short and stable name for programs, such as "gpu-lost".
+	Reason string `json:"reason"`
+	// Message explains the result to people.
+	Message string `json:"message"`
 }
 
-// Worst sums up verdicts. One unhealthy part makes the whole unhealthy, and the whole is healthy only
-// if there are parts and all of them are.
+// Worst combines the verdicts of the parts of a whole. One unhealthy part makes the whole unhealthy. The whole is
+// healthy only if it has parts, and all of them are healthy.
 func Worst(verdicts ...Verdict) Verdict {
+	if len(verdicts) == 0 {
+		return Unknown
+	}
 	worst := Healthy
 	for _, verdict := range verdicts {
 		if verdict == Unhealthy {
@@ -32,18 +45,16 @@ func Worst(verdicts ...Verdict) Verdict {
 			worst = Unknown
 		}
 	}
-	if len(verdicts) == 0 {
-		return Unknown
-	}
 	return worst
 }
 
-// Deciding returns the first of the findings that carry their worst verdict.
-func Deciding(findings []Finding) (deciding Finding) {
+// Deciding returns the first of the findings with the worst verdict, or the zero Finding if there are none.
+func Deciding(findings []Finding) Finding {
+	var worst Finding
 	for i, finding := range findings {
-		if i == 0 || Worst(deciding.Verdict, finding.Verdict) != deciding.Verdict {
-			deciding = finding
+		if i == 0 || Worst(worst.Verdict, finding.Verdict) != worst.Verdict {
+			worst = finding
 		}
 	}
-	return deciding
+	return worst
 }

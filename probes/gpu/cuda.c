@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+// CALLS lists the driver's functions that every probe needs, each with the types of its parameters.
 #define CALLS(X)                                                                               \
   X(cuInit, unsigned)                                                                          \
   X(cuDeviceGetCount, int *)                                                                   \
@@ -20,20 +21,25 @@
   X(cuLaunchKernel, void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
     void *, void **, void **)
 
+// PEER_CALLS are looked up only for copies between GPUs, so that a driver without them can still run the kernel.
 #define PEER_CALLS(X)                           \
   X(cuDeviceCanAccessPeer, int *, int, int)     \
   X(cuCtxEnablePeerAccess, uintptr_t, unsigned) \
   X(cuMemcpyPeer, uint64_t, uintptr_t, uint64_t, uintptr_t, size_t)
 
+// DECLARE defines a pointer with the name of the driver's function.
 #define DECLARE(name, ...) static int (*name)(__VA_ARGS__);
 CALLS(DECLARE)
 PEER_CALLS(DECLARE)
 
 static void *library;
 
-#define LOAD(name, ...) \
-  if (!(name = dlsym(library, #name))) return (sw_result){SW_NO_SYMBOL, #name};
+// LOAD sets such a pointer, or returns from the calling function if the driver lacks the symbol.
+#define LOAD(name, ...)         \
+  name = dlsym(library, #name); \
+  if (!name) return (sw_result){SW_NO_SYMBOL, #name};
 
+// TRY calls the driver, and returns from the calling function if that call fails.
 #define TRY(name, ...)                               \
   do {                                               \
     int code = name(__VA_ARGS__);                    \
@@ -60,9 +66,10 @@ sw_result sw_describe(int ordinal, sw_device *out) {
   return ok;
 }
 
-// Nothing is freed here: the process is about to exit, and that frees it all.
+// Nothing is ever freed, because the process exits after the probe, and the driver then frees everything.
 sw_result sw_launch(int ordinal, sw_gpu *gpu, const char *ptx, const uint32_t *words, size_t count) {
-  void *module, *kernel;
+  void *module;
+  void *kernel;
   void *arguments[] = {&gpu->result};
   gpu->size = count * sizeof *words;
   TRY(cuDeviceGet, &gpu->device, ordinal);
@@ -88,16 +95,16 @@ sw_result sw_connect(sw_gpu *from, sw_gpu *to, int *direct) {
   TRY(cuDeviceCanAccessPeer, direct, from->device, to->device);
   if (!*direct) return ok;
   TRY(cuCtxSetCurrent, to->context);
-  TRY(cuMemAlloc_v2, &to->inbox, to->size);
+  TRY(cuMemAlloc_v2, &to->received, to->size);
   TRY(cuCtxSetCurrent, from->context);
   TRY(cuCtxEnablePeerAccess, to->context, 0);
   return ok;
 }
 
-// The copy returns before it is done, and either side may be the one to carry it out.
+// cuMemcpyPeer returns before the copy is done, and either GPU may carry the copy out, so both are waited for.
 sw_result sw_send(sw_gpu *from, sw_gpu *to) {
   TRY(cuCtxSetCurrent, from->context);
-  TRY(cuMemcpyPeer, to->inbox, to->context, from->result, from->context, from->size);
+  TRY(cuMemcpyPeer, to->received, to->context, from->result, from->context, from->size);
   TRY(cuCtxSynchronize);
   TRY(cuCtxSetCurrent, to->context);
   TRY(cuCtxSynchronize);
@@ -106,6 +113,6 @@ sw_result sw_send(sw_gpu *from, sw_gpu *to) {
 
 sw_result sw_fetch(sw_gpu *gpu, uint32_t *words) {
   TRY(cuCtxSetCurrent, gpu->context);
-  TRY(cuMemcpyDtoH_v2, words, gpu->inbox, gpu->size);
+  TRY(cuMemcpyDtoH_v2, words, gpu->received, gpu->size);
   return ok;
 }

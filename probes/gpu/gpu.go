@@ -1,7 +1,14 @@
-// Package gpu checks NVIDIA GPUs: through NVML, and by running a tiny kernel whose result is known.
+// Package gpu checks NVIDIA GPUs in two ways: it asks NVML, and it runs a small CUDA kernel whose result is known.
 //
-// Survey, Topology, Watch and Exercise call into the driver, which can hang or crash, so they belong in a child.
-// The rest is pure, and turns whatever they managed to say into verdicts.
+// These files call the driver. The driver can hang or crash, so package inspect runs their code in a child process:
+//
+//	nvml.go      a survey, which is one reading of all GPUs through NVML
+//	watch.go     repeated surveys, and Xid events as they come
+//	topology.go  how the GPUs are connected
+//	probe.go     the CUDA probe; copies.go tests copies between GPUs, and cuda.go and cuda.c make the calls
+//
+// The other files are pure, and turn what the driver has said into findings. Begin with the type GPU, and then read
+// hardware.go (faults in a survey), compare.go (what has got worse since the launch), xid.go (events) and report.go.
 package gpu
 
 import (
@@ -14,61 +21,32 @@ import (
 	"stepwatch/probes"
 )
 
-// GPU is one device and what was found out about it.
+// unknownIndex is the Index of a GPU that NVML does not know.
+const unknownIndex = -1
+
+// GPU is one device, and what was found out about that device.
 type GPU struct {
-	Host     string           `json:"host,omitempty"` // in a job of many nodes
-	UUID     string           `json:"uuid"`
-	Index    int              `json:"index"` // as in nvidia-smi; -1 if NVML does not know it
-	Name     string           `json:"name,omitempty"`
+	// Host is the GPU's node. It is set only in a job of many nodes.
+	Host string `json:"host,omitempty"`
+	UUID string `json:"uuid"`
+	// Index is the number that nvidia-smi shows, or -1 if NVML does not know the GPU.
+	Index int    `json:"index"`
+	Name  string `json:"name,omitempty"`
+	// Bus is the PCI address, such as "0000:3b:00.0".
 	Bus      string           `json:"bus,omitempty"`
 	Verdict  probes.Verdict   `json:"verdict"`
 	Findings []probes.Finding `json:"findings"`
-	Load     *Load            `json:"load,omitempty"`
-	Hardware *HardwareState   `json:"vitals,omitempty"`
-	// Instances are its parts in MIG mode, and Instance is the UUID of the job's. Load is then that part's.
+	// Load is nil if the GPU has not answered. If Instance is set, Load is the load of that MIG instance.
+	Load *Load `json:"load,omitempty"`
+	// Hardware is nil if the GPU has not answered.
+	Hardware *HardwareState `json:"vitals,omitempty"`
+	// Instances are the parts of a GPU in MIG mode.
 	Instances []Instance `json:"mig_instances,omitempty"`
-	Instance  string     `json:"mig_instance,omitempty"`
+	// Instance is the UUID of the MIG instance that was selected for the job.
+	Instance string `json:"mig_instance,omitempty"`
 }
 
-// driverReserve is more than the memory that is in use on an idle GPU.
-const driverReserve = 2 << 30
-
-// Load is what a GPU is doing.
-type Load struct {
-	Utilisation       int    `json:"utilisation"`        // percent of the time with a kernel running
-	MemoryUtilisation int    `json:"memory_utilisation"` // percent of the time with memory being accessed
-	Watts             int    `json:"watts"`
-	WattsLimit        int    `json:"watts_limit"`
-	MemoryUsed        uint64 `json:"memory_used"`
-	// PIDs are the processes with a CUDA context. In a container they may be the host's numbers.
-	PIDs []int `json:"pids,omitempty"`
-}
-
-// Working tells computation from a kernel that spins, which also shows 100% utilisation but touches
-// no memory and draws idle power.
-func (l *Load) Working() bool {
-	return l != nil && (l.MemoryUtilisation >= 2 || l.WattsLimit > 0 && 2*l.Watts >= l.WattsLimit)
-}
-
-// InUse reports whether some job is on the GPU. A container may hide its processes, but not its memory.
-func (l *Load) InUse() bool {
-	return l != nil && (len(l.PIDs) > 0 || l.MemoryUsed > driverReserve)
-}
-
-// Runs reports whether NVML lists any of pids as running on the GPU.
-func (l *Load) Runs(pids []int) bool {
-	return l != nil && slices.ContainsFunc(l.PIDs, func(pid int) bool { return slices.Contains(pids, pid) })
-}
-
-// Report is the health of the GPUs that a job can see.
-type Report struct {
-	Verdict probes.Verdict `json:"verdict"`
-	GPUs    []GPU          `json:"gpus"`
-	// Findings are about the driver as a whole.
-	Findings []probes.Finding `json:"findings"`
-}
-
-// String names a GPU for people.
+// String names a GPU for people, as in "gpu07: GPU 3 (NVIDIA H100, GPU-8c3a...)".
 func (g GPU) String() string {
 	name := "GPU"
 	if g.Index >= 0 {
@@ -83,10 +61,36 @@ func (g GPU) String() string {
 	return name
 }
 
-// Label is the shortest name that a person can look the GPU up by.
+// Label is the shortest name by which a person can look the GPU up: its index, or else its UUID.
 func (g GPU) Label() string {
 	if g.Index < 0 {
 		return g.UUID
 	}
 	return strconv.Itoa(g.Index)
+}
+
+// isSameDevice compares bus addresses too, because a MIG instance has a UUID of its own but the address of its GPU.
+func (g GPU) isSameDevice(other GPU) bool {
+	return g.UUID != "" && g.UUID == other.UUID || g.Bus != "" && g.Bus == other.Bus
+}
+
+// AddFindings appends findings without repeating any. A finding that is not healthy replaces NVML's finding that all is
+// well. Copies of g do not change.
+func (g *GPU) AddFindings(findings ...probes.Finding) {
+	for _, finding := range findings {
+		kept := slices.DeleteFunc(slices.Clone(g.Findings), func(old probes.Finding) bool {
+			return old == finding || old == noFault && finding.Verdict != probes.Healthy
+		})
+		kept = append(kept, finding)
+		g.Findings = kept
+	}
+}
+
+// WithHeldMemoryFinding adds a finding if memory is in use on the GPU. Call it only while the job is not running.
+func (g GPU) WithHeldMemoryFinding() GPU {
+	if g.Load != nil && g.Load.MemoryUsed > maxIdleMemory {
+		gibibytes := float64(g.Load.MemoryUsed) / (1 << 30)
+		g.AddFindings(nvmlFinding(probes.Unknown, MemoryHeld, "other processes hold %.1f GiB of its memory", gibibytes))
+	}
+	return g
 }

@@ -11,15 +11,31 @@ import (
 // noInstance is the id that NVML gives if an event belongs to no MIG instance.
 const noInstance = 0xFFFFFFFF
 
-// XidEvent is an Xid as NVML or the kernel's log reports it.
-type XidEvent struct {
-	Code int
-	// Line is what the kernel has logged. It is empty for an event from NVML.
-	Line string
-	// Instance is "GI" or "GI/CI" if the driver attributes the Xid to a MIG instance.
-	Instance string
+// Instance is a part of a GPU in MIG mode.
+type Instance struct {
+	UUID string `json:"uuid"`
+	// Path is "GI/CI": the ids of the GPU instance and of the compute instance. Drivers before 470 name an instance so.
+	Path string `json:"path"`
+	Load *Load  `json:"load,omitempty"`
 }
 
+// narrowedTo selects the MIG instance with this UUID, if g has that instance. The load of the other instances is left
+// out, because they belong to other jobs.
+func (g GPU) narrowedTo(uuid string) GPU {
+	i := slices.IndexFunc(g.Instances, func(instance Instance) bool { return instance.UUID == uuid })
+	if i < 0 {
+		return g
+	}
+	load := *g.Instances[i].Load
+	// Power is measured only for the whole GPU.
+	load.Watts = g.Load.Watts
+	load.WattsLimit = g.Load.WattsLimit
+	g.Instance = uuid
+	g.Load = &load
+	return g
+}
+
+// instancePath turns the ids in an event of NVML into the form of XidEvent.Instance.
 func instancePath(gpuInstance, computeInstance uint32) string {
 	switch {
 	case gpuInstance == noInstance:
@@ -38,7 +54,7 @@ func (g GPU) InterpretXid(event XidEvent, pids []int) (finding probes.Finding, n
 		return finding, noteworthy
 	}
 	if event.Instance == "" {
-		if xids[event.Code].confined {
+		if xids[event.Code].confinedToInstance {
 			finding = perhapsAnotherInstance(finding)
 		}
 		return finding, noteworthy
@@ -68,6 +84,7 @@ func (g GPU) ownInstances(pids []int) (own []Instance) {
 	return own
 }
 
+// perhapsAnotherInstance gives the verdict Unknown to a fault that may have harmed only another job's instance.
 func perhapsAnotherInstance(finding probes.Finding) probes.Finding {
 	if finding.Verdict == probes.Unhealthy {
 		finding.Verdict = probes.Unknown

@@ -1,7 +1,9 @@
 package gpu
 
 import (
+	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
@@ -9,21 +11,24 @@ import (
 	"stepwatch/probes"
 )
 
-// Inventory is NVML's view of the node.
+// Inventory is the result of a survey: NVML's view of the node's GPUs at one moment.
 type Inventory struct {
 	GPUs []GPU
-	// Problem says why there is no list.
+	// Problem says why there is no list of GPUs, or is nil.
 	Problem *probes.Finding
 }
 
-var noFault = nvmlFinding(probes.Healthy, "ok", "the driver reports no fault")
-
-func nvmlFinding(verdict probes.Verdict, reason, format string, args ...any) probes.Finding {
-	return probes.Finding{Check: "nvml", Verdict: verdict, Reason: reason, Message: fmt.Sprintf(format, args...)}
+// Unanswered is the result of a survey whose child process has timed out or crashed with err.
+func Unanswered(err error) Inventory {
+	if errors.Is(err, context.DeadlineExceeded) {
+		return Inventory{Problem: new(nvmlFinding(probes.Unknown, "timeout", "NVML did not answer in time"))}
+	}
+	return Inventory{Problem: new(nvmlFinding(probes.Unknown, "nvml-failed", "cannot ask NVML: %v", err))}
 }
 
-// has must guard every call: one to a symbol that the driver lacks ends the process.
-func has(symbols ...string) bool {
+// driverHas reports whether the driver has all of these functions. It must guard every call into NVML, because a call
+// to a function that the driver lacks ends the process.
+func driverHas(symbols ...string) bool {
 	for _, symbol := range symbols {
 		if nvml.Extensions().LookupSymbol(symbol) != nil {
 			return false
@@ -34,20 +39,20 @@ func has(symbols ...string) bool {
 
 // Survey asks NVML about every GPU. It creates no CUDA context.
 func Survey() Inventory {
-	if problem := start(); problem != nil {
+	if problem := startNVML(); problem != nil {
 		return Inventory{Problem: problem}
 	}
 	return surveyAll()
 }
 
-// start must succeed before any other call, or that would end the process.
-func start() (problem *probes.Finding) {
+// startNVML must succeed before any other call into NVML. Without that, such a call ends the process.
+func startNVML() (problem *probes.Finding) {
 	switch result := nvml.Init(); {
 	case result == nvml.ERROR_LIBRARY_NOT_FOUND, result == nvml.ERROR_DRIVER_NOT_LOADED:
 		return new(nvmlFinding(probes.Unknown, NoDriver, "no NVIDIA driver"))
 	case result != nvml.SUCCESS:
 		return new(nvmlFinding(probes.Unknown, "nvml-failed", "cannot start NVML: error %d", int32(result)))
-	case !has("nvmlDeviceGetCount_v2", "nvmlDeviceGetHandleByIndex_v2", "nvmlDeviceGetUUID"):
+	case !driverHas("nvmlDeviceGetCount_v2", "nvmlDeviceGetHandleByIndex_v2", "nvmlDeviceGetUUID"):
 		return new(nvmlFinding(probes.Unknown, "old-driver", "the driver's NVML lacks basic functions"))
 	}
 	return nil
@@ -56,7 +61,8 @@ func start() (problem *probes.Finding) {
 func surveyAll() Inventory {
 	count, result := nvml.DeviceGetCount()
 	if result != nvml.SUCCESS {
-		return Inventory{Problem: new(nvmlFinding(probes.Unknown, "nvml-failed", "cannot count the GPUs: NVML error %d", int32(result)))}
+		problem := nvmlFinding(probes.Unknown, "nvml-failed", "cannot count the GPUs: NVML error %d", int32(result))
+		return Inventory{Problem: &problem}
 	}
 	var inventory Inventory
 	for index := range count {
@@ -72,7 +78,7 @@ func surveyDevice(index int) GPU {
 		g.UUID, result = device.GetUUID()
 	}
 	// NVML remembers handles and UUIDs, so only a question for the GPU itself shows that it is gone.
-	if result == nvml.SUCCESS && has("nvmlDeviceGetMemoryInfo") {
+	if result == nvml.SUCCESS && driverHas("nvmlDeviceGetMemoryInfo") {
 		if _, answer := device.GetMemoryInfo(); answer == nvml.ERROR_GPU_IS_LOST {
 			result = answer
 		}
@@ -80,42 +86,47 @@ func surveyDevice(index int) GPU {
 	switch result {
 	case nvml.SUCCESS:
 	case nvml.ERROR_GPU_IS_LOST:
-		g.Findings = append(g.Findings, Lost())
+		g.AddFindings(Lost())
 		return g
 	default:
-		g.Findings = append(g.Findings, nvmlFinding(probes.Unknown, "nvml-failed", "cannot reach the GPU: NVML error %d", int32(result)))
+		g.AddFindings(nvmlFinding(probes.Unknown, "nvml-failed", "cannot reach the GPU: NVML error %d", int32(result)))
 		return g
 	}
-	if has("nvmlDeviceGetName") {
+	if driverHas("nvmlDeviceGetName") {
 		g.Name, _ = device.GetName()
 	}
-	if has("nvmlDeviceGetPciInfo_v3") {
+	if driverHas("nvmlDeviceGetPciInfo_v3") {
 		if pci, result := device.GetPciInfo(); result == nvml.SUCCESS {
 			g.Bus = fmt.Sprintf("%04x:%02x:%02x.0", pci.Domain, pci.Bus, pci.Device)
 		}
 	}
-	g.Load, g.Hardware, g.Instances = readLoad(device), readVitals(device), readInstances(device)
+	g.Load = readLoad(device)
+	g.Hardware = readHardwareState(device)
+	g.Instances = readMIGInstances(device)
 	g.Findings = []probes.Finding{noFault}
-	g.AddFindings(g.Hardware.assess()...)
+	g.AddFindings(g.Hardware.findings()...)
 	return g
 }
 
+// readLoad reads the load of a GPU or of a MIG instance. What the driver does not report stays zero.
 func readLoad(device nvml.Device) *Load {
 	load := &Load{}
-	if has("nvmlDeviceGetUtilizationRates") {
+	if driverHas("nvmlDeviceGetUtilizationRates") {
 		rates, _ := device.GetUtilizationRates()
-		load.Utilisation, load.MemoryUtilisation = int(rates.Gpu), int(rates.Memory)
+		load.Utilisation = int(rates.Gpu)
+		load.MemoryUtilisation = int(rates.Memory)
 	}
-	if has("nvmlDeviceGetPowerUsage", "nvmlDeviceGetEnforcedPowerLimit") {
+	if driverHas("nvmlDeviceGetPowerUsage", "nvmlDeviceGetEnforcedPowerLimit") {
 		milliwatts, _ := device.GetPowerUsage()
 		limit, _ := device.GetEnforcedPowerLimit()
-		load.Watts, load.WattsLimit = int(milliwatts/1000), int(limit/1000)
+		load.Watts = int(milliwatts / 1000)
+		load.WattsLimit = int(limit / 1000)
 	}
-	if has("nvmlDeviceGetMemoryInfo") {
+	if driverHas("nvmlDeviceGetMemoryInfo") {
 		memory, _ := device.GetMemoryInfo()
 		load.MemoryUsed = memory.Used
 	}
-	if has("nvmlDeviceGetComputeRunningProcesses_v3") || has("nvmlDeviceGetComputeRunningProcesses_v2") {
+	if driverHas("nvmlDeviceGetComputeRunningProcesses_v3") || driverHas("nvmlDeviceGetComputeRunningProcesses_v2") {
 		processes, _ := device.GetComputeRunningProcesses()
 		for _, process := range processes {
 			load.PIDs = append(load.PIDs, int(process.Pid))
@@ -124,40 +135,45 @@ func readLoad(device nvml.Device) *Load {
 	return load
 }
 
-func readVitals(device nvml.Device) *HardwareState {
-	v := &HardwareState{}
-	v.Recovery, _ = readField(device, nvml.FI_DEV_GET_GPU_RECOVERY_ACTION, 0)
-	if has("nvmlDeviceGetTotalEccErrors") {
-		if count, result := device.GetTotalEccErrors(nvml.MEMORY_ERROR_TYPE_UNCORRECTED, nvml.VOLATILE_ECC); result == nvml.SUCCESS {
-			v.UncorrectedECC = &count
+func readHardwareState(device nvml.Device) *HardwareState {
+	state := &HardwareState{}
+	state.Recovery, _ = readField(device, nvml.FI_DEV_GET_GPU_RECOVERY_ACTION, 0)
+	if driverHas("nvmlDeviceGetTotalEccErrors") {
+		count, result := device.GetTotalEccErrors(nvml.MEMORY_ERROR_TYPE_UNCORRECTED, nvml.VOLATILE_ECC)
+		if result == nvml.SUCCESS {
+			state.UncorrectedECC = &count
 		}
 	}
-	if has("nvmlDeviceGetRemappedRows") {
+	if driverHas("nvmlDeviceGetRemappedRows") {
 		if _, _, pending, failed, result := device.GetRemappedRows(); result == nvml.SUCCESS {
-			v.RemapPending, v.RemapFailed = pending, failed
+			state.RemapPending = pending
+			state.RemapFailed = failed
 		}
 	}
-	v.LinksUp, v.LinksDown = readLinks(device)
-	if has("nvmlDeviceGetGpuFabricInfo") {
-		switch fabric, result := device.GetGpuFabricInfo(); {
+	state.LinksUp, state.LinksDown = readNVLinks(device)
+	if driverHas("nvmlDeviceGetGpuFabricInfo") {
+		fabric, result := device.GetGpuFabricInfo()
+		switch {
 		case result != nvml.SUCCESS, fabric.State == nvml.GPU_FABRIC_STATE_NOT_SUPPORTED:
+			// The GPU has no fabric to join.
 		case fabric.State != nvml.GPU_FABRIC_STATE_COMPLETED:
-			v.FabricPending = true
-		case nvml.Return(fabric.Status) != nvml.ERROR_NOT_SUPPORTED: // which is how a node without switches completes
-			v.FabricError = int(fabric.Status)
+			state.FabricPending = true
+		case nvml.Return(fabric.Status) != nvml.ERROR_NOT_SUPPORTED:
+			// A node without NVSwitches completes with the status "not supported", which is no error.
+			state.FabricError = int(fabric.Status)
 		}
 	}
-	if has("nvmlDeviceGetCurrentClocksEventReasons") {
-		v.ClockReasons, _ = device.GetCurrentClocksEventReasons()
-	} else if has("nvmlDeviceGetCurrentClocksThrottleReasons") {
-		v.ClockReasons, _ = device.GetCurrentClocksThrottleReasons()
+	if driverHas("nvmlDeviceGetCurrentClocksEventReasons") {
+		state.ClockReasons, _ = device.GetCurrentClocksEventReasons()
+	} else if driverHas("nvmlDeviceGetCurrentClocksThrottleReasons") {
+		state.ClockReasons, _ = device.GetCurrentClocksThrottleReasons()
 	}
-	return v
+	return state
 }
 
 // readField returns an integer field, or 0 with the reason why there is none.
 func readField(device nvml.Device, id, scope uint32) (uint32, nvml.Return) {
-	if !has("nvmlDeviceGetFieldValues") {
+	if !driverHas("nvmlDeviceGetFieldValues") {
 		return 0, nvml.ERROR_NOT_SUPPORTED
 	}
 	fields := []nvml.FieldValue{{FieldId: id, ScopeId: scope}}
@@ -171,9 +187,10 @@ func readField(device nvml.Device, id, scope uint32) (uint32, nvml.Return) {
 	return binary.NativeEndian.Uint32(fields[0].Value[:]), result
 }
 
-// readLinks sorts the NVLinks of a GPU. A link in any other state, or in an unknown one, is in neither list.
-func readLinks(device nvml.Device) (up, down []int) {
-	if !has("nvmlDeviceGetNvLinkState") {
+// readNVLinks returns the numbers of the NVLinks that are up, and of those that are down. A link in any other state, or
+// in an unknown state, is in neither list.
+func readNVLinks(device nvml.Device) (up, down []int) {
+	if !driverHas("nvmlDeviceGetNvLinkState") {
 		return nil, nil
 	}
 	for link := range nvml.NVLINK_MAX_LINKS {
@@ -200,8 +217,9 @@ func readLinks(device nvml.Device) (up, down []int) {
 	return up, down
 }
 
-func readInstances(device nvml.Device) (instances []Instance) {
-	if !has("nvmlDeviceGetMigMode", "nvmlDeviceGetMaxMigDeviceCount", "nvmlDeviceGetMigDeviceHandleByIndex",
+// readMIGInstances returns the parts of a GPU in MIG mode, or nil.
+func readMIGInstances(device nvml.Device) (instances []Instance) {
+	if !driverHas("nvmlDeviceGetMigMode", "nvmlDeviceGetMaxMigDeviceCount", "nvmlDeviceGetMigDeviceHandleByIndex",
 		"nvmlDeviceGetGpuInstanceId", "nvmlDeviceGetComputeInstanceId") {
 		return nil
 	}
@@ -210,12 +228,15 @@ func readInstances(device nvml.Device) (instances []Instance) {
 	}
 	count, _ := device.GetMaxMigDeviceCount()
 	for index := range count {
-		if part, result := device.GetMigDeviceHandleByIndex(index); result == nvml.SUCCESS { // the indices have gaps
-			uuid, _ := part.GetUUID()
-			gpuInstance, _ := part.GetGpuInstanceId()
-			computeInstance, _ := part.GetComputeInstanceId()
-			instances = append(instances, Instance{UUID: uuid, Path: fmt.Sprintf("%d/%d", gpuInstance, computeInstance), Load: readLoad(part)})
+		part, result := device.GetMigDeviceHandleByIndex(index)
+		if result != nvml.SUCCESS { // the indices have gaps
+			continue
 		}
+		uuid, _ := part.GetUUID()
+		gpuInstance, _ := part.GetGpuInstanceId()
+		computeInstance, _ := part.GetComputeInstanceId()
+		path := fmt.Sprintf("%d/%d", gpuInstance, computeInstance)
+		instances = append(instances, Instance{UUID: uuid, Path: path, Load: readLoad(part)})
 	}
 	return instances
 }

@@ -15,8 +15,9 @@ const (
 	PathSYS                 // the interconnect between NUMA nodes
 )
 
-// Path is the connection between two GPUs, which are named by their indices in NVML. Low is less than High.
+// Path is the connection between two GPUs.
 type Path struct {
+	// Low and High are the indices of the two GPUs in NVML. Low is less than High.
 	Low, High int
 	Type      PathType
 }
@@ -26,6 +27,7 @@ func (p Path) Joins(first, second int) bool {
 	return p.Low == min(first, second) && p.High == max(first, second)
 }
 
+// pciePaths translates the nearest common ancestor of two GPUs in the PCIe tree.
 var pciePaths = map[nvml.GpuTopologyLevel]PathType{
 	nvml.TOPOLOGY_INTERNAL:   PathPIX,
 	nvml.TOPOLOGY_SINGLE:     PathPIX,
@@ -35,10 +37,10 @@ var pciePaths = map[nvml.GpuTopologyLevel]PathType{
 	nvml.TOPOLOGY_SYSTEM:     PathSYS,
 }
 
-// Topology returns the path between each two GPUs, as "nvidia-smi topo -m" shows it. A pair about which
+// Topology returns the path between each pair of GPUs, as "nvidia-smi topo -m" shows it. A pair about which
 // NVML says nothing is left out.
 func Topology() (paths []Path) {
-	if start() != nil {
+	if startNVML() != nil {
 		return nil
 	}
 	count, _ := nvml.DeviceGetCount()
@@ -58,13 +60,13 @@ func pathBetween(low, high int) (pathType PathType, known bool) {
 	if firstResult != nvml.SUCCESS || secondResult != nvml.SUCCESS {
 		return 0, false
 	}
-	if has("nvmlDeviceGetP2PStatus") {
+	if driverHas("nvmlDeviceGetP2PStatus") {
 		status, result := first.GetP2PStatus(second, nvml.P2P_CAPS_INDEX_NVLINK)
 		if result == nvml.SUCCESS && status == nvml.P2P_STATUS_OK {
 			return PathNVL, true
 		}
 	}
-	if has("nvmlDeviceGetTopologyCommonAncestor") {
+	if driverHas("nvmlDeviceGetTopologyCommonAncestor") {
 		level, result := first.GetTopologyCommonAncestor(second)
 		if result == nvml.SUCCESS {
 			pathType, known = pciePaths[level]
@@ -72,7 +74,7 @@ func pathBetween(low, high int) (pathType PathType, known bool) {
 		}
 	}
 	// Where NVML has no topology to give, assume NVLink if both GPUs have an NVLink that is up.
-	firstUp, _ := readLinks(first)
-	secondUp, _ := readLinks(second)
+	firstUp, _ := readNVLinks(first)
+	secondUp, _ := readNVLinks(second)
 	return PathNVL, len(firstUp) > 0 && len(secondUp) > 0
 }

@@ -6,44 +6,54 @@ import (
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 )
 
-// WatchPeriod lies between two surveys of Watch.
-const WatchPeriod = 2 * time.Second
+// surveyPeriod is the time between two surveys of Watch.
+const surveyPeriod = 2 * time.Second
 
-// News is one report of Watch: a survey, or else an Xid on the GPU with the given UUID.
+// News is one message from Watch. It has either a survey or an Xid.
 type News struct {
+	// Inventory is the result of a survey. It is nil in a message about an Xid.
 	Inventory *Inventory
-	UUID      string
-	Xid       XidEvent
+	// UUID names the GPU on which the Xid has occurred.
+	UUID string
+	Xid  XidEvent
 }
 
-// Watch reports each Xid at once, and a survey every WatchPeriod. Events have no history, so it has
-// subscribed to them by the first survey. It creates no CUDA context, and returns only if there is
-// nothing to watch. report must be safe for concurrent use.
+// Watch reports each Xid at once, and a survey every surveyPeriod. NVML keeps no history of events, so Watch subscribes
+// to them before its first survey. It creates no CUDA context, and returns only if NVML cannot be started. report must
+// be safe for concurrent use.
 func Watch(report func(News)) {
-	if problem := start(); problem != nil {
+	if problem := startNVML(); problem != nil {
 		report(News{Inventory: &Inventory{Problem: problem}})
 		return
 	}
-	if events, uuids := subscribe(); len(uuids) > 0 {
-		go func() { // a survey can block on a GPU whose Xid is waiting here
-			for {
-				event, result := events.Wait(uint32(time.Minute.Milliseconds()))
-				if result == nvml.SUCCESS && event.EventType == nvml.EventTypeXidCriticalError {
-					xid := XidEvent{Code: int(event.EventData), Instance: instancePath(event.GpuInstanceId, event.ComputeInstanceId)}
-					report(News{UUID: uuids[event.Device], Xid: xid})
-				} else if result != nvml.SUCCESS && result != nvml.ERROR_TIMEOUT {
-					time.Sleep(WatchPeriod) // a lost GPU fails every wait at once, and the survey will tell of it
-				}
-			}
-		}()
+	if events, uuids := subscribeToXids(); len(uuids) > 0 {
+		// The events need their own goroutine, because a survey can block on the very GPU that has had an Xid.
+		go reportXids(events, uuids, report)
 	}
-	for ; ; time.Sleep(WatchPeriod) {
+	for {
 		report(News{Inventory: new(surveyAll())})
+		time.Sleep(surveyPeriod)
 	}
 }
 
-func subscribe() (events nvml.EventSet, uuids map[nvml.Device]string) {
-	if !has("nvmlEventSetCreate", "nvmlDeviceRegisterEvents", "nvmlEventSetWait_v2") {
+// reportXids waits for events, and never returns.
+func reportXids(events nvml.EventSet, uuids map[nvml.Device]string, report func(News)) {
+	for {
+		event, result := events.Wait(uint32(time.Minute.Milliseconds()))
+		switch {
+		case result == nvml.SUCCESS && event.EventType == nvml.EventTypeXidCriticalError:
+			instance := instancePath(event.GpuInstanceId, event.ComputeInstanceId)
+			report(News{UUID: uuids[event.Device], Xid: XidEvent{Code: int(event.EventData), Instance: instance}})
+		case result != nvml.SUCCESS && result != nvml.ERROR_TIMEOUT:
+			// A lost GPU fails every wait at once. The next survey reports that GPU.
+			time.Sleep(surveyPeriod)
+		}
+	}
+}
+
+// subscribeToXids registers every GPU that allows it, and returns the UUIDs of those GPUs.
+func subscribeToXids() (events nvml.EventSet, uuids map[nvml.Device]string) {
+	if !driverHas("nvmlEventSetCreate", "nvmlDeviceRegisterEvents", "nvmlEventSetWait_v2") {
 		return nil, nil
 	}
 	events, result := nvml.EventSetCreate()

@@ -6,37 +6,45 @@ import (
 	"stepwatch/probes"
 )
 
-// XidCheck is the Check of a finding that comes from an event of the driver.
-const XidCheck = "xid"
+// XidEvent is an Xid, one of the driver's numbered error events, as NVML or the kernel's log reports it.
+type XidEvent struct {
+	Code int
+	// Line is what the kernel has logged. It is empty for an event from NVML.
+	Line string
+	// Instance is "GI" or "GI/CI" if the driver attributes the Xid to a MIG instance.
+	Instance string
+}
 
 // blame says whose fault an Xid is.
 type blame int
 
 const (
-	// doubtful may be the hardware's fault or the program's, as may an Xid that is not in the table.
+	// doubtful means that the hardware or the program may be at fault. An Xid that is not in the table is doubtful.
 	doubtful blame = iota
 	hardware
 	program
-	// nobody is to blame for what the driver mends itself, and for the echoes of other events.
+	// nobody is to blame for what the driver repairs itself, or for the side effects of other events.
 	nobody
 )
 
-type xid struct {
-	blame   blame
+// xidRule says what one Xid means.
+type xidRule struct {
 	meaning string
+	blame   blame
 	// blameFor, if set, replaces blame. It reads the Xid's line in the kernel's log.
 	blameFor func(line string) blame
-	// confined means that in MIG mode the error harms only the instance in which it has occurred.
-	confined bool
+	// confinedToInstance means that in MIG mode the error harms only the instance in which it has occurred.
+	confinedToInstance bool
 }
 
-var xids = map[int]xid{
+// xids has the rule for each Xid that stepwatch knows, by its number.
+var xids = map[int]xidRule{
 	13:  {meaning: "a kernel has raised an exception", blame: program},
 	31:  {meaning: "a kernel has accessed a bad address", blame: program},
 	43:  {meaning: "a channel was stopped after a fault of its program", blame: nobody},
 	45:  {meaning: "channels were cleaned up", blame: nobody},
 	46:  {meaning: "the GPU has stopped processing", blame: hardware},
-	48:  {meaning: "a double-bit ECC error", blame: hardware, confined: true},
+	48:  {meaning: "a double-bit ECC error", blame: hardware, confinedToInstance: true},
 	62:  {meaning: "a microcontroller has halted", blame: hardware},
 	63:  {meaning: "a row of memory was marked for replacement", blame: nobody},
 	64:  {meaning: "a row of memory could not be replaced", blame: hardware},
@@ -65,22 +73,29 @@ var xids = map[int]xid{
 	158: {meaning: "a fatal timeout", blame: hardware},
 }
 
-// xidFinding interprets one of the driver's error events. line is what the kernel has logged for it, if known.
+// xidFinding interprets an Xid. line is what the kernel has logged for the Xid, if that is known. An Xid that is not
+// noteworthy should be ignored.
 func xidFinding(code int, line string) (finding probes.Finding, noteworthy bool) {
-	x, known := xids[code]
+	rule, known := xids[code]
 	if !known {
-		x.meaning = "an error that stepwatch does not know"
+		rule.meaning = "an error that stepwatch does not know"
 	}
-	if x.blameFor != nil {
-		x.blame = x.blameFor(line)
+	if rule.blameFor != nil {
+		rule.blame = rule.blameFor(line)
 	}
-	finding = probes.Finding{Check: XidCheck, Verdict: probes.Unknown, Reason: fmt.Sprint("xid-", code), Message: fmt.Sprintf("Xid %d: %s", code, x.meaning)}
-	switch x.blame {
+	finding = probes.Finding{
+		Check:   XidCheck,
+		Reason:  fmt.Sprint("xid-", code),
+		Message: fmt.Sprintf("Xid %d: %s", code, rule.meaning),
+	}
+	switch rule.blame {
 	case hardware:
 		finding.Verdict = probes.Unhealthy
 	case program:
-		finding.Verdict, finding.Message = probes.Healthy, finding.Message+", which leaves the GPU usable"
+		finding.Verdict = probes.Healthy
+		finding.Message += ", which leaves the GPU usable"
 	case doubtful, nobody:
+		finding.Verdict = probes.Unknown
 	}
-	return finding, x.blame != nobody
+	return finding, rule.blame != nobody
 }

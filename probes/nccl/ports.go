@@ -13,21 +13,23 @@ var verbsNetworks = []string{"ib", "gib", "ucx"}
 // if NCCL may use the port.
 func (s Settings) ExcludingVariable(port string) (variable string) {
 	network := strings.ToLower(s["NCCL_NET"])
-	usesVerbs := network == "" || slices.ContainsFunc(verbsNetworks, func(name string) bool { return strings.HasPrefix(network, name) })
+	usesVerbs := network == "" || slices.ContainsFunc(verbsNetworks, func(name string) bool {
+		return strings.HasPrefix(network, name)
+	})
 	switch {
-	case integer(s["NCCL_IB_DISABLE"]) != 0:
+	case parseInteger(s["NCCL_IB_DISABLE"]) != 0:
 		return "NCCL_IB_DISABLE"
 	case !usesVerbs:
 		return "NCCL_NET"
-	case !selects(s["NCCL_IB_HCA"], port):
+	case !hcaListSelects(s["NCCL_IB_HCA"], port):
 		return "NCCL_IB_HCA"
 	}
 	return ""
 }
 
-// selects applies a value of NCCL_IB_HCA, which is a list of ADAPTER[:PORT]. Each ADAPTER is a prefix,
+// hcaListSelects applies a value of NCCL_IB_HCA, which is a list of ADAPTER[:PORT]. Each ADAPTER is a prefix,
 // unless the list starts with "=". A leading "^" makes the list name the ports to exclude.
-func selects(list, port string) bool {
+func hcaListSelects(list, port string) bool {
 	list, inverted := strings.CutPrefix(list, "^")
 	list, exact := strings.CutPrefix(list, "=")
 	adapter, number, _ := strings.Cut(port, ":")
@@ -36,7 +38,7 @@ func selects(list, port string) bool {
 	for _, entry := range entries {
 		fields := strings.Split(entry, ":")
 		sameAdapter := adapter == fields[0] || !exact && fields[0] != "" && strings.HasPrefix(adapter, fields[0])
-		samePort := len(fields) == 1 || fields[1] == "" || integer(fields[1]) == integer(number)
+		samePort := len(fields) == 1 || fields[1] == "" || parseInteger(fields[1]) == parseInteger(number)
 		listed = listed || sameAdapter && samePort
 	}
 	return listed != inverted

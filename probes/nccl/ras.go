@@ -1,6 +1,8 @@
-// Package nccl knows what NCCL does in a job. It reads NCCL's settings, which say which links the job can
-// use. And it asks NCCL's status service (RAS) how many collectives each rank has launched, which covers
-// programs that have no flight recorder, and needs the JSON of NCCL 2.28.7 or later.
+// Package nccl reads what NCCL does in a job.
+//
+// settings.go and ports.go interpret NCCL's variables, which say which links the job can use. ras.go asks NCCL's status
+// service (RAS) how many collectives each rank has launched. Those counts cover programs that have no flight recorder,
+// and need the JSON format of NCCL 2.28.7 or later.
 package nccl
 
 import (
@@ -11,36 +13,49 @@ import (
 	"io"
 	"math/rand/v2"
 	"net"
-	"slices"
 	"strings"
 	"time"
 )
 
-// Where NCCL listens.
 const (
+	// AddressVariable tells NCCL where its status service is to listen.
 	AddressVariable = "NCCL_RAS_ADDR"
-	DefaultAddress  = "localhost:28028"
+	// DefaultAddress is where the service listens if that variable is not set.
+	DefaultAddress = "localhost:28028"
 )
 
 const (
-	timeout   = 2 * time.Second
-	maxAnswer = 16 << 20
+	queryTimeout  = 2 * time.Second
+	maxAnswerSize = 16 << 20
+
+	// The private ports lie below the ports that people choose for their jobs, and those that the kernel hands out.
+	firstPrivatePort = 24000
+	privatePorts     = 4000
 )
 
-// PrivateAddress gives a job a port of its own, unless the user has chosen one, since the default
-// belongs to whichever job on the node came first. NCCL runs on without the service if the port is taken.
-func PrivateAddress(environ []string) (with []string, address string) {
-	if i := slices.IndexFunc(environ, func(entry string) bool { return strings.HasPrefix(entry, AddressVariable+"=") }); i >= 0 {
-		return environ, strings.TrimPrefix(environ[i], AddressVariable+"=")
+// Communicator is one of NCCL's groups of ranks.
+type Communicator struct {
+	// ID is NCCL's hash of the communicator, which is the same in all its ranks.
+	ID string `json:"id"`
+	// Counts says how many collectives each process has launched, by pid and then by a name such as "AllReduce".
+	Counts map[int]map[string]int64 `json:"counts"`
+}
+
+// PrivateAddress gives a job's status service a port of its own, unless the user has chosen an address. The default
+// port belongs to whichever job on the node came first. If the new port is taken, NCCL runs on without the service.
+func PrivateAddress(environ []string) (jobEnviron []string, address string) {
+	for _, entry := range environ {
+		if chosen, found := strings.CutPrefix(entry, AddressVariable+"="); found {
+			return environ, chosen
+		}
 	}
-	// Below the ports that people choose for their jobs, and those that the kernel hands out.
-	address = fmt.Sprintf("localhost:%d", 24000+rand.N(4000))
+	address = fmt.Sprintf("localhost:%d", firstPrivatePort+rand.N(privatePorts))
 	return append(environ, AddressVariable+"="+address), address
 }
 
-// Ask returns the communicators that the service at address knows, or none if anything fails.
+// Ask returns the communicators that the status service at address knows, or none if anything fails.
 func Ask(ctx context.Context, address string) []Communicator {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 	if err != nil {
@@ -50,12 +65,12 @@ func Ask(ctx context.Context, address string) []Communicator {
 	deadline, _ := ctx.Deadline()
 	_ = conn.SetDeadline(deadline)
 	_, _ = io.WriteString(conn, "TIMEOUT 1\nSET FORMAT json\nVERBOSE STATUS\n")
-	text, _ := io.ReadAll(io.LimitReader(conn, maxAnswer))
-	return parse(text)
+	text, _ := io.ReadAll(io.LimitReader(conn, maxAnswerSize))
+	return parseStatus(text)
 }
 
-// parse reads the status, which follows an "OK" for each setting.
-func parse(text []byte) (communicators []Communicator) {
+// parseStatus reads the JSON in the service's answer. An "OK" for each setting comes before the JSON.
+func parseStatus(text []byte) (communicators []Communicator) {
 	var status struct {
 		Communicators []struct {
 			Hash  string `json:"hash"`
@@ -65,21 +80,19 @@ func parse(text []byte) (communicators []Communicator) {
 			} `json:"ranks"`
 		} `json:"communicators"`
 	}
-	if start := bytes.IndexByte(text, '{'); start < 0 || json.NewDecoder(bytes.NewReader(text[start:])).Decode(&status) != nil {
+	start := bytes.IndexByte(text, '{')
+	if start < 0 {
 		return nil
 	}
-	for _, c := range status.Communicators {
+	if err := json.NewDecoder(bytes.NewReader(text[start:])).Decode(&status); err != nil {
+		return nil
+	}
+	for _, communicator := range status.Communicators {
 		counts := map[int]map[string]int64{}
-		for _, rank := range c.Ranks {
+		for _, rank := range communicator.Ranks {
 			counts[rank.PID] = rank.Counts
 		}
-		communicators = append(communicators, Communicator{ID: c.Hash, Counts: counts})
+		communicators = append(communicators, Communicator{ID: communicator.Hash, Counts: counts})
 	}
 	return communicators
-}
-
-// Communicator is NCCL's own count of the collectives that each process has launched, by pid and name.
-type Communicator struct {
-	ID     string                   `json:"id"`
-	Counts map[int]map[string]int64 `json:"counts"`
 }

@@ -62,9 +62,9 @@ func (s Settings) AddConfig(file io.Reader) {
 
 var leadingInteger = lazy.Compile(`^\s*([+-]?(?:0[xX][0-9a-fA-F]+|0[0-7]*|[0-9]+))`)
 
-// integer reads a value as C's strtol does with base 0. What follows the number is ignored, and a value
+// parseInteger reads a value as C's strtol does with base 0. What follows the number is ignored, and a value
 // that does not start with a number is 0.
-func integer(value string) int64 {
+func parseInteger(value string) int64 {
 	match := leadingInteger().FindStringSubmatch(value)
 	if match == nil {
 		return 0
@@ -83,6 +83,7 @@ var (
 		"PHB": gpu.PathPHB,
 		"SYS": gpu.PathSYS,
 	}
+	// numberedLevels has the levels that NCCL_P2P_LEVEL takes as numbers. A higher number means the last level.
 	numberedLevels = []gpu.PathType{gpu.PathLOC, gpu.PathPIX, gpu.PathPXB, gpu.PathPHB, gpu.PathSYS}
 )
 
@@ -93,7 +94,7 @@ const DefaultP2PLevel = gpu.PathPXB
 // P2PLevel returns the farthest path over which the settings let NCCL copy directly between GPUs. It
 // returns the fallback if the settings do not say.
 func (s Settings) P2PLevel(fallback gpu.PathType) gpu.PathType {
-	if integer(s["NCCL_P2P_DISABLE"]) == 1 {
+	if parseInteger(s["NCCL_P2P_DISABLE"]) == 1 {
 		return gpu.PathLOC
 	}
 	value := s["NCCL_P2P_LEVEL"]
@@ -101,7 +102,7 @@ func (s Settings) P2PLevel(fallback gpu.PathType) gpu.PathType {
 		return level
 	}
 	if value != "" && '0' <= value[0] && value[0] <= '9' {
-		return numberedLevels[min(integer(value), int64(len(numberedLevels)-1))]
+		return numberedLevels[min(parseInteger(value), int64(len(numberedLevels)-1))]
 	}
 	return fallback
 }

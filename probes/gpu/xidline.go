@@ -8,19 +8,22 @@ import (
 	"stepwatch/internal/lazy"
 )
 
-// This file reads the Xids whose meaning is in the text of the kernel's line. The rules follow the
-// workflows in NVIDIA's Xid catalogue. An event from NVML has only the number, so its line is empty.
+// This file interprets the Xids whose meaning depends on the text of their line in the kernel's log. The rules follow
+// the workflows in NVIDIA's Xid catalogue. An event from NVML has only the number, so its line is empty.
 
 var (
 	linkRegisters  = lazy.Compile(`on link \d+ ?\(((?:0x[0-9a-fA-F]+(?:, *)?)+)\)`)
 	trainingFailed = lazy.Compile(`NVLink: [Ff]ailed to train link`)
 	fatalLinkError = lazy.Compile(`, (\S+) +Fatal +XC\d(?:.*?\((0x[0-9a-fA-F]+))?`)
-	asksReset      = lazy.Compile(`to 0x[0-9a-f]+ \((?:GPU Reset|Node Reboot) Required\)`)
+	resetRequired  = lazy.Compile(`to 0x[0-9a-f]+ \((?:GPU Reset|Node Reboot) Required\)`)
 )
 
 // xid74Bits classifies the bits of the registers in the line of an Xid 74, by the index of the register.
 // Any other bit is a side effect of another error, or matters only if it keeps coming back.
-var xid74Bits = map[int]struct{ harmless, broken uint64 }{
+var xid74Bits = map[int]struct {
+	harmless uint64
+	broken   uint64
+}{
 	0: {harmless: bits(0, 23, 30), broken: bits(8, 9, 12, 16, 17, 21, 22, 24, 28)},
 	3: {broken: bits(18)},
 	4: {harmless: bits(20, 23, 26, 29)},
@@ -42,7 +45,8 @@ func blameForXid74(line string) blame {
 	if match == nil {
 		return doubtful
 	}
-	var harmless, other uint64
+	var harmless uint64
+	var other uint64
 	for index, text := range strings.Split(match[1], ",") {
 		register, _ := strconv.ParseUint(strings.TrimSpace(text), 0, 64)
 		if register&xid74Bits[index].broken != 0 {
@@ -77,7 +81,7 @@ func blameForNVLink5(line string) blame {
 
 // blameForRecovery reads the line of an Xid 154.
 func blameForRecovery(line string) blame {
-	if asksReset.Matches(line) {
+	if resetRequired.Matches(line) {
 		return hardware
 	}
 	return nobody

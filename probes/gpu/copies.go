@@ -1,0 +1,79 @@
+package gpu
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	"stepwatch/probes"
+)
+
+const (
+	// A copy between GPUs is too slow if its best rate is under minCopyRate, in bytes a second, and also under half the
+	// rate of a copy to the host. So neither a narrow slot nor a busy machine makes a copy look broken.
+	minCopyRate = 1e9
+	// copyRepeats is how often each copy is made.
+	copyRepeats = 5
+)
+
+// copyAroundRing copies each GPU's result to the next GPU in the ring to which one of the paths leads.
+func copyAroundRing(ring []*probedGPU, paths []Path, report func(Trial)) {
+	for i, from := range ring {
+		others := slices.Concat(ring[i+1:], ring[:i])
+		next := slices.IndexFunc(others, func(to *probedGPU) bool {
+			return slices.ContainsFunc(paths, func(path Path) bool { return path.Joins(from.index, to.index) })
+		})
+		if next >= 0 {
+			finding := checkCopy(from, others[next], report)
+			finding.Check = PeerCheck // an error of the driver during a copy is about the copy too
+			report(Trial{Ordinal: from.ordinal, Finding: finding})
+		}
+	}
+}
+
+func checkCopy(from, to *probedGPU, report func(Trial)) *probes.Finding {
+	direct, failure := from.context.connectTo(&to.context)
+	if failure != nil {
+		return failure
+	}
+	if !direct {
+		return copyFinding(probes.Healthy, "no-peer-access",
+			"it has no direct path to %s, so their data goes through the host", to.name)
+	}
+	var finding *probes.Finding
+	stuck := copyFinding(probes.Unhealthy, "peer-timeout", "a copy to %s did not finish in time", to.name)
+	reportIfStuck(
+		func() { finding = measureCopies(from, to) },
+		func() { report(Trial{Ordinal: from.ordinal, Finding: stuck, Provisional: true}) },
+	)
+	return finding
+}
+
+// measureCopies checks that copies between two connected GPUs arrive whole, and fast enough.
+func measureCopies(from, to *probedGPU) *probes.Finding {
+	received := make([]uint32, probeWords)
+	fastestToGPU := time.Duration(math.MaxInt64)
+	fastestToHost := time.Duration(math.MaxInt64)
+	for range copyRepeats {
+		began := time.Now()
+		if failure := from.context.sendResultTo(&to.context); failure != nil {
+			return failure
+		}
+		sent := time.Now()
+		if failure := to.context.fetchReceived(received); failure != nil {
+			return failure
+		}
+		fastestToGPU = min(fastestToGPU, sent.Sub(began))
+		fastestToHost = min(fastestToHost, time.Since(sent))
+		if !slices.Equal(received, from.result) {
+			return copyFinding(probes.Unhealthy, "peer-wrong-result", "a copy to %s arrived damaged", to.name)
+		}
+	}
+	rateToGPU := probeBytes / fastestToGPU.Seconds()
+	rateToHost := probeBytes / fastestToHost.Seconds()
+	if rateToGPU < min(minCopyRate, rateToHost/2) {
+		return copyFinding(probes.Unhealthy, "peer-slow",
+			"copies to %s run at %.2f GB/s, and those to the host at %.1f GB/s", to.name, rateToGPU/1e9, rateToHost/1e9)
+	}
+	return copyFinding(probes.Healthy, "ok", "copies to %s arrive whole, at %.0f GB/s", to.name, rateToGPU/1e9)
+}
