@@ -66,8 +66,7 @@ func isFault(device gpu.GPU, entry host.Entry) bool {
 
 // Probe checks the node after a failed attempt, whose processes must be gone. The symptoms decide whether copies
 // between GPUs are tried.
-func (m *Monitor) Probe(ctx context.Context, failure any) host.Report {
-	symptoms := symptomsOf(failure)
+func (m *Monitor) Probe(ctx context.Context, symptoms probes.Symptoms) host.Report {
 	m.Mute()
 	m.fallBackToOwnSettings(ctx)
 	job := m.jobStatus()
