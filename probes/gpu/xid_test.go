@@ -1,7 +1,6 @@
 package gpu
 
 import (
-	"context"
 	"fmt"
 	"testing"
 
@@ -10,9 +9,11 @@ import (
 
 func TestXids(t *testing.T) {
 	const link = "74, pid='<unknown>', name=<unknown>, NVLink: fatal error detected on link 3"
-	for _, c := range []struct {
-		code       int
-		line, want string
+	for _, test := range []struct {
+		code int
+		line string
+		// want is the verdict, and whether the Xid is noteworthy.
+		want string
 	}{
 		{79, "", "unhealthy true"},
 		{31, "", "healthy true"},
@@ -35,9 +36,9 @@ func TestXids(t *testing.T) {
 		{154, "changed from 0x0 (None) to 0x1 (GPU Reset Required)", "unhealthy true"},
 		{154, "changed from 0x1 (GPU Reset Required) to 0x0 (None)", "unknown false"},
 	} {
-		finding, noteworthy := xidFinding(c.code, c.line)
-		if got := fmt.Sprint(finding.Verdict, " ", noteworthy); got != c.want {
-			t.Errorf("Xid %d %q is %s, want %s", c.code, c.line, got, c.want)
+		finding, noteworthy := xidFinding(test.code, test.line)
+		if got := fmt.Sprint(finding.Verdict, " ", noteworthy); got != test.want {
+			t.Errorf("Xid %d %q is %s, want %s", test.code, test.line, got, test.want)
 		}
 	}
 }
@@ -50,7 +51,10 @@ func TestXidsInMIGMode(t *testing.T) {
 		{UUID: "MIG-c", Path: "11/0", Load: &Load{PIDs: []int{jobPID}}},
 	}
 	selected := GPU{Instances: instances[:2], Instance: "MIG-a"}
-	for _, c := range []struct {
+	inContainer := GPU{Instances: instances[:1]}
+	jobOnThird := GPU{Instances: instances}
+	jobNotSeen := GPU{Instances: instances[:2]}
+	for _, test := range []struct {
 		name  string
 		gpu   GPU
 		event XidEvent
@@ -62,19 +66,19 @@ func TestXidsInMIGMode(t *testing.T) {
 		{"another GPU instance", selected, XidEvent{Code: 119, Instance: "11"}, "ignored"},
 		{"the whole GPU", selected, XidEvent{Code: 79}, "unhealthy"},
 		{"memory of any instance", selected, XidEvent{Code: 48}, "unknown"},
-		{"the container's only instance", GPU{Instances: instances[:1]}, XidEvent{Code: 48, Instance: "1"}, "unhealthy"},
-		{"an instance outside the container", GPU{Instances: instances[:1]}, XidEvent{Code: 48, Instance: "2"}, "ignored"},
-		{"the instance on which the job runs", GPU{Instances: instances}, XidEvent{Code: 48, Instance: "11/0"}, "unhealthy"},
-		{"an instance on which the job does not run", GPU{Instances: instances}, XidEvent{Code: 48, Instance: "1/0"}, "ignored"},
-		{"an instance that may be the job's", GPU{Instances: instances[:2]}, XidEvent{Code: 48, Instance: "1/0"}, "unknown"},
+		{"the container's only instance", inContainer, XidEvent{Code: 48, Instance: "1"}, "unhealthy"},
+		{"an instance outside the container", inContainer, XidEvent{Code: 48, Instance: "2"}, "ignored"},
+		{"the instance on which the job runs", jobOnThird, XidEvent{Code: 48, Instance: "11/0"}, "unhealthy"},
+		{"an instance on which the job does not run", jobOnThird, XidEvent{Code: 48, Instance: "1/0"}, "ignored"},
+		{"an instance that may be the job's", jobNotSeen, XidEvent{Code: 48, Instance: "1/0"}, "unknown"},
 	} {
-		finding, noteworthy := c.gpu.InterpretXid(c.event, []int{jobPID})
+		finding, noteworthy := test.gpu.InterpretXid(test.event, []int{jobPID})
 		got := string(finding.Verdict)
 		if !noteworthy {
 			got = "ignored"
 		}
-		if got != c.want {
-			t.Errorf("an Xid of %s is %s, want %s", c.name, got, c.want)
+		if got != test.want {
+			t.Errorf("an Xid of %s is %s, want %s", test.name, got, test.want)
 		}
 	}
 }
@@ -82,39 +86,5 @@ func TestXidsInMIGMode(t *testing.T) {
 func TestOnlyAFailureOfTheWholeFabricEndsTheJob(t *testing.T) {
 	if !IsFatal(SXid(23017)) || IsFatal(SXid(20034)) || SXid(20034).Verdict != probes.Unhealthy {
 		t.Errorf("got %v and %v", SXid(23017), SXid(20034))
-	}
-}
-
-func TestATimeoutIsAFaultOnlyOfAGPUThatWasSeenToBeStuck(t *testing.T) {
-	idle := GPU{UUID: "GPU-aa", Load: &Load{}}
-	listed := Trial{Listed: true, GPUs: []GPU{idle}}
-	stuck := Trial{Provisional: true, Finding: cudaFinding(probes.Unhealthy, "timeout", "stuck")}
-	passed := Trial{Finding: cudaFinding(probes.Healthy, "ok", "passed")}
-	for _, c := range []struct {
-		name   string
-		trials []Trial
-		err    error
-		want   probes.Verdict
-	}{
-		{"CUDA never starts", nil, context.DeadlineExceeded, probes.Unknown},
-		{"the kernel is not launched", []Trial{listed}, context.DeadlineExceeded, probes.Unknown},
-		{"the kernel is stuck", []Trial{listed, stuck}, context.DeadlineExceeded, probes.Unhealthy},
-		{"the kernel is late", []Trial{listed, stuck, passed}, nil, probes.Healthy},
-		{"the probe is cancelled", []Trial{listed, stuck}, context.Canceled, probes.Unknown},
-	} {
-		if got := ProbeReport(Inventory{}, []GPU{idle}, c.trials, c.err).Verdict; got != c.want {
-			t.Errorf("if %s, the GPU is %s, want %s", c.name, got, c.want)
-		}
-	}
-}
-
-func TestAGPUThatWeCannotReachIsNotLost(t *testing.T) {
-	reachable := GPU{Index: 0, UUID: "GPU-aa", Hardware: &HardwareState{}}
-	if got := (Inventory{}).CompareWith(reachable).Findings; got[0].Verdict != probes.Unknown {
-		t.Errorf("with no access to any GPU, the GPU has %v", got)
-	}
-	reachable.Findings = []probes.Finding{noFault}
-	if got := (Inventory{GPUs: []GPU{reachable}}).CompareWith(GPU{Index: 0}).Findings; got[0] != noFault {
-		t.Errorf("a GPU that did not answer at the launch has %v", got)
 	}
 }

@@ -5,45 +5,65 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"testing"
 )
 
-func TestAsk(t *testing.T) {
-	for answer, want := range map[string]string{
-		`OK
+// serveOnce plays a status service that gives one answer, and returns the service's address.
+func serveOnce(t *testing.T, answer string) string {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { listener.Close() })
+	go func() {
+		conn, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		defer conn.Close()
+		for lines := bufio.NewScanner(conn); lines.Scan(); {
+			if lines.Text() == "VERBOSE STATUS" {
+				_, _ = io.WriteString(conn, answer)
+				return
+			}
+		}
+	}()
+	return listener.Addr().String()
+}
+
+func TestQueryingTheStatusService(t *testing.T) {
+	const status = `OK
 OK
 {"nccl_version": "2.28.9", "communicators": [{"hash": "0xab", "size": 2, "missing_ranks": [], "ranks": [
   {"rank": 0, "pid": 70, "collective_counts": {"Reduce": 0, "AllReduce": 10}},
-  {"rank": 1, "pid": 71, "collective_counts": {"Reduce": 0, "AllReduce": 9}}]}]}`: "[{0xab map[70:map[AllReduce:10 Reduce:0] 71:map[AllReduce:9 Reduce:0]]}]",
-		"OK\nERROR: Unknown command SET FORMAT json\n": "[]",
-		`{"communicators": [{`:                         "[]",
+  {"rank": 1, "pid": 71, "collective_counts": {"Reduce": 0, "AllReduce": 9}}]}]}`
+	for _, test := range []struct {
+		name   string
+		answer string
+		want   string
+	}{
+		{"two ranks", status, "[{0xab map[70:map[AllReduce:10 Reduce:0] 71:map[AllReduce:9 Reduce:0]]}]"},
+		{"an NCCL without JSON", "OK\nERROR: Unknown command SET FORMAT json\n", "[]"},
+		{"an answer that is cut off", `{"communicators": [{`, "[]"},
 	} {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			t.Fatal(err)
+		if got := fmt.Sprint(Ask(t.Context(), serveOnce(t, test.answer))); got != test.want {
+			t.Errorf("%s: got %s, want %s", test.name, got, test.want)
 		}
-		go func() {
-			conn, _ := listener.Accept()
-			defer conn.Close()
-			for lines := bufio.NewScanner(conn); lines.Scan(); {
-				if lines.Text() == "VERBOSE STATUS" {
-					_, _ = io.WriteString(conn, answer)
-					return
-				}
-			}
-		}()
-		if got := fmt.Sprint(Ask(t.Context(), listener.Addr().String())); got != want {
-			t.Errorf("got %s, want %s", got, want)
-		}
-		listener.Close()
 	}
 }
 
 func TestTheUsersAddressIsKept(t *testing.T) {
-	if environ, address := PrivateAddress([]string{"NCCL_RAS_ADDR=localhost:1"}); len(environ) != 1 || address != "localhost:1" {
+	environ, address := PrivateAddress([]string{"NCCL_RAS_ADDR=localhost:1"})
+	if len(environ) != 1 || address != "localhost:1" {
 		t.Errorf("got %v and %s", environ, address)
 	}
-	if environ, address := PrivateAddress(nil); environ[0] != "NCCL_RAS_ADDR="+address || address == DefaultAddress {
+}
+
+func TestAJobGetsAnAddressOfItsOwn(t *testing.T) {
+	environ, address := PrivateAddress(nil)
+	if !slices.Equal(environ, []string{"NCCL_RAS_ADDR=" + address}) || address == DefaultAddress {
 		t.Errorf("got %v and %s", environ, address)
 	}
 }

@@ -9,9 +9,10 @@ import (
 )
 
 func TestP2PLevel(t *testing.T) {
-	for _, c := range []struct {
-		environ, config string
-		want            gpu.PathType
+	for _, test := range []struct {
+		environ string
+		config  string
+		want    gpu.PathType
 	}{
 		{"", "", gpu.PathPXB},
 		{"NCCL_P2P_DISABLE=1 NCCL_P2P_LEVEL=SYS", "", gpu.PathLOC},
@@ -30,12 +31,13 @@ func TestP2PLevel(t *testing.T) {
 		{"", "NCCL_P2P_LEVEL=PIX\nNCCL_P2P_LEVEL=SYS\n", gpu.PathPIX},
 		{"NCCL_P2P_DISABLE=", "NCCL_P2P_DISABLE=1\n", gpu.PathPXB},
 		// NCCL takes none of these for a setting.
-		{"", "#NCCL_P2P_DISABLE=1\nexport NCCL_P2P_DISABLE=1\nNCCL_P2P_DISABLE = 1\nNCCL_P2P_LEVEL=\"LOC\"\n", gpu.PathPXB},
+		{"", "#NCCL_P2P_DISABLE=1\nexport NCCL_P2P_DISABLE=1\n", gpu.PathPXB},
+		{"", "NCCL_P2P_DISABLE = 1\nNCCL_P2P_LEVEL=\"LOC\"\n", gpu.PathPXB},
 	} {
-		settings := SettingsOf(strings.Fields(c.environ))
-		settings.AddConfig(strings.NewReader(c.config))
-		if got := settings.P2PLevel(DefaultP2PLevel); got != c.want {
-			t.Errorf("%q with the file %q gives level %d, want %d", c.environ, c.config, got, c.want)
+		settings := SettingsOf(strings.Fields(test.environ))
+		settings.AddConfig(strings.NewReader(test.config))
+		if got := settings.P2PLevel(DefaultP2PLevel); got != test.want {
+			t.Errorf("%q with the file %q gives level %d, want %d", test.environ, test.config, got, test.want)
 		}
 	}
 }
