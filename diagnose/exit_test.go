@@ -91,7 +91,10 @@ func TestWithCommandAsRank(t *testing.T) {
 		{
 			name:    "a rank that never connected",
 			command: rank3,
-			want:    Evidence{WorldSize: 4, RankExits: []RankExit{{Rank: 3, PID: 10, Time: exitedAt, Status: "SIGSEGV"}}},
+			want: Evidence{
+				WorldSize: 4,
+				RankExits: []RankExit{{Rank: 3, PID: 10, Time: exitedAt, Status: "SIGSEGV"}},
+			},
 		},
 		{
 			name:    "a rank below a wrapper",
@@ -100,7 +103,7 @@ func TestWithCommandAsRank(t *testing.T) {
 			want:    Evidence{WorldSize: 4, RankExits: []RankExit{{Rank: 3, PID: 11, Status: "SIGSEGV"}}},
 		},
 		{name: "a launcher of two ranks", command: rank3, seen: twoRanks, want: twoRanks},
-		{name: "a launcher of a larger job", command: rank3, seen: Evidence{WorldSize: 8}, want: Evidence{WorldSize: 8}},
+		{name: "a larger inner job", command: rank3, seen: Evidence{WorldSize: 8}, want: Evidence{WorldSize: 8}},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			exit := ExitEvidence{Code: 139, Evidence: test.seen, CommandRank: test.command}

@@ -4,6 +4,9 @@
 // Each launcher has a file of its own and one entry in the table launchers. The rest of stepwatch asks this package
 // questions, and never tests for a launcher by name. Environments come in as arguments. Only a Command may read a
 // file, so pure code can use everything else.
+//
+// Begin reading at the type launcher, which lists what can differ between launchers. command.go has what stepwatch does
+// with the user's command line, and rank.go and task.go read the variables that launchers set.
 package launcher
 
 import (

@@ -80,6 +80,46 @@ func TestParseExit(t *testing.T) {
 	}
 }
 
+func TestRankInfoComesFromTheInnermostLauncher(t *testing.T) {
+	const srun = "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2 "
+	outer := RankInfoOf(strings.Fields(srun))
+	inner := RankInfoOf(strings.Fields(srun + "RANK=9 WORLD_SIZE=16 LOCAL_WORLD_SIZE=8"))
+	if outer.Rank != 1 || outer.World != 2 {
+		t.Errorf("under srun the rank is %+v", outer)
+	}
+	if inner.Rank != 9 || inner.World != 16 || inner.Local != 8 || inner.Source >= outer.Source {
+		t.Errorf("under torchrun the rank is %+v", inner)
+	}
+	for _, environ := range []string{"", "RANK=-1", "RANK=first", "RANK=99999999"} {
+		if got := RankInfoOf([]string{environ}); got.Rank != NoRank {
+			t.Errorf("%q gives the rank %d", environ, got.Rank)
+		}
+	}
+}
+
+func TestStripPrefixes(t *testing.T) {
+	for line, wantRank := range map[string]int{
+		"loss":                NoRank,
+		"\x1b[31mloss\x1b[0m": NoRank,
+		"[rank3]: loss":       3,
+		"[1,2]<stderr>:loss":  2,
+		" 0: [default5]:loss": 5,
+	} {
+		text, rank := StripPrefixes([]byte(line))
+		if string(text) != "loss" || rank != wantRank {
+			t.Errorf("%q gives %q of rank %d", line, text, rank)
+		}
+	}
+}
+
+func TestOnlyTorchrunsRanksIgnoreMPI(t *testing.T) {
+	for name, want := range map[string]bool{"pt_elastic": true, "torchrun": true, "mpirun": false, "python": false} {
+		if RanksIgnoreMPI(name) != want {
+			t.Errorf("the ranks below %s ignore MPI: %v", name, !want)
+		}
+	}
+}
+
 func TestProcessNames(t *testing.T) {
 	for name, want := range map[string][4]bool{
 		"srun":            {true, true, false, false},

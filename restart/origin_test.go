@@ -43,7 +43,7 @@ func TestOrigin(t *testing.T) {
 			evidence{OptimizerSteps: 2, Loaded: true, NewestLoad: 100, FirstStart: pretrained},
 			"inferred 0",
 		},
-		{"a format unknown to the hook", evidence{OptimizerSteps: 2, FirstStart: StartingPoint{OwnFormat: true}}, "unknown"},
+		{"the job's own format", evidence{OptimizerSteps: 2, FirstStart: StartingPoint{OwnFormat: true}}, "unknown"},
 	} {
 		origin, inferred := test.evidence.Origin()
 		got := "unknown"

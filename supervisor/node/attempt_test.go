@@ -197,7 +197,8 @@ func TestKillWaitsForACheckpoint(t *testing.T) {
 
 func TestLeftoversAreNamedOnce(t *testing.T) {
 	var got string
-	warnOfLeftovers([]proc.Process{{Name: "tee"}, {Name: "python"}, {Name: "tee"}}, func(err error) { got = err.Error() })
+	leftovers := []proc.Process{{Name: "tee"}, {Name: "python"}, {Name: "tee"}}
+	warnOfLeftovers(leftovers, func(err error) { got = err.Error() })
 	if got != "ending the processes that the job left behind: python, tee" {
 		t.Errorf("the warning is %q", got)
 	}

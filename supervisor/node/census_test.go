@@ -65,7 +65,7 @@ func TestExitsOfClients(t *testing.T) {
 		clients clients
 		want    exits
 	}{
-		{"the earliest first", clients{closed(2, 0, 9), closed(3, 1, 5)}, exits{suddenExit(3, 1, 5), suddenExit(2, 0, 9)}},
+		{"by time", clients{closed(2, 0, 9), closed(3, 1, 5)}, exits{suddenExit(3, 1, 5), suddenExit(2, 0, 9)}},
 		{"an exception", clients{raised}, exits{{PID: 2, Error: "ValueError", Time: raised.Ended}}},
 		{"a loader worker", clients{worker}, nil},
 		{"a rank that was replaced", clients{closed(2, 0, 1), alive}, nil},

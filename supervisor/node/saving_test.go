@@ -23,7 +23,10 @@ func TestWaitForASave(t *testing.T) {
 		{name: "no save"},
 		{name: "a long save", growsFor: time.Minute, openFor: time.Minute, wantSeconds: 60, wantWarnings: 1},
 		{name: "a stuck save", growsFor: 5 * time.Second, openFor: time.Hour, wantSeconds: 15, wantWarnings: 1},
-		{name: "too long", growsFor: time.Hour, openFor: time.Hour, timeout: time.Minute, wantSeconds: 60, wantWarnings: 1},
+		{
+			name: "a save that outlasts --save-timeout", growsFor: time.Hour, openFor: time.Hour, timeout: time.Minute,
+			wantSeconds: 60, wantWarnings: 1,
+		},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
