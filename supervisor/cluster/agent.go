@@ -1,52 +1,36 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
-	"net"
-	"net/rpc"
-	"os"
-	"slices"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 
 	"stepwatch/probes"
-	"stepwatch/record"
 	"stepwatch/supervisor/machine"
+	"stepwatch/supervisor/membership"
 	"stepwatch/supervisor/node"
+	"stepwatch/supervisor/transport"
 )
 
-const (
-	redialPause = 250 * time.Millisecond
-	// unmetPatience is how long a job that is over waits for nodes that have never met.
-	unmetPatience = 10 * time.Second
-	// restartPatience is how long a peer waits for a silent leader that is likely to restart the job.
-	restartPatience = 3 * silenceLimit
-)
+// Exit is the exit code with which a leader dismisses an agent.
+type Exit = node.ExitCode
 
-// Agent serves a leader with its station, and dials it for as long as it has none.
+// Agent runs the command on one node and answers the leader's calls. It dials the leader for as long as it has no
+// connection. An Agent is safe for concurrent use.
 type Agent struct {
-	config  Config
-	station *NodeService
-	hello   Hello
-	// These belong to the dialling goroutine. address is the one that has worked.
-	contact Contact
-	address string
-	last    *connection
+	config Config
+	own    *node.LocalService
 
-	mu      sync.Mutex
-	conn    net.Conn
-	problem error // why the last dial has failed
-
-	// leaderExited is set only on evidence. A refused connection is not enough, since a firewall or a proxy may
-	// have refused it.
-	met, leaderExited atomic.Bool
-	silence           stopwatch
+	// mu guards the fields below.
+	mu     sync.Mutex
+	leader membership.LeaderWatch
+	// conn is the latest connection to the leader, or nil.
+	conn *transport.Conn
+	// endReportedFor is the latest attempt of whose end a status has told the leader, or 0.
+	endReportedFor int
 }
 
 // NewAgent returns an agent that has yet to start.
@@ -54,212 +38,121 @@ func NewAgent(config Config) *Agent {
 	if config.Role.Outer != nil {
 		node.BecomeAgent()
 	}
-	config.Node.SpansNodes = config.Role.Peers && !config.Role.Local
-	a := &Agent{config: config, station: newStation(config.Node, true), hello: config.hello()}
-	a.hello.Instance = rand.Text()
-	a.hello.Process = ownProcess()
-	return a
+	config.Node.SpansNodes = config.Role.hasPeersOnOtherNodes()
+	return &Agent{config: config, own: node.NewLocalService(config.Node, true)}
 }
 
 // Check checks the node before the first launch.
-func (a *Agent) Check(ctx context.Context) probes.Fault { return a.station.check(ctx).Fault() }
+func (a *Agent) Check(ctx context.Context) probes.Fault {
+	return a.own.Check(ctx).Fault()
+}
 
-// Start launches the command, unless a fault is given, and joins the leader. It does both in the background.
-// The agent stays joined until ctx ends.
+// Start launches the command, unless a fault is given, and joins the leader. It does both in the background. The agent
+// stays joined until ctx ends.
 func (a *Agent) Start(ctx context.Context, fault probes.Fault) {
-	number := max(a.hello.Attempt, 1)
+	hello := a.config.hello()
+	hello.Instance = rand.Text()
+	number := max(hello.Attempt, 1)
 	if fault.Found() {
-		a.station.recordFailedLaunch(number, machine.ExitCordoned, fault)
+		a.own.RecordFailedLaunch(number, machine.ExitCordoned, fault)
 	} else {
-		a.station.launchOwnCommand(number)
+		a.own.StartInBackground(number)
 	}
-	server := rpc.NewServer()
-	_ = server.Register(a.station)
-	go func() {
-		for pause := redialPause; ctx.Err() == nil; time.Sleep(pause) {
-			if conn := a.dial(ctx); conn != nil {
-				serve(server, conn)
-				pause = 0
-			} else {
-				pause = min(max(2*pause, redialPause), time.Second)
-			}
-		}
-	}()
+	go a.stayJoined(ctx, hello)
 }
 
-// serve answers calls until the connection breaks. Unlike ServeConn, it does not wait for calls that are still
-// running, because a slow probe would keep the agent from dialling again.
-func serve(server *rpc.Server, conn *connection) {
-	served := make(chan struct{})
-	go func() {
-		defer close(served)
-		server.ServeConn(conn)
-	}()
-	select {
-	case <-conn.broken:
-	case <-served:
+func (a *Agent) stayJoined(ctx context.Context, hello transport.Hello) {
+	redialer := transport.Redialer{
+		Hello:      hello,
+		FindLeader: a.config.findLeader,
+		OnFailure:  func(err error, leaderExited bool) { a.noteDialFailure(ctx, err, leaderExited) },
 	}
-}
-
-func (a *Agent) dial(ctx context.Context) *connection {
-	contact, err := a.config.findLeader()
-	if err != nil { // a leader takes its contact away as it exits
-		contact = a.contact
-	}
-	a.contact = contact
-	refused := false
-	if slices.Contains(contact.Addresses, a.address) {
-		contact.Addresses = []string{a.address}
-	}
-	for _, address := range contact.Addresses {
-		conn, welcome, failure := greet(ctx, address, contact.Secret, a.hello)
-		if failure != nil {
-			err, refused = failure, address == a.address && errors.Is(failure, syscall.ECONNREFUSED)
-			continue
+	for {
+		conn, err := redialer.Connect(ctx)
+		if err != nil {
+			return
 		}
-		if welcome.Over {
-			a.abandon(welcome.Refusal)
-		}
-		if welcome.Refusal != "" {
-			conn.Close()
-			err, refused = errors.New(welcome.Refusal), false
-			break
-		}
-		a.address = address
-		a.last = newConnection(conn, welcome.Direct, welcome.Process)
-		a.station.noteCall()
 		a.mu.Lock()
-		defer a.mu.Unlock()
 		a.conn = conn
-		a.met.Store(true)
-		a.leaderExited.Store(false)
-		return a.last
+		a.leader.Connected(time.Now())
+		a.mu.Unlock()
+		transport.Serve(ctx, conn, a.own, a.noteStatusSent)
 	}
-	a.leaderExited.Store(a.last != nil && (a.last.otherHasExited() || refused && a.last.closedByOtherKernel()))
+}
+
+// noteDialFailure also ends the command, and dismisses the agent, if the leader has said that the attempt is over.
+func (a *Agent) noteDialFailure(ctx context.Context, err error, leaderExited bool) {
+	refusal, refused := errors.AsType[*transport.RefusedError](err)
+	if refused && refusal.AttemptOver && a.own.Abandon(refusal.Reason) {
+		current := node.Call{Attempt: a.own.State().Status.Attempt}
+		_ = a.own.Dismiss(ctx, node.DismissCall{Call: current, Exit: &Exit{Code: machine.ExitStalled}})
+	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.problem = err
-	return nil
+	a.leader.DialFailed(err, leaderExited)
 }
 
-// abandon ends a command that belongs to an attempt which is over.
-func (a *Agent) abandon(why string) {
-	r := a.station.current()
-	if r.pending != nil {
-		<-r.pending.finished
-		r = a.station.current()
-	}
-	if r.job != nil && a.config.Node.Restarts {
-		a.config.Node.Warn(fmt.Errorf("ending the job on this node: %s", why))
-		r.kill(false)
-		<-r.ctx.Done()
-		_ = a.station.Dismiss(Request{Attempt: r.state.Attempt, Code: &Exit{machine.ExitStalled}}, nil)
+func (a *Agent) noteStatusSent(status node.Status) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.leader.Called(time.Now())
+	if status.Result != nil {
+		a.endReportedFor = status.Attempt
 	}
 }
 
-// Dismissed yields the exit code, or nil for the command's own, once the leader is done with us.
-func (a *Agent) Dismissed() <-chan *Exit { return a.station.dismissed }
-
-// Signal passes on a signal that we have received, and reports whether it means anything to the job.
-func (a *Agent) Signal(sig syscall.Signal) bool { return a.station.signal(sig, false) }
-
-// Leaderless must be called a few times a second. It says why we are without a leader, if we have been for long.
+// Leaderless says why the agent is without a leader, if it has been so for too long. Otherwise it returns nil.
+// Leaderless must be called a few times a second.
 func (a *Agent) Leaderless() error {
-	a.station.mu.Lock()
-	called := a.station.called
-	r := a.station.run
-	over := r.state.Remains != nil
-	// A peer that exits cannot take part in the restart that follows a failure.
-	awaitsRestart := a.config.Role.Peers && a.config.Node.Restarts && r.endReported && r.state.Cancelled == 0 && r.failed()
-	a.station.mu.Unlock()
-	silence := a.silence.since(called)
+	own := a.own.State()
+	failed := own.Killed || own.Status.Exit != nil && own.Status.Exit.Code != 0
+	mayRestart := a.config.Role.Peers && a.config.Node.Restarts && own.Status.CancelledBy == 0
+
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if silence > silenceLimit && a.conn != nil { // it may only be the connection that is dead
+	leader := a.leader.Check(time.Now(), membership.AgentJob{
+		Finished:      own.Status.Result != nil,
+		AwaitsRestart: failed && mayRestart && a.endReportedFor == own.Status.Attempt,
+	})
+	if leader.Redial {
 		go a.conn.Close()
-		a.conn = nil
-		a.problem = fmt.Errorf("it has not called for %v", silenceLimit)
 	}
-	limit := silenceLimit
-	switch {
-	case a.leaderExited.Load():
-		limit = rejoinLimit
-	case over && !a.met.Load():
-		limit = unmetPatience
-	case awaitsRestart:
-		limit = restartPatience
-	}
-	if silence <= limit {
-		return nil
-	}
-	return fmt.Errorf("this node has no leader: %w", cmp.Or(a.problem, errors.New("it does not answer")))
+	return leader.Lost
 }
 
-// Outcome returns the exit code of an attempt that is over, and with which nothing is left to do.
+func (a *Agent) leaderExited() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.leader.LeaderExited()
+}
+
+// Dismissed yields the agent's exit code once the leader is done with the agent. nil stands for the code of Outcome.
+func (a *Agent) Dismissed() <-chan *Exit {
+	return a.own.Dismissed()
+}
+
+// Signal passes on a signal that this process has received, and reports whether the signal means anything to the job.
+func (a *Agent) Signal(sig syscall.Signal) bool {
+	return a.own.ForwardSignal(sig)
+}
+
+// Outcome returns the exit code of the agent's attempt. over means that the attempt has ended, and has left nothing to
+// do: a fault that has kept the command from starting still needs a cordon.
 func (a *Agent) Outcome() (code int, over bool) {
-	a.station.mu.Lock()
-	defer a.station.mu.Unlock()
-	r := a.station.run
-	if code = machine.ExitStalled; r.state.Exit != nil && !r.killed {
-		code = r.state.Exit.Code
+	own := a.own.State()
+	code = machine.ExitStalled
+	if own.Status.Exit != nil && !own.Killed {
+		code = own.Status.Exit.Code
 	}
-	return code, r.state.Remains != nil && !r.state.Fatal.Found()
+	return code, own.Status.Result != nil && !own.Status.Fatal.Found()
 }
 
 // Launching reports whether the command is still being started.
-func (a *Agent) Launching() bool { return a.station.current().pending != nil }
-
-// Alone returns a leader for this node only, which takes over the running attempt and never starts another.
-func (a *Agent) Alone() *Leader {
-	l := newLeader(a.config, a.station)
-	l.agent = a
-	return l
+func (a *Agent) Launching() bool {
+	return a.own.State().Launching
 }
 
 // Close frees all that belongs to the agent.
-func (a *Agent) Close() { a.station.close() }
-
-func (c Config) hello() Hello {
-	hello := Hello{
-		Version: c.Version, Node: c.Node.Name, Index: c.Role.Index, Size: c.Role.Size,
-		Step: os.Getenv("SLURM_STEP_ID") + os.Getenv("PMIX_NAMESPACE"), GPUs: os.Getenv("CUDA_VISIBLE_DEVICES"),
-	}
-	if c.Role.Outer != nil {
-		hello.Attempt = c.Role.Outer.Attempt
-	}
-	return hello
-}
-
-// findLeader reads the meeting place anew each time, since it may still hold an earlier run's leader.
-func (c Config) findLeader() (contact Contact, err error) {
-	switch secret := os.Getenv(SecretVariable); {
-	case c.Role.Outer != nil:
-		return *c.Role.Outer, nil
-	case secret != "" && c.Role.Address != "":
-		return Contact{Addresses: []string{c.Role.Address}, Secret: secret}, nil
-	}
-	path, err := c.meetingPlace()
-	if err == nil {
-		err = record.ReadJSON(path, &contact)
-	}
-	if err != nil {
-		return contact, fmt.Errorf("%w; nodes that share no home need --leader and %s", err, SecretVariable)
-	}
-	return contact, nil
-}
-
-// stopwatch measures a silence, less the time for which we were suspended ourselves.
-type stopwatch struct {
-	began, read time.Time
-	elapsed     time.Duration
-}
-
-// since must be called at least every machine.MaxGap.
-func (w *stopwatch) since(event time.Time) time.Duration {
-	now := time.Now()
-	if !event.Equal(w.began) || w.read.IsZero() {
-		w.began, w.read, w.elapsed = event, now, 0
-	}
-	w.elapsed, w.read = w.elapsed+min(now.Sub(w.read), machine.MaxGap), now
-	return w.elapsed
+func (a *Agent) Close() {
+	a.own.Close()
 }

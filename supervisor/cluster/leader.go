@@ -1,188 +1,175 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
-	"crypto/tls"
-	"fmt"
-	"os"
-	"path/filepath"
-	"slices"
 	"sync"
 	"syscall"
+	"time"
 
-	"stepwatch/internal/secret"
+	"stepwatch/launcher"
+	"stepwatch/probes"
 	"stepwatch/probes/host"
-	"stepwatch/record"
-	"stepwatch/restart/cordon"
+	"stepwatch/supervisor/membership"
 	"stepwatch/supervisor/node"
 )
 
-// Config says what to run, and with whom.
-type Config struct {
-	Node node.Config
-	Role Role
-	// Version must be the same on all nodes. Job names the job in the user's state folder.
-	Version, Job string
-	// RefuseUnhealthyNode means that the command is not started on a node that is unhealthy.
-	RefuseUnhealthyNode bool
-	// Flags are handed to inner agents.
-	Flags map[string][]string
-}
-
-// meetingPlace is the file in which the leader of peers leaves its contact.
-func (c Config) meetingPlace() (string, error) {
-	state, err := record.StateDir()
-	job := c.Job
-	if c.Role.Address != "" { // the peers' commands may differ, and with them their names for the job
-		job = "peers"
-	}
-	return filepath.Join(record.JobDir(state, job), "leader-"+cordon.Digest(c.Role.Meeting, os.Getenv("SLURM_JOB_ID"))+".json"), err
-}
-
-// Leader is all nodes of a job, for the length of a run. It is safe for concurrent use.
+// Leader stands for all nodes of a job, for the length of a run. It is safe for concurrent use.
 type Leader struct {
-	config  Config
-	station *NodeService // our own
-	srun    *srun        // if that is the command
-	self    string       // the path of our binary, or empty if that is unknown
-	// agent is set if we lead only ourselves, for want of our leader. offset turns our attempt into its.
-	agent  *Agent
-	offset int
+	config   Config
+	topology membership.Topology
+	command  launcher.Command
+	// own is the leader's own node, and ownMember is that node as a member.
+	own       *node.LocalService
+	ownMember *member
+	// refusedFault keeps the first command of a leader of peers from starting. Check sets it.
+	refusedFault probes.Fault
+	// leaderExited is set in the Leaderless topology. It reports whether the real leader is known to have exited.
+	leaderExited func() bool
 
-	gone      chan struct{} // closed by Close
+	// contact gets its addresses under listening, and does not change afterwards.
 	contact   Contact
-	secured   func() *tls.Config
-	watching  sync.Once
 	listening sync.Once
+	// ticking starts the clock of the membership, which a run without agents does not need.
+	ticking sync.Once
+	// ctx ends when Close has dismissed the peers.
+	ctx    context.Context
+	cancel context.CancelFunc
 
-	mu       sync.Mutex
-	changed  sync.Cond
-	members  []*member // the first is our own station
-	byIndex  map[seat]*member
+	// mu guards the fields below, and all that changes in an Attempt or a member.
+	mu sync.Mutex
+	// changed is signalled when a condition that await tests may have become true.
+	changed    sync.Cond
+	membership *membership.Machine
+	members    map[membership.ID]*member
+	// attempt is the latest attempt, or nil before the first.
 	attempt  *Attempt
-	excluded []string
-	refusals map[string]bool
-	closed   bool
 	cleanups []func()
 }
 
-// seat is a place that one agent can hold.
-type seat struct {
-	step  string
-	index int
-}
-
-// NewLeader returns a leader that must be checked before its first launch.
-func NewLeader(config Config) *Leader {
-	var launcher *srun
-	if !config.Role.Peers {
-		launcher = parseSrun(config.Node.Command)
-	}
-	self, _ := os.Executable()
-	config.Node.OnlyLaunches = launcher != nil && (launcher.takesAgent(self) || launcher.namesStepwatch(self))
-	config.Node.SpansNodes = config.Role.Peers && !config.Role.Local
-	l := newLeader(config, newStation(config.Node, config.Role.Peers))
-	l.srun, l.contact = launcher, Contact{Secret: cmp.Or(os.Getenv(SecretVariable), rand.Text()), Flags: config.Flags}
-	l.self = self
-	secret.Process().Learn(l.contact.Secret)
-	l.secured = sync.OnceValue(func() *tls.Config { return credentials(l.contact.Secret) })
-	return l
-}
-
-func newLeader(config Config, own *NodeService) *Leader {
-	l := &Leader{
-		config: config, members: []*member{{Hello: config.hello(), station: own}}, byIndex: map[seat]*member{}, refusals: map[string]bool{},
-		gone: make(chan struct{}), station: own,
-	}
+func newLeader(
+	config Config, topology membership.Topology, command launcher.Command, binary string, own *node.LocalService,
+) *Leader {
+	traits := command.Traits()
+	l := &Leader{config: config, topology: topology, command: command, own: own}
+	l.ctx, l.cancel = context.WithCancel(context.Background())
 	l.changed.L = &l.mu
+	l.membership = membership.New(membership.Config{
+		Topology:            topology,
+		Self:                identityOf(config.hello()),
+		Address:             config.Role.Address,
+		Binary:              binary,
+		StartsTasksTogether: traits.StartsTasksTogether,
+		KillsTasksOnTERM:    traits.KillsTasksOnTERM,
+		CannotRestartReason: config.Role.CannotRestartReason,
+	})
+	l.ownMember = newMember(l.membership.Members()[0])
+	l.ownMember.service = own
+	l.members = map[membership.ID]*member{membership.Own: l.ownMember}
 	return l
 }
 
-func (l *Leader) peers() bool { return l.config.Role.Peers && l.agent == nil }
-
-func (l *Leader) warn(format string, args ...any) { l.config.Node.Warn(fmt.Errorf(format, args...)) }
-
-// Check checks our own node. Each agent checks its own as it starts, and a fault there ends the attempt.
-// The leader of peers does the same with its own, so that they hear of it.
+// Check checks the leader's own node. Each agent checks its node as it starts, and a fault there ends the attempt.
+// The leader of peers treats a fault of its own node in the same way, so that the peers hear of the fault.
 func (l *Leader) Check(ctx context.Context) host.Report {
-	if l.agent != nil {
+	if l.topology == membership.Leaderless { // The agent has checked the node.
 		return host.Report{}
 	}
-	if health := l.station.check(ctx); !l.peers() || !l.config.RefuseUnhealthyNode {
-		return health
+	health := l.own.Check(ctx)
+	if l.topology == membership.Peers && l.config.RefuseUnhealthyNode {
+		l.refusedFault = health.Fault()
+		return host.Report{}
 	}
-	return host.Report{}
+	return health
 }
 
-// all returns the members as they are now.
-func (l *Leader) all() []*member {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.members
-}
-
-// await returns once a condition holds, which is tested with the lock.
-func (l *Leader) await(holds func() bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for !holds() && !l.closed {
-		l.changed.Wait()
+// Launch starts the job. If that fails, Launch returns the exit code for the error too. The caller must have seen the
+// result of the previous attempt.
+//
+// Launch can block on a hung file system. Signal and Close may be called meanwhile, and do not wait. If a signal ends
+// the job, Launch returns within two seconds, with an attempt that has exited by that signal.
+func (l *Leader) Launch(number int) (*Attempt, int, error) {
+	a := &Attempt{leader: l, number: number, numberOnNodes: number}
+	if l.topology == membership.Leaderless {
+		a.numberOnNodes = l.own.State().Status.Attempt
 	}
+	l.mu.Lock()
+	l.attempt = a
+	l.handle(membership.AttemptBegan{Attempt: number})
+	for _, m := range l.members {
+		m.reports = nodeReports{}
+	}
+	l.mu.Unlock()
+
+	if exitCode, err := a.start(); err != nil {
+		return nil, exitCode, err
+	}
+	a.local = l.own.State().Job
+	go a.followOwnNode()
+	return a, 0, nil
 }
 
-// Signal passes on a signal that we have received, and reports whether it means anything to the job.
+// Signal passes on a signal that this process has received, and reports whether the signal means anything to the job.
 func (l *Leader) Signal(sig syscall.Signal) bool {
 	l.mu.Lock()
-	a := l.attempt
-	joined := l.members[1:]
-	agents := slices.DeleteFunc(slices.Clone(joined), func(m *member) bool { return m.pulse.Remains != nil || m.presence == departed })
-	reachable := len(agents) > 0 && a.missing() == 0 && !slices.ContainsFunc(agents, (*member).done)
+	attempt := l.attempt
+	route := l.membership.RouteSignal(sig == syscall.SIGTERM)
+	agents := l.membersFor(route.Agents)
 	l.mu.Unlock()
-	// srun answers TERM by killing its tasks at once, so the agents are told in its place.
-	bypass := l.srun != nil && sig == syscall.SIGTERM && reachable
-	if !bypass && !l.station.signal(sig, false) {
+	if route.OwnCommand && !l.own.ForwardSignal(sig) {
 		return false
 	}
-	if bypass || l.peers() && a != nil {
-		a.order(agents, "Signal", (*NodeService).Signal, Request{Signal: sig})
+	if len(agents) > 0 {
+		l.send(agents, signalOrder(node.SignalCall{Call: attempt.newCall(), Signal: sig}))
 	}
 	return true
 }
 
-// ReplaceNodes reports whether the next attempt can do without some nodes, and if so leaves them out of it.
+// ReplaceNodes reports whether the next attempt can do without some nodes. If it can, the nodes are left out.
 func (l *Leader) ReplaceNodes(bad []string) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	allocated, _ := number("SLURM_JOB_NUM_NODES")
-	agents := l.members[1:]
-	if l.srun == nil || len(agents) == 0 ||
-		slices.ContainsFunc(agents, func(m *member) bool {
-			return m.presence == silent || m.pulse.Remains != nil && len(m.pulse.Remains.Survivors) > 0
-		}) {
-		return false // a new attempt must not start beside what may be left of the old
-	}
-	needed := l.srun.nodes()
-	if needed == 0 || allocated-len(l.excluded)-len(bad) < needed {
-		return false
-	}
-	l.excluded = append(l.excluded, bad...)
-	return true
+	enoughNodes := l.command.CanExclude(len(l.membership.ExcludedNodes()) + len(bad))
+	effects := l.handle(membership.SparesRequested{BadNodes: bad, EnoughNodes: enoughNodes})
+	_, excluded := findEffect[membership.Exclude](effects)
+	return excluded
 }
 
-// ReplacedNodes returns the nodes that spares have stood in for.
+// ReplacedNodes returns the nodes that spares have replaced.
 func (l *Leader) ReplacedNodes() []string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.excluded
+	return l.membership.ExcludedNodes()
 }
 
-// atClose leaves a cleanup to Close, or runs the cleanup now if Close was called while a launch was still
-// under way.
+// Close dismisses the peers with the run's exit code, and frees all that belongs to the leader.
+func (l *Leader) Close(exitCode int) {
+	l.mu.Lock()
+	attempt := l.attempt
+	peers := l.membersFor(l.membership.ToDismiss(exitCode))
+	l.mu.Unlock()
+	if len(peers) > 0 {
+		dismissal := node.DismissCall{Call: attempt.newCall(), Exit: &node.ExitCode{Code: exitCode}}
+		l.sendAndWait(peers, dismissTimeout, dismissOrder(dismissal))
+	}
+
+	l.mu.Lock()
+	l.cancel()
+	l.handle(membership.Closed{})
+	l.changed.Broadcast()
+	cleanups := l.cleanups
+	l.mu.Unlock()
+	for _, cleanup := range cleanups {
+		cleanup()
+	}
+	if l.topology != membership.Leaderless { // Otherwise the node belongs to the agent.
+		l.own.Close()
+	}
+}
+
+// atClose leaves a cleanup to Close. If Close was called while a launch was still under way, the cleanup runs at once.
 func (l *Leader) atClose(cleanup func()) {
 	l.mu.Lock()
-	closed := l.closed
+	closed := l.ctx.Err() != nil
 	l.cleanups = append(l.cleanups, cleanup)
 	l.mu.Unlock()
 	if closed {
@@ -190,27 +177,33 @@ func (l *Leader) atClose(cleanup func()) {
 	}
 }
 
-// Close dismisses the peers with the run's exit code, and frees all that belongs to the leader.
-func (l *Leader) Close(code int) {
+// await returns once a condition holds or the leader is closed. The condition is tested under l.mu.
+func (l *Leader) await(holds func() bool) {
 	l.mu.Lock()
-	a := l.attempt
-	// After a success, a peer that was cut off may still be finishing. That peer carries on alone.
-	peers := slices.DeleteFunc(slices.Clone(l.members[1:]), func(m *member) bool { return code == 0 && m.pulse.Remains == nil })
-	l.mu.Unlock()
-	if l.peers() && a != nil {
-		a.tell(peers, "Dismiss", (*NodeService).Dismiss, Request{Code: &Exit{code}})
+	defer l.mu.Unlock()
+	for !holds() && l.ctx.Err() == nil {
+		l.changed.Wait()
 	}
-	l.mu.Lock()
-	l.closed = true
-	close(l.gone)
-	l.forget()
-	l.changed.Broadcast()
-	cleanups := l.cleanups
-	l.mu.Unlock()
-	for _, cleanup := range cleanups {
-		cleanup()
-	}
-	if l.agent == nil {
-		l.station.close()
-	}
+}
+
+// tickPeriod is how often the membership is told the time.
+const tickPeriod = 100 * time.Millisecond
+
+// startTicking tells the membership the time from now until the leader is closed.
+func (l *Leader) startTicking() {
+	l.ticking.Do(func() {
+		go func() {
+			ticker := time.NewTicker(tickPeriod)
+			defer ticker.Stop()
+			for {
+				select {
+				case <-ticker.C:
+					l.lockAndHandle(membership.Ticked{})
+					l.changed.Broadcast()
+				case <-l.ctx.Done():
+					return
+				}
+			}
+		}()
+	})
 }

@@ -1,129 +1,155 @@
 package cluster
 
+// This file asks all nodes about their running processes.
+
 import (
 	"context"
+	"maps"
 	"slices"
-	"sync"
 	"time"
 
 	"stepwatch/diagnose"
 	"stepwatch/probes/stacks"
 	"stepwatch/record"
+	"stepwatch/supervisor/membership"
 	"stepwatch/supervisor/node"
 )
 
 const (
-	// With more members than restAbove, looks are further apart, so that they take a bounded share of a core.
-	restAbove = 256
+	// With more than maxMembersWithoutPause members, a look first waits lookPausePerMember for each member, so that
+	// looks take a bounded share of a core.
+	maxMembersWithoutPause = 256
+	lookPausePerMember     = time.Millisecond
 	// maxWholeSamples is the most agents that send their whole samples, with which a replay can repeat their work.
 	maxWholeSamples = 16
+	// maxMembersForPace bounds the jobs whose pace is compared. In a larger job the answers would be too many, and
+	// too far apart.
+	maxMembersForPace = 32
 )
 
-// Look samples all nodes. Each compares its sample with its last one, unless fresh is set.
+// Look samples all nodes. Each node compares its sample with its earlier ones, unless fresh is set.
 func (a *Attempt) Look(ctx context.Context, fresh bool) diagnose.Look {
-	return a.look(ctx, Request{Fresh: fresh})
+	return a.look(ctx, node.LookCall{Call: a.newCall(), Fresh: fresh})
 }
 
 // Snapshot samples all nodes without any effect on later looks.
 func (a *Attempt) Snapshot(ctx context.Context) diagnose.Look {
-	return a.look(ctx, Request{Aside: true})
+	return a.look(ctx, node.LookCall{Call: a.newCall(), SnapshotOnly: true})
 }
 
-// Number is the attempt's number as the nodes know it.
-func (a *Attempt) Number() int { return a.request(Request{}).Attempt }
-
-func (a *Attempt) look(ctx context.Context, request Request) diagnose.Look {
-	members, request := a.all(), a.request(request)
-	request.Whole = len(members)-1 <= maxWholeSamples && !request.Aside
-	if !request.Fresh && !request.Aside && len(members) > restAbove {
-		time.Sleep(time.Duration(len(members)) * time.Millisecond)
+func (a *Attempt) look(ctx context.Context, call node.LookCall) diagnose.Look {
+	l := a.leader
+	l.mu.Lock()
+	states := l.membership.Members()
+	members := l.membersFor(states)
+	l.mu.Unlock()
+	if !call.Fresh && !call.SnapshotOnly && len(members) > maxMembersWithoutPause {
+		time.Sleep(time.Duration(len(members)) * lookPausePerMember)
 	}
-	seen := newLibrary()
-	look := diagnose.Look{Nodes: make([]diagnose.NodeLook, len(members))}
-	each(members, func(i int, m *member) {
-		a.mu.Lock()
-		over := m.station == nil && m.done()
-		a.mu.Unlock()
-		if over {
-			return
-		}
-		summary, err := call(ctx, a.Leader, m, "Look", (*NodeService).look, request)
-		seen.unpack(&summary)
-		look.Nodes[i] = diagnose.NodeLook{
-			Answered: err == nil, Evidence: summary.Evidence, Work: summary.Work, WholeSample: summary.Whole,
-			Launching: summary.Launching, ProgressUnread: summary.Pulse.Unread,
-		}
-		a.take(m, summary.Pulse)
+
+	agentsReduce := call.SnapshotOnly || len(members)-1 > maxWholeSamples
+	pool := newStackPool()
+	nodes := make([]diagnose.NodeLook, len(members))
+	forEach(members, func(i int, m *member) {
+		call := call
+		call.Reduce = m.isAgent() && agentsReduce
+		nodes[i] = a.lookAtNode(ctx, m, call, pool)
 	})
 
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	// Once its agents have all gone, a script is on its own again.
-	look.ManyNodes = a.peers() || slices.ContainsFunc(members[1:], func(m *member) bool { return m.presence == silent || !m.done() })
-	look.LeaderExited = a.agent != nil && a.agent.leaderExited.Load()
-	if look.ManyNodes {
-		look.RanksOutOfSight = a.missing() > 0 || a.progressIsOutOfSight()
-	} else { // the job's steps may all be counted on other nodes
-		look.RanksOutOfSight = a.agent != nil && members[0].steps == 0
-	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	for i, m := range members {
-		n := &look.Nodes[i]
-		n.Name, n.ClockSkew, n.Remote, n.LauncherOnly = m.Node, m.skew, m.station == nil, i == 0 && look.ManyNodes && !a.peers()
-		switch {
-		case m.presence == silent:
-			n.Absence = diagnose.NodeSilent
-		case n.Answered:
-		case m.pulse.Remains != nil:
-			n.Absence = diagnose.NodeFinished
-			exit := m.pulse.Remains.Exit.Evidence
-			n.Evidence = diagnose.Evidence{RankExits: exit.RankExits, WorldSize: exit.WorldSize}
-		case m.killed:
-			n.Absence = diagnose.NodeKilled
-		case m.presence == departed:
-			n.Absence = diagnose.NodeExited
-		}
+		m.describe(&nodes[i])
 	}
-	return look
+	coverage := l.membership.CoverageOf(states)
+	nodes[0].LauncherOnly = coverage.OwnIsLauncherOnly
+	return diagnose.Look{
+		Nodes:           nodes,
+		ManyNodes:       coverage.ManyNodes,
+		RanksOutOfSight: coverage.RanksOutOfSight,
+		LeaderExited:    l.topology == membership.Leaderless && l.leaderExited(),
+	}
 }
 
-// progressIsOutOfSight reports whether the job's steps may all be counted on nodes that have gone silent. A
-// lack of steps is then no sign of a stall. It needs the lock.
-func (a *Attempt) progressIsOutOfSight() bool {
-	var anySilent, silentHasStepped, anyAnswers bool
-	for _, m := range a.workers() {
-		switch {
-		case m.presence == silent:
-			anySilent = true
-			silentHasStepped = silentHasStepped || m.steps > 0
-		case m.failed():
-			return false
-		case m.done():
-		case m.steps > 0:
-			return false
-		default:
-			anyAnswers = true
-		}
+// lookAtNode returns the part of a NodeLook that the node itself reports.
+func (a *Attempt) lookAtNode(ctx context.Context, m *member, call node.LookCall, pool *stackPool) diagnose.NodeLook {
+	l := a.leader
+	l.mu.Lock()
+	nothingToSee := m.isAgent() && m.state.Done()
+	l.mu.Unlock()
+	if nothingToSee {
+		return diagnose.NodeLook{}
 	}
-	return silentHasStepped || anySilent && !anyAnswers
+	reply, err := callMember(ctx, l, m, lookTimeout, node.Service.Look, call)
+	if err != nil {
+		return diagnose.NodeLook{}
+	}
+	if m.isAgent() {
+		pool.share(reply.Sample.Processes)
+	}
+	l.takeStatus(m, reply.Status)
+	return diagnose.NodeLook{
+		Answered:       true,
+		Evidence:       reply.Sample,
+		WholeSample:    reply.WholeSample,
+		Work:           reply.Work,
+		Launching:      reply.Launching,
+		ProgressUnread: reply.Status.ProgressUnread,
+	}
 }
 
-// Collect runs --collect for some processes, each on its own node. stdin returns the standard input for a node.
-func (a *Attempt) Collect(ctx context.Context, cause diagnose.Cause, chosen []stacks.Process, stdin func([]stacks.Process) []byte) (all []record.Collected) {
-	var mu sync.Mutex
-	each(a.all(), func(_ int, m *member) {
-		own := slices.DeleteFunc(slices.Clone(chosen), func(p stacks.Process) bool { return p.Host != "" && p.Host != m.Node })
-		if len(own) == 0 {
+// describe adds to a NodeLook what the leader knows about the node. The caller must hold Leader.mu.
+func (m *member) describe(look *diagnose.NodeLook) {
+	look.Name = m.nodeName()
+	look.Remote = m.isAgent()
+	look.ClockSkew = m.clockSkew
+	look.Absence = m.state.Absence(look.Answered)
+	if result := m.reports.status.Result; result != nil && look.Absence == diagnose.NodeFinished {
+		exit := result.Exit.Evidence
+		look.Evidence = diagnose.Evidence{RankExits: exit.RankExits, WorldSize: exit.WorldSize}
+	}
+}
+
+// Pace asks all ranks at one moment how many collectives they have issued, and returns the answers by rank.
+func (a *Attempt) Pace(ctx context.Context) map[int]diagnose.PythonState {
+	merged := map[int]diagnose.PythonState{}
+	members := a.leader.selectMembers((*membership.Machine).Members)
+	if len(members) > maxMembersForPace {
+		return merged
+	}
+	call := a.newCall()
+	answers := make([]map[int]diagnose.PythonState, len(members))
+	forEach(members, func(i int, m *member) {
+		answers[i], _ = callMember(ctx, a.leader, m, paceTimeout, node.Service.Pace, call)
+	})
+	for _, answer := range answers {
+		maps.Copy(merged, answer)
+	}
+	return merged
+}
+
+// Collect runs the --collect command for some processes, each on its own node. stdin returns the command's standard
+// input for the processes of one node.
+func (a *Attempt) Collect(
+	ctx context.Context, cause diagnose.Cause, chosen []stacks.Process, stdin func([]stacks.Process) []byte,
+) []record.Collected {
+	l := a.leader
+	members := l.selectMembers((*membership.Machine).Members)
+	answers := make([][]record.Collected, len(members))
+	forEach(members, func(i int, m *member) {
+		onNode := slices.DeleteFunc(slices.Clone(chosen), func(p stacks.Process) bool {
+			return p.Host != "" && p.Host != m.nodeName()
+		})
+		if len(onNode) == 0 {
 			return
 		}
-		request := node.CollectRequest{Cause: cause, Stdin: stdin(own)}
-		for _, p := range own {
-			request.Processes = append(request.Processes, stacks.Process{PID: p.PID, Rank: p.Rank})
+		call := node.CollectCall{Call: a.newCall(), Request: node.CollectRequest{Cause: cause, Stdin: stdin(onNode)}}
+		for _, p := range onNode {
+			call.Request.Processes = append(call.Request.Processes, stacks.Process{PID: p.PID, Rank: p.Rank})
 		}
-		collected, _ := call(ctx, a.Leader, m, "Collect", (*NodeService).Collect, a.request(Request{Collect: &request}))
-		mu.Lock()
-		defer mu.Unlock()
-		all = append(all, collected...)
+		answers[i], _ = callMember(ctx, l, m, l.config.probeCallTimeout(), node.Service.Collect, call)
 	})
-	slices.SortStableFunc(all, func(x, y record.Collected) int { return x.Rank - y.Rank })
-	return all
+	collected := slices.Concat(answers...)
+	slices.SortStableFunc(collected, func(x, y record.Collected) int { return x.Rank - y.Rank })
+	return collected
 }

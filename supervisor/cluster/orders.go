@@ -1,80 +1,113 @@
 package cluster
 
+// This file delivers orders. Each member gets its orders in sequence and once each. A member that is cut off gets its
+// orders when it is back.
+
 import (
 	"context"
 	"errors"
 	"time"
+
+	"stepwatch/supervisor/membership"
+	"stepwatch/supervisor/node"
 )
 
-// dismissPatience bounds the wait for the answer to Dismiss, since the agent may exit before it answers.
-const dismissPatience = 2 * time.Second
+// order is a call that has no result.
+type order func(context.Context, node.Service) error
 
-// tell gives some members an order, which is a call that has no result, and waits until those that are
-// present have taken the order.
-func (a *Attempt) tell(members []*member, name string, direct func(*NodeService, Request, *bool) error, request Request) {
-	a.order(members, name, direct, request)()
+func launchOrder(call node.Call) order {
+	return func(ctx context.Context, service node.Service) error { return service.Launch(ctx, call) }
 }
 
-// order queues an order for some members, and returns a function that waits for those that are present.
-// Each member gets its orders in sequence. A member that is cut off gets them when it is back.
-func (a *Attempt) order(members []*member, name string, direct func(*NodeService, Request, *bool) error, request Request) (wait func()) {
-	request = a.request(request)
-	delivered := make([]chan struct{}, len(members))
-	a.mu.Lock()
-	defer a.mu.Unlock()
+func killOrder(call node.KillCall) order {
+	return func(ctx context.Context, service node.Service) error { return service.Kill(ctx, call) }
+}
+
+func releaseOrder(call node.Call) order {
+	return func(ctx context.Context, service node.Service) error { return service.Release(ctx, call) }
+}
+
+func signalOrder(call node.SignalCall) order {
+	return func(ctx context.Context, service node.Service) error { return service.Signal(ctx, call) }
+}
+
+func dismissOrder(call node.DismissCall) order {
+	return func(ctx context.Context, service node.Service) error { return service.Dismiss(ctx, call) }
+}
+
+// send queues an order for some members. For each member it returns a channel that is closed when the order is done.
+func (l *Leader) send(members []*member, o order) []chan struct{} {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	done := make([]chan struct{}, len(members))
 	for i, m := range members {
 		previous := m.lastOrder
-		delivered[i] = make(chan struct{})
-		m.lastOrder = delivered[i]
+		done[i] = make(chan struct{})
+		m.lastOrder = done[i]
 		go func() {
-			defer close(delivered[i])
+			defer close(done[i])
 			if previous != nil {
 				<-previous
 			}
-			a.deliver(m, name, direct, request)
+			l.deliver(m, o)
 		}()
 	}
-	return func() {
-		ctx := context.Background()
-		if name == "Dismiss" {
-			var cancel context.CancelFunc
-			ctx, cancel = context.WithTimeout(ctx, dismissPatience)
-			defer cancel()
-		}
-		for i, m := range members {
-			a.awaitDelivery(ctx, m, delivered[i])
-		}
+	return done
+}
+
+// sendAndWait queues an order, and waits for a limited time until the members that are present have answered.
+func (l *Leader) sendAndWait(members []*member, timeout time.Duration, o order) {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	for i, done := range l.send(members, o) {
+		l.awaitDelivery(ctx, members[i], done)
 	}
 }
 
-// deliver retries a call until the member has answered, or the leader has dropped the member.
-func (l *Leader) deliver(m *member, name string, direct func(*NodeService, Request, *bool) error, request Request) {
+// deliver repeats an order until the member has answered, the member has been dropped, or the leader is closed.
+func (l *Leader) deliver(m *member, o order) {
+	method := func(service node.Service, ctx context.Context, o order) (struct{}, error) {
+		return struct{}{}, o(ctx, service)
+	}
 	for {
-		_, err := call(context.Background(), l, m, name, direct, request)
-		l.mu.Lock()
-		forgotten := m.forgotten
-		l.mu.Unlock()
-		if !errors.Is(err, errAbsent) || forgotten {
+		_, err := callMember(l.ctx, l, m, orderTimeout, method, o)
+		unanswered := errors.Is(err, errAbsent) || errors.Is(err, context.DeadlineExceeded)
+		if !unanswered || !l.awaitPresence(m) {
 			return
 		}
-		time.Sleep(redialPause)
 	}
 }
 
-func (l *Leader) awaitDelivery(ctx context.Context, m *member, delivered <-chan struct{}) {
+// awaitPresence waits until the member is present. It returns false if the member has been dropped.
+func (l *Leader) awaitPresence(m *member) bool {
 	for {
 		l.mu.Lock()
-		absent := m.presence != present
+		present := m.state.Presence == membership.Present
+		dropped := m.dropped
+		route := m.route
 		l.mu.Unlock()
-		if absent {
+		if present || dropped {
+			return !dropped
+		}
+		<-route.Done()
+	}
+}
+
+func (l *Leader) awaitDelivery(ctx context.Context, m *member, done <-chan struct{}) {
+	for {
+		l.mu.Lock()
+		present := m.state.Presence == membership.Present
+		route := m.route
+		l.mu.Unlock()
+		if !present {
 			return
 		}
 		select {
-		case <-delivered:
+		case <-route.Done():
+		case <-done:
 			return
 		case <-ctx.Done():
 			return
-		case <-time.After(watchPeriod):
 		}
 	}
 }

@@ -1,0 +1,217 @@
+package cluster
+
+// This file takes in the statuses of the nodes, and merges their progress.
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"syscall"
+	"time"
+
+	"stepwatch/probes"
+	"stepwatch/probes/host"
+	"stepwatch/supervisor/machine"
+	"stepwatch/supervisor/membership"
+	"stepwatch/supervisor/node"
+)
+
+// nodeReports is what one node has reported in the current attempt.
+type nodeReports struct {
+	// status is the node's newest status.
+	status node.Status
+	// progress holds the events that Poll has yet to return.
+	progress []machine.Progressed
+	// steps is the highest Status.Steps so far.
+	steps int
+	// noticesReturned is the Status.Notices of which Poll has told.
+	noticesReturned int
+	// health is the result of the node's probe.
+	health host.Report
+}
+
+// add takes in a status, and reports whether that status is the newest. Statuses can overtake each other, because
+// they come with looks too.
+func (r *nodeReports) add(status node.Status) bool {
+	// Steps have been missed if a status was lost, or if the agent has watched its node alone.
+	if status.EarlierStep != nil && status.Steps-status.NewSteps() > r.steps {
+		r.progress = append(r.progress, *status.EarlierStep)
+	}
+	r.steps = max(r.steps, status.Steps)
+	r.progress = append(r.progress, status.Progress.Events...)
+	if status.Sequence < r.status.Sequence {
+		return false
+	}
+	r.status = status
+	return true
+}
+
+func (r *nodeReports) forMembership() membership.Report {
+	report := membership.Report{
+		Stepped:       r.steps > 0,
+		Cancelled:     r.status.CancelledBy != 0,
+		LaunchBlocked: r.status.LaunchBlocked,
+		HasFatalFault: r.status.Fatal.Found(),
+	}
+	if exit := r.status.Exit; exit != nil {
+		report.Exited = true
+		report.ExitCode = exit.Code
+	}
+	if result := r.status.Result; result != nil {
+		report.Finished = true
+		report.HasSurvivors = len(result.Survivors) > 0
+		report.UsedMPI = result.MPI
+	}
+	return report
+}
+
+func askStatus(ctx context.Context, service node.Service, call node.StatusCall) (node.Status, error) {
+	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
+	defer cancel()
+	return service.Status(ctx, call)
+}
+
+// takeStatus takes in a member's status. A status of another attempt changes nothing.
+func (l *Leader) takeStatus(m *member, status node.Status) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.attempt == nil || status.Attempt != l.attempt.numberOnNodes {
+		return
+	}
+	isNewest := m.reports.add(status)
+	if isNewest && m.isAgent() {
+		m.clockSkew = time.Since(status.Time)
+	}
+	report := m.reports.forMembership()
+	if report != m.state.Report {
+		l.handle(membership.Reported{Member: m.state.ID, Attempt: l.attempt.number, Report: report})
+		l.changed.Broadcast()
+	}
+}
+
+// followOwnNode hears at once of the end of the leader's own command. Poll takes the progress in between.
+func (a *Attempt) followOwnNode() {
+	l := a.leader
+	call := node.StatusCall{Wait: statusTimeout / 2}
+	for {
+		status, err := askStatus(l.ctx, l.own, call)
+		if errors.Is(err, context.DeadlineExceeded) { // This process has been suspended.
+			continue
+		}
+		if err != nil || status.Attempt != a.numberOnNodes {
+			return
+		}
+		l.takeStatus(l.ownMember, status)
+		if status.Result != nil {
+			return
+		}
+		call.After = status.Sequence
+	}
+}
+
+// JobUpdate is what has happened on all nodes.
+type JobUpdate struct {
+	// Progress is the progress since the previous JobUpdate.
+	Progress []machine.Progressed
+	// Phase is the timeout that the job's open phases ask for, or nil.
+	Phase *time.Duration
+	// Origin is the number of steps that were done before the attempt's first step, or nil if that is unknown.
+	Origin *int64
+	// Fatal is a fault of the hardware with which the attempt cannot go on.
+	Fatal probes.Fault
+	// Signal is a signal that a peer has received from its scheduler, or 0.
+	Signal syscall.Signal
+}
+
+// Poll merges what the nodes have reported. It does not block.
+func (a *Attempt) Poll() JobUpdate {
+	l := a.leader
+	if status, err := askStatus(l.ctx, l.own, node.StatusCall{}); err == nil {
+		l.takeStatus(l.ownMember, status)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	members := l.membersFor(l.membership.Members())
+	var update JobUpdate
+	for _, m := range members {
+		status := &m.reports.status
+		update.Progress = a.appendProgress(update.Progress, &m.reports)
+		if status.Progress.Phase.Set && !m.state.Done() {
+			update.Phase = node.Longer(update.Phase, status.Progress.Phase.Pointer())
+		}
+		if status.Fatal.Found() && !update.Fatal.Found() {
+			update.Fatal = status.Fatal
+			if l.membership.ManyNodes() {
+				update.Fatal.Host = m.nodeName()
+			}
+		}
+		if m.isAgent() && l.topology == membership.Peers {
+			update.Signal = m.reports.takeSignal(update.Signal)
+		}
+	}
+	update.Origin = mergeOrigins(members, a.stepSource)
+	return update
+}
+
+// appendProgress moves a node's progress to the list, with the step numbers of the job as a whole.
+func (a *Attempt) appendProgress(list []machine.Progressed, reports *nodeReports) []machine.Progressed {
+	source := reports.status.Progress.Source
+	for _, progress := range reports.progress {
+		// Numbers from a weaker source would not compare. The launcher's output, for one, has the agents' lines.
+		if progress.Kind >= machine.ProgressBar && source >= a.stepSource {
+			a.stepSource = source
+			a.step = progress.Step
+		}
+		progress.Attempt = a.number
+		progress.Step = a.step
+		list = append(list, progress)
+	}
+	reports.progress = reports.progress[:0]
+	return list
+}
+
+// takeSignal returns the more urgent of a peer's signal and another signal, which may be 0. A notice is returned once.
+func (r *nodeReports) takeSignal(other syscall.Signal) syscall.Signal {
+	var notice syscall.Signal
+	if r.status.Notices > r.noticesReturned {
+		r.noticesReturned = r.status.Notices
+		notice = syscall.SIGUSR1
+	}
+	return cmp.Or(r.status.CancelledBy, other, notice)
+}
+
+// mergeOrigins returns the highest origin among the nodes whose steps come from the job's source, or nil.
+func mergeOrigins(members []*member, jobSource node.StepSource) *int64 {
+	var highest *int64
+	someNodeIsUnsure := false
+	for _, m := range members {
+		progress := &m.reports.status.Progress
+		switch {
+		case progress.Source < jobSource:
+		case !progress.Origin.Set:
+			someNodeIsUnsure = someNodeIsUnsure || progress.Source > 0
+		case highest == nil || progress.Origin.Value > *highest:
+			highest = progress.Origin.Pointer()
+		}
+	}
+	// A node reports origin 0 if it has seen nothing loaded. A node that is unsure of its origin may have resumed.
+	if someNodeIsUnsure && highest != nil && *highest <= 0 {
+		return nil
+	}
+	return highest
+}
+
+// Ranks tells where each rank was in its node's newest status.
+func (a *Attempt) Ranks() map[int]node.RankStatus {
+	l := a.leader
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	ranks := map[int]node.RankStatus{}
+	for _, worker := range l.membersFor(l.membership.Workers()) {
+		for _, rank := range worker.reports.status.Progress.Ranks {
+			rank.Node = worker.nodeName()
+			ranks[rank.Rank] = rank
+		}
+	}
+	return ranks
+}

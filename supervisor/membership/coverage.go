@@ -1,0 +1,72 @@
+package membership
+
+// This file answers how much of the job a look has seen.
+
+import (
+	"slices"
+
+	"stepwatch/diagnose"
+)
+
+// Coverage holds the fields of a diagnose.Look that depend on the membership.
+type Coverage struct {
+	// ManyNodes means that the ranks are spread over the members.
+	ManyNodes bool
+	// OwnIsLauncherOnly means that the leader's own node runs only the launcher.
+	OwnIsLauncherOnly bool
+	// RanksOutOfSight means that some ranks, or all that count steps, may be on nodes that the look has not seen.
+	RanksOutOfSight bool
+}
+
+// CoverageOf describes a look. The argument is what Members returned when the look began.
+func (m *Machine) CoverageOf(members []*Member) Coverage {
+	// Once its agents have all finished, a script is on its own again.
+	agentsMayRun := slices.ContainsFunc(members[1:], isSilent) || slices.ContainsFunc(members[1:], isRunning)
+	if !m.hasPeers() && !agentsMayRun {
+		// The steps of an agent's job may all be counted on other nodes.
+		return Coverage{RanksOutOfSight: m.config.Topology == Leaderless && !m.own().Report.Stepped}
+	}
+	return Coverage{
+		ManyNodes:         true,
+		OwnIsLauncherOnly: !m.hasPeers(),
+		RanksOutOfSight:   m.missing() > 0 || m.progressIsOutOfSight(),
+	}
+}
+
+// progressIsOutOfSight reports whether the job's steps may all be counted on nodes that have fallen silent. A lack of
+// steps is then no sign of a stall.
+func (m *Machine) progressIsOutOfSight() bool {
+	var anySilent, silentHasStepped, anyRunning bool
+	for _, worker := range m.Workers() {
+		switch {
+		case worker.Presence == Silent:
+			anySilent = true
+			silentHasStepped = silentHasStepped || worker.Report.Stepped
+		case worker.Failed():
+			return false
+		case worker.Done():
+		case worker.Report.Stepped:
+			return false
+		default:
+			anyRunning = true
+		}
+	}
+	return silentHasStepped || anySilent && !anyRunning
+}
+
+// Absence says why the member cannot be expected to answer a look. answered means that the member has answered.
+func (m *Member) Absence(answered bool) diagnose.Absence {
+	switch {
+	case m.Presence == Silent:
+		return diagnose.NodeSilent
+	case answered:
+		return ""
+	case m.Report.Finished:
+		return diagnose.NodeFinished
+	case m.connection.killed:
+		return diagnose.NodeKilled
+	case m.Presence == Exited:
+		return diagnose.NodeExited
+	}
+	return ""
+}

@@ -1,0 +1,232 @@
+// Package membership decides which nodes belong to a job, which of them are present, silent or known to have exited,
+// and what follows from that: the exit code, the node that failed first, and whether the job may start again.
+//
+// The package has no clock and does no I/O. Package cluster gives a Machine the time and an event, carries out the
+// effects that come back, and asks the Machine questions in between. Begin with events.go and presence.go. The
+// scenarios in testdata show the Machine at work. LeaderWatch is the other side: an agent's view of its leader.
+//
+// One rule runs through the package: a broken connection is no evidence of an exit. A firewall can reset a
+// connection and a proxy can close one, while the node's processes run on.
+package membership
+
+import (
+	"slices"
+	"time"
+)
+
+// Topology says how the stepwatches of a job are arranged.
+type Topology int
+
+// The four topologies.
+const (
+	// OneNode is a leader whose command is a trainer. No agent can join.
+	OneNode Topology = iota
+	// InnerAgents is a leader whose command may start agents, as srun or a script does. Each such agent lasts for one
+	// attempt. For as long as no agent has joined, the leader behaves as on one node.
+	InnerAgents
+	// Peers is a leader that the user's launcher has started beside its agents. The peers last for the whole run, and
+	// each starts its own command again when the leader says so.
+	Peers
+	// Leaderless is an agent that has lost its leader and watches its own node. It never starts another attempt.
+	Leaderless
+)
+
+// Config describes the leader.
+type Config struct {
+	Topology Topology
+	// Self is the leader's own identity. Among peers, Self.Size is the number of nodes that must join.
+	Self Identity
+	// Address is the value of --leader, or empty. A warning about missing peers names that address.
+	Address string
+	// Binary is the path of the leader's binary, which the tasks of srun must be able to run.
+	Binary string
+	// StartsTasksTogether means that the launcher starts all inner agents at once, so a late agent is overdue.
+	StartsTasksTogether bool
+	// KillsTasksOnTERM means that the launcher answers TERM by killing its tasks at once.
+	KillsTasksOnTERM bool
+	// CannotRestartReason is set if the leader knows from the start that its command cannot run twice.
+	CannotRestartReason string
+}
+
+// Machine is the leader's knowledge of all nodes, for the length of a run. It is not safe for concurrent use.
+type Machine struct {
+	config Config
+
+	// members has the leader's own node first, and then the agents in the order in which they have joined.
+	members []*Member
+	byID    map[ID]*Member
+	bySlot  map[slot]*Member
+	lastID  ID
+
+	attempt attempt
+	// excluded lists the nodes that spares have replaced.
+	excluded []string
+	closed   bool
+
+	// sinceLastJoin measures the time since the newest agent has joined, or else since the attempt began.
+	sinceLastJoin stopwatch
+	// warnedOfRefusal holds the reasons for a refusal that the user has been told.
+	warnedOfRefusal map[string]bool
+	// refusedPeers holds the indexes of the peers whose refusal the user has been told.
+	refusedPeers    map[int]bool
+	warnedOfMissing bool
+
+	// effects collects the effects of the event that is being handled.
+	effects []Effect
+}
+
+// attempt is the state that begins anew with each attempt.
+type attempt struct {
+	number int
+	// ending means that the kill has begun or the attempt is over, so no new agent may join.
+	ending bool
+	// launcherKilled means that the leader has had to end the launcher of the inner agents.
+	launcherKilled bool
+}
+
+// New returns a Machine whose only member is the leader's own node.
+func New(config Config) *Machine {
+	own := &Member{ID: Own, Identity: config.Self}
+	return &Machine{
+		config:          config,
+		members:         []*Member{own},
+		byID:            map[ID]*Member{Own: own},
+		bySlot:          map[slot]*Member{},
+		warnedOfRefusal: map[string]bool{},
+		refusedPeers:    map[int]bool{},
+	}
+}
+
+// Handle applies an event that has happened at the time now, and returns what the caller must do, in order.
+func (m *Machine) Handle(now time.Time, event Event) []Effect {
+	m.effects = nil
+	switch e := event.(type) {
+	case Ticked:
+		m.updatePresence(now)
+		m.warnOfOverdueAgents(now)
+	case AttemptBegan:
+		m.beginAttempt(now, e.Attempt)
+	case JoinRequested:
+		m.admit(now, e.Agent)
+	case Connected:
+		m.withAgent(e.Member, func(agent *Member) { agent.connect(now, e.WelcomedAt) })
+	case Answered:
+		m.withAgent(e.Member, func(agent *Member) { agent.hear(now, e.CalledAt) })
+	case Disconnected:
+		m.withAgent(e.Member, func(agent *Member) { agent.disconnect(now, e) })
+	case ExitChecked:
+		m.withAgent(e.Member, func(agent *Member) { m.judgeExit(now, agent, e) })
+	case Reported:
+		m.takeReport(now, e)
+	case KillBegan:
+		m.withAttempt(e.Attempt, func() { m.attempt.ending = true })
+	case LauncherKilled:
+		m.withAttempt(e.Attempt, func() { m.attempt.launcherKilled = true })
+	case AttemptEnded:
+		m.withAttempt(e.Attempt, m.endAttempt)
+	case SparesRequested:
+		m.useSpares(e)
+	case Closed:
+		m.closed = true
+		m.dropAgents()
+	}
+	return m.effects
+}
+
+func (m *Machine) emit(effect Effect) {
+	m.effects = append(m.effects, effect)
+}
+
+// withAgent calls apply, unless the agent has been dropped.
+func (m *Machine) withAgent(id ID, apply func(*Member)) {
+	agent := m.byID[id]
+	if agent != nil && id != Own {
+		apply(agent)
+	}
+}
+
+// withAttempt calls apply, unless another attempt has begun since.
+func (m *Machine) withAttempt(number int, apply func()) {
+	if number == m.attempt.number {
+		apply()
+	}
+}
+
+func (m *Machine) beginAttempt(now time.Time, number int) {
+	m.attempt = attempt{number: number}
+	m.sinceLastJoin.restart(now)
+	if !m.hasPeers() {
+		m.dropAgents()
+	}
+	for _, member := range m.members {
+		member.Report = Report{}
+		member.ExitedAt = time.Time{}
+	}
+}
+
+func (m *Machine) endAttempt() {
+	m.attempt.ending = true
+	if m.hasPeers() && !m.own().Report.Cancelled {
+		m.warnOfMissingPeers()
+	}
+}
+
+// takeReport notes the state of a member's command. An exit, or the end of the last process, is never taken back.
+func (m *Machine) takeReport(now time.Time, e Reported) {
+	member := m.byID[e.Member]
+	if member == nil || e.Attempt != m.attempt.number {
+		return
+	}
+	before := member.Report
+	if before.Exited && !e.Report.Exited || before.Finished && !e.Report.Finished {
+		return
+	}
+	member.Report = e.Report
+	if e.Report.Exited && !before.Exited {
+		member.ExitedAt = now
+	}
+	if e.Report.Finished && !before.Finished && m.isInnerAgent(member) && !m.attempt.ending {
+		m.emit(Dismiss{Member: member.ID, ProbeFirst: member.Failed() && !e.Report.Cancelled})
+	}
+}
+
+// Members returns all members, with the leader's own node first. The caller must not change them. The list stays as
+// it is when agents join or are dropped, but Handle goes on changing the members in it.
+func (m *Machine) Members() []*Member {
+	return slices.Clip(m.members)
+}
+
+// Agents returns all members but the leader's own node.
+func (m *Machine) Agents() []*Member {
+	return m.Members()[1:]
+}
+
+// Workers returns the members that run the job's ranks. A leader with inner agents runs only their launcher.
+func (m *Machine) Workers() []*Member {
+	if m.HasInnerAgents() {
+		return m.Agents()
+	}
+	return m.Members()
+}
+
+// HasInnerAgents reports whether an agent that the leader's command has started is a member.
+func (m *Machine) HasInnerAgents() bool {
+	return !m.hasPeers() && len(m.members) > 1
+}
+
+// ManyNodes reports whether the job has a stepwatch besides the leader, or ought to have one.
+func (m *Machine) ManyNodes() bool {
+	return m.hasPeers() || m.HasInnerAgents()
+}
+
+func (m *Machine) own() *Member {
+	return m.members[0]
+}
+
+func (m *Machine) hasPeers() bool {
+	return m.config.Topology == Peers
+}
+
+func (m *Machine) isInnerAgent(member *Member) bool {
+	return member.ID != Own && !m.hasPeers()
+}

@@ -1,0 +1,147 @@
+package membership
+
+import (
+	"fmt"
+	"time"
+)
+
+const (
+	// SilenceTimeout is how long a leader or an agent may say nothing before the other counts it as lost.
+	SilenceTimeout = 15 * time.Second
+	// rejoinTimeout is how long one end waits after a connection has ended, before it may conclude that the other end
+	// has exited. By then a live agent has dialled again, and the keeper of a killed agent has ended that agent's
+	// processes.
+	rejoinTimeout = 3 * time.Second
+)
+
+// Presence says whether a member can be called.
+type Presence int
+
+// The kinds of presence. The leader's own node is always present.
+const (
+	// Present is a member that has answered within SilenceTimeout.
+	Present Presence = iota
+	// Silent is a node that has died, is frozen or is cut off. The node's processes may live on.
+	Silent
+	// Exited is an agent whose exit is confirmed, or an inner agent that has hung up with no process left.
+	Exited
+)
+
+func (p Presence) String() string {
+	return [...]string{Present: "present", Silent: "silent", Exited: "exited"}[p]
+}
+
+// connection is what the leader knows about an agent's latest connection.
+type connection struct {
+	// lastCallAt is when the leader sent the last call that the agent is known to have received.
+	lastCallAt time.Time
+	// endedAt is when the connection ended. It is zero while the connection lasts.
+	endedAt time.Time
+	// closedWhilePresent means that the connection was closed or reset before the agent had fallen silent.
+	closedWhilePresent bool
+	// closedByItsKernel is as in Disconnected.
+	closedByItsKernel bool
+	// checkingExit means that a CheckExit has yet to be answered.
+	checkingExit bool
+	// killed means that the agent is known to have been killed, and its processes with it.
+	killed bool
+}
+
+func (m *Member) disconnected() bool {
+	return !m.connection.endedAt.IsZero()
+}
+
+func (m *Member) connect(now, welcomedAt time.Time) {
+	m.connection = connection{}
+	m.hear(now, welcomedAt)
+}
+
+func (m *Member) hear(now, calledAt time.Time) {
+	m.LastHeard = now
+	m.silence.restart(now)
+	m.connection.lastCallAt = calledAt
+}
+
+func (m *Member) disconnect(now time.Time, e Disconnected) {
+	m.connection.endedAt = now
+	m.connection.closedWhilePresent = e.ClosedOrReset && m.Presence == Present
+	m.connection.closedByItsKernel = e.ClosedByItsKernel
+}
+
+// updatePresence notices the agents that have fallen silent or come back, and asks about those that may have exited.
+func (m *Machine) updatePresence(now time.Time) {
+	var lost, found []*Member
+	for _, agent := range m.Agents() {
+		before := agent.Presence
+		m.setPresence(agent, m.presenceAt(now, agent))
+		if before != Silent && agent.Presence == Silent {
+			lost = append(lost, agent)
+		}
+		if before == Silent && agent.Presence == Present {
+			found = append(found, agent)
+		}
+		m.askAboutExit(now, agent)
+	}
+	if len(lost) > 0 {
+		m.warn("warning: no word from %s for %v", formatNodesOf(lost), SilenceTimeout)
+	}
+	if len(found) > 0 {
+		m.warn("in touch with %s again", formatNodesOf(found))
+	}
+}
+
+func (m *Machine) presenceAt(now time.Time, agent *Member) Presence {
+	silence := agent.silence.read(now)
+	switch {
+	case agent.disconnected() && agent.Presence == Exited:
+		return Exited
+	case agent.disconnected() && m.isInnerAgent(agent) && agent.Report.Finished:
+		return Exited
+	case silence > SilenceTimeout:
+		return Silent
+	default:
+		return Present
+	}
+}
+
+func (m *Machine) setPresence(agent *Member, presence Presence) {
+	if agent.Presence != presence {
+		agent.Presence = presence
+		m.emit(SetPresence{Member: agent.ID, Presence: presence})
+	}
+}
+
+// askAboutExit emits CheckExit for an agent that has had the time to dial again, and has not done so.
+func (m *Machine) askAboutExit(now time.Time, agent *Member) {
+	overdue := agent.disconnected() && now.Sub(agent.connection.endedAt) > rejoinTimeout
+	if overdue && agent.Presence != Exited && !agent.connection.checkingExit {
+		agent.connection.checkingExit = true
+		m.emit(CheckExit{Member: agent.ID})
+	}
+}
+
+// judgeExit decides whether the evidence shows that a disconnected agent has exited, and whether it was killed.
+func (m *Machine) judgeExit(now time.Time, agent *Member, evidence ExitChecked) {
+	if !agent.connection.checkingExit { // The agent has connected again since the question was asked.
+		return
+	}
+	agent.connection.checkingExit = false
+	// An agent that has had no call for SilenceTimeout closes its connection and carries on alone, and exits when its
+	// command does. Before that time, an agent closes its connection or exits only if it is killed.
+	calledRecently := now.Sub(agent.connection.lastCallAt) < SilenceTimeout
+	vanished := evidence.ProcessGone || agent.connection.closedByItsKernel
+	agent.connection.killed = evidence.ReportedKilled || calledRecently && vanished
+	if agent.connection.killed || evidence.ProcessGone || m.launcherHasExited() {
+		m.setPresence(agent, Exited)
+	}
+}
+
+// launcherHasExited reports whether the launcher of the inner agents has exited by itself, as srun and mpirun do when
+// all their tasks have exited.
+func (m *Machine) launcherHasExited() bool {
+	return !m.hasPeers() && m.own().Report.Exited && !m.attempt.launcherKilled
+}
+
+func (m *Machine) warn(format string, args ...any) {
+	m.emit(Warn{Message: fmt.Sprintf(format, args...)})
+}
