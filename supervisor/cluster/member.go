@@ -29,7 +29,7 @@ type member struct {
 	lastOrder chan struct{}
 	// clockSkew is the leader's time minus the node's time.
 	clockSkew time.Duration
-	// dismissal lets an inner agent be dismissed once, and makes a kill wait for a probe that comes before the dismissal.
+	// dismissal lets an inner agent be dismissed once, and makes a kill wait for the probe before that dismissal.
 	dismissal sync.Once
 	reports   nodeReports
 }

@@ -13,6 +13,9 @@ import (
 // AgentFlag marks an agent that stepwatch has inserted into a command line.
 const AgentFlag = launcher.AgentFlag
 
+var errUnreadableContact = errors.New(
+	"cannot read " + launcher.ContactVariable + "; is the outer stepwatch of another version?")
+
 // Role is where this process stands among the stepwatches of a job.
 type Role struct {
 	// Index is the process's number among the Size stepwatches that were started together.
@@ -51,7 +54,7 @@ func FindRole(nodes, nodeRank int, address string) (Role, error) {
 	if contact != "" && task.Launched && nodes == 0 {
 		role.Outer = new(Contact)
 		if json.Unmarshal([]byte(contact), role.Outer) != nil {
-			return role, fmt.Errorf("cannot read %s; is the outer stepwatch of another version?", launcher.ContactVariable)
+			return role, errUnreadableContact
 		}
 		return role, nil
 	}

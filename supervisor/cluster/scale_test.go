@@ -227,8 +227,8 @@ func startLeaderProcess(job *simulatedJob, timeout string) *leaderProcess {
 	version, err := p.stepwatch("--version").Output()
 	must(tb, err)
 
-	p.cmd = p.stepwatch("--leader", "127.0.0.1:0", "--timeout", timeout, "--startup-timeout", "0", "--max-restarts", "0",
-		"sh", "-c", `echo "$`+launcher.ContactVariable+`" >contact; exec sleep 600`)
+	p.cmd = p.stepwatch("--leader", "127.0.0.1:0", "--timeout", timeout, "--startup-timeout", "0",
+		"--max-restarts", "0", "sh", "-c", `echo "$`+launcher.ContactVariable+`" >contact; exec sleep 600`)
 	p.cmd.Stderr = &p.stderr
 	must(tb, p.cmd.Start())
 	tb.Cleanup(func() { _ = p.cmd.Process.Kill() })

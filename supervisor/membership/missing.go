@@ -63,5 +63,6 @@ func (m *Machine) warnOfMissingPeers() {
 			"and has the same STEPWATCH_SECRET or home folder", m.config.Self.Size, m.config.Address)
 	}
 	m.warn("warning: %d of the %d nodes did not join (%s %s), so the ranks there are not watched "+
-		"and the job cannot be restarted; %s", len(indexes), m.config.Self.Size, who, diagnose.FormatRanks(indexes), remedy)
+		"and the job cannot be restarted; %s",
+		len(indexes), m.config.Self.Size, who, diagnose.FormatRanks(indexes), remedy)
 }

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// lateJoinTimeout is how long a stepwatch whose command is over waits to meet the stepwatches that it has never met.
+	// lateJoinTimeout is how long a stepwatch whose command is over waits for a first meeting with the others.
 	lateJoinTimeout = 10 * time.Second
 	// exitKilled is the exit code of a process that SIGKILL has ended.
 	exitKilled = 128 + 9

@@ -17,8 +17,8 @@ import (
 // Service is all that a leader can ask of one node. LocalService is the node on which this process runs, and
 // transport.Client is a node at the other end of a connection.
 //
-// Every call needs a context with a deadline, and returns when that context ends. Work that has begun goes on even
-// then. A leader repeats a call whose answer was lost, so a repeated call never does its work a second time.
+// A leader gives every call a context with a deadline, and the call returns when that context ends. Work that has
+// begun goes on even then. A leader repeats a call whose answer was lost, and that repetition does no work twice.
 type Service interface {
 	// Status returns the state of the node's current attempt, whichever attempt that is.
 	Status(ctx context.Context, call StatusCall) (Status, error)

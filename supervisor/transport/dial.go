@@ -83,8 +83,8 @@ type Redialer struct {
 	Hello Hello
 	// FindLeader is called before each round of dialling.
 	FindLeader func() (Endpoint, error)
-	// OnFailure is called after each round that has failed. leaderExited means that there is evidence of the exit of the
-	// leader to which the agent was last connected.
+	// OnFailure is called after each round that has failed. leaderExited means that there is evidence of the exit of
+	// the leader to which the agent was last connected.
 	OnFailure func(err error, leaderExited bool)
 
 	// endpoint is the last one that FindLeader has found.

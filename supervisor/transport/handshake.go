@@ -1,7 +1,7 @@
 // Package transport carries the calls of a node.Service from a leader to an agent, over TLS.
 //
-// The agent dials (dial.go) and the leader accepts (accept.go). Both prove that they know the job's secret (tls.go), and
-// exchange Hello and Welcome (handshake.go). Then the roles turn round: the leader makes net/rpc calls through a
+// The agent dials (dial.go) and the leader accepts (accept.go). Both prove that they know the job's secret (tls.go),
+// and exchange Hello and Welcome (handshake.go). Then the roles turn round: the leader makes net/rpc calls through a
 // Client, and the agent answers them with Serve. The package decides nothing. In particular it reports only how a
 // connection has ended, and leaves the conclusions to package membership.
 package transport

@@ -21,11 +21,12 @@ var errPanicked = errors.New("stepwatch has failed to answer")
 // is about to send. Serve does not wait for calls that are still running, because a slow probe would keep the agent
 // from dialling again.
 func Serve(ctx context.Context, conn *Conn, service node.Service, onStatus func(node.Status)) {
+	calls := &handler{ctx: context.WithoutCancel(ctx), service: service, onStatus: onStatus}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	server := rpc.NewServer()
 	// Registering fails only for a type that has no suitable method.
-	_ = server.RegisterName(handlerName, &handler{ctx: ctx, service: service, onStatus: onStatus})
+	_ = server.RegisterName(handlerName, calls)
 	go func() {
 		defer cancel()
 		server.ServeConn(conn)
@@ -39,7 +40,8 @@ func Serve(ctx context.Context, conn *Conn, service node.Service, onStatus func(
 
 // handler gives the methods of a node.Service the form that net/rpc needs.
 type handler struct {
-	// ctx ends with the connection. The calls need no deadline here, because the leader keeps one.
+	// ctx never ends, because the leader keeps the deadline. A call that was cancelled here as its connection broke
+	// could still send its error, and the leader would take that error for a refusal and not repeat the call.
 	ctx      context.Context
 	service  node.Service
 	onStatus func(node.Status)
