@@ -55,14 +55,12 @@ func (m *Machine) warnOfMissingPeers() {
 		return
 	}
 	m.warnedOfMissing = true
-	who := "task"
 	remedy := "check that every task runs stepwatch, shares this home folder and can reach " + m.config.Self.Node
 	if m.config.Address != "" {
-		who = "--node-rank"
 		remedy = fmt.Sprintf("check that stepwatch runs there with --nodes %d, can reach %s, "+
 			"and has the same STEPWATCH_SECRET or home folder", m.config.Self.Size, m.config.Address)
 	}
-	m.warn("warning: %d of the %d nodes did not join (%s %s), so the ranks there are not watched "+
+	m.warn("warning: %d of the %d nodes did not join (node %s), so the ranks there are not watched "+
 		"and the job cannot be restarted; %s",
-		len(indexes), m.config.Self.Size, who, diagnose.FormatRanks(indexes), remedy)
+		len(indexes), m.config.Self.Size, diagnose.FormatRanks(indexes), remedy)
 }
