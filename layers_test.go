@@ -7,19 +7,51 @@ import (
 	"testing"
 )
 
-// folders lists the top-level folders from the bottom up. A package may import only from its own folder and from
+// layers lists the top-level folders from the bottom up. A package may import only from its own folder and from
 // those before it. The empty name is the main package.
-var folders = []string{
+var layers = []string{
 	"internal", "clients", "examples", "launcher", "probes", "diagnose", "record", "restart", "report", "supervisor",
 	"cli", "", "e2e",
 }
 
-var impure = []string{"os", "net", "io", "sync", "context", "math/rand", "math/rand/v2"}
+// purePackages decide, and so must give the same result whenever they are given the same input.
+var purePackages = []string{
+	"diagnose", "restart", "supervisor/machine", "supervisor/membership", "supervisor/incident",
+}
 
-// forbidden keeps the deciding packages pure, and the loop behind the node's seam.
-var forbidden = map[string][]string{
-	"diagnose": impure, "restart": impure, "supervisor/machine": impure, "supervisor/membership": impure,
-	"supervisor": {"stepwatch/internal/proc", "stepwatch/supervisor/heartbeat", "stepwatch/probes/inspect", "stepwatch/probes/health"},
+var impureImports = []string{"os", "net", "io", "sync", "context", "math/rand", "math/rand/v2", "crypto/rand"}
+
+// behindTheNodes lists what the event loop may reach only through packages cluster and node.
+var behindTheNodes = []string{
+	"stepwatch/internal/proc", "stepwatch/supervisor/heartbeat", "stepwatch/supervisor/transport",
+	"stepwatch/probes/inspect", "stepwatch/probes/health",
+}
+
+// mayExec lists the packages that may import os/exec. All children are started by one package, which also reaps them.
+var mayExec = []string{"internal/proc", "cli"}
+
+func withinModule(path string) string {
+	return strings.TrimPrefix(strings.TrimPrefix(path, "stepwatch"), "/")
+}
+
+func layerOf(name string) int {
+	folder, _, _ := strings.Cut(name, "/")
+	return slices.Index(layers, folder)
+}
+
+// importProblem says why a package may not import a path, or is empty.
+func importProblem(name, path string) string {
+	switch {
+	case strings.HasPrefix(path, "stepwatch/") && layerOf(withinModule(path)) > layerOf(name):
+		return "which is in a higher layer"
+	case slices.Contains(purePackages, name) && slices.Contains(impureImports, path):
+		return "but must be pure"
+	case name == "supervisor" && slices.Contains(behindTheNodes, path):
+		return "which is behind the nodes' interface"
+	case path == "os/exec" && !slices.Contains(mayExec, name):
+		return "but must start children through internal/proc"
+	}
+	return ""
 }
 
 func TestImportsPointDownwards(t *testing.T) {
@@ -27,19 +59,24 @@ func TestImportsPointDownwards(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	local := func(path string) string { return strings.TrimPrefix(strings.TrimPrefix(path, "stepwatch"), "/") }
-	top := func(path string) string { return strings.Split(path, "/")[0] }
 	for line := range strings.Lines(string(listing)) {
 		paths := strings.Fields(line)
-		name := local(paths[0])
-		if !slices.Contains(folders, top(name)) {
+		name := withinModule(paths[0])
+		if layerOf(name) < 0 {
 			t.Errorf("%s is in no layer", name)
 		}
 		for _, path := range paths[1:] {
-			upwards := strings.HasPrefix(path, "stepwatch/") && slices.Index(folders, top(local(path))) > slices.Index(folders, top(name))
-			if upwards || slices.Contains(forbidden[name], path) || path == "os/exec" && name != "internal/proc" && name != "cli" {
-				t.Errorf("%s imports %s", name, path)
+			if problem := importProblem(name, path); problem != "" {
+				t.Errorf("%s imports %s, %s", name, path, problem)
 			}
+		}
+	}
+}
+
+func TestRestartAndReportMayNotImportTheSupervisor(t *testing.T) {
+	for _, name := range []string{"restart", "restart/cordon", "report"} {
+		if importProblem(name, "stepwatch/supervisor/machine") == "" {
+			t.Errorf("%s may import from the supervisor", name)
 		}
 	}
 }

@@ -13,32 +13,40 @@ import (
 
 func beatCommand() *cli.Command {
 	return &cli.Command{
-		Name: "beat", Usage: "send a heartbeat from a shell script", UsageText: "stepwatch beat [--step N] [--phase NAME [--phase-timeout TIME]]",
+		Name:        "beat",
+		Usage:       "send a heartbeat from a shell script",
+		UsageText:   "stepwatch beat [--step N] [--phase NAME [--phase-timeout TIME]]",
 		Description: "Without a supervisor it does nothing.",
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "step", Usage: "the step's number, `N`; without it, the count goes up by one"},
 			&cli.StringFlag{Name: "phase", Usage: "enter the phase `NAME`, which lasts until the next beat"},
 			&cli.StringFlag{Name: "phase-timeout", Usage: "in that phase, `TIME` takes the place of --timeout"},
 		},
-		Before: atMost(0),
-		Action: func(c *cli.Context) error {
-			v := &values{Context: c}
-			var step *int64
-			v.parse("step", func(text string) error {
-				number, err := strconv.ParseInt(strings.TrimSpace(text), 10, 64)
-				if step = &number; err != nil {
-					return errors.New("use a whole number")
-				}
-				return nil
-			})
-			phase := heartbeat.Phase{Name: strings.TrimSpace(c.String("phase")), Timeout: v.duration("phase-timeout")}
-			if phase.Timeout != nil && phase.Name == "" {
-				return errors.New("--phase-timeout needs --phase")
-			}
-			if socket := os.Getenv(heartbeat.SocketVariable); socket != "" && v.err == nil {
-				_ = heartbeat.Beat(socket, step, phase) // a script under "set -e" must not die of our trouble
-			}
-			return v.err
-		},
+		Before: atMostArguments(0),
+		Action: beat,
 	}
+}
+
+func beat(c *cli.Context) error {
+	flags := &flagReader{context: c}
+	var step *int64
+	flags.parse("step", func(text string) error {
+		number, err := strconv.ParseInt(strings.TrimSpace(text), 10, 64)
+		if err != nil {
+			return errors.New("use a whole number")
+		}
+		step = &number
+		return nil
+	})
+	phase := heartbeat.Phase{Name: strings.TrimSpace(c.String("phase")), Timeout: flags.duration("phase-timeout")}
+	if phase.Timeout != nil && phase.Name == "" {
+		return errors.New("--phase-timeout needs --phase")
+	}
+	if flags.err != nil {
+		return flags.err
+	}
+	if socket := os.Getenv(heartbeat.SocketVariable); socket != "" {
+		_ = heartbeat.Beat(socket, step, phase) // A script under "set -e" must not die because the supervisor is gone.
+	}
+	return nil
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -10,45 +11,67 @@ import (
 
 func completionCommand() *cli.Command {
 	return &cli.Command{
-		Name: "completion", Usage: "print the completions for a shell", UsageText: "stepwatch completion bash|zsh|fish",
-		Description: "For this shell only: source <(stepwatch completion bash)", Before: atMost(1),
-		Action: func(c *cli.Context) error {
-			script, known := map[string]func([]*cli.Command) string{"bash": forBash, "zsh": forZsh, "fish": forFish}[c.Args().First()]
-			if !known {
-				return usageError(c.Command, errors.New("name the shell: bash, zsh or fish"))
-			}
-			_, err := fmt.Print(script(c.App.Commands))
-			return err
-		},
+		Name:        "completion",
+		Usage:       "print the completions for a shell",
+		UsageText:   "stepwatch completion bash|zsh|fish",
+		Description: "For this shell only: source <(stepwatch completion bash)",
+		Before:      atMostArguments(1),
+		Action:      printCompletions,
 	}
 }
 
-// flagCases is the body of a case statement that sets flags for the first word. run, the first command, needs none.
-func flagCases(commands []*cli.Command) (names, cases string) {
-	for i, command := range commands {
-		flags := []string{"--help"}
-		for _, doc := range docsOf(command) {
-			flags = append(flags, "--"+doc.name)
-		}
-		pattern := command.Name
-		if i == 0 {
-			pattern = "*"
-		}
-		names, cases = names+command.Name+" ", fmt.Sprintf("    %s) flags='%s' ;;\n", pattern, strings.Join(flags, " "))+cases
+func printCompletions(c *cli.Context) error {
+	var script string
+	switch c.Args().First() {
+	case "bash":
+		script = bashCompletions(c.App.Commands)
+	case "zsh":
+		script = zshCompletions(c.App.Commands)
+	case "fish":
+		script = fishCompletions(c.App.Commands)
+	default:
+		return usageError(c.Command, errors.New("name the shell: bash, zsh or fish"))
 	}
-	return strings.TrimSpace(names), cases
+	_, err := fmt.Print(script)
+	return err
 }
 
-func forBash(commands []*cli.Command) string {
-	names, cases := flagCases(commands)
+// commandNames returns the names with spaces between them.
+func commandNames(commands []*cli.Command) string {
+	var names []string
+	for _, command := range commands {
+		names = append(names, command.Name)
+	}
+	return strings.Join(names, " ")
+}
+
+// flagCases is the body of a shell's case statement, which sets $flags by the first word of the command line. The
+// case of "run" comes last and matches any word, since the word "run" may be left out.
+func flagCases(commands []*cli.Command) string {
+	var cases, runCase string
+	for _, command := range commands {
+		flags := "--help"
+		for _, doc := range flagDocs(command) {
+			flags += " --" + doc.name
+		}
+		if command.Name == runCommandName {
+			runCase = fmt.Sprintf("    *) flags='%s' ;;\n", flags)
+		} else {
+			cases += fmt.Sprintf("    %s) flags='%s' ;;\n", command.Name, flags)
+		}
+	}
+	return cases + runCase
+}
+
+func bashCompletions(commands []*cli.Command) string {
 	return `_stepwatch() {
   local flags word=${COMP_WORDS[COMP_CWORD]}
   case ${COMP_WORDS[1]} in
-` + cases + `  esac
+` + flagCases(commands) + `  esac
   if [[ $word == -* ]]; then
     mapfile -t COMPREPLY < <(compgen -W "$flags" -- "$word")
   elif ((COMP_CWORD == 1)); then
-    mapfile -t COMPREPLY < <(compgen -c -W '` + names + `' -- "$word")
+    mapfile -t COMPREPLY < <(compgen -c -W '` + commandNames(commands) + `' -- "$word")
   else
     COMPREPLY=()
   fi
@@ -57,17 +80,16 @@ complete -o default -F _stepwatch stepwatch
 `
 }
 
-func forZsh(commands []*cli.Command) string {
-	names, cases := flagCases(commands)
+func zshCompletions(commands []*cli.Command) string {
 	return `#compdef stepwatch
 _stepwatch() {
   local flags
   case $words[2] in
-` + cases + `  esac
+` + flagCases(commands) + `  esac
   if [[ $PREFIX == -* ]]; then
     compadd -- ${=flags}
   elif ((CURRENT == 2)); then
-    compadd ` + names + `
+    compadd ` + commandNames(commands) + `
     _command_names -e
   else
     _files
@@ -77,18 +99,26 @@ if [[ $funcstack[1] == _stepwatch ]]; then _stepwatch; else compdef _stepwatch s
 `
 }
 
-func forFish(commands []*cli.Command) (script string) {
+func fishCompletions(commands []*cli.Command) string {
 	quote := func(text string) string { return "'" + strings.ReplaceAll(text, "'", `\'`) + "'" }
-	names, _ := flagCases(commands[1:])
-	for i, command := range commands {
-		script += fmt.Sprintf("complete -c stepwatch -n __fish_use_subcommand -a %s -d %s\n", command.Name, quote(command.Usage))
+	otherThanRun := slices.DeleteFunc(slices.Clone(commands), func(c *cli.Command) bool {
+		return c.Name == runCommandName
+	})
+	var script strings.Builder
+	complete := func(format string, args ...any) { fmt.Fprintf(&script, "complete -c stepwatch "+format+"\n", args...) }
+	for _, command := range commands {
+		complete("-n __fish_use_subcommand -a %s -d %s", command.Name, quote(command.Usage))
 		condition := "__fish_seen_subcommand_from " + command.Name
-		if i == 0 {
-			condition = "not __fish_seen_subcommand_from " + names
+		if command.Name == runCommandName {
+			condition = "not __fish_seen_subcommand_from " + commandNames(otherThanRun)
 		}
-		for _, doc := range docsOf(command) {
-			script += fmt.Sprintf("complete -c stepwatch -n %s -l %s -d %s%s\n", quote(condition), doc.name, quote(doc.usage), map[bool]string{true: " -r"}[doc.value != ""])
+		for _, doc := range flagDocs(command) {
+			var requiresValue string
+			if doc.placeholder != "" {
+				requiresValue = " -r"
+			}
+			complete("-n %s -l %s -d %s%s", quote(condition), doc.name, quote(doc.usage), requiresValue)
 		}
 	}
-	return script
+	return script.String()
 }

@@ -5,6 +5,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
@@ -17,12 +18,15 @@ import (
 
 func dumpCommand() *cli.Command {
 	return &cli.Command{
-		Name: "dump", Usage: "show a running job's stacks and diagnosis, and leave it running",
+		Name:      "dump",
+		Usage:     "show a running job's stacks and diagnosis, and leave it running",
 		UsageText: "stepwatch dump [--json] [--all] [DIR | --pid PID...]",
 		Flags: []cli.Flag{
 			jsonFlag(),
-			&cli.BoolFlag{Name: "all", Usage: "show every thread of every process", DisableDefaultText: true},
-			&cli.StringSliceFlag{Name: "pid", Usage: "dump the process `PID` and its descendants, however they were started"},
+			commandSwitch("all", "show every thread of every process"),
+			&cli.StringSliceFlag{
+				Name: "pid", Usage: "dump the process `PID` and its descendants, however they were started",
+			},
 		},
 		Action: func(c *cli.Context) error {
 			dump := dumpRun
@@ -39,13 +43,14 @@ func dumpCommand() *cli.Command {
 }
 
 func dumpRun(c *cli.Context) (*record.Incident, error) {
-	if err := atMost(1)(c); err != nil {
+	if err := atMostArguments(1)(c); err != nil {
 		return nil, err
 	}
-	return send(c, control.Dump)
+	return sendToRun(c, control.Dump)
 }
 
-func send(c *cli.Context, command control.Command) (*record.Incident, error) {
+// sendToRun sends a command to the run that the first argument names, or to the latest run.
+func sendToRun(c *cli.Context, command control.Command) (*record.Incident, error) {
 	run, err := record.Read(c.Args().First())
 	if err != nil {
 		return nil, err
@@ -54,34 +59,33 @@ func send(c *cli.Context, command control.Command) (*record.Incident, error) {
 }
 
 func dumpProcesses(c *cli.Context) (*record.Incident, error) {
-	var pids []int
-	list := strings.Join(append(c.StringSlice("pid"), c.Args().Slice()...), " ")
-	for word := range strings.FieldsSeq(strings.ReplaceAll(list, ",", " ")) {
-		pid, err := strconv.ParseUint(word, 10, 31)
-		if err != nil {
-			return nil, fmt.Errorf("bad value %q for --pid: use a process id", word)
-		}
-		pids = append(pids, int(pid))
-	}
-	if len(pids) == 0 {
-		return nil, fmt.Errorf("bad value %q for --pid: use a process id", list)
+	// The shell splits "--pid $(pgrep python)" into one value and further arguments.
+	pids, err := parsePIDs(strings.Join(append(c.StringSlice("pid"), c.Args().Slice()...), " "))
+	if err != nil {
+		return nil, err
 	}
 	evidence, err := node.Foreign(c.Context, pids)
 	if err != nil {
 		return nil, err
 	}
-	incident := record.NewIncident(diagnose.NewRules().Stall(evidence), evidence.Processes)
+	incident := record.NewIncident(time.Now(), diagnose.NewRules().Stall(evidence), evidence.Processes)
 	incident.Host, _ = os.Hostname()
 	return &incident, nil
 }
 
-func showIncident(c *cli.Context, incident record.Incident, headline string) error {
-	incident = record.Redacted(incident)
-	return show(c, incident, func() string {
-		stacks := report.Groups(incident.Groups)
-		if c.Bool("all") {
-			stacks = report.Stacks(incident)
+// parsePIDs reads pids that are separated by commas or white space.
+func parsePIDs(list string) ([]int, error) {
+	const badValue = "bad value %q for --pid: use a process id"
+	var pids []int
+	for word := range strings.FieldsSeq(strings.ReplaceAll(list, ",", " ")) {
+		pid, err := strconv.ParseUint(word, 10, 31)
+		if err != nil {
+			return nil, fmt.Errorf(badValue, word)
 		}
-		return fmt.Sprintf("%s\n%sstacks, innermost call first:\n%s", headline, report.Incident(incident, ""), stacks)
-	})
+		pids = append(pids, int(pid))
+	}
+	if len(pids) == 0 {
+		return nil, fmt.Errorf(badValue, list)
+	}
+	return pids, nil
 }

@@ -16,15 +16,16 @@ var (
 	errDuration = errors.New("use a duration such as 90, 90s, 1.5h or 01:30:00")
 )
 
-// maxDuration is far from where sums of durations would overflow.
+// maxDuration caps what a user can give, so that sums of durations cannot overflow.
 const maxDuration = 10 * 365 * 24 * time.Hour
 
 func parseDuration(text string) (time.Duration, error) {
 	text = strings.TrimSpace(text)
-	if m := clockTime.FindStringSubmatch(text); m != nil {
+	if groups := clockTime.FindStringSubmatch(text); groups != nil {
+		// The groups are days, hours, minutes after hours, minutes without hours, and seconds.
 		var total time.Duration
 		for i, unit := range []time.Duration{24 * time.Hour, time.Hour, time.Minute, time.Minute, time.Second} {
-			n, _ := strconv.Atoi(m[i+1])
+			n, _ := strconv.Atoi(groups[i+1])
 			total += time.Duration(n) * unit
 		}
 		return min(total, maxDuration), nil

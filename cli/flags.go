@@ -15,103 +15,130 @@ import (
 	"github.com/urfave/cli/v2"
 )
 
+// variableOf returns the environment variable that can stand in for a flag.
 func variableOf(flag string) string {
 	return "STEPWATCH_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }
 
-// option is a flag with a value, which can also be given in the environment. Values are parsed by us
-// and not by the library, so that an error says where the value came from and what is expected.
-func option(category, name, fallback, usage string) cli.Flag {
-	return &cli.StringFlag{Category: category, Name: name, DefaultText: fallback, Usage: usage, EnvVars: []string{variableOf(name)}}
+// flagCategory is a heading in a command's help. Its methods declare flags that can also be given in the environment.
+type flagCategory string
+
+// value declares a flag with a value. All values are strings to the library, and a flagReader parses them, so that
+// an error says where the value came from and what is expected. defaultText is only shown in the help.
+func (c flagCategory) value(name, defaultText, usage string) cli.Flag {
+	variables := []string{variableOf(name)}
+	return &cli.StringFlag{Category: string(c), Name: name, DefaultText: defaultText, Usage: usage, EnvVars: variables}
 }
 
-func toggle(category, name, usage string) cli.Flag {
-	return &cli.BoolFlag{Category: category, Name: name, Usage: usage, DisableDefaultText: true, EnvVars: []string{variableOf(name)}}
+// toggle declares a flag without a value.
+func (c flagCategory) toggle(name, usage string) cli.Flag {
+	variables := []string{variableOf(name)}
+	return &cli.BoolFlag{Category: string(c), Name: name, Usage: usage, DisableDefaultText: true, EnvVars: variables}
 }
 
-// repeatable is a flag that can be given many times, or once in the environment.
-func repeatable(category, name, usage string) cli.Flag {
-	return &cli.StringSliceFlag{Category: category, Name: name, Usage: usage, KeepSpace: true, EnvVars: []string{variableOf(name)}}
+// repeatable declares a flag that can be given many times, or once in the environment.
+func (c flagCategory) repeatable(name, usage string) cli.Flag {
+	variables := []string{variableOf(name)}
+	return &cli.StringSliceFlag{Category: string(c), Name: name, Usage: usage, KeepSpace: true, EnvVars: variables}
 }
 
-func checkFlag(category string) cli.Flag {
-	return repeatable(category, "check", "also check the node with `CMD`: 0 is healthy, 1 unhealthy")
+// commandSwitch declares a flag that has no value and no environment variable.
+func commandSwitch(name, usage string) cli.Flag {
+	return &cli.BoolFlag{Name: name, Usage: usage, DisableDefaultText: true}
 }
 
-func probeTimeoutFlag(category string) cli.Flag {
-	return option(category, "probe-timeout", "60s", "the `TIME` that a probe or a command of yours may take")
+func jsonFlag() cli.Flag { return commandSwitch("json", "print JSON") }
+
+func checkFlag(category flagCategory) cli.Flag {
+	return category.repeatable("check", "also check the node with `CMD`: 0 is healthy, 1 unhealthy")
 }
 
-// values reads flags, and keeps the first error.
-type values struct {
-	*cli.Context
-	err error
+func probeTimeoutFlag(category flagCategory) cli.Flag {
+	return category.value("probe-timeout", "60s", "the `TIME` that a probe or a command of yours may take")
 }
 
-// parse calls read with a flag's value, unless it has none. An empty variable is none.
-func (v *values) parse(name string, read func(string) error) {
-	text, source := v.String(name), "--"+name
-	if given, set := os.LookupEnv(variableOf(name)); set && given == text {
-		if source = variableOf(name); text == "" {
-			return
-		}
+// flagReader parses the values of flags, and keeps the first error.
+type flagReader struct {
+	context *cli.Context
+	err     error
+}
+
+// parse calls read with a flag's value, if the flag was given. An empty variable counts as not given.
+func (f *flagReader) parse(name string, read func(text string) error) {
+	text := f.context.String(name)
+	source := "--" + name
+	variable, variableIsSet := os.LookupEnv(variableOf(name))
+	fromVariable := variableIsSet && variable == text
+	if fromVariable {
+		source = variableOf(name)
 	}
-	if !v.IsSet(name) {
+	if !f.context.IsSet(name) || fromVariable && text == "" {
 		return
 	}
 	if err := read(text); err != nil {
-		v.err = cmp.Or(v.err, fmt.Errorf("bad value %q for %s: %w", text, source, err))
+		f.reject(text, source, err)
 	}
 }
 
+func (f *flagReader) reject(text, source string, problem error) {
+	f.err = cmp.Or(f.err, fmt.Errorf("bad value %q for %s: %w", text, source, problem))
+}
+
 // duration returns nil for a flag that was not given.
-func (v *values) duration(name string) (d *time.Duration) {
-	v.parse(name, func(text string) (err error) {
-		d = new(time.Duration)
-		*d, err = parseDuration(text)
+func (f *flagReader) duration(name string) *time.Duration {
+	var given *time.Duration
+	f.parse(name, func(text string) error {
+		duration, err := parseDuration(text)
+		given = &duration
 		return err
 	})
-	return d
+	return given
 }
 
-func (v *values) durationOr(name string, fallback time.Duration) time.Duration {
-	return *cmp.Or(v.duration(name), &fallback)
+func (f *flagReader) durationOr(name string, fallback time.Duration) time.Duration {
+	return *cmp.Or(f.duration(name), &fallback)
 }
 
-func (v *values) count(name string, fallback int) int {
-	v.parse(name, func(text string) error {
-		count, err := strconv.ParseUint(text, 10, 31)
-		if fallback = int(count); err != nil {
+func (f *flagReader) countOr(name string, fallback int) int {
+	count := fallback
+	f.parse(name, func(text string) error {
+		given, err := strconv.ParseUint(text, 10, 31)
+		if err != nil {
 			return errors.New("use a whole number, 0 or more")
 		}
+		count = int(given)
 		return nil
 	})
-	return fallback
+	return count
 }
 
-func (v *values) address(name string) string {
-	v.parse(name, func(text string) error {
+func (f *flagReader) address(name string) string {
+	f.parse(name, func(text string) error {
 		_, port, err := net.SplitHostPort(text)
-		if _, bad := strconv.ParseUint(port, 10, 16); err != nil || bad != nil {
+		if err == nil {
+			_, err = strconv.ParseUint(port, 10, 16)
+		}
+		if err != nil {
 			return errors.New("use HOST:PORT")
 		}
 		return nil
 	})
-	return v.String(name)
+	return f.context.String(name)
 }
 
-func (v *values) list(name string) []string {
-	return slices.DeleteFunc(v.StringSlice(name), func(value string) bool { return value == "" })
+// list returns the values of a repeatable flag, without the empty ones.
+func (f *flagReader) list(name string) []string {
+	return slices.DeleteFunc(f.context.StringSlice(name), func(value string) bool { return value == "" })
 }
 
-func (v *values) globs(name string) []string {
-	patterns := v.list(name)
+func (f *flagReader) globs(name string) []string {
+	patterns := f.list(name)
 	for _, pattern := range patterns {
 		if _, err := filepath.Match(pattern, ""); err != nil {
-			v.err = cmp.Or(v.err, fmt.Errorf("bad value %q for --%s: %w", pattern, name, err))
+			f.reject(pattern, "--"+name, err)
 		}
 	}
 	return patterns
 }
 
-func (v *values) probeTimeout() time.Duration { return v.durationOr("probe-timeout", time.Minute) }
+func (f *flagReader) probeTimeout() time.Duration { return f.durationOr("probe-timeout", time.Minute) }

@@ -7,6 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 )
 
+// overview is the template of "stepwatch --help".
 const overview = `stepwatch notices when a training job hangs, explains why, and restarts it.
 
 Usage:
@@ -23,57 +24,70 @@ Commands:{{range .VisibleCommands}}
 "stepwatch run --help" lists the flags, and likewise for each command. --version and --man print those.
 `
 
-// flagDoc is what the help, the manual and the completions say of a flag.
-type flagDoc struct{ category, name, value, usage, fallback string }
+// flagDoc is what the help, the man page and the completions say of a flag.
+type flagDoc struct {
+	category string
+	name     string
+	// placeholder stands for the flag's value, as TIME does. It is empty for a flag without a value.
+	placeholder string
+	usage       string
+	defaultText string
+}
 
-func docsOf(command *cli.Command) (docs []flagDoc) {
+func flagDocs(command *cli.Command) []flagDoc {
+	var docs []flagDoc
 	for _, flag := range command.VisibleFlags() {
-		described, ok := flag.(cli.DocGenerationFlag)
-		if !ok || flag.Names()[0] == "help" {
+		described, hasUsage := flag.(cli.DocGenerationFlag)
+		if !hasUsage || flag.Names()[0] == "help" {
 			continue
 		}
-		doc := flagDoc{category: flag.(cli.CategorizableFlag).GetCategory(), name: flag.Names()[0], usage: strings.ReplaceAll(described.GetUsage(), "`", "")}
-		if parts := strings.Split(described.GetUsage(), "`"); len(parts) > 2 {
-			doc.value = parts[1]
+		doc := flagDoc{
+			category: flag.(cli.CategorizableFlag).GetCategory(),
+			name:     flag.Names()[0],
+			usage:    strings.ReplaceAll(described.GetUsage(), "`", ""),
 		}
-		if option, ok := flag.(*cli.StringFlag); ok {
-			doc.fallback = option.DefaultText
+		// The library's convention is that backquotes in the usage mark the placeholder.
+		if parts := strings.Split(described.GetUsage(), "`"); len(parts) > 2 {
+			doc.placeholder = parts[1]
+		}
+		if withValue, ok := flag.(*cli.StringFlag); ok {
+			doc.defaultText = withValue.DefaultText
 		}
 		docs = append(docs, doc)
 	}
 	return docs
 }
 
-func (d flagDoc) meaning() string {
-	if d.fallback == "" {
+func (d flagDoc) synopsis() string { return strings.TrimSpace("--" + d.name + " " + d.placeholder) }
+
+func (d flagDoc) description() string {
+	if d.defaultText == "" {
 		return d.usage
 	}
-	return fmt.Sprintf("%s [%s]", d.usage, d.fallback)
+	return fmt.Sprintf("%s [%s]", d.usage, d.defaultText)
 }
 
-// helpOf gives each flag one line.
-func helpOf(command *cli.Command) string {
-	text := fmt.Sprintf("%s\n\n%s.\n", command.UsageText, strings.ToUpper(command.Usage[:1])+command.Usage[1:])
+// commandHelp is the text of "stepwatch COMMAND --help". It gives each flag one line.
+func commandHelp(command *cli.Command) string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "%s\n\n%s%s.\n", command.UsageText, strings.ToUpper(command.Usage[:1]), command.Usage[1:])
 	if command.Description != "" {
-		text += command.Description + "\n"
+		fmt.Fprintln(&text, command.Description)
 	}
-	category := "none yet"
-	for _, doc := range docsOf(command) {
-		if doc.category != category {
-			category, text = doc.category, text+strings.TrimSuffix("\n"+doc.category+"\n", "\n\n")
-			if category == "" {
-				text += "\n"
+	docs := flagDocs(command)
+	for i, doc := range docs {
+		if i == 0 || doc.category != docs[i-1].category {
+			fmt.Fprintln(&text)
+			if doc.category != "" {
+				fmt.Fprintln(&text, doc.category)
 			}
 		}
-		text += fmt.Sprintf("  %-27s %s\n", "--"+doc.name+" "+doc.value, doc.meaning())
+		fmt.Fprintf(&text, "  %-27s %s\n", doc.synopsis(), doc.description())
 	}
-	return text
+	return text.String()
 }
 
-// manual is the man page.
-func manual(commands []*cli.Command) string {
-	roff := strings.NewReplacer(`\`, `\e`, "-", `\-`, "\n", "\n.br\n").Replace
-	text := `.TH STEPWATCH 1 "" "stepwatch ` + release + `"
+const manPageStart = `.TH STEPWATCH 1 "" "stepwatch ` + release + `"
 .SH NAME
 stepwatch \- notice when a training job hangs, explain why, and restart it
 .SH SYNOPSIS
@@ -81,16 +95,23 @@ stepwatch \- notice when a training job hangs, explain why, and restart it
 [flags] COMMAND...
 .SH COMMANDS
 `
-	for _, command := range commands {
-		text += fmt.Sprintf(".SS %s\n%s\n.PP\n%s\n", command.Name, roff(command.UsageText), roff(strings.TrimSpace(command.Usage+"\n"+command.Description)))
-		for _, doc := range docsOf(command) {
-			text += fmt.Sprintf(".TP\n.B %s\n%s\n", roff(strings.TrimSpace("--"+doc.name+" "+doc.value)), roff(doc.meaning()))
-		}
-	}
-	return text + `.SH EXIT STATUS
+
+const manPageEnd = `.SH EXIT STATUS
 The job's own; 75 if the node is bad; 124 if the job stalled and was not restarted; 125 for a usage error;
 126 and 127 as in the shell.
 .SH FILES
 Runs and the list of bad nodes are kept in $XDG_STATE_HOME/stepwatch, by default ~/.local/state/stepwatch.
 `
+
+func manPage(commands []*cli.Command) string {
+	roff := strings.NewReplacer(`\`, `\e`, "-", `\-`, "\n", "\n.br\n").Replace
+	var text strings.Builder
+	for _, command := range commands {
+		description := strings.TrimSpace(command.Usage + "\n" + command.Description)
+		fmt.Fprintf(&text, ".SS %s\n%s\n.PP\n%s\n", command.Name, roff(command.UsageText), roff(description))
+		for _, doc := range flagDocs(command) {
+			fmt.Fprintf(&text, ".TP\n.B %s\n%s\n", roff(doc.synopsis()), roff(doc.description()))
+		}
+	}
+	return manPageStart + text.String() + manPageEnd
 }

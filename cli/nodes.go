@@ -3,7 +3,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -14,10 +13,12 @@ import (
 
 func nodesCommand() *cli.Command {
 	return &cli.Command{
-		Name: "nodes", Usage: "list the nodes that your jobs have cordoned",
+		Name:      "nodes",
+		Usage:     "list the nodes that your jobs have cordoned",
 		UsageText: "stepwatch nodes [--json | --exclude-list]\nstepwatch nodes clear NODE...",
 		Flags: []cli.Flag{
-			jsonFlag(), &cli.BoolFlag{Name: "exclude-list", Usage: "print only their names, for sbatch --exclude", DisableDefaultText: true},
+			jsonFlag(),
+			commandSwitch("exclude-list", "print only their names, for sbatch --exclude"),
 		},
 		Action: func(c *cli.Context) error {
 			list, err := cordon.UserList()
@@ -29,32 +30,37 @@ func nodesCommand() *cli.Command {
 			case c.Args().First() == "clear":
 				return usageError(c.Command, errors.New("name the node to clear"))
 			case c.NArg() > 0:
-				return atMost(0)(c)
+				return atMostArguments(0)(c)
 			}
-			entries, damage := list.Entries()
-			if damage != nil {
-				for line := range strings.SplitSeq(damage.Error(), "\n") {
-					fmt.Fprintln(os.Stderr, "stepwatch:", report.Plain(line))
-				}
-			}
-			if c.Bool("exclude-list") {
-				_, err := fmt.Println(strings.Join(cordon.Names(entries), ","))
-				return err
-			}
-			return show(c, map[string]any{"nodes": entries}, func() string { return report.Nodes(entries) })
+			return listNodes(c, list)
 		},
 	}
 }
 
-func clearNodes(list cordon.List, nodes []string) (first error) {
+func listNodes(c *cli.Context, list cordon.List) error {
+	entries, damage := list.Entries()
+	if damage != nil {
+		for line := range strings.SplitSeq(damage.Error(), "\n") {
+			printError(line)
+		}
+	}
+	if c.Bool("exclude-list") {
+		_, err := fmt.Println(strings.Join(cordon.Names(entries), ","))
+		return err
+	}
+	return show(c, map[string]any{"nodes": entries}, func() string { return report.Nodes(entries) })
+}
+
+// clearNodes tries every node, and returns the first error.
+func clearNodes(list cordon.List, nodes []string) (firstErr error) {
 	for _, node := range nodes {
 		found, err := list.Clear(node)
 		if err == nil && !found {
 			err = errors.New("it is not on the list")
 		}
-		if err != nil && first == nil {
-			first = fmt.Errorf("cannot clear %q: %w", node, err)
+		if err != nil && firstErr == nil {
+			firstErr = fmt.Errorf("cannot clear %q: %w", node, err)
 		}
 	}
-	return first
+	return firstErr
 }

@@ -8,22 +8,29 @@ import (
 	"stepwatch/report"
 )
 
+var exitCodeOfVerdict = map[probes.Verdict]exitCode{probes.Healthy: 0, probes.Unhealthy: 1, probes.Unknown: 2}
+
 func probeCommand() *cli.Command {
 	return &cli.Command{
-		Name: "probe", Usage: "check this node's health now", UsageText: "stepwatch probe [--json] [--check CMD]... [--probe-timeout TIME]",
+		Name:        "probe",
+		Usage:       "check this node's health now",
+		UsageText:   "stepwatch probe [--json] [--check CMD]... [--probe-timeout TIME]",
 		Description: "Exits with 0 if it is healthy, 1 if it is unhealthy, and 2 if that is unknown.",
-		Flags:       []cli.Flag{jsonFlag(), checkFlag(""), probeTimeoutFlag("")}, Before: atMost(0),
-		Action: func(c *cli.Context) error {
-			v := &values{Context: c}
-			timeout := v.probeTimeout()
-			if v.err != nil {
-				return v.err
-			}
-			result := health.Probe(c.Context, health.Config{Checks: v.list("check"), Timeout: timeout})
-			if err := show(c, result, func() string { return report.Probe(result) }); err != nil {
-				return err
-			}
-			return map[probes.Verdict]exitCode{probes.Healthy: 0, probes.Unhealthy: 1, probes.Unknown: 2}[result.Verdict]
-		},
+		Flags:       []cli.Flag{jsonFlag(), checkFlag(""), probeTimeoutFlag("")},
+		Before:      atMostArguments(0),
+		Action:      probe,
 	}
+}
+
+func probe(c *cli.Context) error {
+	flags := &flagReader{context: c}
+	config := health.Config{Checks: flags.list("check"), Timeout: flags.probeTimeout()}
+	if flags.err != nil {
+		return flags.err
+	}
+	result := health.Probe(c.Context, config)
+	if err := show(c, result, func() string { return report.Probe(result) }); err != nil {
+		return err
+	}
+	return exitCodeOfVerdict[result.Verdict]
 }

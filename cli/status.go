@@ -16,28 +16,35 @@ import (
 
 func statusCommand() *cli.Command {
 	return &cli.Command{
-		Name: "status", Usage: "show a run's ranks, from any node with the same home", UsageText: "stepwatch status [--json] [--watch] [DIR]",
-		Flags:  []cli.Flag{jsonFlag(), &cli.BoolFlag{Name: "watch", Usage: "refresh until the run is over", DisableDefaultText: true}},
-		Before: atMost(1),
-		Action: func(c *cli.Context) error {
-			for dir := c.Args().First(); ; time.Sleep(time.Second) {
-				run, err := record.Read(dir)
-				if err != nil {
-					return err
-				}
-				dir = run.Dir // and not another that starts meanwhile
-				status := run.Status(alive(run))
-				err = show(c, status, func() string { return statusText(run, status, c.Bool("watch")) })
-				if err != nil || !c.Bool("watch") || status.State == record.Ended || status.State == record.Dead {
-					return err
-				}
-			}
-		},
+		Name:      "status",
+		Usage:     "show a run's ranks, from any node with the same home",
+		UsageText: "stepwatch status [--json] [--watch] [DIR]",
+		Flags:     []cli.Flag{jsonFlag(), commandSwitch("watch", "refresh until the run is over")},
+		Before:    atMostArguments(1),
+		Action:    showStatus,
 	}
 }
 
-// alive tells whether a run's supervisor is, or nil where its processes are out of our sight.
-func alive(run *record.Run) *bool {
+func showStatus(c *cli.Context) error {
+	dir := c.Args().First()
+	watches := c.Bool("watch")
+	for {
+		run, err := record.Read(dir)
+		if err != nil {
+			return err
+		}
+		status := run.Status(supervisorIsAlive(run))
+		err = show(c, status, func() string { return statusText(run, status, watches) })
+		if err != nil || !watches || status.State == record.Ended || status.State == record.Dead {
+			return err
+		}
+		dir = run.Dir // This keeps to the same run, even if a later one starts meanwhile.
+		time.Sleep(time.Second)
+	}
+}
+
+// supervisorIsAlive returns nil if the run's stepwatch is on another machine.
+func supervisorIsAlive(run *record.Run) *bool {
 	if run.Machine == "" || run.Machine != proc.Machine() {
 		return nil
 	}
@@ -45,14 +52,24 @@ func alive(run *record.Run) *bool {
 	return new(err == nil && !p.Dead() && p.Start == run.Birth)
 }
 
-func statusText(run *record.Run, status record.Status, inPlace bool) string {
-	size, err := unix.IoctlGetWinsize(1, unix.TIOCGWINSZ)
+// These are the terminal's control sequences.
+const (
+	cursorHome       = "\x1b[H"
+	clearRestOfLine  = "\x1b[K"
+	clearRestOfLines = "\x1b[J"
+)
+
+// statusText fits the status to the terminal, if stdout is one. With redraw, it replaces what the terminal shows.
+func statusText(run *record.Run, status record.Status, redraw bool) string {
+	size, err := unix.IoctlGetWinsize(unix.Stdout, unix.TIOCGWINSZ)
 	if err != nil || os.Getenv("TERM") == "dumb" {
 		return report.Status(run, status, math.MaxInt, false)
 	}
-	text := report.Status(run, status, max(int(size.Row), 24)-8, os.Getenv("NO_COLOR") == "")
-	if inPlace { // each line is drawn over the old one, so nothing flickers
-		text = "\x1b[H" + strings.ReplaceAll(text, "\n", "\x1b[K\n") + "\x1b[J"
+	const minRows, rowsAroundRanks = 24, 8
+	maxRanks := max(int(size.Row), minRows) - rowsAroundRanks
+	text := report.Status(run, status, maxRanks, os.Getenv("NO_COLOR") == "")
+	if redraw { // Each line is drawn over the old one, so that nothing flickers.
+		text = cursorHome + strings.ReplaceAll(text, "\n", clearRestOfLine+"\n") + clearRestOfLines
 	}
 	return text
 }

@@ -2,7 +2,7 @@ package cli
 
 import "runtime/debug"
 
-// release is the version of the source. The packages read it from here.
+// release is the version of the source. The build of the wheel and of the other packages reads it from here.
 const release = "0.1.0"
 
 // version adds the commit to the release, where the build knows it.

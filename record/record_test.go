@@ -10,17 +10,21 @@ import (
 	"stepwatch/diagnose"
 )
 
-func write(t *testing.T) (dir string) {
+func encoded(text string) EncodeFunc {
+	return func() ([]byte, error) { return []byte(text), nil }
+}
+
+func writeRun(t *testing.T) (dir string) {
 	t.Helper()
 	t.Setenv("XDG_STATE_HOME", t.TempDir())
 	w := Create("", true, func(err error) { t.Error(err) })
-	w.Append(Event{Kind: RunStarted, Format: Format, Command: []string{"train"}})
+	w.Append(Event{Kind: RunStarted, Format: Format, EvidenceFormat: 1, Command: []string{"train"}})
 	for attempt := 1; attempt <= 2; attempt++ {
 		w.Append(Event{Kind: AttemptStarted, Attempt: attempt})
 		w.Append(Event{Kind: Stalled, Attempt: attempt})
-		incident := NewIncident(diagnose.Diagnosis{Cause: diagnose.Lock}, nil)
+		incident := NewIncident(time.Now(), diagnose.Diagnosis{Cause: diagnose.Lock}, nil)
 		incident.Attempt = attempt
-		w.SaveIncident(incident, "")
+		w.SaveIncident(incident, "", encoded("incident"))
 	}
 	w.Append(Event{Kind: "of-a-later-version"})
 	w.Append(Event{Kind: RunEnded, ExitCode: new(0)})
@@ -40,19 +44,20 @@ func edit(t *testing.T, path string, change func(string) string) {
 }
 
 func TestEveryCutOfTheLogOpens(t *testing.T) {
-	path := filepath.Join(write(t), eventsFile)
+	path := filepath.Join(writeRun(t), eventsFile)
 	whole, _ := os.ReadFile(path)
 	for size := len(whole); size > strings.Index(string(whole), "\n"); size-- {
 		_ = os.Truncate(path, int64(size))
 		run, err := Read("")
-		if err != nil || len(run.Incidents) != 2 || len(run.Damage) > 1 || (run.ExitCode != nil) != (size >= len(whole)-1) {
+		hasLastLine := size >= len(whole)-1
+		if err != nil || len(run.Incidents) != 2 || len(run.Damage) > 1 || (run.ExitCode != nil) != hasLastLine {
 			t.Fatalf("at %d bytes: %+v, %v", size, run, err)
 		}
 	}
 }
 
 func TestDamageCostsOnlyItself(t *testing.T) {
-	dir := write(t)
+	dir := writeRun(t)
 	edit(t, filepath.Join(dir, eventsFile), func(s string) string {
 		return "\ufeff" + strings.Replace(strings.ReplaceAll(s, "\n", "\r\n"), "\n", "\n\x00\x00\n", 1)
 	})
@@ -70,8 +75,10 @@ func TestDamageCostsOnlyItself(t *testing.T) {
 }
 
 func TestNewerFormatIsRefused(t *testing.T) {
-	dir := write(t)
-	edit(t, filepath.Join(dir, eventsFile), func(s string) string { return strings.Replace(s, `"format":1`, `"format":2`, 1) })
+	dir := writeRun(t)
+	edit(t, filepath.Join(dir, eventsFile), func(s string) string {
+		return strings.Replace(s, `"format":1`, `"format":2`, 1)
+	})
 	if _, err := Read(dir); err == nil || !strings.Contains(err.Error(), "newer stepwatch") {
 		t.Errorf("got %v", err)
 	}

@@ -13,8 +13,9 @@ import (
 // of the form Type.Field applies to that type only. Fields of named string types, such as a cause, are structural
 // too. Every other string is redacted, so a new field is redacted by default.
 var structuralFields = []string{
-	"Host", "Hosts", "Node", "Machine", "Job", "Dir", "Run", "Control", "Trigger", "State", "Wchan", "Python", "FS",
-	"GPU", "Device", "UUID", "Bus", "Instance", "Check", "Finding.Reason", "Call.Name", "GPU.Name",
+	"Host", "Hosts", "Node", "Machine", "MachineID", "Job", "Dir", "Run", "Control", "Trigger", "State", "Wchan",
+	"Python", "FS", "GPU", "Device", "PreviousDevice", "UUID", "Bus", "Instance", "Check", "Finding.Reason",
+	"Fault.Reason", "Call.Name", "GPU.Name", "NodeLook.Name", "NodeEnding.Name", "Operation.Group",
 }
 
 // Redacted returns a deep copy of a value, such as an incident or an event, without the secrets in its text.
@@ -89,7 +90,8 @@ func (r rewriter) rewrittenCopy(value reflect.Value) reflect.Value {
 func (r rewriter) rewriteFields(value reflect.Value) {
 	for _, i := range textFields(value.Type()) {
 		field := value.Field(i)
-		if r.command != nil && field.Type() == reflect.TypeFor[[]string]() && value.Type().Field(i).Name == "Command" {
+		isCommand := field.Type() == reflect.TypeFor[[]string]() && value.Type().Field(i).Name == "Command"
+		if isCommand && r.command != nil {
 			field.Set(reflect.ValueOf(r.command(field.Interface().([]string))))
 		} else {
 			r.rewrite(field)
@@ -103,7 +105,8 @@ var textFields = lazy.Memo(func(structure reflect.Type) []int {
 	for i := range structure.NumField() {
 		field := structure.Field(i)
 		isText := field.Type == reflect.TypeFor[string]() || field.Type == reflect.TypeFor[[]string]()
-		listed := slices.Contains(structuralFields, field.Name) || slices.Contains(structuralFields, structure.Name()+"."+field.Name)
+		qualifiedName := structure.Name() + "." + field.Name
+		listed := slices.Contains(structuralFields, field.Name) || slices.Contains(structuralFields, qualifiedName)
 		if field.IsExported() && (!isText || !listed) {
 			numbers = append(numbers, i)
 		}

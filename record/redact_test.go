@@ -14,12 +14,14 @@ import (
 // incidentWith has one word in the fields that hold the job's text, and another in those that are structure.
 func incidentWith(text, structure string) Incident {
 	frames := []stacks.Frame{{Function: text, File: "/" + text + "/train.py", Line: 3}}
-	thread := stacks.Thread{Name: text, Frames: frames, Call: &stacks.Call{Name: structure, Path: text}, Lock: &stacks.Lock{Path: text}}
+	call := &stacks.Call{Name: structure, Path: text}
+	thread := stacks.Thread{Name: text, Frames: frames, Call: call, Lock: &stacks.Lock{Path: text}}
 	return Incident{
 		Time: time.Unix(1, 0), Host: structure, Trigger: structure, Action: Action(structure), Reason: text, Work: text,
 		Diagnosis: diagnose.Diagnosis{
-			Cause: diagnose.Cause(structure), Summary: text, Error: text, Notes: []string{text}, Device: structure, Culprits: []int{},
-			Groups: []diagnose.Group{{Frames: frames, Hosts: []string{structure}, Location: text, Doing: text}},
+			Cause: diagnose.Cause(structure), Summary: text, Error: text, Notes: []string{text}, Device: structure,
+			Culprits: []int{},
+			Groups:   []diagnose.Group{{Frames: frames, Hosts: []string{structure}, Location: text, Doing: text}},
 		},
 		Phases:    map[int]string{1: text},
 		Checks:    []probes.Finding{{Host: structure, Check: structure, Reason: structure, Message: text}},

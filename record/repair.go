@@ -36,15 +36,16 @@ var (
 	// The first release spared single words in lower case, so it can have damaged only these keys and causes.
 	damageableKeys   = []string{"exit_code", "silent_ranks", "quiet_seconds", "action_in_seconds"}
 	damageableCauses = []diagnose.Cause{
-		diagnose.RankStuck, diagnose.CollectiveMismatch, diagnose.CollectiveHang, diagnose.DeviceHang, diagnose.GPUFault,
-		diagnose.RankDied, diagnose.ExitHang, diagnose.InputWait, diagnose.OutputBlocked, diagnose.NodeLost,
+		diagnose.RankStuck, diagnose.CollectiveMismatch, diagnose.CollectiveHang, diagnose.DeviceHang,
+		diagnose.GPUFault, diagnose.RankDied, diagnose.ExitHang, diagnose.InputWait, diagnose.OutputBlocked,
+		diagnose.NodeLost,
 	}
 	// brokenEscape matches where a secret began in the middle of an escape sequence such as \n or \u003c.
 	brokenEscape = lazy.Compile(`([^\\](?:\\\\)*)\\(?:u[0-9a-f]{0,3})?\[redacted\]`)
 )
 
 // decode is json.Unmarshal with repairs. value points to a struct.
-func (o *redactionRepairer) decode(data []byte, value any) error {
+func (r *redactionRepairer) decode(data []byte, value any) error {
 	if !bytes.Contains(data, []byte(secret.Marker)) {
 		return json.Unmarshal(data, value)
 	}
@@ -58,7 +59,7 @@ func (o *redactionRepairer) decode(data []byte, value any) error {
 	for _, key := range timeKeys {
 		damaged, isDamaged := damagedString(object[key])
 		if isDamaged {
-			object[key], _ = json.Marshal(o.restoreTime(damaged))
+			object[key], _ = json.Marshal(r.restoreTime(damaged))
 		}
 	}
 	repaired, err := json.Marshal(object)
@@ -78,7 +79,8 @@ func damagedString(raw json.RawMessage) (text string, isDamaged bool) {
 func couldBe(damaged, original string) bool {
 	before, after, isDamaged := strings.Cut(damaged, secret.Marker)
 	hidden := len(original) - len(before) - len(after)
-	return isDamaged && hidden >= shortestOldSecret && strings.HasPrefix(original, before) && strings.HasSuffix(original, after)
+	restMatches := strings.HasPrefix(original, before) && strings.HasSuffix(original, after)
+	return isDamaged && hidden >= shortestOldSecret && restMatches
 }
 
 // restoreKeys copies the value of each damaged key to the first of damageableKeys that matches the damaged key, is
@@ -112,7 +114,9 @@ func restoreNames(object map[string]json.RawMessage) {
 		object["trigger"] = json.RawMessage(`"silent-rank"`) // Every other trigger is a single word.
 	}
 	cause, _ := damagedString(object["cause"])
-	candidates := slices.DeleteFunc(slices.Clone(damageableCauses), func(c diagnose.Cause) bool { return !couldBe(cause, string(c)) })
+	candidates := slices.DeleteFunc(slices.Clone(damageableCauses), func(c diagnose.Cause) bool {
+		return !couldBe(cause, string(c))
+	})
 	if len(candidates) == 1 {
 		object["cause"], _ = json.Marshal(candidates[0])
 	}
@@ -134,22 +138,22 @@ func kindOf(event map[string]json.RawMessage, damaged string) Kind {
 }
 
 // restoreTime returns the zero time if the damage is beyond repair.
-func (o *redactionRepairer) restoreTime(damaged string) time.Time {
-	if o.source == "" {
-		o.chooseReference(damaged)
+func (r *redactionRepairer) restoreTime(damaged string) time.Time {
+	if r.source == "" {
+		r.chooseReference(damaged)
 	}
-	return completeTime(damaged, o.reference)
+	return completeTime(damaged, r.reference)
 }
 
 // chooseReference takes the day on which a damaged time lies closest to a time that is known.
-func (o *redactionRepairer) chooseReference(damaged string) {
-	known, neighbour, source := o.knownTime(damaged)
+func (r *redactionRepairer) chooseReference(damaged string) {
+	known, neighbour, source := r.knownTime(damaged)
 	distance := func(day time.Time) time.Duration { return completeTime(neighbour, day).Sub(known).Abs() }
-	o.source = source
-	o.reference = known
+	r.source = source
+	r.reference = known
 	for _, day := range []time.Time{known.AddDate(0, 0, -1), known.AddDate(0, 0, 1)} {
-		if distance(day) < distance(o.reference) {
-			o.reference = day
+		if distance(day) < distance(r.reference) {
+			r.reference = day
 		}
 	}
 }
@@ -161,8 +165,8 @@ var (
 )
 
 // knownTime returns the best evidence of when the file was written, and the damaged time that is nearest to it.
-func (o *redactionRepairer) knownTime(damaged string) (known time.Time, neighbour, source string) {
-	data, _ := os.ReadFile(o.path)
+func (r *redactionRepairer) knownTime(damaged string) (known time.Time, neighbour, source string) {
+	data, _ := os.ReadFile(r.path)
 	var stamps []string
 	for _, match := range storedTime().FindAllSubmatch(data, -1) {
 		stamps = append(stamps, string(match[1]))
@@ -183,15 +187,16 @@ func (o *redactionRepairer) knownTime(damaged string) (known time.Time, neighbou
 	}
 
 	const nameLayout = "20060102-150405"
-	known, err := time.Parse(nameLayout, timeInName().FindString(filepath.Base(o.path)))
+	known, err := time.Parse(nameLayout, timeInName().FindString(filepath.Base(r.path)))
 	if err == nil {
 		return known, first, "the file's name"
 	}
-	known, err = time.ParseInLocation(nameLayout, timeInName().FindString(filepath.Base(filepath.Dir(o.path))), zoneOf(first))
+	folderName := filepath.Base(filepath.Dir(r.path))
+	known, err = time.ParseInLocation(nameLayout, timeInName().FindString(folderName), zoneOf(first))
 	if err == nil {
 		return known, first, "the folder's name"
 	}
-	info, err := os.Stat(o.path)
+	info, err := os.Stat(r.path)
 	if err != nil {
 		return time.Now(), last, "the present time"
 	}

@@ -14,7 +14,7 @@ import (
 	"stepwatch/internal/secret"
 )
 
-const releasedFiles = "../../e2e/testdata/format1"
+const releasedFiles = "../e2e/testdata/format1"
 
 // damagedCopy copies files of the first release, and redacts a value in them in the way that release did.
 func damagedCopy(t *testing.T, folder, name, value string, changed time.Time) string {
@@ -87,7 +87,10 @@ func TestRecordsThatOldRedactionDamagedOpenWhole(t *testing.T) {
 }
 
 func TestDamagedDateOfARunOverMidnight(t *testing.T) {
-	want := []string{"2026-12-24T23:50:00+09:00", "2026-12-25T00:10:00+09:00", "2026-12-25T23:55:00+09:00", "2026-12-26T00:05:00+09:00"}
+	want := []string{
+		"2026-12-24T23:50:00+09:00", "2026-12-25T00:10:00+09:00",
+		"2026-12-25T23:55:00+09:00", "2026-12-26T00:05:00+09:00",
+	}
 	for _, date := range []string{"2026-12-24", "2026-12-25", "2026-12-26"} {
 		log := `{"event":"run-started","format":1,"command":["train"]}` + "\n"
 		for _, stamp := range want {
@@ -118,20 +121,22 @@ func TestDamagedEntryOfTheNodeListOpens(t *testing.T) {
 }
 
 func TestDamagedNamesAndEscapesOfAnIncident(t *testing.T) {
-	const stored = `{"trigger": "[redacted]", "cause": "[redacted]mismatch", "output": ["a\[redacted]", "b\\[redacted]", "c\u00[redacted]"]}`
+	const stored = `{"trigger": "[redacted]", "cause": "[redacted]mismatch",
+		"output": ["a\[redacted]", "b\\[redacted]", "c\u00[redacted]"]}`
 	var incident Incident
 	err := new(redactionRepairer).decode([]byte(stored), &incident)
 	if err != nil {
 		t.Fatal(err)
 	}
 	wantOutput := []string{"a[redacted]", `b\[redacted]`, "c[redacted]"}
-	if incident.Trigger != "silent-rank" || incident.Cause != diagnose.CollectiveMismatch || !slices.Equal(incident.Output, wantOutput) {
+	namesRestored := incident.Trigger == "silent-rank" && incident.Cause == diagnose.CollectiveMismatch
+	if !namesRestored || !slices.Equal(incident.Output, wantOutput) {
 		t.Errorf("got %+v", incident)
 	}
 }
 
 func TestSecretsInAnOldCommandAreNotShown(t *testing.T) {
-	dir := write(t)
+	dir := writeRun(t)
 	edit(t, filepath.Join(dir, eventsFile), func(log string) string {
 		return strings.Replace(log, `"train"`, `"train","--api-key","invented-4711"`, 1)
 	})

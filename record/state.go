@@ -1,52 +1,47 @@
 package record
 
 import (
-	"crypto/rand"
-	"errors"
+	"fmt"
 	"net/url"
 	"os"
 	"path/filepath"
 	"time"
 )
 
-// jobMemory is how long what is kept of a job outlasts its last change. Schedulers reuse their ids.
-const jobMemory = 30 * 24 * time.Hour
+// These are the names in the state folder.
+const (
+	runsDir = "runs"
+	jobsDir = "jobs"
+	// latestLink points at the log of the latest run.
+	latestLink = "latest"
+)
 
-// JobDir returns the folder in state for what must outlast a requeue of a job. It forgets old jobs.
-func JobDir(state, job string) string {
-	dir := filepath.Join(state, "jobs", "job-"+url.PathEscape(job))
-	forget(dir)
+// jobStateLifetime is how long a job's folder outlasts its last change. It is limited because schedulers reuse
+// their job ids.
+const jobStateLifetime = 30 * 24 * time.Hour
+
+// StateDir returns the folder for all that stepwatch keeps for this user.
+func StateDir() (string, error) {
+	if state := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(state) {
+		return filepath.Join(state, "stepwatch"), nil
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", fmt.Errorf("cannot find a place for records (%w); set XDG_STATE_HOME or use --dir", err)
+	}
+	return filepath.Join(home, ".local", "state", "stepwatch"), nil
+}
+
+// JobDir returns the folder for what must outlast a requeue of a job. If an older job with the same id has left
+// that folder behind, the folder is emptied.
+func JobDir(stateDir, job string) string {
+	dir := filepath.Join(stateDir, jobsDir, "job-"+url.PathEscape(job))
+	removeIfExpired(dir)
 	return dir
 }
 
-func forget(dir string) {
-	if info, err := os.Stat(dir); err == nil && time.Since(info.ModTime()) > jobMemory {
-		_ = os.RemoveAll(dir)
+func removeIfExpired(jobDir string) {
+	if info, err := os.Stat(jobDir); err == nil && time.Since(info.ModTime()) > jobStateLifetime {
+		_ = os.RemoveAll(jobDir)
 	}
-}
-
-// WriteAtomically writes a file whole or not at all, and makes its folder.
-func WriteAtomically(path string, data []byte) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
-	}
-	draft := filepath.Join(filepath.Dir(path), ".draft-"+rand.Text())
-	defer os.Remove(draft)
-	if err := writeFile(draft, data); err != nil {
-		return err
-	}
-	return os.Rename(draft, path)
-}
-
-// ReadJSON reads a file that a person may have edited.
-func ReadJSON(path string, value any) error {
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return errors.New("it is not a file")
-	}
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	damage := &redactionRepairer{path: path}
-	return damage.decode(withoutBOM(data), value)
 }

@@ -2,12 +2,9 @@ package record
 
 import (
 	"encoding/json"
-	"os"
 	"path/filepath"
 	"time"
 )
-
-const statusFile = "status.json"
 
 // Status is a run at one moment. It is rewritten every few seconds, so that a login node can read it.
 type Status struct {
@@ -18,17 +15,18 @@ type Status struct {
 	Attempt int    `json:"attempt"`
 	Step    *int64 `json:"step"`
 	// Rate is in steps a second.
-	Rate         float64 `json:"rate"`
+	Rate float64 `json:"rate"`
+	// QuietSeconds is the time since the last progress.
 	QuietSeconds float64 `json:"quiet_seconds"`
-	// ActionInSeconds is the time until a job that stays as it is would be ended, or missing if never.
+	// ActionInSeconds is the time until a job that stays as it is would be ended. It is nil if the job never would.
 	ActionInSeconds *float64 `json:"action_in_seconds,omitempty"`
-	// Incidents counts those so far, by cause.
+	// Incidents counts the incidents so far, by cause.
 	Incidents map[string]int `json:"incidents"`
-	// Ranks has the laggards first.
+	// Ranks has the ranks that lag behind first.
 	Ranks []RankStatus `json:"ranks"`
 }
 
-// The states. The last two are never written, but follow from the log and from the status's age.
+// The states of a run. A status file never says Ended or Dead: those follow from the log and from the file's age.
 const (
 	Starting   = "starting"
 	Running    = "running"
@@ -48,43 +46,48 @@ type RankStatus struct {
 	GPU          string  `json:"gpu,omitempty"`
 }
 
-// SaveStatus replaces the run's status. While the disk is slow, it is left out.
+// SaveStatus replaces the run's status. It does nothing while earlier writes are waiting for a slow disk.
 func (w *Writer) SaveStatus(status Status) {
 	if len(w.tasks) > 0 {
 		return
 	}
-	w.enqueue(func() error {
+	w.Enqueue(func() error {
 		data, err := json.Marshal(Redacted(status))
 		if err != nil {
 			return err
 		}
-		path := filepath.Join(w.Dir(), statusFile)
-		if err := os.WriteFile(path+".new", data, 0o600); err != nil { // not worth a sync
-			return err
-		}
-		return os.Rename(path+".new", path)
+		return replaceWithoutSync(filepath.Join(w.Dir(), statusFile), data)
 	})
 }
 
-// staleAfter allows for a file server that caches, and for clocks that differ.
+// staleAfter is the age of a status at which its run is taken for dead. It allows for a file server that caches,
+// and for clocks that differ.
 const staleAfter = 2 * time.Minute
 
-// Status returns the run's last status, brought up to date. alive says whether its supervisor is, if
-// that can be known from here.
+// Status returns the run's last status, brought up to date with the log. alive says whether the run's stepwatch
+// still exists, and is nil if that cannot be known from this machine.
 func (r *Run) Status(alive *bool) Status {
-	status := Status{Format: Format, Time: r.Started, State: Starting, Incidents: map[string]int{}, Ranks: []RankStatus{}}
-	_ = ReadJSON(filepath.Join(r.Dir, statusFile), &status) // without one, the log tells enough
-	if n := len(r.Attempts); n > 0 && (r.Attempts[n-1].Number > status.Attempt || r.ExitCode != nil) {
-		status.Attempt, status.Step = r.Attempts[n-1].Number, r.Attempts[n-1].LastStep
+	status := Status{Format: Format, Time: r.Started, State: Starting, Incidents: map[string]int{}}
+	status.Ranks = []RankStatus{}
+	_ = ReadJSON(filepath.Join(r.Dir, statusFile), &status) // Without a status file, the log tells enough.
+	if len(r.Attempts) > 0 {
+		last := r.Attempts[len(r.Attempts)-1]
+		if last.Number > status.Attempt || r.ExitCode != nil {
+			status.Attempt = last.Number
+			status.Step = last.LastStep
+		}
 	}
 	switch {
 	case r.ExitCode != nil:
-		status.State, status.Time, status.Ranks = Ended, r.Ended, []RankStatus{}
+		status.State = Ended
+		status.Time = r.Ended
+		status.Ranks = []RankStatus{}
 	case alive != nil && !*alive, alive == nil && time.Since(status.Time) > staleAfter:
 		status.State = Dead
 	default:
 		return status
 	}
-	status.ActionInSeconds, status.Rate = nil, 0
+	status.ActionInSeconds = nil
+	status.Rate = 0
 	return status
 }

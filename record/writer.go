@@ -14,41 +14,40 @@ import (
 	"stepwatch/internal/guard"
 )
 
-const backlog = 1024
+// maxQueuedTasks bounds the writes that wait for a slow disk. Further writes are dropped, with a warning.
+const maxQueuedTasks = 1024
 
-// Writer keeps the record of a run. All its work happens on a goroutine, so a disk that is full,
-// read-only or hung costs the record and never the job.
+// Writer keeps the record of a run. All its work happens on a goroutine, so a disk that is full, read-only or hung
+// costs the record and never the job.
 type Writer struct {
 	tasks chan func() error
-	done  chan struct{}
-	warn  func(error)
-	dir   atomic.Pointer[string]
+	// done is closed when the goroutine has ended.
+	done chan struct{}
+	// warn tells of the first failure, and ignores the later ones.
+	warn func(error)
+	dir  atomic.Pointer[string]
 
-	// These belong to the goroutine.
-	log       *os.File
-	torn      bool // the last line was cut short
-	incidents int
+	// The remaining fields belong to the goroutine.
+	log *os.File
+	// lineUnfinished means that a failed write has left the log without its final newline.
+	lineUnfinished bool
+	incidentCount  int
 }
 
-// Create starts a record in dir, or in the default place if that is empty. Only a leader's is the run's
-// own; that of an agent without one goes below it. warn hears of the first failure.
-func Create(dir string, leader bool, warn func(error)) *Writer {
+// Create starts a record in dir, or in the state folder if dir is empty. An agent that has lost its leader passes
+// isLeader false, and its record goes into a subfolder of the run's. warn hears of the first failure.
+func Create(dir string, isLeader bool, warn func(error)) *Writer {
 	var once sync.Once
-	w := &Writer{tasks: make(chan func() error, backlog), done: make(chan struct{}), warn: func(err error) {
+	w := &Writer{tasks: make(chan func() error, maxQueuedTasks), done: make(chan struct{})}
+	w.warn = func(err error) {
 		once.Do(func() { warn(fmt.Errorf("cannot keep the record of this run: %w", err)) })
-	}}
+	}
 	go func() {
 		defer close(w.done)
-		err := withoutPanic(func() error { return w.open(dir, leader) })
-		if err != nil {
-			w.warn(err)
-		}
+		w.run(func() error { return w.open(dir, isLeader) })
 		for task := range w.tasks {
-			if w.log == nil {
-				continue
-			}
-			if err := withoutPanic(task); err != nil {
-				w.warn(err)
+			if w.log != nil {
+				w.run(task)
 			}
 		}
 		w.log.Close()
@@ -56,32 +55,37 @@ func Create(dir string, leader bool, warn func(error)) *Writer {
 	return w
 }
 
-// withoutPanic runs a task, and turns a panic into the task's error.
-func withoutPanic(task func() error) error {
-	var err error
-	panicked := guard.Catch("writing the record", func() { err = task() })
-	return cmp.Or(panicked, err)
+// run does one task, and warns if the task fails or panics.
+func (w *Writer) run(task func() error) {
+	var failure error
+	panicked := guard.Catch("writing the record", func() { failure = task() })
+	if err := cmp.Or(panicked, failure); err != nil {
+		w.warn(err)
+	}
 }
 
-func (w *Writer) open(dir string, leader bool) (err error) {
-	if dir == "" {
-		if dir, err = defaultDir(); err == nil && leader {
-			defer prune(filepath.Dir(dir))
-		}
+func (w *Writer) open(dir string, isLeader bool) (err error) {
+	inStateDir := dir == ""
+	if inStateDir {
+		dir, err = defaultRunDir()
 	} else {
 		dir, err = filepath.Abs(dir)
-	}
-	if host, _ := os.Hostname(); !leader {
-		dir = filepath.Join(dir, "nodes", host)
 	}
 	if err != nil {
 		return err
 	}
-	if w.log, err = claim(dir); err != nil {
+	if !isLeader {
+		host, _ := os.Hostname()
+		dir = filepath.Join(dir, "nodes", host)
+	} else if inStateDir {
+		defer pruneRuns(filepath.Dir(dir))
+	}
+	w.log, err = createLog(dir)
+	if err != nil {
 		return err
 	}
 	w.dir.Store(new(filepath.Dir(w.log.Name())))
-	if leader {
+	if isLeader {
 		markLatest(w.log.Name())
 	}
 	return nil
@@ -95,7 +99,8 @@ func (w *Writer) Dir() string {
 	return ""
 }
 
-func (w *Writer) enqueue(task func() error) {
+// Enqueue runs a task that writes to a disk, on the Writer's goroutine and after all earlier tasks. It never blocks.
+func (w *Writer) Enqueue(task func() error) {
 	select {
 	case w.tasks <- task:
 	default:
@@ -103,65 +108,62 @@ func (w *Writer) enqueue(task func() error) {
 	}
 }
 
-// Enqueue does some other writing in its turn, under the same terms as the record's own.
-func (w *Writer) Enqueue(task func() error) { w.enqueue(task) }
-
-// Append adds an event to the log, without its secrets.
+// Append adds an event to the log, without its secrets. An event without a time gets the present time.
 func (w *Writer) Append(event Event) {
 	event.Time = cmp.Or(event.Time, time.Now())
-	w.enqueue(func() error {
+	w.Enqueue(func() error {
 		line, err := json.Marshal(Redacted(event))
 		if err != nil {
 			return err
 		}
-		if w.torn {
+		if w.lineUnfinished {
 			line = append([]byte("\n"), line...)
 		}
-		n, err := w.log.Write(append(line, '\n'))
-		w.torn = err != nil && (w.torn || n > 0)
+		written, err := w.log.Write(append(line, '\n'))
+		w.lineUnfinished = err != nil && (w.lineUnfinished || written > 0)
 		return err
 	})
 }
 
-// SaveIncident writes an incident's folder, whole or not at all. stacksText goes beside it, for people. The caller
-// has redacted both, since the same incident goes to other places too.
-func (w *Writer) SaveIncident(incident Incident, stacksText string) {
-	w.enqueue(func() error {
-		data, err := json.MarshalIndent(incident, "", " ")
-		if err != nil {
+// SaveIncident writes an incident's folder, with its stacks as text for people to read. The caller has redacted
+// both, since the same incident goes to other places too. The evidence is added last, so that a failure to store the
+// evidence never costs the incident.
+func (w *Writer) SaveIncident(incident Incident, stacksText string, evidence EncodeFunc) {
+	w.Enqueue(func() error {
+		w.incidentCount++
+		folder := filepath.Join(w.Dir(), incidentsDir, fmt.Sprintf("%04d", w.incidentCount))
+		if err := writeIncidentFolder(folder, incident, stacksText); err != nil {
 			return err
 		}
-		w.incidents++
-		parent := filepath.Join(w.Dir(), incidentsDir)
-		draft := filepath.Join(parent, ".draft")
-		defer os.RemoveAll(draft)
-		err = errors.Join(
-			os.MkdirAll(draft, 0o700),
-			writeFile(filepath.Join(draft, incidentFile), data),
-			writeFile(filepath.Join(draft, "stacks.txt"), []byte(stacksText)),
-		)
-		if err != nil {
-			return err
-		}
-		return os.Rename(draft, filepath.Join(parent, fmt.Sprintf("%04d", w.incidents)))
+		return writeEvidence(filepath.Join(folder, evidenceFile), evidence)
 	})
 }
 
-func writeFile(path string, data []byte) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+// writeIncidentFolder writes the folder whole or not at all.
+func writeIncidentFolder(folder string, incident Incident, stacksText string) error {
+	data, err := json.MarshalIndent(incident, "", " ")
 	if err != nil {
 		return err
 	}
-	_, err = file.Write(data)
-	return errors.Join(err, file.Sync(), file.Close())
+	draft := filepath.Join(filepath.Dir(folder), ".draft")
+	defer os.RemoveAll(draft)
+	err = errors.Join(
+		os.MkdirAll(draft, 0o700),
+		writeFile(filepath.Join(draft, incidentFile), data),
+		writeFile(filepath.Join(draft, stacksFile), []byte(stacksText)),
+	)
+	if err != nil {
+		return err
+	}
+	return os.Rename(draft, folder)
 }
 
-// Close waits until all is written, but no longer than patience.
-func (w *Writer) Close(patience time.Duration) {
+// Close waits until all is written, but no longer than timeout.
+func (w *Writer) Close(timeout time.Duration) {
 	close(w.tasks)
 	select {
 	case <-w.done:
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		w.warn(errors.New("the disk does not answer"))
 	}
 }

@@ -3,84 +3,107 @@ package supervisor
 import (
 	"context"
 	"fmt"
+	"os"
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"stepwatch/internal/guard"
 	"stepwatch/probes"
-	"stepwatch/report"
 	"stepwatch/supervisor/cluster"
 	"stepwatch/supervisor/node"
 )
 
-// answerPatience lets the answer to a dismissal get out before we exit.
-const answerPatience = 20 * time.Millisecond
+// dismissalReplyTime lets the reply to the leader's dismissal get out before the agent exits.
+const dismissalReplyTime = 20 * time.Millisecond
 
-// follow is the run of an agent. It decides nothing while it has a leader.
-func (s *supervisor) follow() int {
-	warn := func(message string) { s.log.Warn(report.Plain(s.config.Node.Name + ": " + message)) }
-	config := s.config.Config
-	config.Node.Warn = func(err error) { warn(err.Error()) }
-	agent := cluster.NewAgent(config)
-	defer agent.Close()
+// agentRun is the run of a stepwatch that is not the leader of its job. It decides nothing while it has a leader.
+type agentRun struct {
+	config  Config
+	signals <-chan os.Signal
+	log     *logger
+	agent   *cluster.Agent
+	// warnedOfNoLeader means that the user has been told that the leader cannot be reached.
+	warnedOfNoLeader bool
+	// cannotSuperviseAlone is set after a panic in superviseAlone.
+	cannotSuperviseAlone bool
+}
+
+// runAgent serves a leader until that leader dismisses the agent, or the job has ended without a leader.
+func runAgent(config Config, signals <-chan os.Signal, log *logger) (exitCode int) {
+	a := &agentRun{config: config, signals: signals, log: log}
+	config.Cluster.Node.Warn = func(err error) { a.warn(err.Error()) }
+	a.agent = cluster.NewAgent(config.Cluster)
+	defer a.agent.Close()
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 
 	checked := make(chan probes.Fault, 1)
-	go func() { checked <- agent.Check(ctx) }()
-	var ticks <-chan time.Time
-	canProtect := true
-	for warned := false; ; {
+	go func() { checked <- a.agent.Check(ctx) }()
+	var ticks <-chan time.Time // This stays nil until the node has been checked.
+	for {
 		select {
 		case fault := <-checked:
-			if fault.Found() && !config.RefuseUnhealthyNode {
-				warn("warning: " + fault.String() + "; the job starts here all the same")
-				fault = probes.Fault{}
-			}
-			agent.Start(ctx, fault)
-			ticks = time.Tick(tick)
-		case received := <-s.signals:
-			if sig := received.(syscall.Signal); sig != unix.SIGWINCH && sig != unix.SIGCONT && agent.Signal(sig) && node.Ends(sig) && ticks == nil {
+			a.start(ctx, fault)
+			ticks = time.Tick(tickPeriod)
+		case received := <-signals:
+			sig := received.(syscall.Signal)
+			concernsJob := !mayMeanNewWindowSize(sig) && a.agent.Signal(sig)
+			if concernsJob && node.Ends(sig) && ticks == nil {
 				return 128 + int(sig)
 			}
-		case exit := <-agent.Dismissed():
-			time.Sleep(answerPatience)
+		case exit := <-a.agent.Dismissed():
+			time.Sleep(dismissalReplyTime)
 			if exit != nil {
 				return exit.Code
 			}
-			code, _ := agent.Outcome()
+			code, _ := a.agent.Outcome()
 			return code
 		case <-ticks:
-			problem := agent.Leaderless()
-			if problem == nil || agent.Launching() {
-				continue
-			}
-			if !warned {
-				warn(fmt.Sprintf("warning: %v", problem))
-			}
-			if code, over := agent.Outcome(); over {
-				return code
-			}
-			warned = true
-			var code int
-			var over bool
-			if canProtect {
-				canProtect = guard.Run("watching this node alone", func() { code, over = s.protect(agent) })
-			}
-			// A leader that has come back meanwhile decides what follows the end of the command.
-			if over && agent.Leaderless() != nil {
+			if code, over := a.actIfLeaderless(); over {
 				return code
 			}
 		}
 	}
 }
 
-// protect supervises an agent's node by itself, until the job has ended there or the leader is back.
-func (s *supervisor) protect(agent *cluster.Agent) (code int, over bool) {
-	alone := &supervisor{config: s.config, signals: s.signals, log: s.log, flush: s.flush}
-	alone.config.Ledger, alone.config.MetricsAddress, alone.config.MetricsFile = "", "", ""
-	alone.relieved = func() bool { return agent.Leaderless() == nil }
-	return alone.lead(agent.Alone())
+func (a *agentRun) warn(message string) { a.log.warn(a.config.Cluster.Node.Name + ": " + message) }
+
+func (a *agentRun) start(ctx context.Context, fault probes.Fault) {
+	if fault.Found() && !a.config.Cluster.RefuseUnhealthyNode {
+		a.warn("warning: " + fault.String() + "; the job starts here all the same")
+		fault = probes.Fault{}
+	}
+	a.agent.Start(ctx, fault)
+}
+
+// actIfLeaderless does nothing while the agent has a leader. Otherwise it returns when the job has ended on this
+// node, or the leader is back.
+func (a *agentRun) actIfLeaderless() (exitCode int, over bool) {
+	problem := a.agent.Leaderless()
+	if problem == nil || a.agent.Launching() {
+		return 0, false
+	}
+	if !a.warnedOfNoLeader {
+		a.warnedOfNoLeader = true
+		a.warn(fmt.Sprintf("warning: %v", problem))
+	}
+	exitCode, over = a.agent.Outcome()
+	if over || a.cannotSuperviseAlone {
+		return exitCode, over
+	}
+	finished := guard.Run("watching this node alone", func() { exitCode, over = a.superviseAlone() })
+	a.cannotSuperviseAlone = !finished
+	// A leader that has come back meanwhile decides what follows the end of the command.
+	return exitCode, over && a.agent.Leaderless() != nil
+}
+
+// superviseAlone runs the leader's loop over this node only. The budget and the metrics stay the real leader's.
+func (a *agentRun) superviseAlone() (exitCode int, over bool) {
+	config := a.config
+	config.BudgetName = ""
+	config.MetricsAddress = ""
+	config.MetricsFile = ""
+	r := newRun(config, a.signals, a.log)
+	r.leaderIsBack = func() bool { return a.agent.Leaderless() == nil }
+	return r.lead(leader{a.agent.Alone()})
 }

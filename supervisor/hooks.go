@@ -1,7 +1,6 @@
 package supervisor
 
 import (
-	"context"
 	"fmt"
 
 	"golang.org/x/sys/unix"
@@ -10,35 +9,36 @@ import (
 	"stepwatch/supervisor/node"
 )
 
-// runHook runs a command of the user's for an incident, and warns if it fails. It is safe off the loop.
-func (s *supervisor) runHook(ctx context.Context, flag, command string, incident record.Incident) {
+// runHook runs the command that the user has given with a flag, and warns if the command fails. It runs off the loop.
+func (r *run) runHook(flag, command string, closed record.Incident) {
 	if command == "" {
 		return
 	}
-	s.guardReport("running the "+flag+" command", func() {
-		err := node.RunHook(ctx, s.config.Node.ProbeTimeout, command, incident, s.record.Dir())
+	r.guardReporting("running the "+flag+" command", func() {
+		err := node.RunHook(r.hooksCtx, r.config.Cluster.Node.ProbeTimeout, command, closed, r.record.Dir())
 		if err != nil {
-			s.tell(fmt.Sprintf("warning: the %s command %v", flag, err))
+			r.postWarning(fmt.Sprintf("warning: the %s command %v", flag, err))
 		}
 	})
 }
 
-// awaitHooks follows the loop, and meanwhile does what is posted. A signal to end cuts the hooks short.
-func (s *supervisor) awaitHooks(hurry func()) {
-	defer hurry()
+// awaitHooks takes the loop's place at the end of a run, until the cordons and the user's commands are done. SIGTERM
+// and SIGINT cut those short.
+func (r *run) awaitHooks() {
+	defer r.cancelHooks()
 	done := false
 	go func() {
-		s.hooks.Wait()
-		s.post(func() { done = true })
+		r.hooks.Wait()
+		r.post(func() { done = true }) // This goes through the inbox, behind all that the hooks have posted.
 	}()
 	for !done {
 		select {
-		case f := <-s.inbox:
-			s.guardReport("ending the run", f)
-		case sig := <-s.signals:
+		case posted := <-r.inbox:
+			r.guardReporting("ending the run", posted)
+		case sig := <-r.signals:
 			if sig == unix.SIGTERM || sig == unix.SIGINT {
-				s.cancelled = true
-				hurry()
+				r.cancelled = true
+				r.cancelHooks()
 			}
 		}
 	}

@@ -1,126 +1,144 @@
 package supervisor
 
 import (
-	"cmp"
+	"encoding/json"
 	"fmt"
-	"strings"
 	"time"
 
 	"stepwatch/diagnose"
-	"stepwatch/internal/secret"
+	"stepwatch/internal/guard"
 	"stepwatch/probes/host"
+	"stepwatch/probes/stacks"
 	"stepwatch/record"
 	"stepwatch/report"
 	"stepwatch/restart"
+	"stepwatch/supervisor/cluster"
+	"stepwatch/supervisor/evidence"
+	"stepwatch/supervisor/incident"
 	"stepwatch/supervisor/machine"
 )
 
-// describe puts what the machine has noticed into an incident.
-func describe(incident record.Incident, trouble machine.Detection) record.Incident {
-	incident.Trigger, incident.SilentRanks = string(trouble.Trigger), trouble.Ranks
-	if trouble.Stepped {
-		incident.Step = &trouble.Step
-	}
-	if trouble.Trigger == diagnose.TriggerCrashed {
-		incident.ExitCode = &trouble.Code
-	} else {
-		incident.QuietSeconds = trouble.Quiet.Seconds()
-	}
-	if trouble.Trigger == diagnose.TriggerSilentRank {
-		incident.Diagnosis = incident.WithSilentRanks(trouble.Ranks)
-	}
-	if trouble.Trigger != diagnose.TriggerBusy {
-		incident.Work = ""
-	}
-	return incident
-}
+// This file has the effects of a stall, in their order: the warning, the incident's opening, the kill, the probe of
+// the nodes, and the incident's closing.
 
-// verdictOf returns the part of a diagnosis that the machine decides on. Its Way, which identifies the kind of
-// failure, quotes the job's output and is stored redacted with the restart budget. Way is redacted here too, so
-// that it equals the stored value after a requeue.
-func verdictOf(diagnosis diagnose.Diagnosis) diagnose.Assessment {
-	verdict := diagnosis.Assess()
-	verdict.FailureKey = secret.Redact(verdict.FailureKey)
-	return verdict
-}
-
-func inOneLine(incident record.Incident) string {
-	return fmt.Sprintf("%s: %s: %s", report.Headline(incident), incident.Cause, incident.Summary)
-}
-
-func (s *supervisor) print(headline, body string) {
-	s.log.Warn(strings.TrimSuffix(report.Plain(headline)+"\n"+body, "\n"))
-}
-
-func (s *supervisor) warnOfStall(warning machine.Warn) {
-	incident := record.Redacted(describe(s.seen, warning.Detection))
-	headline := "warning: " + report.Headline(incident)
+func (r *run) warnOfStall(warning machine.Warn) {
+	stall := record.Redacted(r.incidents.Warning(warning.Detection))
+	headline := "warning: " + report.Headline(stall)
 	switch {
 	case warning.Left > 0:
 		headline += "; acting in " + report.Duration(warning.Left) + " unless the job moves"
-	case incident.WaitsForUser:
+	case stall.WaitsForUser:
 		headline += "; waiting"
 	}
-	s.print(headline, report.Incident(incident, ""))
-	s.note(record.Event{Kind: record.Warned, Message: inOneLine(incident)})
+	r.log.printBlock(headline, report.Incident(stall, ""))
+	r.appendEvent(record.Event{Kind: record.Warned, Message: oneLineSummary(stall)})
 }
 
-// snapshot opens an incident with the last look, and shows its stacks before anything is killed.
-func (s *supervisor) snapshot(trouble machine.Detection) {
-	incident := describe(s.seen, trouble)
-	if trouble.Trigger == diagnose.TriggerFault { // the job was not stalled, so only its stacks mean anything
-		incident.Diagnosis = diagnose.Diagnosis{Culprits: []int{}, Groups: append([]diagnose.Group{}, incident.Groups...)}.WithFault(s.fatal)
-		incident.Time = time.Now()
-	}
-	incident.Output = s.output()
-	incident = record.Redacted(incident) // This incident is passed to --collect, on other nodes too.
-	s.incident = &incident
-	s.note(record.Event{Kind: record.Stalled, Message: inOneLine(incident)})
-	if len(incident.Groups) > 0 {
-		s.print("stacks, innermost call first", report.Groups(incident.Groups))
+func oneLineSummary(i record.Incident) string {
+	return fmt.Sprintf("%s: %s: %s", report.Headline(i), i.Cause, i.Summary)
+}
+
+// openIncident begins an incident with the last look, and shows the look's stacks before anything is killed.
+func (r *run) openIncident(detection machine.Detection) {
+	opened := r.incidents.Open(detection, time.Now())
+	opened.Output = r.attempt.lastOutput()
+
+	withoutProcesses := *opened // The processes of a large job take long to redact, and are not printed.
+	withoutProcesses.Processes = nil
+	shown := record.Redacted(withoutProcesses)
+	r.appendEvent(record.Event{Kind: record.Stalled, Message: oneLineSummary(shown)})
+	if len(shown.Groups) > 0 {
+		r.log.printBlock("stacks, innermost call first", report.Groups(shown.Groups))
 	}
 }
 
-// open returns the incident that is open. A crash leaves nothing to snapshot, so its incident opens late.
-func (s *supervisor) open() *record.Incident {
-	if s.incident == nil {
-		s.incident = new(record.NewIncident(diagnose.Diagnosis{}, nil))
-		if s.incident.Host = s.config.Node.Name; s.attempt != nil {
-			s.incident.Attempt, s.incident.Diagnosis, s.incident.Output = s.number, s.exit.Diagnosis, s.output()
-			s.incident.Host = cmp.Or(s.exit.Diagnosis.Node, s.incident.Host)
-		}
+// currentIncident returns the open incident. It opens one for a crash or an unhealthy node.
+func (r *run) currentIncident() *record.Incident {
+	wasOpen := r.incidents.IsOpen()
+	current := r.incidents.Current(time.Now())
+	if !wasOpen && r.attempt != nil {
+		current.Output = r.attempt.lastOutput()
 	}
-	return s.incident
+	return current
 }
 
-func (s *supervisor) probe(cause diagnose.Cause) {
-	stepped := s.step != nil
-	s.later(func(a *attempt) func() {
-		var health host.Report
-		s.guardReport("checking the nodes", func() { health = a.job.Probe(cause, stepped) })
+// kill ends the attempt's processes, after --collect has run for the culprits. awaitEnd sends the answer.
+func (r *run) kill(leftovers bool) {
+	if leftovers {
+		r.attempt.kill(cluster.KillOptions{Leftovers: true})
+		return
+	}
+	stall := *r.currentIncident()
+	r.inBackground(func(a *attempt) func() {
+		var collected []record.Collected
+		r.guardReporting("running the --collect command", func() { collected = r.collect(a, stall) })
 		return func() {
-			s.open().Survivors, a.remains.Survivors = a.remains.Survivors, nil
-			s.guardReport("reporting an incident", func() { s.incident.AddHealth(health) })
-			s.handle(machine.Probed{ForAttempt: a.of(), Fault: cmp.Or(health.Fault(), a.fatal)})
+			if !r.incidents.IsOpen() {
+				return // The job has ended by itself meanwhile, and its incident is closed.
+			}
+			r.currentIncident().Collected = collected
+			a.kill(cluster.KillOptions{RunDir: r.record.Dir(), Cause: stall.Cause})
 		}
 	})
 }
 
-func (s *supervisor) conclude(c machine.CloseIncident) {
-	incident := *s.open()
-	s.incident = nil
-	if c.Trigger == diagnose.TriggerCrashed || c.Trigger == diagnose.TriggerUnfit {
-		incident = describe(incident, c.Detection)
+func (a *attempt) kill(options cluster.KillOptions) {
+	options.Stepped = a.progress.stepped()
+	guard.Go("ending the job", func() { a.job.Kill(options) })
+}
+
+// collect runs the user's --collect command. Each node's command gets the incident with that node's processes only.
+func (r *run) collect(a *attempt, stall record.Incident) []record.Collected {
+	if r.config.Cluster.Node.Collect == "" {
+		return nil
 	}
-	incident.Action, incident.Reason = record.Action(c.Action), c.Reason
-	incident = record.Redacted(incident)
-	s.remember()
-	s.audience.incidents[string(incident.Cause)]++
-	s.hooks.Go(func() { s.runHook(s.farewell, "--on-incident", s.config.OnIncident, incident) })
-	s.guardReport("saving an incident", func() { s.record.SaveIncident(incident, report.Stacks(incident)) })
-	s.note(record.Event{Kind: record.Decided, Message: fmt.Sprintf("%s: %s", c.Action, c.Reason)})
-	s.guardReport("reporting an incident", func() { s.print(report.Headline(incident), report.Incident(incident, s.record.Dir())) })
-	if c.Action == restart.Cordon {
-		s.hooks.Go(func() { s.leave(s.farewell, incident, !c.Continues) })
+	stall = record.Redacted(stall)
+	stdin := func(processes []stacks.Process) []byte {
+		forNode := stall
+		forNode.Processes = processes
+		document, _ := json.Marshal(forNode)
+		return document
+	}
+	return a.job.Collect(a.ctx, stall.Cause, incident.ProcessesToCollect(stall), stdin)
+}
+
+// probeNodes checks the health of all nodes, and answers the machine with Probed.
+func (r *run) probeNodes(cause diagnose.Cause) {
+	stepped := r.attempt.progress.stepped()
+	r.inBackground(func(a *attempt) func() {
+		var health host.Report
+		r.guardReporting("checking the nodes", func() { health = a.job.Probe(cause, stepped) })
+		return func() {
+			event := machine.Probed{ForAttempt: a.forAttempt(), Fault: health.Fault()}
+			r.guardReporting("reporting an incident", func() {
+				r.currentIncident()
+				event.Fault = r.incidents.AddHealth(health, time.Now())
+			})
+			r.handleInput(evidence.Input{Event: event, Health: &health})
+		}
+	})
+}
+
+// closeIncident stores and prints the incident with the machine's decision, and begins a cordon if that is the
+// decision. A restart is the machine's next Launch.
+func (r *run) closeIncident(effect machine.CloseIncident) {
+	r.currentIncident()
+	closed := record.Redacted(r.incidents.Close(effect, time.Now()))
+	r.saveBudget()
+	r.status.incidentCounts[string(closed.Cause)]++
+	r.hooks.Go(func() { r.runHook("--on-incident", r.config.OnIncident, closed) })
+
+	encodeEvidence := encoderOf(r.recorder.Take(), evidence.OutcomeOf(closed))
+	r.guardReporting("saving an incident", func() {
+		r.record.SaveIncident(closed, report.Stacks(closed), encodeEvidence)
+	})
+	r.appendEvent(record.Event{Kind: record.Decided, Message: fmt.Sprintf("%s: %s", closed.Action, closed.Reason)})
+	r.guardReporting("reporting an incident", func() {
+		r.log.printBlock(report.Headline(closed), report.Incident(closed, r.record.Dir()))
+	})
+	if effect.Decision.Action == restart.Cordon {
+		r.hooks.Go(func() {
+			r.guardReporting("cordoning a node", func() { r.cordonNodes(closed, !effect.Continues) })
+		})
 	}
 }

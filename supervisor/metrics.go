@@ -15,74 +15,94 @@ import (
 	"stepwatch/report"
 )
 
-func (s *supervisor) export(status record.Status) {
-	s.audience.latest.Store(&status)
-	if path := s.config.MetricsFile; path != "" && s.audience.writing.TryLock() {
+// exportMetrics makes a status the source of the metrics. It rewrites the metrics file, unless the last write of that
+// file is still going on.
+func (r *run) exportMetrics(status record.Status) {
+	r.status.latest.Store(&status)
+	if r.config.MetricsFile != "" && r.status.metricsFileLock.TryLock() {
 		go func() {
-			defer s.audience.writing.Unlock()
-			s.guardReport("writing the metrics", func() { s.writeMetrics(path) })
+			defer r.status.metricsFileLock.Unlock()
+			r.guardReporting("writing the metrics", r.writeMetricsFile)
 		}()
 	}
 }
 
-// exportEnd says in the metrics' file that the run is over.
-func (s *supervisor) exportEnd() {
-	if s.config.MetricsFile == "" {
+// exportFinalMetrics says in the metrics file that the run is over.
+func (r *run) exportFinalMetrics() {
+	if r.config.MetricsFile == "" {
 		return
 	}
-	status := s.status()
-	status.State, status.Ranks, status.ActionInSeconds = record.Ended, nil, nil
-	s.audience.latest.Store(&status)
-	guard.WithTimeout(flushPatience, false, func() bool {
-		s.audience.writing.Lock()
-		defer s.audience.writing.Unlock()
-		return s.guardReport("writing the metrics", func() { s.writeMetrics(s.config.MetricsFile) })
+	status := r.currentStatus()
+	status.State = record.Ended
+	status.Ranks = nil
+	status.ActionInSeconds = nil
+	r.status.latest.Store(&status)
+	guard.WithTimeout(flushTimeout, false, func() bool {
+		r.status.metricsFileLock.Lock()
+		defer r.status.metricsFileLock.Unlock()
+		return r.guardReporting("writing the metrics", r.writeMetricsFile)
 	})
 }
 
-// writeMetrics leaves the file readable, since an exporter runs as another user.
-func (s *supervisor) writeMetrics(path string) {
+func (r *run) metricsText() string {
+	return report.Metrics(*r.status.latest.Load(), r.config.Cluster.Job)
+}
+
+// writeMetricsFile leaves the file readable for all, since an exporter runs as another user.
+func (r *run) writeMetricsFile() {
+	path := r.config.MetricsFile
 	draft := fmt.Sprintf("%s.%d.new", path, os.Getpid())
-	err := os.WriteFile(draft, []byte(report.Metrics(*s.audience.latest.Load(), s.config.Job)), 0o644)
-	if err = cmp.Or(err, os.Rename(draft, path)); err != nil && !s.audience.failed {
-		s.audience.failed = true
+	err := cmp.Or(os.WriteFile(draft, []byte(r.metricsText()), 0o644), os.Rename(draft, path))
+	if err != nil && !r.status.metricsFileFailed {
+		r.status.metricsFileFailed = true
 		_ = os.Remove(draft)
-		s.log.Warn(report.Plain("warning: cannot write the metrics: " + err.Error()))
+		r.log.warn("warning: cannot write the metrics: " + err.Error())
 	}
 }
 
-// serveMetrics serves the metrics until stop is called. It listens on a goroutine, because the
-// address may be a name whose lookup blocks.
-func (s *supervisor) serveMetrics() (stop func()) {
-	s.audience.latest.Store(new(s.status()))
-	if s.config.MetricsAddress == "" {
+// serveMetrics serves the metrics until stop is called. It listens on a goroutine, because the address may be a name
+// whose lookup blocks.
+func (r *run) serveMetrics() (stop func()) {
+	r.status.latest.Store(new(r.currentStatus()))
+	if r.config.MetricsAddress == "" {
 		return func() {}
 	}
-	server := &http.Server{ReadHeaderTimeout: 10 * time.Second, WriteTimeout: time.Minute, Handler: http.HandlerFunc(s.answerScrape)}
+	server := &http.Server{
+		Handler:           http.HandlerFunc(r.answerScrape),
+		ReadHeaderTimeout: 10 * time.Second,
+		WriteTimeout:      time.Minute,
+	}
 	listening := make(chan struct{})
 	guard.Go("serving the metrics", func() {
-		listener, err := net.Listen("tcp", s.config.MetricsAddress)
+		listener, err := net.Listen("tcp", r.config.MetricsAddress)
 		close(listening)
 		if err == nil {
 			err = server.Serve(listener)
 		}
 		if !errors.Is(err, http.ErrServerClosed) {
-			s.tell("warning: cannot serve the metrics: " + err.Error())
+			r.postWarning("warning: cannot serve the metrics: " + err.Error())
 		}
 	})
+	// This short wait lets the job find the port open from its start.
 	select {
-	case <-listening: // the job finds the port open from its start
+	case <-listening:
 	case <-time.After(time.Second):
 	}
 	return func() { server.Close() }
 }
 
-func (s *supervisor) answerScrape(w http.ResponseWriter, _ *http.Request) {
+// goroutineMetric lets a leak in stepwatch be seen from outside.
+const goroutineMetric = `# HELP go_goroutines Those of stepwatch.
+# TYPE go_goroutines gauge
+go_goroutines %d
+`
+
+func (r *run) answerScrape(w http.ResponseWriter, _ *http.Request) {
 	var metrics string
-	if !s.guardReport("serving the metrics", func() { metrics = report.Metrics(*s.audience.latest.Load(), s.config.Job) }) {
+	if !r.guardReporting("serving the metrics", func() { metrics = r.metricsText() }) {
 		w.WriteHeader(http.StatusInternalServerError)
 		return
 	}
 	w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
-	_, _ = fmt.Fprintf(w, "%s# HELP go_goroutines Those of stepwatch.\n# TYPE go_goroutines gauge\ngo_goroutines %d\n", metrics, runtime.NumGoroutine())
+	_, _ = fmt.Fprint(w, metrics, fmt.Sprintf(goroutineMetric, runtime.NumGoroutine()))
 }

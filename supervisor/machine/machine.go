@@ -1,13 +1,13 @@
-// Package machine makes all of a run's decisions. Time and events go in, and effects come out: it has
-// no clock, does no I/O and starts no goroutine.
+// Package machine decides when to launch, look, warn, kill and finish. Time and events go in, and effects come
+// out. The machine has no clock, does no I/O and starts no goroutine.
 //
-// A run goes through these states, and may leave for finished from any:
+// A run goes through these stages, and may finish from any of them:
 //
-//	checking → running → emptying → probing → waiting → running
-//	    ↓                              ↓
-//	 claiming                       claiming
+//	checking → running → killing → probing → backoff → running
+//	    ↓                             ↓
+//	cordoning                     cordoning
 //
-// So a launch always follows the Emptied of the attempt before it, and no two attempts overlap.
+// So a launch always follows the ProcessesGone of the attempt before it, and no two attempts overlap.
 package machine
 
 import (
@@ -17,147 +17,132 @@ import (
 	"stepwatch/restart"
 )
 
-// Our own exit codes.
+// The exit codes for a run that stepwatch has ended.
 const (
 	ExitCordoned = 75
 	ExitStalled  = 124
 )
 
 const (
-	// MaxGap is the most time that is counted between two events. In a longer gap we were suspended
-	// or starved, and so most likely was the job.
+	// MaxGap is the most time that is counted between two events. In a longer gap stepwatch was suspended or
+	// starved of CPU, and most likely the job was too.
 	MaxGap = 500 * time.Millisecond
-	// noticePeriod is how long after USR1 or USR2 an exit is taken for the job's answer to it.
+	// noticePeriod is how long after USR1 or USR2 an exit is taken for the job's answer to that signal.
 	noticePeriod = 10 * time.Minute
-	// lastLook is how long the kill of a job on failed hardware waits for its stacks.
-	lastLook = 2 * time.Second
+	// faultLookTimeout is how long the kill of a job on failed hardware waits for a look at its stacks.
+	faultLookTimeout = 2 * time.Second
 )
 
-// Config holds the limits. A limit of 0 is off.
+// Config holds the user's settings. A timeout of 0 is off.
 type Config struct {
-	Timeout, StartupTimeout, BusyTimeout time.Duration
-	// Linger is how long the processes left by a job that was told to end may be idle.
-	Linger time.Duration
-	// RaiseTimeout lets idle gaps that the job has survived raise Timeout, and LearnStartup lets
-	// earlier starts replace StartupTimeout.
-	RaiseTimeout, LearnStartup bool
-	PerRank, Observe           bool
-	Policy                     restart.Policy
+	// Timeout is the longest that the job may be idle. StartupTimeout replaces it before the first step.
+	Timeout        time.Duration `json:"timeout"`
+	StartupTimeout time.Duration `json:"startup_timeout"`
+	// BusyTimeout is the longest that the job may work without progress.
+	BusyTimeout time.Duration `json:"busy_timeout"`
+	// LeftoverTimeout is how long the processes left by a job that was told to end may be idle.
+	LeftoverTimeout time.Duration `json:"leftover_timeout"`
+	// RaiseTimeout lets the idle times that the job has survived raise Timeout.
+	RaiseTimeout bool `json:"raise_timeout,omitempty"`
+	// LearnStartup lets the times that earlier attempts took to start shorten StartupTimeout.
+	LearnStartup bool `json:"learn_startup,omitempty"`
+	// PerRank makes one silent, idle rank a stall even while the others advance.
+	PerRank bool `json:"per_rank,omitempty"`
+	// Observe means that stalls are reported, and nothing is killed, restarted or cordoned.
+	Observe bool           `json:"observe,omitempty"`
+	Policy  restart.Policy `json:"policy"`
 }
 
-type state int
-
-const (
-	unborn state = iota
-	checking
-	waiting
-	running
-	emptying
-	probing
-	claiming
-	finished
-)
-
-// Machine is the state of one run.
+// Machine makes the decisions of one run.
 type Machine struct {
 	config Config
-	ledger restart.Ledger
-	state  state
-	last   time.Duration // the time of the last event
-	clock  time.Duration // that time, less what does not count
-
-	launchAt     time.Duration
-	cancelledBy  int // a signal
-	longestIdle  time.Duration
-	slowestStart time.Duration
-	attempt
-}
-
-// attempt is all that is forgotten at a restart.
-type attempt struct {
-	number              int
-	started             time.Duration
-	stepped             bool
-	certain             bool // it has stepped, and not only by a Bar
-	relaunched          bool // its ranks have been replaced, and have yet to step
-	firstStep, lastStep time.Duration
-	step                int64
-	best                int64
-
-	noticeUntil time.Duration
-	exited      bool
-	answered    bool // it exited before noticeUntil
-	code        int
-	trouble     *Detection
-	failure     restart.Failure
-	decision    restart.Decision // while it is claimed
-	watch
+	state  State
 }
 
 // New returns a machine whose first event will begin the run.
-func New(config Config) *Machine {
-	return &Machine{config: config, ledger: restart.Ledger{Policy: config.Policy}}
-}
+func New(config Config) *Machine { return Restore(config, State{}) }
 
 // Watching reports whether the job is running, and nothing has been done to it.
-func (m *Machine) Watching() bool { return m.state == running && !m.exited }
+func (m *Machine) Watching() bool { return m.state.Stage == stageRunning && !m.state.Attempt.Exited }
 
-// Budget returns what the next run of the same job should know.
-func (m *Machine) Budget() restart.Budget { return m.ledger.Budget }
+// Advancing reports whether the job is running and makes progress, so that the machine is not looking at it.
+func (m *Machine) Advancing() bool {
+	watch := &m.state.Watch
+	return m.Watching() && !watch.HasSample && !watch.Looking && watch.FaultDeadline == 0
+}
 
-// Handle takes an event that happened at now, on any clock that never runs backwards.
+// Budget returns what the next run of the same job should know of this run's restarts.
+func (m *Machine) Budget() restart.Budget { return m.state.Budget }
+
+// Handle takes an event that happened at the time now, on any clock that never runs backwards.
 func (m *Machine) Handle(now time.Duration, event Event) []Effect {
-	m.clock += min(max(now-m.last, 0), MaxGap)
-	m.last = now
-	if n := event.attempt(); n != 0 && n != m.number {
+	m.state.Clock += min(max(now-m.state.LastEventAt, 0), MaxGap)
+	m.state.LastEventAt = now
+	if number := event.attemptNumber(); number != 0 && number != m.state.Attempt.Number {
 		return nil
 	}
-	switch e := event.(type) {
-	case Cancelled:
-		m.cancelledBy = e.Signal
-		m.excuse()
-	case SensingFailed:
-		m.excuse()
-	case Notified:
-		m.noticeUntil, m.answered = m.clock+noticePeriod, m.exited // a signal to the group may reach us last
-	case Progressed:
-		m.progressed(e)
-	case Exited:
-		m.exited, m.code, m.answered = true, e.Code, m.clock < m.noticeUntil
-	}
-	switch m.state {
-	case unborn:
-		m.state = checking
+	m.remember(event)
+
+	switch m.state.Stage {
+	case stageNew:
+		m.state.Stage = stageChecking
 		return []Effect{Check{}}
-	case checking:
+	case stageChecking:
 		return m.whileChecking(event)
-	case claiming:
-		if e, ok := event.(CordonReserved); ok {
-			return m.claimed(e.Refusal, e.Spare)
-		}
-	case waiting:
-		return m.whileWaiting(event)
-	case running:
+	case stageRunning:
 		return m.whileRunning(event)
-	case emptying:
+	case stageKilling:
 		if e, ok := event.(ProcessesGone); ok {
-			return m.emptied(e)
+			return m.processesGone(e)
 		}
-	case probing:
+	case stageProbing:
 		if e, ok := event.(Probed); ok {
-			m.failure.Fault = e.Fault
-			return m.decide()
+			return m.probed(e)
 		}
-	case finished:
+	case stageCordoning:
+		if e, ok := event.(CordonReserved); ok {
+			return m.cordonReserved(e)
+		}
+	case stageBackoff:
+		return m.whileBackingOff(event)
+	case stageFinished:
 	}
 	return nil
 }
 
+// remember takes note of the events that matter in every stage.
+func (m *Machine) remember(event Event) {
+	attempt := &m.state.Attempt
+	switch e := event.(type) {
+	case Cancelled:
+		m.state.CancelSignal = e.Signal
+		m.resetDeadlines()
+	case SensingFailed:
+		m.resetDeadlines()
+	case Notified:
+		attempt.NotifiedUntil = m.state.Clock + noticePeriod
+		// A signal to the whole process group may reach stepwatch only after the job has exited on it.
+		attempt.ExitedAfterNotice = attempt.Exited
+	case Progressed:
+		m.progressed(e)
+	case Exited:
+		attempt.Exited = true
+		attempt.ExitCode = e.Code
+		attempt.ExitedAfterNotice = m.state.Clock < attempt.NotifiedUntil
+	}
+}
+
+func (m *Machine) cancelled() bool { return m.state.CancelSignal != 0 }
+
+// toldToExit reports whether an exit of the command is the job's answer to a signal, and so is no failure.
+func (m *Machine) toldToExit() bool { return m.cancelled() || m.state.Attempt.ExitedAfterNotice }
+
 func (m *Machine) whileChecking(event Event) []Effect {
 	e, checked := event.(Checked)
-	switch m.ledger.Budget = e.Budget; {
-	case m.cancelledBy != 0:
-		return m.finish(128 + m.cancelledBy)
+	m.state.Budget = e.Budget
+	switch {
+	case m.cancelled():
+		return m.finish(128 + m.state.CancelSignal)
 	case !checked:
 		return nil
 	case e.Avoided:
@@ -165,150 +150,71 @@ func (m *Machine) whileChecking(event Event) []Effect {
 	case !e.Fault.Found():
 		return m.launch()
 	}
-	m.trouble, m.decision = &Detection{Trigger: diagnose.TriggerUnfit}, restart.Decision{Action: restart.Cordon, Reason: e.Fault.String()}
+	m.state.Attempt.Detection = Detection{Trigger: diagnose.TriggerUnfit}
+	m.state.Attempt.Decision = restart.Decision{Action: restart.Cordon, Reason: e.Fault.String()}
 	if m.config.Observe {
-		return m.claimed("--observe", false)
+		return m.cordonReserved(CordonReserved{Refusal: "--observe"})
 	}
-	m.state = claiming
+	m.state.Stage = stageCordoning
 	return []Effect{ReserveCordon{}}
 }
 
-// claimed cordons the node if it may. If not, a job that has yet to start is given its chance.
-func (m *Machine) claimed(refusal string, spare bool) []Effect {
-	switch {
-	case refusal == "" && spare && m.cancelledBy == 0:
-		m.decision.Reason += "; a spare node takes its place"
-		return m.conclude(true)
-	case refusal == "":
-	case m.trouble.Trigger == diagnose.TriggerUnfit && m.cancelledBy == 0:
-		conclusion := CloseIncident{Detection: *m.trouble, Decision: restart.Decision{Action: restart.None, Reason: refusal + ", so the job starts here all the same"}}
-		return append([]Effect{conclusion}, m.launch()...)
-	default:
-		m.decision = restart.Decision{Action: restart.Stop, Reason: m.decision.Reason + "; the node is not cordoned, since " + refusal}
+func (m *Machine) whileBackingOff(event Event) []Effect {
+	if m.cancelled() {
+		return m.finish(128 + m.state.CancelSignal)
 	}
-	return m.conclude(false)
-}
-
-func (m *Machine) whileWaiting(event Event) []Effect {
-	if m.cancelledBy != 0 {
-		return m.finish(128 + m.cancelledBy)
-	}
-	// Only a tick launches, which gives a signal that has killed the job time to reach us too.
-	if _, ok := event.(Ticked); !ok || m.clock < m.launchAt {
+	// Only a tick launches. That gives a signal which has killed the job time to reach stepwatch too.
+	_, isTick := event.(Ticked)
+	if !isTick || m.state.Clock < m.state.NextLaunchAt {
 		return nil
 	}
 	return m.launch()
 }
 
 func (m *Machine) launch() []Effect {
-	m.state, m.attempt = running, attempt{number: m.number + 1, started: m.clock, watch: newWatch(m.clock)}
-	return []Effect{Launch{Attempt: m.number}}
+	now := m.state.Clock
+	m.state.Stage = stageRunning
+	m.state.Attempt = attemptState{Number: m.state.Attempt.Number + 1, StartedAt: now}
+	m.state.Watch = watchState{ProgressAt: now, ActiveAt: now, Ranks: map[int]rankState{}}
+	return []Effect{Launch{Attempt: m.state.Attempt.Number}}
 }
 
 func (m *Machine) whileRunning(event Event) []Effect {
+	watch := &m.state.Watch
 	switch e := event.(type) {
 	case LaunchFailed:
 		return m.finish(e.Code)
 	case PhaseChanged:
-		m.phase = e.Timeout
+		watch.PhaseTimeout = e.Timeout
 	case RestartRequested:
-		m.requested = !m.config.Observe && !m.exited
+		watch.RestartRequested = !m.config.Observe && !m.state.Attempt.Exited
 	case Progressed:
-		return nil // there may be thousands at once, and a tick follows
+		return nil // Thousands of these events may come at once, and a tick follows them.
 	case Faulted:
-		m.faultBy = m.clock + lastLook
+		watch.FaultDeadline = m.state.Clock + faultLookTimeout
 	case Looked:
 		return m.looked(e)
 	case ProcessesGone:
-		return m.emptied(e)
+		return m.processesGone(e)
 	case Exited:
-		switch {
-		case m.config.Observe:
-			m.state = emptying
+		if m.config.Observe {
+			m.state.Stage = stageKilling
 			return []Effect{Release{}}
-		case !m.ending():
-			m.state = emptying
+		}
+		if !m.toldToExit() {
+			m.state.Stage = stageKilling
 			return []Effect{Kill{Leftovers: true}}
 		}
-		m.excuse() // its children may still be saving: watch them as we did the job
+		// The command's children may still be saving, so they are watched as the job was.
+		m.resetDeadlines()
 	}
-	if m.faultBy != 0 && m.clock >= m.faultBy {
-		return m.stall(m.troubleOf(diagnose.TriggerFault), diagnose.Assessment{})
+	if watch.FaultDeadline != 0 && m.state.Clock >= watch.FaultDeadline {
+		return m.endAttempt(m.detect(diagnose.TriggerFault), diagnose.Assessment{})
 	}
 	return m.lookIfDue()
 }
 
-// ending reports whether the exit was the job's answer to a signal.
-func (m *Machine) ending() bool { return m.cancelledBy != 0 || m.answered }
-
-// stall acts on a look that has found the job stalled.
-func (m *Machine) stall(trouble Detection, verdict diagnose.Assessment) []Effect {
-	if m.faultBy = 0; trouble.Trigger == diagnose.TriggerFault {
-		verdict = diagnose.Diagnosis{Cause: diagnose.GPUFault}.Assess()
-	}
-	switch {
-	case m.config.Observe:
-		m.reported = true
-		return []Effect{OpenIncident{trouble}, CloseIncident{Detection: trouble, Decision: restart.Decision{Action: restart.None, Reason: "--observe"}}}
-	case m.exited:
-		m.state = emptying
-		return []Effect{Kill{Leftovers: true}}
-	}
-	m.state, m.trouble = emptying, &trouble
-	m.failure = restart.Failure{Assessment: verdict, Requested: trouble.Trigger == diagnose.TriggerRequested}
-	return []Effect{OpenIncident{trouble}, Kill{}}
-}
-
-func (m *Machine) emptied(e ProcessesGone) []Effect {
-	if m.trouble == nil {
-		// A crash before the first step is most likely a typo, and its author is waiting to see it.
-		typo := !m.stepped && e.Survivors == 0 && !e.Assessment.Transient && !e.Resume.SavedNew && !e.Resume.SavedLate &&
-			(!e.Resume.Saved || !m.ledger.Previous.SavedEarly)
-		if m.ending() || e.EndedFromOutside || (m.code == 0 || typo) && !e.Resume.Epochs.Unfinished() {
-			return m.finish(m.code)
-		}
-		m.trouble = new(m.troubleOf(diagnose.TriggerCrashed))
-		m.failure = restart.Failure{Assessment: e.Assessment, Crashed: true}
-	}
-	if m.config.Observe {
-		return append([]Effect{CloseIncident{Detection: *m.trouble, Decision: restart.Decision{Action: restart.None, Reason: "--observe"}}}, m.finish(m.code)...)
-	}
-	m.state, m.failure.Survivors, m.failure.ResumeEvidence, m.failure.CannotRestartReason = probing, e.Survivors, e.Resume, e.CannotRestartReason
-	return []Effect{Probe{m.failure.Cause}}
-}
-
-func (m *Machine) decide() []Effect {
-	f := &m.failure
-	f.Stepped, f.Best, f.Last, f.Ran, f.Cancelled = m.stepped, m.best, m.step, m.lastStep-m.firstStep, m.cancelledBy != 0
-	if m.decision = m.ledger.Decide(*f); m.decision.Action == restart.Cordon {
-		m.state = claiming
-		return []Effect{ReserveCordon{}}
-	}
-	return m.conclude(m.decision.Action == restart.Restart)
-}
-
-func (m *Machine) conclude(continues bool) []Effect {
-	effects := []Effect{CloseIncident{*m.trouble, m.decision, continues}}
-	code := ExitStalled
-	switch {
-	case continues:
-		m.state, m.launchAt = waiting, m.clock+m.decision.Delay
-		return effects
-	case m.decision.Action == restart.Cordon:
-		code = ExitCordoned
-	case m.trouble.Trigger == diagnose.TriggerCrashed:
-		code = m.code
-	}
-	return append(effects, m.finish(code)...)
-}
-
 func (m *Machine) finish(code int) []Effect {
-	m.state = finished
+	m.state.Stage = stageFinished
 	return []Effect{Finish{Code: code}}
-}
-
-func (m *Machine) troubleOf(trigger diagnose.Trigger) Detection {
-	return Detection{
-		Attempt: m.number, Trigger: trigger, Quiet: m.clock - m.progress, Stepped: m.stepped, Step: m.step, Code: m.code,
-	}
 }

@@ -16,17 +16,19 @@ import (
 // own plain account of the run. A failure prints its seed; -rapid.seed repeats it.
 type world struct {
 	*rapid.T
-	m      *Machine
-	config Config
-	now    time.Duration
-	of     ForAttempt
+	m       *Machine
+	config  Config
+	now     time.Duration
+	attempt ForAttempt
 
 	alive, exited, killed, probing, finished          bool
 	look                                              *Look
 	stepped, cancelled, requested, forbidden, faulted bool
-	excused, progressed                               time.Duration // when the job last showed life, and last advanced
-	best                                              int64
-	fruitless                                         int // restarts since the last new best step
+	// excused is when the job last showed life, and progressed when it last advanced.
+	excused, progressed time.Duration
+	best                int64
+	// fruitless counts the restarts since the last new best step.
+	fruitless int
 }
 
 func (w *world) send(event Event) {
@@ -41,9 +43,8 @@ func (w *world) send(event Event) {
 		case Launch:
 			w.check(!w.alive && !w.probing, "two attempts overlap")
 			w.check(!w.cancelled && !w.forbidden, "a restart that is forbidden")
-			w.check(e.Attempt == w.of.Attempt+1 && (e.Attempt == 1 || !w.config.Observe), "attempt %d", e.Attempt)
-			w.of, w.alive, w.exited, w.killed, w.stepped, w.requested, w.look = ForAttempt(e), true, false, false, false, false, nil
-			w.excused, w.progressed = w.now, w.now
+			w.check(e.Attempt == w.attempt.Attempt+1 && (e.Attempt == 1 || !w.config.Observe), "attempt %d", e.Attempt)
+			w.launched(e.Attempt)
 		case Look:
 			w.check(w.look == nil, "two looks at once")
 			w.look = &e
@@ -56,16 +57,29 @@ func (w *world) send(event Event) {
 			w.check(!w.alive, "a probe beside a live job")
 			w.probing = true
 		case CloseIncident:
-			if e.Action == restart.Restart && e.Trigger != diagnose.TriggerRequested {
+			trigger := e.Detection.Trigger
+			if e.Decision.Action == restart.Restart && trigger != diagnose.TriggerRequested {
 				w.fruitless++
 				w.check(w.fruitless <= w.config.Policy.MaxRestarts, "the budget is exceeded")
-				w.check(e.Trigger != diagnose.TriggerCrashed || w.stepped, "a restart of a crash before any step")
+				w.check(trigger != diagnose.TriggerCrashed || w.stepped, "a restart of a crash before any step")
 			}
 		case Finish:
 			w.check(!w.alive, "a finish with the job alive")
 			w.finished = true
 		}
 	}
+}
+
+func (w *world) launched(attempt int) {
+	w.attempt = ForAttempt{attempt}
+	w.alive = true
+	w.exited = false
+	w.killed = false
+	w.stepped = false
+	w.requested = false
+	w.look = nil
+	w.excused = w.now
+	w.progressed = w.now
 }
 
 func (w *world) checkStall(t Detection, event Event) {
@@ -77,11 +91,13 @@ func (w *world) checkStall(t Detection, event Event) {
 		if w.stepped {
 			limit = w.config.Timeout
 		}
-		w.check(limit > 0 && w.now-w.excused >= limit && look.Activity == diagnose.Idle, "killed after %v of %v", w.now-w.excused, limit)
+		idle := w.now - w.excused
+		w.check(limit > 0 && idle >= limit && look.Activity == diagnose.Idle, "killed after %v of %v", idle, limit)
 	case diagnose.TriggerBusy:
-		w.check(w.stepped && !w.cancelled && w.config.BusyTimeout > 0 && w.now-w.progressed >= w.config.BusyTimeout, "killed while busy")
+		limit := w.config.BusyTimeout
+		w.check(w.stepped && !w.cancelled && limit > 0 && w.now-w.progressed >= limit, "killed while busy")
 	case diagnose.TriggerProven:
-		w.check(look.Assessment.Proof != "" && w.now-w.progressed >= confirmation, "killed without a confirmed proof")
+		w.check(look.Assessment.Proof != "" && w.now-w.progressed >= proofConfirmation, "killed with no proof")
 	case diagnose.TriggerRequested:
 		w.check(w.requested, "nobody asked")
 	case diagnose.TriggerFault:
@@ -104,23 +120,26 @@ func (w *world) answerLook(activity diagnose.Activity, proof string) {
 	if w.look.Fresh && activity == diagnose.Idle {
 		activity = diagnose.ActivityUnknown
 	}
-	if w.look = nil; activity != diagnose.Idle && activity != diagnose.ActivityUnknown {
+	w.look = nil
+	if activity != diagnose.Idle && activity != diagnose.ActivityUnknown {
 		w.excused = w.now
 	}
-	w.send(Looked{ForAttempt: w.of, Activity: activity, Assessment: diagnose.Assessment{Proof: proof}})
+	w.send(Looked{ForAttempt: w.attempt, Activity: activity, Assessment: diagnose.Assessment{Proof: proof}})
 }
 
 func (w *world) empty(survivors int) {
 	if w.alive && (w.exited || w.killed) {
-		w.alive, w.forbidden = false, survivors > 0
-		w.send(ProcessesGone{Resume: restart.ResumeEvidence{Origin: new(int64(1))}, ForAttempt: w.of, Survivors: survivors})
+		w.alive = false
+		w.forbidden = survivors > 0
+		w.send(ProcessesGone{Resume: resumedAtStep1, ForAttempt: w.attempt, Survivors: survivors})
 	}
 }
 
 func (w *world) probed(fault string) {
 	if w.probing {
-		w.probing, w.forbidden = false, w.forbidden || fault != ""
-		w.send(Probed{w.of, probes.Fault{Message: fault}})
+		w.probing = false
+		w.forbidden = w.forbidden || fault != ""
+		w.send(Probed{w.attempt, probes.Fault{Message: fault}})
 	}
 }
 
@@ -132,7 +151,8 @@ func (w *world) tick(d time.Duration) {
 func (w *world) act() {
 	switch n := rapid.IntRange(0, 99).Draw(w.T, "what"); {
 	case n < 35:
-		activity := rapid.SampledFrom([]diagnose.Activity{diagnose.Idle, diagnose.Idle, diagnose.Working, diagnose.Suspended}).Draw(w.T, "activity")
+		activities := []diagnose.Activity{diagnose.Idle, diagnose.Idle, diagnose.Working, diagnose.Suspended}
+		activity := rapid.SampledFrom(activities).Draw(w.T, "activity")
 		proof := rapid.SampledFrom([]string{"", "proof"}).Draw(w.T, "proof")
 		for range rapid.IntRange(1, 80).Draw(w.T, "ticks") {
 			w.answerLook(activity, proof)
@@ -141,30 +161,36 @@ func (w *world) act() {
 	case n < 55 && w.alive:
 		step := rapid.Int64Range(0, 9).Draw(w.T, "step")
 		if step > w.best {
-			w.best, w.fruitless = step, 0
+			w.best = step
+			w.fruitless = 0
 		}
-		w.stepped, w.excused, w.progressed = true, w.now, w.now
-		w.send(Progressed{ForAttempt: w.of, Kind: ProgressStep, Rank: launcher.NoRank, Step: step})
+		w.stepped = true
+		w.excused = w.now
+		w.progressed = w.now
+		w.send(Progressed{ForAttempt: w.attempt, Kind: ProgressStep, Rank: launcher.NoRank, Step: step})
 	case n < 65 && w.alive && !w.exited:
 		w.exited = true
-		w.send(Exited{w.of, rapid.IntRange(0, 5).Draw(w.T, "code")})
+		w.send(Exited{w.attempt, rapid.IntRange(0, 5).Draw(w.T, "code")})
 	case n < 78:
 		w.empty(rapid.IntRange(0, 19).Draw(w.T, "survivors") / 19)
 	case n < 90:
 		w.probed(rapid.SampledFrom([]string{"", "", "", "broken"}).Draw(w.T, "fault"))
 	case n < 94:
 		w.tick(8 * time.Hour)
-	case n < 97 && w.of.Attempt > 1:
-		stale := ForAttempt{w.of.Attempt - 1}
-		for _, event := range []Event{Exited{stale, 0}, ProcessesGone{ForAttempt: stale}, Looked{ForAttempt: stale}, Probed{ForAttempt: stale}, RestartRequested{stale}} {
+	case n < 97 && w.attempt.Attempt > 1:
+		stale := ForAttempt{w.attempt.Attempt - 1}
+		for _, event := range []Event{
+			Exited{stale, 0}, ProcessesGone{ForAttempt: stale}, Looked{ForAttempt: stale},
+			Probed{ForAttempt: stale}, RestartRequested{stale},
+		} {
 			w.check(len(w.m.Handle(w.now, event)) == 0, "a stale %T had effects", event)
 		}
 	case n == 97:
 		w.requested = true
-		w.send(RestartRequested{w.of})
+		w.send(RestartRequested{w.attempt})
 	case n == 99:
 		w.faulted = true
-		w.send(Faulted{w.of})
+		w.send(Faulted{ForAttempt: w.attempt})
 	case n == 98:
 		w.cancelled = true
 		w.send(Cancelled{Signal: 15})
@@ -176,9 +202,10 @@ func newWorld(t *rapid.T, shortest int) *world {
 		return time.Duration(rapid.IntRange(shortest, 30).Draw(t, name)) * time.Second
 	}
 	w := &world{T: t, best: -1, config: Config{
-		Timeout: seconds("timeout"), StartupTimeout: seconds("startup"), BusyTimeout: seconds("busy"), Linger: time.Second,
-		Observe: shortest == 0 && rapid.IntRange(0, 5).Draw(t, "observe") == 5,
-		Policy:  restart.Policy{MaxRestarts: rapid.IntRange(0, 3).Draw(t, "restarts")},
+		Timeout: seconds("timeout"), StartupTimeout: seconds("startup"), BusyTimeout: seconds("busy"),
+		LeftoverTimeout: time.Second,
+		Observe:         shortest == 0 && rapid.IntRange(0, 5).Draw(t, "observe") == 5,
+		Policy:          restart.Policy{MaxRestarts: rapid.IntRange(0, 3).Draw(t, "restarts")},
 	}}
 	w.m = New(w.config)
 	w.tick(0)

@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"encoding/json"
 	"flag"
 	"fmt"
 	"os"
@@ -52,9 +53,9 @@ type player struct {
 	t   *testing.T
 	out strings.Builder
 
-	m                        *Machine
+	machine                  *Machine
 	now                      time.Duration
-	of                       ForAttempt
+	attempt                  ForAttempt
 	look                     Looked
 	manual, showLooks, blind bool
 	checked                  Checked
@@ -63,7 +64,10 @@ type player struct {
 
 type options map[string]string
 
-func (o options) has(key string) bool { _, set := o[key]; return set }
+func (o options) has(key string) bool {
+	_, set := o[key]
+	return set
+}
 
 func (o options) number(key string, fallback int) int {
 	if n, err := strconv.Atoi(o[key]); err == nil {
@@ -79,11 +83,26 @@ func (o options) duration(key string, fallback time.Duration) time.Duration {
 	return fallback
 }
 
-func (o options) verdict() diagnose.Assessment {
+func (o options) assessment() diagnose.Assessment {
 	return diagnose.Diagnosis{
-		Cause: diagnose.Cause(o["cause"]), Proof: o["proof"], NoRetryReason: o["hopeless"], Device: o["device"], Transient: o.has("transient"),
+		Cause:         diagnose.Cause(o["cause"]),
+		Proof:         o["proof"],
+		NoRetryReason: o["hopeless"],
+		Device:        o["device"],
+		Transient:     o.has("transient"),
 	}.Assess()
 }
+
+var progressKinds = map[string]ProgressKind{
+	"step":     ProgressStep,
+	"bar":      ProgressBar,
+	"activity": ProgressActivity,
+	"output":   ProgressOutput,
+	"relaunch": ProgressRelaunch,
+}
+
+// resumedAtStep1 makes the step numbers of all attempts comparable.
+var resumedAtStep1 = restart.ResumeEvidence{Origin: new(int64(1))}
 
 func (p *player) play(words []string) {
 	if len(words) == 0 || words[0] == "#" {
@@ -97,7 +116,7 @@ func (p *player) play(words []string) {
 	if len(words) > 1 {
 		o[""] = words[1]
 	}
-	of := ForAttempt{o.number("attempt", p.of.Attempt)}
+	attempt := ForAttempt{o.number("attempt", p.attempt.Attempt)}
 	switch words[0] {
 	case "new":
 		p.begin(o)
@@ -106,37 +125,53 @@ func (p *player) play(words []string) {
 	case "suspend":
 		p.now += o.duration("", 0)
 	case "step", "bar", "activity", "output", "relaunch":
-		sign := map[string]ProgressKind{"step": ProgressStep, "bar": ProgressBar, "activity": ProgressActivity, "output": ProgressOutput, "relaunch": ProgressRelaunch}[words[0]]
 		for i := range o.number("times", 1) {
 			p.wait(o.duration("every", 0))
-			p.handle(Progressed{ForAttempt: of, Kind: sign, Rank: o.number("rank", launcher.NoRank), Step: int64(o.number("", 0) + i)})
+			p.handle(Progressed{
+				ForAttempt: attempt,
+				Kind:       progressKinds[words[0]],
+				Rank:       o.number("rank", launcher.NoRank),
+				Step:       int64(o.number("", 0) + i),
+			})
 		}
 	case "phase":
 		var timeout *time.Duration
 		if o[""] != "ends" {
 			timeout = new(o.duration("", 0))
 		}
-		p.handle(Progressed{ForAttempt: of, Kind: ProgressActivity, Rank: launcher.NoRank})
-		p.handle(PhaseChanged{of, timeout})
+		p.handle(Progressed{ForAttempt: attempt, Kind: ProgressActivity, Rank: launcher.NoRank})
+		p.handle(PhaseChanged{attempt, timeout})
 	case "looks":
-		p.look = Looked{Assessment: o.verdict(), IdleRanks: []int{o.number("idle", -1)}}
+		p.look = Looked{Assessment: o.assessment(), IdleRanks: []int{o.number("idle", -1)}}
 		p.look.Activity = map[string]diagnose.Activity{
-			"idle": diagnose.Idle, "working": diagnose.Working, "suspended": diagnose.Suspended, "held-up": diagnose.WaitingForUser,
-			"failed": diagnose.ActivityUnknown,
+			"idle":      diagnose.Idle,
+			"working":   diagnose.Working,
+			"suspended": diagnose.Suspended,
+			"held-up":   diagnose.WaitingForUser,
+			"failed":    diagnose.ActivityUnknown,
 		}[o[""]]
 	default:
-		p.event(words[0], of, o)
+		p.event(words[0], attempt, o)
 	}
 }
 
-func (p *player) event(name string, of ForAttempt, o options) {
+func (p *player) event(name string, attempt ForAttempt, o options) {
 	event, known := map[string]Event{
-		"exit": Exited{of, o.number("", 0)}, "sensing-fails": SensingFailed{of},
+		"exit":          Exited{attempt, o.number("", 0)},
+		"sensing-fails": SensingFailed{attempt},
+		"probed":        Probed{attempt, probes.Fault{Message: o["fault"]}},
+		"fault":         Faulted{ForAttempt: attempt},
+		"cannot-launch": LaunchFailed{attempt, o.number("", 0)},
+		"cancel":        Cancelled{Signal: o.number("", 0)},
+		"notify":        Notified{},
+		"request":       RestartRequested{attempt},
 		"empty": ProcessesGone{
-			ForAttempt: of, Survivors: o.number("survivors", 0), EndedFromOutside: o.has("ended"), Assessment: o.verdict(), Resume: restart.ResumeEvidence{Origin: new(int64(1))},
+			ForAttempt:       attempt,
+			Survivors:        o.number("survivors", 0),
+			EndedFromOutside: o.has("ended"),
+			Assessment:       o.assessment(),
+			Resume:           resumedAtStep1,
 		},
-		"probed": Probed{of, probes.Fault{Message: o["fault"]}}, "fault": Faulted{of}, "cannot-launch": LaunchFailed{of, o.number("", 0)},
-		"cancel": Cancelled{Signal: o.number("", 0)}, "notify": Notified{}, "request": RestartRequested{of},
 	}[name]
 	if !known {
 		p.t.Fatalf("unknown command %q", name)
@@ -145,17 +180,28 @@ func (p *player) event(name string, of ForAttempt, o options) {
 }
 
 func (p *player) begin(o options) {
-	timeout := o.duration("timeout", 5*time.Minute)
 	config := Config{
-		Timeout: timeout, RaiseTimeout: !o.has("timeout"), StartupTimeout: o.duration("startup", 30*time.Minute), LearnStartup: !o.has("startup"),
-		BusyTimeout: o.duration("busy", 2*time.Hour), Linger: 5 * time.Second, PerRank: o.has("per-rank"), Observe: o.has("observe"),
-		Policy: restart.Policy{MaxRestarts: o.number("restarts", 3)},
+		Timeout:         o.duration("timeout", 5*time.Minute),
+		RaiseTimeout:    !o.has("timeout"),
+		StartupTimeout:  o.duration("startup", 30*time.Minute),
+		LearnStartup:    !o.has("startup"),
+		BusyTimeout:     o.duration("busy", 2*time.Hour),
+		LeftoverTimeout: 5 * time.Second,
+		PerRank:         o.has("per-rank"),
+		Observe:         o.has("observe"),
+		Policy:          restart.Policy{MaxRestarts: o.number("restarts", 3)},
 	}
 	if o.has("backoff") {
 		config.Policy.Backoff = new(o.duration("backoff", 0))
 	}
-	p.m, p.now, p.look, p.manual, p.showLooks = New(config), 0, Looked{Activity: diagnose.Idle}, o.has("manual"), o.has("show-looks")
-	p.checked, p.refusal, p.blind = Checked{Fault: probes.Fault{Message: o["fault"]}, Avoided: o.has("avoided")}, o["refusal"], o.has("blind")
+	p.machine = New(config)
+	p.now = 0
+	p.look = Looked{Activity: diagnose.Idle}
+	p.manual = o.has("manual")
+	p.showLooks = o.has("show-looks")
+	p.blind = o.has("blind")
+	p.checked = Checked{Fault: probes.Fault{Message: o["fault"]}, Avoided: o.has("avoided")}
+	p.refusal = o["refusal"]
 	p.handle(Ticked{})
 }
 
@@ -166,9 +212,23 @@ func (p *player) wait(d time.Duration) {
 	}
 }
 
+// reload replaces the machine by one that is restored from its state as JSON. So each transcript also shows that
+// a stored state holds all that the machine needs.
+func (p *player) reload() {
+	data, err := json.Marshal(p.machine.State())
+	var state State
+	if err != nil || json.Unmarshal(data, &state) != nil {
+		p.t.Fatalf("cannot store and load the state %s: %v", data, err)
+	}
+	p.machine = Restore(p.machine.config, state)
+}
+
 func (p *player) handle(event Event) {
+	if _, isTick := event.(Ticked); !isTick {
+		p.reload()
+	}
 	var answers []Event
-	for _, effect := range p.m.Handle(p.now, event) {
+	for _, effect := range p.machine.Handle(p.now, event) {
 		if _, isLook := effect.(Look); effect != (Check{}) && (!isLook || p.showLooks) {
 			fmt.Fprintf(&p.out, "    %v %s\n", p.now, describe(effect))
 		}
@@ -178,10 +238,11 @@ func (p *player) handle(event Event) {
 		case ReserveCordon:
 			answers = append(answers, CordonReserved{Refusal: p.refusal})
 		case Launch:
-			p.of = ForAttempt(e)
+			p.attempt = ForAttempt(e)
 		case Look:
 			look := p.look
-			if look.ForAttempt = p.of; e.Fresh && (look.Activity == diagnose.Idle || look.Activity == diagnose.Working) {
+			look.ForAttempt = p.attempt
+			if e.Fresh && (look.Activity == diagnose.Idle || look.Activity == diagnose.Working) {
 				look.Activity = diagnose.ActivityUnknown
 			}
 			if !p.blind {
@@ -189,11 +250,11 @@ func (p *player) handle(event Event) {
 			}
 		case Kill, Release:
 			if !p.manual {
-				answers = append(answers, ProcessesGone{ForAttempt: p.of, Resume: restart.ResumeEvidence{Origin: new(int64(1))}})
+				answers = append(answers, ProcessesGone{ForAttempt: p.attempt, Resume: resumedAtStep1})
 			}
 		case Probe:
 			if !p.manual {
-				answers = append(answers, Probed{ForAttempt: p.of})
+				answers = append(answers, Probed{ForAttempt: p.attempt})
 			}
 		}
 	}
@@ -202,26 +263,27 @@ func (p *player) handle(event Event) {
 	}
 }
 
-func describe(effect Effect) string {
-	trouble := func(t Detection) string {
-		text := fmt.Sprintf("%s, quiet for %v", t.Trigger, t.Quiet)
-		if t.Stepped {
-			text += fmt.Sprintf(" after step %d", t.Step)
-		}
-		if t.Ranks != nil {
-			text += fmt.Sprint(", ranks ", t.Ranks)
-		}
-		return text
+func describeDetection(d Detection) string {
+	text := fmt.Sprintf("%s, quiet for %v", d.Trigger, d.Quiet)
+	if d.Stepped {
+		text += fmt.Sprintf(" after step %d", d.Step)
 	}
+	if d.SilentRanks != nil {
+		text += fmt.Sprint(", ranks ", d.SilentRanks)
+	}
+	return text
+}
+
+func describe(effect Effect) string {
 	switch e := effect.(type) {
 	case Warn:
-		return fmt.Sprintf("Warn: %s, %v left", trouble(e.Detection), e.Left)
+		return fmt.Sprintf("Warn: %s, %v left", describeDetection(e.Detection), e.Left)
 	case Probe:
 		return "Probe"
 	case OpenIncident:
-		return "OpenIncident: " + trouble(e.Detection)
+		return "OpenIncident: " + describeDetection(e.Detection)
 	case CloseIncident:
-		return fmt.Sprintf("CloseIncident %s: %s (%s)", e.Trigger, e.Action, e.Reason)
+		return fmt.Sprintf("CloseIncident %s: %s (%s)", e.Detection.Trigger, e.Decision.Action, e.Decision.Reason)
 	}
 	return strings.TrimSuffix(strings.TrimPrefix(fmt.Sprintf("%T%+v", effect, effect), "machine."), "{}")
 }

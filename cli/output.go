@@ -1,0 +1,38 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+
+	"github.com/urfave/cli/v2"
+
+	"stepwatch/record"
+	"stepwatch/report"
+)
+
+func printError(message string) { fmt.Fprintln(os.Stderr, "stepwatch:", report.Plain(message)) }
+
+// show prints value as JSON if --json was given, and otherwise prints the text.
+func show(c *cli.Context, value any, text func() string) error {
+	if !c.Bool("json") {
+		_, err := os.Stdout.WriteString(text())
+		return err
+	}
+	encoder := json.NewEncoder(os.Stdout)
+	encoder.SetIndent("", " ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}
+
+// showIncident prints a diagnosis with its stacks, and without secrets.
+func showIncident(c *cli.Context, incident record.Incident, headline string) error {
+	incident = record.Redacted(incident)
+	return show(c, incident, func() string {
+		stacks := report.Groups(incident.Groups)
+		if c.Bool("all") {
+			stacks = report.Stacks(incident)
+		}
+		return fmt.Sprintf("%s\n%sstacks, innermost call first:\n%s", headline, report.Incident(incident, ""), stacks)
+	})
+}

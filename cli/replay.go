@@ -1,0 +1,76 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"stepwatch/diagnose"
+	"stepwatch/record"
+	"stepwatch/report"
+	"stepwatch/supervisor/replay"
+)
+
+// This file is the part of "stepwatch analyze" that reads a run's evidence.
+
+// namedReplay is one entry of the JSON output. It has either a result or an error.
+type namedReplay struct {
+	Name string `json:"name"`
+	// Result is embedded because its keys stand beside the name.
+	*replay.Result
+	Error string `json:"error,omitempty"`
+}
+
+// replayEvidence replays every evidence file that it finds. A file that cannot be read does not hide the others.
+func replayEvidence(c *cli.Context, path string) error {
+	files, err := record.FindEvidence(path)
+	if err != nil {
+		return err
+	}
+	rules := diagnose.NewRules()
+	var replays []namedReplay
+	var texts []string
+	var failures []error
+	for _, file := range files {
+		result, err := replay.FromFile(rules, file.Path)
+		if err != nil {
+			failures = append(failures, err)
+			replays = append(replays, namedReplay{Name: file.Name, Error: err.Error()})
+			continue
+		}
+		replays = append(replays, namedReplay{Name: file.Name, Result: &result})
+		texts = append(texts, result.Text(file.Name))
+	}
+	err = show(c, map[string]any{"replays": replays}, func() string { return strings.Join(texts, "\n") })
+	if err != nil || len(failures) == 0 {
+		return err
+	}
+	for _, failure := range failures {
+		printError(failure.Error())
+	}
+	return exitCode(exitOwnError)
+}
+
+func writeFixture(c *cli.Context, path string) error {
+	folder := c.String("fixture")
+	switch {
+	case c.Bool("json"):
+		return usageError(c.Command, errors.New("choose one of --json and --fixture"))
+	case folder == "":
+		return usageError(c.Command, errors.New("--fixture needs a value"))
+	}
+	files, err := record.FindEvidence(path)
+	if err == nil {
+		err = replay.WriteFixture(diagnose.NewRules(), folder, files)
+	}
+	if err != nil {
+		return err
+	}
+	const advice = "wrote the fixture %s\n" +
+		"If the run was wrong, correct the unindented lines of its want.txt.\n" +
+		"Hosts and folders have new names. Files, functions and the job's error messages are as they were.\n"
+	_, err = fmt.Printf(advice, report.Quote(folder))
+	return err
+}

@@ -1,0 +1,42 @@
+package record
+
+import "time"
+
+// Kind names an event.
+type Kind string
+
+// The kinds of event.
+const (
+	RunStarted     Kind = "run-started"
+	AttemptStarted Kind = "attempt-started"
+	FirstStep      Kind = "first-step"
+	Progressed     Kind = "progressed"
+	Signalled      Kind = "signalled"
+	Warned         Kind = "warned"
+	Stalled        Kind = "stalled"
+	AttemptEnded   Kind = "attempt-ended"
+	Decided        Kind = "decided"
+	RunEnded       Kind = "run-ended"
+)
+
+// Event is one line of a run's log. Each kind uses some of the fields.
+type Event struct {
+	Time   time.Time `json:"time"`
+	Kind   Kind      `json:"event"`
+	Format int       `json:"format,omitempty"`
+	// EvidenceFormat is the version of the run's evidence files. It is missing in a run that stores none.
+	EvidenceFormat int      `json:"evidence_format,omitempty"`
+	Attempt        int      `json:"attempt,omitempty"`
+	Command        []string `json:"command,omitempty"`
+	Host           string   `json:"host,omitempty"`
+	// PID is that of stepwatch in RunStarted, and that of the command in AttemptStarted.
+	PID int `json:"pid,omitempty"`
+	// MachineID and ProcessStart tell the stepwatch of this run from any other process with the same pid.
+	MachineID    string `json:"machine,omitempty"`
+	ProcessStart uint64 `json:"birth,omitempty"`
+	// Control is the path of the socket for "stepwatch dump" and "stepwatch restart".
+	Control  string `json:"control,omitempty"`
+	Step     *int64 `json:"step,omitempty"`
+	ExitCode *int   `json:"exit_code,omitempty"`
+	Message  string `json:"message,omitempty"`
+}

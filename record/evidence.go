@@ -1,0 +1,171 @@
+package record
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// This file says where a run keeps its evidence. The contents belong to package supervisor/evidence.
+
+// EvidenceExtension ends the name of every evidence file.
+const EvidenceExtension = ".json.gz"
+
+// endEvidence names the evidence of a run's end, if that end was no incident.
+const endEvidence = "end"
+
+// EncodeFunc returns the contents of an evidence file. A Writer calls it on its own goroutine.
+type EncodeFunc func() ([]byte, error)
+
+// SavePauseEvidence stores the evidence of a quiet period that the job has survived. Pauses are numbered from 1, and
+// the pause with the number replaces is deleted, unless that is 0.
+func (w *Writer) SavePauseEvidence(number, replaces int, encode EncodeFunc) {
+	path := func(number int) string { return w.evidencePath(fmt.Sprintf("pause-%04d", number)) }
+	w.Enqueue(func() error {
+		if replaces != 0 {
+			_ = os.Remove(path(replaces))
+		}
+		return writeEvidence(path(number), encode)
+	})
+}
+
+// SaveEndEvidence stores the evidence of a run that has ended without an incident.
+func (w *Writer) SaveEndEvidence(encode EncodeFunc) {
+	w.Enqueue(func() error { return writeEvidence(w.evidencePath(endEvidence), encode) })
+}
+
+func (w *Writer) evidencePath(name string) string {
+	return filepath.Join(w.Dir(), evidenceDir, name+EvidenceExtension)
+}
+
+// writeEvidence does not wait for the disk, because every run writes evidence as it exits. A file that a power
+// cut has damaged fails its checksum.
+func writeEvidence(path string, encode EncodeFunc) error {
+	data, err := encode()
+	if err == nil {
+		err = os.MkdirAll(filepath.Dir(path), 0o700)
+	}
+	if err != nil {
+		return err
+	}
+	return replaceWithoutSync(path, data)
+}
+
+// EvidenceFile is a place where evidence should be.
+type EvidenceFile struct {
+	// Name is unique within a run, as in "incident-0001", "pause-0002" and "end".
+	Name string
+	// Path does not exist if an incident has lost its evidence.
+	Path string
+}
+
+// NoEvidenceError means that a record is readable, but holds nothing to replay.
+type NoEvidenceError struct {
+	Path   string
+	Reason string
+}
+
+func (e *NoEvidenceError) Error() string {
+	return fmt.Sprintf("there is no evidence to replay in %s: %s", e.Path, e.Reason)
+}
+
+// HoldsEvidence reports whether FindEvidence is the right reader for a path. It does not look into files.
+func HoldsEvidence(path string) bool {
+	name := filepath.Base(path)
+	if isDir(path) || name == eventsFile || name == incidentFile {
+		return true
+	}
+	return strings.HasSuffix(name, EvidenceExtension)
+}
+
+// FindEvidence lists the evidence of a run, of an incident or of a folder of evidence files. A run can be named by
+// its log, and an incident by its file. The path of an evidence file gives that file alone.
+func FindEvidence(path string) ([]EvidenceFile, error) {
+	if _, err := os.Stat(path); err != nil {
+		return nil, fmt.Errorf("cannot read %s: %w", path, errors.Unwrap(err))
+	}
+	path = filepath.Clean(path)
+	switch name := filepath.Base(path); {
+	case name == incidentFile:
+		return findIncidentEvidence(filepath.Dir(path))
+	case name == eventsFile, exists(filepath.Join(path, eventsFile)):
+		return findRunEvidence(path)
+	case !isDir(path):
+		return []EvidenceFile{evidenceFileAt(path)}, nil
+	case exists(filepath.Join(path, incidentFile)):
+		return findIncidentEvidence(path)
+	case name == incidentsDir:
+		return findRunEvidence(filepath.Join(filepath.Dir(path), eventsFile))
+	}
+	files := evidenceFilesIn(path)
+	if len(files) == 0 {
+		return nil, fmt.Errorf("cannot read %s: it is not a run directory, and not the folder of an incident", path)
+	}
+	return files, nil
+}
+
+const storedWithoutEvidence = "it was written by a version of stepwatch that stored none"
+
+func findIncidentEvidence(folder string) ([]EvidenceFile, error) {
+	path := filepath.Join(folder, evidenceFile)
+	if !exists(path) {
+		return nil, &NoEvidenceError{folder, storedWithoutEvidence + ", or its " + evidenceFile + " has been lost"}
+	}
+	return []EvidenceFile{evidenceFileAt(path)}, nil
+}
+
+func findRunEvidence(name string) ([]EvidenceFile, error) {
+	run, err := Read(name)
+	if err != nil {
+		return nil, err
+	}
+	var files []EvidenceFile
+	if run.EvidenceFormat == 0 {
+		return nil, &NoEvidenceError{run.Dir, storedWithoutEvidence}
+	}
+	for _, folder := range incidentFolders(run.Dir) {
+		files = append(files, evidenceFileAt(filepath.Join(folder, evidenceFile)))
+	}
+	files = append(files, evidenceFilesIn(filepath.Join(run.Dir, evidenceDir))...)
+	if len(files) > 0 {
+		return files, nil
+	}
+	if run.ExitCode == nil {
+		return nil, &NoEvidenceError{run.Dir, "the run has had no incident and no long pause, and has no recorded end"}
+	}
+	return nil, &NoEvidenceError{run.Dir, "the run has had no incident and no long pause, and none was kept of its end"}
+}
+
+func evidenceFilesIn(dir string) []EvidenceFile {
+	entries, _ := os.ReadDir(dir)
+	var files []EvidenceFile
+	for _, entry := range entries {
+		// Archives that were made on macOS hold a hidden twin of each file.
+		if strings.HasSuffix(entry.Name(), EvidenceExtension) && !strings.HasPrefix(entry.Name(), ".") {
+			files = append(files, evidenceFileAt(filepath.Join(dir, entry.Name())))
+		}
+	}
+	return files
+}
+
+func evidenceFileAt(path string) EvidenceFile {
+	name := strings.TrimSuffix(filepath.Base(path), EvidenceExtension)
+	if filepath.Base(path) == evidenceFile {
+		absolute, _ := filepath.Abs(path)
+		name = "incident-" + filepath.Base(filepath.Dir(absolute))
+	}
+	return EvidenceFile{Name: name, Path: path}
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil || errors.Is(err, fs.ErrPermission) // Reading the file will then name the real problem.
+}
+
+func isDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}

@@ -1,0 +1,96 @@
+package record
+
+import (
+	"cmp"
+	"time"
+)
+
+// Run is a run directory as it was read. Its JSON form is the output of "stepwatch report --json".
+type Run struct {
+	Format  int      `json:"format"`
+	Dir     string   `json:"dir"`
+	Command []string `json:"command"`
+	Host    string   `json:"host"`
+	PID     int      `json:"pid"`
+	// Machine, Birth and EvidenceFormat come from the RunStarted event.
+	Machine        string    `json:"-"`
+	Birth          uint64    `json:"-"`
+	EvidenceFormat int       `json:"-"`
+	Started        time.Time `json:"started"`
+	// Ended and ExitCode are missing while the run lasts, and if stepwatch was killed.
+	Ended     time.Time  `json:"ended,omitzero"`
+	ExitCode  *int       `json:"exit_code"`
+	Attempts  []Attempt  `json:"attempts"`
+	Incidents []Incident `json:"incidents"`
+	// Notices are the warnings and signals, and the stalls whose incident was never written.
+	Notices []Event `json:"notices"`
+	// Damage lists the parts that could not be read, or were estimated.
+	Damage []string `json:"damage,omitempty"`
+}
+
+// Attempt is one start of the command.
+type Attempt struct {
+	Number    int       `json:"number"`
+	PID       int       `json:"pid"`
+	Started   time.Time `json:"started"`
+	FirstStep time.Time `json:"first_step,omitzero"`
+	Ended     time.Time `json:"ended,omitzero"`
+	LastStep  *int64    `json:"last_step,omitempty"`
+	ExitCode  *int      `json:"exit_code,omitempty"`
+	// Steps has the step at some moments, which lie further apart as the run gets longer.
+	Steps      []Mark    `json:"steps,omitempty"`
+	LastStepAt time.Time `json:"last_step_at,omitzero"`
+	// Control is the path of the attempt's control socket.
+	Control string `json:"-"`
+}
+
+// Mark is the step at one moment.
+type Mark struct {
+	Time time.Time `json:"time"`
+	Step int64     `json:"step"`
+}
+
+// apply adds what one event of the log says. It ignores the kinds of event that a later version may add.
+func (r *Run) apply(e Event) {
+	attempt := r.attemptOf(e)
+	switch e.Kind {
+	case RunStarted:
+		r.Format = e.Format
+		r.EvidenceFormat = e.EvidenceFormat
+		r.Command = e.Command
+		r.Host = e.Host
+		r.PID = e.PID
+		r.Machine = e.MachineID
+		r.Birth = e.ProcessStart
+		r.Started = e.Time
+	case AttemptStarted:
+		r.Attempts = append(r.Attempts, Attempt{Number: e.Attempt, PID: e.PID, Started: e.Time, Control: e.Control})
+	case FirstStep, Progressed:
+		attempt.FirstStep = cmp.Or(attempt.FirstStep, e.Time)
+		if e.Step != nil {
+			attempt.Steps = append(attempt.Steps, Mark{e.Time, *e.Step})
+			attempt.LastStep = e.Step
+			attempt.LastStepAt = e.Time
+		}
+	case AttemptEnded:
+		attempt.Ended = e.Time
+		attempt.LastStep = e.Step
+		attempt.ExitCode = e.ExitCode
+	case RunEnded:
+		r.Ended = e.Time
+		r.ExitCode = e.ExitCode
+	case Warned, Signalled, Stalled:
+		r.Notices = append(r.Notices, e)
+	case Decided:
+	}
+}
+
+// attemptOf returns the attempt to which an event belongs. If the line with that attempt's start was lost, the
+// result is a placeholder that is no part of the run.
+func (r *Run) attemptOf(e Event) *Attempt {
+	last := len(r.Attempts) - 1
+	if last >= 0 && r.Attempts[last].Number == e.Attempt {
+		return &r.Attempts[last]
+	}
+	return &Attempt{}
+}

@@ -1,0 +1,41 @@
+package supervisor
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"stepwatch/record"
+	"stepwatch/supervisor/control"
+	"stepwatch/supervisor/incident"
+	"stepwatch/supervisor/machine"
+)
+
+// answerCommand carries out "stepwatch dump" or "stepwatch restart". It runs off the loop.
+func (r *run) answerCommand(a *attempt, command control.Command) (*record.Incident, error) {
+	switch {
+	case a.ctx.Err() != nil:
+		return nil, errors.New("it is between two attempts")
+	case command == control.Dump:
+		return r.dump(a), nil
+	case command != control.Restart:
+		return nil, fmt.Errorf("it does not know the command %q", command)
+	case r.config.Machine.Observe:
+		return nil, errors.New("it was started with --observe")
+	}
+	r.postFor(a, func() { r.handle(machine.RestartRequested{ForAttempt: a.forAttempt()}) })
+	return nil, nil
+}
+
+// dump diagnoses the job as if it were stalled. The machine does not hear of it.
+func (r *run) dump(a *attempt) *record.Incident {
+	judgement := r.judge(a.job.Snapshot(a.ctx))
+	dumped := incident.FromJudgement(r.host, a.job.Number(), judgement, time.Now())
+	step := make(chan *int64, 1)
+	r.post(func() { step <- a.progress.step })
+	select {
+	case dumped.Step = <-step:
+	case <-a.ctx.Done():
+	}
+	return new(record.Redacted(dumped))
+}

@@ -1,0 +1,219 @@
+package evidence
+
+import (
+	"encoding/json"
+	"hash/maphash"
+	"reflect"
+	"slices"
+
+	"stepwatch/diagnose"
+	"stepwatch/probes/stacks"
+)
+
+// This file keeps looks small in memory. From one look to the next, most processes of a quiet job do not change,
+// and most threads of the other processes do not either. So each look points to what earlier looks already hold.
+
+// Look is a diagnose.Look in the compact form in which a Recorder keeps it.
+type Look struct {
+	// Fresh means that the look began a new series, so the nodes compared their samples with nothing.
+	Fresh bool
+	// withoutProcesses is the look with the Processes of each node taken out, and processes has those, by node.
+	withoutProcesses diagnose.Look
+	processes        [][]*process
+	// addedBytes estimates the memory that the look does not share with the look before it.
+	addedBytes int
+}
+
+// process is a stacks.Process whose Threads have been taken out.
+type process struct {
+	withoutThreads stacks.Process
+	threads        []*thread
+}
+
+// thread is a stacks.Thread whose Frames have been taken out.
+type thread struct {
+	withoutFrames stacks.Thread
+	stack         *stack
+	// locals has the Locals of each frame, or is nil if those are all 0. They are kept apart from the stack, because
+	// ranks at the same line differ in nothing else.
+	locals []uint64
+}
+
+type stack []stacks.Frame
+
+// Expand returns the look as the nodes reported it.
+func (l *Look) Expand() diagnose.Look {
+	look := l.withoutProcesses
+	look.Nodes = slices.Clone(look.Nodes)
+	for i, processes := range l.processes {
+		for _, p := range processes {
+			look.Nodes[i].Evidence.Processes = append(look.Nodes[i].Evidence.Processes, p.expand())
+		}
+	}
+	return look
+}
+
+func (p *process) expand() stacks.Process {
+	expanded := p.withoutThreads
+	for _, t := range p.threads {
+		expanded.Threads = append(expanded.Threads, t.expand())
+	}
+	return expanded
+}
+
+func (t *thread) expand() stacks.Thread {
+	expanded := t.withoutFrames
+	expanded.Frames = slices.Clone(*t.stack)
+	for i, locals := range t.locals {
+		expanded.Frames[i].Locals = locals
+	}
+	return expanded
+}
+
+// Compactor makes the looks of one attempt compact. That takes a while in a large job, so it is done off the event
+// loop. A Compactor takes one look at a time.
+type Compactor struct {
+	seed maphash.Seed
+	// previous holds the parts of the last look, and current those of the look that is being compacted.
+	previous, current parts
+	addedBytes        int
+}
+
+// parts lets a look's processes be found by their identity, and its stacks by their hash.
+type parts struct {
+	processes map[processID]*process
+	stacks    map[uint64]*stack
+}
+
+type processID struct {
+	node string
+	pid  int
+}
+
+// These are estimates of the memory that each part takes.
+const (
+	processBytes  = 320
+	threadBytes   = 280
+	frameBytes    = 80
+	openFileBytes = 32
+	wordBytes     = 8
+)
+
+// NewCompactor returns a compactor that has seen no look.
+func NewCompactor() *Compactor { return &Compactor{seed: maphash.MakeSeed()} }
+
+// Compact returns the compact form of a look, and leaves the look as it is.
+func (c *Compactor) Compact(look diagnose.Look, fresh bool) *Look {
+	c.previous = c.current
+	if fresh { // A new recording begins, whose size must count all that it holds.
+		c.previous = parts{}
+	}
+	c.current = parts{processes: map[processID]*process{}, stacks: map[uint64]*stack{}}
+	c.addedBytes = 0
+
+	look.Nodes = slices.Clone(look.Nodes)
+	compact := &Look{Fresh: fresh, withoutProcesses: look, processes: make([][]*process, len(look.Nodes))}
+	for i := range look.Nodes {
+		node := &look.Nodes[i]
+		for _, p := range node.Evidence.Processes {
+			compact.processes[i] = append(compact.processes[i], c.compactProcess(node.Name, p))
+		}
+		c.addedBytes += wordBytes * len(node.Evidence.Processes)
+		node.Evidence.Processes = nil
+	}
+	compact.addedBytes = c.addedBytes + sizeAsJSON(look)
+	c.previous = parts{}
+	return compact
+}
+
+func (c *Compactor) compactProcess(node string, p stacks.Process) *process {
+	id := processID{node, p.PID}
+	before := c.previous.processes[id]
+	if before == nil {
+		before = &process{}
+	}
+	compact := &process{withoutThreads: p}
+	compact.withoutThreads.Threads = nil
+	for i, t := range p.Threads {
+		compactThread := c.compactThread(t)
+		if i < len(before.threads) && reflect.DeepEqual(compactThread, before.threads[i]) {
+			compactThread = before.threads[i]
+		} else {
+			c.addedBytes += compactThread.size()
+		}
+		compact.threads = append(compact.threads, compactThread)
+	}
+	if reflect.DeepEqual(compact, before) {
+		compact = before
+	} else {
+		c.addedBytes += compact.size()
+	}
+	c.current.processes[id] = compact
+	return compact
+}
+
+func (c *Compactor) compactThread(t stacks.Thread) *thread {
+	frames := make(stack, len(t.Frames))
+	var locals []uint64
+	for i, frame := range t.Frames {
+		if frame.Locals != 0 && locals == nil {
+			locals = make([]uint64, len(t.Frames))
+		}
+		if frame.Locals != 0 {
+			locals[i] = frame.Locals
+		}
+		frames[i] = withoutLocals(frame)
+	}
+	t.Frames = nil
+	return &thread{withoutFrames: t, stack: c.shareStack(frames), locals: locals}
+}
+
+// withoutLocals returns only those fields of a frame that are equal in all processes at the same line.
+func withoutLocals(f stacks.Frame) stacks.Frame {
+	return stacks.Frame{
+		Function: f.Function, File: f.File, Line: f.Line, Native: f.Native, Offset: f.Offset, Guessed: f.Guessed,
+	}
+}
+
+// shareStack returns an equal stack of this look or the last one, if there is such a stack.
+func (c *Compactor) shareStack(frames stack) *stack {
+	var hash maphash.Hash
+	hash.SetSeed(c.seed)
+	for _, frame := range frames {
+		maphash.WriteComparable(&hash, frame)
+	}
+	key := hash.Sum64()
+	for _, known := range []*stack{c.current.stacks[key], c.previous.stacks[key]} {
+		if known != nil && slices.Equal(*known, frames) {
+			c.current.stacks[key] = known
+			return known
+		}
+	}
+	for _, frame := range frames {
+		c.addedBytes += frameBytes + len(frame.Function) + len(frame.File)
+	}
+	c.current.stacks[key] = &frames
+	return &frames
+}
+
+func (p *process) size() int {
+	size := processBytes + wordBytes*len(p.threads) + len(p.withoutThreads.Uncaught) + len(p.withoutThreads.Handling)
+	for _, file := range p.withoutThreads.Usage.Files {
+		size += openFileBytes + len(file.Path)
+	}
+	return size
+}
+
+func (t *thread) size() int {
+	size := threadBytes + wordBytes*len(t.locals)
+	for _, registers := range t.withoutFrames.Samples {
+		size += wordBytes * len(registers)
+	}
+	return size
+}
+
+// sizeAsJSON stands in for the memory that a value takes.
+func sizeAsJSON(value any) int {
+	data, _ := json.Marshal(value)
+	return len(data)
+}

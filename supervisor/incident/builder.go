@@ -1,0 +1,139 @@
+// Package incident puts an incident together from the judgements of an attempt and the machine's decisions. It is
+// pure, and the event loop and a replay share it, so both give the same account of the same evidence.
+package incident
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"stepwatch/diagnose"
+	"stepwatch/probes"
+	"stepwatch/probes/host"
+	"stepwatch/probes/stacks"
+	"stepwatch/record"
+	"stepwatch/supervisor/machine"
+)
+
+// Builder remembers what has been learnt about the current attempt, and holds the incident that is open. The
+// incidents that it returns are not redacted yet.
+type Builder struct {
+	// host is the leader's node, which an incident names unless it blames another node.
+	host    string
+	attempt int
+	// lastLook is the incident that the last look would make, if the job stayed as it was then.
+	lastLook record.Incident
+	// fault is the fault of the hardware that is ending the attempt.
+	fault probes.Fault
+	// exit explains the end of the attempt's processes, and survivors are those that outlived SIGKILL.
+	exit      diagnose.Diagnosis
+	survivors []stacks.Process
+	// open is nil between two incidents.
+	open *record.Incident
+}
+
+// NewBuilder returns a builder for one attempt. The check before the first launch counts as attempt 0.
+func NewBuilder(host string, attempt int, now time.Time) *Builder {
+	b := &Builder{host: host, attempt: attempt}
+	b.lastLook = FromJudgement(host, attempt, diagnose.Judgement{}, now)
+	return b
+}
+
+// FromJudgement returns the incident that one look shows, with no trigger and no action.
+func FromJudgement(host string, attempt int, judgement diagnose.Judgement, now time.Time) record.Incident {
+	incident := record.NewIncident(now, judgement.Diagnosis, judgement.Processes)
+	incident.Attempt = attempt
+	incident.Host = cmp.Or(judgement.Diagnosis.Node, host)
+	incident.Phases = judgement.Phases
+	return incident
+}
+
+// AddLook takes the judgement of a look.
+func (b *Builder) AddLook(judgement diagnose.Judgement, now time.Time) {
+	b.lastLook = FromJudgement(b.host, b.attempt, judgement, now)
+	b.lastLook.Work = judgement.Work.Reason
+}
+
+// AddFault takes the fault of the hardware with which the attempt cannot go on.
+func (b *Builder) AddFault(fault probes.Fault) { b.fault = fault }
+
+// AddEnd takes the diagnosis of the attempt's exit, and the processes that outlived SIGKILL.
+func (b *Builder) AddEnd(exit diagnose.Diagnosis, survivors []stacks.Process) {
+	b.exit = exit
+	b.survivors = survivors
+}
+
+// AddHealth adds the nodes' health to the incident. It returns the fault on which the decision depends, if any.
+func (b *Builder) AddHealth(health host.Report, now time.Time) probes.Fault {
+	incident := b.Current(now)
+	incident.Survivors = b.survivors
+	b.survivors = nil
+	incident.AddHealth(health)
+	return cmp.Or(health.Fault(), b.fault)
+}
+
+// UnreportedSurvivors returns the processes that outlived SIGKILL, unless an incident lists them.
+func (b *Builder) UnreportedSurvivors() []stacks.Process { return b.survivors }
+
+// Warning returns the incident that a stall would become, and opens none.
+func (b *Builder) Warning(detection machine.Detection) record.Incident {
+	return withDetection(b.lastLook, detection)
+}
+
+// Open begins an incident with the last look. The caller may add to the incident until Close.
+func (b *Builder) Open(detection machine.Detection, now time.Time) *record.Incident {
+	incident := withDetection(b.lastLook, detection)
+	if detection.Trigger == diagnose.TriggerFault {
+		// The job was not stalled, so of the look's diagnosis only the stacks mean anything.
+		stacksOnly := diagnose.Diagnosis{Culprits: []int{}, Groups: slices.Clone(incident.Groups)}
+		incident.Diagnosis = stacksOnly.WithFault(b.fault)
+		incident.Time = now
+	}
+	b.open = &incident
+	return b.open
+}
+
+// IsOpen reports whether an incident has begun and has yet to be closed.
+func (b *Builder) IsOpen() bool { return b.open != nil }
+
+// Current returns the open incident. A crash and an unhealthy node leave no stacks to look at, so the machine opens
+// no incident for them. Current then opens one with the diagnosis of the exit.
+func (b *Builder) Current(now time.Time) *record.Incident {
+	if b.open == nil {
+		b.open = new(FromJudgement(b.host, b.attempt, diagnose.Judgement{Diagnosis: b.exit}, now))
+	}
+	return b.open
+}
+
+// Close returns the finished incident, with the machine's decision.
+func (b *Builder) Close(closed machine.CloseIncident, now time.Time) record.Incident {
+	incident := *b.Current(now)
+	b.open = nil
+	if incident.Trigger == "" {
+		incident = withDetection(incident, closed.Detection)
+	}
+	incident.Action = record.Action(closed.Decision.Action)
+	incident.Reason = closed.Decision.Reason
+	return incident
+}
+
+// withDetection adds what made the machine act.
+func withDetection(incident record.Incident, detection machine.Detection) record.Incident {
+	incident.Trigger = string(detection.Trigger)
+	incident.SilentRanks = detection.SilentRanks
+	if detection.Stepped {
+		incident.Step = &detection.Step
+	}
+	if detection.Trigger == diagnose.TriggerCrashed {
+		incident.ExitCode = &detection.ExitCode
+	} else {
+		incident.QuietSeconds = detection.Quiet.Seconds()
+	}
+	if detection.Trigger == diagnose.TriggerSilentRank {
+		incident.Diagnosis = incident.WithSilentRanks(detection.SilentRanks)
+	}
+	if detection.Trigger != diagnose.TriggerBusy {
+		incident.Work = ""
+	}
+	return incident
+}

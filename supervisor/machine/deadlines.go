@@ -1,0 +1,170 @@
+package machine
+
+import (
+	"slices"
+	"time"
+
+	"stepwatch/diagnose"
+	"stepwatch/launcher"
+)
+
+// This file turns the job's progress into deadlines. A deadline never kills by itself: looks.go does, after a look.
+
+const (
+	// proofConfirmation is how long the proof of a deadlock must hold before the job is ended.
+	proofConfirmation = 10 * time.Second
+	// safetyFactor multiplies the times that the job has been seen to need: between steps, idle, and to start.
+	safetyFactor = 3
+)
+
+// progressed moves the deadlines on, and learns how long the job usually takes.
+func (m *Machine) progressed(e Progressed) {
+	attempt := &m.state.Attempt
+	watch := &m.state.Watch
+	now := m.state.Clock
+	if e.Kind == ProgressOutput && attempt.MadeRealStep && !attempt.Relaunched {
+		return
+	}
+	if e.Kind == ProgressRelaunch {
+		attempt.Relaunched = true
+		clear(watch.Ranks)
+	}
+	if attempt.Stepped && !attempt.Relaunched && m.state.Stage == stageRunning {
+		if gap := now - watch.ProgressAt; gap > 0 {
+			copy(watch.RecentGaps[1:], watch.RecentGaps[:])
+			watch.RecentGaps[0] = gap
+		}
+		m.learnIdleTime()
+	}
+	if e.Kind >= ProgressBar {
+		m.stepped(e)
+	}
+	if e.Rank != launcher.NoRank {
+		watch.Ranks[e.Rank] = rankState{ProgressAt: now, ActiveAt: now}
+	}
+	watch.ProgressAt = now
+	watch.ActiveAt = now
+	watch.Proof = ""
+	watch.Warned = false
+	watch.Reported = false
+}
+
+func (m *Machine) stepped(e Progressed) {
+	attempt := &m.state.Attempt
+	now := m.state.Clock
+	if !attempt.Stepped {
+		attempt.Stepped = true
+		attempt.FirstStepAt = now
+		attempt.BestStep = e.Step
+		m.state.SlowestStart = max(m.state.SlowestStart, now-attempt.StartedAt)
+	}
+	attempt.MadeRealStep = attempt.MadeRealStep || e.Kind == ProgressStep
+	attempt.Relaunched = false
+	attempt.LastStep = e.Step
+	attempt.LastStepAt = now
+	attempt.BestStep = max(attempt.BestStep, e.Step)
+}
+
+// learnIdleTime notes that the job has survived the idle time which has just ended. Time in a declared phase
+// teaches nothing, because the phase had its own timeout.
+func (m *Machine) learnIdleTime() {
+	if m.state.Watch.PhaseTimeout == nil {
+		m.state.LongestIdle = max(m.state.LongestIdle, m.state.Clock-m.state.Watch.ActiveAt)
+	}
+}
+
+// usualGap is the time between two signs of progress. It leaves out the two longest of the recent gaps, so that a
+// hang right after an evaluation is found as fast as any other hang.
+func (m *Machine) usualGap() time.Duration {
+	gaps := m.state.Watch.RecentGaps
+	slices.Sort(gaps[:])
+	return gaps[len(gaps)-3]
+}
+
+// resetDeadlines starts all deadlines again, as if every rank had just made progress.
+func (m *Machine) resetDeadlines() {
+	watch := &m.state.Watch
+	now := m.state.Clock
+	watch.ProgressAt = now
+	watch.ActiveAt = now
+	watch.Proof = ""
+	for number, rank := range watch.Ranks {
+		watch.Ranks[number] = rankState{ProgressAt: now, ActiveAt: now, Reported: rank.Reported}
+	}
+}
+
+// idleTimeout is the longest that the job may now be idle, or 0 for no limit.
+func (m *Machine) idleTimeout() time.Duration {
+	attempt := &m.state.Attempt
+	timeout := m.config.Timeout
+	if m.config.RaiseTimeout {
+		timeout = max(timeout, safetyFactor*m.state.LongestIdle)
+	}
+	switch {
+	case attempt.Exited:
+		return max(m.config.LeftoverTimeout, minLookInterval)
+	case m.state.Watch.PhaseTimeout != nil:
+		return *m.state.Watch.PhaseTimeout
+	case attempt.Stepped && !attempt.Relaunched:
+		return timeout
+	case m.config.LearnStartup && m.state.SlowestStart > 0 && timeout > 0:
+		return max(timeout, min(safetyFactor*m.state.SlowestStart, m.config.StartupTimeout))
+	}
+	return m.config.StartupTimeout
+}
+
+// busyTimeout is the longest that the job may now work without progress, or 0 for no limit.
+func (m *Machine) busyTimeout() time.Duration {
+	phaseTimeout := m.state.Watch.PhaseTimeout
+	switch {
+	case m.config.BusyTimeout == 0:
+		return 0
+	case !m.state.Attempt.MadeRealStep: // We may be unable to see this program's steps at all.
+		return 0
+	case m.cancelled() || m.state.Attempt.Exited: // A job that saves before its end may take its time.
+		return 0
+	case phaseTimeout == nil:
+		return m.config.BusyTimeout
+	case *phaseTimeout == 0:
+		return 0
+	}
+	return max(m.config.BusyTimeout, *phaseTimeout)
+}
+
+// deadline is a time after which a look can end the attempt.
+type deadline struct {
+	trigger diagnose.Trigger
+	at      time.Duration
+}
+
+// deadlines lists the deadlines that are in force, in the order in which their triggers take precedence.
+func (m *Machine) deadlines() []deadline {
+	watch := &m.state.Watch
+	if watch.Reported {
+		return nil
+	}
+	var all []deadline
+	if watch.Proof != "" {
+		all = append(all, deadline{diagnose.TriggerProven, watch.ProofSince + proofConfirmation})
+	}
+	if timeout := m.idleTimeout(); timeout > 0 {
+		all = append(all, deadline{diagnose.TriggerIdle, watch.ActiveAt + timeout})
+	}
+	if timeout := m.busyTimeout(); timeout > 0 {
+		all = append(all, deadline{diagnose.TriggerBusy, watch.ProgressAt + timeout})
+	}
+	return all
+}
+
+// TimeLeft returns the time until a job that stays as it is would be ended. due is false if it never would.
+func (m *Machine) TimeLeft() (left time.Duration, due bool) {
+	deadlines := m.deadlines()
+	if len(deadlines) == 0 || m.state.Stage != stageRunning || m.config.Observe {
+		return 0, false
+	}
+	earliest := deadlines[0].at
+	for _, d := range deadlines {
+		earliest = min(earliest, d.at)
+	}
+	return max(earliest-m.state.Clock, 0), true
+}

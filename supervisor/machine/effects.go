@@ -1,0 +1,72 @@
+package machine
+
+import (
+	"time"
+
+	"stepwatch/diagnose"
+	"stepwatch/restart"
+)
+
+// Effect is a decision that the machine's owner must carry out. It has one of the types in this file.
+type Effect any
+
+// Detection says what made the machine act or warn, and how far the attempt had come.
+type Detection struct {
+	Attempt int              `json:"attempt"`
+	Trigger diagnose.Trigger `json:"trigger"`
+	// Quiet is the time since the last progress.
+	Quiet time.Duration `json:"quiet,omitempty"`
+	// Stepped means that the attempt has made a step, and Step is then its last.
+	Stepped bool  `json:"stepped,omitempty"`
+	Step    int64 `json:"step,omitempty"`
+	// SilentRanks are the ranks that fell silent while the others advanced, if that was the trigger.
+	SilentRanks []int `json:"silent_ranks,omitempty"`
+	// ExitCode is the command's, if the trigger was a crash.
+	ExitCode int `json:"exit_code,omitempty"`
+}
+
+// Check examines the node before the first launch. The answer is Checked.
+type Check struct{}
+
+// Launch starts the command. Only a failure is answered, by LaunchFailed.
+type Launch struct{ Attempt int }
+
+// Look samples the job, and compares the sample with the previous one. A Fresh look begins a new series, and
+// compares with nothing. The answer is Looked.
+type Look struct{ Fresh bool }
+
+// Warn shows the last look's diagnosis to the user.
+type Warn struct {
+	Detection Detection
+	// Left is the time until the job would be ended, or 0 if no action is due.
+	Left time.Duration
+}
+
+// OpenIncident begins an incident with the last look, before anything is killed.
+type OpenIncident struct{ Detection Detection }
+
+// Kill ends the attempt's processes. The answer is ProcessesGone.
+type Kill struct {
+	// Leftovers means that the command has exited. The processes that remain get a moment to exit by themselves.
+	Leftovers bool
+}
+
+// Release leaves the remaining processes running. The answer is ProcessesGone.
+type Release struct{}
+
+// Probe checks the nodes' health after a failure. The answer is Probed.
+type Probe struct{ Cause diagnose.Cause }
+
+// ReserveCordon asks whether the job may cordon the blamed nodes. The answer is CordonReserved.
+type ReserveCordon struct{}
+
+// CloseIncident gives an incident its decision. A crash has had no OpenIncident, since no stacks were left to show.
+type CloseIncident struct {
+	Detection Detection
+	Decision  restart.Decision
+	// Continues means that another attempt follows.
+	Continues bool
+}
+
+// Finish ends the run with an exit code.
+type Finish struct{ Code int }

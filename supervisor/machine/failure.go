@@ -1,0 +1,143 @@
+package machine
+
+import (
+	"stepwatch/diagnose"
+	"stepwatch/restart"
+)
+
+// This file follows a failed attempt from the kill to the decision about what comes next.
+
+// onlyObserved is the decision about every incident under --observe.
+var onlyObserved = restart.Decision{Action: restart.None, Reason: "--observe"}
+
+// detect describes the attempt as it is now.
+func (m *Machine) detect(trigger diagnose.Trigger) Detection {
+	attempt := &m.state.Attempt
+	return Detection{
+		Attempt:  attempt.Number,
+		Trigger:  trigger,
+		Quiet:    m.state.Clock - m.state.Watch.ProgressAt,
+		Stepped:  attempt.Stepped,
+		Step:     attempt.LastStep,
+		ExitCode: attempt.ExitCode,
+	}
+}
+
+// endAttempt kills a job that has stalled, runs on failed hardware, or is to be restarted on request.
+func (m *Machine) endAttempt(detection Detection, assessment diagnose.Assessment) []Effect {
+	m.state.Watch.FaultDeadline = 0
+	if m.config.Observe {
+		m.state.Watch.Reported = true
+		return []Effect{OpenIncident{detection}, CloseIncident{Detection: detection, Decision: onlyObserved}}
+	}
+	m.state.Stage = stageKilling
+	if m.state.Attempt.Exited {
+		return []Effect{Kill{Leftovers: true}}
+	}
+	if detection.Trigger == diagnose.TriggerFault {
+		assessment = diagnose.Diagnosis{Cause: diagnose.GPUFault}.Assess()
+	}
+	m.state.Attempt.Detection = detection
+	m.state.Attempt.Assessment = assessment
+	return []Effect{OpenIncident{detection}, Kill{}}
+}
+
+// processesGone finishes a run whose job has ended for good, and has the nodes probed after any other end.
+func (m *Machine) processesGone(end ProcessesGone) []Effect {
+	attempt := &m.state.Attempt
+	endedByItself := attempt.Detection.Trigger == ""
+	if endedByItself {
+		if !m.isCrash(end) {
+			return m.finish(attempt.ExitCode)
+		}
+		attempt.Detection = m.detect(diagnose.TriggerCrashed)
+		attempt.Assessment = end.Assessment
+	}
+	if m.config.Observe {
+		closed := CloseIncident{Detection: attempt.Detection, Decision: onlyObserved}
+		return append([]Effect{closed}, m.finish(attempt.ExitCode)...)
+	}
+	m.state.Stage = stageProbing
+	attempt.End = end
+	return []Effect{Probe{Cause: attempt.Assessment.Cause}}
+}
+
+// isCrash reports whether a job that has ended by itself gets an incident, and so perhaps a restart.
+func (m *Machine) isCrash(end ProcessesGone) bool {
+	if m.toldToExit() || end.EndedFromOutside {
+		return false
+	}
+	if end.Resume.Epochs.Unfinished() {
+		return true
+	}
+	// A failure before the first step is most likely a typo, and its author is waiting to see the error.
+	rewroteCheckpointTwice := end.Resume.Saved && m.state.Budget.Previous.SavedEarly
+	trained := m.state.Attempt.Stepped || end.Resume.SavedNew || end.Resume.SavedLate
+	likelyTypo := !trained && !rewroteCheckpointTwice && end.Survivors == 0 && !end.Assessment.Transient
+	return m.state.Attempt.ExitCode != 0 && !likelyTypo
+}
+
+// probed asks the restart ledger what to do, now that all about the failure is known.
+func (m *Machine) probed(e Probed) []Effect {
+	attempt := &m.state.Attempt
+	ledger := restart.Ledger{Policy: m.config.Policy, Budget: m.state.Budget}
+	attempt.Decision = ledger.Decide(restart.Failure{
+		Assessment:          attempt.Assessment,
+		ResumeEvidence:      attempt.End.Resume,
+		Stepped:             attempt.Stepped,
+		Best:                attempt.BestStep,
+		Last:                attempt.LastStep,
+		Ran:                 attempt.LastStepAt - attempt.FirstStepAt,
+		Crashed:             attempt.Detection.Trigger == diagnose.TriggerCrashed,
+		Requested:           attempt.Detection.Trigger == diagnose.TriggerRequested,
+		Cancelled:           m.cancelled(),
+		Survivors:           attempt.End.Survivors,
+		Fault:               e.Fault,
+		CannotRestartReason: attempt.End.CannotRestartReason,
+	})
+	m.state.Budget = ledger.Budget
+
+	if attempt.Decision.Action == restart.Cordon {
+		m.state.Stage = stageCordoning
+		return []Effect{ReserveCordon{}}
+	}
+	return m.closeIncident(attempt.Decision.Action == restart.Restart)
+}
+
+// cordonReserved cordons the node if the job may do that. If not, a job that has yet to start is given its chance
+// on this node, and any other job is stopped.
+func (m *Machine) cordonReserved(e CordonReserved) []Effect {
+	attempt := &m.state.Attempt
+	if e.Refusal == "" {
+		continues := e.Spare && !m.cancelled()
+		if continues {
+			attempt.Decision.Reason += "; a spare node takes its place"
+		}
+		return m.closeIncident(continues)
+	}
+	if attempt.Detection.Trigger == diagnose.TriggerUnfit && !m.cancelled() {
+		decision := restart.Decision{Action: restart.None, Reason: e.Refusal + ", so the job starts here all the same"}
+		closed := CloseIncident{Detection: attempt.Detection, Decision: decision}
+		return append([]Effect{closed}, m.launch()...)
+	}
+	reason := attempt.Decision.Reason + "; the node is not cordoned, since " + e.Refusal
+	attempt.Decision = restart.Decision{Action: restart.Stop, Reason: reason}
+	return m.closeIncident(false)
+}
+
+// closeIncident announces the decision, and then either waits for the next launch or finishes the run.
+func (m *Machine) closeIncident(continues bool) []Effect {
+	attempt := &m.state.Attempt
+	effects := []Effect{CloseIncident{Detection: attempt.Detection, Decision: attempt.Decision, Continues: continues}}
+	switch {
+	case continues:
+		m.state.Stage = stageBackoff
+		m.state.NextLaunchAt = m.state.Clock + attempt.Decision.Delay
+		return effects
+	case attempt.Decision.Action == restart.Cordon:
+		return append(effects, m.finish(ExitCordoned)...)
+	case attempt.Detection.Trigger == diagnose.TriggerCrashed:
+		return append(effects, m.finish(attempt.ExitCode)...)
+	}
+	return append(effects, m.finish(ExitStalled)...)
+}

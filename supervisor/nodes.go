@@ -1,0 +1,47 @@
+package supervisor
+
+import (
+	"context"
+	"syscall"
+
+	"stepwatch/diagnose"
+	"stepwatch/probes/host"
+	"stepwatch/probes/stacks"
+	"stepwatch/record"
+	"stepwatch/supervisor/cluster"
+	"stepwatch/supervisor/node"
+)
+
+// nodes is all nodes of a run, as the loop uses them. The methods are those of cluster.Leader.
+type nodes interface {
+	Check(ctx context.Context) host.Report
+	Launch(attempt int) (started job, exitCode int, err error)
+	Signal(sig syscall.Signal) (concernsJob bool)
+	ReplaceNodes(bad []string) (replaced bool)
+	ReplacedNodes() []string
+	Close(exitCode int)
+}
+
+// job is the processes of one attempt on all nodes. The methods are those of cluster.Attempt.
+type job interface {
+	Number() int
+	Local() *node.Attempt
+	Poll() cluster.JobUpdate
+	Ranks() map[int]node.RankStatus
+	Pace(ctx context.Context) map[int]diagnose.PythonState
+	Look(ctx context.Context, fresh bool) diagnose.Look
+	Snapshot(ctx context.Context) diagnose.Look
+	Collect(
+		ctx context.Context, cause diagnose.Cause, chosen []stacks.Process, stdin func([]stacks.Process) []byte,
+	) []record.Collected
+	Kill(options cluster.KillOptions)
+	Release()
+	AwaitExit() (code int, exited bool)
+	AwaitResult() cluster.AttemptResult
+	Probe(cause diagnose.Cause, stepped bool) host.Report
+}
+
+// leader adapts a cluster.Leader to nodes. Only the result of Launch differs.
+type leader struct{ *cluster.Leader }
+
+func (l leader) Launch(attempt int) (job, int, error) { return l.Leader.Launch(attempt) }

@@ -1,0 +1,72 @@
+package supervisor
+
+import (
+	"syscall"
+	"time"
+
+	"go.uber.org/zap"
+
+	"stepwatch/internal/guard"
+	"stepwatch/record"
+	"stepwatch/supervisor/machine"
+	"stepwatch/supervisor/node"
+)
+
+// pollProgress hands what has happened on the nodes to the machine. It also tells the machine if a panic may have
+// hidden some progress.
+func (r *run) pollProgress() {
+	if !r.jobIsRunning() {
+		return
+	}
+	guard.Run("reading the job's progress", r.handleJobUpdate)
+	if r.panics.anyNewInSensing() {
+		r.handle(machine.SensingFailed{ForAttempt: r.attempt.forAttempt()})
+	}
+}
+
+func (r *run) handleJobUpdate() {
+	a := r.attempt
+	update := a.job.Poll()
+	now := time.Now()
+	for _, progress := range update.Progress {
+		hadStepped := a.progress.stepped()
+		a.progress.add(progress, now)
+		if !hadStepped && a.progress.stepped() {
+			r.appendEvent(record.Event{Kind: record.FirstStep, Step: &progress.Step, Time: now})
+			r.log.debug("first step", zap.Int("attempt", a.number), zap.Int64("step", progress.Step))
+			r.watchForSlowRank()
+		}
+		r.handle(progress)
+	}
+	if !sameTimeout(update.Phase, a.phaseTimeout) {
+		a.phaseTimeout = update.Phase
+		r.handle(machine.PhaseChanged{ForAttempt: a.forAttempt(), Timeout: update.Phase})
+	}
+	a.origin = update.Origin
+	r.guardReporting("checking where the job resumed", r.warnIfNotResumed)
+	if update.Fatal.Found() && !a.faultSeen {
+		a.faultSeen = true
+		r.incidents.AddFault(update.Fatal)
+		r.handle(machine.Faulted{ForAttempt: a.forAttempt(), Fault: update.Fatal})
+	}
+	if update.Signal != 0 {
+		r.handlePeerSignal(update.Signal)
+	}
+}
+
+func sameTimeout(a, b *time.Duration) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	return *a == *b
+}
+
+// handlePeerSignal takes a signal that the scheduler has sent to a peer. If one peer is told to end, all peers end.
+func (r *run) handlePeerSignal(sig syscall.Signal) {
+	switch {
+	case !node.Ends(sig):
+		r.handle(machine.Notified{})
+	case !r.cancelled:
+		r.handleSignal(sig)
+	}
+}

@@ -1,0 +1,224 @@
+// Package replay makes the decisions of a run again, from the evidence that the run has stored. It uses today's
+// rules, machine and restart policy, and needs nothing of the machine on which the job ran.
+//
+// FromFile replays one evidence file. WriteFixture turns the files of a run into a test case, and the folders in
+// testdata are such cases.
+package replay
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"stepwatch/diagnose"
+	"stepwatch/internal/guard"
+	"stepwatch/record"
+	"stepwatch/supervisor/evidence"
+	"stepwatch/supervisor/incident"
+	"stepwatch/supervisor/machine"
+)
+
+// Result is what today's code makes of one evidence file.
+type Result struct {
+	// Outcome is that of the replay, and Recorded is that of the run itself.
+	Outcome  evidence.Outcome `json:"outcome"`
+	Recorded evidence.Outcome `json:"recorded"`
+	// Same means that the two outcomes are equal.
+	Same bool `json:"same"`
+	// Incident is nil if the replay has had none.
+	Incident *record.Incident `json:"incident,omitempty"`
+	Looks    []Look           `json:"looks"`
+	// Notes say where the evidence did not suffice, and what the replay did there.
+	Notes []string `json:"notes,omitempty"`
+}
+
+// Look is the judgement of one look.
+type Look struct {
+	// Seconds is the time since the run began.
+	Seconds  float64           `json:"seconds"`
+	Activity diagnose.Activity `json:"activity"`
+	// Reason is the first sign of work, if there was one.
+	Reason string `json:"reason,omitempty"`
+	// Cause is what the diagnosis would have been, had the job been ended at this look.
+	Cause diagnose.Cause `json:"cause"`
+}
+
+// The notes of a Result.
+const (
+	noteGap = "the middle of the quiet period was not kept, " +
+		"so the replay went on from the state that the run had after it"
+	noteRecordedWork = "the samples of some looks were not kept whole, " +
+		"so for those the nodes' own answer to \"working or idle\" was used"
+	noteSpared = "the run ended the job at a point where this version would have waited; " +
+		"nothing shows what the job would have done next"
+	noteNoDecision = "this version would have ended the job, which the run did not; " +
+		"nothing shows what would have followed the kill"
+	noteNoProbe  = "the run did not check the nodes, so they were taken to be healthy"
+	noteNoCordon = "the run did not ask whether it may cordon a node, so that was taken to be allowed"
+)
+
+// replayer stands in for the event loop. It carries out no effect, and gets every answer from the evidence.
+type replayer struct {
+	rules    *diagnose.Rules
+	file     *evidence.File
+	machine  *machine.Machine
+	trackers *nodeTrackers
+	builder  *incident.Builder
+	result   Result
+
+	// at is the time of the current input.
+	at time.Duration
+	// request is the last effect that waits for an answer which the replay can assume, or nil.
+	request machine.Effect
+	// killed means that the replay has ended the attempt, and finished that the replay has its outcome.
+	killed, finished bool
+}
+
+// FromFile reads an evidence file and replays it. A file that someone has edited can hold states that no run gets
+// into, so a panic of the rules or the machine becomes an error.
+func FromFile(rules *diagnose.Rules, path string) (Result, error) {
+	file, err := evidence.Read(path)
+	if err != nil {
+		return Result{}, err
+	}
+	var result Result
+	if err := guard.Catch("replaying it", func() { result = FromEvidence(rules, file) }); err != nil {
+		return Result{}, fmt.Errorf("cannot use %s: %w", path, err)
+	}
+	return result, nil
+}
+
+// FromEvidence works the outcome of an evidence file out again.
+func FromEvidence(rules *diagnose.Rules, file *evidence.File) Result {
+	r := &replayer{rules: rules, file: file, result: Result{Recorded: file.Outcome, Looks: []Look{}}}
+	for i, segment := range file.Inputs() {
+		if r.finished || r.killed && segment.State.IsRunning() {
+			break
+		}
+		if i == 0 {
+			r.builder = incident.NewBuilder(file.Host, segment.State.Attempt.Number, file.Started)
+		} else {
+			r.note(noteGap)
+		}
+		r.replaySegment(segment)
+	}
+	r.assumeAnswers()
+	if !r.finished && r.builder.IsOpen() {
+		r.note(noteNoDecision)
+		r.finishWith(*r.builder.Current(r.now()))
+	}
+	r.result.Same = r.result.Outcome.String() == r.result.Recorded.String()
+	return r.result
+}
+
+func (r *replayer) replaySegment(segment evidence.Segment) {
+	r.machine = machine.Restore(r.file.Config, segment.State)
+	r.trackers = newNodeTrackers(r.rules)
+	for input := range segment.Inputs {
+		r.at = input.At
+		r.handle(r.rejudge(input))
+		if input.Killed && !r.killed {
+			r.note(noteSpared)
+			r.finished = true
+		}
+		if r.finished {
+			return
+		}
+	}
+}
+
+// rejudge returns an input's event, worked out again from the input's facts if it has any.
+func (r *replayer) rejudge(input evidence.Input) machine.Event {
+	switch event := input.Event.(type) {
+	case machine.Looked:
+		if input.Look != nil && !r.killed {
+			return machine.NewLooked(event.Attempt, r.judgeLook(input.Look))
+		}
+	case machine.Faulted:
+		r.builder.AddFault(event.Fault)
+	case machine.ProcessesGone:
+		if input.Ending != nil {
+			exit := r.rules.JudgeEnding(*input.Ending)
+			r.builder.AddEnd(exit.Diagnosis, input.Survivors)
+			return event.WithExit(exit)
+		}
+	case machine.Checked:
+		if input.Health != nil {
+			event.Fault = r.builder.AddHealth(*input.Health, r.now())
+		}
+		return event
+	case machine.Probed:
+		if input.Health != nil {
+			event.Fault = r.builder.AddHealth(*input.Health, r.now())
+		}
+		return event
+	}
+	return input.Event
+}
+
+func (r *replayer) judgeLook(stored *evidence.Look) diagnose.Judgement {
+	look := stored.Expand()
+	if !r.trackers.repeatWork(&look, stored.Fresh) {
+		r.note(noteRecordedWork)
+	}
+	judgement := r.rules.JudgeLook(look)
+	r.builder.AddLook(judgement, r.now())
+	r.result.Looks = append(r.result.Looks, Look{
+		Seconds:  r.at.Seconds(),
+		Activity: judgement.Work.Activity,
+		Reason:   judgement.Work.Reason,
+		Cause:    judgement.Diagnosis.Cause,
+	})
+	return judgement
+}
+
+func (r *replayer) handle(event machine.Event) {
+	for _, effect := range r.machine.Handle(r.at, event) {
+		if r.finished {
+			return
+		}
+		switch effect := effect.(type) {
+		case machine.OpenIncident:
+			r.builder.Open(effect.Detection, r.now())
+		case machine.Kill:
+			r.killed = r.killed || !effect.Leftovers
+		case machine.Probe, machine.ReserveCordon:
+			r.request = effect
+		case machine.CloseIncident:
+			r.finishWith(r.builder.Close(effect, r.now()))
+		case machine.Finish:
+			r.result.Outcome.ExitCode = &effect.Code
+			r.finished = true
+		}
+	}
+}
+
+// assumeAnswers answers what the replay has asked and the run never did.
+func (r *replayer) assumeAnswers() {
+	for !r.finished && r.request != nil {
+		request := r.request
+		r.request = nil
+		if _, isProbe := request.(machine.Probe); isProbe {
+			r.note(noteNoProbe)
+			r.handle(machine.Probed{})
+		} else {
+			r.note(noteNoCordon)
+			r.handle(machine.CordonReserved{})
+		}
+	}
+}
+
+func (r *replayer) finishWith(closed record.Incident) {
+	r.result.Incident = &closed
+	r.result.Outcome = evidence.OutcomeOf(closed)
+	r.finished = true
+}
+
+// now is the time of the current input on the leader's clock.
+func (r *replayer) now() time.Time { return r.file.Started.Add(r.at) }
+
+func (r *replayer) note(text string) {
+	if !slices.Contains(r.result.Notes, text) {
+		r.result.Notes = append(r.result.Notes, text)
+	}
+}

@@ -1,0 +1,66 @@
+package replay
+
+import (
+	"fmt"
+	"strings"
+
+	"stepwatch/diagnose"
+	"stepwatch/report"
+)
+
+// Text returns a result as "stepwatch analyze" prints it. name is that of the evidence file.
+func (r Result) Text(name string) string {
+	var text strings.Builder
+	line := func(format string, args ...any) { text.WriteString(report.Plain(fmt.Sprintf(format, args...)) + "\n") }
+	line("%s: %s", name, r.Outcome)
+	if r.Same {
+		line("  The run came to the same outcome.")
+	} else {
+		line("  The run came to ANOTHER outcome: %s", r.Recorded)
+	}
+	for _, note := range r.Notes {
+		line("  Note: %s.", note)
+	}
+	for _, stretch := range r.stretches() {
+		line("  %s", stretch)
+	}
+	if r.Incident != nil {
+		line("%s", report.Headline(*r.Incident))
+		text.WriteString(report.Incident(*r.Incident, ""))
+	}
+	return text.String()
+}
+
+// stretches sums the looks up. Each line stands for consecutive looks with the same activity, and idle looks must
+// have the same cause too. A working stretch gives the reason of its first look.
+func (r Result) stretches() []string {
+	var lines []string
+	for start := 0; start < len(r.Looks); {
+		first := r.Looks[start]
+		end := start + 1
+		for end < len(r.Looks) && sameStretch(first, r.Looks[end]) {
+			end++
+		}
+		when := fmt.Sprintf("1 look at %.1f s", first.Seconds)
+		if end-start > 1 {
+			when = fmt.Sprintf("%d looks from %.1f to %.1f s", end-start, first.Seconds, r.Looks[end-1].Seconds)
+		}
+		lines = append(lines, when+": "+first.describe())
+		start = end
+	}
+	return lines
+}
+
+func sameStretch(a, b Look) bool {
+	return a.Activity == b.Activity && (a.Activity != diagnose.Idle || a.Cause == b.Cause)
+}
+
+func (l Look) describe() string {
+	switch {
+	case l.Activity == diagnose.Idle:
+		return fmt.Sprintf("idle; the cause would be %s", l.Cause)
+	case l.Reason != "":
+		return fmt.Sprintf("%s: %s", l.Activity, l.Reason)
+	}
+	return l.Activity.String()
+}

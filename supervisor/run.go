@@ -1,0 +1,175 @@
+package supervisor
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"sync"
+	"time"
+
+	"stepwatch/diagnose"
+	"stepwatch/record"
+	"stepwatch/report"
+	"stepwatch/restart"
+	"stepwatch/restart/cordon"
+	"stepwatch/supervisor/evidence"
+	"stepwatch/supervisor/incident"
+	"stepwatch/supervisor/machine"
+	"stepwatch/supervisor/node"
+)
+
+// run is the state of a leader, from the check of its node to its exit. The fields belong to the loop's goroutine,
+// unless they never change or are said to be safe.
+type run struct {
+	config  Config
+	rules   *diagnose.Rules
+	host    string
+	started time.Time
+	signals <-chan os.Signal
+	log     *logger
+	nodes   nodes
+	record  *record.Writer
+	// leaderIsBack is set only for an agent that has lost its leader, and supervises its own node meanwhile.
+	leaderIsBack func() bool
+
+	// ctx ends with the run. inbox holds the functions that other goroutines have posted for the loop to call.
+	ctx    context.Context
+	cancel context.CancelFunc
+	inbox  chan func()
+
+	machine *machine.Machine
+	// recorder passes every event on to the machine, and keeps the evidence.
+	recorder *evidence.Recorder
+	pauses   evidence.Pauses
+	// incidents builds the incidents of the latest attempt.
+	incidents *incident.Builder
+
+	// launching is the launch that has not returned yet, or nil.
+	launching *pendingLaunch
+	// attempt is the current attempt. It is nil before the first attempt, and during and after a failed launch.
+	attempt *attempt
+	// attemptCount counts the attempts that have begun.
+	attemptCount int
+	// epochs is what was last known of RETURNN's epochs. It is nil for other jobs.
+	epochs *restart.Epochs
+
+	// hooks counts the cordons and the user's commands that are under way. hooksCtx ends if the user does not want
+	// to wait for those.
+	hooks       sync.WaitGroup
+	hooksCtx    context.Context
+	cancelHooks context.CancelFunc
+
+	status statusOutputs
+	panics panicState
+	// warned lists the warnings that a run gives only once.
+	warned struct{ slowRank, noResume, unreadableStacks bool }
+	// unreadableLooks counts the looks in a row at which the reader of stacks has failed.
+	unreadableLooks int
+
+	// cancelled means that a signal has told the run to end.
+	cancelled bool
+	// requeue takes the job away from a bad node when the run has ended. It is nil otherwise.
+	requeue *cordon.Requeue
+	// exitCode is nil until the run is over.
+	exitCode *int
+}
+
+func newRun(config Config, signals <-chan os.Signal, log *logger) *run {
+	r := &run{
+		config:  config,
+		rules:   config.Cluster.Node.Rules,
+		host:    config.Cluster.Node.Name,
+		started: time.Now(),
+		signals: signals,
+		log:     log,
+		inbox:   make(chan func(), 64),
+		machine: machine.New(config.Machine),
+	}
+	r.ctx, r.cancel = context.WithCancel(context.Background())
+	r.hooksCtx, r.cancelHooks = context.WithCancel(r.ctx)
+	r.recorder = evidence.NewRecorder(r.machine, evidence.Run{
+		Version: config.Cluster.Version, Host: r.host, Started: r.started, Config: config.Machine,
+	})
+	r.incidents = incident.NewBuilder(r.host, 0, r.started)
+	r.status.incidentCounts = map[string]int{}
+	r.status.nextAt = r.started.Add(statusPeriod / 4)
+	return r
+}
+
+// lead supervises the job on the given nodes. The run is over when lead returns, unless an agent's leader is back.
+func (r *run) lead(nodes nodes) (exitCode int, over bool) {
+	r.nodes = nodes
+	r.openRecord()
+	stopServing := r.serveMetrics()
+	defer stopServing()
+
+	r.loop()
+
+	if r.exitCode != nil {
+		exitCode = *r.exitCode
+	}
+	r.guardReporting("summing up the run", r.sumUpRETURNN)
+	r.guardReporting("publishing the status", r.exportFinalMetrics)
+	r.closeAttempt()
+	r.awaitHooks()
+	// The peers are dismissed after the requeue, because a scheduler may end the job as soon as one peer has exited.
+	defer nodes.Close(exitCode)
+	requeues := r.requeue != nil && !r.cancelled
+	if requeues {
+		r.warn(fmt.Sprintf("requeueing job %s, away from %s", r.requeue.Job, r.requeue.Exclude))
+	}
+	r.cancel()
+	r.closeRecord()
+	if requeues { // This comes last, since Slurm then ends stepwatch and the reader of its output.
+		r.runRequeue()
+	}
+	return exitCode, r.exitCode != nil
+}
+
+func (r *run) openRecord() {
+	isLeader := r.leaderIsBack == nil
+	r.record = record.Create(r.config.Dir, isLeader, func(err error) { r.log.warn(err.Error()) })
+	machineID, processStart := node.Identity()
+	r.record.Append(record.Event{
+		Kind:           record.RunStarted,
+		Format:         record.Format,
+		EvidenceFormat: evidence.Format,
+		Command:        r.config.Cluster.Node.Command,
+		Host:           r.host,
+		PID:            os.Getpid(),
+		MachineID:      machineID,
+		ProcessStart:   processStart,
+	})
+}
+
+func (r *run) closeRecord() {
+	if err := r.config.Cluster.Node.Stdout.Lost(); err != nil {
+		r.warn("some of the job's output could not be written: " + err.Error())
+	}
+	r.record.Append(record.Event{Kind: record.RunEnded, ExitCode: r.exitCode})
+	r.record.Close(flushTimeout)
+	r.log.flush()
+}
+
+// sumUpRETURNN prints the summary that RETURNN's own train proc manager would.
+func (r *run) sumUpRETURNN() {
+	if r.epochs == nil || r.epochs.Unmanaged != "" {
+		return
+	}
+	const summary = "RETURNN: latest epoch %d of %d, starts %d, run time %s"
+	r.warn(fmt.Sprintf(summary, r.epochs.After, r.epochs.Final, r.attemptCount, report.Duration(time.Since(r.started))))
+}
+
+// appendEvent adds an event to the run's log, with the number of the current attempt.
+func (r *run) appendEvent(event record.Event) {
+	if r.attempt != nil {
+		event.Attempt = r.attempt.number
+	}
+	r.record.Append(event)
+}
+
+// warn prints a message, and adds the message to the run's log.
+func (r *run) warn(message string) {
+	r.log.warn(message)
+	r.appendEvent(record.Event{Kind: record.Warned, Message: message})
+}
