@@ -57,9 +57,6 @@ func AllStopped(processes []stacks.Process) bool {
 	return len(ranks) > 0 && every(ranks, func(p stacks.Process) bool { return p.State == stateStopped })
 }
 
-// IsLauncher reports whether a process of this name only ever starts ranks, and is never a rank itself.
-func IsLauncher(name string) bool { return launcher.IsNeverARank(name) }
-
 // waitsForInput reports whether a system call reads a standard input that is not a file, waits for the controlling
 // terminal as getpass does, or waits with a timeout for a terminal on standard input. call may be nil.
 func waitsForInput(call *stacks.Call) bool {

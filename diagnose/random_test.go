@@ -73,7 +73,8 @@ func (g *generator) thread(id int, stack string) stacks.Thread {
 		&stacks.Call{Name: "read", FD: 5, Path: "/data/a", Mount: "/data", FS: "nfs"},
 		&stacks.Call{Name: "futex", FD: -1},
 		&stacks.Call{Name: "sleep", FD: -1})
-	t.Lock = rarely(g, 30, &stacks.Lock{Path: "/a", Marker: true}, &stacks.Lock{Path: "/b", Holder: 101}, &stacks.Lock{})
+	t.Lock = rarely(g, 30,
+		&stacks.Lock{Path: "/a", Marker: true}, &stacks.Lock{Path: "/b", Holder: 101}, &stacks.Lock{})
 	t.Runnable = time.Duration(g.random.IntN(3)) * time.Second
 	for range rarely(g, 3, 1, 4) {
 		t.Samples = append(t.Samples, []uint64{g.random.Uint64N(8)})
@@ -201,7 +202,7 @@ func (g *generator) ending() Ending {
 	nodes := pick(g, 1, 2, 3)
 	ending := Ending{ManyNodes: nodes > 1}
 	for i := range nodes {
-		exit := &ExitEvidence{Evidence: g.evidence(4*i, pick(g, 1, 4), 4*nodes)}
+		exit := &ExitEvidence{Evidence: g.evidence(4*i, pick(g, 1, 4), 4*nodes), Code: pick(g, 1, 137, 143)}
 		exit.Evidence.Processes = nil
 		ending.Nodes = append(ending.Nodes, NodeEnding{
 			Name:        fmt.Sprint("node", i),

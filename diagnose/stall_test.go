@@ -171,7 +171,7 @@ func TestStallOfARankThatWaitsForNoOther(t *testing.T) {
 			}),
 			"storage [0]: rank 0 is blocked on a file system: read of /d/a on /d (nfs)",
 		},
-		{"a fault under a hang in CUDA", job(inCUDA).with(func(e *Evidence) { e.Fault = fault }), "gpu-fault [0] proven"},
+		{"a fault in a CUDA hang", job(inCUDA).with(func(e *Evidence) { e.Fault = fault }), "gpu-fault [0] proven"},
 		{"a fault beside a sleep", job(asleep).with(func(e *Evidence) { e.Fault = fault }), "rank-stuck [0]:"},
 	})
 }

@@ -9,16 +9,18 @@ import (
 )
 
 func TestWork(t *testing.T) {
-	burn := func(frames string, value func(n, i int) int) func(*stacks.Process, int) {
+	busyIn := func(frames string, value func(n, i int) int) func(*stacks.Process, int) {
 		return func(p *stacks.Process, n int) {
 			p.Threads[0] = thread(frames)
-			p.Threads[0].State, p.Threads[0].Runnable = "R", time.Duration(n)*time.Second
+			p.Threads[0].State = "R"
+			p.Threads[0].Runnable = time.Duration(n) * time.Second
 			for i := range 6 {
 				p.Threads[0].Samples = append(p.Threads[0].Samples, []uint64{uint64(value(n, i))})
 			}
 		}
 	}
-	fresh, few := func(n, i int) int { return 6*n + i }, func(_, i int) int { return i }
+	fresh := func(n, i int) int { return 6*n + i }
+	few := func(_, i int) int { return i }
 	file := func(path string) func(*stacks.Process, int) {
 		return func(p *stacks.Process, n int) {
 			p.Usage.Files = []stacks.OpenFile{{FD: 5, Path: path, Offset: int64(n)}}
@@ -30,10 +32,10 @@ func TestWork(t *testing.T) {
 		want   Activity
 	}{
 		{"asleep", func(*stacks.Process, int) {}, Idle},
-		{"computing", burn("f@train.py", fresh), Working},
-		{"spinning", burn("f@train.py", few), Idle},
-		{"spinning in CUDA", burn(inCUDA, fresh), Idle},
-		{"compiling in CUDA", burn("@libnvidia-ptxjitcompiler.so.1 cuModuleLoadData@libcuda.so.1", fresh), Working},
+		{"computing", busyIn("f@train.py", fresh), Working},
+		{"spinning", busyIn("f@train.py", few), Idle},
+		{"spinning in CUDA", busyIn(inCUDA, fresh), Idle},
+		{"compiling in CUDA", busyIn("@libnvidia-ptxjitcompiler.so.1 "+inCUDA, fresh), Working},
 		{"going round two places", func(p *stacks.Process, n int) { p.Threads[0].Frames[1].Line = n % 2 }, Idle},
 		{"going on to new places", func(p *stacks.Process, n int) { p.Threads[0].Frames[1].Line = n }, Working},
 		{"a new sleep each time", func(p *stacks.Process, n int) { p.PID += n }, Idle},
@@ -42,6 +44,9 @@ func TestWork(t *testing.T) {
 		{"a log", file("/scratch/train.log"), Idle},
 		{"a log of RETURNN", file("/scratch/log/returnn.log.1"), Idle},
 		{"many small files", func(p *stacks.Process, n int) { p.Usage.Read = uint64(n) << 20 }, Working},
+		{"a large write", func(p *stacks.Process, n int) { p.Usage.Stored = uint64(n) << 20 }, Working},
+		{"growing memory", func(p *stacks.Process, n int) { p.RSS = uint64(n) << 24 }, Working},
+		{"memory that comes and goes", func(p *stacks.Process, n int) { p.RSS = uint64(1+n%2) << 24 }, Idle},
 		{"compilers", func(p *stacks.Process, n int) { p.Usage.ChildCPU = time.Duration(n) * time.Second }, Working},
 		{"stopped", func(p *stacks.Process, _ int) { p.State = "T" }, Suspended},
 	} {
@@ -59,28 +64,39 @@ func TestWork(t *testing.T) {
 	}
 }
 
-func TestPace(t *testing.T) {
+func TestWorkThatOnlyTheWholeSampleShows(t *testing.T) {
 	for name, c := range map[string]struct {
-		behind func(n, rank int) bool
-		slow   bool
+		change func(e *Evidence, n int)
+		want   Work
 	}{
-		"rank 2 half of the time": {func(n, rank int) bool { return rank == 2 && n%2 == 0 }, true},
-		"each in turn":            {func(n, rank int) bool { return rank == n%4 }, false},
-		"rank 2 now and then":     {func(n, rank int) bool { return rank == 2 && n%10 == 0 }, false},
-		"rank 2 by a fixed count": {func(_, rank int) bool { return rank == 2 }, false},
+		"a busy GPU": {func(e *Evidence, _ int) { e.GPUWork = "busy" }, Work{Activity: Working, Reason: "busy"}},
+		"new collectives": {
+			func(e *Evidence, n int) { e.PythonStates[100] = PythonState{Joined: map[string]int64{"0": int64(n)}} },
+			Work{Activity: Working, Reason: "pid 100 (python) issues collectives"},
+		},
+		"a native loop over one collective": {
+			func(e *Evidence, n int) { e.Processes[0].Threads[0].Frames[2].Locals = uint64(n) },
+			Work{Activity: Working, Reason: "pid 100 (python) goes from one MPI_Allreduce to the next"},
+		},
+		"a rank that has just gone": {
+			func(e *Evidence, _ int) { e.ReplaceableRankMissingSince = e.Time.Add(-time.Second) },
+			Work{Activity: Working, Reason: "torchrun is replacing its ranks"},
+		},
+		"a rank that went long ago": {
+			func(e *Evidence, _ int) { e.ReplaceableRankMissingSince = e.Time.Add(-time.Minute) },
+			Work{Activity: Idle},
+		},
 	} {
-		var pace Pace
-		for n := range PaceSamples {
-			insights := map[int]PythonState{}
-			for rank := range 3 {
-				insights[rank] = PythonState{Joined: map[string]int64{defaultGroup: int64(5 * n)}}
-				if c.behind(n, rank) {
-					insights[rank].Joined[defaultGroup]--
-				}
-			}
-			if rank, share, done := pace.Sample(insights); done != (n == PaceSamples-1) || done && (rank == 2 && share == 0.5) != c.slow || share != 0 && !c.slow {
-				t.Errorf("%s: sample %d gives rank %d, share %v, done %v", name, n, rank, share, done)
-			}
+		tracker := NewRules().NewWorkTracker()
+		var got Work
+		for n := range 3 {
+			e := job(allreduce)
+			e.Time = time.Unix(int64(n), 0)
+			c.change(&e, n)
+			got = tracker.Observe(e)
+		}
+		if got.Activity != c.want.Activity || got.Reason != c.want.Reason {
+			t.Errorf("%s: got %v, want %v", name, got, c.want)
 		}
 	}
 }
@@ -89,7 +105,8 @@ func TestLongWaitNeverTurnsIntoWork(t *testing.T) {
 	tracker := NewRules().NewWorkTracker()
 	for n := range 1000 {
 		e := job(allreduce)
-		e.Time, e.Processes[0].Threads[0].Runnable = time.Unix(int64(n), 0), time.Duration(n)*time.Second
+		e.Time = time.Unix(int64(n), 0)
+		e.Processes[0].Threads[0].Runnable = time.Duration(n) * time.Second
 		clock := make([]uint64, 100)
 		for i := range clock {
 			clock[i] = uint64(100*n + i)
