@@ -186,3 +186,13 @@ func TestOOMKill(t *testing.T) {
 		wantEqual(t, "a kill in the log", monitor.OOMKill(pids), "the kernel has killed pid 77 for lack of memory")
 	})
 }
+
+func TestAnXidThatTheProgramHasCausedIsNoFault(t *testing.T) {
+	withNode(t, 2, func(t *testing.T, node *fakeNode) {
+		const xidBadAddress = 31
+		monitor := node.launch(t, assigned)
+		node.sendXid("GPU-0", xidBadAddress)
+		wantEqual(t, "the fault", monitor.Fault(), probes.Fault{})
+		node.wantWarnings(t)
+	})
+}
