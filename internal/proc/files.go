@@ -1,13 +1,11 @@
 package proc
 
 import (
-	"fmt"
-	"os"
-	"slices"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"stepwatch/internal/procfs"
 )
 
 // File is a file that a process has open.
@@ -16,46 +14,33 @@ type File struct {
 	Offset int64
 }
 
-// Written lists the files that a process has opened to write anew, other than its output. It asks no
-// file system, since that may hang.
-func Written(pid int) (files []File) {
-	entries, _ := os.ReadDir(fmt.Sprintf("/proc/%d/fd", pid))
-	for _, entry := range entries {
-		path, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/%s", pid, entry.Name()))
-		if fd, _ := strconv.Atoi(entry.Name()); fd <= 2 || !strings.HasPrefix(path, "/") || strings.HasPrefix(path, "/memfd:") ||
-			strings.HasPrefix(path, "/dev/") && !strings.HasPrefix(path, "/dev/shm/") {
+// Written lists the files that a process has open for writing. It leaves out the standard streams, and files that the
+// process only appends to. It asks no file system, because a file system may hang.
+func Written(pid int) []File {
+	var files []File
+	process := procfs.Process(pid)
+	for _, fd := range process.FDs() {
+		path := process.FDTarget(fd)
+		if fd <= unix.Stderr || !isStoredFile(path) {
 			continue
 		}
-		info, _ := os.ReadFile(fmt.Sprintf("/proc/%d/fdinfo/%s", pid, entry.Name()))
-		var offset, flags int64
-		if _, err := fmt.Sscanf(string(info), "pos: %d\nflags: %o", &offset, &flags); err == nil && flags&unix.O_ACCMODE != unix.O_RDONLY && flags&unix.O_APPEND == 0 {
-			files = append(files, File{path, offset})
+		info, err := process.FDInfo(fd)
+		writable := info.Flags&unix.O_ACCMODE != unix.O_RDONLY
+		appends := info.Flags&unix.O_APPEND != 0
+		if err == nil && writable && !appends {
+			files = append(files, File{Path: path, Offset: info.Offset})
 		}
 	}
 	return files
 }
 
-// Mapped lists the files that a process has mapped and that have part in their path. It can block, as
-// Environ can.
-func Mapped(pid int, part string) (paths []string) {
-	maps, _ := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid))
-	for line := range strings.Lines(string(maps)) {
-		if at := strings.IndexByte(line, '/'); at >= 0 && strings.Contains(line[at:], part) {
-			paths = append(paths, strings.TrimSuffix(line[at:], "\n"))
-		}
-	}
-	return slices.Compact(paths)
+// isStoredFile reports whether the target of a descriptor is a file in a file system, as opposed to a pipe, a socket,
+// a device or anonymous memory.
+func isStoredFile(target string) bool {
+	isDevice := strings.HasPrefix(target, "/dev/") && !strings.HasPrefix(target, "/dev/shm/")
+	return strings.HasPrefix(target, "/") && !strings.HasPrefix(target, "/memfd:") && !isDevice
 }
 
-// Own lists all processes of our user.
-func Own() (own []Process) {
-	for _, children := range readTable() {
-		for _, p := range children {
-			var stat unix.Stat_t
-			if unix.Stat(fmt.Sprint("/proc/", p.PID), &stat) == nil && int(stat.Uid) == os.Getuid() {
-				own = append(own, p)
-			}
-		}
-	}
-	return own
-}
+// Mapped lists the files that a process has mapped and that have part in their path. A stuck process can block it, so
+// callers need a deadline.
+func Mapped(pid int, part string) []string { return procfs.Process(pid).Maps().Paths(part) }

@@ -16,44 +16,46 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"stepwatch/internal/procfs"
 	"stepwatch/internal/secret"
 )
 
-// Helper is a child that does something which can hang or crash.
+const (
+	// maxHelperOutput bounds the bytes that are kept of each of a helper's streams.
+	maxHelperOutput = 64 << 20
+	// maxHelperMessage bounds the bytes of a helper's standard error that are quoted in an error.
+	maxHelperMessage = 200
+	// helperOutputDelay is how long a helper's streams are still read after the helper has exited. A process that the
+	// helper has left behind can hold those streams open.
+	helperOutputDelay = 200 * time.Millisecond
+)
+
+// Helper describes a child process that does something which can hang or crash. The child is either this program in
+// another role, or a shell command.
 type Helper struct {
-	// Name selects a role of this program, as its argv[0]. If it is empty, /bin/sh runs Shell, with Args
-	// as $@, below a guard that ends it if we are killed.
-	Name  string
+	// Name selects a role of this program, and becomes the child's argv[0].
+	Name string
+	// Shell is the command that /bin/sh runs if Name is empty. The shell runs below a shell guard, which ends the
+	// command if we are killed.
 	Shell string
-	Args  []string
-	Env   []string // added to ours
+	// Args become "$@" for Shell.
+	Args []string
+	// Env is added to our own environment.
+	Env   []string
 	Stdin io.Reader
 	// Files become the child's descriptors from 3 up.
 	Files []*os.File
-	// Stdout gets the output as it comes, and Run then returns none.
+	// Stdout, if set, gets the output as it comes. Run then returns no output.
 	Stdout io.Writer
 }
 
-// maxHelperOutput bounds what is kept of each of a helper's streams.
-const maxHelperOutput = 64 << 20
-
-// Run runs the helper until it exits or ctx ends, and returns what it had printed by then. When ctx
-// ends its processes are killed, and Run does not wait for that to succeed: a call into a sick
-// driver can be beyond the reach of KILL.
+// Run runs the helper until the helper exits or ctx ends, and returns what the helper had printed by then. When ctx
+// ends, the helper's processes are killed. Run does not wait for them to die, because a call into a failing driver can
+// be beyond the reach of KILL.
 func (h Helper) Run(ctx context.Context) ([]byte, error) {
-	cmd := &exec.Cmd{Path: self, Args: append([]string{guardName, "-c", h.Shell, "sh"}, h.Args...)}
-	if h.Name != "" {
-		cmd = &exec.Cmd{Path: self, Args: []string{h.Name}}
-	}
-	stdout, stderr := &capture{}, &capture{}
-	cmd.Env, cmd.Stdin, cmd.ExtraFiles = append(Public(), h.Env...), h.Stdin, h.Files
-	cmd.Stdout, cmd.Stderr = stdout, stderr
-	if h.Stdout != nil {
-		cmd.Stdout = h.Stdout
-	}
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // out of reach of Ctrl-C and Ctrl-Z
-	cmd.WaitDelay = 200 * time.Millisecond
-	pid, err := awaited.start(func() (int, error) {
+	var stdout, stderr boundedBuffer
+	cmd := h.command(&stdout, &stderr)
+	pid, err := ownedChildren.start(func() (int, error) {
 		if err := cmd.Start(); err != nil {
 			return 0, err
 		}
@@ -62,8 +64,10 @@ func (h Helper) Run(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot start a child: %w", err)
 	}
-	reap := func() error {
-		defer awaited.remove(pid)
+	// The helper is reaped only after its process group has been killed, so that the group's id cannot be reused.
+	killGroup := func() { _ = unix.Kill(-pid, unix.SIGKILL) }
+	reapHelper := func() error {
+		defer ownedChildren.remove(pid)
 		return cmd.Wait()
 	}
 	exited := make(chan struct{})
@@ -71,41 +75,61 @@ func (h Helper) Run(ctx context.Context) ([]byte, error) {
 		awaitExit(pid)
 		close(exited)
 	}()
-	late := false
+
 	select {
 	case <-exited:
+		killGroup()
+		waitErr := reapHelper()
+		if cmd.ProcessState.Success() {
+			return stdout.bytes(), nil
+		}
+		return stdout.bytes(), withFirstLine(waitErr, stderr.bytes())
 	case <-ctx.Done():
-		late = true
-	}
-	if late && h.Name == "" {
-		killDescendants(pid)
-	}
-	_ = unix.Kill(-pid, unix.SIGKILL)
-	if late {
+		if h.runsShell() {
+			killBelowShellGuard(pid)
+		}
+		killGroup()
 		go func() {
 			<-exited
-			_ = reap()
+			_ = reapHelper()
 		}()
 		return stdout.bytes(), ctx.Err()
 	}
-	if err := reap(); !cmd.ProcessState.Success() {
-		complaint, _, _ := bytes.Cut(bytes.TrimSpace(stderr.bytes()), []byte("\n"))
-		if len(complaint) > 0 {
-			err = fmt.Errorf("%w: %s", err, strings.ToValidUTF8(secret.Cut(string(complaint), 200), "?"))
-		}
-		return stdout.bytes(), err
+}
+
+func (h Helper) runsShell() bool { return h.Name == "" }
+
+func (h Helper) command(stdout, stderr io.Writer) *exec.Cmd {
+	argv := []string{h.Name}
+	if h.runsShell() {
+		argv = append([]string{shellGuardName, "-c", h.Shell, "sh"}, h.Args...)
 	}
-	return stdout.bytes(), nil
+	if h.Stdout != nil {
+		stdout = h.Stdout
+	}
+	return &exec.Cmd{
+		Path:        procfs.SelfExe,
+		Args:        argv,
+		Env:         append(Public(), h.Env...),
+		Stdin:       h.Stdin,
+		Stdout:      stdout,
+		Stderr:      stderr,
+		ExtraFiles:  h.Files,
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true}, // Ctrl-C and Ctrl-Z do not reach another session.
+		WaitDelay:   helperOutputDelay,
+	}
 }
 
-// Public returns our environment without the variables that are for stepwatch alone.
-func Public() []string {
-	return slices.DeleteFunc(os.Environ(), func(entry string) bool {
-		return strings.HasPrefix(entry, "STEPWATCH_SECRET=") || strings.HasPrefix(entry, "OMPI_STEPWATCH_CONTACT=")
-	})
+// withFirstLine adds the first line of a failed helper's standard error to err.
+func withFirstLine(err error, stderr []byte) error {
+	line, _, _ := bytes.Cut(bytes.TrimSpace(stderr), []byte("\n"))
+	if len(line) == 0 {
+		return err
+	}
+	return fmt.Errorf("%w: %s", err, strings.ToValidUTF8(secret.Cut(string(line), maxHelperMessage), "?"))
 }
 
-// FailedWith returns the exit code behind an error of Run, or -1 if the helper did not exit by itself.
+// FailedWith returns the exit code behind an error of Helper.Run, or -1 if the helper did not exit by itself.
 func FailedWith(err error) int {
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		return exit.ExitCode()
@@ -113,13 +137,14 @@ func FailedWith(err error) int {
 	return -1
 }
 
-// Terminated reports whether a helper was ended by TERM, which a scheduler sends to all of a job's processes.
+// Terminated reports whether an error of Helper.Run means that the helper has died of TERM. A scheduler sends that
+// signal to all of a job's processes.
 func Terminated(err error) bool {
 	exit, ok := errors.AsType[*exec.ExitError](err)
 	return ok && exit.Sys().(syscall.WaitStatus).Signal() == unix.SIGTERM
 }
 
-// Within is context.WithTimeout, but for a timeout of 0, which is none.
+// Within is like context.WithTimeout, except that a timeout of 0 means no timeout.
 func Within(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
 	if timeout == 0 {
 		return context.WithCancel(ctx)
@@ -127,31 +152,49 @@ func Within(ctx context.Context, timeout time.Duration) (context.Context, contex
 	return context.WithTimeout(ctx, timeout)
 }
 
-// BecomeHelper is the first call of a helper role. It makes the helper exit when its parent is gone.
-// Pdeathsig cannot do that, since it follows a thread of the parent, and Go ends threads.
+// BecomeHelper must be the first call in a helper process. It names the process, and makes the process die with its
+// parent. Pdeathsig cannot do that, because it follows one thread of the parent, and Go ends threads.
 func BecomeHelper(name string) {
 	Rename(name)
 	go func() {
-		awaitParentsEnd(-1)
+		awaitParentDeath()
 		_ = unix.Kill(os.Getpid(), unix.SIGKILL)
 	}()
 }
 
-// capture is a bounded buffer that may be read while it is written.
-type capture struct {
+// awaitParentDeath returns, in a helper process, once the parent is gone.
+func awaitParentDeath() { pollParent(-1) }
+
+// parentIsDead reports, in a helper process, whether the parent is gone.
+func parentIsDead() bool { return pollParent(0) }
+
+// pollParent waits until the reading end of our standard output is closed, which happens when the parent dies. The
+// timeout is that of poll(2).
+func pollParent(timeoutMilliseconds int) (dead bool) {
+	for {
+		ready, err := unix.Poll([]unix.PollFd{{Fd: int32(unix.Stdout)}}, timeoutMilliseconds)
+		if err == nil {
+			return ready > 0
+		}
+	}
+}
+
+// boundedBuffer keeps the first maxHelperOutput bytes that are written to it. It may be read while it is written.
+type boundedBuffer struct {
 	mu   sync.Mutex
 	data []byte
 }
 
-func (c *capture) Write(p []byte) (int, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.data = append(c.data, p[:min(len(p), maxHelperOutput-len(c.data))]...)
+func (b *boundedBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	room := maxHelperOutput - len(b.data)
+	b.data = append(b.data, p[:min(len(p), room)]...)
 	return len(p), nil
 }
 
-func (c *capture) bytes() []byte {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.data[:len(c.data):len(c.data)]
+func (b *boundedBuffer) bytes() []byte {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return slices.Clip(b.data)
 }

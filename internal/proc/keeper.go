@@ -12,145 +12,185 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// KeeperName is the keeper's argv[0]. It avoids the word "stepwatch", and the job's arguments travel
-// over a socket, so that a pkill aimed at either does not take the keeper along.
+// KeeperName is the keeper's argv[0]. The name avoids the word "stepwatch", and the job's arguments travel over a
+// socket, so that a pkill which is aimed at stepwatch or at the job does not match the keeper.
 const KeeperName = "sw-keeper"
 
-// orphanGrace is the time from TERM to KILL once the supervisor is gone.
-const orphanGrace = 2 * time.Second
-
-// order is what the supervisor tells the keeper. The first one starts the job.
-type order struct {
-	Argv, Env []string
-	Ignored   uint64 // signals that the job inherits as ignored
-	Blocked   uint64 // and as blocked
-	Scratch   string // removed if the supervisor dies
-	Release   bool   // exit, and leave the remaining processes running
+// keeperRequest is a message from the supervisor to the keeper. The first request starts the job. A second request sets
+// only Release. If the socket closes without that second request, the keeper ends the job.
+type keeperRequest struct {
+	Argv []string
+	Env  []string
+	// IgnoredSignals and BlockedSignals are the signal settings that the job inherits.
+	IgnoredSignals signalSet
+	BlockedSignals signalSet
+	// TempDir is a folder that the keeper removes if the supervisor dies.
+	TempDir string
+	// Release tells the keeper to exit, and to leave the remaining processes running.
+	Release bool
 }
 
-// notice is what the keeper tells the supervisor. Only one field is set, except that Separated accompanies
-// Started.
-type notice struct {
+// keeperEvent is a message from the keeper to the supervisor. The first event has Started or StartFailed. Only one
+// field is set, except that InOwnGroup accompanies Started.
+type keeperEvent struct {
+	// Started is the command's process.
 	Started *Process
-	// Separated means that the job was started in a process group of its own.
-	Separated bool
+	// InOwnGroup means that the command was started in a process group of its own.
+	InOwnGroup bool
+	// StartFailed is the reason why the command could not be executed.
+	StartFailed syscall.Errno
+	// Signal is a signal that the keeper has received.
+	Signal syscall.Signal
 	// Reaping is the pid of a process that the keeper is about to reap.
 	Reaping int
-	Failed  syscall.Errno
-	Signal  syscall.Signal
-	Exited  *struct{ Status syscall.WaitStatus }
-	Empty   bool
+	// Exited says how the command has ended.
+	Exited *commandExit
+	// Empty means that the job has no process left.
+	Empty bool
 }
 
-// Keep is the keeper's main function. It returns once the attempt has no process left.
+// commandExit wraps a wait status, because gob would decode a pointer to the status 0 as nil.
+type commandExit struct {
+	Status syscall.WaitStatus
+}
+
+// Keep is the keeper's main function. The only argument is the descriptor of the socket to the supervisor. Keep returns
+// once the job has no process left, or the supervisor has released the job.
 func Keep(args []string) error {
 	if len(args) != 1 {
 		return errors.New(KeeperName + " is started by stepwatch only")
 	}
-	fd, err := strconv.Atoi(args[0])
+	socketFD, err := strconv.Atoi(args[0])
 	if err != nil {
 		return err
 	}
 	Rename(KeeperName)
-	unix.CloseOnExec(fd)
-	control := os.NewFile(uintptr(fd), "control")
-	orders, notices := gob.NewDecoder(control), gob.NewEncoder(control)
-	var job order
-	if err := orders.Decode(&job); err != nil {
+	unix.CloseOnExec(socketFD)
+	socket := os.NewFile(uintptr(socketFD), "control")
+	requests := gob.NewDecoder(socket)
+	events := gob.NewEncoder(socket)
+	var job keeperRequest
+	if err := requests.Decode(&job); err != nil {
 		return err
 	}
 
-	received := make(chan syscall.Signal, 16)
-	signals, err := newReceiver(func(a arrival) { received <- a.signal })
+	signals := make(chan syscall.Signal, 16)
+	receiver, err := newSignalReceiver(func(received receivedSignal) { signals <- received.signal })
 	if err != nil {
 		return err
 	}
-	signals.catchPassedOn()
-	stopWatching := exitIfOrphaned(fd, job.Scratch)
-	separated := needsOwnGroup(job.Argv)
-	main, err := startJob(job, separated)
+	receiver.catchForwardedSignals()
+
+	stopWatching := exitIfSupervisorDies(socketFD, job.TempDir)
+	inOwnGroup := needsOwnGroup(job.Argv)
+	command, err := startCommand(job, inOwnGroup)
 	stopWatching()
 	if err != nil {
-		errno := unix.EINVAL
-		errors.As(err, &errno)
-		return notices.Encode(notice{Failed: errno})
+		return events.Encode(keeperEvent{StartFailed: errnoOf(err, unix.EINVAL)})
 	}
-	signals.catchPassedOn() // again, for those that the job had to inherit as ignored
-	_ = notices.Encode(notice{Started: &main, Separated: separated})
+	// startCommand has ignored the signals that the job had to inherit as ignored, so those must be caught again.
+	receiver.catchForwardedSignals()
+	_ = events.Encode(keeperEvent{Started: &command, InOwnGroup: inOwnGroup})
 
-	released, orphaned, empty := make(chan struct{}), make(chan struct{}), make(chan struct{})
 	go func() {
-		var next order
-		if orders.Decode(&next) == nil && next.Release {
+		for sig := range signals {
+			_ = events.Encode(keeperEvent{Signal: sig})
+		}
+	}()
+	if supervisorIsGone := keepJob(command.PID, requests, events); supervisorIsGone {
+		return os.RemoveAll(job.TempDir)
+	}
+	return nil
+}
+
+// keepJob reaps the job's processes until none is left or the job is released. If the supervisor goes away first,
+// keepJob ends the job.
+func keepJob(commandPID int, requests *gob.Decoder, events *gob.Encoder) (supervisorIsGone bool) {
+	released := make(chan struct{})
+	disconnected := make(chan struct{})
+	go func() {
+		var request keeperRequest
+		if requests.Decode(&request) == nil && request.Release {
 			close(released)
-			return
-		}
-		close(orphaned)
-	}()
-	go func() {
-		for sig := range received {
-			_ = notices.Encode(notice{Signal: sig})
+		} else {
+			close(disconnected)
 		}
 	}()
+	empty := make(chan struct{})
 	go func() {
-		reap(main.PID, notices)
+		reapJob(commandPID, events)
 		close(empty)
 	}()
 
 	select {
 	case <-released:
-		return nil
+		return false
 	case <-empty:
-		if notices.Encode(notice{Empty: true}) == nil {
-			return nil
-		}
-	case <-orphaned:
-		sweep(descendants, empty, orphanGrace, 0, func() {})
+		return events.Encode(keeperEvent{Empty: true}) != nil
+	case <-disconnected:
+		endOwnDescendants(empty)
+		return true
 	}
-	return os.RemoveAll(job.Scratch)
 }
 
-// startJob starts the job in the supervisor's process group, unless it is to be separated from that. It
-// then moves the keeper out of the way: out of that group, and off the job's descriptors.
-func startJob(job order, separated bool) (Process, error) {
-	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+// exitIfSupervisorDies ends the keeper and the keeper's child if the supervisor goes away before stop is called. A hung
+// file system can block the search of PATH, or the exec, and the job must not start when that hang ends.
+func exitIfSupervisorDies(socketFD int, tempDir string) (stop func()) {
+	const period = 100 * time.Millisecond
+	stopped := make(chan struct{})
+	go func() {
+		for {
+			select {
+			case <-stopped:
+				return
+			case <-time.After(period):
+			}
+			hangups, _ := unix.Poll([]unix.PollFd{{Fd: int32(socketFD), Events: unix.POLLRDHUP}}, 0)
+			if hangups > 0 {
+				for _, child := range readProcessTable()[os.Getpid()] {
+					child.Signal(unix.SIGKILL)
+				}
+				_ = os.RemoveAll(tempDir)
+				os.Exit(0)
+			}
+		}
+	}()
+	return func() { stopped <- struct{}{} }
+}
+
+// startCommand starts the command, in the supervisor's process group unless inOwnGroup is set. The keeper then leaves
+// the supervisor's group, and lets go of the job's descriptors.
+func startCommand(job keeperRequest, inOwnGroup bool) (Process, error) {
+	if err := becomeSubreaper(); err != nil {
 		return Process{}, err
 	}
 	for sig := syscall.Signal(1); sig <= lastSignal; sig++ {
-		// With CHLD ignored the kernel would discard the job's exit status.
-		if job.Ignored&bit(sig) != 0 && sig != unix.SIGCHLD {
+		// With CHLD ignored, the kernel would discard the command's exit status.
+		if job.IgnoredSignals.has(sig) && sig != unix.SIGCHLD {
 			signal.Ignore(sig)
 		}
 	}
-	files := descriptors(0, 1, 2)
-	attr := &syscall.ProcAttr{Env: job.Env, Files: files, Sys: &syscall.SysProcAttr{Setpgid: separated}}
+	files := childDescriptors(0, 1, 2)
+	attr := &syscall.ProcAttr{Env: job.Env, Files: files, Sys: &syscall.SysProcAttr{Setpgid: inOwnGroup}}
 	var pid int
 	var err error
-	withSignalMask(job.Blocked, func() {
-		pid, err = execute(job.Argv, attr)
+	withSignalMask(job.BlockedSignals, func() {
+		pid, err = startLikeShell(job.Argv, attr)
 	})
 	if err != nil {
 		return Process{}, err
 	}
-	leaveGroup()
-	if null, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0); err == nil {
-		for _, fd := range files {
-			if fd != closed {
-				_ = unix.Dup3(null, int(fd), 0)
-			}
-		}
-	}
-	main, _ := Find(pid)
-	main.PID = pid
-	return main, nil
+	leaveSupervisorGroup()
+	redirectToDevNull(files)
+	return findChild(pid), nil
 }
 
-// leaveGroup moves the keeper to where a KILL for the supervisor's process group misses it.
+// leaveSupervisorGroup moves the keeper to where a KILL for the supervisor's process group misses the keeper.
 //
-// On a terminal the keeper stays in the session. Otherwise a group that the job makes would be an orphaned
-// process group. There a read from the terminal fails at once, instead of waiting until we have put the
+// On a terminal the keeper stays in the session. Otherwise a group that the job makes would be an orphaned process
+// group. In such a group a read from the terminal fails at once, instead of waiting until the supervisor has put the
 // group in the foreground.
-func leaveGroup() {
+func leaveSupervisorGroup() {
 	tty := openTerminal()
 	defer tty.close()
 	if tty.exists() {
@@ -160,54 +200,33 @@ func leaveGroup() {
 	}
 }
 
-// reap collects children until there are none, which for a subreaper means no descendant at all.
-func reap(main int, notices *gob.Encoder) {
+// redirectToDevNull makes the given descriptors refer to /dev/null, so that the keeper holds no pipe of the job's open.
+func redirectToDevNull(files []uintptr) {
+	devNull, err := unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return
+	}
+	for _, fd := range files {
+		if fd != closedFD {
+			_ = unix.Dup3(devNull, int(fd), 0)
+		}
+	}
+}
+
+// reapJob reaps children until there are none. A subreaper without children has no descendants at all.
+func reapJob(commandPID int, events *gob.Encoder) {
 	for {
 		pid, found := awaitAnyExit()
 		if !found {
 			return
 		}
-		// Report the pid before reaping it. The supervisor can then always identify a signal's sender,
-		// either in /proc or from this notice.
-		_ = notices.Encode(notice{Reaping: pid})
-		status := wait(pid, unix.WALL)
-		if pid == main {
-			_ = notices.Encode(notice{Exited: &struct{ Status syscall.WaitStatus }{status}})
-			main = 0
-		}
-	}
-}
-
-// sweep ends the listed processes: TERM, and after grace and reprieve KILL, again and again, since they
-// may fork while it scans. It gives up after patience (never, if that is 0) and returns those that are left.
-func sweep(list func() []Process, empty <-chan struct{}, grace, patience time.Duration, reprieve func()) []Process {
-	if grace > 0 {
-		for _, p := range list() {
-			p.Signal(unix.SIGTERM)
-			p.Signal(unix.SIGCONT) // a stopped process handles TERM only once it runs
-		}
-		select {
-		case <-empty:
-			return nil
-		case <-time.After(grace):
-			reprieve()
-		}
-	}
-	// Pauses are added up, not read from the clock, so that a suspension makes no survivors.
-	var waited time.Duration
-	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
-		left := list()
-		if patience > 0 && waited >= patience {
-			return left
-		}
-		for _, p := range left {
-			p.Signal(unix.SIGKILL)
-		}
-		select {
-		case <-empty:
-			return nil
-		case <-time.After(pause):
-			waited += pause
+		// The pid is reported before it is reaped. The supervisor can then always identify the sender of a signal,
+		// either in /proc or from this event.
+		_ = events.Encode(keeperEvent{Reaping: pid})
+		status := reap(pid, unix.WALL)
+		if pid == commandPID {
+			_ = events.Encode(keeperEvent{Exited: &commandExit{Status: status}})
+			commandPID = 0 // Another process may get the same pid.
 		}
 	}
 }

@@ -19,46 +19,49 @@ import (
 )
 
 const (
-	// These are the numbers of spare threads, for when the job has used up the process limit.
-	supervisorSpares = 8
-	keeperSpares     = 4
+	// These many threads are started ahead of need, for when the job has used up the process limit.
+	supervisorReservedThreads = 8
+	keeperReservedThreads     = 4
 
 	// minDescriptors is the least ulimit -n under which a small job can be watched.
 	minDescriptors = 64
 )
 
-// A variable is initialized before any init function runs, and some of those start children.
+// GOMAXPROCS must be restored before any init function runs, because some init functions start children. Variables are
+// initialized before those functions.
 var _ = restoreGOMAXPROCS()
 
-// restoreGOMAXPROCS takes back the GOMAXPROCS that limits.c has given to the runtime.
+// restoreGOMAXPROCS replaces the GOMAXPROCS that limits.c has given to the runtime with the user's own setting.
 func restoreGOMAXPROCS() error {
-	given := C.stepwatch_user_gomaxprocs()
-	if given == nil {
+	userSetting := C.stepwatch_user_gomaxprocs()
+	if userSetting == nil {
 		return os.Unsetenv("GOMAXPROCS")
 	}
-	return os.Setenv("GOMAXPROCS", C.GoString(given))
+	return os.Setenv("GOMAXPROCS", C.GoString(userSetting))
 }
 
-// PrepareSupervisor checks ulimit -n and starts the spare threads. Its error names the limit that is too low.
+// PrepareSupervisor checks ulimit -n and reserves threads. Its error names the limit that is too low.
 func PrepareSupervisor() error {
-	var files unix.Rlimit
-	err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files)
-	if err == nil && files.Max < minDescriptors {
-		return fmt.Errorf("cannot run under ulimit -n %d: it needs %d; raise the limit, or set it inside the command", files.Max, minDescriptors)
+	var limit unix.Rlimit
+	err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
+	if err == nil && limit.Max < minDescriptors {
+		return fmt.Errorf("cannot run under ulimit -n %d: it needs %d; raise the limit, or set it inside the command",
+			limit.Max, minDescriptors)
 	}
-	return reserveThreads(supervisorSpares)
+	return reserveThreads(supervisorReservedThreads)
 }
 
-// PrepareKeeper is PrepareSupervisor for the keeper.
-func PrepareKeeper() error { return reserveThreads(keeperSpares) }
+// PrepareKeeper reserves the keeper's threads. Its error names the limit that is too low.
+func PrepareKeeper() error { return reserveThreads(keeperReservedThreads) }
 
 func reserveThreads(count int) error {
 	errno := C.stepwatch_reserve_threads(C.int(count))
 	if errno != 0 {
-		return fmt.Errorf("cannot start a thread (%w): raise ulimit -u, or the container's limit on processes", syscall.Errno(errno))
+		return fmt.Errorf("cannot start a thread (%w): raise ulimit -u, or the container's limit on processes",
+			syscall.Errno(errno))
 	}
 	return nil
 }
 
-// threadsAreScarce reports whether the process limit has made us use most of the spare threads.
+// threadsAreScarce reports whether the process limit has made us use most of the reserved threads.
 func threadsAreScarce() bool { return bool(C.stepwatch_threads_are_scarce()) }

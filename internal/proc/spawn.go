@@ -3,44 +3,78 @@ package proc
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
+	"slices"
 	"strings"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
+
+	"stepwatch/internal/procfs"
 )
 
-// self names this program even after its file was replaced or removed.
-const self = "/proc/self/exe"
+// closedFD marks a descriptor in syscall.ProcAttr.Files that the child must not have.
+const closedFD = ^uintptr(0)
 
-const closed = ^uintptr(0)
-
-// descriptors returns a child's descriptor table: stdio, then all that we inherited, each in its own
-// place. They must be listed, since Go parks its own pipe just above the highest one that it is told
-// of, whatever is there. Those near or above ulimit -n would leave no room for that pipe. They are not
-// listed, and the child inherits them as they are.
-func descriptors(stdin, stdout, stderr uintptr) []uintptr {
-	const room = 8
+// childDescriptors returns the descriptor table for a child: the given standard streams, and then every descriptor that
+// we have inherited, under its own number.
+//
+// The inherited descriptors must be listed, because Go puts a pipe of its own just above the highest descriptor that it
+// is told of, whatever is there. A descriptor near or above ulimit -n would leave no room for that pipe. Such a
+// descriptor is not listed, and the child inherits it as it is.
+func childDescriptors(stdin, stdout, stderr uintptr) []uintptr {
+	const roomForGo = 8
 	var limit unix.Rlimit
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
 	files := []uintptr{stdin, stdout, stderr}
-	entries, _ := os.ReadDir("/proc/self/fd")
-	for _, entry := range entries {
-		fd, _ := strconv.Atoi(entry.Name())
-		flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
-		if fd <= 2 || uint64(fd+room) >= limit.Cur || err != nil || flags&unix.FD_CLOEXEC != 0 {
+	for _, fd := range procfs.Self.FDs() {
+		if fd <= unix.Stderr || uint64(fd+roomForGo) >= limit.Cur || !survivesExec(fd) {
 			continue
 		}
 		for len(files) <= fd {
-			files = append(files, closed)
+			files = append(files, closedFD)
 		}
 		files[fd] = uintptr(fd)
 	}
 	return files
+}
+
+// survivesExec reports whether a descriptor is open, and stays open across exec. Go opens everything with
+// close-on-exec, so such a descriptor is one that we have inherited.
+func survivesExec(fd int) bool {
+	flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
+	return err == nil && flags&unix.FD_CLOEXEC == 0
+}
+
+// startSelf starts this program in another role. The caller must reap the child.
+func startSelf(argv []string, attr *syscall.ProcAttr) (pid int, err error) {
+	return ownedChildren.start(func() (int, error) { return syscall.ForkExec(procfs.SelfExe, argv, attr) })
+}
+
+// StartDetached starts this program in a role that outlives us. The child gets a session of its own, and no descriptors
+// but the given standard input and output.
+func StartDetached(role string, stdin, stdout int) error {
+	files := childDescriptors(uintptr(stdin), uintptr(stdout), closedFD)
+	for inherited := unix.Stderr + 1; inherited < len(files); inherited++ {
+		files[inherited] = closedFD
+	}
+	attr := &syscall.ProcAttr{Dir: "/", Env: Public(), Files: files, Sys: &syscall.SysProcAttr{Setsid: true}}
+	_, err := syscall.ForkExec(procfs.SelfExe, []string{role}, attr)
+	return err
+}
+
+// privateVariables are for stepwatch alone: the cluster's secret, and launcher.ContactVariable, which this package lies
+// too low to import.
+var privateVariables = []string{"STEPWATCH_SECRET=", "OMPI_STEPWATCH_CONTACT="}
+
+// Public returns our environment without the variables that are for stepwatch alone.
+func Public() []string {
+	return slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		return slices.ContainsFunc(privateVariables, func(prefix string) bool {
+			return strings.HasPrefix(entry, prefix)
+		})
+	})
 }
 
 // StartError says why a command could not be executed.
@@ -50,97 +84,89 @@ type StartError struct {
 }
 
 func (e *StartError) Error() string {
-	if e.Errno == unix.ENOENT && !strings.Contains(e.Command, "/") {
-		return fmt.Sprintf("cannot run %q: command not found", e.Command)
+	reason := e.Errno.Error()
+	switch {
+	case e.Errno == unix.ENOENT && !strings.Contains(e.Command, "/"):
+		reason = "command not found"
+	case e.Errno == unix.EAGAIN:
+		reason = "too many processes; raise ulimit -u, or the container's limit on processes"
 	}
-	if e.Errno == unix.EAGAIN {
-		return fmt.Sprintf("cannot run %q: too many processes; raise ulimit -u, or the container's limit on processes", e.Command)
-	}
-	return fmt.Sprintf("cannot run %q: %v", e.Command, e.Errno)
+	return fmt.Sprintf("cannot run %q: %s", e.Command, reason)
 }
 
 // ExitCode is 127 for a missing command and 126 for one that cannot be executed, as in the shell.
 func (e *StartError) ExitCode() int {
 	if e.Errno == unix.ENOENT {
-		return 127
+		return exitNotFound
 	}
-	return 126
+	return exitCannotExecute
 }
 
-// execute starts argv by the shell's rules: PATH is searched, relative entries included, and a file
-// in no executable format is a shell script.
-func execute(argv []string, attr *syscall.ProcAttr) (int, error) {
+const (
+	exitCannotExecute = 126
+	exitNotFound      = 127
+)
+
+// errnoOf returns the error number within err, or fallback if err holds none.
+func errnoOf(err error, fallback syscall.Errno) syscall.Errno {
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		return errno
+	}
+	return fallback
+}
+
+// startLikeShell starts argv by the shell's rules: PATH is searched, relative entries included, and a file in no
+// executable format is run as a shell script.
+func startLikeShell(argv []string, attr *syscall.ProcAttr) (pid int, err error) {
 	path := lookPath(argv[0])
 	if path == "" {
 		return 0, unix.ENOENT
 	}
-	pid, err := syscall.ForkExec(path, argv, attr)
+	pid, err = syscall.ForkExec(path, argv, attr)
 	if errors.Is(err, unix.ENOEXEC) {
 		return syscall.ForkExec("/bin/sh", append([]string{"sh", path}, argv[1:]...), attr)
 	}
 	return pid, err
 }
 
-// exitIfOrphaned ends the keeper and its child if the supervisor goes away before stop is called. A hung
-// file system can block the search of PATH, or the exec, and the job must not start when that hang ends.
-func exitIfOrphaned(control int, scratch string) (stop func()) {
-	const period = 100 * time.Millisecond
-	stopped := make(chan struct{})
-	go func() {
-		for {
-			select {
-			case <-stopped:
-				return
-			case <-time.After(period):
-			}
-			hangups, _ := unix.Poll([]unix.PollFd{{Fd: int32(control), Events: unix.POLLRDHUP}}, 0)
-			if hangups > 0 {
-				for _, child := range readTable()[os.Getpid()] {
-					child.Signal(unix.SIGKILL)
-				}
-				_ = os.RemoveAll(scratch)
-				os.Exit(0)
-			}
-		}
-	}()
-	return func() { stopped <- struct{}{} }
-}
-
-// Become replaces this program with a command.
+// Become replaces this program with a command. It returns only on failure, with a *StartError.
 func Become(argv []string) error {
-	errno := unix.ENOENT
-	if path := lookPath(argv[0]); path != "" {
-		errors.As(syscall.Exec(path, argv, os.Environ()), &errno)
+	path := lookPath(argv[0])
+	if path == "" {
+		return &StartError{Command: argv[0], Errno: unix.ENOENT}
 	}
-	return &StartError{Command: argv[0], Errno: errno}
+	err := syscall.Exec(path, argv, os.Environ())
+	return &StartError{Command: argv[0], Errno: errnoOf(err, unix.ENOENT)}
 }
 
-// lookPath prefers an executable file, but falls back on any, so that the error is "permission denied".
-func lookPath(name string) (found string) {
+// lookPath returns the file for a command's name, or "". It prefers an executable file. Failing that, it returns a file
+// that is not executable, so that the user's error is "permission denied".
+func lookPath(name string) string {
 	if strings.Contains(name, "/") {
 		return name
 	}
-	search, set := os.LookupEnv("PATH")
-	if !set {
-		search = "/bin:/usr/bin"
+	searchPath, isSet := os.LookupEnv("PATH")
+	if !isSet {
+		searchPath = "/bin:/usr/bin"
 	}
-	for dir := range strings.SplitSeq(search, ":") {
+	notExecutable := ""
+	for dir := range strings.SplitSeq(searchPath, ":") {
 		path := filepath.Join(dir, name)
-		if info, err := os.Stat(path); err != nil || info.Mode()&fs.ModeDir != 0 {
+		if info, err := os.Stat(path); err != nil || info.IsDir() {
 			continue
 		}
 		if unix.Access(path, unix.X_OK) == nil {
 			return path
 		}
-		if found == "" {
-			found = path
+		if notExecutable == "" {
+			notExecutable = path
 		}
 	}
-	return found
+	return notExecutable
 }
 
-// socketPair returns our end of a new connection, which supports deadlines, and the child's end.
-func socketPair() (ours, theirs *os.File, err error) {
+// socketPair returns the two ends of a new connection to a child. Our end supports deadlines.
+func socketPair() (ourEnd, childEnd *os.File, err error) {
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, nil, fmt.Errorf("cannot create a socket pair: %w", err)
@@ -149,5 +175,5 @@ func socketPair() (ours, theirs *os.File, err error) {
 	return os.NewFile(uintptr(fds[0]), "socket"), os.NewFile(uintptr(fds[1]), "socket"), nil
 }
 
-// Rename sets the name that ps shows, which would otherwise be "exe".
-func Rename(name string) { _ = os.WriteFile("/proc/self/comm", []byte(name), 0) }
+// Rename sets the name that ps shows for this process. After a start through procfs.SelfExe, that name is "exe".
+func Rename(name string) { _ = procfs.Self.SetName(name) }
