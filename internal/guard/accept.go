@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// AcceptAll calls serve for one connection after another, until the listener is closed. It outlasts other
-// errors, such as a lack of descriptors, and a panic in serve.
+// AcceptAll calls serve for one connection after another, until the listener is closed. It keeps going after any
+// other error, such as a lack of descriptors, and after a panic in serve.
 func AcceptAll(listener net.Listener, serve func(net.Conn)) {
 	const retryPause = 100 * time.Millisecond
 	for {

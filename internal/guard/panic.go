@@ -1,5 +1,5 @@
 // Package guard keeps a failure inside stepwatch from harming the job. It turns panics into warnings, and puts
-// deadlines on work that can block.
+// deadlines on work that can block. Begin reading at Run.
 package guard
 
 import (
@@ -14,9 +14,9 @@ import (
 
 // PanicError is a bug in stepwatch that was caught.
 type PanicError struct {
-	Task     string // what was being done, such as "looking at the job"
-	Value    string // what was given to panic
-	Location string // the file and line that panicked
+	Task     string // Task is what was being done, such as "looking at the job".
+	Value    string // Value is what was given to panic.
+	Location string // Location is the file and the line that panicked.
 }
 
 func (e *PanicError) Error() string {
@@ -29,7 +29,7 @@ func Catch(task string, work func()) (err error) {
 	defer func() {
 		value := recover()
 		if value != nil {
-			err = &PanicError{Task: task, Value: fmt.Sprint(value), Location: panicPlace()}
+			err = &PanicError{Task: task, Value: fmt.Sprint(value), Location: panicLocation()}
 		}
 	}()
 	work()
@@ -43,53 +43,62 @@ func Run(task string, work func()) (finished bool) {
 	if err == nil {
 		return true
 	}
-	guarded.Add(1)
-	panics.Lock()
-	warn := panics.warn
-	known := panics.reported[task]
-	panics.reported[task] = true
-	panics.Unlock()
-	if !known {
-		warn("warning: " + err.Error() + "; the job is not affected")
-	}
+	caughtPanics.Add(1)
+	warnings.warnOnce(task, "warning: "+err.Error()+"; the job is not affected")
 	return false
 }
 
-// Go is Guard on a new goroutine.
+// Go calls Run on a new goroutine.
 func Go(task string, work func()) {
 	go Run(task, work)
 }
 
-// ReportPanics makes Guard give its warnings to warn, in place of stderr. The function warn must not
-// block, and must be safe on any goroutine.
+// ReportPanics makes Run give its warnings to warn, in place of stderr. The function warn must not block, and must be
+// safe on any goroutine.
 func ReportPanics(warn func(message string)) {
-	panics.Lock()
-	defer panics.Unlock()
-	panics.warn = warn
-	clear(panics.reported)
+	warnings.mu.Lock()
+	defer warnings.mu.Unlock()
+	warnings.warn = warn
+	clear(warnings.warnedTasks)
 }
 
-// PanicCount counts the panics that Guard has caught. When the count rises, something may have gone unseen.
-func PanicCount() int64 { return guarded.Load() }
+// PanicCount counts the panics that Run has caught. When the count rises, some of the job's progress may have been
+// missed.
+func PanicCount() int64 { return caughtPanics.Load() }
 
-var guarded atomic.Int64
+// These variables are global because Run is called from every package.
+var (
+	caughtPanics atomic.Int64
+	warnings     = panicWarnings{
+		warn:        func(message string) { fmt.Fprintln(os.Stderr, "stepwatch:", message) },
+		warnedTasks: map[string]bool{},
+	}
+)
 
-// panics is global, because Guard is called from every package. It holds where the warnings go, and the tasks
-// that have been reported.
-var panics = struct {
-	sync.Mutex
-	warn     func(message string)
-	reported map[string]bool
-}{
-	warn:     func(message string) { fmt.Fprintln(os.Stderr, "stepwatch:", message) },
-	reported: map[string]bool{},
+// panicWarnings holds where the warnings go, and the tasks that the user has been warned of.
+type panicWarnings struct {
+	mu          sync.Mutex
+	warn        func(message string)
+	warnedTasks map[string]bool
 }
 
-// panicPlace returns the innermost line of ours on the stack of a panic. A deferred function calls it.
-func panicPlace() string {
-	const framesToSkip = 3 // runtime.Callers, this function and the deferred one
-	counters := make([]uintptr, 64)
-	frames := runtime.CallersFrames(counters[:runtime.Callers(framesToSkip, counters)])
+func (w *panicWarnings) warnOnce(task, message string) {
+	w.mu.Lock()
+	warn := w.warn
+	alreadyWarned := w.warnedTasks[task]
+	w.warnedTasks[task] = true
+	w.mu.Unlock()
+	if !alreadyWarned {
+		warn(message)
+	}
+}
+
+// panicLocation returns the innermost line of stepwatch's own code on the stack of a panic. It must be called directly
+// from a deferred function.
+func panicLocation() string {
+	const framesToSkip = 3 // These frames are runtime.Callers, this function and the deferred function.
+	programCounters := make([]uintptr, 64)
+	frames := runtime.CallersFrames(programCounters[:runtime.Callers(framesToSkip, programCounters)])
 	for {
 		frame, more := frames.Next()
 		if strings.HasPrefix(frame.Function, "stepwatch/") || !more {

@@ -19,20 +19,20 @@ func TestCatchNamesTheTaskAndTheLine(t *testing.T) {
 	}
 }
 
-func TestGuardWarnsOnceForEachTask(t *testing.T) {
-	var warnings []string
-	ReportPanics(func(message string) { warnings = append(warnings, message) })
+func TestRunWarnsOnceForEachTask(t *testing.T) {
+	var messages []string
+	ReportPanics(func(message string) { messages = append(messages, message) })
 	for _, task := range []string{"looking", "looking", "reporting"} {
 		if Run(task, func() { panic("bug") }) {
 			t.Error("work that panicked counts as finished")
 		}
 	}
-	if len(warnings) != 2 {
-		t.Errorf("got the warnings %q", warnings)
+	if len(messages) != 2 {
+		t.Errorf("got the warnings %q", messages)
 	}
 }
 
-func TestWithinFallsBackAtOnceAfterAPanic(t *testing.T) {
+func TestWithTimeoutFallsBackAtOnceAfterAPanic(t *testing.T) {
 	ReportPanics(func(string) {})
 	got := WithTimeout(time.Hour, "fallback", func() string { panic("bug") })
 	if got != "fallback" {

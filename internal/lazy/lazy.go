@@ -7,7 +7,7 @@ import (
 )
 
 // Pattern is a regular expression that is compiled on first use. Most runs never need their tables of
-// patterns, and compiling those would be a third of each start of the program.
+// patterns, and compiling those tables would take a third of the program's start-up time.
 type Pattern func() *regexp.Regexp
 
 // Compile returns the pattern for an expression, which must be valid.
@@ -18,9 +18,10 @@ func Compile(expression string) Pattern {
 // Matches reports whether text contains a match. A nil pattern matches anything.
 func (p Pattern) Matches(text string) bool { return p == nil || p().MatchString(text) }
 
-// Memo remembers the results of a pure function, up to a bound. It is safe for concurrent use.
+// Memo wraps a pure function so that its results are remembered. When there are too many results, all are forgotten.
+// The returned function is safe for concurrent use.
 func Memo[K comparable, V any](f func(K) V) func(K) V {
-	const bound = 1 << 13
+	const maxResults = 1 << 13
 	var mu sync.Mutex
 	results := map[K]V{}
 	return func(key K) V {
@@ -28,7 +29,7 @@ func Memo[K comparable, V any](f func(K) V) func(K) V {
 		defer mu.Unlock()
 		result, known := results[key]
 		if !known {
-			if len(results) == bound {
+			if len(results) == maxResults {
 				clear(results)
 			}
 			result = f(key)

@@ -1,4 +1,4 @@
-// Package optional has a value that may be missing.
+// Package optional defines Value, which holds a value that may be missing.
 package optional
 
 // Value is a value that may be missing. It is used instead of a pointer in messages between nodes, because gob

@@ -5,20 +5,21 @@ import (
 	"os"
 	"os/signal"
 	"slices"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
 	"stepwatch/internal/proc"
+	"stepwatch/internal/procfs"
 )
 
 const (
 	// detachedName is the argv[0] of the process that relays output after stepwatch has exited.
 	detachedName = "sw-relay"
-	// detachedChunks is how far that process may read ahead. It is more than all that a job can have left unread.
+	// detachedChunks is how many chunks that process may read ahead. They hold more than a job can have left unread.
 	detachedChunks = 256
 )
 
+// init runs the detached relay if argv[0] asks for it.
 func init() {
 	if os.Args[0] == detachedName {
 		relayDetached()
@@ -26,7 +27,7 @@ func init() {
 	}
 }
 
-// relayDetached copies standard input to standard output, until either is closed at its other end.
+// relayDetached copies standard input to standard output, until either stream is closed at its other end.
 func relayDetached() {
 	proc.Rename(detachedName)
 	// The job may still write output after these signals, so the relay must outlive them.
@@ -43,7 +44,7 @@ func relayDetached() {
 			chunks <- slices.Clone(buffer[:n])
 		}
 	}()
-	stdout := &Sink{fd: 1}
+	stdout := &Sink{fd: unix.Stdout}
 	for chunk := range chunks {
 		_, _ = stdout.Write(chunk)
 		if stdout.Broken() {
@@ -52,20 +53,20 @@ func relayDetached() {
 	}
 }
 
-// handOver leaves the rest of a stream to a detached relay.
-func (s *stream) handOver() (err error) {
-	s.control(func(fd int) { err = proc.StartDetached(detachedName, fd, s.to.fd) })
+// handToDetachedRelay leaves the rest of a stream to a detached relay.
+func (s *stream) handToDetachedRelay() (err error) {
+	s.withSourceFD(func(fd int) { err = proc.StartDetached(detachedName, fd, s.sink.fd) })
 	return err
 }
 
-// Divert puts a detached relay before each reader that has paused. Our writes then go through at once, and
-// the relay delivers them whenever the reader goes on.
+// Divert puts a detached relay in front of each reader of our output that has stopped reading, such as a pager. Our
+// writes then go through at once, and the detached relay delivers them whenever the reader goes on.
 func (r *Relay) Divert() error {
 	for _, s := range r.streams {
 		if !s.blocked() {
 			continue
 		}
-		if err := s.to.divert(); err != nil {
+		if err := s.sink.insertDetachedRelay(); err != nil {
 			return fmt.Errorf("cannot keep the job's last output for its reader: %w", err)
 		}
 	}
@@ -73,27 +74,25 @@ func (r *Relay) Divert() error {
 	return nil
 }
 
-func (s *Sink) divert() error {
-	var ends [2]int
-	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
+// insertDetachedRelay makes the sink's descriptor a pipe to a detached relay, which writes to the original file.
+func (s *Sink) insertDetachedRelay() error {
+	var pipe [2]int
+	if err := unix.Pipe2(pipe[:], unix.O_CLOEXEC); err != nil {
 		return err
 	}
-	defer unix.Close(ends[0])
-	defer unix.Close(ends[1])
-	if err := proc.StartDetached(detachedName, ends[0], s.fd); err != nil {
+	defer unix.Close(pipe[0])
+	defer unix.Close(pipe[1])
+	if err := proc.StartDetached(detachedName, pipe[0], s.fd); err != nil {
 		return err
 	}
-	return unix.Dup3(ends[1], s.fd, 0)
+	return unix.Dup3(pipe[1], s.fd, 0)
 }
 
-// interruptWrites makes each write that is waiting return its count so far, or start again. Either way the rest
-// goes to the pipe that divert has put in the descriptor's place. URG is the signal with which the Go runtime
-// interrupts its own threads all the time, so it does no harm.
+// interruptWrites makes each write that is blocked return its count so far, or start again. Either way the rest of the
+// data goes to the pipe that insertDetachedRelay has put in the descriptor's place. The Go runtime interrupts its own
+// threads with URG all the time, so that signal does no harm.
 func interruptWrites() {
-	threads, _ := os.ReadDir("/proc/self/task")
-	for _, thread := range threads {
-		if id, err := strconv.Atoi(thread.Name()); err == nil {
-			_ = unix.Tgkill(os.Getpid(), id, unix.SIGURG)
-		}
+	for _, threadID := range procfs.Self.ThreadIDs() {
+		_ = unix.Tgkill(os.Getpid(), threadID, unix.SIGURG)
 	}
 }

@@ -11,27 +11,33 @@ import (
 )
 
 const (
-	// settling is how long a file must rest for its next change to be another write.
-	settling = time.Second
-	// scanPatience is how long a launch or an exit waits for a file server.
-	scanPatience = 2 * time.Second
+	// writeGap is how long the files must stay unchanged for their next change to count as another write.
+	writeGap = time.Second
+	// scanTimeout is how long a launch or an exit waits for a file server.
+	scanTimeout = 2 * time.Second
+	// scanSlowdown is the least ratio of the pause after a scan to the scan's duration. It spares a slow file server.
+	scanSlowdown = 10
 )
 
-// Files watches the files that match some patterns. That happens on a goroutine, since a file system can hang.
+// Files watches the files that match some patterns. It scans them on a goroutine, because a file system can hang.
 type Files struct {
-	requests chan chan struct{}
+	// scanRequests asks for a scan at once. Each request is a channel that is closed when the scan is done.
+	// scanRequests is nil if there are no patterns.
+	scanRequests chan chan struct{}
 
-	mu      sync.Mutex
+	mu sync.Mutex
+	// changed means that a file has appeared or changed since the last call of Changed.
 	changed bool
 	writes  Writes
 }
 
 // Writes sums up the changes since the watch began.
 type Writes struct {
+	// Count counts the bursts of changes, such as the saves of a checkpoint.
 	Count int
-	// New means that a name has appeared and is still there.
+	// New means that a file with a new name has appeared and is still there.
 	New bool
-	// Last is the time of the newest change, by the file's own stamp.
+	// Last is the time of the newest change, by the file's own modification time.
 	Last time.Time
 }
 
@@ -40,11 +46,11 @@ type fileState struct {
 	modified time.Time
 }
 
-// WatchFiles checks the files once per period, until ctx ends. It returns once it knows those that exist.
+// WatchFiles checks the files once per period, until ctx ends. It returns once it knows which files exist.
 func WatchFiles(ctx context.Context, patterns []string, period time.Duration) *Files {
 	f := &Files{}
 	if len(patterns) > 0 {
-		f.requests = make(chan chan struct{}, 1)
+		f.scanRequests = make(chan chan struct{}, 1)
 		go f.keepWatching(ctx, patterns, period)
 		f.Scan()
 	}
@@ -53,56 +59,68 @@ func WatchFiles(ctx context.Context, patterns []string, period time.Duration) *F
 
 // keepWatching begins again after a panic, since a watch that has ended would look like a stall.
 func (f *Files) keepWatching(ctx context.Context, patterns []string, period time.Duration) {
-	for ctx.Err() == nil && !guard.Run("watching the job's files", func() { f.watch(ctx, patterns, period) }) {
+	for ctx.Err() == nil {
+		if guard.Run("watching the job's files", func() { f.watch(ctx, patterns, period) }) {
+			return
+		}
 		time.Sleep(period)
 	}
 }
 
 func (f *Files) watch(ctx context.Context, patterns []string, period time.Duration) {
-	first := statFiles(patterns)
-	for before, pause := first, period; ; {
-		scanned := make(chan struct{})
+	initial := statFiles(patterns)
+	previous := initial
+	pause := period
+	for {
+		done := make(chan struct{})
 		select {
-		case scanned = <-f.requests:
+		case done = <-f.scanRequests:
 		case <-time.After(pause):
 		case <-ctx.Done():
 			return
 		}
 		start := time.Now()
-		now := statFiles(patterns)
-		f.compare(first, before, now)
-		before, pause = now, max(period, 10*time.Since(start)) // go easy on a slow file server
-		close(scanned)
+		current := statFiles(patterns)
+		f.recordChanges(initial, previous, current)
+		previous = current
+		pause = max(period, scanSlowdown*time.Since(start))
+		close(done)
 	}
 }
 
-func (f *Files) compare(first, before, now map[string]fileState) {
+// recordChanges compares the current scan with the previous scan, and with the first scan of the watch.
+func (f *Files) recordChanges(initial, previous, current map[string]fileState) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	var newest time.Time
+	var newestChange time.Time
 	f.writes.New = false
-	for path, state := range now {
-		_, old := first[path]
-		f.writes.New = f.writes.New || !old
-		if earlier := before[path]; earlier.size != state.size || !earlier.modified.Equal(state.modified) {
-			if f.changed = true; state.modified.After(newest) {
-				newest = state.modified
-			}
+	for path, state := range current {
+		if _, existed := initial[path]; !existed {
+			f.writes.New = true
+		}
+		earlier := previous[path]
+		if earlier.size == state.size && earlier.modified.Equal(state.modified) {
+			continue
+		}
+		f.changed = true
+		if state.modified.After(newestChange) {
+			newestChange = state.modified
 		}
 	}
-	if !newest.IsZero() {
-		if newest.Sub(f.writes.Last) > settling {
-			f.writes.Count++
-		}
-		f.writes.Last = newest
+	if newestChange.IsZero() {
+		return
 	}
+	if newestChange.Sub(f.writes.Last) > writeGap {
+		f.writes.Count++
+	}
+	f.writes.Last = newestChange
 }
 
 func statFiles(patterns []string) map[string]fileState {
 	states := map[string]fileState{}
 	for _, pattern := range patterns {
 		paths, _ := filepath.Glob(pattern)
-		for _, path := range append(paths, pattern) { // a plain name may have brackets in it
+		for _, path := range append(paths, pattern) { // A plain file name may contain brackets.
 			if info, err := os.Stat(path); err == nil {
 				states[path] = fileState{info.Size(), info.ModTime()}
 			}
@@ -112,23 +130,24 @@ func statFiles(patterns []string) map[string]fileState {
 }
 
 // Changed reports whether a file has appeared or changed since the last call.
-func (f *Files) Changed() (changed bool) {
+func (f *Files) Changed() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	changed, f.changed = f.changed, false
+	changed := f.changed
+	f.changed = false
 	return changed
 }
 
-// Scan looks at the files now, and returns all that has been written.
+// Scan checks the files at once, and returns all writes since the watch began. It waits at most scanTimeout.
 func (f *Files) Scan() Writes {
-	scanned := make(chan struct{})
+	done := make(chan struct{})
 	select {
-	case f.requests <- scanned:
+	case f.scanRequests <- done:
 		select {
-		case <-scanned:
-		case <-time.After(scanPatience):
+		case <-done:
+		case <-time.After(scanTimeout):
 		}
-	default: // there is nothing to watch, or the last request is still waiting
+	default: // There is nothing to watch, or the last request is still waiting.
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"regexp"
 	"strconv"
+	"strings"
 
 	"stepwatch/internal/lazy"
 )
@@ -11,8 +12,9 @@ import (
 // Strength says how much a sign of progress proves.
 type Strength int
 
-// The strengths, from none up.
+// The strengths are listed from the weakest to the strongest.
 const (
+	// Nothing means that there was no sign of progress.
 	Nothing Strength = iota
 	// Text is output that has not been seen before.
 	Text
@@ -24,83 +26,152 @@ const (
 	Step
 )
 
-// format is a known progress line. The last group of its pattern is the counter. The others, and the
-// text before the match, tell it from other counters.
-type format struct {
-	hint     string // a part of every such line, which is cheaper to look for than the pattern
+// progressFormat describes a progress line that a known framework prints.
+type progressFormat struct {
+	// hint is a part of every such line. Looking for the hint is cheaper than matching the pattern.
+	hint string
+	// pattern has one group, which is the counter's value. The text before that group tells the counter from others.
 	pattern  lazy.Pattern
 	strength Strength
-	global   bool // it counts the steps of the whole training, and not those of an epoch
+	// countsWholeTraining means that the counter counts the steps of the whole training, and not those of an epoch.
+	countsWholeTraining bool
 }
 
-// formats is tried in order, and the first match wins.
-var formats = []format{
-	// tqdm, while it fetches or prepares.
-	{"/", lazy.Compile(`^(?:Loading|Download|Fetching|Resolving|Generating|Extracting|Map|Filter|Tokeniz|Sanity)[^|]*\|[^|]*\| *([\d.]+)[kMGT]?/`), Activity, false},
-	// Lightning.
-	{"Epoch ", lazy.Compile(`^Epoch \d+: +\d+%\|[^|]*\| *(\d+)/\d+ \[`), Step, false},
-	// tqdm, with and without a total.
-	{" [", lazy.Compile(`(?:\d+%\|[^|]*\| *|^|: |\s)(\d+)(?:/\d+|it) \[[\d:]+[<,]`), Bar, false},
-	// Megatron.
-	{"iteration", lazy.Compile(`iteration +(\d+)/ *\d+ \|`), Step, true},
-	// torchtitan.
-	{"step:", lazy.Compile(`step: +(\d+) +loss:`), Step, true},
-	// nanoGPT.
-	{"iter ", lazy.Compile(`^iter (\d+): loss`), Step, true},
-	// DeepSpeed.
-	{"skipped=", lazy.Compile(`step=(\d+), skipped=\d`), Step, true},
-	// Keras 3 and 2.
-	{"/", lazy.Compile(`^ *(\d+)/(?:\d+|Unknown) (?:━|\[[=>.]+\])`), Step, false},
-	// RETURNN, with PyTorch and with TensorFlow.
-	{", step ", lazy.Compile(`(?:ep \d+ train|train epoch \d+), step (\d+),`), Step, false},
-	{", step ", lazy.Compile(`(?:ep \d+ \S+ eval|epoch \d+), step (\d+),`), Activity, false},
+// progressFormats is tried in order, and the first match wins.
+var progressFormats = []progressFormat{
+	{ // tqdm, while the job downloads or prepares data.
+		hint: "/",
+		pattern: lazy.Compile(
+			`^(?:Loading|Download|Fetching|Resolving|Generating|Extracting|Map|Filter|Tokeniz|Sanity)` +
+				`[^|]*\|[^|]*\| *([\d.]+)[kMGT]?/`),
+		strength: Activity,
+	},
+	{ // Lightning.
+		hint:     "Epoch ",
+		pattern:  lazy.Compile(`^Epoch \d+: +\d+%\|[^|]*\| *(\d+)/\d+ \[`),
+		strength: Step,
+	},
+	{ // tqdm, with and without a total.
+		hint:     " [",
+		pattern:  lazy.Compile(`(?:\d+%\|[^|]*\| *|^|: |\s)(\d+)(?:/\d+|it) \[[\d:]+[<,]`),
+		strength: Bar,
+	},
+	{ // Megatron.
+		hint:                "iteration",
+		pattern:             lazy.Compile(`iteration +(\d+)/ *\d+ \|`),
+		strength:            Step,
+		countsWholeTraining: true,
+	},
+	{ // torchtitan.
+		hint:                "step:",
+		pattern:             lazy.Compile(`step: +(\d+) +loss:`),
+		strength:            Step,
+		countsWholeTraining: true,
+	},
+	{ // nanoGPT.
+		hint:                "iter ",
+		pattern:             lazy.Compile(`^iter (\d+): loss`),
+		strength:            Step,
+		countsWholeTraining: true,
+	},
+	{ // DeepSpeed.
+		hint:                "skipped=",
+		pattern:             lazy.Compile(`step=(\d+), skipped=\d`),
+		strength:            Step,
+		countsWholeTraining: true,
+	},
+	{ // Keras 3 and 2.
+		hint:     "/",
+		pattern:  lazy.Compile(`^ *(\d+)/(?:\d+|Unknown) (?:━|\[[=>.]+\])`),
+		strength: Step,
+	},
+	{ // RETURNN, with PyTorch and with TensorFlow.
+		hint:     ", step ",
+		pattern:  lazy.Compile(`(?:ep \d+ train|train epoch \d+), step (\d+),`),
+		strength: Step,
+	},
+	{ // RETURNN, while it evaluates.
+		hint:     ", step ",
+		pattern:  lazy.Compile(`(?:ep \d+ \S+ eval|epoch \d+), step (\d+),`),
+		strength: Activity,
+	},
 }
 
-func isDigit(b byte) bool { return b >= '0' && b <= '9' }
-
-// reading is the value of one counter.
-type reading struct {
+// counterReading is the value of one counter in one line.
+type counterReading struct {
+	// counter names the counter, so that its value can be compared with its previous value.
 	counter  string
 	value    string
 	strength Strength
-	global   bool
+	// countsWholeTraining is as in progressFormat.
+	countsWholeTraining bool
+	// alwaysCounts means that the line is progress even if the value is the same as before.
+	alwaysCounts bool
 }
 
-// readFormats finds the counter in a known progress line.
-func readFormats(line []byte) (reading, bool) {
-	for i, f := range formats {
-		if !bytes.Contains(line, []byte(f.hint)) {
+// readKnownFormat finds the counter in a line that has one of the progressFormats.
+func readKnownFormat(line []byte) (counterReading, bool) {
+	for i, format := range progressFormats {
+		if !bytes.Contains(line, []byte(format.hint)) {
 			continue
 		}
-		if at := f.pattern().FindSubmatchIndex(line); at != nil {
-			r := reading{counter: strconv.Itoa(i) + label(line[:at[2]]), value: string(line[at[2]:at[3]]), strength: f.strength, global: f.global}
-			if r.value == "0" && bytes.Contains(line, []byte(" [")) { // a bar that has just been drawn
-				r.strength = Activity
-			}
-			return r, true
+		match := format.pattern().FindSubmatchIndex(line)
+		if match == nil {
+			continue
 		}
+		valueStart := match[2]
+		valueEnd := match[3]
+		reading := counterReading{
+			counter:             strconv.Itoa(i) + lettersOf(line[:valueStart]),
+			value:               string(line[valueStart:valueEnd]),
+			strength:            format.strength,
+			countsWholeTraining: format.countsWholeTraining,
+		}
+		// A progress bar that is drawn at 0 has not completed a step yet.
+		if reading.value == "0" && bytes.Contains(line, []byte(" [")) {
+			reading.strength = Activity
+		}
+		return reading, true
 	}
-	return reading{}, false
+	return counterReading{}, false
 }
 
-// label keeps the letters of a text, and so drops its times, percentages and bars.
-func label(text []byte) string {
+// lettersOf keeps the ASCII letters of a text, and so drops the times, percentages and bars that change between lines.
+func lettersOf(text []byte) string {
 	return string(bytes.Map(func(r rune) rune {
-		if r|0x20 >= 'a' && r|0x20 <= 'z' {
+		if isASCIILetter(r) {
 			return r
 		}
 		return -1
 	}, text))
 }
 
-// readPattern applies --progress-regex. The counter is the group named "step", or the first group,
-// or else the whole match. A match with no digit has no counter that could stand still, so each one counts.
-func readPattern(pattern *regexp.Regexp, line []byte) (r reading, always, ok bool) {
+func isASCIILetter(r rune) bool { return r >= 'a' && r <= 'z' || r >= 'A' && r <= 'Z' }
+
+func isDigit(b byte) bool { return b >= '0' && b <= '9' }
+
+// readUserPattern applies --progress-regex. The counter is the group named "step", or the first group, or else the
+// whole match. A whole match without a digit has no counter that could stand still, so every such match counts.
+func readUserPattern(pattern *regexp.Regexp, line []byte) (counterReading, bool) {
 	match := pattern.FindSubmatch(line)
 	if match == nil {
-		return reading{}, false, false
+		return counterReading{}, false
 	}
-	group := max(pattern.SubexpIndex("step"), min(1, len(match)-1))
-	r = reading{counter: "pattern", value: string(match[group]), strength: Step, global: true}
-	return r, group == 0 && !bytes.ContainsAny(match[0], "0123456789"), true
+	group := pattern.SubexpIndex("step")
+	if group < 0 {
+		group = min(1, pattern.NumSubexp())
+	}
+	return counterReading{
+		counter:             "pattern",
+		value:               string(match[group]),
+		strength:            Step,
+		countsWholeTraining: true,
+		alwaysCounts:        group == 0 && !bytes.ContainsAny(match[0], "0123456789"),
+	}, true
+}
+
+// number returns the value as a number. Letters and separators around the digits are ignored, as in "batch 12".
+func (r counterReading) number() (int64, error) {
+	digits := strings.TrimFunc(r.value, func(c rune) bool { return isASCIILetter(c) || strings.ContainsRune(" :=", c) })
+	return strconv.ParseInt(digits, 10, 64)
 }

@@ -14,9 +14,9 @@ func TestNoLimitLeavesAPartOfASecret(t *testing.T) {
 	padding := func(length int) string { return strings.Repeat(".", length) }
 	for inside := 1; inside < len(invented); inside++ {
 		for limit, text := range map[string]string{
-			"the kept length":  padding(keptLength-inside) + invented + "\n",
-			"the longest line": padding(maxLine-inside) + invented + "\n",
-			"a flood":          padding(readBudget) + invented + padding(keptLength-inside-1) + "\n",
+			"the kept length":  padding(maxKeptLength-inside) + invented + "\n",
+			"the longest line": padding(maxPieceLength-inside) + invented + "\n",
+			"a flood":          padding(floodThreshold) + invented + padding(maxKeptLength-inside-1) + "\n",
 		} {
 			watcher := NewWatcher(nil)
 			_, _ = io.WriteString(watcher.Stream(), text)

@@ -10,39 +10,47 @@ import (
 
 // Sink is our standard output or error, shared by the job's output and our own messages.
 type Sink struct {
-	fd      int
-	mu      sync.Mutex
+	fd int
+	// mu makes writes take turns, and guards midLine.
+	mu sync.Mutex
+	// midLine means that the last write did not end in a newline.
 	midLine bool
-	broken  atomic.Bool
-	lost    atomic.Pointer[error]
+	// broken means that a write has failed with EPIPE.
+	broken atomic.Bool
+	// writeError is the latest error other than EPIPE for which output was thrown away.
+	writeError atomic.Pointer[error]
 }
 
-// Sinks returns sinks for two descriptors: the same one twice if they lead to the same file.
-func Sinks(stdout, stderr int) (out, err *Sink) {
-	out = &Sink{fd: stdout}
+// Sinks returns sinks for two descriptors. If both descriptors lead to the same file, it returns one sink twice.
+func Sinks(stdout, stderr int) (outSink, errSink *Sink) {
+	outSink = &Sink{fd: stdout}
 	outFile, outKnown := identify(stdout)
 	errFile, errKnown := identify(stderr)
 	if outKnown && errKnown && outFile == errFile {
-		return out, out
+		return outSink, outSink
 	}
-	return out, &Sink{fd: stderr}
+	return outSink, &Sink{fd: stderr}
 }
 
-type fileIdentity struct{ device, inode uint64 }
+type fileIdentity struct {
+	device uint64
+	inode  uint64
+}
 
-// identify tells which file a descriptor leads to. Where it can, it asks no file server, since that may hang.
+// identify tells which file a descriptor leads to. Where it can, it asks no file server, because a server may hang.
 func identify(fd int) (file fileIdentity, known bool) {
 	var cached unix.Statx_t
 	if unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &cached) == nil {
 		return fileIdentity{unix.Mkdev(cached.Dev_major, cached.Dev_minor), cached.Ino}, true
 	}
-	var stat unix.Stat_t // some container runtimes forbid statx
+	// Some container runtimes forbid statx.
+	var stat unix.Stat_t
 	err := unix.Fstat(fd, &stat)
 	return fileIdentity{stat.Dev, stat.Ino}, err == nil
 }
 
-// Write waits until all of p is written or cannot be. It never fails: a full disk or a terminal that
-// has hung up costs the output, and not the job.
+// Write waits until all of p is written or is lost. It never returns an error: a full disk or a terminal that
+// has hung up must lose only the output, and not end the job.
 func (s *Sink) Write(p []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -70,13 +78,13 @@ func (s *Sink) write(p []byte) {
 		case err == nil:
 			p = p[n:]
 		case errors.Is(err, unix.EINTR):
-		case errors.Is(err, unix.EAGAIN): // whoever shares the file has made it non-blocking
+		case errors.Is(err, unix.EAGAIN): // Another process that shares the file has made the file non-blocking.
 			_, _ = unix.Poll([]unix.PollFd{{Fd: int32(s.fd), Events: unix.POLLOUT}}, -1)
 		case errors.Is(err, unix.EPIPE):
 			s.broken.Store(true)
 			return
 		default:
-			s.lost.Store(&err)
+			s.writeError.Store(&err)
 			return
 		}
 	}
@@ -85,9 +93,9 @@ func (s *Sink) write(p []byte) {
 // Broken reports whether the sink is a pipe whose reader has gone.
 func (s *Sink) Broken() bool { return s.broken.Load() }
 
-// Lost returns the last reason for which output was thrown away, if any was.
+// Lost returns the last reason for which output was thrown away, or nil.
 func (s *Sink) Lost() error {
-	if err := s.lost.Load(); err != nil {
+	if err := s.writeError.Load(); err != nil {
 		return *err
 	}
 	return nil

@@ -11,53 +11,60 @@ import (
 	"sync"
 	"time"
 
-	"stepwatch/internal/guard"
-	"stepwatch/internal/secret"
 	"stepwatch/launcher"
 )
 
 const (
-	// maxLine is the length at which a line is cut into pieces.
-	maxLine = 4096
-	// readBudget is how many bytes a second are searched for known lines. Beyond it only the end of each
-	// chunk is, so that a flood is not slowed down.
-	readBudget = 1 << 20
-	maxKnown   = 1 << 16 // counters, and lines that have been seen
-	keptLines  = 256
-	keptLength = 500
+	// maxRemembered bounds the counters, and the hashes of lines, that are remembered. At the bound all are forgotten.
+	maxRemembered = 1 << 16
+	// maxKeptLines bounds the last lines that are kept, and likewise the error lines.
+	maxKeptLines = 256
 )
+
+// errorWords pick the lines that are worth keeping for a diagnosis. "ignal" matches both "Signal" and "signal".
+var errorWords = []string{"Error", "error", "Exception", "ignal", "exit", "Abort", "Watchdog", "already in use"}
 
 // Progress is the strongest sign of progress in some output.
 type Progress struct {
 	Strength Strength
-	Step     int64 // the counter's value, if it is a number
+	Step     int64 // Step is the counter's value, if that value is a number.
 }
 
-// Line is a line of output, without its prefixes.
+// Line is a line of output, without colours and without the launcher's prefixes.
 type Line struct {
-	Rank int // -1 if it had none
+	Rank int // Rank is the rank that a prefix has named, or launcher.NoRank.
 	Text string
 	Time time.Time
 }
 
-// Watcher reads the output of one attempt.
+// Watcher finds progress and errors in the output of one attempt.
 type Watcher struct {
-	pattern *regexp.Regexp
-	seed    maphash.Seed
+	// userPattern is --progress-regex, or nil.
+	userPattern *regexp.Regexp
+	hashSeed    maphash.Seed
 
-	mu           sync.Mutex
-	news         Progress
-	counters     map[string]string
-	seen         map[uint64]struct{}
-	tail, errors []Line
-	origin       *int64
-	second       time.Time // when the budget was last renewed
-	spent        int
+	mu sync.Mutex
+	// progress is the strongest sign of progress since the last call of Poll.
+	progress Progress
+	// counterValues holds the last value of each rank's counters.
+	counterValues map[string]string
+	// seenLines holds the hashes that isNewText has made.
+	seenLines  map[uint64]struct{}
+	lastLines  []Line
+	errorLines []Line
+	// origin is the result of Origin, or nil while that result is unknown.
+	origin *int64
+	flood  floodMeter
 }
 
-// NewWatcher returns a watcher that knows the common progress lines, and pattern unless it is nil.
-func NewWatcher(pattern *regexp.Regexp) *Watcher {
-	return &Watcher{pattern: pattern, seed: maphash.MakeSeed(), counters: map[string]string{}, seen: map[uint64]struct{}{}}
+// NewWatcher returns a watcher that knows the common progress lines, and also userPattern unless that is nil.
+func NewWatcher(userPattern *regexp.Regexp) *Watcher {
+	return &Watcher{
+		userPattern:   userPattern,
+		hashSeed:      maphash.MakeSeed(),
+		counterValues: map[string]string{},
+		seenLines:     map[uint64]struct{}{},
+	}
 }
 
 // Stream returns a writer for one stream of output.
@@ -67,12 +74,13 @@ func (w *Watcher) Stream() io.Writer { return &splitter{watcher: w} }
 func (w *Watcher) Poll() Progress {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	news := w.news
-	w.news = Progress{}
-	return news
+	progress := w.progress
+	w.progress = Progress{}
+	return progress
 }
 
-// Origin returns the steps that were done before the first line that counts a whole training's.
+// Origin returns how many steps were done before this attempt. It is known from the first line whose counter counts the
+// steps of the whole training.
 func (w *Watcher) Origin() (origin int64, known bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -82,165 +90,95 @@ func (w *Watcher) Origin() (origin int64, known bool) {
 	return *w.origin, true
 }
 
-// Lines returns the last lines, and the last of those that speak of a failure.
-func (w *Watcher) Lines() (tail, errors []Line) {
+// Lines returns the last lines of output, and the last lines that mention a failure.
+func (w *Watcher) Lines() (lastLines, errorLines []Line) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return slices.Clone(w.tail), slices.Clone(w.errors)
+	return slices.Clone(w.lastLines), slices.Clone(w.errorLines)
 }
 
-type splitter struct {
-	watcher *Watcher
-	pending []byte
-	// before is the output just before pending, if pending begins in the middle of a line. A secret may lie across
-	// the two.
-	before []byte
-}
-
-// Write never fails, so that output is still relayed if parsing it panics.
-func (s *splitter) Write(chunk []byte) (int, error) {
-	finished := guard.Run("reading the job's output", func() { s.split(chunk) })
-	if !finished {
-		s.startNextPiece(nil)
-	}
-	return len(chunk), nil
-}
-
-func (s *splitter) split(chunk []byte) {
-	w, size, now := s.watcher, len(chunk), time.Now()
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if now.Sub(w.second) > time.Second {
-		w.second, w.spent = now, 0
-	}
-	w.spent += size
-	flooded := w.spent > readBudget
-	if flooded && w.pattern == nil && size > keptLength {
-		s.startNextPiece(append(s.pending, lastBytes(chunk[:size-keptLength], secret.Context)...))
-		chunk = chunk[size-keptLength:]
-	}
-	for len(chunk) > 0 {
-		room := min(len(chunk), maxLine-len(s.pending))
-		end := bytes.IndexAny(chunk[:room], "\n\r\b") // bars redraw with the last two
-		if end < 0 {
-			s.pending, chunk = append(s.pending, chunk[:room]...), chunk[room:]
-			if len(s.pending) < maxLine {
-				w.read(s, partial, now) // a bar does not end its line until it is drawn again
-				break
-			}
-		} else {
-			s.pending, chunk = append(s.pending, chunk[:end]...), chunk[end+1:]
-		}
-		if flooded && len(chunk) > keptLength {
-			w.read(s, skimmed, now)
-		} else {
-			w.read(s, whole, now)
-		}
-		if end < 0 {
-			s.startNextPiece(s.pending)
-		} else {
-			s.startNextPiece(nil)
-		}
-	}
-}
-
-// startNextPiece empties pending for the next piece of output. The argument is the preceding text of the same
-// line, or nil at the start of a line.
-func (s *splitter) startNextPiece(earlier []byte) {
-	s.before = append(s.before[:0], lastBytes(earlier, secret.Context)...)
-	s.pending = s.pending[:0]
-}
-
-func lastBytes(data []byte, count int) []byte { return data[max(len(data)-count, 0):] }
-
-// shorten returns the part of a line that is kept. It leaves no part of a secret at either end.
-func (s *splitter) shorten(line []byte) string {
-	text := string(s.before) + string(line[:min(len(line), keptLength+secret.Context)])
-	kept := secret.Process().Slice(text, len(s.before), len(s.before)+keptLength)
-	return strings.ToValidUTF8(kept, "?")
-}
-
-type depth int
-
-const (
-	whole   depth = iota
-	partial       // it will be read again
-	skimmed       // only for --progress-regex
-)
-
-func (w *Watcher) read(from *splitter, how depth, now time.Time) {
-	raw := from.pending
-	line, rank := launcher.StripPrefixes(raw)
+// readLine reads the pending line of a splitter. The caller holds the lock, as for all the methods below.
+func (w *Watcher) readLine(source *splitter, kind lineKind, now time.Time) {
+	rawLine := source.pending
+	line, rank := launcher.StripPrefixes(rawLine)
 	if len(line) == 0 {
 		return
 	}
-	if w.pattern != nil {
-		r, always, ok := readPattern(w.pattern, line)
-		if !ok && len(line) != len(raw) {
-			r, always, ok = readPattern(w.pattern, raw)
+	if w.userPattern != nil {
+		reading, found := readUserPattern(w.userPattern, line)
+		if !found && len(line) != len(rawLine) {
+			reading, found = readUserPattern(w.userPattern, rawLine) // The user's pattern may include the prefix.
 		}
-		if ok && (how != partial || !always) {
-			w.count(r, rank, always)
+		wouldCountTwice := kind == unfinishedLine && reading.alwaysCounts
+		if found && !wouldCountTwice {
+			w.recordCounter(reading, rank)
 		}
 	}
-	if how == skimmed {
+	if kind == floodLine {
 		return
 	}
-	if r, ok := readFormats(line); ok {
-		w.count(r, rank, false)
-	} else if w.unseen(line) {
-		w.note(Progress{Strength: Text})
+	if reading, found := readKnownFormat(line); found {
+		w.recordCounter(reading, rank)
+	} else if w.isNewText(line) {
+		w.recordProgress(Progress{Strength: Text})
 	}
-	if how == whole {
-		kept := Line{Rank: rank, Text: from.shorten(line), Time: now}
-		w.tail = append(w.tail[max(len(w.tail)-keptLines+1, 0):], kept)
-		if slices.ContainsFunc(alarms, func(word string) bool { return strings.Contains(kept.Text, word) }) {
-			w.errors = append(w.errors[max(len(w.errors)-keptLines+1, 0):], kept)
-		}
+	if kind == completeLine {
+		w.keep(Line{Rank: rank, Text: source.keptPart(line), Time: now})
 	}
 }
 
-// alarms pick the lines that are worth keeping for a diagnosis.
-var alarms = []string{"Error", "error", "Exception", "ignal", "exit", "Abort", "Watchdog", "already in use"}
+func (w *Watcher) keep(line Line) {
+	w.lastLines = appendBounded(w.lastLines, line)
+	if slices.ContainsFunc(errorWords, func(word string) bool { return strings.Contains(line.Text, word) }) {
+		w.errorLines = appendBounded(w.errorLines, line)
+	}
+}
 
-func (w *Watcher) count(r reading, rank int, always bool) {
-	key := strconv.Itoa(rank) + " " + r.counter
-	if last, known := w.counters[key]; known && last == r.value && !always {
+// appendBounded appends a line, and drops the oldest line if there would be more than maxKeptLines.
+func appendBounded(lines []Line, line Line) []Line {
+	return append(lines[max(len(lines)-maxKeptLines+1, 0):], line)
+}
+
+// recordCounter records progress if a rank's counter has another value than before.
+func (w *Watcher) recordCounter(reading counterReading, rank int) {
+	key := strconv.Itoa(rank) + " " + reading.counter
+	lastValue, known := w.counterValues[key]
+	if known && lastValue == reading.value && !reading.alwaysCounts {
 		return
 	}
-	if len(w.counters) >= maxKnown {
-		clear(w.counters)
+	if len(w.counterValues) >= maxRemembered {
+		clear(w.counterValues)
 	}
-	w.counters[key] = r.value
-	step, err := strconv.ParseInt(strings.Trim(r.value, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ :="), 10, 64)
-	if r.global && err == nil && w.origin == nil {
+	w.counterValues[key] = reading.value
+	step, err := reading.number()
+	if reading.countsWholeTraining && err == nil && w.origin == nil {
 		w.origin = new(step - 1)
 	}
-	w.note(Progress{Strength: r.strength, Step: step})
+	w.recordProgress(Progress{Strength: reading.strength, Step: step})
 }
 
-func (w *Watcher) note(p Progress) {
-	if p.Strength >= w.news.Strength {
-		w.news = p
+func (w *Watcher) recordProgress(progress Progress) {
+	if progress.Strength >= w.progress.Strength {
+		w.progress = progress
 	}
 }
 
-// unseen reports whether a line is more than an earlier one with other numbers. A word with a digit
-// in it counts as a number, which covers times, addresses and identifiers.
-func (w *Watcher) unseen(line []byte) bool {
+// isNewText reports whether a line differs from every earlier line in more than its numbers, and remembers the line. A
+// word that contains a digit counts as a number, which covers times, addresses and identifiers.
+func (w *Watcher) isNewText(line []byte) bool {
 	var hash maphash.Hash
-	hash.SetSeed(w.seed)
+	hash.SetSeed(w.hashSeed)
 	for word := range bytes.FieldsSeq(line) {
 		if !slices.ContainsFunc(word, isDigit) {
 			_, _ = hash.Write(word)
 		}
 	}
-	if _, seen := w.seen[hash.Sum64()]; seen {
+	if _, seen := w.seenLines[hash.Sum64()]; seen {
 		return false
 	}
-	if len(w.seen) >= maxKnown {
-		clear(w.seen)
+	if len(w.seenLines) >= maxRemembered {
+		clear(w.seenLines)
 	}
-	w.seen[hash.Sum64()] = struct{}{}
+	w.seenLines[hash.Sum64()] = struct{}{}
 	return true
 }

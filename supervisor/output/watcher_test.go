@@ -8,45 +8,64 @@ import (
 )
 
 func TestKnownLines(t *testing.T) {
-	for line, want := range map[string]Progress{
-		"\r 38%|███▊      | 320/852 [32:12<53:25, 16.59it/s]":                          {Bar, 320},
-		"\rtrain: 17it [00:03,  5.21it/s, loss=0.5]":                                   {Bar, 17},
-		"\r  0%|          | 0/852 [00:00<?, ?it/s]":                                    {Activity, 0},
-		"\rLoading checkpoint shards:  50%|█████     | 2/4 [00:03<00:03]":              {Activity, 2},
-		"\rEpoch 3:  45%|████▌     | 45/100 [00:02<00:02, 21.1it/s, v_num=0]":          {Step, 45},
-		" [2026-01-01 10:00:00] iteration      241/  250000 | consumed samples: 9\n":   {Step, 241},
-		"[rank0]:[titan] - INFO - \x1b[31mstep: 10  \x1b[32mloss:  8.1\x1b[39m\n":      {Step, 10},
-		"[default0]:iter 0: loss 4.2, time 12ms\n":                                     {Step, 0},
-		"[1,3]<stderr>:iter 10: loss 4.2\n":                                            {Step, 10},
-		" 2: iter 11: loss 4.2\n":                                                      {Step, 11},
-		"[INFO] [Rank 0] step=10, skipped=0, lr=[0.1]\n":                               {Step, 10},
-		"\b\b\b\r\x1b[1m 45/100\x1b[0m \x1b[32m━━━━\x1b[0m \x1b[1m12s\x1b[0m 9ms/step": {Step, 45},
-		"45/100 [=====>......] - ETA: 3s":                                              {Step, 45},
-		"ep 1 train, step 7, ce 3.1, 0.2 sec/step\n":                                   {Step, 7},
-		"train epoch 3, step 11, cost:output 1.2\n":                                    {Step, 11},
-		"ep 1 dev eval, step 4, ce 3.1\n":                                              {Activity, 4},
-		"Retrying 3/10 in 5 seconds\n":                                                 {Text, 0},
-		"[rank1]:  File \"a.py\", line 3, in step\n":                                   {Text, 0},
+	for _, c := range []struct {
+		line string
+		want Progress
+	}{
+		{"\r 38%|███▊      | 320/852 [32:12<53:25, 16.59it/s]", Progress{Bar, 320}},
+		{"\rtrain: 17it [00:03,  5.21it/s, loss=0.5]", Progress{Bar, 17}},
+		{"\r  0%|          | 0/852 [00:00<?, ?it/s]", Progress{Activity, 0}},
+		{"\rLoading checkpoint shards:  50%|█████     | 2/4 [00:03<00:03]", Progress{Activity, 2}},
+		{"\rEpoch 3:  45%|████▌     | 45/100 [00:02<00:02, 21.1it/s, v_num=0]", Progress{Step, 45}},
+		{" [2026-01-01 10:00:00] iteration      241/  250000 | consumed samples: 9\n", Progress{Step, 241}},
+		{"[rank0]:[titan] - INFO - \x1b[31mstep: 10  \x1b[32mloss:  8.1\x1b[39m\n", Progress{Step, 10}},
+		{"[default0]:iter 0: loss 4.2, time 12ms\n", Progress{Step, 0}},
+		{"[1,3]<stderr>:iter 10: loss 4.2\n", Progress{Step, 10}},
+		{" 2: iter 11: loss 4.2\n", Progress{Step, 11}},
+		{"[INFO] [Rank 0] step=10, skipped=0, lr=[0.1]\n", Progress{Step, 10}},
+		{"\b\b\b\r\x1b[1m 45/100\x1b[0m \x1b[32m━━━━\x1b[0m \x1b[1m12s\x1b[0m 9ms/step", Progress{Step, 45}},
+		{"45/100 [=====>......] - ETA: 3s", Progress{Step, 45}},
+		{"ep 1 train, step 7, ce 3.1, 0.2 sec/step\n", Progress{Step, 7}},
+		{"train epoch 3, step 11, cost:output 1.2\n", Progress{Step, 11}},
+		{"ep 1 dev eval, step 4, ce 3.1\n", Progress{Activity, 4}},
+		{"Retrying 3/10 in 5 seconds\n", Progress{Text, 0}},
+		{"[rank1]:  File \"a.py\", line 3, in step\n", Progress{Text, 0}},
 	} {
 		w := NewWatcher(nil)
-		_, _ = io.WriteString(w.Stream(), line)
-		if got := w.Poll(); got != want {
-			t.Errorf("%q gives %v, want %v", line, got, want)
+		_, _ = io.WriteString(w.Stream(), c.line)
+		if got := w.Poll(); got != c.want {
+			t.Errorf("%q gives %v, want %v", c.line, got, c.want)
 		}
 	}
 }
 
-func TestWhatCountsAgain(t *testing.T) {
+func TestWhichLinesCountAsNewProgress(t *testing.T) {
 	for _, c := range []struct {
-		name, pattern, before, then string
-		want                        Progress
+		name    string
+		pattern string
+		before  string
+		then    string
+		want    Progress
 	}{
 		{"a redraw", "", "\r 1%|#| 3/9 [00:01<00:09]", "\r 1%|#| 3/9 [00:05<00:45]", Progress{}},
-		{"two bars in turn", "", "\ra: 1%|#| 3/9 [00:01<?]\rb: 1%|#| 5/9 [00:01<?]", "\ra: 1%|#| 3/9 [00:02<?]\rb: 1%|#| 5/9 [00:02<?]", Progress{}},
-		{"two ranks in turn", "", "[0] iter 3: loss\n[1] iter 5: loss\n", "[0] iter 3: loss\n[1] iter 5: loss\n", Progress{}},
+		{
+			"two bars in turn", "",
+			"\ra: 1%|#| 3/9 [00:01<?]\rb: 1%|#| 5/9 [00:01<?]",
+			"\ra: 1%|#| 3/9 [00:02<?]\rb: 1%|#| 5/9 [00:02<?]",
+			Progress{},
+		},
+		{
+			"two ranks in turn", "",
+			"[0] iter 3: loss\n[1] iter 5: loss\n", "[0] iter 3: loss\n[1] iter 5: loss\n",
+			Progress{},
+		},
 		{"a reset", "", "iter 9: loss\n", "iter 0: loss\n", Progress{Step, 0}},
 		{"a line in two writes", "", "ite", "r 4: loss\n", Progress{Step, 4}},
-		{"other numbers", "", "12:00:01 waiting for 0x7fa1 (3 s)\n", "12:00:09 waiting for 0x80bc (11 s)\n", Progress{}},
+		{
+			"other numbers", "",
+			"12:00:01 waiting for 0x7fa1 (3 s)\n", "12:00:09 waiting for 0x80bc (11 s)\n",
+			Progress{},
+		},
 		{"other words", "", "loading a\n", "loading b\n", Progress{Text, 0}},
 		{"dots", "", "...", ".", Progress{Text, 0}},
 		{"a group", `at (\d+)`, "at 1\n", "at 2\n", Progress{Step, 2}},
@@ -55,8 +74,12 @@ func TestWhatCountsAgain(t *testing.T) {
 		{"no group", `batch \d+`, "batch 1\n", "batch 12\n", Progress{Step, 12}},
 		{"no counter", `done`, "done\n", "done\n", Progress{Step, 0}},
 		{"a pattern with the prefix", `^\[0\] at (\d+)`, "", "[0] at 3\n", Progress{Step, 3}},
-		{"a pattern in a flood", `at (\d+)`, strings.Repeat("x\n", readBudget), "at 5\n" + strings.Repeat("x\n", 9999), Progress{Step, 5}},
-		{"after an endless line", "", strings.Repeat("x", 8*readBudget), "\niter 6: loss\n", Progress{Step, 6}},
+		{
+			"a pattern in a flood", `at (\d+)`,
+			strings.Repeat("x\n", floodThreshold), "at 5\n" + strings.Repeat("x\n", 9999),
+			Progress{Step, 5},
+		},
+		{"after an endless line", "", strings.Repeat("x", 8*floodThreshold), "\niter 6: loss\n", Progress{Step, 6}},
 	} {
 		var pattern *regexp.Regexp
 		if c.pattern != "" {

@@ -1,0 +1,124 @@
+package output
+
+import (
+	"bytes"
+	"strings"
+	"time"
+
+	"stepwatch/internal/guard"
+	"stepwatch/internal/secret"
+)
+
+const (
+	// maxPieceLength is the length at which a long line is cut into pieces. Each piece is read like a line.
+	maxPieceLength = 4096
+	// maxKeptLength is how many bytes of a line are kept.
+	maxKeptLength = 500
+	// lineEnds are the bytes that end a line. Progress bars redraw themselves with the last two.
+	lineEnds = "\n\r\b"
+)
+
+// lineKind says how much work a line gets.
+type lineKind int
+
+const (
+	// completeLine is searched for progress, and kept.
+	completeLine lineKind = iota
+	// unfinishedLine is searched for progress, but is not kept, because it will be read again when more has come.
+	unfinishedLine
+	// floodLine is searched only for --progress-regex.
+	floodLine
+)
+
+// splitter cuts one stream of output into lines, and gives those lines to a Watcher.
+type splitter struct {
+	watcher *Watcher
+	// pending is the line, or the piece of a long line, that has not ended yet.
+	pending []byte
+	// beforePending is the output just before pending, if pending begins in the middle of a line. A secret may lie
+	// across the two.
+	beforePending []byte
+}
+
+// Write never fails, so that output is still relayed if parsing that output panics.
+func (s *splitter) Write(chunk []byte) (int, error) {
+	finished := guard.Run("reading the job's output", func() { s.split(chunk) })
+	if !finished {
+		s.startNextPiece(nil)
+	}
+	return len(chunk), nil
+}
+
+func (s *splitter) split(chunk []byte) {
+	now := time.Now()
+	w := s.watcher
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	flooded := w.flood.add(len(chunk), now)
+	if flooded && w.userPattern == nil && len(chunk) > maxKeptLength {
+		skipped := chunk[:len(chunk)-maxKeptLength]
+		s.startNextPiece(append(s.pending, lastBytes(skipped, secret.Context)...))
+		chunk = chunk[len(skipped):]
+	}
+	for len(chunk) > 0 {
+		room := min(len(chunk), maxPieceLength-len(s.pending))
+		end := bytes.IndexAny(chunk[:room], lineEnds)
+		lineHasEnded := end >= 0
+		if lineHasEnded {
+			s.pending = append(s.pending, chunk[:end]...)
+			chunk = chunk[end+1:]
+		} else {
+			s.pending = append(s.pending, chunk[:room]...)
+			chunk = chunk[room:]
+		}
+		if !lineHasEnded && len(s.pending) < maxPieceLength {
+			// A progress bar does not end its line until the bar is drawn again.
+			w.readLine(s, unfinishedLine, now)
+			return
+		}
+		if flooded && len(chunk) > maxKeptLength {
+			w.readLine(s, floodLine, now)
+		} else {
+			w.readLine(s, completeLine, now)
+		}
+		if lineHasEnded {
+			s.startNextPiece(nil)
+		} else {
+			s.startNextPiece(s.pending)
+		}
+	}
+}
+
+// startNextPiece empties pending for the next piece of output. The argument is the preceding text of the same line, or
+// nil at the start of a line.
+func (s *splitter) startNextPiece(preceding []byte) {
+	s.beforePending = append(s.beforePending[:0], lastBytes(preceding, secret.Context)...)
+	s.pending = s.pending[:0]
+}
+
+func lastBytes(data []byte, count int) []byte { return data[max(len(data)-count, 0):] }
+
+// keptPart returns the part of the pending line that is kept. It leaves no part of a secret at either end.
+func (s *splitter) keptPart(line []byte) string {
+	text := string(s.beforePending) + string(line[:min(len(line), maxKeptLength+secret.Context)])
+	start := len(s.beforePending)
+	return strings.ToValidUTF8(secret.Process().Slice(text, start, start+maxKeptLength), "?")
+}
+
+// floodThreshold is how many bytes a second are searched for known lines. Beyond that rate only the end of each chunk
+// is searched, so that a flood of output is not slowed down.
+const floodThreshold = 1 << 20
+
+// floodMeter counts the bytes of output in each second.
+type floodMeter struct {
+	secondStart time.Time
+	bytes       int
+}
+
+func (m *floodMeter) add(size int, now time.Time) (flooded bool) {
+	if now.Sub(m.secondStart) > time.Second {
+		*m = floodMeter{secondStart: now}
+	}
+	m.bytes += size
+	return m.bytes > floodThreshold
+}
