@@ -54,8 +54,8 @@ type commandExit struct {
 	Status syscall.WaitStatus
 }
 
-// Keep is the keeper's main function. The only argument is the descriptor of the socket to the supervisor. Keep returns
-// once the job has no process left, or the supervisor has released the job.
+// Keep is the keeper's main function. The only argument is the descriptor of the socket to the supervisor. The
+// function returns once the job has no process left, or the supervisor has released the job.
 func Keep(args []string) error {
 	if len(args) != 1 {
 		return errors.New(KeeperName + " is started by stepwatch only")
