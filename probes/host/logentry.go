@@ -13,7 +13,7 @@ import (
 const IOMMUFault = "iommu-fault"
 
 // Entry is a line of the kernel's log that is about a GPU, an NVSwitch or an OOM kill. Exactly one of
-// Xid, Fault and Killed is set.
+// the last three fields is set.
 type Entry struct {
 	Text string
 	// Bus is the address of the device, in the form of gpu.GPU.Bus. Bus is empty for an NVSwitch.

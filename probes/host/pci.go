@@ -18,8 +18,8 @@ const (
 	p2pWorkaround = "; until then, NCCL_P2P_DISABLE=1 avoids it"
 )
 
-// Routing checks whether traffic between the GPUs at these PCI addresses goes through the IOMMU. Many healthy nodes
-// are set up that way, so the verdict is never worse than unknown.
+// Routing checks whether traffic between the GPUs at these PCI addresses goes through the IOMMU. Many healthy
+// nodes are set up that way, so the verdict is never worse than unknown.
 func (t Tree) Routing(buses []string) []probes.Finding {
 	if len(buses) < 2 {
 		return nil

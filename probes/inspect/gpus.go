@@ -103,7 +103,7 @@ func watchMain() error {
 }
 
 // Selected returns the GPUs of an inventory that our CUDA_VISIBLE_DEVICES names. If CUDA may number the GPUs in
-// another order than NVML, Selected asks CUDA.
+// another order than NVML, a child asks CUDA.
 func Selected(ctx context.Context, inventory gpu.Inventory) []gpu.GPU {
 	selection, isSet := os.LookupEnv(SelectionVariable)
 	if !gpu.Reordered(inventory.GPUs, selection, os.Getenv("CUDA_DEVICE_ORDER")) {

@@ -98,8 +98,8 @@ func (in *Inspector) UsingCUDA(ctx context.Context, processes []proc.Process) (c
 	return count
 }
 
-// Mapped returns the files that any of the processes has mapped and that have part in their path. complete means that
-// every process was read in time.
+// Mapped returns the files that any of the processes has mapped and that have part in their path. complete
+// means that every process was read in time.
 func (in *Inspector) Mapped(
 	ctx context.Context, processes []proc.Process, part string,
 ) (paths []string, complete bool) {

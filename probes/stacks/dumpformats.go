@@ -59,7 +59,8 @@ func (p *dumpParser) readGDBFrame(line string) bool {
 	if match == nil {
 		return false
 	}
-	if RankIn(line) != launcher.NoRank && !strings.Contains(line, "(") { // This is a heading such as "#2 rank 1".
+	// A line such as "#2 rank 1" is a heading.
+	if RankIn(line) != launcher.NoRank && !strings.Contains(line, "(") {
 		return false
 	}
 	isInnermost := match[1] == "0"

@@ -9,8 +9,8 @@ import (
 
 var rankMention = lazy.Compile(`(?i)(?:^|[^a-z])rank[\s#=:_-]*(\d{1,7})`)
 
-// RankIn returns the rank that a text such as a file name mentions. It returns launcher.NoRank unless the text has
-// exactly one such mention.
+// RankIn returns the rank that a text such as a file name mentions. It returns launcher.NoRank unless the
+// text has exactly one such mention.
 func RankIn(text string) int {
 	if mentions := rankMention().FindAllStringSubmatch(text, 2); len(mentions) == 1 {
 		return decimal(mentions[0][1])
@@ -18,10 +18,10 @@ func RankIn(text string) int {
 	return launcher.NoRank
 }
 
-// Number turns parsed processes into one process for each rank. A process without a rank gets the lowest rank that is
-// free. Processes with the same rank are joined, because the native and the Python stacks of a rank may come in two
-// files. Pids serve only to tell processes apart, so a pid that is missing or taken, perhaps by a process on another
-// node, becomes a negative number.
+// Number turns parsed processes into one process for each rank. A process without a rank gets the lowest rank
+// that is free. Processes with the same rank are joined, because the native and the Python stacks of a rank may come in
+// two files. Pids serve only to tell processes apart, so a pid that is missing or taken, perhaps by a process on
+// another node, becomes a negative number.
 func Number(processes []Process) (ranks []Process) {
 	takenRanks := map[int]bool{}
 	for _, process := range processes {

@@ -13,7 +13,7 @@ const (
 	maxFrames = 16384
 	// maxGuesses bounds the scans of one stack.
 	maxGuesses = 32
-	// maxHashedBytes bounds the bytes of a frame that go into Frame.Locals.
+	// maxHashedBytes bounds the bytes of a frame that hashLocals reads.
 	maxHashedBytes = 2048
 )
 
