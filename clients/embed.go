@@ -1,4 +1,5 @@
-// Package clients holds the code that runs inside a job, and installs the Python part for an attempt.
+// Package clients holds the code that runs inside a job: a C header, the Python package stepwatch, and the hook that
+// makes Python load that package. The Go code embeds the Python files, and InstallPython writes them out.
 package clients
 
 import (
@@ -10,10 +11,10 @@ import (
 )
 
 //go:embed python/inject/*.py python/stepwatch/*.py python/stepwatch/py.typed
-var python embed.FS
+var embedded embed.FS
 
-// PythonPath returns the entries for PYTHONPATH of an installation in dir. Without inject, the package
-// can be imported but nothing runs by itself.
+// PythonPath returns the entries that PYTHONPATH needs for an installation in dir. Without inject, the job can import
+// the stepwatch package, but the hook does not run.
 func PythonPath(dir string, inject bool) []string {
 	root := filepath.Join(dir, "python")
 	if !inject {
@@ -24,7 +25,7 @@ func PythonPath(dir string, inject bool) []string {
 
 // PythonFiles lists the files of an installation, relative to its folder.
 func PythonFiles() []string {
-	names, _ := fs.Glob(python, "python/*/*")
+	names, _ := fs.Glob(embedded, "python/*/*")
 	return names
 }
 
@@ -39,13 +40,13 @@ func InstallPython(dir string) error {
 	return nil
 }
 
-// install writes a file whole or not at all, since a running job may import the file at any time.
+// install writes a missing file whole or not at all, since a running job may import the file at any time.
 func install(name, path string) error {
 	_, err := os.Lstat(path)
 	if err == nil {
 		return nil
 	}
-	content, err := python.ReadFile(name)
+	content, err := embedded.ReadFile(name)
 	if err != nil {
 		return err
 	}
@@ -53,10 +54,10 @@ func install(name, path string) error {
 	if err != nil {
 		return err
 	}
-	draft := path + ".new"
-	err = os.WriteFile(draft, content, 0o644)
+	temporaryPath := path + ".new"
+	err = os.WriteFile(temporaryPath, content, 0o644)
 	if err != nil {
 		return err
 	}
-	return os.Rename(draft, path)
+	return os.Rename(temporaryPath, path)
 }

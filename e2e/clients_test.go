@@ -11,6 +11,7 @@ import (
 	"stepwatch/record"
 )
 
+// pythons lists the versions of Python that scripts/tools.sh installs.
 var pythons = []string{"3.9", "3.10", "3.11", "3.12", "3.13", "3.14", "3.14t"}
 
 func (h *home) python(version string) string {
@@ -24,20 +25,27 @@ func (h *home) stall(flags string, command ...string) record.Incident {
 	return h.incident()
 }
 
+// wantStallInPhase checks an incident's step and rank 0's phase, and that the phase's timeout has passed.
+func wantStallInPhase(t *testing.T, incident record.Incident, step int64, phase string, timeoutSeconds float64) {
+	t.Helper()
+	equal(t, "the step", *incident.Step, step)
+	equal(t, "the phase", incident.Phases[0], phase)
+	if incident.QuietSeconds < timeoutSeconds {
+		t.Errorf("the job was stopped after %v s, before the phase's timeout", incident.QuietSeconds)
+	}
+}
+
 func TestPythonClient(t *testing.T) {
 	t.Parallel()
 	for _, version := range pythons {
 		t.Run(version+"/keeps the newest count with the GIL held", func(t *testing.T) {
 			h := light(t)
-			i := h.stall("--no-inject", h.python(version), "-W", "error", "-c", `
+			incident := h.stall("--no-inject", h.python(version), "-W", "error", "-c", `
 import ctypes, stepwatch
 for step in range(100001): stepwatch.beat(step)
 with stepwatch.phase("outer", timeout=1.5), stepwatch.phase("inner one"):
     ctypes.PyDLL(None).pause()`)
-			equal(t, "the step and the phase", fmt.Sprintf("%d %s", *i.Step, i.Phases[0]), "100000 inner_one")
-			if i.QuietSeconds < 1.5 {
-				t.Errorf("the phase's timeout was not applied: %v", i.QuietSeconds)
-			}
+			wantStallInPhase(t, incident, 100000, "inner_one", 1.5)
 		})
 		t.Run(version+"/is harmless", func(t *testing.T) {
 			h := light(t)
@@ -50,27 +58,32 @@ def fail(): raise KeyError("mine")
 try: fail()
 except KeyError as error: print(error, threading.active_count())`)
 			for _, prefix := range []string{"", "STEPWATCH_SOCKET=/nowhere", "stepwatch"} {
-				j := h.command(words("PYTHONPATH=site "+prefix, h.python(version), "-X", "dev", "-W", "error", script)...).start().exits(0)
+				command := words("PYTHONPATH=site "+prefix, h.python(version), "-X", "dev", "-W", "error", script)
+				j := h.command(command...).start().exits(0)
 				equal(t, "the output with "+prefix, j.stdout.String()+j.stderr.String(), "'mine' 1\n")
 			}
 		})
 		t.Run(version+"/chains to the user's sitecustomize", func(t *testing.T) {
 			h := light(t).with("PYTHONPATH=mine")
 			h.write("mine/sitecustomize.py", "print('mine'); value = 5")
-			j := h.run(0, h.python(version), "-c", "import sitecustomize, sys; print(sitecustomize.value, 'stepwatch' in sys.modules, type(sys.meta_path[0]).__name__)")
-			equal(t, "the output", j.stdout.String()+j.stderr.String(), "mine\n5 False Watcher\n")
+			j := h.run(0, h.python(version), "-c", `
+import sitecustomize, sys
+print(sitecustomize.value, "stepwatch" in sys.modules, type(sys.meta_path[0]).__name__)`)
+			equal(t, "the output", j.stdout.String()+j.stderr.String(), "mine\n5 False ImportWatcher\n")
 		})
 		t.Run(version+"/leaves an unknown torch alone", func(t *testing.T) {
 			h := light(t)
 			h.write("torch/__init__.py", "from . import _dynamo; version = 99")
 			h.write("torch/_dynamo.py", "")
-			j := h.run(0, h.python(version), "-c", "import sys, torch; print(torch.version, type(torch.__loader__).__name__, 'stepwatch._torch' in sys.modules)")
+			j := h.run(0, h.python(version), "-c", `
+import sys, torch
+print(torch.version, type(torch.__loader__).__name__, "stepwatch._torch" in sys.modules)`)
 			equal(t, "the output", j.stdout.String()+j.stderr.String(), "99 SourceFileLoader True\n")
 		})
 	}
 }
 
-// An interpreter that shuts down while a new thread is starting can crash. One core makes that likely.
+// An interpreter that shuts down while a new thread is starting can crash. Running on one core makes that likely.
 func TestClientThreadEndsBeforeTheInterpreter(t *testing.T) {
 	h := light(t)
 	h.run(0, "--max-restarts", "0", "sh", "-ec", `for i in $(seq 30); do "$0" -X dev -c '
@@ -78,7 +91,7 @@ import atexit, ctypes, os
 os.sched_setaffinity(0, list(os.sched_getaffinity(0))[:1])
 def check_last():
     responder = stepwatch._link.link.responder
-    if not responder.stopping: os._exit(3)
+    if not responder.is_stopping: os._exit(3)
 atexit.register(check_last)
 ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)  # A process that is not dumpable gets the thread.
 import stepwatch
@@ -87,13 +100,13 @@ atexit.register(stepwatch.beat)'; done`, h.python("3.10"))
 }
 
 func TestPythonClientWithoutASharedPage(t *testing.T) {
-	i := light(t).stall("", "python", "-c", `
+	incident := light(t).stall("", "python", "-c", `
 import sys, time
 sys.modules["ctypes"] = None
 import stepwatch
 for step in range(5001): stepwatch.beat(step)
 with stepwatch.phase("last"): time.sleep(600)`)
-	equal(t, "the step and the phase", fmt.Sprintf("%d %s", *i.Step, i.Phases[0]), "5000 last")
+	wantStallInPhase(t, incident, 5000, "last", 0)
 }
 
 func TestClientNeverWaitsForAStoppedSupervisor(t *testing.T) {
@@ -117,9 +130,9 @@ if os.fork() == 0:
     os._exit(0)
 os.wait()
 raise KeyError("the parent's")`)
-	i := h.incident()
-	equal(t, "the step", *i.Step, 2)
-	matches(t, i.Summary, `rank 0 failed with KeyError: "the parent's"`)
+	incident := h.incident()
+	equal(t, "the step", *incident.Step, 2)
+	matches(t, incident.Summary, `rank 0 failed with KeyError: "the parent's"`)
 }
 
 func TestCHeader(t *testing.T) {
@@ -138,10 +151,11 @@ int main(int argc, char **argv) {
   return errno != 42 || (argc > 1 && argv[1] && pause());
 }
 `)
-			program := h.compile(compiler[0], "job", compiler[1], "-O2", "-Wall", "-Wextra", "-pedantic", "-Werror", "-I../clients/c", h.path("main.c"), h.path("other.c"))
+			flags := compiler[1] + " -O2 -Wall -Wextra -pedantic -Werror -I../clients/c"
+			program := h.compile(compiler[0], "job", words(flags, h.path("main.c"), h.path("other.c"))...)
 			h.command(program).start().exits(0)
-			i := h.stall("", program, "hang")
-			equal(t, "the step and the phase", fmt.Sprintf("%d %s %v", *i.Step, i.Phases[0], i.QuietSeconds >= 1.5), "1000000 big_solve true")
+			incident := h.stall("", program, "hang")
+			wantStallInPhase(t, incident, 1000000, "big_solve", 1.5)
 		})
 	}
 }
@@ -168,14 +182,16 @@ s = socket.socket(socket.AF_UNIX)
 try: s.connect(sys.argv[1]); s.send(b"hello 1\nstep 1\n"); print("closed" if not s.recv(1) else "open")
 except PermissionError: print("refused")
 except OSError: print("closed")`
-	for uid, want := range map[uint32]string{nobody - 1: "refused\n", 0: "closed\n"} { // root gets past the folder
+	// The folder's permissions stop an ordinary user. They do not stop root, whose connection the server closes.
+	for uid, want := range map[uint32]string{nobody - 1: "refused\n", 0: "closed\n"} {
 		other := h.command("python", "-c", client, j.await(`socket (\S+)\n`))
-		other.SysProcAttr.Credential.Uid, other.Dir = uid, "/"
+		other.SysProcAttr.Credential.Uid = uid
+		other.Dir = "/"
 		equal(t, fmt.Sprint("the result for uid ", uid), other.start().exits(0).stdout.String(), want)
 	}
 	h.write("done", "")
 	j.exits(3)
-	h.wantHistory("1 attempts") // with a step, the crash would have been restarted
+	h.wantHistory("1 attempts") // If a step had been counted, the crash would have been restarted.
 }
 
 func TestHookChangesNeitherResultsNorGraphs(t *testing.T) {
@@ -210,7 +226,8 @@ if "stepwatch" in sys.modules:
 	matches(t, bare.stdout.String(), `linear`, `addcdiv|_foreach`)
 	equal(t, "the graphs and the results", hooked.stdout.String(), bare.stdout.String())
 	equal(t, "steps, batches, saves and compiles", hooked.await(`counters (.*)`), "6 6 2 9")
-	equal(t, "the other output", strings.Count(hooked.stderr.String(), "\n"), strings.Count(bare.stderr.String(), "\n")+1)
+	addedLines := strings.Count(hooked.stderr.String(), "\n") - strings.Count(bare.stderr.String(), "\n")
+	equal(t, "the number of added lines on stderr", addedLines, 1)
 }
 
 func TestTypoAfterTheFirstBatchIsNotRestarted(t *testing.T) {
@@ -224,7 +241,8 @@ for batch in tqdm.tqdm(torch.utils.data.DataLoader(range(9)), mininterval=0):
 
 func TestRanksAreRecognised(t *testing.T) {
 	t.Parallel()
-	// Each rank has a child that inherits its variables, and says which rank its launcher meant.
+	// Each rank starts a child that inherits the rank's variables. The rank then writes its pid to a file, whose name
+	// holds the rank that the launcher has given it.
 	const script = `
 import os, subprocess, sys, time, stepwatch
 subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
@@ -247,7 +265,8 @@ time.sleep(600)`
 			return h.with("SLURM_PROCID=0").command(words(flags, torchrun(2, "job.py", "RANK", "2")...)...)
 		}},
 		"openmpi with a wrapper": {3, func(h *home) *job {
-			return h.with("SLURM_PROCID=0").command(words(flags, h.mpirun("openmpi", 3, "sh", "-c", "python job.py OMPI_COMM_WORLD_RANK 3 | tee")...)...)
+			mpirun := h.mpirun("openmpi", 3, "sh", "-c", "python job.py OMPI_COMM_WORLD_RANK 3 | tee")
+			return h.with("SLURM_PROCID=0").command(words(flags, mpirun...)...)
 		}},
 		"mpich": {3, func(h *home) *job {
 			return h.command(words(flags, h.mpirun("mpich", 3, "python", "job.py", "PMI_RANK", "3")...)...)

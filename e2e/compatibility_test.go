@@ -116,8 +116,7 @@ assert "/clients/python/" in stepwatch.__file__
 with stepwatch.phase("outer", timeout=1.5), stepwatch.phase("inner one"):
     for step in range(1001): stepwatch.beat(step)
     time.sleep(600)`)...)
-		equal(t, "the step and the phases", fmt.Sprint(*incident.Step, incident.Phases), "1000 map[0:inner_one]")
-		equal(t, "whether the phase's timeout was applied", incident.QuietSeconds >= 1.5, true)
+		wantStallInPhase(t, incident, 1000, "inner_one", 1.5)
 	})
 	t.Run("an uncaught exception", func(t *testing.T) {
 		h := withFormat1(t)
@@ -157,8 +156,7 @@ int main(void) {
 }
 `)
 	incident := h.stall("", h.compile("gcc", "job", "-I"+h.path("stepwatch/clients/c"), source))
-	equal(t, "the step and the phases", fmt.Sprint(*incident.Step, incident.Phases), "1000 map[0:big_solve]")
-	equal(t, "whether the phase's timeout was applied", incident.QuietSeconds >= 1.5, true)
+	wantStallInPhase(t, incident, 1000, "big_solve", 1.5)
 }
 
 func TestFlagsAndExitCodesStay(t *testing.T) {

@@ -1,14 +1,16 @@
 /* stepwatch.h: tell stepwatch about a job's progress, from C or C++. MIT licence.
  *
- *   stepwatch_beat(step);                any number that differs from the previous one is progress
- *   stepwatch_phase("solve", 600);       until the next call, 600 s take the place of --timeout;
- *                                        0 allows any time, and a negative number changes nothing
- *   stepwatch_phase(NULL, -1);           ends the phase
+ *   stepwatch_beat(step);            Pass your step number. Any value that differs from the previous one is progress.
+ *   stepwatch_phase("solve", 600);   Until the next phase, 600 s take the place of --timeout. A timeout of 0 allows any
+ *                                    time, and a negative timeout leaves --timeout as it is.
+ *   stepwatch_phase(NULL, -1);       This call ends the phase.
  *
- * There is nothing to link and nothing to set up. The first call connects. Later ones only write to a
- * page of memory that the supervisor reads, so they never block. Without a supervisor they do nothing.
- * All are safe from any thread and keep errno. A forked child counts for its parent. The first call leaves
- * one descriptor open, which is never used again, so the program may close it or reuse its number.
+ * There is nothing to link and nothing to set up. The first call connects to the supervisor. Later calls only write to
+ * a page of memory that the supervisor reads, so they never block. Without a supervisor the calls do nothing.
+ *
+ * Both functions are safe in any thread, and leave errno as it is. The beats of a forked child count for its parent.
+ * The first call leaves one descriptor open and never uses it again, so the program may close that descriptor or reuse
+ * its number. Names that end in an underscore are private.
  */
 #ifndef STEPWATCH_H
 #define STEPWATCH_H
@@ -30,36 +32,43 @@
 extern "C" {
 #endif
 
+/* This is the layout of the shared page, which docs/protocol.md describes. */
 struct stepwatch_page_ {
-  int64_t beats, step, unused[4], phases, reserved[9];
-  char phase[128];
+  int64_t beats; /* beats counts the changes of step. */
+  int64_t step;
+  int64_t unused_counters[4];
+  int64_t phases; /* phases counts the changes of phase. */
+  int64_t reserved[9];
+  char phase[128]; /* phase holds the arguments of a "phase" line. */
 };
 
 struct stepwatch_state_ {
-  int opened, supervised;
-  struct stepwatch_page_ *page; /* the shared one, or else own */
-  struct stepwatch_page_ own;
-  time_t sent;
+  int open_started;             /* open_started is set by the first call, which alone may connect. */
+  int has_supervisor;           /* has_supervisor means that STEPWATCH_SOCKET is set. */
+  struct stepwatch_page_ *page; /* page points to the shared page, or to private_page if no page could be shared. */
+  struct stepwatch_page_ private_page;
+  time_t last_step_line_time; /* last_step_line_time limits the "step" lines to one in a second. */
 };
 
-/* Weak, so that all files of a program share one page. The name changes with the structure's layout. */
+/* The symbol is weak, so that all files of a program share one page. Its name must change with the state's layout. */
 extern struct stepwatch_state_ stepwatch_link_2_;
 __attribute__((weak)) struct stepwatch_state_ stepwatch_link_2_;
 
-static inline int stepwatch_say_(int socket_fd, const char *line, int attached) {
+/* Sends text without waiting, and attached_fd too unless that is negative. Returns whether anything was sent. */
+static inline int stepwatch_send_(int socket_fd, const char *text, int attached_fd) {
   union {
     char bytes[CMSG_SPACE(sizeof(int))];
     size_t alignment;
   } control;
-  struct iovec text;
+  struct iovec data;
   struct msghdr message;
   memset(&message, 0, sizeof message);
   memset(&control, 0, sizeof control);
-  text.iov_base = (void *)(uintptr_t)line;
-  text.iov_len = strlen(line);
-  message.msg_iov = &text;
+  data.iov_base = (void *)(uintptr_t)text;
+  data.iov_len = strlen(text);
+  message.msg_iov = &data;
   message.msg_iovlen = 1;
-  if (attached >= 0) {
+  if (attached_fd >= 0) {
     struct cmsghdr *header;
     message.msg_control = control.bytes;
     message.msg_controllen = sizeof control.bytes;
@@ -67,7 +76,7 @@ static inline int stepwatch_say_(int socket_fd, const char *line, int attached) 
     header->cmsg_level = SOL_SOCKET;
     header->cmsg_type = SCM_RIGHTS;
     header->cmsg_len = CMSG_LEN(sizeof(int));
-    memcpy(CMSG_DATA(header), &attached, sizeof attached);
+    memcpy(CMSG_DATA(header), &attached_fd, sizeof attached_fd);
   }
   return sendmsg(socket_fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
 }
@@ -76,102 +85,122 @@ static inline int stepwatch_say_(int socket_fd, const char *line, int attached) 
 static inline int stepwatch_connect_(void) {
   const char *path = getenv("STEPWATCH_SOCKET");
   struct sockaddr_un address;
-  int fd;
+  int socket_fd;
   memset(&address, 0, sizeof address);
   if (!path || strlen(path) >= sizeof address.sun_path) return -1;
   address.sun_family = AF_UNIX;
   memcpy(address.sun_path, path, strlen(path));
-  fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-  if (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof address) == 0) return fd;
-  close(fd);
-  return -1;
+  socket_fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  if (socket_fd < 0) return -1;
+  if (connect(socket_fd, (struct sockaddr *)&address, sizeof address) != 0) {
+    close(socket_fd);
+    return -1;
+  }
+  return socket_fd;
 }
 
-/* Returns a page that the supervisor has been given, or NULL. */
-static inline struct stepwatch_page_ *stepwatch_share_(int socket_fd) {
+/* Creates a shared page and gives it to the supervisor. Returns the page, or NULL. */
+static inline struct stepwatch_page_ *stepwatch_share_page_(int socket_fd) {
   struct stepwatch_page_ empty;
-  struct rlimit file_size;
-  char name[64];
+  struct rlimit file_size_limit;
+  char path[64];
   void *page = MAP_FAILED;
-  int fd;
+  int page_fd;
   /* A write beyond "ulimit -f" would end the program. */
-  if (getrlimit(RLIMIT_FSIZE, &file_size) != 0 || file_size.rlim_cur < sizeof empty) return NULL;
-  snprintf(name, sizeof name, "/dev/shm/stepwatch.%ld.%ld", (long)getpid(), (long)time(NULL));
-  fd = open(name, O_RDWR | O_CREAT | O_EXCL, 0600);
-  if (fd < 0) return NULL;
-  unlink(name);
-  /* Writing makes a lack of memory an error now, and not a SIGBUS later. */
+  if (getrlimit(RLIMIT_FSIZE, &file_size_limit) != 0 || file_size_limit.rlim_cur < sizeof empty) return NULL;
+  snprintf(path, sizeof path, "/dev/shm/stepwatch.%ld.%ld", (long)getpid(), (long)time(NULL));
+  page_fd = open(path, O_RDWR | O_CREAT | O_EXCL, 0600);
+  if (page_fd < 0) return NULL;
+  unlink(path);
+  /* Writing the page makes a lack of memory an error here, and not a SIGBUS later. */
   memset(&empty, 0, sizeof empty);
-  if (write(fd, &empty, sizeof empty) == (ssize_t)sizeof empty)
-    page = mmap(NULL, sizeof empty, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-  if (page != MAP_FAILED && !stepwatch_say_(socket_fd, "hello 1\npage\n", fd)) page = MAP_FAILED;
-  close(fd);
+  if (write(page_fd, &empty, sizeof empty) == (ssize_t)sizeof empty) {
+    page = mmap(NULL, sizeof empty, PROT_READ | PROT_WRITE, MAP_SHARED, page_fd, 0);
+  }
+  if (page != MAP_FAILED && !stepwatch_send_(socket_fd, "hello 1\npage\n", page_fd)) page = MAP_FAILED;
+  close(page_fd);
   return page == MAP_FAILED ? NULL : (struct stepwatch_page_ *)page;
 }
 
-/* Returns the page, or NULL while another thread is connecting. */
-static inline struct stepwatch_page_ *stepwatch_open_(void) {
-  struct stepwatch_state_ *link = &stepwatch_link_2_;
-  struct stepwatch_page_ *page = __atomic_load_n(&link->page, __ATOMIC_ACQUIRE);
-  int saved, fd;
-  if (page || __atomic_exchange_n(&link->opened, 1, __ATOMIC_RELAXED)) return page;
-  saved = errno;
-  /* A socket that is out of reach for the moment is tried again with each line. */
-  link->supervised = getenv("STEPWATCH_SOCKET") != NULL;
-  fd = stepwatch_connect_();
-  if (fd >= 0) page = stepwatch_share_(fd);
-  /* With a page, keep the connection open: a forked child inherits it, so the supervisor sees that child live on. */
-  if (!page && fd >= 0) close(fd);
-  if (!page) page = &link->own;
-  __atomic_store_n(&link->page, page, __ATOMIC_RELEASE);
-  errno = saved;
+/* Returns the page on which to count, and connects at the first call. Returns NULL while another thread connects. */
+static inline struct stepwatch_page_ *stepwatch_get_page_(void) {
+  struct stepwatch_state_ *state = &stepwatch_link_2_;
+  struct stepwatch_page_ *page = __atomic_load_n(&state->page, __ATOMIC_ACQUIRE);
+  int saved_errno;
+  int socket_fd;
+  if (page) return page;
+  if (__atomic_exchange_n(&state->open_started, 1, __ATOMIC_RELAXED)) return NULL;
+  saved_errno = errno;
+  /* If the socket is out of reach for the moment, it is tried again for each line. */
+  state->has_supervisor = getenv("STEPWATCH_SOCKET") != NULL;
+  socket_fd = stepwatch_connect_();
+  if (socket_fd >= 0) {
+    page = stepwatch_share_page_(socket_fd);
+    /* With a page the connection stays open. A forked child inherits it, so the supervisor sees that child live on. */
+    if (!page) close(socket_fd);
+  }
+  if (!page) page = &state->private_page;
+  __atomic_store_n(&state->page, page, __ATOMIC_RELEASE);
+  errno = saved_errno;
   return page;
 }
 
-/* Sends a line on a connection of its own. Used for "origin", and for every update if no page is shared. */
-static inline void stepwatch_line_(const char *verb, const char *text) {
+/* Sends a line on a new connection. The origin goes this way, and so does every update if no page is shared. */
+static inline void stepwatch_send_line_(const char *verb, const char *arguments) {
   char lines[192];
-  int saved = errno;
-  int fd = stepwatch_connect_();
-  if (fd >= 0) {
-    snprintf(lines, sizeof lines, "hello 1 once\n%s %s\n", verb, text);
-    stepwatch_say_(fd, lines, -1);
-    close(fd);
+  int saved_errno = errno;
+  int socket_fd = stepwatch_connect_();
+  if (socket_fd >= 0) {
+    snprintf(lines, sizeof lines, "hello 1 once\n%s %s\n", verb, arguments);
+    stepwatch_send_(socket_fd, lines, -1);
+    close(socket_fd);
   }
-  errno = saved;
+  errno = saved_errno;
 }
 
-static inline void stepwatch_number_(const char *verb, int64_t value) {
+static inline void stepwatch_send_number_(const char *verb, int64_t value) {
   char number[24];
   snprintf(number, sizeof number, "%lld", (long long)value);
-  stepwatch_line_(verb, number);
+  stepwatch_send_line_(verb, number);
 }
 
+/* Reports a step. */
 static inline void stepwatch_beat(int64_t step) {
-  struct stepwatch_state_ *link = &stepwatch_link_2_;
-  struct stepwatch_page_ *page = stepwatch_open_();
-  if (!page || !link->supervised) return;
-  if (!__atomic_load_n(&page->beats, __ATOMIC_RELAXED)) stepwatch_number_("origin", step > 0 ? step - 1 : 0);
-  if (__atomic_exchange_n(&page->step, step, __ATOMIC_RELAXED) != step || !__atomic_load_n(&page->beats, __ATOMIC_RELAXED))
-    __atomic_add_fetch(&page->beats, 1, __ATOMIC_RELEASE);
-  if (page == &link->own) {
+  struct stepwatch_state_ *state = &stepwatch_link_2_;
+  struct stepwatch_page_ *page = stepwatch_get_page_();
+  int is_first_beat;
+  int64_t previous_step;
+  if (!page || !state->has_supervisor) return;
+  is_first_beat = __atomic_load_n(&page->beats, __ATOMIC_RELAXED) == 0;
+  if (is_first_beat) stepwatch_send_number_("origin", step > 0 ? step - 1 : 0);
+  previous_step = __atomic_exchange_n(&page->step, step, __ATOMIC_RELAXED);
+  if (is_first_beat || step != previous_step) __atomic_add_fetch(&page->beats, 1, __ATOMIC_RELEASE);
+  if (page == &state->private_page) {
     time_t now = time(NULL);
-    if (__atomic_exchange_n(&link->sent, now, __ATOMIC_RELAXED) != now) stepwatch_number_("step", step);
+    time_t previous_time = __atomic_exchange_n(&state->last_step_line_time, now, __ATOMIC_RELAXED);
+    if (now != previous_time) stepwatch_send_number_("step", step);
   }
 }
 
+/* Begins a phase, or ends the current phase if name is NULL. Only the first 64 bytes of the name are used. */
 static inline void stepwatch_phase(const char *name, double timeout_seconds) {
-  struct stepwatch_page_ *page = stepwatch_open_();
+  struct stepwatch_state_ *state = &stepwatch_link_2_;
+  struct stepwatch_page_ *page = stepwatch_get_page_();
   char text[sizeof page->phase];
-  size_t n;
-  if (!page || !stepwatch_link_2_.supervised) return;
+  size_t length;
+  if (!page || !state->has_supervisor) return;
   memset(text, 0, sizeof text);
-  for (n = 0; name && name[n] && n < 64; n++) text[n] = (unsigned char)name[n] > ' ' ? name[n] : '_';
-  if (n > 0 && timeout_seconds >= 0) /* in milliseconds, since %f follows the locale */
-    snprintf(text + n, sizeof text - n, " %.0fe-3", timeout_seconds < 1e9 ? timeout_seconds * 1e3 : 1e12);
+  for (length = 0; name && name[length] && length < 64; length++) {
+    text[length] = (unsigned char)name[length] > ' ' ? name[length] : '_';
+  }
+  if (length > 0 && timeout_seconds >= 0) {
+    /* 1.5 s is written as "1500e-3", because the decimal point of %f depends on the locale. */
+    double milliseconds = timeout_seconds < 1e9 ? timeout_seconds * 1e3 : 1e12;
+    snprintf(text + length, sizeof text - length, " %.0fe-3", milliseconds);
+  }
   memcpy(page->phase, text, sizeof text);
   __atomic_add_fetch(&page->phases, 1, __ATOMIC_RELEASE);
-  if (page == &stepwatch_link_2_.own) stepwatch_line_("phase", text);
+  if (page == &state->private_page) stepwatch_send_line_("phase", text);
 }
 
 #ifdef __cplusplus

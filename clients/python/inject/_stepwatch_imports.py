@@ -1,18 +1,21 @@
-"""Waits for the libraries that the hook watches to be imported. Until then it imports nothing and starts nothing."""
+"""Installs each part of the hook when the job imports the library that the part watches.
+
+Every Python process of the job loads this module, so it imports nothing and starts nothing until then.
+"""
 
 from __future__ import annotations
 
 import sys
 
-TYPE_CHECKING = False
+TYPE_CHECKING = False  # Importing typing would slow down every start of Python.
 if TYPE_CHECKING:
     from collections.abc import Sequence
     from importlib.machinery import ModuleSpec
     from types import ModuleType
     from typing import Any
 
-# Maps each watched module to the stepwatch module and function that are called with it after its import.
-WATCHED = {
+# For each watched module, this names the stepwatch module and the function to call with it after its import.
+INSTALLERS = {
     "torch": ("_torch", "watch_torch"),
     "torch._dynamo": ("_torch", "watch_dynamo"),
     "torch.distributed.checkpoint.state_dict": ("_torch", "watch_state_initialisation"),
@@ -24,28 +27,29 @@ WATCHED = {
 }
 
 
-class Watcher:
-    """A finder that leaves the finding to the others, and only notes when a module has run."""
+class ImportWatcher:
+    """A meta path finder that lets the other finders find a watched module, and then wraps the module's loader."""
 
     def __init__(self) -> None:
-        self.searching: set[str] = set()
+        self.names_being_found: set[str] = set()
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name not in WATCHED or name in self.searching:
+        if name not in INSTALLERS or name in self.names_being_found:
             return None
-        self.searching.add(name)  # Another import hook may delegate the search back to us.
+        self.names_being_found.add(name)  # This finder, and any finder that delegates to it, must not search again.
         try:
             for finder in list(sys.meta_path):
                 spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
                 if spec is not None:
-                    follow(spec)
+                    wrap_loader(spec)
                     return spec
         finally:
-            self.searching.discard(name)
+            self.names_being_found.discard(name)
         return None
 
 
-def follow(spec: ModuleSpec) -> None:
+def wrap_loader(spec: ModuleSpec) -> None:
+    """Make a module's loader call run_installer once the module's code has run."""
     loader: Any = spec.loader
     original: Any = getattr(loader, "exec_module", None)
     if original is None:
@@ -56,7 +60,7 @@ def follow(spec: ModuleSpec) -> None:
         if module.__name__ == spec.name:  # A loader may serve many modules.
             if loader.exec_module is exec_module:
                 loader.exec_module = original
-            imported(module)
+            run_installer(module)
 
     try:
         loader.exec_module = exec_module
@@ -64,10 +68,11 @@ def follow(spec: ModuleSpec) -> None:
         pass
 
 
-def imported(module: ModuleType) -> None:
-    if module.__name__ not in WATCHED:
+def run_installer(module: ModuleType) -> None:
+    """Install the part of the hook that watches a module."""
+    if module.__name__ not in INSTALLERS:
         return
-    part, function = WATCHED.pop(module.__name__)  # A module that is reloaded must not be wrapped twice.
+    part, function = INSTALLERS.pop(module.__name__)  # A module that is reloaded must not be wrapped twice.
     try:
         from stepwatch._errors import ignore_errors
     except (ImportError, SyntaxError):
@@ -78,4 +83,4 @@ def imported(module: ModuleType) -> None:
 
 
 def install() -> None:
-    sys.meta_path.insert(0, Watcher())
+    sys.meta_path.insert(0, ImportWatcher())

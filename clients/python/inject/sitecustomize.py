@@ -1,6 +1,6 @@
-"""Starts stepwatch's hook, then hands over to the sitecustomize that this file hides.
+"""Installs stepwatch's hook, and then runs any other sitecustomize module that this file hides.
 
-Every Python that the job starts runs this file, so its syntax is that of all versions.
+Every Python that the job starts runs this file, so the file must keep to syntax that all versions understand.
 """
 
 import os
@@ -14,13 +14,14 @@ if sys.version_info >= (3, 9):  # noqa: UP036
     except Exception:
         pass
 
-_here = os.path.dirname(__file__)
-sys.path[:] = [entry for entry in sys.path if entry != _here]
-_this = sys.modules.pop(__name__)
+# Without this folder on the path and this module in sys.modules, the same import finds the next sitecustomize.
+_this_folder = os.path.dirname(__file__)
+sys.path[:] = [entry for entry in sys.path if entry != _this_folder]
+_this_module = sys.modules.pop(__name__)
 try:
     __import__(__name__)
 except ImportError as error:
-    if getattr(error, "name", __name__) != __name__:
+    if getattr(error, "name", __name__) != __name__:  # There is another sitecustomize, and an import in it has failed.
         raise
 finally:
-    sys.modules.setdefault(__name__, _this)
+    sys.modules.setdefault(__name__, _this_module)

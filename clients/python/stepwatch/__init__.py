@@ -1,4 +1,8 @@
-"""Tell stepwatch about a job's progress. Without a supervisor these calls do nothing."""
+"""Tell stepwatch about a job's progress. Without a supervisor these calls do nothing.
+
+The private modules also hold the hook, which counts a PyTorch job's steps by itself. To read the client, begin with
+_link.py. To read the hook, begin with _torch.py.
+"""
 
 from __future__ import annotations
 
@@ -7,20 +11,21 @@ from collections.abc import Iterator
 from typing import SupportsInt
 
 from ._errors import raised_by_signal_handler
-from ._link import link
+from ._link import Phase, link
 from ._page import STEP
 
 __all__ = ["beat", "phase"]
 
 
 def beat(step: SupportsInt | None = None) -> None:
-    """Report a step. Any number that differs from the previous one is progress. Without one, the count goes up by one.
+    """Report a training step.
 
-    It only writes to memory: it never blocks and never raises.
+    Pass your step number. Any value that differs from the previous one counts as progress. Without a number, the count
+    goes up by one. This function only writes to memory: it never blocks and never raises.
     """
     try:
-        if type(step) is int and step > link.step:  # the usual case, which takes a single store
-            link.counters[STEP] = link.step = step
+        if type(step) is int and step > link.fast_path_above:  # The usual case takes a single store to the page.
+            link.counters[STEP] = link.fast_path_above = step
         else:
             link.beat(step)
     except Exception as error:
@@ -30,15 +35,16 @@ def beat(step: SupportsInt | None = None) -> None:
 
 @contextlib.contextmanager
 def phase(name: str, timeout: float | None = None) -> Iterator[None]:
-    """Name a stretch of the job, such as an evaluation. Phases nest, and work as decorators too.
+    """Name a stretch of the job, such as an evaluation. Phases can be nested, and work as decorators too.
 
-    While it lasts, `timeout` seconds take the place of --timeout; 0 allows any time.
+    While the phase lasts, `timeout` seconds take the place of --timeout. A timeout of 0 allows any time.
     """
-    entry = [name, timeout]
-    link.phases.append(entry)
+    this_phase = Phase(name, timeout)
+    link.phases.append(this_phase)
     link.publish_phase()
     try:
         yield
     finally:
-        link.phases[:] = [other for other in link.phases if other is not entry]
+        # Threads can leave their phases in any order, so this phase need not be the last in the list.
+        link.phases[:] = [other for other in link.phases if other is not this_phase]
         link.publish_phase()

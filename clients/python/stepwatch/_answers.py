@@ -1,8 +1,9 @@
-"""Answers the supervisor's questions, which cover only what it cannot read from outside the process."""
+"""Answers the supervisor's questions, which cover only what cannot be read from outside the process."""
 
 from __future__ import annotations
 
 import ctypes
+import functools
 import gc
 import itertools
 import json
@@ -14,11 +15,13 @@ from typing import Any
 
 from ._errors import ignore_errors
 
+# An answer lists at most this many frames of each thread.
 MAX_FRAMES = 128
 # An answer lists at most this many unfinished operations of each flight recorder.
 MAX_PENDING = 64
 # An answer describes its process groups with at most this many ranges of ranks in all.
 MAX_RANGES = 8192
+# This is a constant of the CUDA driver.
 CU_STREAM_CAPTURE_MODE_RELAXED = 2
 
 
@@ -33,7 +36,7 @@ def current_frames() -> dict[int, FrameType]:
     # The iterators below do this: if the collector is on, disable it, get the frames, and enable it again. They run no
     # bytecode between those calls, so no other thread can see or change the collector's state meanwhile.
     frames: list[dict[int, FrameType]] = []
-    call = getattr(operator, "call")  # noqa: B009 (it is new in 3.11)
+    call = getattr(operator, "call")  # noqa: B009 (operator.call is new in 3.11)
     calls_if_enabled = {True: (gc.disable, sys._current_frames, gc.enable), False: (sys._current_frames,)}
     calls = itertools.chain.from_iterable(map(calls_if_enabled.__getitem__, map(call, [gc.isenabled])))
     frames.extend(filter(None, map(call, calls)))
@@ -45,18 +48,19 @@ def thread_stacks() -> list[dict[str, Any]]:
     if not getattr(sys, "_is_gil_enabled", lambda: True)():
         return []  # Only the GIL keeps another thread's frames from vanishing while they are read.
     threading = sys.modules.get("threading")
-    if threading is None:
+    if threading is None:  # Then the main thread, which is the oldest and so comes last, is the only one that is known.
         return [{"id": os.getpid(), "frames": describe_frames(next(reversed(current_frames().values())))}]
-    ids = {ident: thread.native_id for ident, thread in threading._active.copy().items()}
-    ids[threading.main_thread().ident] = os.getpid()
+    native_ids = {ident: thread.native_id for ident, thread in threading._active.copy().items()}
+    native_ids[threading.main_thread().ident] = os.getpid()
     return [
-        {"id": ids[ident], "frames": describe_frames(frame)}
+        {"id": native_ids[ident], "frames": describe_frames(frame)}
         for ident, frame in current_frames().items()
-        if ident in ids
+        if ident in native_ids
     ]
 
 
 def describe_frames(frame: FrameType | None) -> list[dict[str, object]]:
+    """List a frame and its callers, the innermost first."""
     frames: list[dict[str, object]] = []
     while frame is not None and len(frames) < MAX_FRAMES:
         frames.append({"function": frame.f_code.co_name, "file": frame.f_code.co_filename, "line": frame.f_lineno or 0})
@@ -86,9 +90,13 @@ def tolerate_graph_capture() -> None:
     cuda.cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(CU_STREAM_CAPTURE_MODE_RELAXED)))
 
 
-def rank_ranges(ranks: list[int]) -> list[list[int]]:
-    """Describe a set of ranks as ascending ranges of the form [first, count, stride]."""
-    ranks = sorted(set(ranks))
+@functools.lru_cache(maxsize=MAX_PENDING)
+def rank_ranges(ranks_json: str) -> list[list[int]]:
+    """Convert a JSON list of ranks to ascending ranges of the form [first, count, stride].
+
+    The result is cached. In a very large job, converting at every look would make a hung rank seem to compute.
+    """
+    ranks = sorted(set(json.loads(ranks_json)))
     ranges = []
     start = 0
     while start < len(ranks):
@@ -130,11 +138,11 @@ def read_flight_recorders() -> dict[str, object]:
 
 
 def describe_groups(ranks_json_by_group: dict[str, str]) -> dict[str, object]:
-    """Return the members of each process group as ranges. A group that is too irregular for that is left out."""
+    """Return the members of each process group as ranges. A group that needs too many ranges is left out."""
     groups = {}
     ranges_left = MAX_RANGES
     for group, ranks_json in ranks_json_by_group.items():
-        ranges = rank_ranges(json.loads(ranks_json))
+        ranges = rank_ranges(ranks_json)
         if len(ranges) <= ranges_left:
             groups[group] = ranges
             ranges_left -= len(ranges)

@@ -1,4 +1,8 @@
-"""Notes what a process saves and loads through torch, torch.distributed.checkpoint and safetensors."""
+"""Reports what a process saves and loads through torch, torch.distributed.checkpoint and safetensors.
+
+The supervisor delays a kill while a checkpoint is being written. From the saves and the loads it also works out whether
+a restart would resume, or would start over.
+"""
 
 from __future__ import annotations
 
@@ -12,30 +16,32 @@ from typing import Any
 from ._errors import ignore_errors
 from ._link import link
 from ._page import SAVES
-from ._steps import WARMUP_STEPS, counter
-from ._wrap import Ending, call_after, call_around
+from ._steps import MAX_WARMUP_STEPS, step_counter
+from ._wrap import OnFinish, call_after, call_around
 
 # A longer path would not fit into a line of the protocol.
-MAX_QUOTED_PATH = 4000
+MAX_QUOTED_PATH_SIZE = 4000
 
 
-class State:
+class ProcessState:
     saves_under_way = 0
-    newest_load = 0
+    # newest_load_mtime is the modification time of the newest file that was loaded, in Unix nanoseconds.
+    newest_load_mtime = 0
 
 
 class ThreadState(_thread._local):
-    # torch.distributed.checkpoint calls torch.save and torch.load for the parts of a checkpoint.
+    # torch.distributed.checkpoint calls torch.save and torch.load for the parts of a checkpoint. Those inner calls are
+    # not reported, and in_distributed_call is set while they can happen.
     in_distributed_call = False
-    # torch.save has opened its file, and this callback reports the checkpoint once the data is written.
-    report_save: Ending | None = None
+    # report_save is set when torch.save has opened its file, and is called once the data has been written.
+    report_save: OnFinish | None = None
 
 
 this_thread = ThreadState()
 
 
 def local_path(target: Any) -> str | None:
-    """Return the absolute path of a file that is given by its name or as an open file, if it is a local one."""
+    """Return the absolute path of a file that is given by name or as an open file, or None if it is no local file."""
     name = target if isinstance(target, (str, os.PathLike)) else getattr(target, "name", None)
     if not isinstance(name, (str, os.PathLike)) or "://" in str(name):
         return None
@@ -43,50 +49,48 @@ def local_path(target: Any) -> str | None:
 
 
 def metadata_path(storage: Any) -> str | None:
-    """Return the file that a distributed checkpoint gets when it is complete."""
+    """Return the path of the file that a distributed checkpoint gets when the checkpoint is complete."""
     folder = local_path(getattr(storage, "path", None))
     return folder and os.path.join(folder, ".metadata")
 
 
-def begin_writing(*_args: object, **_kwargs: object) -> Ending:
-    """Keep the counter of saves odd for as long as any thread is writing, which makes the supervisor delay a kill."""
-    State.saves_under_way += 1
-    link.count(SAVES, 1 + link.counters[SAVES] % 2)
+def prepare_save_report(path: str | None) -> OnFinish:
+    """Return a callback that reports a checkpoint if the save succeeds. The path is None if it is not known.
 
-    def end(_returned: bool) -> None:
-        State.saves_under_way -= 1
-        link.count(SAVES, 2 if State.saves_under_way else link.counters[SAVES] % 2)
-
-    return end
-
-
-def begin_save(path: str | None) -> Ending:
-    """Return a callback that reports a checkpoint if the wrapped call succeeds. The path is None if unknown."""
-    is_late = counter.steps > 1 or link.has_beaten_twice()
+    This function must run before the file is created, since it checks whether the path is new.
+    """
+    is_late = step_counter.steps > 1 or link.is_past_first_beat()
     is_new = is_late and path is not None and not os.path.exists(path)
 
-    def end(returned: bool) -> None:
-        if not returned:
+    def report_save(succeeded: bool) -> None:
+        if not succeeded:
             return
         if path is not None:
-            link.say("saved file", "saved file")
-        if is_new and len(json.dumps(path)) <= MAX_QUOTED_PATH:
-            link.say("saved new", f"saved late {json.dumps(path)}")
+            link.set_status("saved file", "saved file")
+        if is_new and len(json.dumps(path)) <= MAX_QUOTED_PATH_SIZE:
+            link.set_status("saved new", f"saved late {json.dumps(path)}")
         else:
-            link.say(f"saved {is_late}", "saved late" if is_late else "saved early")
+            line = "saved late" if is_late else "saved early"
+            link.set_status(line, line)
 
-    return end
+    return report_save
 
 
-def begin_writing_and_report(report: Ending | None) -> Ending:
-    end_writing = begin_writing()
+def begin_writing(report_save: OnFinish | None) -> OnFinish:
+    """Note that this thread writes a checkpoint, until the result is called. The result also calls `report_save`.
 
-    def end(returned: bool) -> None:
-        end_writing(returned)
-        if report is not None:
-            report(returned)
+    The counter SAVES changes at each start and each end, and is odd for as long as any thread is writing.
+    """
+    ProcessState.saves_under_way += 1
+    link.add_to_counter(SAVES, 1 + link.counters[SAVES] % 2)
 
-    return end
+    def finish_writing(succeeded: bool) -> None:
+        ProcessState.saves_under_way -= 1
+        link.add_to_counter(SAVES, 2 if ProcessState.saves_under_way else link.counters[SAVES] % 2)
+        if report_save is not None:
+            report_save(succeeded)
+
+    return finish_writing
 
 
 def in_loader_worker() -> bool:
@@ -94,96 +98,105 @@ def in_loader_worker() -> bool:
     return data is not None and data.get_worker_info() is not None
 
 
-def note_load(path: str | None) -> None:
-    """Report a load. The file's mtime lets the supervisor tell a new checkpoint from pretrained weights."""
-    if counter.steps > WARMUP_STEPS or not link.opened or in_loader_worker():
+def report_load(path: str | None) -> None:
+    """Report a load. The file's modification time lets the supervisor tell a checkpoint from pretrained weights."""
+    if step_counter.steps > MAX_WARMUP_STEPS or not link.is_open or in_loader_worker():
         return
-    counter.should_read_count = True
-    link.say("loaded", "loaded")
-    changed = 0
-    if path is not None and counter.steps <= 1:
+    step_counter.should_read_stored_step = True
+    link.set_status("loaded", "loaded")
+    mtime = 0
+    if path is not None and step_counter.steps <= 1:
         with ignore_errors:
-            changed = os.stat(path).st_mtime_ns
-    if changed > 0:
-        State.newest_load = max(State.newest_load, changed)
-        link.say("loaded file", f"loaded file {State.newest_load}")
+            mtime = os.stat(path).st_mtime_ns
+    if mtime > 0:
+        ProcessState.newest_load_mtime = max(ProcessState.newest_load_mtime, mtime)
+        link.set_status("loaded file", f"loaded file {ProcessState.newest_load_mtime}")
     else:
-        link.say("loaded undated", "loaded undated")
+        link.set_status("loaded undated", "loaded undated")
 
 
 def after_load_state_dict(*_args: object, **_kwargs: object) -> None:
-    if counter.steps <= 1:
-        link.say("loaded", "loaded")
+    if step_counter.steps <= 1:
+        link.set_status("loaded", "loaded")
 
 
-def begin_distributed_call(then: Ending | None) -> Ending:
+def begin_distributed_call(on_finish: OnFinish | None) -> OnFinish:
+    """Ignore this thread's torch.save and torch.load until the result is called. The result also calls `on_finish`."""
     this_thread.in_distributed_call = True
 
-    def end(returned: bool) -> None:
+    def finish_distributed_call(succeeded: bool) -> None:
         this_thread.in_distributed_call = False
-        if then is not None:
-            then(returned)
+        if on_finish is not None:
+            on_finish(succeeded)
 
-    return end
+    return finish_distributed_call
 
 
-def watch_torch(serialization: ModuleType) -> None:
-    # Only private functions are wrapped: the warnings of torch.save and torch.load must name the user's line.
+def watch_serialization(serialization: ModuleType) -> None:
+    """Watch torch.save and torch.load.
+
+    Only their private helpers are wrapped, because the warnings of torch.save and torch.load must name the user's line.
+    """
+
     def after_open(target: object, mode: str) -> None:
         if this_thread.in_distributed_call:
             return
         if "r" in mode:
-            note_load(local_path(target))
+            report_load(local_path(target))
         elif local_path(target) is not None:  # Pickling a tensor writes the legacy format to memory.
-            this_thread.report_save = begin_save(None)
+            this_thread.report_save = prepare_save_report(None)
 
-    def before_open_writer(target: object) -> None:
+    def before_open_zip_writer(target: object) -> None:
         # A save to memory counts too, since Lightning and others then write that buffer out themselves.
         if not this_thread.in_distributed_call:
-            this_thread.report_save = begin_save(local_path(target))
+            this_thread.report_save = prepare_save_report(local_path(target))
 
-    def begin_data(*_args: object, **_kwargs: object) -> Ending:
-        report = this_thread.report_save
+    def before_writing_data(*_args: object, **_kwargs: object) -> OnFinish:
+        report_save = this_thread.report_save
         this_thread.report_save = None
-        return begin_writing_and_report(report)
+        return begin_writing(report_save)
 
     call_after(serialization, "_open_file_like", after_open)
-    call_around(serialization, "_open_zipfile_writer", before_open_writer)
-    call_around(serialization, "_save", begin_data)
-    call_around(serialization, "_legacy_save", begin_data)
+    call_around(serialization, "_open_zipfile_writer", before_open_zip_writer)
+    call_around(serialization, "_save", before_writing_data)
+    call_around(serialization, "_legacy_save", before_writing_data)
 
 
 def watch_distributed_saves(saver: ModuleType) -> None:
-    def begin(state_dict: object, storage_writer: object, *_args: object, **_kwargs: object) -> Ending:
-        return begin_distributed_call(begin_writing_and_report(begin_save(metadata_path(storage_writer))))
+    # The parameters have PyTorch's names, since PyTorch passes them by keyword.
+    def before_save(state_dict: object, storage_writer: object, *_args: object, **_kwargs: object) -> OnFinish:
+        report_save = prepare_save_report(metadata_path(storage_writer))
+        return begin_distributed_call(begin_writing(report_save))
 
-    call_around(saver, "_save_state_dict", begin)
+    call_around(saver, "_save_state_dict", before_save)
 
 
 def watch_saves_in_subprocess(executor: ModuleType) -> None:
-    """The process that writes an asynchronous checkpoint makes no steps, so its parent must report the save."""
-    call_around(executor._AsyncCheckpointProcess, "save", lambda *_args, **_kwargs: begin_save(None))
+    """Report an asynchronous checkpoint from the parent, because the subprocess that writes it makes no steps."""
+    call_around(executor._AsyncCheckpointProcess, "save", lambda *_args, **_kwargs: prepare_save_report(None))
 
 
 def watch_distributed_loads(loader: ModuleType) -> None:
-    def begin(state_dict: object, storage_reader: object, *_args: object, **_kwargs: object) -> Ending:
-        note_load(metadata_path(storage_reader))
+    def before_load(state_dict: object, storage_reader: object, *_args: object, **_kwargs: object) -> OnFinish:
+        report_load(metadata_path(storage_reader))
         return begin_distributed_call(None)
 
-    call_around(loader, "_load_state_dict", begin)
+    call_around(loader, "_load_state_dict", before_load)
 
 
 def watch_safetensors(safetensors: ModuleType) -> None:
     def on_open(_self: object, filename: object = None, *_args: object, **_kwargs: object) -> None:
         with ignore_errors:
-            note_load(local_path(filename))
+            report_load(local_path(filename))
 
-    def begin(_tensors: object = None, filename: object = None, *_args: object, **_kwargs: object) -> Ending | None:
-        return begin_writing_and_report(begin_save(local_path(filename))) if link.opened else None
+    def before_save(_data: object = None, filename: object = None, *_args: object, **_kw: object) -> OnFinish | None:
+        if not link.is_open:
+            return None
+        return begin_writing(prepare_save_report(local_path(filename)))
 
-    # safe_open does all its work in __new__, so its __init__ is free for us to set. If setting __init__ fails, the
-    # saves are not watched either: a job whose saves are seen and whose loads are not would seem never to resume.
+    # safe_open does all its work in __new__, so the hook is free to set __init__. If setting __init__ fails, the saves
+    # are not watched either: a job whose saves are seen and whose loads are not would seem never to resume.
     safetensors.safe_open.__init__ = on_open
-    call_after(safetensors, "deserialize", lambda *_args, **_kwargs: note_load(None))
-    call_around(safetensors, "serialize_file", begin)
-    call_around(safetensors, "serialize", lambda *_args, **_kwargs: begin())
+    call_after(safetensors, "deserialize", lambda *_args, **_kwargs: report_load(None))
+    call_around(safetensors, "serialize_file", before_save)
+    call_around(safetensors, "serialize", lambda *_args, **_kwargs: before_save())

@@ -1,17 +1,18 @@
-"""Keeps our own errors from the job, and lets the job's own exceptions through."""
+"""Keeps the hook's errors from reaching the job, and lets the job's own exceptions through."""
 
 from __future__ import annotations
 
 from types import TracebackType
 
-MAX_MESSAGE = 900
+# The supervisor keeps only the first kilobyte of an exception's description.
+MAX_DESCRIPTION_LENGTH = 900
 
 
 def raised_by_signal_handler(error: BaseException) -> bool:
-    """Report whether one of the job's signal handlers has raised the error while our code was running.
+    """Return whether one of the job's signal handlers has raised the error while the hook's code was running.
 
-    Swallowing such an error would lose the job's alarm, or its request to stop. A handler is recognised
-    by its last argument, which is the frame that it has interrupted.
+    Swallowing such an error would lose the job's alarm, or its request to stop. A handler is recognised by its last
+    argument, which is the frame that the signal has interrupted. That argument may be inside the tuple *args.
     """
     traceback = error.__traceback__
     while traceback is not None and traceback.tb_next is not None:
@@ -37,6 +38,6 @@ class IgnoreErrors:
 ignore_errors = IgnoreErrors()
 
 
-def describe(error: BaseException) -> str:
-    """Put an exception on one line."""
-    return " ".join(f"{type(error).__name__}: {error}"[:MAX_MESSAGE].split())
+def describe_exception(error: BaseException) -> str:
+    """Return an exception's type and message on one line."""
+    return " ".join(f"{type(error).__name__}: {error}"[:MAX_DESCRIPTION_LENGTH].split())

@@ -1,212 +1,245 @@
-"""What a process tells its supervisor, as docs/protocol.md describes it.
+"""The link from a process to its supervisor. docs/protocol.md describes the protocol.
 
-The process connects once, hands over a page of memory, and closes the connection. From then on it only writes
-to that page, which the supervisor polls. So the job can close or reuse any descriptor, fork, or patch
-the standard library, and the newest count is there even if the process crashes or never lets go of the GIL.
+The process connects once, hands over a page of memory, and closes the connection. From then on the process only writes
+to that page, which the supervisor polls. So the job can close or reuse any descriptor, fork, or patch the standard
+library, and the supervisor gets the newest count even if the process crashes or never releases the GIL.
 
-Nothing here takes a lock, since every method can be entered again from a signal handler or a finalizer.
+Nothing here takes a lock, because a signal handler or a finalizer can enter any method again.
 """
 
 from __future__ import annotations
 
-import _socket  # gevent and eventlet patch the module socket, but not this one.
+import _socket  # gevent and eventlet patch the module socket, but not this module.
 import atexit
 import os
 import struct
 import sys
 from time import monotonic, time_ns
-from typing import TYPE_CHECKING, Any, SupportsInt
+from typing import TYPE_CHECKING, SupportsInt
 
 from . import _page
-from ._errors import describe, ignore_errors
+from ._errors import describe_exception, ignore_errors
 from ._page import BATCHES, BEATS, COMPILES, OPTIMIZER, PHASES, SAVES, STEP
 
 if TYPE_CHECKING:
     from ._responder import Responder
 
 COUNTER_NAMES = {OPTIMIZER: "optimizer", BATCHES: "batches", SAVES: "saves", COMPILES: "compiles", PHASES: "phases"}
-ABOVE_ANY_STEP = 1 << 63
-# Without a shared page, the process connects at most this often, in seconds, to send its counters as lines.
-LINE_PERIOD = 0.1
-# A forked child inherits its parent's status lines, except those on these subjects.
-NOT_INHERITED = ("rank", "answers", "ending", "returnn")
+# A step number must fit into a signed counter of 64 bits.
+STEP_LIMIT = 1 << 63
+MAX_PHASE_NAME_SIZE = 64
+# Without a shared page, the process sends its counters as lines, and waits this many seconds between connections.
+RECONNECT_INTERVAL = 0.1
+# A forked child inherits its parent's status lines, except the lines with these keys.
+KEYS_NOT_INHERITED = ("rank", "answers", "exit", "returnn")
+
+
+class Phase:
+    """A call of stepwatch.phase that has not ended. Its values come from the job, and have not been checked."""
+
+    def __init__(self, name: str, timeout: float | None) -> None:
+        self.name = name
+        self.timeout = timeout
 
 
 class Link:
-    """Counts in private memory until the supervisor has been given a page."""
+    """Holds a process's counters, phases and status lines, and gets them to the supervisor.
+
+    The counters are in private memory until the supervisor has been given a page.
+    """
 
     def __init__(self) -> None:
-        self.address = os.environ.get("STEPWATCH_SOCKET", "")
-        self.hello = "hello 1 farewell"
-        self.phases: list[list[Any]] = []
-        # status holds the latest line on each subject. status_version lets publish_status notice that another call has
-        # changed the status meanwhile.
+        self.socket_path = os.environ.get("STEPWATCH_SOCKET", "")
+        self.hello_line = "hello 1 farewell"
+        # phases lists the open phases, the innermost last.
+        self.phases: list[Phase] = []
+        # status holds lines of the protocol. A line replaces the earlier line that has the same key.
         self.status: dict[str, str] = {}
+        # status_version lets publish_status notice that another call has changed the status meanwhile.
         self.status_version = 0
         self.reset()
-        os.register_at_fork(after_in_child=self.forked)
-        atexit.register(self.say_goodbye)
+        os.register_at_fork(after_in_child=self.after_fork_in_child)
+        atexit.register(self.report_exit)
 
     def reset(self) -> None:
-        self.page = memoryview(bytearray(_page.STATUS_AT))
+        """Set all that belongs to one process to its first value."""
+        self.page = memoryview(bytearray(_page.STATUS_OFFSET))
         self.counters = self.page.cast("q")
-        self.opened = False
-        self.shared = False
+        # is_open means that this process has something to report, whether or not it has reached a supervisor.
+        self.is_open = False
+        self.is_page_shared = False
         self.responder: Responder | None = None
-        # beat() stores any number above this one directly.
-        self.step = ABOVE_ANY_STEP
+        # stepwatch.beat stores a step above fast_path_above directly. Once the page is shared, this is the last step.
+        self.fast_path_above = STEP_LIMIT
         self.first_step: int | None = None
-        self.next_connection = 0.0
-        self.turn_to_connect = [None]
+        self.next_connection_time = 0.0
+        # Whoever takes the one item of connect_token may connect. Unlike taking a lock, that can never deadlock.
+        self.connect_token = [None]
+        # sent_lines holds the lines that the supervisor already has, if no page is shared.
         self.sent_lines: set[str] = set()
 
-    def forked(self) -> None:
-        if self.opened:
-            self.hello = "hello 1 farewell child"
-        for subject in NOT_INHERITED:
-            self.status.pop(subject, None)
+    def after_fork_in_child(self) -> None:
+        if self.is_open:
+            self.hello_line = "hello 1 farewell child"
+        for key in KEYS_NOT_INHERITED:
+            self.status.pop(key, None)
         self.reset()
 
     def open(self, *, at_once: bool = False) -> None:
-        """Make sure that the supervisor gets what has been counted and said. This never waits."""
-        if self.shared:
+        """Make sure that the supervisor gets the counters and the status. This method never waits.
+
+        While no page is shared, it connects once in each RECONNECT_INTERVAL, or every time if `at_once` is set.
+        """
+        if self.is_page_shared:
             return
-        self.opened = True
-        self.address = self.address or os.environ.get("STEPWATCH_SOCKET", "")
-        if not self.address or (monotonic() < self.next_connection and not at_once):
+        self.is_open = True
+        self.socket_path = self.socket_path or os.environ.get("STEPWATCH_SOCKET", "")
+        if not self.socket_path or (monotonic() < self.next_connection_time and not at_once):
             return
         try:
-            turn = self.turn_to_connect.pop()
+            token = self.connect_token.pop()
         except IndexError:
-            return  # Another thread is connecting, or we are in a signal handler that interrupted connect().
+            return  # Another thread is connecting, or this call is in a signal handler that has interrupted connect().
         try:
-            self.next_connection = monotonic() + LINE_PERIOD
+            self.next_connection_time = monotonic() + RECONNECT_INTERVAL
             with ignore_errors:
                 self.connect()
         finally:
-            self.turn_to_connect.append(turn)
+            self.connect_token.append(token)
 
     def connect(self) -> None:
-        if self.shared:
+        """Give the supervisor a page, or send lines if that fails."""
+        if self.is_page_shared:
             return
         connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
         try:
             connection.setblocking(False)
-            if connection.connect_ex(self.address) != 0 and not connect_to_abstract(connection, self.address):
+            if not connect_to_supervisor(connection, self.socket_path):
                 return
             with ignore_errors:
                 self.share_page(connection)
-            if not self.shared:
+            if not self.is_page_shared:
                 self.send_lines(connection)
-            connection.shutdown(_socket.SHUT_WR)  # Another thread may have forked, and copied the descriptor.
+            connection.shutdown(_socket.SHUT_WR)  # Another thread may have forked, and so copied the descriptor.
         finally:
             connection.close()
-        if self.shared and not _page.is_readable_from_outside():
+        if self.is_page_shared and not _page.is_process_readable():
             self.start_answering()
 
     def share_page(self, connection: _socket.socket) -> None:
-        descriptor, page = _page.create_shared()
+        """Send a new shared page to the supervisor, and move the counters, the phase and the status onto that page."""
+        descriptor, shared_page = _page.create_shared()
         try:
             rights = (_socket.SOL_SOCKET, _socket.SCM_RIGHTS, struct.pack("i", descriptor))
-            connection.sendmsg([f"{self.hello}\npage\n".encode()], [rights], _socket.MSG_NOSIGNAL)
+            connection.sendmsg([f"{self.hello_line}\npage\n".encode()], [rights], _socket.MSG_NOSIGNAL)
         finally:
             os.close(descriptor)
-        private = self.page
-        self.page = page
-        self.shared = True
+        private_page = self.page
+        self.page = shared_page
+        self.is_page_shared = True
         self.publish_status()
-        page[: _page.STATUS_AT] = private[: _page.STATUS_AT]
-        self.counters = page.cast("q")
+        shared_page[: _page.STATUS_OFFSET] = private_page[: _page.STATUS_OFFSET]
+        self.counters = shared_page.cast("q")
 
     def send_lines(self, connection: _socket.socket) -> None:
-        """Send what has changed as lines, where no page can be shared."""
+        """Send what has changed as lines. Each connection is a new client, so the rank is sent every time."""
         lines = list(self.status.values())
-        lines += [f"count {name} {self.counters[at]}" for at, name in COUNTER_NAMES.items() if self.counters[at]]
-        lines.append("phase " + bytes(self.page[_page.PHASE_AT :]).rstrip(b"\0").decode(errors="replace"))
+        lines += [f"count {name} {self.counters[i]}" for i, name in COUNTER_NAMES.items() if self.counters[i]]
+        lines.append("phase " + bytes(self.page[_page.PHASE_OFFSET :]).rstrip(b"\0").decode(errors="replace"))
         if self.counters[BEATS]:
             lines.append(f"step {self.counters[STEP]}")
         changed = [line for line in lines if line not in self.sent_lines or line.startswith("rank ")]
-        text = "".join(f"{line}\n" for line in [f"{self.hello} once", *changed])
+        text = "".join(f"{line}\n" for line in [f"{self.hello_line} once", *changed])
         connection.send(text.encode(errors="replace"), _socket.MSG_NOSIGNAL)
         self.sent_lines = set(lines)
 
-    def say(self, subject: str, line: str) -> None:
-        """Replace the line on a subject. A process that has not opened the link keeps the line until it does."""
-        if self.status.get(subject) == line:
+    def set_status(self, key: str, line: str) -> None:
+        """Add a status line, or replace the line with the same key. The line is kept back until the link is open."""
+        if self.status.get(key) == line:
             return
-        self.status[subject] = line
-        if self.shared:
+        self.status[key] = line
+        if self.is_page_shared:
             self.publish_status()
-        elif self.opened:
+        elif self.is_open:
             self.open(at_once=True)
 
     def publish_status(self) -> None:
+        """Write the status lines to the page, and do so again if another call has changed them meanwhile."""
         self.status_version += 1
-        written = None
-        while written != self.status_version:
-            written = self.status_version
-            _page.write_text(self.page, _page.STATUS_AT, _page.ANSWER_AT, "\n".join(self.status.copy().values()))
+        written_version = None
+        while written_version != self.status_version:
+            written_version = self.status_version
+            text = "\n".join(self.status.copy().values())
+            _page.write_text(self.page, _page.STATUS_OFFSET, _page.ANSWER_OFFSET, text)
 
     def beat(self, step: SupportsInt | None) -> None:
-        last = self.counters[STEP]
-        number = last + 1 if step is None else int(step)
-        if not -ABOVE_ANY_STEP <= number < ABOVE_ANY_STEP:
+        """Report a step that the fast path of stepwatch.beat cannot handle."""
+        previous = self.counters[STEP]
+        number = previous + 1 if step is None else int(step)
+        if not -STEP_LIMIT <= number < STEP_LIMIT:
             return
         is_first = self.first_step is None
         if is_first:
             self.first_step = number
             if step is not None:
-                self.say("origin", f"origin {number - 1}")
+                self.set_status("origin", f"origin {number - 1}")
         self.counters[STEP] = number
-        if is_first or number < last:  # A lower number may climb back to the value that was last polled.
+        if is_first or number < previous:  # A lower number may climb back to the value that was last polled.
             self.counters[BEATS] += 1
         self.open()
-        if self.shared:
-            self.step = number
+        if self.is_page_shared:
+            self.fast_path_above = number
 
-    def has_beaten_twice(self) -> bool:
+    def is_past_first_beat(self) -> bool:
         return self.first_step is not None and self.counters[STEP] != self.first_step
 
-    def count(self, counter: int, by: int = 1) -> None:
-        self.counters[counter] += by
-        if not self.shared:
+    def add_to_counter(self, counter: int, amount: int = 1) -> None:
+        self.counters[counter] += amount
+        if not self.is_page_shared:
             self.open()
 
     def publish_phase(self) -> None:
+        """Report the name of the innermost phase, and the timeout of the innermost phase that has a timeout."""
         with ignore_errors:
             self.counters[PHASES] += 1
             phases = list(self.phases)
             text = b""
             if phases:
-                text = ("_".join(str(phases[-1][0]).split()) or "_").encode(errors="replace")[:64]
-            timeouts = [timeout for _, timeout in phases if timeout is not None]
+                name = "_".join(str(phases[-1].name).split()) or "_"
+                text = name.encode(errors="replace")[:MAX_PHASE_NAME_SIZE]
+            timeouts = [phase.timeout for phase in phases if phase.timeout is not None]
             if timeouts:
                 text += b" %g" % max(float(timeouts[-1]), 0)
-            self.page[_page.PHASE_AT : _page.STATUS_AT] = text.ljust(_page.STATUS_AT - _page.PHASE_AT, b"\0")
+            size = _page.STATUS_OFFSET - _page.PHASE_OFFSET
+            self.page[_page.PHASE_OFFSET : _page.STATUS_OFFSET] = text.ljust(size, b"\0")
             self.open(at_once=True)
 
     def start_answering(self) -> None:
-        """Start the thread that answers the supervisor's questions. Most processes never need it."""
-        if self.shared and self.responder is None:
+        """Start the thread that answers the supervisor's questions. Most processes never need that thread."""
+        if self.is_page_shared and self.responder is None:
             from ._responder import Responder
 
             self.responder = Responder(self.page)
-            self.say("answers", "answers")
+            self.set_status("answers", "answers")
 
-    def say_goodbye(self) -> None:
-        if not self.opened:
+    def report_exit(self) -> None:
+        """Tell the supervisor that the interpreter is exiting, and name the uncaught exception if there is one."""
+        if not self.is_open:
             return
         with ignore_errors:
             error = getattr(sys, "last_value", None)
-            ending = "bye" if error is None else f"error {describe(error)}"
-            self.say("ending", f"{ending}\nended {time_ns()}")
+            line = "bye" if error is None else f"error {describe_exception(error)}"
+            self.set_status("exit", f"{line}\nended {time_ns()}")
         with ignore_errors:
             if self.responder is not None:
                 self.responder.stop()
 
 
-def connect_to_abstract(connection: _socket.socket, path: str) -> bool:
-    """Try the abstract socket, which works while the folder is missing. Any user can bind it, so check the uid."""
+def connect_to_supervisor(connection: _socket.socket, path: str) -> bool:
+    """Connect to the socket at a path, or to its abstract address, and return whether that has succeeded."""
+    if connection.connect_ex(path) == 0:
+        return True
+    # The abstract address works while the socket's folder is missing. Any user can bind it, so the owner is checked.
     if connection.connect_ex("\0" + path) != 0:
         return False
     _pid, uid, _gid = struct.unpack("iII", connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12))

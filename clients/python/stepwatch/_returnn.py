@@ -1,4 +1,7 @@
-"""Takes the place of RETURNN's train proc manager: switches it off, and tells the supervisor what it went by."""
+"""Lets stepwatch take the place of RETURNN's train proc manager, which restarts a training that has crashed.
+
+This module switches that manager off, and sends the supervisor the settings by which the manager would have decided.
+"""
 
 from __future__ import annotations
 
@@ -12,8 +15,8 @@ from ._link import link
 from ._wrap import call_after
 
 
-def in_main() -> bool:
-    """RETURNN's tools read the same configurations, and train nothing."""
+def is_called_from_returnn_main() -> bool:
+    """Tell RETURNN's main program from its tools, which read the same configurations but train nothing."""
     frame: FrameType | None = sys._getframe()
     while frame is not None:
         if frame.f_code.co_name == "main" and frame.f_code.co_filename.endswith("returnn/__main__.py"):
@@ -23,22 +26,23 @@ def in_main() -> bool:
 
 
 def after_configuration(_log: object, config: Any) -> None:
-    if not in_main():
+    if not is_called_from_returnn_main():
         return
     model = config.value("model", "")
     task = config.value("task", "train")
-    unmanaged = ""
+    # why_unmanaged says why RETURNN's manager would not have restarted this job, if that is so.
+    why_unmanaged = ""
     if task != "train":
-        unmanaged = f"its task is {task}"
+        why_unmanaged = f"its task is {task}"
     elif config.value("start_epoch", "auto") != "auto":
-        unmanaged = "start_epoch is fixed"
+        why_unmanaged = "start_epoch is fixed"
     training = {
         "model": os.path.join(os.getcwd(), model) if model else "",
         "epochs": max(config.int("num_epochs", 5), config.int("load_epoch", 0)),
-        "unmanaged": unmanaged,
+        "unmanaged": why_unmanaged,
     }
     link.open()
-    link.say("returnn", f"returnn {json.dumps(training, ensure_ascii=False)}")
+    link.set_status("returnn", f"returnn {json.dumps(training, ensure_ascii=False)}")
 
 
 def watch_returnn(log: ModuleType) -> None:

@@ -1,4 +1,4 @@
-"""Wraps a library's functions so that they also run our callbacks.
+"""Wraps a library's functions so that they also run the hook's callbacks.
 
 A function that the library lacks is skipped, and an error in a callback never reaches the library.
 """
@@ -13,15 +13,15 @@ from typing import Any
 from ._errors import ignore_errors, raised_by_signal_handler
 
 Function = Callable[..., Any]
-# An Ending is called when the wrapped function is over, and is told whether that function has returned normally.
-Ending = Callable[[bool], None]
+# An OnFinish is called after the wrapped function. Its argument is False if that function has raised an exception.
+OnFinish = Callable[[bool], None]
 
-# These wrappers have not yet been hidden from torch.compile.
-visible_wrappers: list[tuple[object, str, Function]] = []
+# These wrappers have not yet been hidden from torch.compile. Each comes with its owner and its attribute's name.
+wrappers_to_hide: list[tuple[object, str, Function]] = []
 
 
 def call_after(owner: object, name: str, callback: Function) -> None:
-    """Give a function's arguments to `callback` whenever the function has returned."""
+    """Wrap the function `owner.name`, so that `callback` gets the same arguments after each successful call."""
     original: Any = getattr(owner, name, None)
 
     @functools.wraps(original)
@@ -34,34 +34,34 @@ def call_after(owner: object, name: str, callback: Function) -> None:
                 raise
         return result
 
-    replace(owner, name, wrapper)
+    install_wrapper(owner, name, wrapper)
 
 
-def call_around(owner: object, name: str, begin: Callable[..., Ending | None]) -> None:
-    """Give a function's arguments to `begin` before the function runs, and call what `begin` returns afterwards."""
+def call_around(owner: object, name: str, before: Callable[..., OnFinish | None]) -> None:
+    """Wrap the function `owner.name`, so that `before` gets the same arguments first, and may return an OnFinish."""
     original: Any = getattr(owner, name, None)
 
     @functools.wraps(original)
     def wrapper(*args: object, **kwargs: object) -> object:
-        end = None
+        on_finish = None
         with ignore_errors:
-            end = begin(*args, **kwargs)
-        returned = False
+            on_finish = before(*args, **kwargs)
+        succeeded = False
         try:
             result = original(*args, **kwargs)
-            returned = True
+            succeeded = True
             return result
         finally:
-            if end is not None:
+            if on_finish is not None:
                 with ignore_errors:
-                    end(returned)
+                    on_finish(succeeded)
 
-    replace(owner, name, wrapper)
+    install_wrapper(owner, name, wrapper)
 
 
-def replace(owner: object, name: str, wrapper: Function) -> None:
+def install_wrapper(owner: object, name: str, wrapper: Function) -> None:
     if hasattr(owner, name):
         with ignore_errors:  # inspect.getfullargspec looks at this attribute, but not at __wrapped__.
             wrapper.__dict__["__signature__"] = inspect.signature(getattr(owner, name))
         setattr(owner, name, wrapper)
-        visible_wrappers.append((owner, name, wrapper))
+        wrappers_to_hide.append((owner, name, wrapper))
