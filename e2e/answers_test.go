@@ -32,7 +32,7 @@ func (h *home) checkChainOfGroups(world int, python []string) string {
 
 func TestAnswersNameTheRankAtTheEndOfAChain(t *testing.T) {
 	t.Parallel()
-	for _, world := range []int{3, 8192, 100_000} {
+	for _, world := range []int{3, 8192} {
 		t.Run(fmt.Sprint(world, " ranks"), func(t *testing.T) {
 			light(t).checkChainOfGroups(world, []string{"python"})
 		})

@@ -16,7 +16,7 @@ import urllib.request
 def main() -> None:
     incident = json.load(sys.stdin)
     facts = "{cause} on {host}: {summary}\n{action}: {reason}".format(**incident)
-    # The summary can quote the job. In a code block, and escaped, it can neither link nor mention anyone.
+    # The summary can quote the job's output. Escaped and in a code block, that text cannot link or mention anyone.
     quoted = html.escape(facts, quote=False).replace("`", "'")
     message = {"text": f"stepwatch, attempt {incident['attempt']}:\n```\n{quoted}\n```"}
     headers = {"Content-Type": "application/json"}

@@ -1,9 +1,9 @@
-"""An ordinary DistributedDataParallel training on the CPU. It knows nothing of stepwatch.
+"""An ordinary DistributedDataParallel training on the CPU. The script does not use stepwatch itself.
 
     stepwatch --timeout 5 torchrun --nproc-per-node 2 examples/ddp/train.py
 
-Unless it has resumed from a checkpoint, its last rank hangs at step 25. With --no-hang it does not,
-and prints the same digest of its weights.
+The last rank hangs at step 25, unless the training has resumed from a checkpoint. With --no-hang no rank hangs.
+Either way the script prints the same digest of its final weights.
 """
 
 from __future__ import annotations
@@ -18,7 +18,9 @@ import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-STEPS, SAVE_EVERY, HANG_AT = 50, 10, 25
+STEPS = 50
+SAVE_EVERY = 10
+HANG_AT = 25
 
 
 def load_batch(step: int, hang: bool) -> tuple[torch.Tensor, torch.Tensor]:
@@ -38,12 +40,13 @@ def train(checkpoint: Path, may_hang: bool) -> nn.Module:
         state = torch.load(checkpoint)
         model.load_state_dict(state["model"])
         optimizer.load_state_dict(state["optimizer"])
-        start, may_hang = state["step"], False
+        start = state["step"]
+        may_hang = False
 
     parallel = DistributedDataParallel(model)
-    last_rank = dist.get_rank() == dist.get_world_size() - 1
+    is_last_rank = dist.get_rank() == dist.get_world_size() - 1
     for step in range(start + 1, STEPS + 1):
-        inputs, targets = load_batch(step, hang=may_hang and last_rank and step == HANG_AT)
+        inputs, targets = load_batch(step, hang=may_hang and is_last_rank and step == HANG_AT)
         loss = nn.functional.mse_loss(parallel(inputs), targets)
         optimizer.zero_grad()
         torch.autograd.backward(loss)
@@ -67,7 +70,7 @@ def main() -> None:
     if dist.get_rank() == 0:
         weights = nn.utils.parameters_to_vector(model.parameters()).tolist()
         print("weights", hashlib.sha256(repr(weights).encode()).hexdigest()[:16], flush=True)
-        arguments.checkpoint.unlink()  # so that the next run starts afresh
+        arguments.checkpoint.unlink()  # The next run should start from the beginning.
     dist.barrier()
     dist.destroy_process_group()
 

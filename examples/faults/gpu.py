@@ -1,6 +1,6 @@
 """Cases that need a real NVIDIA GPU. scripts/gpu-check.sh runs them.
 
-Each goes wrong in the first attempt only, and no kernel spins for more than about a minute.
+Each case goes wrong only in the first attempt, and no kernel spins for more than about a minute.
 """
 
 from __future__ import annotations
@@ -16,9 +16,12 @@ import torch
 import torch.distributed as dist
 
 FIRST_ATTEMPT = os.environ.get("STEPWATCH_ATTEMPT", "1") == "1"
+# torch.cuda._sleep spins for a number of clock cycles, and a GPU runs at about 2 GHz.
+CYCLES_PER_SECOND = 2_000_000_000
 
 
 def train(at_step_10: Callable[[], None]) -> None:
+    """Take 20 steps. In the first attempt, call `at_step_10` before the tenth step."""
     model = torch.nn.Linear(64, 64).cuda()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     for step in range(1, 21):
@@ -34,8 +37,8 @@ def train(at_step_10: Callable[[], None]) -> None:
 
 
 def spinning_kernel() -> None:
-    """Utilisation reads 100%, and nothing is computed."""
-    train(lambda: torch.cuda._sleep(60 * 2_000_000_000))
+    """A kernel spins, so the GPU's utilisation reads 100% although nothing is computed."""
+    train(lambda: torch.cuda._sleep(60 * CYCLES_PER_SECOND))
 
 
 def long_gpu_work() -> None:
@@ -79,23 +82,27 @@ def replayed_steps() -> None:
 
 
 def occupy() -> None:
-    """Keeps the GPU busy, spinning or full for a minute, for a probe to run beside it."""
-    held = [torch.randn(8192, 8192, device="cuda")]
-    if sys.argv[2] == "spinning":
-        torch.cuda._sleep(60 * 2_000_000_000)
-    elif sys.argv[2] == "full":
-        held.append(torch.empty(torch.cuda.mem_get_info()[0] - (64 << 20), dtype=torch.uint8, device="cuda"))
+    """Occupy the GPU for a minute, so that a probe can run beside this process.
+
+    The second argument says how: "busy", "spinning" or "full".
+    """
+    mode = sys.argv[2]
+    tensors = [torch.randn(8192, 8192, device="cuda")]
+    if mode == "spinning":
+        torch.cuda._sleep(60 * CYCLES_PER_SECOND)
+    elif mode == "full":
+        tensors.append(torch.empty(torch.cuda.mem_get_info()[0] - (64 << 20), dtype=torch.uint8, device="cuda"))
     print("ready", flush=True)
     end = time.monotonic() + 60
     while time.monotonic() < end:
-        if sys.argv[2] == "busy":
-            (held[0] @ held[0]).sum().item()
+        if mode == "busy":
+            (tensors[0] @ tensors[0]).sum().item()
         else:
             time.sleep(1)
 
 
 def with_nccl(at_step_10: Callable[[int], None]) -> None:
-    """NCCL runs two ranks on one GPU if it takes them for two hosts."""
+    """Train with two NCCL ranks on one GPU. NCCL allows that only if each rank seems to be on a host of its own."""
     rank = int(os.environ["RANK"])
     os.environ.update(
         NCCL_HOSTID=f"host{rank}",
@@ -110,6 +117,7 @@ def with_nccl(at_step_10: Callable[[int], None]) -> None:
 
 
 def late_rank() -> None:
+    """Rank 1 sleeps, and rank 0 waits for it in an NCCL collective."""
     with_nccl(lambda rank: time.sleep(120 if rank == 1 else 0))
 
 
@@ -118,11 +126,11 @@ def capture_during_looks() -> None:
 
     def capture(_rank: int) -> None:
         value = torch.ones(1, device="cuda")
-        side = torch.cuda.Stream()
-        torch.cuda._sleep(10 * 2_000_000_000)  # This keeps the collective unfinished.
+        capture_stream = torch.cuda.Stream()
+        torch.cuda._sleep(10 * CYCLES_PER_SECOND)  # This keeps the collective unfinished.
         work = dist.all_reduce(torch.ones(1, device="cuda"), async_op=True)
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.stream(side):
+        with torch.cuda.stream(capture_stream):
             graph.capture_begin()
             value += 1
             time.sleep(6)
@@ -134,16 +142,16 @@ def capture_during_looks() -> None:
 
 
 def different_groups() -> None:
-    """Each rank waits in a group that the other would get to next."""
+    """Each rank waits in a collective of one process group, while the other rank waits in the other group."""
 
-    def cross(rank: int) -> None:
+    def use_different_groups(rank: int) -> None:
         groups: list[Any] = [dist.new_group([0, 1]), dist.new_group([0, 1])]
         value = torch.ones(1, device="cuda")
         for group in [*groups, groups[rank]]:
             dist.all_reduce(value, group=group)
             value.item()
 
-    with_nccl(cross)
+    with_nccl(use_different_groups)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-// An MPI program that knows nothing of stepwatch and prints nothing, with its hangs and healthy cases.
+// Hangs and healthy cases in an MPI program that does not use stepwatch's header and prints nothing.
 //
 //   mpicxx -O2 -o mpi examples/faults/mpi.cc
 //   stepwatch --timeout 5 --max-restarts 0 mpirun -np 4 ./mpi CASE [SECONDS]
@@ -12,9 +12,10 @@
 #include <map>
 #include <string>
 
+// Each case must keep a frame of its own, so that the case's name appears in the stack.
 #define NOINLINE __attribute__((noinline, optimize("no-optimize-sibling-calls")))
 
-// Stands in for NCCL's function, which blocks in this way once a peer has failed.
+// This stands in for NCCL's function of the same name, which can block in this way after another rank has failed.
 extern "C" NOINLINE int ncclCommAbort(void *) { return pause(); }
 
 namespace solver {
@@ -44,14 +45,14 @@ NOINLINE void different_collectives() {
   exchange();
 }
 
-// To the eye all ranks are in the same call, as when a link has failed.
+// The ranks use different communicators. Their stacks all show the same call, as they do when a link has failed.
 NOINLINE void same_collective() {
   MPI_Comm comms[2];
   for (MPI_Comm &comm : comms) MPI_Comm_dup(MPI_COMM_WORLD, &comm);
   exchange(comms[rank % 2]);
 }
 
-// These two need a launcher that lets a rank go: mpirun --mca orte_allowed_exit_without_sync 1.
+// The next two cases need a launcher that ignores a rank's exit: mpirun --mca orte_allowed_exit_without_sync 1.
 NOINLINE void dead_rank() {
   if (rank == 1) _exit(0);
   exchange();
@@ -65,17 +66,20 @@ NOINLINE void survivors_in_abort() {
 // Healthy: one rank computes, and the others spin in a collective.
 NOINLINE void long_computation() {
   volatile double sum = 0;
-  for (double end = MPI_Wtime() + seconds; rank == 0 && MPI_Wtime() < end;)
+  const double end = MPI_Wtime() + seconds;
+  while (rank == 0 && MPI_Wtime() < end) {
     for (int i = 1; i < 10000000; i++) sum = sum + std::sqrt(i);
+  }
   exchange();
 }
 
 // Healthy: all ranks spend nearly all their time inside one and the same collective.
 NOINLINE void only_collectives() {
-  double end = MPI_Wtime() + seconds, late = 0;
-  for (volatile long round = 0; late == 0; round = round + 1) {
-    late = MPI_Wtime() > end;
-    MPI_Allreduce(MPI_IN_PLACE, &late, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+  double end = MPI_Wtime() + seconds;
+  double time_is_up = 0;
+  for (volatile long round = 0; time_is_up == 0; round = round + 1) {
+    time_is_up = MPI_Wtime() > end;
+    MPI_Allreduce(MPI_IN_PLACE, &time_is_up, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
   }
 }
 

@@ -1,4 +1,4 @@
-"""One rank raises, and blocks in MPI_Finalize on its way out, so mpirun never exits (RETURNN 314).
+"""One rank raises an exception, and then blocks in MPI_Finalize, so mpirun never exits (RETURNN 314).
 
 stepwatch --max-restarts 0 mpirun -np 3 python examples/faults/mpi_crash.py
 """

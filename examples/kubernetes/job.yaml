@@ -1,4 +1,5 @@
-# Four pods that restart together, in place. The image must have stepwatch. First:
+# This Job has four pods, whose trainings restart together inside the same pods. The image must contain stepwatch.
+# Run these commands first:
 #
 #   kubectl apply -f rbac.yaml
 #   kubectl create secret generic train-stepwatch --from-literal secret="$(openssl rand -hex 16)"
@@ -19,7 +20,8 @@ spec:
   parallelism: 4
   backoffLimit: 12
   podReplacementPolicy: Failed
-  # 75 is a bad node, so the pods are made again elsewhere. 124 is a hang that no restart has helped.
+  # Exit code 75 means a bad node, so the pods are created again elsewhere. The Job fails on 124, which is a hang that
+  # no restart has helped, and on 125, which is an error of stepwatch itself.
   podFailurePolicy:
     rules:
       - action: FailJob
@@ -33,7 +35,8 @@ spec:
         - name: train
           image: your-image
           command: [stepwatch, --nodes, "4", --leader, "train-0.train:29400", --cordon, drain, --job-id, train]
-          args: [torchrun, --nnodes, "4", --nproc-per-node, gpu, --rdzv-backend, c10d, --rdzv-endpoint, "train-0.train:29500", train.py]
+          args: [torchrun, --nnodes, "4", --nproc-per-node, gpu,
+                 --rdzv-backend, c10d, --rdzv-endpoint, "train-0.train:29500", train.py]
           env:
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}

@@ -1,4 +1,4 @@
-# The rights that "--cordon drain" needs, and no more. Without "drain", stepwatch needs none.
+# These are exactly the rights that "--cordon drain" needs. Without "drain", stepwatch needs no rights.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: stepwatch, namespace: default}
@@ -7,7 +7,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: stepwatch-cordon}
 rules:
-  # "list" lets it count the nodes that the job has cordoned, for --max-cordons.
+  # "list" lets stepwatch count the nodes that the job has cordoned, for --max-cordons.
   - {apiGroups: [""], resources: [nodes], verbs: [list, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

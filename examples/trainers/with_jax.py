@@ -1,8 +1,8 @@
-"""JAX, with an explicit beat.
+"""A JAX training, which reports its steps with stepwatch.beat.
 
     stepwatch --timeout 10 python examples/trainers/with_jax.py
 
-Unless it has resumed, it hangs at step 25.
+The job hangs at step 25, unless it has resumed from a checkpoint.
 """
 
 from __future__ import annotations
@@ -23,14 +23,17 @@ def update(weights: jax.Array, step: int) -> jax.Array:
     return weights - 0.01 * inputs.T @ (inputs @ weights)
 
 
-start, weights, compiled = 0, np.ones(8), jax.jit(update)
+compiled_update = jax.jit(update)
+start = 0
+weights = np.ones(8)
 if CHECKPOINT.exists():
     with np.load(CHECKPOINT) as saved:
-        start, weights = int(saved["step"]), saved["weights"]
+        start = int(saved["step"])
+        weights = saved["weights"]
 for step in range(start + 1, 41):
     if step == 25 and start == 0:
         threading.Event().wait()
-    weights = compiled(weights, step)
+    weights = compiled_update(weights, step)
     stepwatch.beat(step)
     if step % 10 == 0:
         np.savez(CHECKPOINT, step=step, weights=weights)

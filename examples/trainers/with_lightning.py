@@ -2,7 +2,7 @@
 
     stepwatch --timeout 10 --startup-timeout 120 python examples/trainers/with_lightning.py
 
-Unless it has resumed, rank 1 hangs at step 25.
+Rank 1 hangs at step 25, unless the job has resumed from a checkpoint.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint, RichProgressBar
 from torch.utils.data import DataLoader, TensorDataset
 
 CHECKPOINT = Path("lightning-example/last.ckpt")
-RESUMES = CHECKPOINT.exists()
+HAS_CHECKPOINT = CHECKPOINT.exists()
 
 
 class Model(lightning.LightningModule):
@@ -25,7 +25,7 @@ class Model(lightning.LightningModule):
         self.layer = torch.nn.Linear(8, 1)
 
     def training_step(self, batch: list[torch.Tensor]) -> torch.Tensor:
-        if self.global_step == 24 and self.global_rank == 1 and not RESUMES:
+        if self.global_step == 24 and self.global_rank == 1 and not HAS_CHECKPOINT:
             threading.Event().wait()
         return torch.nn.functional.mse_loss(self.layer(batch[0]), batch[0][:, :1])
 
@@ -39,5 +39,5 @@ if __name__ == "__main__":
         accelerator="cpu", devices=2, strategy="ddp", max_epochs=4, logger=False, callbacks=callbacks
     )
     data = DataLoader(TensorDataset(torch.randn(80, 8)), batch_size=4)
-    trainer.fit(Model(), data, ckpt_path=CHECKPOINT if RESUMES else None)
+    trainer.fit(Model(), data, ckpt_path=CHECKPOINT if HAS_CHECKPOINT else None)
     print(f"finished at step {trainer.global_step}")

@@ -1,8 +1,8 @@
-"""Gradient descent with NumPy and mpi4py. There is no optimizer to hook into, so its log lines are its steps.
+"""Gradient descent with NumPy and mpi4py. The hook sees no optimizer here, so the steps come from the log lines.
 
     stepwatch --timeout 10 --progress-regex 'step (\\d+),' mpirun -np 2 python examples/trainers/with_mpi4py.py
 
-Unless it has resumed, rank 1 hangs at step 25.
+Rank 1 hangs at step 25, unless the job has resumed from a checkpoint.
 """
 
 from __future__ import annotations
@@ -16,10 +16,12 @@ from mpi4py import MPI
 CHECKPOINT = Path("mpi4py-example.npz")
 
 world = MPI.COMM_WORLD
-start, weights = 0, np.ones(8)
+start = 0
+weights = np.ones(8)
 if CHECKPOINT.exists():
     with np.load(CHECKPOINT) as saved:
-        start, weights = int(saved["step"]), saved["weights"]
+        start = int(saved["step"])
+        weights = saved["weights"]
 for step in range(start + 1, 41):
     if step == 25 and world.rank == 1 and start == 0:
         threading.Event().wait()

@@ -1,8 +1,8 @@
-"""torch.multiprocessing.spawn, whose ranks have no variable that names them.
+"""A training under torch.multiprocessing.spawn, which puts no rank into the environment of its processes.
 
     stepwatch --timeout 10 --startup-timeout 120 python examples/trainers/with_spawn.py
 
-Unless it has resumed, rank 1 hangs at step 25.
+Rank 1 hangs at step 25, unless the job has resumed from a checkpoint.
 """
 
 from __future__ import annotations
@@ -17,15 +17,15 @@ import torch.distributed as dist
 CHECKPOINT = Path("spawn-example.pt")
 
 
-def train(rank: int, meeting_place: str) -> None:
-    dist.init_process_group("gloo", init_method=f"file://{meeting_place}/ranks", rank=rank, world_size=2)
+def train(rank: int, rendezvous_folder: str) -> None:
+    dist.init_process_group("gloo", init_method=f"file://{rendezvous_folder}/ranks", rank=rank, world_size=2)
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 1))
     optimizer = torch.optim.Adam(model.parameters())
     start = 0
     if CHECKPOINT.exists():
-        start, weights, moments = torch.load(CHECKPOINT)
+        start, weights, optimizer_state = torch.load(CHECKPOINT)
         model.load_state_dict(weights)
-        optimizer.load_state_dict(moments)
+        optimizer.load_state_dict(optimizer_state)
     for step in range(start + 1, 41):
         if step == 25 and rank == 1 and start == 0:
             threading.Event().wait()

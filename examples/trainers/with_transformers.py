@@ -2,7 +2,7 @@
 
     stepwatch --timeout 10 --startup-timeout 120 accelerate launch --cpu examples/trainers/with_transformers.py
 
-Unless it has resumed, its last rank hangs at step 25.
+The last rank hangs at step 25, unless the job has resumed from a checkpoint.
 """
 
 from __future__ import annotations
@@ -15,12 +15,12 @@ import torch
 import transformers
 
 OUTPUT = Path("transformers-example")
-RESUMES = any(OUTPUT.glob("checkpoint-*"))
+HAS_CHECKPOINT = any(OUTPUT.glob("checkpoint-*"))
 
 
-class Hang(transformers.TrainerCallback):
+class HangOnce(transformers.TrainerCallback):
     def on_step_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if state.global_step == 24 and args.process_index == args.world_size - 1 and not RESUMES:
+        if state.global_step == 24 and args.process_index == args.world_size - 1 and not HAS_CHECKPOINT:
             threading.Event().wait()
 
 
@@ -32,7 +32,7 @@ if __name__ == "__main__":
         transformers.GPT2LMHeadModel(config),
         transformers.TrainingArguments(str(OUTPUT), max_steps=40, save_steps=10, use_cpu=True, report_to=[]),
         train_dataset=[{"input_ids": row, "labels": row} for row in torch.randint(32, (256, 8))],
-        callbacks=[Hang()],
+        callbacks=[HangOnce()],
     )
-    trainer.train(resume_from_checkpoint=RESUMES)
+    trainer.train(resume_from_checkpoint=HAS_CHECKPOINT)
     print(f"finished at step {trainer.state.global_step}")
