@@ -1,0 +1,251 @@
+package supervisor
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"stepwatch/internal/secret"
+	"stepwatch/probes"
+	"stepwatch/report"
+	"stepwatch/restart/cordon"
+	"stepwatch/supervisor/machine"
+)
+
+func hangs(j *fakeJob) { j.train(10) }
+
+func finishes(j *fakeJob) {
+	j.train(20)
+	j.exit(0)
+}
+
+func TestAStallIsWarnedOfKilledAndRestarted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, hangs, finishes)
+		f.lead(0)
+		f.wantPrinted("warning: no progress for", "stacks, innermost call first", "rank 1 never joined all_reduce")
+		replays := f.wantReplays(
+			"incident-0001: rank-stuck, rank 1, trigger idle, action restart",
+			"end: no incident, exit code 0",
+		)
+		live := f.record.Incidents[0]
+		if live.QuietSeconds < 300 || live.QuietSeconds > 302 || *live.Step != 10 || len(f.record.Attempts) != 2 {
+			t.Errorf("the incident is %+v", live)
+		}
+		replayed := *replays["incident-0001"].Incident
+		got := report.Headline(replayed) + report.Incident(replayed, "") + report.Stacks(replayed)
+		want := report.Headline(live) + report.Incident(live, "") + report.Stacks(live)
+		if got != want {
+			t.Errorf("the replay tells\n%s\nbut the run told\n%s", got, want)
+		}
+	})
+}
+
+func TestALongEvaluationIsLeftAloneAndKeptAsAPause(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, func(j *fakeJob) {
+			j.train(10)
+			j.evaluate(20 * time.Minute)
+			finishes(j)
+		})
+		f.lead(0)
+		replays := f.wantReplays("end: no incident, exit code 0", "pause-0001: no incident")
+		if looks := len(replays["pause-0001"].Looks); looks < 100 || f.printed != "" {
+			t.Errorf("the pause has %d looks, and the run printed %q", looks, f.printed)
+		}
+	})
+}
+
+func TestOnlyTheLongestPausesAreKept(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, func(j *fakeJob) {
+			for _, seconds := range []time.Duration{20, 10, 30, 40, 50, 11, 60, 15} {
+				j.train(10)
+				j.evaluate(seconds * time.Second)
+			}
+			finishes(j)
+		})
+		f.lead(0)
+		f.wantReplays(
+			"end: no incident, exit code 0", "pause-0001: no incident", "pause-0003: no incident",
+			"pause-0004: no incident", "pause-0005: no incident", "pause-0006: no incident",
+		)
+	})
+}
+
+func TestWorkWithoutStepsEndsAtTheBusyTimeout(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, func(j *fakeJob) {
+			j.train(10)
+			j.evaluate(11 * time.Minute)
+		})
+		f.config.Machine.BusyTimeout = 10 * time.Minute
+		f.config.Machine.Policy.MaxRestarts = 0
+		f.lead(machine.ExitStalled)
+		f.wantReplays("incident-0001: rank-stuck, rank 1, trigger busy, action stop")
+		time.Sleep(time.Minute) // This lets the script end.
+	})
+}
+
+func TestACrashIsRestartedButATypoIsNot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		crashes := func(j *fakeJob) {
+			j.train(3)
+			j.fail("ValueError: bad sample")
+		}
+		f := newFixture(t, crashes, func(j *fakeJob) { j.fail("NameError: name 'tourch' is not defined") })
+		f.lead(1)
+		f.wantReplays("incident-0001: crash, rank 1, trigger crashed, action restart", "end: no incident, exit code 1")
+	})
+}
+
+func TestObserveReportsAStallAndKillsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, func(j *fakeJob) {
+			j.train(10)
+			time.Sleep(10 * time.Minute)
+			finishes(j)
+		})
+		f.config.Machine.Observe = true
+		f.lead(0)
+		if len(f.record.Attempts) != 1 || len(f.record.Incidents) != 1 || f.record.Incidents[0].Reason != "--observe" {
+			t.Errorf("the run is %+v", f.record)
+		}
+	})
+}
+
+func TestAnUnhealthyNodeIsCordoned(t *testing.T) {
+	for name, prepare := range map[string]func(*fixture) (want string){
+		"before the launch": func(f *fixture) string {
+			f.nodes.beforeLaunch = failedCheck()
+			return "gpu-fault, no culprit, trigger unfit, action cordon"
+		},
+		"after a stall": func(f *fixture) string {
+			f.nodes.afterFailure = failedCheck()
+			return "gpu-fault, rank 1, trigger idle, action cordon"
+		},
+		"while the job runs": func(f *fixture) string {
+			f.nodes.scripts[0] = func(j *fakeJob) {
+				j.train(3)
+				j.locked(func() { j.update.Fatal = probes.Fault{GPU: "GPU 0", Reason: "xid-79", Message: "Xid 79"} })
+			}
+			return "gpu-fault, no culprit, trigger fault, action cordon"
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				f := newFixture(t, hangs)
+				want := prepare(f)
+				f.lead(machine.ExitCordoned)
+				f.wantReplays("incident-0001: " + want)
+				list, _ := cordon.UserList()
+				entries, err := list.Entries()
+				if err != nil || !slices.Equal(cordon.Names(entries), []string{"gpu-17"}) {
+					t.Errorf("the list of bad nodes is %+v, %v", entries, err)
+				}
+			})
+		})
+	}
+}
+
+func TestTheBudgetOutlastsTheRun(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, hangs)
+		f.config.BudgetName = "test"
+		f.config.Machine.Policy.MaxRestarts = 1
+		f.lead(127) // The restart has no script.
+
+		f.config.IsRerun = true
+		f.nodes.scripts = []script{func(j *fakeJob) {}}
+		f.lead(machine.ExitStalled)
+		f.wantPrinted("no new progress after restart 1 of 1")
+		f.wantReplays("incident-0001: rank-stuck, rank 1, trigger idle, action stop")
+	})
+}
+
+func TestASignalEndsTheRunWithoutAnIncident(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, hangs)
+		time.AfterFunc(time.Minute, func() { f.signals <- syscall.SIGTERM })
+		f.lead(143)
+		f.wantReplays("end: no incident, exit code 143", "pause-0001: no incident")
+	})
+}
+
+func TestABlockedLaunchIsWarnedOfAndGivenUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t)
+		f.nodes.launchBlocked = make(chan struct{})
+		defer close(f.nodes.launchBlocked)
+		f.lead(machine.ExitStalled)
+		f.wantPrinted("warning: the command has not started after 10s", "may be hung; giving up")
+	})
+}
+
+func TestLooksThatPanicEndNoJob(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, func(j *fakeJob) {
+			j.train(10)
+			j.locked(func() { j.lookPanics = true })
+			time.Sleep(20 * time.Minute)
+			j.exit(0)
+		})
+		f.lead(0)
+		f.wantReplays("end: no incident, exit code 0")
+	})
+}
+
+func TestVerboseLogsEachLookAndDecisionAsJSON(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, hangs, finishes)
+		f.config.Verbose = true
+		f.config.Machine.Timeout = 10 * time.Second
+		f.lead(0)
+		var effects, activities []string
+		for line := range strings.Lines(f.printed) {
+			kind, fields, _ := strings.Cut(strings.TrimPrefix(line, "stepwatch: "), ": ")
+			var entry struct{ Effect, Activity string }
+			if kind != "look" && kind != "decision" {
+				continue
+			}
+			if err := json.Unmarshal([]byte(fields), &entry); err != nil {
+				t.Fatalf("%s: %v", line, err)
+			}
+			if kind == "look" {
+				activities = append(activities, entry.Activity)
+			} else {
+				effects = append(effects, entry.Effect)
+			}
+		}
+		const want = "check launch warn open-incident kill probe close-incident launch kill finish"
+		if strings.Join(effects, " ") != want || !slices.Equal(slices.Compact(activities), []string{"unknown", "idle"}) {
+			t.Errorf("the decisions are %v, and the looks found %v", effects, activities)
+		}
+	})
+}
+
+func TestASecretReachesNeitherTheMessagesNorTheReplay(t *testing.T) {
+	const token = "invented-token-4711"
+	secret.Process().Learn(token)
+	synctest.Test(t, func(t *testing.T) {
+		crashes := func(j *fakeJob) {
+			j.train(3)
+			j.fail("ValueError: cannot log in with " + token)
+		}
+		f := newFixture(t, crashes, finishes)
+		f.config.Verbose = true
+		f.lead(0)
+		replays := f.wantReplays(
+			"incident-0001: crash, rank 1, trigger crashed, action restart",
+			"end: no incident, exit code 0",
+		)
+		replayedError := replays["incident-0001"].Incident.Error
+		if strings.Contains(f.printed, token) || replayedError != "ValueError: cannot log in with "+secret.Marker {
+			t.Errorf("the replay has the error %q, and the run printed:\n%s", replayedError, f.printed)
+		}
+	})
+}
