@@ -61,7 +61,7 @@ func analyzeStackDumps(c *cli.Context, paths []string) error {
 		}
 		processes = append(processes, found...)
 	}
-	processes = stacks.Number(processes)
+	processes = stacks.AssignRanks(processes)
 	incident := record.NewIncident(time.Now(), diagnose.NewRules().SavedStacks(processes), processes)
 	headline := fmt.Sprintf("the stacks of %d ranks", len(processes))
 	if len(processes) == 1 {

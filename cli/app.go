@@ -36,7 +36,7 @@ func Main(args []string) int {
 	case args[0] == proc.KeeperName:
 		err = proc.PrepareKeeper()
 		if err == nil {
-			err = proc.Keep(args[1:])
+			err = proc.KeeperMain(args[1:])
 		}
 	default:
 		err = dispatch(args[1:])

@@ -64,7 +64,7 @@ func dumpProcesses(c *cli.Context) (*record.Incident, error) {
 	if err != nil {
 		return nil, err
 	}
-	evidence, err := node.Foreign(c.Context, pids)
+	evidence, err := node.SampleUnsupervised(c.Context, pids)
 	if err != nil {
 		return nil, err
 	}

@@ -45,7 +45,7 @@ func listNodes(c *cli.Context, list cordon.List) error {
 		}
 	}
 	if c.Bool("exclude-list") {
-		_, err := fmt.Println(strings.Join(cordon.Names(entries), ","))
+		_, err := fmt.Println(strings.Join(cordon.NodeNames(entries), ","))
 		return err
 	}
 	return show(c, map[string]any{"nodes": entries}, func() string { return report.Nodes(entries) })

@@ -81,7 +81,7 @@ func run(c *cli.Context) error {
 	}
 	if c.Bool(cluster.AgentFlag) && config.Cluster.Role.Outer == nil {
 		// srun has not passed the leader's variables on, so this agent has no leader and only runs the command.
-		return proc.Become(config.Cluster.Node.Command)
+		return proc.Exec(config.Cluster.Node.Command)
 	}
 	proc.ReapOrphans()
 	code := supervisor.Run(config)

@@ -41,7 +41,7 @@ func readRunConfig(c *cli.Context) (supervisor.Config, error) {
 		},
 		Machine:        limits,
 		Cordon:         cordons,
-		IsRerun:        c.String("job-id") != "" || cordon.Requeues() > 0,
+		IsRerun:        c.String("job-id") != "" || cordon.RequeueCount() > 0,
 		OnCordon:       c.String("on-cordon"),
 		OnIncident:     c.String("on-incident"),
 		MetricsAddress: flags.address("metrics-listen"),
@@ -49,7 +49,7 @@ func readRunConfig(c *cli.Context) (supervisor.Config, error) {
 		Dir:            c.String("dir"),
 		Verbose:        c.Bool("verbose"),
 	}
-	if config.IsRerun || cordon.SlurmJob() != "" { // Any Slurm job may be requeued later.
+	if config.IsRerun || cordon.SlurmJobID() != "" { // Any Slurm job may be requeued later.
 		config.BudgetName = cordon.Digest(os.Getenv("SLURM_ARRAY_TASK_ID"), os.Getenv("SLURM_PROCID"), local.Command)
 	}
 	if flags.err == nil && len(local.Command) == 0 {
@@ -97,7 +97,7 @@ func readNodeConfig(flags *flagReader, role cluster.Role) node.Config {
 		ProgressFiles: flags.globs("progress-file"),
 		Checkpoints:   flags.globs("checkpoint"),
 	}
-	flags.parse("node-name", cordon.CheckName)
+	flags.parse("node-name", cordon.CheckNodeName)
 	flags.parse("progress-regex", func(text string) (err error) {
 		config.ProgressPattern, err = regexp.Compile(text)
 		switch {

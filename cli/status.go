@@ -45,11 +45,11 @@ func showStatus(c *cli.Context) error {
 
 // supervisorIsAlive returns nil if the run's stepwatch is on another machine.
 func supervisorIsAlive(run *record.Run) *bool {
-	if run.Machine == "" || run.Machine != proc.Machine() {
+	if run.MachineID == "" || run.MachineID != proc.MachineID() {
 		return nil
 	}
 	p, err := proc.Find(run.PID)
-	return new(err == nil && !p.Dead() && p.Start == run.Birth)
+	return new(err == nil && !p.Dead() && p.Start == run.ProcessStart)
 }
 
 // These are the terminal's control sequences.

@@ -18,7 +18,7 @@ func GPUsRunning(gpus []gpu.GPU, processes ...stacks.Process) []gpu.GPU {
 	for i, process := range processes {
 		pids[i] = process.PID
 	}
-	return slices.DeleteFunc(slices.Clone(gpus), func(device gpu.GPU) bool { return !device.Load.Runs(pids) })
+	return slices.DeleteFunc(slices.Clone(gpus), func(device gpu.GPU) bool { return !device.Load.RunsAnyOf(pids) })
 }
 
 // DescribeGPUWork describes the first of the job's GPUs that is computing. It returns "" if none is.

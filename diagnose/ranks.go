@@ -61,7 +61,7 @@ func newRank(p stacks.Process, python PythonState, classifier stackClassifier) *
 		lastIssued: python.Joined,
 		pending:    slices.Clip(python.Pending), // An append must not write into the evidence.
 	}
-	r.main, r.callSiteID = classifier.classify(p.Main())
+	r.main, r.callSiteID = classifier.classify(p.MainThread())
 	for _, thread := range p.Threads {
 		// PyTorch's watchdog aborts from a thread of its own.
 		if class, _ := classifier.classify(thread); class.kind == kindAborting {

@@ -170,7 +170,7 @@ func (s *stall) childNotes(r *rank) []string {
 	for _, p := range firstN(children, maxListed) {
 		description := "has died"
 		if !isDead(p) {
-			description = s.rules.classifyThread(p.Main()).describe()
+			description = s.rules.classifyThread(p.MainThread()).describe()
 		}
 		note := fmt.Sprintf("child %d (%s) of rank %d: %s", RealPID(p.PID), p.Name, r.number, description)
 		notes = append(notes, note)
@@ -180,11 +180,11 @@ func (s *stall) childNotes(r *rank) []string {
 
 // isResourceTracker recognises the helper process of Python's multiprocessing, for which no rank ever waits.
 func (s *stall) isResourceTracker(p stacks.Process) bool {
-	return strings.Contains(s.rules.classifyThread(p.Main()).callSite(), "resource_tracker.py")
+	return strings.Contains(s.rules.classifyThread(p.MainThread()).callSite(), "resource_tracker.py")
 }
 
 // isIdleWorker reports whether a child waits for its next task, and so is not dead, stopped or fetching data.
 func (s *stall) isIdleWorker(p stacks.Process) bool {
-	class := s.rules.classifyThread(p.Main())
+	class := s.rules.classifyThread(p.MainThread())
 	return !isDead(p) && !class.isStopped() && strings.Contains(class.callSite(), "get queues.py")
 }

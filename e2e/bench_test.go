@@ -98,7 +98,7 @@ while True: stepwatch.beat(); time.sleep(0.02)' & done; wait`)
 		after, _ := proc.Find(j.Process.Pid)
 		m.add("%-of-a-core", 100*(after.CPU-before.CPU).Seconds()/seconds)
 		helpers := 0.0
-		for _, p := range proc.Family(after) {
+		for _, p := range proc.WithDescendants(after) {
 			if strings.HasPrefix(p.Name, "sw-") {
 				helpers += statusMiB(p.PID, "VmRSS")
 			}

@@ -66,7 +66,7 @@ func TestProbe(t *testing.T) {
 			result := decode[gpu.Report](h.run(c.code, "probe", "--json"))
 			var got []string
 			for _, g := range result.GPUs {
-				got = append(got, fmt.Sprintf("%d %s %s", g.Index, g.Verdict, probes.Deciding(g.Findings).Reason))
+				got = append(got, fmt.Sprintf("%d %s %s", g.Index, g.Verdict, probes.WorstFinding(g.Findings).Reason))
 			}
 			for _, finding := range result.Findings {
 				got = append(got, finding.Reason)

@@ -87,7 +87,7 @@ func BenchmarkBeatAndMemory(b *testing.B) {
 				ns[name] = j.number(`ns (\S+)\n`)
 			}
 			root, _ := proc.Find(j.Process.Pid)
-			for _, p := range proc.Family(root) {
+			for _, p := range proc.WithDescendants(root) {
 				rollup, _ := os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", p.PID))
 				for _, match := range regexp.MustCompile(`(?m)^(Rss|Pss): +(\d+)`).FindAllStringSubmatch(string(rollup), -1) {
 					if kib, _ := strconv.ParseFloat(match[2], 64); !slices.Contains(proc.Environ(p.PID), "WORLD_SIZE=2") && p.Name != "sw-stacks" {

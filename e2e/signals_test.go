@@ -41,7 +41,7 @@ func TestEachSignalArrivesOnce(t *testing.T) {
 		"to every process": func(j *job, sig syscall.Signal) { // as Slurm does without cgroups
 			us, err := proc.Find(j.Process.Pid)
 			must(j.t, err)
-			family := proc.Family(us)
+			family := proc.WithDescendants(us)
 			for _, p := range append(family[1:], us) {
 				p.Signal(sig)
 			}

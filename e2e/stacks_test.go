@@ -79,7 +79,7 @@ func TestPythonStacksEqualTheInterpretersOwn(t *testing.T) {
 				}
 				j := h.start("--kill-after", "0", python, h.write("jöb.py", selfDescribing), how)
 				p := h.dumpUntil(func(p stacks.Process) bool {
-					return p.State == "T" || slices.ContainsFunc(p.Main().Frames, func(f stacks.Frame) bool { return f.Function == "pause" })
+					return p.State == "T" || slices.ContainsFunc(p.MainThread().Frames, func(f stacks.Frame) bool { return f.Function == "pause" })
 				})
 				equal(t, "the version and the problem", p.Python+p.Problem, strings.TrimSuffix(version, "t"))
 				compared := 0
@@ -146,7 +146,7 @@ func TestFramesEqualThoseOfOtherTools(t *testing.T) {
 	j := h.start("--timeout", "0", "--kill-after", "0", "python", "-c", blockedRank)
 	pid := j.await(`pid (\d+)\n`)
 	p := h.dumpUntil(func(p stacks.Process) bool {
-		return !slices.ContainsFunc(p.Threads, func(t stacks.Thread) bool { return t.State != "S" }) && p.Main().Frames[0].Function == "pause"
+		return !slices.ContainsFunc(p.Threads, func(t stacks.Thread) bool { return t.State != "S" }) && p.MainThread().Frames[0].Function == "pause"
 	})
 	h.stopSupervisor(j) // a thread can have only one tracer
 	threads := map[int]stacks.Thread{}
@@ -210,7 +210,7 @@ func TestFramesEqualThoseOfOtherTools(t *testing.T) {
 	if compared < 30 {
 		t.Errorf("eu-stack has shown only %d frames:\n%s", compared, text)
 	}
-	matches(t, fmt.Sprint(p.Main().Frames), `blocks \(<string>:\d+\).* torch::autograd::Engine::thread_main \(libtorch_cpu.so\).* backward \(_tensor.py`)
+	matches(t, fmt.Sprint(p.MainThread().Frames), `blocks \(<string>:\d+\).* torch::autograd::Engine::thread_main \(libtorch_cpu.so\).* backward \(_tensor.py`)
 	h.killJob(j)
 }
 
@@ -248,7 +248,7 @@ while not os.path.exists("done"): assert train() == first
 	whole := 0
 	for range 1000 {
 		p := reader.Read(stacks.CaptureThreads(pid, 1), memory)
-		if frames := pythonFrames(p.Main()); len(frames) > 0 && strings.HasPrefix(frames[len(frames)-1], "<module> <string>") {
+		if frames := pythonFrames(p.MainThread()); len(frames) > 0 && strings.HasPrefix(frames[len(frames)-1], "<module> <string>") {
 			whole++
 		}
 	}

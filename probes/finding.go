@@ -30,9 +30,9 @@ type Finding struct {
 	Message string `json:"message"`
 }
 
-// Worst combines the verdicts of the parts of a whole. One unhealthy part makes the whole unhealthy. The whole is
+// WorstVerdict combines the verdicts of the parts of a whole. One unhealthy part makes the whole unhealthy. The whole is
 // healthy only if it has parts, and all of them are healthy.
-func Worst(verdicts ...Verdict) Verdict {
+func WorstVerdict(verdicts ...Verdict) Verdict {
 	if len(verdicts) == 0 {
 		return Unknown
 	}
@@ -48,11 +48,11 @@ func Worst(verdicts ...Verdict) Verdict {
 	return worst
 }
 
-// Deciding returns the first of the findings with the worst verdict, or the zero Finding if there are none.
-func Deciding(findings []Finding) Finding {
+// WorstFinding returns the first of the findings with the worst verdict, or the zero Finding if there are none.
+func WorstFinding(findings []Finding) Finding {
 	var worst Finding
 	for i, finding := range findings {
-		if i == 0 || Worst(worst.Verdict, finding.Verdict) != worst.Verdict {
+		if i == 0 || WorstVerdict(worst.Verdict, finding.Verdict) != worst.Verdict {
 			worst = finding
 		}
 	}

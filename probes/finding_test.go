@@ -12,7 +12,7 @@ func TestWorstVerdict(t *testing.T) {
 		{[]Verdict{Healthy, Unknown}, Unknown},
 		{[]Verdict{Unknown, Unhealthy, Healthy}, Unhealthy},
 	} {
-		if got := Worst(test.parts...); got != test.want {
+		if got := WorstVerdict(test.parts...); got != test.want {
 			t.Errorf("%v make the whole %s, want %s", test.parts, got, test.want)
 		}
 	}
@@ -20,7 +20,7 @@ func TestWorstVerdict(t *testing.T) {
 
 func TestTheFirstOfTheWorstFindingsDecides(t *testing.T) {
 	findings := []Finding{{Verdict: Healthy}, {Verdict: Unknown, Reason: "first"}, {Verdict: Unknown, Reason: "second"}}
-	if got := Deciding(findings); got.Reason != "first" {
+	if got := WorstFinding(findings); got.Reason != "first" {
 		t.Errorf("got %v", got)
 	}
 }

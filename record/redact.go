@@ -20,7 +20,7 @@ var structuralFields = []string{
 
 // Redacted returns a deep copy of a value, such as an incident or an event, without the secrets in its text.
 // Times, numbers, map keys and structural fields stay as they are.
-func Redacted[T any](value T) T { return redactedBy(secret.Process(), value) }
+func Redacted[T any](value T) T { return redactedBy(secret.ForThisProcess(), value) }
 
 func redactedBy[T any](redactor *secret.Redactor, value T) T {
 	rewriter{text: redactor.Redact, command: redactor.RedactCommand}.rewrite(reflect.ValueOf(&value).Elem())
@@ -32,7 +32,7 @@ func redactedBy[T any](redactor *secret.Redactor, value T) T {
 func SecretsIn[T any](value T) []string {
 	var pieces []string
 	collect := func(text string) string {
-		pieces = append(pieces, secret.Process().KnownIn(text)...)
+		pieces = append(pieces, secret.ForThisProcess().KnownIn(text)...)
 		return text
 	}
 	rewriter{text: collect}.rewrite(reflect.ValueOf(&value).Elem())

@@ -12,9 +12,9 @@ type Run struct {
 	Command []string `json:"command"`
 	Host    string   `json:"host"`
 	PID     int      `json:"pid"`
-	// Machine, Birth and EvidenceFormat come from the RunStarted event.
-	Machine        string    `json:"-"`
-	Birth          uint64    `json:"-"`
+	// MachineID, Birth and EvidenceFormat come from the RunStarted event.
+	MachineID      string    `json:"-"`
+	ProcessStart   uint64    `json:"-"`
 	EvidenceFormat int       `json:"-"`
 	Started        time.Time `json:"started"`
 	// Ended and ExitCode are missing while the run lasts, and if stepwatch was killed.
@@ -38,14 +38,14 @@ type Attempt struct {
 	LastStep  *int64    `json:"last_step,omitempty"`
 	ExitCode  *int      `json:"exit_code,omitempty"`
 	// Steps has the step at some moments, which lie further apart as the run gets longer.
-	Steps      []Mark    `json:"steps,omitempty"`
+	Steps      []StepAt  `json:"steps,omitempty"`
 	LastStepAt time.Time `json:"last_step_at,omitzero"`
 	// Control is the path of the attempt's control socket.
 	Control string `json:"-"`
 }
 
-// Mark is the step at one moment.
-type Mark struct {
+// StepAt is the step at one moment.
+type StepAt struct {
 	Time time.Time `json:"time"`
 	Step int64     `json:"step"`
 }
@@ -60,15 +60,15 @@ func (r *Run) apply(e Event) {
 		r.Command = e.Command
 		r.Host = e.Host
 		r.PID = e.PID
-		r.Machine = e.MachineID
-		r.Birth = e.ProcessStart
+		r.MachineID = e.MachineID
+		r.ProcessStart = e.ProcessStart
 		r.Started = e.Time
 	case AttemptStarted:
 		r.Attempts = append(r.Attempts, Attempt{Number: e.Attempt, PID: e.PID, Started: e.Time, Control: e.Control})
 	case FirstStep, Progressed:
 		attempt.FirstStep = cmp.Or(attempt.FirstStep, e.Time)
 		if e.Step != nil {
-			attempt.Steps = append(attempt.Steps, Mark{e.Time, *e.Step})
+			attempt.Steps = append(attempt.Steps, StepAt{e.Time, *e.Step})
 			attempt.LastStep = e.Step
 			attempt.LastStepAt = e.Time
 		}

@@ -78,7 +78,7 @@ func newChart(run *record.Run) chart {
 }
 
 // rateSegments returns the rate between each two neighbouring marks, except where the step number has gone back.
-func rateSegments(marks []record.Mark, xOf func(time.Time) float64) []rateSegment {
+func rateSegments(marks []record.StepAt, xOf func(time.Time) float64) []rateSegment {
 	var segments []rateSegment
 	for i := 1; i < len(marks); i++ {
 		from := marks[i-1]

@@ -29,7 +29,7 @@ func attemptAt(number, started, firstStep, lastStep, ended int) record.Attempt {
 		Ended:      atMinute(ended),
 	}
 	for minute := firstStep; minute <= lastStep; minute++ {
-		attempt.Steps = append(attempt.Steps, record.Mark{Time: atMinute(minute), Step: int64(100*minute + minute%7*9)})
+		attempt.Steps = append(attempt.Steps, record.StepAt{Time: atMinute(minute), Step: int64(100*minute + minute%7*9)})
 	}
 	return attempt
 }

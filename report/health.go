@@ -87,7 +87,7 @@ func findingRows(incident record.Incident) map[probes.Verdict][]findingRow {
 			}
 			row := findingRow{text: device.String() + ": " + finding.Message}
 			rows[finding.Verdict] = append(rows[finding.Verdict], row)
-			if slices.Contains([]string{gpu.PeerCheck, host.LogCheck}, finding.Check) {
+			if slices.Contains([]string{gpu.CopyCheck, host.LogCheck}, finding.Check) {
 				linksSuspect = true
 			}
 		}

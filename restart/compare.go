@@ -47,15 +47,15 @@ func (b Budget) compare(failure Failure) comparison {
 	// The hook misses loads in formats that it does not watch, so an origin that it has only inferred proves nothing.
 	originOnlyInferred := resume.OriginInferred && resume.Origin != nil && *resume.Origin == 0
 	result.globalSteps = resume.Origin != nil && !originOnlyInferred
-	result.newBestStep = failure.Stepped && (b.Best == nil || failure.Best > *b.Best)
+	result.newBestStep = failure.Stepped && (b.BestStep == nil || failure.BestStep > *b.BestStep)
 
 	// If the job seems to have started again from step 0, neither a save nor a long attempt proves progress.
 	fromScratch := b.Rewound(resume.Origin)
 	saved := (resume.SavedNew || resume.SavedLate) && !fromScratch
-	steppedLong := failure.Ran >= longSteppingTime && !fromScratch
+	steppedLong := failure.SteppingTime >= longSteppingTime && !fromScratch
 
 	checkpointAdvanced := saved && (resume.SavedNew || (!result.globalSteps && resume.Resumed))
-	sameStepNumber := failure.Stepped && b.Previous.Last != nil && failure.Last == *b.Previous.Last
+	sameStepNumber := failure.Stepped && b.Previous.LastStep != nil && failure.LastStep == *b.Previous.LastStep
 	result.repeatedAtSameStep = sameStepNumber && key == b.Previous.FailureKey && !checkpointAdvanced
 
 	trainedFurther := (saved || steppedLong) && !result.repeatedAtSameStep
@@ -63,14 +63,14 @@ func (b Budget) compare(failure Failure) comparison {
 
 	// The same failure after the same number of steps, with nothing saved, does not get the benefit of the doubt.
 	progressUnknown := failure.Stepped && !result.globalSteps && (saved || !result.repeatedAtSameStep)
-	result.progressPossible = progressUnknown && !result.progressProven && b.Unproven < maxUnprovenRestarts
+	result.progressPossible = progressUnknown && !result.progressProven && b.UnprovenRestarts < maxUnprovenRestarts
 
 	noProgress := !result.progressProven && !result.progressPossible
 	result.recurredWithoutProgress = noProgress && slices.Contains(b.FailureKeys, key)
 
 	sameGPU := failure.Assessment.Device != "" && failure.Assessment.Device == b.Previous.Device
-	if sameGPU && result.globalSteps && b.Previous.Last != nil {
-		result.hungEarlierOnSameGPU = failure.reachedStep() < *b.Previous.Last
+	if sameGPU && result.globalSteps && b.Previous.LastStep != nil {
+		result.hungEarlierOnSameGPU = failure.reachedStep() < *b.Previous.LastStep
 	}
 	return result
 }
@@ -78,13 +78,13 @@ func (b Budget) compare(failure Failure) comparison {
 // Rewound reports whether an attempt with this origin has started from step 0 although earlier
 // attempts had got further, and so has thrown their steps away.
 func (b Budget) Rewound(origin *int64) bool {
-	return origin != nil && *origin <= 0 && b.Best != nil && *b.Best > 1
+	return origin != nil && *origin <= 0 && b.BestStep != nil && *b.BestStep > 1
 }
 
 // reachedStep returns the highest global step of the attempt. The attempt's origin must be known.
 func (f Failure) reachedStep() int64 {
 	if f.Stepped {
-		return f.Best
+		return f.BestStep
 	}
 	return *f.ResumeEvidence.Origin
 }

@@ -9,13 +9,13 @@ type Epochs struct {
 	After int `json:"after,omitempty"`
 	// Final is the number of epochs in the whole training.
 	Final int `json:"final,omitempty"`
-	// Unmanaged says why RETURNN's own manager would not restart this job. It is empty for an ordinary training.
-	Unmanaged string `json:"unmanaged,omitempty"`
+	// UnmanagedReason says why RETURNN's own manager would not restart this job. It is empty for an ordinary training.
+	UnmanagedReason string `json:"unmanaged,omitempty"`
 }
 
 // advanced reports whether the attempt saved a later epoch than the one from which it started.
 func (e *Epochs) advanced() bool {
-	return e != nil && e.Unmanaged == "" && e.After > e.Before
+	return e != nil && e.UnmanagedReason == "" && e.After > e.Before
 }
 
 // Unfinished reports whether the attempt saved a new epoch, and more epochs remain to be trained.
@@ -29,8 +29,8 @@ func (e *Epochs) decide(crashed bool) (decision Decision, applies bool) {
 	switch {
 	case e == nil:
 		return Decision{}, false
-	case e.Unmanaged != "":
-		return newDecision(Stop, "RETURNN is not restarted when %s", e.Unmanaged), true
+	case e.UnmanagedReason != "":
+		return newDecision(Stop, "RETURNN is not restarted when %s", e.UnmanagedReason), true
 	case e.After >= e.Final:
 		return newDecision(Stop, "all %d epochs are trained", e.Final), true
 	case e.advanced():

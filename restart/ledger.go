@@ -18,24 +18,24 @@ type Ledger struct {
 
 // Budget is all that a Ledger remembers. The budget is stored, so that it outlasts a requeue.
 type Budget struct {
-	// Best is the highest step of all attempts, or nil if no attempt has stepped.
-	Best *int64 `json:"best_step"`
+	// BestStep is the highest step of all attempts, or nil if no attempt has stepped.
+	BestStep *int64 `json:"best_step"`
 	// Restarts counts the restarts since the last new progress. Policy.MaxRestarts is its limit.
 	Restarts int `json:"restarts"`
 	// FailureKeys has the key of the failure behind each of those restarts.
 	FailureKeys []string `json:"ways"`
 	// Previous is the latest failure, not counting restarts that the user asked for.
 	Previous PreviousFailure `json:"previous"`
-	// Unproven counts the restarts "on trust" since the last new progress. Such a restart does not spend the budget,
+	// UnprovenRestarts counts the restarts "on trust" since the last new progress. Such a restart does not spend the budget,
 	// because nothing showed whether the job had advanced.
-	Unproven int `json:"unproven_restarts,omitempty"`
+	UnprovenRestarts int `json:"unproven_restarts,omitempty"`
 }
 
 // PreviousFailure is the part of a failure with which the next failure is compared.
 type PreviousFailure struct {
 	FailureKey string `json:"way"`
-	// Last is the attempt's last step, or nil if the attempt made no step.
-	Last *int64 `json:"last_step"`
+	// LastStep is the attempt's last step, or nil if the attempt made no step.
+	LastStep *int64 `json:"last_step"`
 	// SavedEarly means that the attempt wrote checkpoints only as it started.
 	SavedEarly bool `json:"saved_early"`
 	// Device is the GPU on which the attempt hung. Device is not stored with the budget, because the job may be on
@@ -63,7 +63,7 @@ func (l *Ledger) Decide(failure Failure) Decision {
 	case comparison.hungEarlierOnSameGPU:
 		l.Budget.Previous.Device = "" // After the cordon, the same name will mean another GPU.
 		const reason = "the job hung again on %s, before step %d, which it had passed"
-		return newDecision(Cordon, reason, failure.Assessment.Device, *comparison.previous.Last)
+		return newDecision(Cordon, reason, failure.Assessment.Device, *comparison.previous.LastStep)
 	case failure.Assessment.Cause == diagnose.GPUFault && comparison.recurredWithoutProgress:
 		return newDecision(Cordon, "CUDA has reported a fault of the hardware twice, with no new progress")
 	case failure.CannotRestartReason != "":
@@ -88,11 +88,11 @@ func (l *Ledger) Decide(failure Failure) Decision {
 // record updates the budget with what a failure has shown. It does not count a restart, since none is decided yet.
 func (b *Budget) record(failure Failure, comparison comparison) {
 	if comparison.newBestStep {
-		b.Best = &failure.Best
+		b.BestStep = &failure.BestStep
 	}
 	if comparison.progressProven {
 		b.Restarts = 0
-		b.Unproven = 0
+		b.UnprovenRestarts = 0
 		b.FailureKeys = nil
 	}
 	if failure.Requested {
@@ -104,7 +104,7 @@ func (b *Budget) record(failure Failure, comparison comparison) {
 		Device:     failure.Assessment.Device,
 	}
 	if failure.Stepped {
-		b.Previous.Last = &failure.Last
+		b.Previous.LastStep = &failure.LastStep
 	}
 }
 
@@ -124,12 +124,12 @@ func (l *Ledger) decideByProgress(failure Failure, comparison comparison) Decisi
 		return newDecision(Stop, reason, failure.Assessment.Cause)
 	case comparison.repeatedAtSameStep && comparison.globalSteps:
 		const reason = "the same failure after step %d twice, so it is a fault of the program"
-		return newDecision(Stop, reason, failure.Last)
+		return newDecision(Stop, reason, failure.LastStep)
 	case comparison.progressPossible:
-		budget.Unproven++
+		budget.UnprovenRestarts++
 		const reason = "restart %d of %d on trust, since nothing shows whether the job has advanced; " +
 			stepNumberRemedy
-		return newDecision(Restart, reason, budget.Unproven, maxUnprovenRestarts)
+		return newDecision(Restart, reason, budget.UnprovenRestarts, maxUnprovenRestarts)
 	case savedEarlyTwice && nothingNew && !stepsAmbiguous:
 		return newDecision(Stop, "the job only rewrites its checkpoint at each start, and then fails")
 	case budgetSpent && stepsAmbiguous:
@@ -159,7 +159,7 @@ func (l *Ledger) restartDelay() time.Duration {
 		backoff.WithClockProvider(stoppedClock{}),
 	)
 	const doublingsToMaxInterval = 10
-	earlierRestarts := l.Budget.Restarts + l.Budget.Unproven - 1
+	earlierRestarts := l.Budget.Restarts + l.Budget.UnprovenRestarts - 1
 	var delay time.Duration
 	for range min(earlierRestarts, doublingsToMaxInterval) {
 		delay = delays.NextBackOff()

@@ -12,7 +12,7 @@ import (
 
 // crashAt returns a crash after a step, with some changes applied to it.
 func crashAt(step int64, resume ResumeEvidence, changes ...func(*Failure)) Failure {
-	failure := Failure{ResumeEvidence: resume, Crashed: true, Stepped: true, Best: step, Last: step}
+	failure := Failure{ResumeEvidence: resume, Crashed: true, Stepped: true, BestStep: step, LastStep: step}
 	failure.Assessment.FailureKey = "crash"
 	for _, change := range changes {
 		change(&failure)
@@ -20,7 +20,7 @@ func crashAt(step int64, resume ResumeEvidence, changes ...func(*Failure)) Failu
 	return failure
 }
 
-func afterAnHour(failure *Failure) { failure.Ran = time.Hour }
+func afterAnHour(failure *Failure) { failure.SteppingTime = time.Hour }
 func outOfMemory(failure *Failure) { failure.Assessment.FailureKey = "oom" }
 func cudaFault(failure *Failure)   { failure.Assessment.Cause = diagnose.GPUFault }
 
@@ -43,7 +43,7 @@ func TestSequencesOfFailures(t *testing.T) {
 	fromFifty := ResumeEvidence{Origin: new(int64(50))}
 	relative := ResumeEvidence{}
 	inferred := ResumeEvidence{Origin: new(int64(0)), OriginInferred: true}
-	search := ResumeEvidence{Epochs: &Epochs{Final: 9, Unmanaged: "its task is search"}}
+	search := ResumeEvidence{Epochs: &Epochs{Final: 9, UnmanagedReason: "its task is search"}}
 
 	check := func(name, want string, failures ...Failure) {
 		t.Helper()
@@ -98,7 +98,7 @@ func TestRestartsOnTrustAreLimitedAndWaitEverLonger(t *testing.T) {
 	ledger := Ledger{Policy: Policy{MaxRestarts: 3}}
 	var delays []time.Duration
 	for step := int64(100); ; step-- {
-		decision := ledger.Decide(Failure{Stepped: true, Best: step, Last: step})
+		decision := ledger.Decide(Failure{Stepped: true, BestStep: step, LastStep: step})
 		if decision.Action != Restart {
 			break
 		}
@@ -121,7 +121,7 @@ func TestUnknownNumbersGetTheWholeBudget(t *testing.T) {
 	} {
 		ledger := Ledger{Policy: Policy{MaxRestarts: 3}}
 		restarts := 0
-		failure := Failure{ResumeEvidence: resume, Stepped: true, Best: 12, Last: 12}
+		failure := Failure{ResumeEvidence: resume, Stepped: true, BestStep: 12, LastStep: 12}
 		for ledger.Decide(failure).Action == Restart {
 			restarts++
 		}

@@ -43,12 +43,12 @@ type Failure struct {
 
 	// Stepped means that the attempt made a real step. The next three fields have a meaning only then.
 	Stepped bool `json:"stepped,omitempty"`
-	// Best is the attempt's highest step.
-	Best int64 `json:"best_step,omitempty"`
-	// Last is the attempt's last step.
-	Last int64 `json:"last_step,omitempty"`
-	// Ran is the time from the attempt's first step to its last.
-	Ran time.Duration `json:"stepping_time_ns,omitempty"`
+	// BestStep is the attempt's highest step.
+	BestStep int64 `json:"best_step,omitempty"`
+	// LastStep is the attempt's last step.
+	LastStep int64 `json:"last_step,omitempty"`
+	// SteppingTime is the time from the attempt's first step to its last.
+	SteppingTime time.Duration `json:"stepping_time_ns,omitempty"`
 
 	// Crashed means that the attempt ended by itself, and was not killed for a stall.
 	Crashed bool `json:"crashed,omitempty"`

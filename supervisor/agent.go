@@ -48,7 +48,7 @@ func runAgent(config Config, signals <-chan os.Signal, log *logger) (exitCode in
 		case received := <-signals:
 			sig := received.(syscall.Signal)
 			concernsJob := !mayMeanNewWindowSize(sig) && a.agent.Signal(sig)
-			if concernsJob && node.Ends(sig) && ticks == nil {
+			if concernsJob && node.SignalEndsJob(sig) && ticks == nil {
 				return 128 + int(sig)
 			}
 		case exit := <-a.agent.Dismissed():

@@ -32,7 +32,7 @@ func (r *run) budgetPath() string {
 
 // loadBudgetInTime is loadBudget with a deadline, since the state folder may be on a hung file server.
 func (r *run) loadBudgetInTime() restart.Budget {
-	budget := guard.WithTimeout(cordon.StartPatience, nil, func() *restart.Budget { return new(r.loadBudget()) })
+	budget := guard.WithTimeout(cordon.FileServerTimeout, nil, func() *restart.Budget { return new(r.loadBudget()) })
 	if budget == nil {
 		r.postWarning("warning: the state folder does not answer, so the restart budget begins anew")
 		return restart.Budget{}
@@ -92,5 +92,5 @@ func (r *run) warnIfNotResumed() {
 	const warning = "warning: attempt %d has started again from step 0, after step %d was reached: " +
 		"the script does not resume, or had yet to save a checkpoint; " +
 		"if it does resume, pass its step to stepwatch.beat"
-	r.warn(fmt.Sprintf(warning, a.number, *budget.Best))
+	r.warn(fmt.Sprintf(warning, a.number, *budget.BestStep))
 }

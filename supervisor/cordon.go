@@ -91,7 +91,7 @@ func (r *run) cordonNodes(closed record.Incident, runEnds bool) {
 			Node: planned.Node, Reason: closed.Reason, Run: r.record.Dir(), Evidence: planned.Evidence,
 		}
 		// A job whose cordons are not counted could requeue itself for ever.
-		counted := guard.WithTimeout(stateFolderTimeout+cordon.SchedulerPatience, false, func() bool {
+		counted := guard.WithTimeout(stateFolderTimeout+cordon.SchedulerTimeout, false, func() bool {
 			return config.Cordon(r.hooksCtx, entry, r.postWarning)
 		})
 		mayRequeue = mayRequeue && counted
@@ -112,7 +112,7 @@ func (r *run) cordonNodes(closed record.Incident, runEnds bool) {
 }
 
 func (r *run) runRequeue() {
-	ctx, cancel := context.WithTimeout(context.Background(), cordon.SchedulerPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), cordon.SchedulerTimeout)
 	defer cancel()
 	if err := r.requeue.Run(ctx); err != nil {
 		r.log.warn(err.Error())

@@ -131,7 +131,7 @@ func TestAnUnhealthyNodeIsCordoned(t *testing.T) {
 		"while the job runs": func(f *fixture) string {
 			f.nodes.scripts[0] = func(j *fakeJob) {
 				j.train(3)
-				j.locked(func() { j.update.Fatal = probes.Fault{GPU: "GPU 0", Reason: "xid-79", Message: "Xid 79"} })
+				j.locked(func() { j.update.FatalFault = probes.Fault{GPU: "GPU 0", Reason: "xid-79", Message: "Xid 79"} })
 			}
 			return "gpu-fault, no culprit, trigger fault, action cordon"
 		},
@@ -144,7 +144,7 @@ func TestAnUnhealthyNodeIsCordoned(t *testing.T) {
 				f.wantReplays("incident-0001: " + want)
 				list, _ := cordon.UserList()
 				entries, err := list.Entries()
-				if err != nil || !slices.Equal(cordon.Names(entries), []string{"gpu-17"}) {
+				if err != nil || !slices.Equal(cordon.NodeNames(entries), []string{"gpu-17"}) {
 					t.Errorf("the list of bad nodes is %+v, %v", entries, err)
 				}
 			})
@@ -230,7 +230,7 @@ func TestVerboseLogsEachLookAndDecisionAsJSON(t *testing.T) {
 
 func TestASecretReachesNeitherTheMessagesNorTheReplay(t *testing.T) {
 	const token = "invented-token-4711"
-	secret.Process().Learn(token)
+	secret.ForThisProcess().Learn(token)
 	synctest.Test(t, func(t *testing.T) {
 		crashes := func(j *fakeJob) {
 			j.train(3)

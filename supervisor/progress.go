@@ -44,10 +44,10 @@ func (r *run) handleJobUpdate() {
 	}
 	a.origin = update.Origin
 	r.guardReporting("checking where the job resumed", r.warnIfNotResumed)
-	if update.Fatal.Found() && !a.faultSeen {
+	if update.FatalFault.Found() && !a.faultSeen {
 		a.faultSeen = true
-		r.incidents.AddFault(update.Fatal)
-		r.handle(machine.Faulted{ForAttempt: a.forAttempt(), Fault: update.Fatal})
+		r.incidents.AddFault(update.FatalFault)
+		r.handle(machine.Faulted{ForAttempt: a.forAttempt(), Fault: update.FatalFault})
 	}
 	if update.Signal != 0 {
 		r.handlePeerSignal(update.Signal)
@@ -64,7 +64,7 @@ func sameTimeout(a, b *time.Duration) bool {
 // handlePeerSignal takes a signal that the scheduler has sent to a peer. If one peer is told to end, all peers end.
 func (r *run) handlePeerSignal(sig syscall.Signal) {
 	switch {
-	case !node.Ends(sig):
+	case !node.SignalEndsJob(sig):
 		r.handle(machine.Notified{})
 	case !r.cancelled:
 		r.handleSignal(sig)

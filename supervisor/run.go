@@ -153,7 +153,7 @@ func (r *run) closeRecord() {
 
 // sumUpRETURNN prints the summary that RETURNN's own train proc manager would.
 func (r *run) sumUpRETURNN() {
-	if r.epochs == nil || r.epochs.Unmanaged != "" {
+	if r.epochs == nil || r.epochs.UnmanagedReason != "" {
 		return
 	}
 	const summary = "RETURNN: latest epoch %d of %d, starts %d, run time %s"

@@ -31,7 +31,7 @@ func (r *run) handleSignal(sig syscall.Signal) {
 	name := diagnose.DescribeExit(0, sig)
 	r.appendEvent(record.Event{Kind: record.Signalled, Message: "received " + name})
 	switch {
-	case node.Ends(sig):
+	case node.SignalEndsJob(sig):
 		r.cancelled = true
 		r.cancelPendingLaunch(sig)
 		r.handle(machine.Cancelled{Signal: int(sig)})

@@ -55,7 +55,7 @@ func Run(config Config) int {
 		return ExitOwnError
 	}
 	signals := make(chan os.Signal, 64)
-	node.Notify(signals)
+	node.NotifySignals(signals)
 	signal.Notify(signals, unix.SIGWINCH, unix.SIGCONT)
 	// A closed stderr must not kill stepwatch. SIGPIPE is caught, because children would inherit an ignored signal.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)

@@ -16,9 +16,9 @@ func DropCodePages() {
 	}
 }
 
-// ShedLibraries is like DropCodePages, but covers every mapped file, and so the shared libraries too. No library may
+// DropAllMappedPages is like DropCodePages, but covers every mapped file, and so the shared libraries too. No library may
 // be loaded or unloaded during the call.
-func ShedLibraries() { dropReadOnlyPages("/") }
+func DropAllMappedPages() { dropReadOnlyPages("/") }
 
 func dropReadOnlyPages(pathPrefix string) {
 	for usage := range procfs.Self.Smaps() {

@@ -12,7 +12,7 @@ func TestChildrenDoNotGetPrivateVariables(t *testing.T) {
 	t.Setenv("STEPWATCH_SECRET", "private-value")
 	t.Setenv(launcher.ContactVariable, "private-value")
 	t.Setenv("STEPWATCH_SECRET_OTHER", "public-value")
-	environment := strings.Join(proc.Public(), "\n")
+	environment := strings.Join(proc.EnvironForChildren(), "\n")
 	if strings.Contains(environment, "private-value") {
 		t.Error("a private variable is kept")
 	}

@@ -14,9 +14,9 @@ type File struct {
 	Offset int64
 }
 
-// Written lists the files that a process has open for writing. It leaves out the standard streams, and files that the
+// FilesBeingWritten lists the files that a process has open for writing. It leaves out the standard streams, and files that the
 // process only appends to. It asks no file system, because a file system may hang.
-func Written(pid int) []File {
+func FilesBeingWritten(pid int) []File {
 	var files []File
 	process := procfs.Process(pid)
 	for _, fd := range process.FDs() {
@@ -41,6 +41,6 @@ func isStoredFile(target string) bool {
 	return strings.HasPrefix(target, "/") && !strings.HasPrefix(target, "/memfd:") && !isDevice
 }
 
-// Mapped lists the files that a process has mapped and that have part in their path. A stuck process can block it, so
+// MappedFiles lists the files that a process has mapped and that have part in their path. A stuck process can block it, so
 // callers need a deadline.
-func Mapped(pid int, part string) []string { return procfs.Process(pid).Maps().Paths(part) }
+func MappedFiles(pid int, part string) []string { return procfs.Process(pid).Maps().Paths(part) }

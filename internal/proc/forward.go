@@ -18,9 +18,9 @@ const (
 	keeperSignalTimeout = time.Second
 )
 
-// Deaf reports whether sig means nothing to the job, like HUP under nohup: sig was ignored when we started, and the
+// IgnoresSignal reports whether sig means nothing to the job, like HUP under nohup: sig was ignored when we started, and the
 // command has not installed a handler since. The tree may be nil.
-func (t *Tree) Deaf(sig syscall.Signal) bool {
+func (t *Tree) IgnoresSignal(sig syscall.Signal) bool {
 	if !ignoredAtStart().has(sig) {
 		return false
 	}
@@ -78,7 +78,7 @@ func (t *Tree) targetsOf(sig syscall.Signal, processes []Process, rankPIDs func(
 	if len(roots) == 0 {
 		roots = childrenOf(t.keeper.PID, processes)
 	}
-	if Ends(sig) {
+	if EndsJob(sig) {
 		return endingSignalTargets(roots, sig, processes)
 	}
 	var ranks []int
@@ -170,9 +170,9 @@ func (t *Tree) forwardToNewOrphans(sig syscall.Signal, scanned []Process) {
 	}
 }
 
-// Resized sends WINCH to the job, after the size of the job's pseudo-terminal has changed. The real terminal has sent
+// NotifyResize sends WINCH to the job, after the size of the job's pseudo-terminal has changed. The real terminal has sent
 // the same signal, but before the new size was copied to the pseudo-terminal.
-func (t *Tree) Resized() {
+func (t *Tree) NotifyResize() {
 	jobGroup, _ := t.jobControl.jobGroupAndWitness()
 	for _, p := range t.Processes() {
 		if p.Group == unix.Getpgrp() || jobGroup != 0 && p.Group == jobGroup {

@@ -89,7 +89,7 @@ func TestWhichSignalsGoToTheEventLoop(t *testing.T) {
 	}
 	expect(t, "the job's kill 0", fromJob(unix.SIGTERM), false)
 	expect(t, "the job's INT", fromJob(unix.SIGINT), true)
-	tree.BeginEnding()
+	tree.BeginKill()
 	expect(t, "the job's INT during our kill", fromJob(unix.SIGINT), false)
 }
 

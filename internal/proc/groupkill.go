@@ -52,7 +52,7 @@ func (t *Tree) detectGroupKill(received receivedSignal) bool {
 // isSentOnBehalfOfUser reports whether a job that sends sig to its group acts for the user, and is not just cleaning
 // up. That holds for the terminal's signals and the user signals: RETURNN sends INT when its time is nearly up.
 func isSentOnBehalfOfUser(sig syscall.Signal) bool {
-	isTerminalSignal := Ends(sig) && sig != unix.SIGTERM
+	isTerminalSignal := EndsJob(sig) && sig != unix.SIGTERM
 	return isTerminalSignal || sig == unix.SIGUSR1 || sig == unix.SIGUSR2
 }
 

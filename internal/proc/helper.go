@@ -110,7 +110,7 @@ func (h Helper) command(stdout, stderr io.Writer) *exec.Cmd {
 	return &exec.Cmd{
 		Path:        procfs.SelfExe,
 		Args:        argv,
-		Env:         append(Public(), h.Env...),
+		Env:         append(EnvironForChildren(), h.Env...),
 		Stdin:       h.Stdin,
 		Stdout:      stdout,
 		Stderr:      stderr,
@@ -129,23 +129,23 @@ func withFirstLine(err error, stderr []byte) error {
 	return fmt.Errorf("%w: %s", err, strings.ToValidUTF8(secret.Cut(string(line), maxHelperMessage), "?"))
 }
 
-// FailedWith returns the exit code behind an error of Helper.Run, or -1 if the helper did not exit by itself.
-func FailedWith(err error) int {
+// HelperExitCode returns the exit code behind an error of Helper.Run, or -1 if the helper did not exit by itself.
+func HelperExitCode(err error) int {
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		return exit.ExitCode()
 	}
 	return -1
 }
 
-// Terminated reports whether an error of Helper.Run means that the helper has died of TERM. A scheduler sends that
+// HelperDiedOfTERM reports whether an error of Helper.Run means that the helper has died of TERM. A scheduler sends that
 // signal to all of a job's processes.
-func Terminated(err error) bool {
+func HelperDiedOfTERM(err error) bool {
 	exit, ok := errors.AsType[*exec.ExitError](err)
 	return ok && exit.Sys().(syscall.WaitStatus).Signal() == unix.SIGTERM
 }
 
-// Within is like context.WithTimeout, except that a timeout of 0 means no timeout.
-func Within(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
+// WithOptionalTimeout is like context.WithTimeout, except that a timeout of 0 means no timeout.
+func WithOptionalTimeout(ctx context.Context, timeout time.Duration) (context.Context, context.CancelFunc) {
 	if timeout == 0 {
 		return context.WithCancel(ctx)
 	}
@@ -155,7 +155,7 @@ func Within(ctx context.Context, timeout time.Duration) (context.Context, contex
 // BecomeHelper must be the first call in a helper process. It names the process, and makes the process die with its
 // parent. Pdeathsig cannot do that, because it follows one thread of the parent, and Go ends threads.
 func BecomeHelper(name string) {
-	Rename(name)
+	SetProcessName(name)
 	go func() {
 		awaitParentDeath()
 		_ = unix.Kill(os.Getpid(), unix.SIGKILL)

@@ -24,11 +24,11 @@ func TestShellHelperGetsItsInput(t *testing.T) {
 
 func TestShellHelperEndsAsItsShellDoes(t *testing.T) {
 	_, err := Helper{Shell: `printf 'first\nsecond\n' >&2; exit 4`}.Run(t.Context())
-	expect(t, "exit code", FailedWith(err), 4)
+	expect(t, "exit code", HelperExitCode(err), 4)
 	expect(t, "message", err.Error(), "exit status 4: first")
 
 	_, err = Helper{Shell: "kill -TERM $$"}.Run(t.Context())
-	expect(t, "died of TERM", Terminated(err), true)
+	expect(t, "died of TERM", HelperDiedOfTERM(err), true)
 }
 
 // cancelOnWrite cancels a context as soon as a helper prints something.

@@ -54,9 +54,9 @@ type commandExit struct {
 	Status syscall.WaitStatus
 }
 
-// Keep is the keeper's main function. The only argument is the descriptor of the socket to the supervisor. The
+// KeeperMain is the keeper's main function. The only argument is the descriptor of the socket to the supervisor. The
 // function returns once the job has no process left, or the supervisor has released the job.
-func Keep(args []string) error {
+func KeeperMain(args []string) error {
 	if len(args) != 1 {
 		return errors.New(KeeperName + " is started by stepwatch only")
 	}
@@ -64,7 +64,7 @@ func Keep(args []string) error {
 	if err != nil {
 		return err
 	}
-	Rename(KeeperName)
+	SetProcessName(KeeperName)
 	unix.CloseOnExec(socketFD)
 	socket := os.NewFile(uintptr(socketFD), "control")
 	requests := gob.NewDecoder(socket)

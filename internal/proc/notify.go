@@ -16,9 +16,9 @@ var (
 	latestTree atomic.Pointer[Tree]
 )
 
-// Notify subscribes c to the signals that must be forwarded to the job. It leaves out the signals with which the job
+// NotifySignals subscribes c to the signals that must be forwarded to the job. It leaves out the signals with which the job
 // only cleans up after itself. The supervisor calls Notify once.
-func Notify(c chan<- os.Signal) {
+func NotifySignals(c chan<- os.Signal) {
 	receiver, err := newSignalReceiver(func(received receivedSignal) {
 		if received.signal == unix.SIGTSTP {
 			// TSTP is caught only while the job control of a tree asks for it.
@@ -49,7 +49,7 @@ func isForEventLoop(received receivedSignal, t *Tree) bool {
 	if received.fromKernel {
 		// An ALRM comes from a timer that was set before our exec, so it is meant for the job. Signals such as XCPU and
 		// VTALRM are about our own use of the CPU.
-		return Ends(received.signal) || received.signal == unix.SIGALRM
+		return EndsJob(received.signal) || received.signal == unix.SIGALRM
 	}
 	if t == nil {
 		return true

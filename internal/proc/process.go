@@ -104,9 +104,9 @@ func Ancestors(pid int) []int {
 	}
 }
 
-// Machine names the running kernel and our pid namespace. A pid means the same process to all callers that get the
+// MachineID names the running kernel and our pid namespace. A pid means the same process to all callers that get the
 // same name.
-func Machine() string { return procfs.BootID() + " " + procfs.Self.PIDNamespace() }
+func MachineID() string { return procfs.BootID() + " " + procfs.Self.PIDNamespace() }
 
 // Environ returns the environment that a process was started with. It reads the process's memory and can block, so
 // callers need a deadline.

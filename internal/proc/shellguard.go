@@ -29,7 +29,7 @@ func init() {
 // same signal. If the supervisor dies first, the guard ends all of the shell's descendants, even those that have
 // detached themselves.
 func runShellGuard(args []string) (exitCode int, err error) {
-	Rename(shellGuardName)
+	SetProcessName(shellGuardName)
 	if err := becomeSubreaper(); err != nil {
 		return 0, err
 	}

@@ -20,8 +20,8 @@ const (
 // endingSignals tell a job to end. The other signals that are forwarded are only notifications.
 var endingSignals = []syscall.Signal{unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT}
 
-// Ends reports whether a forwarded signal tells the job to end, and is not just a notification.
-func Ends(sig syscall.Signal) bool { return slices.Contains(endingSignals, sig) }
+// EndsJob reports whether a forwarded signal tells the job to end, and is not just a notification.
+func EndsJob(sig syscall.Signal) bool { return slices.Contains(endingSignals, sig) }
 
 // forwardedSignals lists the signals that the job must get when they are sent to us. URG and PROF are missing because
 // the Go runtime needs them.

@@ -59,7 +59,7 @@ func StartDetached(role string, stdin, stdout int) error {
 	for inherited := unix.Stderr + 1; inherited < len(files); inherited++ {
 		files[inherited] = closedFD
 	}
-	attr := &syscall.ProcAttr{Dir: "/", Env: Public(), Files: files, Sys: &syscall.SysProcAttr{Setsid: true}}
+	attr := &syscall.ProcAttr{Dir: "/", Env: EnvironForChildren(), Files: files, Sys: &syscall.SysProcAttr{Setsid: true}}
 	_, err := syscall.ForkExec(procfs.SelfExe, []string{role}, attr)
 	return err
 }
@@ -68,8 +68,8 @@ func StartDetached(role string, stdin, stdout int) error {
 // too low to import.
 var privateVariables = []string{"STEPWATCH_SECRET=", "OMPI_STEPWATCH_CONTACT="}
 
-// Public returns our environment without the variables that are for stepwatch alone.
-func Public() []string {
+// EnvironForChildren returns our environment without the variables that are for stepwatch alone.
+func EnvironForChildren() []string {
 	return slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		return slices.ContainsFunc(privateVariables, func(prefix string) bool {
 			return strings.HasPrefix(entry, prefix)
@@ -129,8 +129,8 @@ func startLikeShell(argv []string, attr *syscall.ProcAttr) (pid int, err error) 
 	return pid, err
 }
 
-// Become replaces this program with a command. It returns only on failure, with a *StartError.
-func Become(argv []string) error {
+// Exec replaces this program with a command. It returns only on failure, with a *StartError.
+func Exec(argv []string) error {
 	path := lookPath(argv[0])
 	if path == "" {
 		return &StartError{Command: argv[0], Errno: unix.ENOENT}
@@ -175,5 +175,5 @@ func socketPair() (ourEnd, childEnd *os.File, err error) {
 	return os.NewFile(uintptr(fds[0]), "socket"), os.NewFile(uintptr(fds[1]), "socket"), nil
 }
 
-// Rename sets the name that ps shows for this process. After a start through procfs.SelfExe, that name is "exe".
-func Rename(name string) { _ = procfs.Self.SetName(name) }
+// SetProcessName sets the name that ps shows for this process. After a start through procfs.SelfExe, that name is "exe".
+func SetProcessName(name string) { _ = procfs.Self.SetName(name) }

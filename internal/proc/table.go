@@ -43,8 +43,8 @@ func (t processTable) withDescendants(roots []Process) []Process {
 	return all
 }
 
-// Family returns the given processes and all their descendants, parents first.
-func Family(roots ...Process) []Process { return readProcessTable().withDescendants(roots) }
+// WithDescendants returns the given processes and all their descendants, parents first.
+func WithDescendants(roots ...Process) []Process { return readProcessTable().withDescendants(roots) }
 
 // descendantsOf lists all processes below a process, parents first.
 func descendantsOf(pid int) []Process {
@@ -52,8 +52,8 @@ func descendantsOf(pid int) []Process {
 	return table.withDescendants(table[pid])
 }
 
-// Own lists all processes that belong to our user.
-func Own() []Process {
+// OfCurrentUser lists all processes that belong to our user.
+func OfCurrentUser() []Process {
 	var owned []Process
 	for _, siblings := range readProcessTable() {
 		for _, p := range siblings {

@@ -47,7 +47,7 @@ func TestWrittenLeavesOutReadersAndAppenders(t *testing.T) {
 		_, _ = file.WriteString("12345")
 	}
 	var got []File
-	for _, file := range Written(os.Getpid()) {
+	for _, file := range FilesBeingWritten(os.Getpid()) {
 		if filepath.Dir(file.Path) == dir {
 			got = append(got, file)
 		}

@@ -14,25 +14,25 @@ const (
 	maxAdmittedCalls = 64
 )
 
-// Gate limits how many calls that read other processes run at once. Each such call occupies a thread, Go keeps every
+// ThreadLimiter limits how many calls that read other processes run at once. Each such call occupies a thread, Go keeps every
 // thread that it has made, and threads count against the process limit that we share with the job.
 //
 // A call that is stuck makes room for another call, so that a few hung processes do not hide all the others.
-type Gate struct {
+type ThreadLimiter struct {
 	active   chan struct{} // active is a semaphore for maxActiveCalls.
 	admitted chan struct{} // admitted is a semaphore for maxAdmittedCalls.
 }
 
-// NewGate returns a limiter in which no call is running.
-func NewGate() *Gate {
-	return &Gate{
+// NewThreadLimiter returns a limiter in which no call is running.
+func NewThreadLimiter() *ThreadLimiter {
+	return &ThreadLimiter{
 		active:   make(chan struct{}, maxActiveCalls),
 		admitted: make(chan struct{}, maxAdmittedCalls),
 	}
 }
 
 // Run waits until there is room, and then calls work. If cancelled is closed first, work is not called.
-func (l *Gate) Run(cancelled <-chan struct{}, work func()) {
+func (l *ThreadLimiter) Run(cancelled <-chan struct{}, work func()) {
 	select {
 	case l.admitted <- struct{}{}:
 	case <-cancelled:

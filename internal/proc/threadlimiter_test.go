@@ -9,7 +9,7 @@ import (
 
 func TestStuckCallsMakeRoomUpToABound(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		limiter := NewGate()
+		limiter := NewThreadLimiter()
 		done := make(chan struct{})
 		defer close(done)
 		var started atomic.Int64

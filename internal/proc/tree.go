@@ -21,8 +21,8 @@ type Job struct {
 	Env    []string
 	Stdout *os.File
 	Stderr *os.File
-	// Scratch is a folder that the keeper removes if the supervisor dies.
-	Scratch string
+	// TempDir is a folder that the keeper removes if the supervisor dies.
+	TempDir string
 	// Marker is an entry of Env that no other job has. It identifies the job's orphans if the keeper is killed.
 	Marker string
 	// Warn is called if the keeper is killed.
@@ -169,13 +169,13 @@ func (t *Tree) StatusOf(pid int) (status syscall.WaitStatus, known bool) {
 	return t.history.exitStatus(pid)
 }
 
-// BeginEnding records that we are about to kill the job. Any signal that the job sends from then on counts as a
+// BeginKill records that we are about to kill the job. Any signal that the job sends from then on counts as a
 // reaction to our kill, and does not end the run.
-func (t *Tree) BeginEnding() { t.ending.Store(true) }
+func (t *Tree) BeginKill() { t.ending.Store(true) }
 
-// End ends every process of the job. It sends TERM, waits for grace, calls afterGrace, and then sends KILL. It returns
+// Kill ends every process of the job. It sends TERM, waits for grace, calls afterGrace, and then sends KILL. It returns
 // the processes that are still there after timeout. If timeout is 0, End waits for ever.
-func (t *Tree) End(grace, timeout time.Duration, afterGrace func()) (survivors []Process) {
+func (t *Tree) Kill(grace, timeout time.Duration, afterGrace func()) (survivors []Process) {
 	t.keeper.Signal(unix.SIGCONT) // A stopped keeper would reap nothing.
 	return killPlan{list: t.Processes, empty: t.empty, grace: grace, afterGrace: afterGrace, timeout: timeout}.run()
 }

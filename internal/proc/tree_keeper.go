@@ -40,7 +40,7 @@ func (t *Tree) requestStart(events *gob.Decoder) error {
 		Env:            t.job.Env,
 		IgnoredSignals: ignoredAtStart(),
 		BlockedSignals: blockedAtStart(),
-		TempDir:        t.job.Scratch,
+		TempDir:        t.job.TempDir,
 	})
 	var answer keeperEvent
 	if err == nil {

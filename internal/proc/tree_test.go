@@ -17,7 +17,7 @@ const testTimeout = 30 * time.Second
 // TestMain lets the test program act as the keeper.
 func TestMain(m *testing.M) {
 	if os.Args[0] == KeeperName {
-		if Keep(os.Args[1:]) != nil {
+		if KeeperMain(os.Args[1:]) != nil {
 			os.Exit(1)
 		}
 		return
@@ -87,7 +87,7 @@ func TestEndKillsAnOrphanThatIgnoresTERM(t *testing.T) {
 	awaitClosed(t, "the command's exit", tree.Exited())
 	expect(t, "processes left", len(tree.Processes()), 1)
 	gracePassed := false
-	survivors := tree.End(time.Millisecond, testTimeout, func() { gracePassed = true })
+	survivors := tree.Kill(time.Millisecond, testTimeout, func() { gracePassed = true })
 	expect(t, "survivors", survivors, nil)
 	expect(t, "TERM was not enough", gracePassed, true)
 }
@@ -104,7 +104,7 @@ func TestTreeAdoptsTheJobOfAKilledKeeper(t *testing.T) {
 	tree.keeper.Signal(unix.SIGKILL)
 	awaitClosed(t, "a warning", warned)
 	expect(t, "processes", pidsOf(tree.Processes()), []int{tree.PID()})
-	expect(t, "survivors", tree.End(0, testTimeout, nil), nil)
+	expect(t, "survivors", tree.Kill(0, testTimeout, nil), nil)
 	expect(t, "exit code", ExitCode(tree.Status()), 137)
 }
 

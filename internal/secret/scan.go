@@ -118,7 +118,7 @@ func namedValues(text string, kind textKind) []span {
 		if isSecret(class, value) && (kind == commandText || looksGenerated(value)) {
 			spans = append(spans, found)
 			start = found.end - 1
-		} else if len(value) > Context {
+		} else if len(value) > SliceMargin {
 			start = found.end - 1 // To read a long value again for each name in it would take quadratic time.
 		}
 	}

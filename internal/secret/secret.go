@@ -19,8 +19,8 @@ import (
 // Marker stands where a secret was.
 const Marker = "[redacted]"
 
-// Context is the number of bytes that Slice reads beyond a cut, to recognise a secret that lies across the cut.
-const Context = 256
+// SliceMargin is the number of bytes that Slice reads beyond a cut, to recognise a secret that lies across the cut.
+const SliceMargin = 256
 
 // Redactor knows the values of some secrets, and recognises others by the text around them. Its zero value
 // knows no values. It is safe for concurrent use.
@@ -29,8 +29,8 @@ type Redactor struct {
 	known index
 }
 
-// Process returns the redactor that knows the secrets of this process's environment and command line.
-var Process = sync.OnceValue(func() *Redactor {
+// ForThisProcess returns the redactor that knows the secrets of this process's environment and command line.
+var ForThisProcess = sync.OnceValue(func() *Redactor {
 	redactor := &Redactor{}
 	redactor.LearnEnvironment(os.Environ())
 	redactor.LearnCommand(os.Args)
@@ -38,10 +38,10 @@ var Process = sync.OnceValue(func() *Redactor {
 })
 
 // Redact replaces the secrets in a text, with the redactor of this process.
-func Redact(text string) string { return Process().Redact(text) }
+func Redact(text string) string { return ForThisProcess().Redact(text) }
 
 // Cut shortens a text to a limit in bytes, with the redactor of this process. See Slice.
-func Cut(text string, limit int) string { return Process().Slice(text, 0, limit) }
+func Cut(text string, limit int) string { return ForThisProcess().Slice(text, 0, limit) }
 
 // Learn adds values that are known to be secrets, or parts of secrets.
 func (r *Redactor) Learn(values ...string) {
@@ -107,7 +107,7 @@ func (r *Redactor) Slice(text string, from, to int) string {
 		return text
 	}
 	to = min(to, len(text))
-	text = text[:min(len(text), to+Context)]
+	text = text[:min(len(text), to+SliceMargin)]
 	var cutSecrets []span
 	for _, found := range merge(text, r.find(text)) {
 		if found.crosses(from) || found.crosses(to) {

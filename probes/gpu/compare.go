@@ -28,7 +28,7 @@ func (inventory Inventory) CompareWith(before GPU) GPU {
 		device.Findings = []probes.Finding{nvmlFinding(probes.Unknown, "no-gpu",
 			"NVML does not list the GPU; has the container lost its access to the devices?")}
 	default:
-		device.Findings = []probes.Finding{Lost()}
+		device.Findings = []probes.Finding{LostFinding()}
 	}
 	return device
 }

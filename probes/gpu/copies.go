@@ -17,21 +17,21 @@ const (
 )
 
 // copyAroundRing copies each GPU's result to the next GPU in the ring to which one of the paths leads.
-func copyAroundRing(ring []*probedGPU, paths []Path, report func(Trial)) {
+func copyAroundRing(ring []*probedGPU, paths []Path, report func(ProbeUpdate)) {
 	for i, from := range ring {
 		others := slices.Concat(ring[i+1:], ring[:i])
 		next := slices.IndexFunc(others, func(to *probedGPU) bool {
-			return slices.ContainsFunc(paths, func(path Path) bool { return path.Joins(from.index, to.index) })
+			return slices.ContainsFunc(paths, func(path Path) bool { return path.Connects(from.index, to.index) })
 		})
 		if next >= 0 {
 			finding := checkCopy(from, others[next], report)
-			finding.Check = PeerCheck // an error of the driver during a copy is about the copy too
-			report(Trial{Ordinal: from.ordinal, Finding: finding})
+			finding.Check = CopyCheck // an error of the driver during a copy is about the copy too
+			report(ProbeUpdate{Ordinal: from.ordinal, Finding: finding})
 		}
 	}
 }
 
-func checkCopy(from, to *probedGPU, report func(Trial)) *probes.Finding {
+func checkCopy(from, to *probedGPU, report func(ProbeUpdate)) *probes.Finding {
 	direct, failure := from.context.connectTo(&to.context)
 	if failure != nil {
 		return failure
@@ -44,7 +44,7 @@ func checkCopy(from, to *probedGPU, report func(Trial)) *probes.Finding {
 	stuck := copyFinding(probes.Unhealthy, "peer-timeout", "a copy to %s did not finish in time", to.name)
 	reportIfStuck(
 		func() { finding = measureCopies(from, to) },
-		func() { report(Trial{Ordinal: from.ordinal, Finding: stuck, Provisional: true}) },
+		func() { report(ProbeUpdate{Ordinal: from.ordinal, Finding: stuck, Provisional: true}) },
 	)
 	return finding
 }

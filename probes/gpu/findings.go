@@ -11,8 +11,8 @@ import (
 const (
 	// XidCheck marks a finding that comes from an event of the driver.
 	XidCheck = "xid"
-	// PeerCheck marks a finding about a copy between GPUs, which CUDA calls a peer-to-peer copy.
-	PeerCheck = "peer"
+	// CopyCheck marks a finding about a copy between GPUs, which CUDA calls a peer-to-peer copy.
+	CopyCheck = "peer"
 )
 
 // These are the values of Finding.Reason that other packages tell apart.
@@ -34,8 +34,8 @@ var noFault = probes.Finding{
 	Check: "nvml", Verdict: probes.Healthy, Reason: "ok", Message: "the driver reports no fault",
 }
 
-// Lost is the finding for a GPU that has fallen off the bus.
-func Lost() probes.Finding {
+// LostFinding is the finding for a GPU that has fallen off the bus.
+func LostFinding() probes.Finding {
 	return nvmlFinding(probes.Unhealthy, "gpu-lost", "the GPU has fallen off the bus")
 }
 
@@ -57,5 +57,5 @@ func cudaFinding(verdict probes.Verdict, reason, format string, args ...any) *pr
 }
 
 func copyFinding(verdict probes.Verdict, reason, format string, args ...any) *probes.Finding {
-	return &probes.Finding{Check: PeerCheck, Verdict: verdict, Reason: reason, Message: fmt.Sprintf(format, args...)}
+	return &probes.Finding{Check: CopyCheck, Verdict: verdict, Reason: reason, Message: fmt.Sprintf(format, args...)}
 }

@@ -38,7 +38,7 @@ func (l *Load) InUse() bool {
 	return l != nil && (len(l.PIDs) > 0 || l.MemoryUsed > maxIdleMemory)
 }
 
-// Runs reports whether NVML lists any of pids as running on the GPU.
-func (l *Load) Runs(pids []int) bool {
+// RunsAnyOf reports whether NVML lists any of pids as running on the GPU.
+func (l *Load) RunsAnyOf(pids []int) bool {
 	return l != nil && slices.ContainsFunc(l.PIDs, func(pid int) bool { return slices.Contains(pids, pid) })
 }

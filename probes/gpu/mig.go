@@ -77,7 +77,7 @@ func (g GPU) InterpretXid(event XidEvent, pids []int) (finding probes.Finding, n
 func (g GPU) ownInstances(pids []int) (own []Instance) {
 	for _, instance := range g.Instances {
 		selected := instance.UUID == g.Instance || len(g.Instances) == 1
-		if selected || instance.Load.Runs(pids) {
+		if selected || instance.Load.RunsAnyOf(pids) {
 			own = append(own, instance)
 		}
 	}

@@ -18,8 +18,8 @@ type Inventory struct {
 	Problem *probes.Finding
 }
 
-// Unanswered is the result of a survey whose child process has timed out or crashed with err.
-func Unanswered(err error) Inventory {
+// FailedSurvey is the result of a survey whose child process has timed out or crashed with err.
+func FailedSurvey(err error) Inventory {
 	if errors.Is(err, context.DeadlineExceeded) {
 		return Inventory{Problem: new(nvmlFinding(probes.Unknown, "timeout", "NVML did not answer in time"))}
 	}
@@ -86,7 +86,7 @@ func surveyDevice(index int) GPU {
 	switch result {
 	case nvml.SUCCESS:
 	case nvml.ERROR_GPU_IS_LOST:
-		g.AddFindings(Lost())
+		g.AddFindings(LostFinding())
 		return g
 	default:
 		g.AddFindings(nvmlFinding(probes.Unknown, "nvml-failed", "cannot reach the GPU: NVML error %d", int32(result)))

@@ -15,8 +15,8 @@ const (
 	probeBytes = 4 * probeWords
 )
 
-// Plan says what the CUDA probe is to do.
-type Plan struct {
+// ProbePlan says what the CUDA probe is to do.
+type ProbePlan struct {
 	// Known is NVML's view of the GPUs. Those that NVML shows in use are left out, because a context takes half a
 	// gigabyte, which could push another job out of memory.
 	Known []GPU
@@ -26,9 +26,9 @@ type Plan struct {
 	CopyPaths []Path
 }
 
-// Trial is one message from the CUDA probe. The first lists the GPUs, or has the finding with which CUDA has failed to
+// ProbeUpdate is one message from the CUDA probe. The first lists the GPUs, or has the finding with which CUDA has failed to
 // start. Each later message has a finding about one GPU.
-type Trial struct {
+type ProbeUpdate struct {
 	// Listed marks the message that has GPUs.
 	Listed bool
 	// GPUs are the GPUs that CUDA can see, by ordinal.
@@ -55,15 +55,15 @@ type probedGPU struct {
 	result []uint32
 }
 
-// Exercise runs the CUDA probe: the test kernel on all visible GPUs at once, and then the copies between them. It
+// RunProbe runs the CUDA probe: the test kernel on all visible GPUs at once, and then the copies between them. It
 // reports as it goes, so that what it has found survives a hang. report must be safe for concurrent use.
-func Exercise(plan Plan, report func(Trial)) {
+func RunProbe(plan ProbePlan, report func(ProbeUpdate)) {
 	listed, failure := startCUDA()
 	if failure != nil {
-		report(Trial{Finding: failure})
+		report(ProbeUpdate{Finding: failure})
 		return
 	}
-	report(Trial{Listed: true, GPUs: listed})
+	report(ProbeUpdate{Listed: true, GPUs: listed})
 	if plan.ListOnly {
 		return
 	}
@@ -77,7 +77,7 @@ func Exercise(plan Plan, report func(Trial)) {
 			if finding.Verdict == probes.Healthy {
 				passed[ordinal] = probed
 			}
-			report(Trial{Ordinal: ordinal, Finding: finding})
+			report(ProbeUpdate{Ordinal: ordinal, Finding: finding})
 		})
 	}
 	running.Wait()
@@ -96,7 +96,7 @@ func newProbedGPU(ordinal int, listed GPU, known []GPU) *probedGPU {
 }
 
 // runKernel runs the test kernel on an idle GPU, and checks every value of the result.
-func (p *probedGPU) runKernel(report func(Trial)) *probes.Finding {
+func (p *probedGPU) runKernel(report func(ProbeUpdate)) *probes.Finding {
 	if p.inUse {
 		return cudaFinding(probes.Unknown, "in-use", "not probed, since another job is using it")
 	}
@@ -111,7 +111,7 @@ func (p *probedGPU) runKernel(report func(Trial)) *probes.Finding {
 	stuck := cudaFinding(probes.Unhealthy, "timeout", "the test kernel did not finish in time on an idle GPU")
 	reportIfStuck(
 		func() { failure = p.context.collectResult(words) },
-		func() { report(Trial{Ordinal: p.ordinal, Finding: stuck, Provisional: true}) },
+		func() { report(ProbeUpdate{Ordinal: p.ordinal, Finding: stuck, Provisional: true}) },
 	)
 	if failure != nil {
 		return failure

@@ -16,19 +16,19 @@ type Report struct {
 	Findings []probes.Finding `json:"findings"`
 }
 
-// Sum sets the verdicts of the GPUs, and of the whole report, from the GPUs' findings.
-func (r *Report) Sum() {
+// SetVerdicts sets the verdicts of the GPUs, and of the whole report, from the GPUs' findings.
+func (r *Report) SetVerdicts() {
 	verdicts := make([]probes.Verdict, len(r.GPUs))
 	for i := range r.GPUs {
-		verdicts[i] = probes.Deciding(r.GPUs[i].Findings).Verdict
+		verdicts[i] = probes.WorstFinding(r.GPUs[i].Findings).Verdict
 		r.GPUs[i].Verdict = verdicts[i]
 	}
-	r.Verdict = probes.Worst(verdicts...)
+	r.Verdict = probes.WorstVerdict(verdicts...)
 }
 
 // ProbeReport combines a survey with the updates that the CUDA probe sent before it ended with err. jobGPUs are the
 // job's GPUs in that survey, with all that has been found out about them.
-func ProbeReport(survey Inventory, jobGPUs []GPU, updates []Trial, err error) Report {
+func ProbeReport(survey Inventory, jobGPUs []GPU, updates []ProbeUpdate, err error) Report {
 	report := Report{GPUs: []GPU{}, Findings: []probes.Finding{}}
 	if survey.Problem != nil {
 		report.Findings = append(report.Findings, *survey.Problem)
@@ -55,13 +55,13 @@ func ProbeReport(survey Inventory, jobGPUs []GPU, updates []Trial, err error) Re
 		}
 		// CUDA leaves a lost GPU out of its list.
 		for _, device := range jobGPUs {
-			unhealthy := probes.Deciding(device.Findings).Verdict == probes.Unhealthy
+			unhealthy := probes.WorstFinding(device.Findings).Verdict == probes.Unhealthy
 			if unhealthy && !slices.ContainsFunc(report.GPUs, device.isSameDevice) {
 				report.GPUs = append(report.GPUs, device)
 			}
 		}
 	}
-	report.Sum()
+	report.SetVerdicts()
 	return report
 }
 
@@ -76,8 +76,8 @@ func withFinding(gpus []GPU, finding probes.Finding) []GPU {
 }
 
 // probeFindings returns what the probe, which has ended with err, found on the GPU with this CUDA ordinal.
-func probeFindings(device GPU, ordinal int, updates []Trial, err error) []probes.Finding {
-	own := slices.DeleteFunc(slices.Clone(updates), func(update Trial) bool { return update.Ordinal != ordinal })
+func probeFindings(device GPU, ordinal int, updates []ProbeUpdate, err error) []probes.Finding {
+	own := slices.DeleteFunc(slices.Clone(updates), func(update ProbeUpdate) bool { return update.Ordinal != ordinal })
 	if len(own) == 0 {
 		return []probes.Finding{*unfinishedProbe(err)}
 	}

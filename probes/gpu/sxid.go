@@ -12,9 +12,9 @@ func failsWholeFabric(code int) bool {
 	return slices.Contains([]int{10003, 12020, 22003, 22011}, code) || 23001 <= code && code <= 23017
 }
 
-// SXid interprets an error that an NVSwitch has logged as fatal. The line does not say which GPU is on a port that has
+// InterpretSXid interprets an error that an NVSwitch has logged as fatal. The line does not say which GPU is on a port that has
 // failed. The port may be that of another job, so the failure of one port does not end a running job.
-func SXid(code int) probes.Finding {
+func InterpretSXid(code int) probes.Finding {
 	finding := probes.Finding{Check: XidCheck, Verdict: probes.Unhealthy}
 	if failsWholeFabric(code) {
 		finding.Reason = SwitchFailed

@@ -22,8 +22,8 @@ type Path struct {
 	Type      PathType
 }
 
-// Joins reports whether the path lies between the GPUs with these indices, in either order.
-func (p Path) Joins(first, second int) bool {
+// Connects reports whether the path lies between the GPUs with these indices, in either order.
+func (p Path) Connects(first, second int) bool {
 	return p.Low == min(first, second) && p.High == max(first, second)
 }
 

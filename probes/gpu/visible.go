@@ -48,9 +48,9 @@ func namedBy(all []GPU, entry string) []GPU {
 	return matches
 }
 
-// Reordered reports whether the indices in CUDA_VISIBLE_DEVICES may mean other GPUs to CUDA than to NVML. CUDA counts
+// OrderMayDiffer reports whether the indices in CUDA_VISIBLE_DEVICES may mean other GPUs to CUDA than to NVML. CUDA counts
 // the fastest model first, unless deviceOrder, the value of CUDA_DEVICE_ORDER, says otherwise.
-func Reordered(all []GPU, visibleDevices, deviceOrder string) bool {
+func OrderMayDiffer(all []GPU, visibleDevices, deviceOrder string) bool {
 	hasIndex := slices.ContainsFunc(strings.Split(visibleDevices, ","), func(entry string) bool {
 		_, err := strconv.ParseUint(strings.TrimSpace(entry), 10, 31)
 		return err == nil
@@ -64,8 +64,8 @@ func Reordered(all []GPU, visibleDevices, deviceOrder string) bool {
 	return hasIndex && deviceOrder != "PCI_BUS_ID" && len(models) > 1
 }
 
-// Among returns those of NVML's GPUs that CUDA has listed too.
-func Among(fromNVML, fromCUDA []GPU) []GPU {
+// ListedByBoth returns those of NVML's GPUs that CUDA has listed too.
+func ListedByBoth(fromNVML, fromCUDA []GPU) []GPU {
 	return slices.DeleteFunc(slices.Clone(fromNVML), func(device GPU) bool {
 		return !slices.ContainsFunc(fromCUDA, device.isSameDevice)
 	})

@@ -9,8 +9,8 @@ import (
 // surveyPeriod is the time between two surveys of Watch.
 const surveyPeriod = 2 * time.Second
 
-// News is one message from Watch. It has either a survey or an Xid.
-type News struct {
+// WatchUpdate is one message from Watch. It has either a survey or an Xid.
+type WatchUpdate struct {
 	// Inventory is the result of a survey. It is nil in a message about an Xid.
 	Inventory *Inventory
 	// UUID names the GPU on which the Xid has occurred.
@@ -21,9 +21,9 @@ type News struct {
 // Watch reports each Xid at once, and a survey every surveyPeriod. NVML keeps no history of events, so Watch subscribes
 // to them before its first survey. It creates no CUDA context, and returns only if NVML cannot be started. report must
 // be safe for concurrent use.
-func Watch(report func(News)) {
+func Watch(report func(WatchUpdate)) {
 	if problem := startNVML(); problem != nil {
-		report(News{Inventory: &Inventory{Problem: problem}})
+		report(WatchUpdate{Inventory: &Inventory{Problem: problem}})
 		return
 	}
 	if events, uuids := subscribeToXids(); len(uuids) > 0 {
@@ -31,19 +31,19 @@ func Watch(report func(News)) {
 		go reportXids(events, uuids, report)
 	}
 	for {
-		report(News{Inventory: new(surveyAll())})
+		report(WatchUpdate{Inventory: new(surveyAll())})
 		time.Sleep(surveyPeriod)
 	}
 }
 
 // reportXids waits for events, and never returns.
-func reportXids(events nvml.EventSet, uuids map[nvml.Device]string, report func(News)) {
+func reportXids(events nvml.EventSet, uuids map[nvml.Device]string, report func(WatchUpdate)) {
 	for {
 		event, result := events.Wait(uint32(time.Minute.Milliseconds()))
 		switch {
 		case result == nvml.SUCCESS && event.EventType == nvml.EventTypeXidCriticalError:
 			instance := instancePath(event.GpuInstanceId, event.ComputeInstanceId)
-			report(News{UUID: uuids[event.Device], Xid: XidEvent{Code: int(event.EventData), Instance: instance}})
+			report(WatchUpdate{UUID: uuids[event.Device], Xid: XidEvent{Code: int(event.EventData), Instance: instance}})
 		case result != nvml.SUCCESS && result != nvml.ERROR_TIMEOUT:
 			// A lost GPU fails every wait at once. The next survey reports that GPU.
 			time.Sleep(surveyPeriod)

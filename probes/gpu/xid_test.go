@@ -84,7 +84,7 @@ func TestXidsInMIGMode(t *testing.T) {
 }
 
 func TestOnlyAFailureOfTheWholeFabricEndsTheJob(t *testing.T) {
-	if !IsFatal(SXid(23017)) || IsFatal(SXid(20034)) || SXid(20034).Verdict != probes.Unhealthy {
-		t.Errorf("got %v and %v", SXid(23017), SXid(20034))
+	if !IsFatal(InterpretSXid(23017)) || IsFatal(InterpretSXid(20034)) || InterpretSXid(20034).Verdict != probes.Unhealthy {
+		t.Errorf("got %v and %v", InterpretSXid(23017), InterpretSXid(20034))
 	}
 }

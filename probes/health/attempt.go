@@ -23,8 +23,8 @@ type Job interface {
 	UsingCUDA() int
 }
 
-// Expect forgets the last attempt. Call it just before a launch: events count from this moment on.
-func (m *Monitor) Expect() {
+// BeginAttempt forgets the last attempt. Call it just before a launch: events count from this moment on.
+func (m *Monitor) BeginAttempt() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.readKernelLogLocked()
@@ -32,8 +32,8 @@ func (m *Monitor) Expect() {
 	m.state.beginAttempt(m.host.oomKills())
 }
 
-// Follow gives the monitor the job that was just launched. Call it once for each attempt.
-func (m *Monitor) Follow(job Job) {
+// FollowJob gives the monitor the job that was just launched. Call it once for each attempt.
+func (m *Monitor) FollowJob(job Job) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	attempt := m.state.attempt
@@ -45,9 +45,9 @@ func (m *Monitor) Follow(job Job) {
 	}
 }
 
-// Mute ends the counting of events for this attempt. Call it before the job is killed, since a kill causes events of
+// StopCountingEvents ends the counting of events for this attempt. Call it before the job is killed, since a kill causes events of
 // its own. It also reads the job's settings one last time, which may take up to lastSettingsTimeout.
-func (m *Monitor) Mute() {
+func (m *Monitor) StopCountingEvents() {
 	var attempt *attemptState
 	var wasSampling bool
 	m.locked(func() {
@@ -63,15 +63,15 @@ func (m *Monitor) Mute() {
 	}
 }
 
-// Fatal returns the fault with which the attempt cannot go on, or the zero Fault.
-func (m *Monitor) Fatal() probes.Fault {
+// FatalFault returns the fault with which the attempt cannot go on, or the zero Fault.
+func (m *Monitor) FatalFault() probes.Fault {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.state.attempt.fatalFault
 }
 
-// Fault returns a fault that can explain why the job hangs or has failed, or the zero Fault.
-func (m *Monitor) Fault() probes.Fault {
+// ExplainingFault returns a fault that can explain why the job hangs or has failed, or the zero Fault.
+func (m *Monitor) ExplainingFault() probes.Fault {
 	job := m.jobStatus()
 	m.mu.Lock()
 	defer m.mu.Unlock()

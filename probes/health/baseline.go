@@ -54,7 +54,7 @@ func (m *Monitor) Baseline(ctx context.Context) host.Report {
 	report := host.Report{Checks: checks}
 	report.GPUs = m.state.recordBaselineGPUs(inventory, visible)
 	m.state.recordBaselineChecks(m.config.Checks, checks)
-	report.Sum()
+	report.SetVerdicts()
 	return report
 }
 

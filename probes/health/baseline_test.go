@@ -45,10 +45,10 @@ func TestFaultsOfTheBaselineDoNotCountAgain(t *testing.T) {
 		monitor := node.newMonitor(t, assigned)
 		wantEqual(t, "the baseline", monitor.Baseline(t.Context()).Verdict, probes.Unhealthy)
 
-		monitor.Expect()
-		monitor.Follow(node)
+		monitor.BeginAttempt()
+		monitor.FollowJob(node)
 		node.sendSurvey()
-		wantEqual(t, "the fatal fault", monitor.Fatal(), probes.Fault{})
+		wantEqual(t, "the fatal fault", monitor.FatalFault(), probes.Fault{})
 		report := monitor.Probe(t.Context(), probes.Symptoms{})
 		wantEqual(t, "the probe", report.Verdict, probes.Unknown)
 		wantEqual(t, "the check", report.Checks[0].Message, "check, as at the launch")

@@ -53,9 +53,9 @@ func settingsOf(processes ...string) []inspect.ProcessSettings {
 	for _, process := range processes {
 		environ := strings.Fields(process)
 		settings = append(settings, inspect.ProcessSettings{
-			Place: launcher.RankInfoOf(environ),
-			NCCL:  nccl.SettingsOf(environ),
-			CUDA:  slices.Contains(environ, "cuda"),
+			RankInfo: launcher.RankInfoOf(environ),
+			NCCL:     nccl.SettingsOf(environ),
+			HasCUDA:  slices.Contains(environ, "cuda"),
 		})
 	}
 	return settings
@@ -69,7 +69,7 @@ func findingOf(verdict probes.Verdict, reason string) probes.Finding {
 // node only through change.
 type fakeNode struct {
 	// updates is what the watcher reports. Closing it ends the watcher with watcherErr.
-	updates chan gpu.News
+	updates chan gpu.WatchUpdate
 
 	mu         sync.Mutex
 	gpus       []gpu.GPU
@@ -77,11 +77,11 @@ type fakeNode struct {
 	watcherErr error
 	ports      host.Ports
 	// unreadLog has the entries of the kernel's log that the monitor has not read yet.
-	unreadLog    []host.Entry
+	unreadLog    []host.LogEntry
 	oomKillCount int
 	checkVerdict probes.Verdict
 	// loggedByProbe is what the CUDA probe makes the kernel log.
-	loggedByProbe []host.Entry
+	loggedByProbe []host.LogEntry
 
 	processSettings []inspect.ProcessSettings
 	cudaRanks       int
@@ -90,7 +90,7 @@ type fakeNode struct {
 	// The remaining fields record what the monitor has done.
 	warnings             []string
 	cudaCounts           int
-	probedPlan           gpu.Plan
+	probedPlan           gpu.ProbePlan
 	probedVisibleDevices string
 }
 
@@ -98,7 +98,7 @@ type fakeNode struct {
 func withNode(t *testing.T, gpus int, test func(*testing.T, *fakeNode)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		test(t, &fakeNode{updates: make(chan gpu.News), gpus: idleGPUs(gpus), checkVerdict: probes.Healthy})
+		test(t, &fakeNode{updates: make(chan gpu.WatchUpdate), gpus: idleGPUs(gpus), checkVerdict: probes.Healthy})
 	})
 }
 
@@ -108,7 +108,7 @@ func (n *fakeNode) newMonitor(t *testing.T, environ ...string) *Monitor {
 		n.change(func() { n.warnings = append(n.warnings, strings.TrimPrefix(err.Error(), "warning: ")) })
 	}
 	monitor := newMonitor(Config{Checks: []string{"check"}, Timeout: childTimeout}, environ, n, n, warn)
-	t.Cleanup(monitor.Mute) // ends the sampling of the settings
+	t.Cleanup(monitor.StopCountingEvents) // ends the sampling of the settings
 	return monitor
 }
 
@@ -116,8 +116,8 @@ func (n *fakeNode) newMonitor(t *testing.T, environ ...string) *Monitor {
 func (n *fakeNode) launch(t *testing.T, environ ...string) *Monitor {
 	monitor := n.newMonitor(t, environ...)
 	monitor.Baseline(t.Context())
-	monitor.Expect()
-	monitor.Follow(n)
+	monitor.BeginAttempt()
+	monitor.FollowJob(n)
 	return monitor
 }
 
@@ -136,12 +136,12 @@ func read[T any](n *fakeNode, field *T) T {
 
 // sendSurvey makes the watcher report the GPUs, and waits until the monitor has taken them in.
 func (n *fakeNode) sendSurvey() {
-	n.updates <- gpu.News{Inventory: new(n.survey(context.Background()))}
+	n.updates <- gpu.WatchUpdate{Inventory: new(n.survey(context.Background()))}
 	synctest.Wait()
 }
 
 func (n *fakeNode) sendXid(uuid string, code int) {
-	n.updates <- gpu.News{UUID: uuid, Xid: gpu.XidEvent{Code: code}}
+	n.updates <- gpu.WatchUpdate{UUID: uuid, Xid: gpu.XidEvent{Code: code}}
 	synctest.Wait()
 }
 
@@ -177,15 +177,15 @@ func (n *fakeNode) mayHaveDriver() bool { return true }
 func (n *fakeNode) survey(ctx context.Context) gpu.Inventory {
 	if read(n, &n.nvmlHangs) {
 		<-ctx.Done()
-		return gpu.Unanswered(ctx.Err())
+		return gpu.FailedSurvey(ctx.Err())
 	}
 	var survey gpu.Inventory
 	n.change(func() { survey.GPUs = slices.Clone(n.gpus) })
 	return survey
 }
 
-func (n *fakeNode) watch(ctx context.Context, use func(gpu.News)) error {
-	use(gpu.News{Inventory: new(n.survey(ctx))})
+func (n *fakeNode) watch(ctx context.Context, use func(gpu.WatchUpdate)) error {
+	use(gpu.WatchUpdate{Inventory: new(n.survey(ctx))})
 	for {
 		select {
 		case <-ctx.Done():
@@ -204,16 +204,16 @@ func (n *fakeNode) visible(_ context.Context, survey gpu.Inventory) []gpu.GPU { 
 func (n *fakeNode) topology(context.Context) []gpu.Path { return threeGPUTopology }
 
 // runProbe passes every GPU that it is allowed to see.
-func (n *fakeNode) runProbe(_ context.Context, plan gpu.Plan, visibleDevices string) ([]gpu.Trial, error) {
+func (n *fakeNode) runProbe(_ context.Context, plan gpu.ProbePlan, visibleDevices string) ([]gpu.ProbeUpdate, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.probedPlan = plan
 	n.probedVisibleDevices = visibleDevices
 	n.unreadLog = append(n.unreadLog, n.loggedByProbe...)
 	listed := gpu.Visible(n.gpus, visibleDevices, visibleDevices != "")
-	updates := []gpu.Trial{{Listed: true, GPUs: slices.Clone(listed)}}
+	updates := []gpu.ProbeUpdate{{Listed: true, GPUs: slices.Clone(listed)}}
 	for ordinal := range listed {
-		updates = append(updates, gpu.Trial{Ordinal: ordinal, Finding: new(findingOf(probes.Healthy, "ok"))})
+		updates = append(updates, gpu.ProbeUpdate{Ordinal: ordinal, Finding: new(findingOf(probes.Healthy, "ok"))})
 	}
 	return updates, nil
 }
@@ -238,7 +238,7 @@ func (n *fakeNode) runCheck(_ context.Context, command string) probes.Finding {
 	return probes.Finding{Check: host.UserCheck, Verdict: read(n, &n.checkVerdict), Message: command}
 }
 
-func (n *fakeNode) Read() []host.Entry {
+func (n *fakeNode) Read() []host.LogEntry {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	entries := n.unreadLog

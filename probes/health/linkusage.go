@@ -27,8 +27,8 @@ type linkUsage struct {
 // add takes in the settings of the job's processes, in which parents come before their children.
 func (u *linkUsage) add(processes []inspect.ProcessSettings) {
 	for _, process := range processes {
-		u.usesCUDA = u.usesCUDA || process.CUDA
-		info := process.Place
+		u.usesCUDA = u.usesCUDA || process.HasCUDA
+		info := process.RankInfo
 		switch {
 		case len(u.ranks) == 0 || info.Source < u.rankSource:
 			// The ranks of an inner launcher replace that launcher, which may itself be a task of srun.
@@ -44,8 +44,8 @@ func (u *linkUsage) add(processes []inspect.ProcessSettings) {
 // wrapper and its workers. The process that has loaded CUDA is preferred, and then the one with the most NCCL
 // variables, since a child inherits the variables of its parents.
 func representsRank(process, other inspect.ProcessSettings) bool {
-	if process.CUDA != other.CUDA {
-		return process.CUDA
+	if process.HasCUDA != other.HasCUDA {
+		return process.HasCUDA
 	}
 	return len(process.NCCL) >= len(other.NCCL)
 }
@@ -64,7 +64,7 @@ func (u *linkUsage) rankInfo() launcher.RankInfo {
 	if len(u.ranks) == 0 {
 		return launcher.RankInfo{}
 	}
-	return u.sortedRanks()[0].Place
+	return u.sortedRanks()[0].RankInfo
 }
 
 // declaredLocalRanks returns how many ranks the launcher says that it has started on this node, or 0. That can be more
@@ -92,7 +92,7 @@ func (u *linkUsage) whyPortUnused(port string) string {
 	reason := "the job's settings could not be read"
 	for _, rank := range u.sortedRanks() {
 		variable := rank.NCCL.ExcludingVariable(port)
-		if variable == "" && !rank.CUDA && !ucxSelects(rank.UCXDevices, port) {
+		if variable == "" && !rank.HasCUDA && !ucxSelects(rank.UCXDevices, port) {
 			variable = "UCX_NET_DEVICES"
 		}
 		if variable == "" {

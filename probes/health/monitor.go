@@ -81,5 +81,5 @@ func (m *Monitor) locked(work func()) {
 
 // withTimeout gives ctx the deadline of one child process.
 func (m *Monitor) withTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
-	return proc.Within(ctx, m.config.Timeout)
+	return proc.WithOptionalTimeout(ctx, m.config.Timeout)
 }

@@ -25,7 +25,7 @@ func TestOwnership(t *testing.T) {
 	} {
 		test.evidence.visible = gpus
 		wantEqual(t, test.name+": possible GPUs", len(test.evidence.possibleGPUs()), test.wantPossible)
-		wantEqual(t, test.name+": a lost GPU", test.evidence.severityOf(gpus[0], gpu.Lost()), test.wantSeverity)
+		wantEqual(t, test.name+": a lost GPU", test.evidence.severityOf(gpus[0], gpu.LostFinding()), test.wantSeverity)
 		linkDown := findingOf(probes.Unhealthy, "nvlink")
 		wantEqual(t, test.name+": a link that is down", test.evidence.severityOf(gpus[0], linkDown), notFatal)
 	}

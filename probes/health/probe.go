@@ -29,7 +29,7 @@ func (m *Monitor) probeWithoutJob(ctx context.Context) host.Report {
 	m.kernelLog, m.kernelLogProblem = m.host.openKernelLog(true)
 	defer m.kernelLog.Close()
 	history := m.kernelLog.Read()
-	m.Expect()
+	m.BeginAttempt()
 	survey := m.survey(ctx)
 	m.findVisibleGPUsIfUnwatched(ctx, survey)
 	m.fallBackToOwnSettings(ctx)
@@ -47,16 +47,16 @@ func (m *Monitor) probeWithoutJob(ctx context.Context) host.Report {
 	return report
 }
 
-func lastLoggedFault(device gpu.GPU, history []host.Entry) (entry host.Entry, found bool) {
+func lastLoggedFault(device gpu.GPU, history []host.LogEntry) (entry host.LogEntry, found bool) {
 	for _, entry := range slices.Backward(history) {
 		if entry.Concerns(device) && isFault(device, entry) {
 			return entry, true
 		}
 	}
-	return host.Entry{}, false
+	return host.LogEntry{}, false
 }
 
-func isFault(device gpu.GPU, entry host.Entry) bool {
+func isFault(device gpu.GPU, entry host.LogEntry) bool {
 	if entry.Xid == nil {
 		return entry.Fault != nil
 	}
@@ -67,7 +67,7 @@ func isFault(device gpu.GPU, entry host.Entry) bool {
 // Probe checks the node after a failed attempt, whose processes must be gone. The symptoms decide whether copies
 // between GPUs are tried.
 func (m *Monitor) Probe(ctx context.Context, symptoms probes.Symptoms) host.Report {
-	m.Mute()
+	m.StopCountingEvents()
 	m.fallBackToOwnSettings(ctx)
 	job := m.jobStatus()
 	var jobGPUs, communicating []gpu.GPU
@@ -94,7 +94,7 @@ func (m *Monitor) awaitMemoryRelease(ctx context.Context, jobGPUs []gpu.GPU) gpu
 		held := slices.ContainsFunc(jobGPUs, func(atLaunch gpu.GPU) bool {
 			return survey.CompareWith(atLaunch).Load.InUse() && !atLaunch.Load.InUse()
 		})
-		if !held || waiting.Err() != nil || m.Fault().Found() {
+		if !held || waiting.Err() != nil || m.ExplainingFault().Found() {
 			return survey
 		}
 		time.Sleep(memoryReleasePeriod)
@@ -136,7 +136,7 @@ func (m *Monitor) checkNode(ctx context.Context, survey gpu.Inventory, copies co
 	var linksErr error
 	var reading sync.WaitGroup
 	reading.Go(guarded("reading the node's links", func() { links, linksErr = m.host.links(limited, busesOf(gpus)) }))
-	plan := gpu.Plan{Known: slices.Concat(gpus, survey.GPUs), CopyPaths: copies.paths}
+	plan := gpu.ProbePlan{Known: slices.Concat(gpus, survey.GPUs), CopyPaths: copies.paths}
 	updates, probeErr := m.gpus.runProbe(limited, plan, visibleDevices)
 	reading.Wait()
 	report := host.Report{Report: gpu.ProbeReport(survey, gpus, updates, probeErr), Checks: []probes.Finding{}}
@@ -156,7 +156,7 @@ func (m *Monitor) checkNode(ctx context.Context, survey gpu.Inventory, copies co
 	m.readKernelLogLocked()
 	m.state.addMissingEvents(report.GPUs)
 	m.state.relevance(job).downgradeFaults(report.GPUs, copies)
-	report.Sum()
+	report.SetVerdicts()
 	return report
 }
 
@@ -202,7 +202,7 @@ func (s *nodeState) linkFindings(links inspect.Links, err error) []probes.Findin
 	if err != nil {
 		return []probes.Finding{{Check: "links", Verdict: probes.Unknown, Reason: "unreadable", Message: err.Error()}}
 	}
-	return slices.Concat(links.Routing, links.Ports.Since(s.baseline.ports, s.attempt.links.whyPortUnused))
+	return slices.Concat(links.Routing, links.Ports.CompareWith(s.baseline.ports, s.attempt.links.whyPortUnused))
 }
 
 // addMissingEvents gives the probed GPUs the events that came during the probe, such as those caused by its copies.

@@ -9,7 +9,7 @@ import (
 	"stepwatch/probes/host"
 )
 
-var iommuFaultOfGPU0 = host.Entry{
+var iommuFaultOfGPU0 = host.LogEntry{
 	Bus:   "bus-0",
 	Fault: &probes.Finding{Check: host.LogCheck, Verdict: probes.Unhealthy, Reason: host.IOMMUFault},
 }
@@ -69,9 +69,9 @@ func TestTheWatchersFaultStandsIfANewSurveyHangs(t *testing.T) {
 
 func TestWhatTheProbeMakesTheKernelLogIsReported(t *testing.T) {
 	withNode(t, 1, func(t *testing.T, node *fakeNode) {
-		node.loggedByProbe = []host.Entry{iommuFaultOfGPU0}
+		node.loggedByProbe = []host.LogEntry{iommuFaultOfGPU0}
 		report := node.launch(t).Probe(t.Context(), probes.Symptoms{})
-		worst := probes.Deciding(report.GPUs[0].Findings)
+		worst := probes.WorstFinding(report.GPUs[0].Findings)
 		wantEqual(t, "the reason", worst.Reason, host.IOMMUFault)
 		wantEqual(t, "the verdict, as no copy has failed", worst.Verdict, probes.Unknown)
 	})
@@ -98,7 +98,7 @@ func TestAPortThatGoesDownCountsOnlyIfTheJobSpansNodes(t *testing.T) {
 
 func TestAnEarlierFaultInTheLogIsNoVerdict(t *testing.T) {
 	withNode(t, 2, func(t *testing.T, node *fakeNode) {
-		node.unreadLog = []host.Entry{
+		node.unreadLog = []host.LogEntry{
 			{Bus: "bus-1", Text: "Xid 48", Xid: &gpu.XidEvent{Code: 48}},
 			{Bus: "bus-1", Text: "Xid 79", Xid: &gpu.XidEvent{Code: 79}},
 			{Bus: "bus-0", Text: "Xid 31", Xid: &gpu.XidEvent{Code: 31}},

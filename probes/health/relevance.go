@@ -89,7 +89,7 @@ func (r relevance) downgradeFaults(probed []gpu.GPU, copies copyPlan) {
 			switch {
 			case finding.Verdict != probes.Unhealthy:
 				continue
-			case finding.Check == gpu.PeerCheck && copies.warnOnly:
+			case finding.Check == gpu.CopyCheck && copies.warnOnly:
 				doubt = "many platforms cannot copy across a host bridge, and NCCL_P2P_LEVEL=PXB avoids that"
 			case finding.Reason == host.IOMMUFault && !copiesFailed:
 				doubt = "a program that gives the GPU a bad address causes that too"
@@ -106,6 +106,6 @@ func (r relevance) downgradeFaults(probed []gpu.GPU, copies copyPlan) {
 
 func hasFailedCopy(device gpu.GPU) bool {
 	return slices.ContainsFunc(device.Findings, func(finding probes.Finding) bool {
-		return finding.Check == gpu.PeerCheck && finding.Verdict == probes.Unhealthy
+		return finding.Check == gpu.CopyCheck && finding.Verdict == probes.Unhealthy
 	})
 }

@@ -84,7 +84,7 @@ func TestExplainsHang(t *testing.T) {
 
 func TestDowngradeFaults(t *testing.T) {
 	iommu := findingOf(probes.Unhealthy, host.IOMMUFault)
-	failedCopy := probes.Finding{Check: gpu.PeerCheck, Verdict: probes.Unhealthy, Reason: "peer-timeout"}
+	failedCopy := probes.Finding{Check: gpu.CopyCheck, Verdict: probes.Unhealthy, Reason: "peer-timeout"}
 	for _, test := range []struct {
 		name     string
 		findings []probes.Finding
@@ -92,13 +92,13 @@ func TestDowngradeFaults(t *testing.T) {
 		// want is the verdict of the first finding.
 		want probes.Verdict
 	}{
-		{"a lost GPU", []probes.Finding{gpu.Lost()}, false, probes.Unhealthy},
+		{"a lost GPU", []probes.Finding{gpu.LostFinding()}, false, probes.Unhealthy},
 		{"a failed copy", []probes.Finding{failedCopy}, false, probes.Unhealthy},
 		{"a failed copy across a host bridge", []probes.Finding{failedCopy}, true, probes.Unknown},
 		{"an IOMMU fault alone", []probes.Finding{iommu}, false, probes.Unknown},
 		{"an IOMMU fault and a failed copy", []probes.Finding{iommu, failedCopy}, false, probes.Unhealthy},
 		{"an IOMMU fault across a host bridge", []probes.Finding{iommu, failedCopy}, true, probes.Unknown},
-		{"a switch port that the job did not need", []probes.Finding{gpu.SXid(20034)}, false, probes.Unknown},
+		{"a switch port that the job did not need", []probes.Finding{gpu.InterpretSXid(20034)}, false, probes.Unknown},
 	} {
 		probed := []gpu.GPU{{Findings: test.findings}}
 		relevanceOf(1, linkUsageOf("", "cuda")).downgradeFaults(probed, copyPlan{warnOnly: test.warnOnly})

@@ -17,13 +17,13 @@ type gpuSensor interface {
 	// survey returns NVML's view of all GPUs.
 	survey(ctx context.Context) gpu.Inventory
 	// watch passes surveys and Xid events to use, and returns the reason why they have ended.
-	watch(ctx context.Context, use func(gpu.News)) error
+	watch(ctx context.Context, use func(gpu.WatchUpdate)) error
 	// visible returns the GPUs of the inventory that CUDA_VISIBLE_DEVICES lets the job see.
 	visible(ctx context.Context, inventory gpu.Inventory) []gpu.GPU
 	// topology returns the paths between the GPUs.
 	topology(ctx context.Context) []gpu.Path
 	// runProbe runs the CUDA probe. Unless visibleDevices is empty, it replaces CUDA_VISIBLE_DEVICES.
-	runProbe(ctx context.Context, plan gpu.Plan, visibleDevices string) ([]gpu.Trial, error)
+	runProbe(ctx context.Context, plan gpu.ProbePlan, visibleDevices string) ([]gpu.ProbeUpdate, error)
 }
 
 // hostSensor reads the rest of the node.
@@ -44,7 +44,7 @@ type hostSensor interface {
 // kernelLog is the kernel's log, opened for reading. No method blocks.
 type kernelLog interface {
 	// Read returns the entries since the last call.
-	Read() []host.Entry
+	Read() []host.LogEntry
 	Close()
 }
 
@@ -55,29 +55,29 @@ func (driverSensor) mayHaveDriver() bool { return inspect.MayHaveDriver() }
 
 func (driverSensor) survey(ctx context.Context) gpu.Inventory { return inspect.Survey(ctx) }
 
-func (driverSensor) watch(ctx context.Context, use func(gpu.News)) error {
+func (driverSensor) watch(ctx context.Context, use func(gpu.WatchUpdate)) error {
 	return inspect.Watch(ctx, use)
 }
 
 func (driverSensor) visible(ctx context.Context, inventory gpu.Inventory) []gpu.GPU {
-	return inspect.Selected(ctx, inventory)
+	return inspect.SelectedGPUs(ctx, inventory)
 }
 
 func (driverSensor) topology(ctx context.Context) []gpu.Path { return inspect.Topology(ctx) }
 
-func (driverSensor) runProbe(ctx context.Context, plan gpu.Plan, visibleDevices string) ([]gpu.Trial, error) {
-	return inspect.Exercise(ctx, plan, visibleDevices)
+func (driverSensor) runProbe(ctx context.Context, plan gpu.ProbePlan, visibleDevices string) ([]gpu.ProbeUpdate, error) {
+	return inspect.RunCUDAProbe(ctx, plan, visibleDevices)
 }
 
 // systemSensor is the hostSensor of a real node.
 type systemSensor struct {
-	root host.Tree
+	root host.Root
 	// inspector is not shared with the rest of stepwatch, so that reading the settings never makes a look wait.
 	inspector inspect.Inspector
 }
 
 func (s *systemSensor) openKernelLog(fromOldest bool) (kernelLog, *probes.Finding) {
-	log := s.root.OpenLog(fromOldest)
+	log := s.root.OpenKernelLog(fromOldest)
 	return log, log.Problem
 }
 
@@ -94,5 +94,5 @@ func (s *systemSensor) settings(ctx context.Context, processes []proc.Process) [
 }
 
 func (s *systemSensor) runCheck(ctx context.Context, command string) probes.Finding {
-	return inspect.Check(ctx, command)
+	return inspect.RunUserCheck(ctx, command)
 }

@@ -119,7 +119,7 @@ func (s *nodeState) recordUsedGPUs() {
 	for _, atLaunch := range s.baseline.visible {
 		load := s.survey.CompareWith(atLaunch).Load
 		hasProcesses := load != nil && len(load.PIDs) > 0
-		if hasProcesses && !s.attempt.usedGPUs[atLaunch.UUID] && load.Runs(jobPIDs()) {
+		if hasProcesses && !s.attempt.usedGPUs[atLaunch.UUID] && load.RunsAnyOf(jobPIDs()) {
 			s.attempt.usedGPUs[atLaunch.UUID] = true
 		}
 	}
@@ -136,10 +136,10 @@ func (s *nodeState) recordNVMLXid(uuid string, xid gpu.XidEvent, now time.Time) 
 
 // recordLogEntries takes in entries of the kernel's log. It reports whether they include a GPU's first IOMMU fault,
 // which can be judged only with the topology.
-func (s *nodeState) recordLogEntries(entries []host.Entry, now time.Time) (needsTopology bool) {
+func (s *nodeState) recordLogEntries(entries []host.LogEntry, now time.Time) (needsTopology bool) {
 	for _, entry := range entries {
-		if entry.Killed != 0 {
-			s.attempt.oomKills.addVictim(entry.Killed)
+		if entry.OOMKilledPID != 0 {
+			s.attempt.oomKills.addVictim(entry.OOMKilledPID)
 		}
 		for _, device := range s.baseline.visible {
 			if !entry.Concerns(device) {

@@ -35,14 +35,14 @@ func (m *Monitor) startWatcher(ctx, startup context.Context) gpu.Inventory {
 		return survey
 	case <-startup.Done():
 		stop()
-		return gpu.Unanswered(startup.Err())
+		return gpu.FailedSurvey(startup.Err())
 	}
 }
 
 // runWatcher takes in the watcher's updates until the watcher ends. It sends exactly one value on firstSurvey.
 func (m *Monitor) runWatcher(ctx context.Context, firstSurvey chan<- gpu.Inventory) {
 	surveyed := false
-	err := m.gpus.watch(ctx, func(update gpu.News) {
+	err := m.gpus.watch(ctx, func(update gpu.WatchUpdate) {
 		guard.Run("watching the GPUs", func() { m.handleUpdate(update) })
 		if update.Inventory != nil && !surveyed {
 			firstSurvey <- *update.Inventory
@@ -53,15 +53,15 @@ func (m *Monitor) runWatcher(ctx context.Context, firstSurvey chan<- gpu.Invento
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.state.surveyedAt = time.Time{}
-	endedOnPurpose := ctx.Err() != nil || errors.Is(err, io.EOF) || proc.Terminated(err)
+	endedOnPurpose := ctx.Err() != nil || errors.Is(err, io.EOF) || proc.HelperDiedOfTERM(err)
 	if !surveyed {
-		firstSurvey <- gpu.Unanswered(err)
+		firstSurvey <- gpu.FailedSurvey(err)
 	} else if !endedOnPurpose {
 		m.state.warnings.once(unwatchedWarning, fmt.Sprint("the GPUs are no longer watched: ", err))
 	}
 }
 
-func (m *Monitor) handleUpdate(update gpu.News) {
+func (m *Monitor) handleUpdate(update gpu.WatchUpdate) {
 	m.locked(func() {
 		if update.Inventory != nil {
 			m.state.recordSurvey(*update.Inventory, time.Now())

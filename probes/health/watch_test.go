@@ -46,7 +46,7 @@ func TestAFatalFaultNeedsAGPUThatIsCertainlyTheJobs(t *testing.T) {
 				}
 				node.sendXid("GPU-1", xidLostGPU)
 				advanceClock(10 * time.Second)
-				wantEqual(t, "the fatal fault", monitor.Fatal().String(), test.wantFatal)
+				wantEqual(t, "the fatal fault", monitor.FatalFault().String(), test.wantFatal)
 				node.wantWarnings(t, test.warnings...)
 				if counts := read(node, &node.cudaCounts); counts > 1 {
 					t.Errorf("the ranks with CUDA were counted %d times", counts)
@@ -61,36 +61,36 @@ func TestEventsCountOnlyFromTheLaunchToTheKill(t *testing.T) {
 		monitor := node.newMonitor(t, assigned)
 		monitor.Baseline(t.Context())
 		node.sendXid("GPU-1", xidLostGPU)
-		monitor.Expect()
-		monitor.Follow(node)
-		wantEqual(t, "an Xid before the launch", monitor.Fault().String(), "")
+		monitor.BeginAttempt()
+		monitor.FollowJob(node)
+		wantEqual(t, "an Xid before the launch", monitor.ExplainingFault().String(), "")
 
 		node.sendXid("GPU-1", xidLostGPU)
-		wantEqual(t, "an Xid during the attempt", monitor.Fault().String(), lostGPUFault)
+		wantEqual(t, "an Xid during the attempt", monitor.ExplainingFault().String(), lostGPUFault)
 
-		monitor.Expect()
-		monitor.Follow(node)
-		wantEqual(t, "an Xid of the last attempt", monitor.Fatal().String(), "")
+		monitor.BeginAttempt()
+		monitor.FollowJob(node)
+		wantEqual(t, "an Xid of the last attempt", monitor.FatalFault().String(), "")
 
-		monitor.Mute()
+		monitor.StopCountingEvents()
 		node.sendXid("GPU-1", xidLostGPU)
-		wantEqual(t, "an Xid after the kill", monitor.Fault().String(), "")
+		wantEqual(t, "an Xid after the kill", monitor.ExplainingFault().String(), "")
 	})
 }
 
 func TestAnXidInTheKernelsLogIsFatalToo(t *testing.T) {
 	withNode(t, 2, func(t *testing.T, node *fakeNode) {
 		monitor := node.launch(t, assigned)
-		node.change(func() { node.unreadLog = []host.Entry{{Bus: "bus-1", Xid: &gpu.XidEvent{Code: xidLostGPU}}} })
+		node.change(func() { node.unreadLog = []host.LogEntry{{Bus: "bus-1", Xid: &gpu.XidEvent{Code: xidLostGPU}}} })
 		advanceClock(kernelLogPeriod)
-		wantEqual(t, "the fatal fault", monitor.Fatal().String(), lostGPUFault)
+		wantEqual(t, "the fatal fault", monitor.FatalFault().String(), lostGPUFault)
 	})
 }
 
 func TestTheFailureOfASwitchPortIsToldOnceForAllGPUs(t *testing.T) {
 	withNode(t, 2, func(t *testing.T, node *fakeNode) {
 		node.launch(t, assigned)
-		node.change(func() { node.unreadLog = []host.Entry{{Fault: new(gpu.SXid(20034))}} })
+		node.change(func() { node.unreadLog = []host.LogEntry{{Fault: new(gpu.InterpretSXid(20034))}} })
 		advanceClock(kernelLogPeriod)
 		node.wantWarnings(t, "GPU 0: SXid 20034: a fatal error on a port of an NVSwitch"+leftAlone)
 	})
@@ -113,12 +113,12 @@ func TestAFaultThatTheJobHasOutlivedProvesNoHang(t *testing.T) {
 		monitor := node.launch(t)
 		node.change(func() { node.gpus[0].AddFindings(findingOf(probes.Unhealthy, "nvlink")) })
 		node.sendSurvey()
-		wantEqual(t, "the fault at first", monitor.Fault().String(), "GPU 0: nvlink")
+		wantEqual(t, "the fault at first", monitor.ExplainingFault().String(), "GPU 0: nvlink")
 
 		advanceClock(2 * queuedWorkTime)
 		node.change(func() { node.lastAdvance = time.Now() })
 		node.sendSurvey()
-		wantEqual(t, "the fault after more steps", monitor.Fault().String(), "")
+		wantEqual(t, "the fault after more steps", monitor.ExplainingFault().String(), "")
 	})
 }
 
@@ -126,9 +126,9 @@ func TestAnIOMMUFaultExplainsTheHangOfRanksThatCopy(t *testing.T) {
 	withNode(t, 2, func(t *testing.T, node *fakeNode) {
 		node.processSettings = settingsOf("RANK=0 cuda", "RANK=1 cuda")
 		monitor := node.launch(t)
-		node.change(func() { node.unreadLog = []host.Entry{iommuFaultOfGPU0} })
+		node.change(func() { node.unreadLog = []host.LogEntry{iommuFaultOfGPU0} })
 		advanceClock(kernelLogPeriod)
-		wantEqual(t, "the fault", monitor.Fault().Reason, host.IOMMUFault)
+		wantEqual(t, "the fault", monitor.ExplainingFault().Reason, host.IOMMUFault)
 	})
 }
 
@@ -175,14 +175,14 @@ func TestOOMKill(t *testing.T) {
 		node.oomKillCount = 5
 		monitor := node.launch(t)
 		pids := []int{jobPID}
-		node.change(func() { node.unreadLog = []host.Entry{{Killed: 1}} })
+		node.change(func() { node.unreadLog = []host.LogEntry{{OOMKilledPID: 1}} })
 		wantEqual(t, "the kill of another process", monitor.OOMKill(pids), "")
 
 		node.change(func() { node.oomKillCount++ })
 		wantEqual(t, "a kill in the control group", monitor.OOMKill(pids),
 			"the kernel has killed a process in the job's control group for lack of memory")
 
-		node.change(func() { node.unreadLog = []host.Entry{{Killed: jobPID}} })
+		node.change(func() { node.unreadLog = []host.LogEntry{{OOMKilledPID: jobPID}} })
 		wantEqual(t, "a kill in the log", monitor.OOMKill(pids), "the kernel has killed pid 77 for lack of memory")
 	})
 }
@@ -192,7 +192,7 @@ func TestAnXidThatTheProgramHasCausedIsNoFault(t *testing.T) {
 		const xidBadAddress = 31
 		monitor := node.launch(t, assigned)
 		node.sendXid("GPU-0", xidBadAddress)
-		wantEqual(t, "the fault", monitor.Fault(), probes.Fault{})
+		wantEqual(t, "the fault", monitor.ExplainingFault(), probes.Fault{})
 		node.wantWarnings(t)
 	})
 }

@@ -14,10 +14,10 @@ import (
 	"stepwatch/probes"
 )
 
-// Tree is the directory that holds dev, proc and sys. Its zero value is the machine's root, and tests use another.
-type Tree string
+// Root is the directory that holds dev, proc and sys. Its zero value is the machine's root, and tests use another.
+type Root string
 
-func (t Tree) path(parts ...string) string {
+func (t Root) path(parts ...string) string {
 	return filepath.Join(string(t)+"/", filepath.Join(parts...))
 }
 

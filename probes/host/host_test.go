@@ -13,9 +13,9 @@ import (
 )
 
 // treeOf returns a root directory with these files in it.
-func treeOf(t *testing.T, files map[string]string) Tree {
+func treeOf(t *testing.T, files map[string]string) Root {
 	t.Helper()
-	tree := Tree(t.TempDir())
+	tree := Root(t.TempDir())
 	for name, content := range files {
 		_ = os.MkdirAll(filepath.Dir(tree.path(name)), 0o755)
 		if err := os.WriteFile(tree.path(name), []byte(content), 0o644); err != nil {
@@ -33,14 +33,14 @@ func reasons(findings []probes.Finding) string {
 	return strings.Join(words, " ")
 }
 
-func summary(entry Entry) string {
+func summary(entry LogEntry) string {
 	switch {
 	case entry.Xid != nil:
 		return strings.TrimSpace(fmt.Sprint(entry.Bus, " Xid ", entry.Xid.Code, " ", entry.Xid.Instance))
 	case entry.Fault != nil:
 		return strings.TrimSpace(entry.Bus + " " + entry.Fault.Reason)
 	}
-	return fmt.Sprint("killed ", entry.Killed)
+	return fmt.Sprint("killed ", entry.OOMKilledPID)
 }
 
 func TestLogLines(t *testing.T) {
@@ -95,7 +95,7 @@ func TestLogLines(t *testing.T) {
 		{kernel + `audit: type=1400 name="/tmp/NVRM: Xid (PCI:0000:3b:00): 79"`, ""},
 		{"12,1,1,-;NVRM: Xid (PCI:0000:3b:00): 79, from a program that writes to the log", ""},
 	} {
-		log := treeOf(t, map[string]string{"dev/kmsg": c.record + "\n"}).OpenLog(true)
+		log := treeOf(t, map[string]string{"dev/kmsg": c.record + "\n"}).OpenKernelLog(true)
 		got := ""
 		for _, entry := range log.Read() {
 			got += summary(entry)
@@ -105,7 +105,7 @@ func TestLogLines(t *testing.T) {
 			t.Errorf("%q gives %q, want %q", c.record, got, c.want)
 		}
 	}
-	if log := treeOf(t, nil).OpenLog(false); log.Problem.Verdict != probes.Unknown || log.Read() != nil {
+	if log := treeOf(t, nil).OpenKernelLog(false); log.Problem.Verdict != probes.Unknown || log.Read() != nil {
 		t.Error("a log that cannot be read must be unknown, and empty")
 	}
 }
@@ -131,7 +131,7 @@ func TestRouting(t *testing.T) {
 			"sys/bus/pci/devices/x":                 "",
 		})
 		_ = os.Symlink(tree.path(above, "0000:3b:00.0"), tree.path("sys/bus/pci/devices/0000:3b:00.0"))
-		if got := reasons(tree.Routing([]string{"0000:3b:00.0", "0000:3b:00.0"})); got != c.want {
+		if got := reasons(tree.CheckRouting([]string{"0000:3b:00.0", "0000:3b:00.0"})); got != c.want {
 			t.Errorf("mode %q gives %q, want %q", c.mode, got, c.want)
 		}
 	}
@@ -168,7 +168,7 @@ func TestPorts(t *testing.T) {
 			}
 			return ""
 		}
-		if got := reasons(now.Since(c.before, whyUnused)); got != c.want {
+		if got := reasons(now.CompareWith(c.before, whyUnused)); got != c.want {
 			t.Errorf("since %v: %q, want %q", c.before, got, c.want)
 		}
 	}
@@ -206,7 +206,7 @@ func TestReportSumsUpItsChecks(t *testing.T) {
 			Report: gpu.Report{Findings: healthy, GPUs: []gpu.GPU{{Findings: healthy}}},
 			Checks: []probes.Finding{newFinding(c.check, c.verdict, "reason", "message")},
 		}
-		report.Sum()
+		report.SetVerdicts()
 		if report.Verdict != c.want || report.Fault().Found() != (c.want == probes.Unhealthy) {
 			t.Errorf("a check %q that is %s gives %s and %+v", c.check, c.verdict, report.Verdict, report.Fault())
 		}

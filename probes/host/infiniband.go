@@ -20,13 +20,13 @@ const (
 type Ports map[string]string
 
 // HasPorts reports whether the node has an InfiniBand adapter. Unlike Ports, it cannot hang on faulty firmware.
-func (t Tree) HasPorts() bool {
+func (t Root) HasPorts() bool {
 	entries, _ := os.ReadDir(t.path(adaptersDir))
 	return len(entries) > 0
 }
 
 // Ports reads the state of each port. It skips adapters that have no device file in /dev/infiniband.
-func (t Tree) Ports() Ports {
+func (t Root) Ports() Ports {
 	ports := Ports{}
 	paths, _ := filepath.Glob(t.path(adaptersDir, "*/ports/*"))
 	for _, path := range paths {
@@ -42,7 +42,7 @@ func (t Tree) Ports() Ports {
 
 // lacksDeviceFile reports whether the device file of an adapter is missing. A container sees all of the host's
 // adapters in /sys, and can use only those whose files it was given.
-func (t Tree) lacksDeviceFile(adapter string) bool {
+func (t Root) lacksDeviceFile(adapter string) bool {
 	devices, _ := os.ReadDir(filepath.Join(adapter, "device/infiniband_verbs"))
 	for _, device := range devices {
 		if exists(t.path("dev/infiniband", device.Name())) {
@@ -52,10 +52,10 @@ func (t Tree) lacksDeviceFile(adapter string) bool {
 	return len(devices) > 0
 }
 
-// Since compares the ports with their state at the launch, because a port with no cable is normal. A port
+// CompareWith compares the ports with their state at the launch, because a port with no cable is normal. A port
 // that has gone down is a fault only if the job may use it. whyUnused says why the job cannot use a port,
 // or returns "".
-func (p Ports) Since(before Ports, whyUnused func(port string) string) []probes.Finding {
+func (p Ports) CompareWith(before Ports, whyUnused func(port string) string) []probes.Finding {
 	var changes []probes.Finding
 	for _, name := range slices.Sorted(maps.Keys(before)) {
 		if before[name] == portActive && p[name] != portActive {
@@ -63,7 +63,7 @@ func (p Ports) Since(before Ports, whyUnused func(port string) string) []probes.
 		}
 	}
 	if len(changes) > 0 {
-		return []probes.Finding{probes.Deciding(changes)}
+		return []probes.Finding{probes.WorstFinding(changes)}
 	}
 	active := 0
 	for _, state := range p {

@@ -19,31 +19,31 @@ const (
 	maxRecordSize     = 8192
 )
 
-// Log reads the kernel's log. None of its methods blocks.
-type Log struct {
+// KernelLog reads the kernel's log. None of its methods blocks.
+type KernelLog struct {
 	// Problem says why the log cannot be read, or is nil. A log with a Problem has no entries.
 	Problem *probes.Finding
 	fd      int
 	parser  logParser
 }
 
-// OpenLog opens the kernel's log. Reading begins at the oldest line if fromOldest is set, and otherwise with the
+// OpenKernelLog opens the kernel's log. Reading begins at the oldest line if fromOldest is set, and otherwise with the
 // next line that the kernel writes.
-func (t Tree) OpenLog(fromOldest bool) *Log {
+func (t Root) OpenKernelLog(fromOldest bool) *KernelLog {
 	fd, err := unix.Open(t.path("dev/kmsg"), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
 		problem := newFinding(LogCheck, probes.Unknown, "unreadable",
 			"cannot read the kernel's log (%v), so faults of the IOMMU go unseen; see kernel.dmesg_restrict", err)
-		return &Log{fd: -1, Problem: &problem}
+		return &KernelLog{fd: -1, Problem: &problem}
 	}
 	if !fromOldest {
 		_, _ = unix.Seek(fd, 0, io.SeekEnd)
 	}
-	return &Log{fd: fd}
+	return &KernelLog{fd: fd}
 }
 
 // Read returns the entries since the last call.
-func (l *Log) Read() (entries []Entry) {
+func (l *KernelLog) Read() (entries []LogEntry) {
 	record := make([]byte, maxRecordSize)
 	for range maxRecordsPerRead {
 		size, err := unix.Read(l.fd, record)
@@ -74,7 +74,7 @@ func kernelMessage(record string) (text string, fromKernel bool) {
 }
 
 // Close closes the log, which has no more entries afterwards.
-func (l *Log) Close() {
+func (l *KernelLog) Close() {
 	_ = unix.Close(l.fd)
 	l.fd = -1
 }

@@ -12,20 +12,20 @@ import (
 // IOMMUFault is the Reason for a transfer of a GPU that the IOMMU has refused.
 const IOMMUFault = "iommu-fault"
 
-// Entry is a line of the kernel's log that is about a GPU, an NVSwitch or an OOM kill. Exactly one of
+// LogEntry is a line of the kernel's log that is about a GPU, an NVSwitch or an OOM kill. Exactly one of
 // the last three fields is set.
-type Entry struct {
+type LogEntry struct {
 	Text string
 	// Bus is the address of the device, in the form of gpu.GPU.Bus. Bus is empty for an NVSwitch.
 	Bus   string
 	Xid   *gpu.XidEvent
 	Fault *probes.Finding
-	// Killed is the pid that was killed for lack of memory.
-	Killed int
+	// OOMKilledPID is the pid that was killed for lack of memory.
+	OOMKilledPID int
 }
 
 // Concerns reports whether the entry is about a GPU. A fault of an NVSwitch may concern any GPU.
-func (e Entry) Concerns(g gpu.GPU) bool {
+func (e LogEntry) Concerns(g gpu.GPU) bool {
 	if e.Bus == "" {
 		return e.Fault != nil
 	}
@@ -63,39 +63,39 @@ type logParser struct {
 }
 
 // parse returns the entry for the text of a line, or false if the line is of no interest.
-func (p *logParser) parse(text string) (Entry, bool) {
+func (p *logParser) parse(text string) (LogEntry, bool) {
 	if match := xidLine().FindStringSubmatch(text); match != nil {
 		xid := &gpu.XidEvent{Line: text, Instance: match[4]}
 		if match[5] != "" {
 			xid.Instance += "/" + match[5]
 		}
 		xid.Code, _ = strconv.Atoi(match[6])
-		return Entry{Text: text, Bus: busOf(match), Xid: xid}, true
+		return LogEntry{Text: text, Bus: busOf(match), Xid: xid}, true
 	}
 	if match := sxidLine().FindStringSubmatch(text); match != nil {
 		code, _ := strconv.Atoi(match[1])
-		return Entry{Text: text, Fault: new(gpu.SXid(code))}, true
+		return LogEntry{Text: text, Fault: new(gpu.InterpretSXid(code))}, true
 	}
 	if match := lostLine().FindStringSubmatch(text); match != nil {
-		return Entry{Text: text, Bus: busOf(match), Fault: new(gpu.Lost())}, true
+		return LogEntry{Text: text, Bus: busOf(match), Fault: new(gpu.LostFinding())}, true
 	}
 	if match := longLostStart().FindStringSubmatch(text); match != nil {
 		p.namedBus = busOf(match)
 	}
 	if p.namedBus != "" && longLostEnd.Matches(text) {
-		return Entry{Text: text, Bus: p.namedBus, Fault: new(gpu.Lost())}, true
+		return LogEntry{Text: text, Bus: p.namedBus, Fault: new(gpu.LostFinding())}, true
 	}
 	for _, pattern := range iommuLines {
 		if match := pattern().FindStringSubmatch(text); match != nil {
 			fault := newFinding(LogCheck, probes.Unhealthy, IOMMUFault, "the IOMMU blocks its transfers: %s", text)
-			return Entry{Text: text, Bus: busOf(match), Fault: &fault}, true
+			return LogEntry{Text: text, Bus: busOf(match), Fault: &fault}, true
 		}
 	}
 	if match := oomLine().FindStringSubmatch(text); match != nil {
 		pid, _ := strconv.Atoi(match[1])
-		return Entry{Text: text, Killed: pid}, true
+		return LogEntry{Text: text, OOMKilledPID: pid}, true
 	}
-	return Entry{}, false
+	return LogEntry{}, false
 }
 
 // busOf returns the address in a match whose first groups are those of pciAddress.

@@ -10,7 +10,7 @@ import (
 
 // OOMKills counts the processes in our control group that were killed for lack of memory. Unlike the kernel's log,
 // this counter can be read by every user.
-func (t Tree) OOMKills() int {
+func (t Root) OOMKills() int {
 	for _, file := range t.oomCounterFiles() {
 		words := strings.Fields(readText(file))
 		key := slices.Index(words, "oom_kill")
@@ -23,7 +23,7 @@ func (t Tree) OOMKills() int {
 }
 
 // oomCounterFiles lists the files that may hold the counter, for cgroup v2 and v1.
-func (t Tree) oomCounterFiles() (files []string) {
+func (t Root) oomCounterFiles() (files []string) {
 	for _, group := range procfs.OwnCgroups(string(t)) {
 		// A container may see its own group as the root, while the group's path is the one that the host uses.
 		for _, dir := range []string{group.Path, "/"} {

@@ -18,9 +18,9 @@ const (
 	p2pWorkaround = "; until then, NCCL_P2P_DISABLE=1 avoids it"
 )
 
-// Routing checks whether traffic between the GPUs at these PCI addresses goes through the IOMMU. Many healthy
+// CheckRouting checks whether traffic between the GPUs at these PCI addresses goes through the IOMMU. Many healthy
 // nodes are set up that way, so the verdict is never worse than unknown.
-func (t Tree) Routing(buses []string) []probes.Finding {
+func (t Root) CheckRouting(buses []string) []probes.Finding {
 	if len(buses) < 2 {
 		return nil
 	}
@@ -28,7 +28,7 @@ func (t Tree) Routing(buses []string) []probes.Finding {
 }
 
 // checkIOMMU looks for a GPU whose transfers the IOMMU translates.
-func (t Tree) checkIOMMU(buses []string) probes.Finding {
+func (t Root) checkIOMMU(buses []string) probes.Finding {
 	for _, bus := range buses {
 		device := t.path(pciDevicesDir, bus)
 		group := filepath.Join(device, "iommu_group")
@@ -46,7 +46,7 @@ func (t Tree) checkIOMMU(buses []string) probes.Finding {
 }
 
 // checkACS looks for bridges above the GPUs whose Access Control Services redirect peer-to-peer traffic to the CPU.
-func (t Tree) checkACS(buses []string) probes.Finding {
+func (t Root) checkACS(buses []string) probes.Finding {
 	const minConfigSize = 256 // An ordinary user gets only the first 64 bytes.
 	var redirecting []string
 	for _, bus := range buses {
@@ -103,4 +103,4 @@ func acsRedirects(config []byte) bool {
 }
 
 // HasAMDProcessor reports whether the node's CPUs are AMD's.
-func (t Tree) HasAMDProcessor() bool { return procfs.CPUVendor(string(t)) == "AuthenticAMD" }
+func (t Root) HasAMDProcessor() bool { return procfs.CPUVendor(string(t)) == "AuthenticAMD" }

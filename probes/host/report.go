@@ -16,13 +16,13 @@ type Report struct {
 	Checks []probes.Finding `json:"checks"`
 }
 
-// Sum sets the verdicts from the findings. A built-in check whose verdict is unknown does not count, because
+// SetVerdicts sets the verdicts from the findings. A built-in check whose verdict is unknown does not count, because
 // otherwise no node would be healthy for an ordinary user.
-func (r *Report) Sum() {
-	r.Report.Sum()
+func (r *Report) SetVerdicts() {
+	r.Report.SetVerdicts()
 	for _, finding := range r.Checks {
 		if finding.Verdict == probes.Unhealthy || finding.Check == UserCheck {
-			r.Verdict = probes.Worst(r.Verdict, finding.Verdict)
+			r.Verdict = probes.WorstVerdict(r.Verdict, finding.Verdict)
 		}
 	}
 }
@@ -30,7 +30,7 @@ func (r *Report) Sum() {
 // Fault returns the first unhealthy part, if there is one.
 func (r Report) Fault() probes.Fault {
 	for _, g := range r.GPUs {
-		if finding := probes.Deciding(g.Findings); finding.Verdict == probes.Unhealthy {
+		if finding := probes.WorstFinding(g.Findings); finding.Verdict == probes.Unhealthy {
 			return probes.Fault{Host: g.Host, GPU: g.Label(), Reason: finding.Reason, Message: finding.Message}
 		}
 	}

@@ -15,9 +15,9 @@ import (
 // maxCheckOutput bounds the part of a check's last line that goes into its finding.
 const maxCheckOutput = 300
 
-// Check runs a user's --check command. The exit code 0 means healthy, 1 means unhealthy, and any other end means
+// RunUserCheck runs a user's --check command. The exit code 0 means healthy, 1 means unhealthy, and any other end means
 // unknown. The command's last line of output goes into the message.
-func Check(ctx context.Context, command string) probes.Finding {
+func RunUserCheck(ctx context.Context, command string) probes.Finding {
 	// Without clearing the variable, a check that calls "stepwatch probe" would run itself without end.
 	output, err := proc.Helper{Shell: "exec 2>&1\n" + command, Env: []string{"STEPWATCH_CHECK="}}.Run(ctx)
 	return checkFinding(command, string(output), err)
@@ -31,7 +31,7 @@ func checkFinding(command, output string, err error) probes.Finding {
 		finding.Verdict = probes.Healthy
 		finding.Reason = "ok"
 		outcome = "passed"
-	case proc.FailedWith(err) == 1:
+	case proc.HelperExitCode(err) == 1:
 		finding.Verdict = probes.Unhealthy
 		finding.Reason = "check-failed"
 		outcome = "failed"
@@ -39,7 +39,7 @@ func checkFinding(command, output string, err error) probes.Finding {
 		finding.Reason = "timeout"
 		outcome = "did not finish within --probe-timeout"
 	}
-	finding.Message = fmt.Sprintf("--check %q %s", secret.Process().RedactCommand([]string{command})[0], outcome)
+	finding.Message = fmt.Sprintf("--check %q %s", secret.ForThisProcess().RedactCommand([]string{command})[0], outcome)
 	output = strings.TrimSpace(output)
 	if output != "" {
 		lastLine := output[strings.LastIndexByte(output, '\n')+1:]

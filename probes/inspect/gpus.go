@@ -50,7 +50,7 @@ func Survey(ctx context.Context) gpu.Inventory {
 	if len(replies) > 0 {
 		return replies[0]
 	}
-	return gpu.Unanswered(err)
+	return gpu.FailedSurvey(err)
 }
 
 // Topology asks NVML how the node's GPUs are connected. The result is empty if NVML does not say.
@@ -72,7 +72,7 @@ func surveyMain() error {
 }
 
 // Watch runs gpu.Watch in a child, and calls use for each of its updates, until ctx or the child ends.
-func Watch(ctx context.Context, use func(gpu.News)) error {
+func Watch(ctx context.Context, use func(gpu.WatchUpdate)) error {
 	replies, childOutput := io.Pipe()
 	go func() {
 		var err error
@@ -85,7 +85,7 @@ func Watch(ctx context.Context, use func(gpu.News)) error {
 		if err != nil {
 			return err
 		}
-		if news, ok := parseReply[gpu.News](line); ok {
+		if news, ok := parseReply[gpu.WatchUpdate](line); ok {
 			use(news)
 		}
 	}
@@ -93,30 +93,30 @@ func Watch(ctx context.Context, use func(gpu.News)) error {
 
 // watchMain is the child's half of Watch.
 func watchMain() error {
-	proc.ShedLibraries() // This child lives as long as the job, and NVML alone takes 20 MiB.
+	proc.DropAllMappedPages() // This child lives as long as the job, and NVML alone takes 20 MiB.
 	var afterFirstUpdate sync.Once
-	gpu.Watch(func(news gpu.News) {
+	gpu.Watch(func(news gpu.WatchUpdate) {
 		_ = writeReply(news)
-		afterFirstUpdate.Do(proc.ShedLibraries)
+		afterFirstUpdate.Do(proc.DropAllMappedPages)
 	})
 	return errors.New("there is nothing to watch")
 }
 
-// Selected returns the GPUs of an inventory that our CUDA_VISIBLE_DEVICES names. If CUDA may number the GPUs in
+// SelectedGPUs returns the GPUs of an inventory that our CUDA_VISIBLE_DEVICES names. If CUDA may number the GPUs in
 // another order than NVML, a child asks CUDA.
-func Selected(ctx context.Context, inventory gpu.Inventory) []gpu.GPU {
+func SelectedGPUs(ctx context.Context, inventory gpu.Inventory) []gpu.GPU {
 	selection, isSet := os.LookupEnv(SelectionVariable)
-	if !gpu.Reordered(inventory.GPUs, selection, os.Getenv("CUDA_DEVICE_ORDER")) {
+	if !gpu.OrderMayDiffer(inventory.GPUs, selection, os.Getenv("CUDA_DEVICE_ORDER")) {
 		return gpu.Visible(inventory.GPUs, selection, isSet)
 	}
-	if trials, _ := Exercise(ctx, gpu.Plan{ListOnly: true}, ""); len(trials) > 0 {
-		return gpu.Among(inventory.GPUs, trials[0].GPUs)
+	if trials, _ := RunCUDAProbe(ctx, gpu.ProbePlan{ListOnly: true}, ""); len(trials) > 0 {
+		return gpu.ListedByBoth(inventory.GPUs, trials[0].GPUs)
 	}
 	return nil
 }
 
-// Exercise runs the CUDA probe. A selection that is not empty replaces our CUDA_VISIBLE_DEVICES.
-func Exercise(ctx context.Context, plan gpu.Plan, selection string) ([]gpu.Trial, error) {
+// RunCUDAProbe runs the CUDA probe. A selection that is not empty replaces our CUDA_VISIBLE_DEVICES.
+func RunCUDAProbe(ctx context.Context, plan gpu.ProbePlan, selection string) ([]gpu.ProbeUpdate, error) {
 	child := proc.Helper{Name: exerciseRole, Env: []string{
 		// The driver would keep the compiled kernel below $HOME/.nv, on a file system that can stall.
 		"CUDA_CACHE_DISABLE=1",
@@ -127,14 +127,14 @@ func Exercise(ctx context.Context, plan gpu.Plan, selection string) ([]gpu.Trial
 	if selection != "" {
 		child.Env = append(child.Env, SelectionVariable+"="+selection)
 	}
-	return callChild[gpu.Trial](ctx, child, plan)
+	return callChild[gpu.ProbeUpdate](ctx, child, plan)
 }
 
 // exerciseMain is the child's half of Exercise.
 func exerciseMain() error {
-	plan, err := readRequest[gpu.Plan]()
+	plan, err := readRequest[gpu.ProbePlan]()
 	if err == nil {
-		gpu.Exercise(plan, func(trial gpu.Trial) { _ = writeReply(trial) })
+		gpu.RunProbe(plan, func(trial gpu.ProbeUpdate) { _ = writeReply(trial) })
 	}
 	return err
 }

@@ -24,7 +24,7 @@ type Inspector struct {
 }
 
 // processGate bounds our threads that are busy reading the job's processes.
-var processGate = proc.NewGate()
+var processGate = proc.NewThreadLimiter()
 
 // readEach calls read for all processes, a few at a time. It calls use, on the caller's goroutine, for each result
 // that comes in time. A read that panics has no result.
@@ -98,9 +98,9 @@ func (in *Inspector) UsingCUDA(ctx context.Context, processes []proc.Process) (c
 	return count
 }
 
-// Mapped returns the files that any of the processes has mapped and that have part in their path. complete
+// MappedFiles returns the files that any of the processes has mapped and that have part in their path. complete
 // means that every process was read in time.
-func (in *Inspector) Mapped(
+func (in *Inspector) MappedFiles(
 	ctx context.Context, processes []proc.Process, part string,
 ) (paths []string, complete bool) {
 	readCount := 0
@@ -112,10 +112,10 @@ func (in *Inspector) Mapped(
 	return paths, readCount == len(processes)
 }
 
-// Written returns the files that each process is writing.
-func (in *Inspector) Written(ctx context.Context, processes []proc.Process) [][]proc.File {
+// FilesBeingWritten returns the files that each process is writing.
+func (in *Inspector) FilesBeingWritten(ctx context.Context, processes []proc.Process) [][]proc.File {
 	files := make([][]proc.File, len(processes))
-	readEach(ctx, in, processes, proc.Written, func(i int, written []proc.File) { files[i] = written })
+	readEach(ctx, in, processes, proc.FilesBeingWritten, func(i int, written []proc.File) { files[i] = written })
 	return files
 }
 

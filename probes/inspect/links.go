@@ -23,7 +23,7 @@ type hostRequest struct {
 
 // ReadLinks reads the links of the GPUs at these PCI addresses. It starts no child on a node that has no links.
 func ReadLinks(ctx context.Context, buses []string) (Links, error) {
-	if len(buses) < 2 && !host.Tree("").HasPorts() {
+	if len(buses) < 2 && !host.Root("").HasPorts() {
 		return Links{}, nil
 	}
 	replies, err := callChild[Links](ctx, proc.Helper{Name: hostRole}, hostRequest{Buses: buses})
@@ -42,6 +42,6 @@ func hostMain() error {
 	if len(request.Settings) > 0 {
 		return writeReply(readSettings(request.Settings))
 	}
-	var root host.Tree
-	return writeReply(Links{Routing: root.Routing(request.Buses), Ports: root.Ports()})
+	var root host.Root
+	return writeReply(Links{Routing: root.CheckRouting(request.Buses), Ports: root.Ports()})
 }

@@ -22,10 +22,10 @@ const maxSettingsProcesses = 256
 
 // ProcessSettings is what decides which links a process can use.
 type ProcessSettings struct {
-	// Place has the process's rank, as its launcher has set it.
-	Place launcher.RankInfo
-	// CUDA means that the process has loaded the driver.
-	CUDA bool
+	// RankInfo has the process's rank, as its launcher has set it.
+	RankInfo launcher.RankInfo
+	// HasCUDA means that the process has loaded the driver.
+	HasCUDA bool
 	// NCCL has the variables of the process, and those of the nccl.conf files that the process sees.
 	NCCL nccl.Settings
 	// UCXDevices is UCX_NET_DEVICES, by which MPI picks its ports.
@@ -98,8 +98,8 @@ func (r *settingsReader) read(request settingsRequest) (settings ProcessSettings
 		environ = process.Environ()
 	}
 	settings = ProcessSettings{
-		Place:      launcher.RankInfoOf(environ),
-		CUDA:       maps.HasCUDADriver(),
+		RankInfo:   launcher.RankInfoOf(environ),
+		HasCUDA:    maps.HasCUDADriver(),
 		NCCL:       nccl.SettingsOf(environ),
 		UCXDevices: valueOf(environ, "UCX_NET_DEVICES"),
 	}

@@ -74,7 +74,7 @@ func takeSnapshot(t *testing.T, pid int) Process {
 // targetFunctions lists the functions of target.c on the main thread's stack.
 func targetFunctions(snapshot Process) string {
 	var names []string
-	for _, frame := range snapshot.Main().Frames {
+	for _, frame := range snapshot.MainThread().Frames {
 		if strings.HasSuffix(frame.File, "/target") && !strings.HasPrefix(frame.Function, "_") {
 			names = append(names, cmp.Or(frame.Function, "??"))
 		}
@@ -111,7 +111,7 @@ func TestRunningThreadIsSampledAndRunsOn(t *testing.T) {
 	target, _ := startTarget(t, buildTarget(t, "-O2"), "spin")
 	var snapshot Process
 	// At first the target may still be in its function "ready".
-	for len(snapshot.Main().Samples) < 3 || !strings.HasPrefix(targetFunctions(snapshot), "spins") {
+	for len(snapshot.MainThread().Samples) < 3 || !strings.HasPrefix(targetFunctions(snapshot), "spins") {
 		snapshot = takeSnapshot(t, target.Process.Pid)
 	}
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", snapshot.PID))

@@ -25,8 +25,8 @@ var wantSummaries = map[string]string{
 
 // summary has a line for each rank in a text: the rank, its main thread's frames and the count of its other threads.
 func summary(text string) (lines string) {
-	for _, p := range Number(Parse([]byte(text))) {
-		lines += fmt.Sprintf("%d: %v +%d\n", p.Rank, p.Main().Frames, len(p.Threads)-1)
+	for _, p := range AssignRanks(Parse([]byte(text))) {
+		lines += fmt.Sprintf("%d: %v +%d\n", p.Rank, p.MainThread().Frames, len(p.Threads)-1)
 	}
 	return lines
 }
@@ -108,13 +108,13 @@ func TestNumberFillsGapsAndJoinsViews(t *testing.T) {
 	native := Frame{Function: "read", Native: true}
 	python := Frame{Function: "load"}
 	got := ""
-	for _, p := range Number([]Process{
+	for _, p := range AssignRanks([]Process{
 		process(7, launcher.NoRank, native),
 		process(7, 0, python),
 		process(9, 0, native),
 		process(0, launcher.NoRank, python),
 	}) {
-		got += fmt.Sprintf("rank %d pid %d %v; ", p.Rank, p.PID, p.Main().Frames)
+		got += fmt.Sprintf("rank %d pid %d %v; ", p.Rank, p.PID, p.MainThread().Frames)
 	}
 	if got != "rank 1 pid 7 [read]; rank 0 pid -2 [read load]; rank 2 pid -3 [load]; " {
 		t.Errorf("got %s", got)
@@ -127,7 +127,7 @@ func FuzzParse(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		ranks := map[int]bool{}
-		for _, p := range Number(Parse(data)) {
+		for _, p := range AssignRanks(Parse(data)) {
 			if p.Rank < 0 || ranks[p.Rank] || len(p.Threads) == 0 {
 				t.Errorf("got %+v", p)
 			}

@@ -18,11 +18,11 @@ func RankIn(text string) int {
 	return launcher.NoRank
 }
 
-// Number turns parsed processes into one process for each rank. A process without a rank gets the lowest rank
+// AssignRanks turns parsed processes into one process for each rank. A process without a rank gets the lowest rank
 // that is free. Processes with the same rank are joined, because the native and the Python stacks of a rank may come in
 // two files. Pids serve only to tell processes apart, so a pid that is missing or taken, perhaps by a process on
 // another node, becomes a negative number.
-func Number(processes []Process) (ranks []Process) {
+func AssignRanks(processes []Process) (ranks []Process) {
 	takenRanks := map[int]bool{}
 	for _, process := range processes {
 		takenRanks[process.Rank] = true
@@ -60,13 +60,13 @@ func joinViews(earlier, later Process) Process {
 	case hasPythonFrames(earlier) == hasPythonFrames(later):
 		return later
 	case hasPythonFrames(earlier):
-		return withOuterFrames(later, earlier.Main().Frames)
+		return withOuterFrames(later, earlier.MainThread().Frames)
 	}
-	return withOuterFrames(earlier, later.Main().Frames)
+	return withOuterFrames(earlier, later.MainThread().Frames)
 }
 
 func hasPythonFrames(process Process) bool {
-	return slices.ContainsFunc(process.Main().Frames, func(frame Frame) bool { return !frame.Native })
+	return slices.ContainsFunc(process.MainThread().Frames, func(frame Frame) bool { return !frame.Native })
 }
 
 // withOuterFrames appends frames to the stack of a process's main thread.

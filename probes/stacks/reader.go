@@ -28,8 +28,8 @@ func (r *Reader) Read(capture Capture, memory io.ReaderAt) Process {
 	for _, captured := range capture.Threads {
 		snapshot.Threads = append(snapshot.Threads, readThreadState(capture.PID, captured))
 	}
-	snapshot.State = snapshot.Main().State
-	snapshot.Wchan = snapshot.Main().Wchan
+	snapshot.State = snapshot.MainThread().State
+	snapshot.Wchan = snapshot.MainThread().Wchan
 	if memory == nil {
 		if capture.Denied {
 			snapshot.Problem = whyDenied(procfs.PtraceScope())

@@ -52,8 +52,8 @@ type Process struct {
 	Rendezvous *Rendezvous `json:"-"`
 }
 
-// Main returns the main thread, or the zero Thread if the snapshot has no threads.
-func (p Process) Main() Thread {
+// MainThread returns the main thread, or the zero Thread if the snapshot has no threads.
+func (p Process) MainThread() Thread {
 	if len(p.Threads) == 0 {
 		return Thread{}
 	}

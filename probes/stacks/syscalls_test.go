@@ -19,7 +19,7 @@ func threadIn(call procfs.Syscall) Thread {
 	snapshot := Process{PID: os.Getpid(), Threads: make([]Thread, 1)}
 	capture := Capture{Threads: []CapturedThread{{Syscall: call}}}
 	readSyscalls(&snapshot, capture, newRemoteMemory(bytes.NewReader(memory)))
-	return snapshot.Main()
+	return snapshot.MainThread()
 }
 
 func TestSyscallsNameTheirFiles(t *testing.T) {

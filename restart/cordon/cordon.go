@@ -31,11 +31,11 @@ const (
 	Drain Mode = "drain" // Also take the node out of the cluster.
 )
 
-// SchedulerPatience is the deadline of one operation on a scheduler, such as a drain, with all its calls and retries.
-const SchedulerPatience = 30 * time.Second
+// SchedulerTimeout is the deadline of one operation on a scheduler, such as a drain, with all its calls and retries.
+const SchedulerTimeout = 30 * time.Second
 
-// StartPatience is how long the start of a job waits for a file server.
-const StartPatience = 3 * time.Second
+// FileServerTimeout is how long the start of a job waits for a file server.
+const FileServerTimeout = 3 * time.Second
 
 // Config holds the user's cordon settings.
 type Config struct {
@@ -93,14 +93,14 @@ func (c Config) Cordon(ctx context.Context, entry Entry, notify func(string)) (m
 		notify(err.Error())
 	}
 
-	if c.Mode == Drain && CheckName(entry.Node) == nil {
+	if c.Mode == Drain && CheckNodeName(entry.Node) == nil {
 		message, err := c.drain(ctx, entry, listed)
 		if err != nil {
 			message = fmt.Sprintf("cannot drain %s, so it is only avoided: %v", entry.Node, err)
 		}
 		notify(message)
 	}
-	return listed || Requeues() < c.MaxCordons
+	return listed || RequeueCount() < c.MaxCordons
 }
 
 func addToUserList(entry Entry) error {
@@ -108,7 +108,7 @@ func addToUserList(entry Entry) error {
 	if err != nil {
 		return err
 	}
-	if err := CheckName(entry.Node); err != nil {
+	if err := CheckNodeName(entry.Node); err != nil {
 		return err
 	}
 	return list.Add(entry)
@@ -117,13 +117,13 @@ func addToUserList(entry Entry) error {
 // drain takes a node out of the cluster, and returns a message that says so. counted says whether the List has
 // counted this cordon against the job's limit. Kubernetes does not need that count, because it keeps its own.
 func (c Config) drain(ctx context.Context, entry Entry, counted bool) (message string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, SchedulerPatience)
+	ctx, cancel := context.WithTimeout(ctx, SchedulerTimeout)
 	defer cancel()
 	reason := "stepwatch: " + entry.Reason
 	switch {
-	case SlurmJob() != "" && counted:
+	case SlurmJobID() != "" && counted:
 		return newSlurmClient().drain(ctx, entry.Node, reason)
-	case SlurmJob() != "":
+	case SlurmJobID() != "":
 		return "", errors.New("the job's cordons cannot be counted")
 	case inKubernetes():
 		client, err := connectToKubernetes(ctx)
@@ -143,7 +143,7 @@ func (c Config) LeaveIfCordoned(ctx context.Context, localNode string, notify fu
 	if err != nil || c.Mode == Off {
 		return nil
 	}
-	entries := guard.WithTimeout(StartPatience, nil, func() *[]Entry {
+	entries := guard.WithTimeout(FileServerTimeout, nil, func() *[]Entry {
 		readable, _ := list.Entries()
 		return &readable
 	})
@@ -155,18 +155,18 @@ func (c Config) LeaveIfCordoned(ctx context.Context, localNode string, notify fu
 
 	// A requeue truncates the job's output, which held our message on why the job moved, so the message is repeated.
 	for _, entry := range *entries {
-		if entry.Job == c.Job && entry.Node != localNode && Requeues() > 0 {
+		if entry.Job == c.Job && entry.Node != localNode && RequeueCount() > 0 {
 			notify(fmt.Sprintf("this job has left %s: %s", entry.Node, entry.Reason))
 		}
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, SchedulerPatience)
+	ctx, cancel := context.WithTimeout(ctx, SchedulerTimeout)
 	defer cancel()
 	listed := entriesAboutJob(ctx, *entries, localNode)
 	if len(listed) == 0 {
 		return nil
 	}
-	requeue, err := PlanRequeue(ctx, Names(listed)...)
+	requeue, err := PlanRequeue(ctx, NodeNames(listed)...)
 	first := listed[0]
 	message := fmt.Sprintf("%s is on your list of bad nodes: %s", first.Node, first.Reason)
 	if requeue == nil {
@@ -182,7 +182,7 @@ func (c Config) LeaveIfCordoned(ctx context.Context, localNode string, notify fu
 // entriesAboutJob keeps the entries that name the local node or another node of the job's Slurm allocation.
 func entriesAboutJob(ctx context.Context, entries []Entry, localNode string) []Entry {
 	jobNodes := []string{localNode}
-	if len(entries) > 0 && SlurmJob() != "" {
+	if len(entries) > 0 && SlurmJobID() != "" {
 		allocated, _ := newSlurmClient().expandHostlist(ctx, os.Getenv("SLURM_JOB_NODELIST"))
 		jobNodes = append(jobNodes, allocated...)
 	}

@@ -94,7 +94,7 @@ func TestTasksOfAnArrayShareANameButNotAnID(t *testing.T) {
 	t.Setenv("SLURM_ARRAY_JOB_ID", "10")
 	t.Setenv("SLURM_ARRAY_TASK_ID", "2")
 	t.Setenv("SLURM_CLUSTER_NAME", "west")
-	if SlurmJob() != "10_2" || JobName(nil) != "west-10" {
-		t.Errorf("the ID is %s, and the name is %s", SlurmJob(), JobName(nil))
+	if SlurmJobID() != "10_2" || JobName(nil) != "west-10" {
+		t.Errorf("the ID is %s, and the name is %s", SlurmJobID(), JobName(nil))
 	}
 }

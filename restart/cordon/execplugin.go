@@ -63,7 +63,7 @@ func (p execPlugin) run(ctx context.Context, cluster kubeCluster) (output []byte
 
 	// As in kubectl, the program is looked up on our own PATH, even if Env sets another.
 	path, err := proc.Helper{Shell: `command -v -- "$1"`, Args: []string{p.Command}}.Run(ctx)
-	if proc.FailedWith(err) > 0 {
+	if proc.HelperExitCode(err) > 0 {
 		return nil, p.notInstalledError()
 	}
 	if err != nil {
@@ -74,7 +74,7 @@ func (p execPlugin) run(ctx context.Context, cluster kubeCluster) (output []byte
 	for _, variable := range p.Env {
 		env = append(env, variable.Name+"="+variable.Value)
 	}
-	secret.Process().LearnEnvironment(env) // The plugin's error message may quote a key that Env holds.
+	secret.ForThisProcess().LearnEnvironment(env) // The plugin's error message may quote a key that Env holds.
 	env = append(env, "KUBERNETES_EXEC_INFO="+p.execInfo(cluster))
 	argv := append([]string{strings.TrimSuffix(string(path), "\n")}, p.Args...)
 	return proc.Helper{Shell: `exec "$@"`, Args: argv, Env: env}.Run(ctx)

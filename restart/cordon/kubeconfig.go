@@ -67,7 +67,7 @@ func clientFromKubeconfig(ctx context.Context) (*kubeClient, error) {
 	if err != nil {
 		return nil, err
 	}
-	secret.Process().Learn(credentials.token)
+	secret.ForThisProcess().Learn(credentials.token)
 	return newKubeClient(cluster, credentials)
 }
 

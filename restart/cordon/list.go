@@ -114,7 +114,7 @@ func readEntry(path string) (Entry, error) {
 		return Entry{}, fmt.Errorf("it has format %d, which needs a newer stepwatch", entry.Format)
 	case err != nil:
 		return Entry{}, err
-	case CheckName(entry.Node) != nil:
+	case CheckNodeName(entry.Node) != nil:
 		return Entry{}, fmt.Errorf("%q is not the name of a node", entry.Node)
 	}
 	return entry, nil
@@ -140,8 +140,8 @@ func (l List) removeIf(matches func(Entry) bool) (found bool, problems error) {
 	return found, problems
 }
 
-// Names returns the name of each node once. The entries must be sorted by node.
-func Names(entries []Entry) []string {
+// NodeNames returns the name of each node once. The entries must be sorted by node.
+func NodeNames(entries []Entry) []string {
 	var names []string
 	for _, entry := range entries {
 		names = append(names, entry.Node)

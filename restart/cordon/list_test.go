@@ -78,8 +78,8 @@ func TestUnreadableEntriesAreNamedAndKept(t *testing.T) {
 	}
 	must(t, list.Add(Entry{Node: "a"}))
 	entries, err := list.Entries()
-	if fmt.Sprint(Names(entries)) != "[a b]" || strings.Count(fmt.Sprint(err), "cannot read") != 4 {
-		t.Errorf("the list is %v, with %v", Names(entries), err)
+	if fmt.Sprint(NodeNames(entries)) != "[a b]" || strings.Count(fmt.Sprint(err), "cannot read") != 4 {
+		t.Errorf("the list is %v, with %v", NodeNames(entries), err)
 	}
 	if left, _ := os.ReadDir(list.dir()); len(left) != len(files)+1 {
 		t.Errorf("only %v are left", left)

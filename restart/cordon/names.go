@@ -21,8 +21,8 @@ func NodeName() string {
 
 var validNodeName = lazy.Compile(`^[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}$`)
 
-// CheckName refuses a node name that could have a special meaning to a shell, to Slurm or in a URL.
-func CheckName(node string) error {
+// CheckNodeName refuses a node name that could have a special meaning to a shell, to Slurm or in a URL.
+func CheckNodeName(node string) error {
 	if !validNodeName.Matches(node) {
 		return errors.New("a node's name has only letters, digits, dots, dashes and underscores")
 	}
@@ -32,12 +32,12 @@ func CheckName(node string) error {
 // JobName returns a name that stays the same when a job is run again. Under Slurm the name is the ID of the job, or
 // of its array. Elsewhere the name is a digest of the command and the working directory.
 func JobName(command []string) string {
-	id, _, _ := strings.Cut(SlurmJob(), "_")
+	id, _, _ := strings.Cut(SlurmJobID(), "_")
 	if id != "" {
 		return strings.TrimPrefix(os.Getenv("SLURM_CLUSTER_NAME")+"-"+id, "-")
 	}
 	// Getwd prefers $PWD, which keeps symbolic links, but asks the file server whether $PWD is right.
-	dir := guard.WithTimeout(StartPatience, os.Getenv("PWD"), func() string {
+	dir := guard.WithTimeout(FileServerTimeout, os.Getenv("PWD"), func() string {
 		dir, _ := os.Getwd()
 		return dir
 	})
@@ -50,9 +50,9 @@ func Digest(values ...any) string {
 	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q", values)))[:length]
 }
 
-// SlurmJob returns the ID by which scontrol knows our job, or "" outside Slurm. A task of an array is named
+// SlurmJobID returns the ID by which scontrol knows our job, or "" outside Slurm. A task of an array is named
 // ARRAY_TASK, because the plain ID of an array's last task means the whole array.
-func SlurmJob() string {
+func SlurmJobID() string {
 	array := os.Getenv("SLURM_ARRAY_JOB_ID")
 	task := os.Getenv("SLURM_ARRAY_TASK_ID")
 	if isNumber(array) && isNumber(task) {
@@ -64,8 +64,8 @@ func SlurmJob() string {
 	return ""
 }
 
-// Requeues returns the number of times that Slurm has run our job before.
-func Requeues() int {
+// RequeueCount returns the number of times that Slurm has run our job before.
+func RequeueCount() int {
 	count, _ := strconv.Atoi(os.Getenv("SLURM_RESTART_COUNT"))
 	return count
 }

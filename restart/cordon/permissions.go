@@ -29,7 +29,7 @@ var (
 // Permissions asks the scheduler what the user may do, and changes nothing. No call is retried, because the user is
 // waiting to hear how things stand.
 func Permissions(ctx context.Context) []Permission {
-	ctx, cancel := context.WithTimeout(ctx, SchedulerPatience)
+	ctx, cancel := context.WithTimeout(ctx, SchedulerTimeout)
 	defer cancel()
 	slurm := newSlurmClient()
 	slurmConfig, err := slurm.runOnce(ctx, "scontrol", "show", "config")
@@ -49,7 +49,7 @@ func Permissions(ctx context.Context) []Permission {
 // requeuePermission judges by our job's own settings, or outside a job by the cluster's default.
 func (s slurmClient) requeuePermission(ctx context.Context, slurmConfig string) Permission {
 	allowed := !requeueOffByDefault.Matches(slurmConfig)
-	if jobID := SlurmJob(); jobID != "" {
+	if jobID := SlurmJobID(); jobID != "" {
 		output, _ := s.runOnce(ctx, "scontrol", "show", "job", jobID)
 		job := parseFields(output)
 		allowed = job["Requeue"] == "1" && job["BatchFlag"] != "0"

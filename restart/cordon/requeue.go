@@ -24,11 +24,11 @@ type Requeue struct {
 // PlanRequeue returns the requeue that takes the job off some nodes. The requeue is nil outside Slurm. It is also nil
 // if Slurm would refuse it or the job could never start again, and the error then says why.
 func PlanRequeue(ctx context.Context, badNodes ...string) (*Requeue, error) {
-	jobID := SlurmJob()
+	jobID := SlurmJobID()
 	if jobID == "" {
 		return nil, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, SchedulerPatience)
+	ctx, cancel := context.WithTimeout(ctx, SchedulerTimeout)
 	defer cancel()
 	requeue, err := newSlurmClient().planRequeue(ctx, jobID, badNodes)
 	if err != nil {
@@ -162,7 +162,7 @@ func (s slurmClient) requeue(ctx context.Context, plan Requeue) error {
 	requeueCommand := fmt.Sprintf("requeue %s\n", plan.Job)
 	excludeCommand := fmt.Sprintf("update JobId=%s ExcNodeList=%s\n", plan.Job, plan.Exclude)
 	// A requeue that takes effect late makes Slurm send TERM to the scontrol that is asking for the job's state.
-	isTransient := func(err error) bool { return isTransientSlurmError(err) || proc.Terminated(err) }
+	isTransient := func(err error) bool { return isTransientSlurmError(err) || proc.HelperDiedOfTERM(err) }
 	firstTry := true
 	return retry(ctx, isTransient, func() error {
 		if firstTry {

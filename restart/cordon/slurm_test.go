@@ -204,7 +204,7 @@ func TestSlurmDrain(t *testing.T) {
 
 func TestRetriesEndAtTheDeadlineWithTheSchedulersError(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		ctx, cancel := context.WithTimeout(t.Context(), SchedulerPatience)
+		ctx, cancel := context.WithTimeout(t.Context(), SchedulerTimeout)
 		defer cancel()
 		start := time.Now()
 		var tries []time.Duration
@@ -212,10 +212,10 @@ func TestRetriesEndAtTheDeadlineWithTheSchedulersError(t *testing.T) {
 			tries = append(tries, time.Since(start))
 			return errControllerDown
 		})
-		if !errors.Is(err, errControllerDown) || time.Since(start) != SchedulerPatience {
+		if !errors.Is(err, errControllerDown) || time.Since(start) != SchedulerTimeout {
 			t.Errorf("the retries end after %v with %v", time.Since(start), err)
 		}
-		if len(tries) < 8 || len(tries) > 20 || slices.Max(tries) < SchedulerPatience-2*maxRetryDelay {
+		if len(tries) < 8 || len(tries) > 20 || slices.Max(tries) < SchedulerTimeout-2*maxRetryDelay {
 			t.Errorf("the call was tried at %v", tries)
 		}
 	})

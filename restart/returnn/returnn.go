@@ -17,8 +17,8 @@ type Training struct {
 	Model string `json:"model"`
 	// Epochs is the number of epochs in the whole training.
 	Epochs int `json:"epochs"`
-	// Unmanaged says why RETURNN's own manager would not restart this job. It is empty for an ordinary training.
-	Unmanaged string `json:"unmanaged"`
+	// UnmanagedReason says why RETURNN's own manager would not restart this job. It is empty for an ordinary training.
+	UnmanagedReason string `json:"unmanaged"`
 }
 
 // checkpointSuffixes has one row for each of RETURNN's backends. The checkpoint "MODEL.NNN" is complete if a file
@@ -30,8 +30,8 @@ var checkpointSuffixes = [][]string{
 	{""}, // a checkpoint in a single file
 }
 
-// Latest returns the highest epoch that has a complete checkpoint, or 0. The call can hang on a file server.
-func (t Training) Latest() int {
+// LatestEpoch returns the highest epoch that has a complete checkpoint, or 0. The call can hang on a file server.
+func (t Training) LatestEpoch() int {
 	dir, model := filepath.Split(t.Model)
 	entries, _ := os.ReadDir(dir)
 	latest := 0

@@ -29,7 +29,7 @@ func TestLatestEpochWithACompleteCheckpoint(t *testing.T) {
 			_ = os.WriteFile(filepath.Join(dir, name), nil, 0o644)
 		}
 		training := Training{Model: dir + "/m[1]", Epochs: 2000}
-		if got := training.Latest(); got != test.want {
+		if got := training.LatestEpoch(); got != test.want {
 			t.Errorf("%q gives epoch %d, want %d", test.files, got, test.want)
 		}
 	}

@@ -144,7 +144,7 @@ func (a *Agent) Outcome() (code int, over bool) {
 	if own.Status.Exit != nil && !own.Killed {
 		code = own.Status.Exit.Code
 	}
-	return code, own.Status.Result != nil && !own.Status.Fatal.Found()
+	return code, own.Status.Result != nil && !own.Status.FatalFault.Found()
 }
 
 // Launching reports whether the command is still being started.

@@ -98,7 +98,7 @@ func (a *Attempt) AwaitResult() AttemptResult {
 			FirstToFail:  m.state == firstToFail,
 			LastHeard:    m.state.LastHeard,
 			Unanswering:  m.state.Unanswering(),
-			FatalFault:   m.reports.status.Fatal,
+			FatalFault:   m.reports.status.FatalFault,
 		}
 		if result := m.reports.status.Result; result != nil {
 			ending.Exit = &result.Exit

@@ -55,7 +55,7 @@ func mergeHealth(members []*member, lostNodes []string) host.Report {
 	gpuIndexes := map[gpuKey]int{}
 	for _, m := range members {
 		health := m.reports.health
-		fatal := m.reports.status.Fatal
+		fatal := m.reports.status.FatalFault
 		if fatal.Found() && !health.Fault().Found() { // The agent has ended before its node could be probed.
 			merged.Checks = append(merged.Checks, unhealthy(m.nodeName(), "watch", "fatal", fatal.String()))
 		}

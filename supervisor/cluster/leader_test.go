@@ -46,7 +46,7 @@ func TestPeersOnUnhealthyNodesEndTogether(t *testing.T) {
 	if code != machine.ExitCordoned || !exited || len(ending.Nodes) != 2 || !ending.Nodes[1].FatalFault.Found() {
 		t.Errorf("the exit code is %d, and the ending %+v", code, ending)
 	}
-	if fatal := attempt.Poll().Fatal; fatal.Host != "pod0" {
+	if fatal := attempt.Poll().FatalFault; fatal.Host != "pod0" {
 		t.Errorf("the fatal fault is %+v", fatal)
 	}
 	if checks := attempt.Probe("", false).Checks; len(checks) != 2 || checks[1].Host != "pod1" {

@@ -51,7 +51,7 @@ func (r *nodeReports) forMembership() membership.Report {
 		Stepped:       r.steps > 0,
 		Cancelled:     r.status.CancelledBy != 0,
 		LaunchBlocked: r.status.LaunchBlocked,
-		HasFatalFault: r.status.Fatal.Found(),
+		HasFatalFault: r.status.FatalFault.Found(),
 	}
 	if exit := r.status.Exit; exit != nil {
 		report.Exited = true
@@ -60,7 +60,7 @@ func (r *nodeReports) forMembership() membership.Report {
 	if result := r.status.Result; result != nil {
 		report.Finished = true
 		report.HasSurvivors = len(result.Survivors) > 0
-		report.UsedMPI = result.MPI
+		report.UsedMPI = result.UsedMPI
 	}
 	return report
 }
@@ -117,8 +117,8 @@ type JobUpdate struct {
 	Phase *time.Duration
 	// Origin is the number of steps that were done before the attempt's first step, or nil if that is unknown.
 	Origin *int64
-	// Fatal is a fault of the hardware with which the attempt cannot go on.
-	Fatal probes.Fault
+	// FatalFault is a fault of the hardware with which the attempt cannot go on.
+	FatalFault probes.Fault
 	// Signal is a signal that a peer has received from its scheduler, or 0.
 	Signal syscall.Signal
 }
@@ -137,12 +137,12 @@ func (a *Attempt) Poll() JobUpdate {
 		status := &m.reports.status
 		update.Progress = a.appendProgress(update.Progress, &m.reports)
 		if status.Progress.Phase.Set && !m.state.Done() {
-			update.Phase = node.Longer(update.Phase, status.Progress.Phase.Pointer())
+			update.Phase = node.LongerTimeout(update.Phase, status.Progress.Phase.Pointer())
 		}
-		if status.Fatal.Found() && !update.Fatal.Found() {
-			update.Fatal = status.Fatal
+		if status.FatalFault.Found() && !update.FatalFault.Found() {
+			update.FatalFault = status.FatalFault
 			if l.membership.ManyNodes() {
-				update.Fatal.Host = m.nodeName()
+				update.FatalFault.Host = m.nodeName()
 			}
 		}
 		if m.isAgent() && l.topology == membership.Peers {

@@ -42,7 +42,7 @@ func NewLeader(config Config) *Leader {
 
 	l := newLeader(config, topology, command, binary, node.NewLocalService(config.Node, config.Role.Peers))
 	l.contact = Contact{Secret: cmp.Or(os.Getenv(SecretVariable), rand.Text()), Flags: config.Flags}
-	secret.Process().Learn(l.contact.Secret)
+	secret.ForThisProcess().Learn(l.contact.Secret)
 	return l
 }
 

@@ -66,7 +66,7 @@ func gpuResult(check string, report host.Report) Result {
 		findings = append(findings, device.Findings...)
 	}
 	findings = slices.DeleteFunc(findings, func(finding probes.Finding) bool { return finding.Check != check })
-	worst := probes.Deciding(findings)
+	worst := probes.WorstFinding(findings)
 	switch {
 	case worst.Verdict == probes.Healthy:
 		return success(check, fmt.Sprintf("%d GPUs: %s", len(report.GPUs), worst.Message))
@@ -79,7 +79,7 @@ func gpuResult(check string, report host.Report) Result {
 }
 
 func checkKernelLog() Result {
-	log := host.Tree("").OpenLog(false)
+	log := host.Root("").OpenKernelLog(false)
 	defer log.Close()
 	if log.Problem != nil {
 		return failure("kernel log", "it cannot be read, so faults of the IOMMU go unseen; Xids still come from NVML",

@@ -86,7 +86,7 @@ func stacksResult(processes []stacks.Process) Result {
 	result := failure("stacks", "no process could be read",
 		"diagnoses will be coarser; allow ptrace, in a container with CAP_SYS_PTRACE")
 	for _, process := range processes {
-		frames := process.Main().Frames
+		frames := process.MainThread().Frames
 		switch {
 		case process.Rank == launcher.NoRank:
 		case process.Problem != "":

@@ -183,7 +183,7 @@ func TestRegistersKeepOnlyTheirEquality(t *testing.T) {
 
 func TestSecretsAreRedactedInEveryPart(t *testing.T) {
 	const token = "invented-token-0815"
-	secret.Process().Learn(token)
+	secret.ForThisProcess().Learn(token)
 	look := lookAtProcesses(stacks.Process{
 		Uncaught: token,
 		Handling: token,

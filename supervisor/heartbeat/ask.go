@@ -53,7 +53,7 @@ func (s *Server) sendQuestion(topic string, shouldAsk func(Client) bool) (asked 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, c := range s.clients {
-		takesQuestions := (c.answersOnSocket || c.answersOnPage) && c.info.Ending == ""
+		takesQuestions := (c.answersOnSocket || c.answersOnPage) && c.info.ExitReport == ""
 		if !takesQuestions || !shouldAsk(c.info) {
 			continue
 		}

@@ -46,7 +46,7 @@ func (s *Server) beginExitWait(c *clientState, cancel context.CancelFunc) bool {
 	// A process hands over a new page after an exec, and the new page replaces the earlier one. A process may use both
 	// the Python client and the C client, though, and only the Python client sends "farewell".
 	for _, other := range s.clients {
-		isSameClient := other.info.PID == c.info.PID && other.info.Farewell == c.info.Farewell
+		isSameClient := other.info.PID == c.info.PID && other.info.PromisedExitReport == c.info.PromisedExitReport
 		if other == c || !isSameClient || other.cancelExitWait == nil {
 			continue
 		}
@@ -70,7 +70,7 @@ func (s *Server) removeClient(c *clientState) {
 	c.forgetQuestion()
 
 	// The Python client makes a new page in a forked child, so nobody writes to its page once its process has exited.
-	pageMayBeInUse := !c.info.Farewell || c.pageReplaced
+	pageMayBeInUse := !c.info.PromisedExitReport || c.pageReplaced
 	if c.page != nil && pageMayBeInUse && !s.closed {
 		s.keepLeftoverPage(c)
 	} else {
@@ -78,8 +78,8 @@ func (s *Server) removeClient(c *clientState) {
 	}
 
 	// A one-shot client closes its connection while its process lives on.
-	processStillRuns := c.pageReplaced || c.oneShot && c.info.Ending == ""
-	if c.info.Farewell && !c.info.Child && !processStillRuns {
+	processStillRuns := c.pageReplaced || c.oneShot && c.info.ExitReport == ""
+	if c.info.PromisedExitReport && !c.info.RankInherited && !processStillRuns {
 		s.rememberClosed(c)
 	}
 }
@@ -98,8 +98,8 @@ func (s *Server) keepLeftoverPage(c *clientState) {
 // rememberClosed keeps a client whose process has exited in the result of Clients. The caller must hold s.mu.
 func (s *Server) rememberClosed(c *clientState) {
 	c.info.Closed = true
-	if c.info.Ending == "" {
-		c.info.Ended = time.Now()
+	if c.info.ExitReport == "" {
+		c.info.EndedAt = time.Now()
 	}
 	if len(s.closedClients) == maxClosedClients {
 		s.closedClients = s.closedClients[1:]

@@ -23,10 +23,10 @@ type History struct {
 
 	// Saves counts the "saved" lines. It is above 0 if any checkpoint was written.
 	Saves int
-	// Late means that a checkpoint was written after the job had made some steps.
-	Late bool
-	// New is the path of the last checkpoint that was written after some steps and under a new name.
-	New string
+	// SavedLate means that a checkpoint was written after the job had made some steps.
+	SavedLate bool
+	// NewCheckpoint is the path of the last checkpoint that was written after some steps and under a new name.
+	NewCheckpoint string
 	// SavedFile means that a checkpoint went to a local file, and not only to memory or to a remote store.
 	SavedFile bool
 
@@ -106,7 +106,7 @@ func (h *History) applySave(kind, quotedPath string) {
 	case "file":
 		h.SavedFile = true
 	case "late":
-		h.Late = true
-		_ = json.Unmarshal([]byte(quotedPath), &h.New) // A line without a path leaves the earlier path in place.
+		h.SavedLate = true
+		_ = json.Unmarshal([]byte(quotedPath), &h.NewCheckpoint) // A line without a path leaves the earlier path in place.
 	}
 }

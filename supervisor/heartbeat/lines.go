@@ -49,7 +49,7 @@ func (s *Server) handleHello(c *clientState, fields []string) bool {
 	c.environRank = launcher.RankInfoOf(environ)
 	c.info.Rank = c.environRank.Rank
 	c.info.Ancestors = ancestors
-	c.info.Child = slices.ContainsFunc(s.clients, c.inheritsRankFrom)
+	c.info.RankInherited = slices.ContainsFunc(s.clients, c.inheritsRankFrom)
 	s.history.Generation = max(s.history.Generation, c.environRank.Generation)
 	for _, option := range fields[1:] {
 		c.applyHelloOption(option)
@@ -59,7 +59,7 @@ func (s *Server) handleHello(c *clientState, fields []string) bool {
 
 // inheritsRankFrom reports whether another client is an ancestor of c, and has the rank that c's environment names.
 func (c *clientState) inheritsRankFrom(other *clientState) bool {
-	hasSameRank := other.environRank == c.environRank || other.info.Declared && other.info.Rank == c.info.Rank
+	hasSameRank := other.environRank == c.environRank || other.info.RankDeclared && other.info.Rank == c.info.Rank
 	return hasSameRank && slices.Contains(c.info.Ancestors, other.info.PID)
 }
 
@@ -72,11 +72,11 @@ func (c *clientState) applyHelloOption(option string) {
 	case "once":
 		c.oneShot = true
 	case "child": // A forked child says so itself, because it may exit before its ancestors have been read.
-		c.info.Child = true
+		c.info.RankInherited = true
 	case "answers":
 		c.answersOnSocket = true
 	case "farewell":
-		c.info.Farewell = true
+		c.info.PromisedExitReport = true
 	}
 }
 
@@ -96,9 +96,9 @@ func (s *Server) applyLine(c *clientState, line string) bool {
 	case "ended":
 		return c.applyExitTime(arguments)
 	case "bye", "error":
-		c.info.Ending = verb
+		c.info.ExitReport = verb
 		c.info.Error = printable(arguments, maxErrorSize)
-		c.info.Ended = time.Now()
+		c.info.EndedAt = time.Now()
 	case "page": // readLines has already taken the descriptor that comes with this line.
 	case "hooked":
 		s.hooked = true
@@ -129,7 +129,7 @@ func (s *Server) applyStep(c *clientState, number string) bool {
 		}
 		// A rank's first number implies its origin. That does not hold for the Python client, which is known by its
 		// "farewell": it sends a number even if the job has given none, and it sends an "origin" line itself.
-		if !hasPrevious && !c.info.Farewell {
+		if !hasPrevious && !c.info.PromisedExitReport {
 			s.history.noteOrigin(Beats, step-1)
 		}
 	}
@@ -182,8 +182,8 @@ func (c *clientState) applyRank(number string) bool {
 		return false
 	}
 	c.info.Rank = int(rank)
-	c.info.Declared = true
-	c.info.Child = false
+	c.info.RankDeclared = true
+	c.info.RankInherited = false
 	return true
 }
 
@@ -196,8 +196,8 @@ func (c *clientState) applyExitTime(number string) bool {
 		return false
 	}
 	reported := time.Unix(0, nanoseconds)
-	if reported.Before(c.info.Ended) && c.info.Ended.Sub(reported) < maxExitReportAge {
-		c.info.Ended = reported
+	if reported.Before(c.info.EndedAt) && c.info.EndedAt.Sub(reported) < maxExitReportAge {
+		c.info.EndedAt = reported
 	}
 	return true
 }

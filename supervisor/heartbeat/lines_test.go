@@ -106,9 +106,9 @@ func TestDescendantOfAClientOnlyInheritsItsRank(t *testing.T) {
 		f.dial(hello)
 		return f.awaitClients(count + 1)[count]
 	}
-	wantEqual(t, "whether the first client is a child", connect("hello 1\n").Child, false)
-	wantEqual(t, "whether its descendant is a child", connect("hello 1\n", os.Getpid()).Child, true)
-	wantEqual(t, "whether a client with a rank is a child", connect("hello 1 rank=5\n", os.Getpid()).Child, false)
+	wantEqual(t, "whether the first client is a child", connect("hello 1\n").RankInherited, false)
+	wantEqual(t, "whether its descendant is a child", connect("hello 1\n", os.Getpid()).RankInherited, true)
+	wantEqual(t, "whether a client with a rank is a child", connect("hello 1 rank=5\n", os.Getpid()).RankInherited, false)
 }
 
 func TestClosedClientsAreRememberedOnlyIfTheirProcessHasEnded(t *testing.T) {
@@ -126,7 +126,7 @@ func TestClosedClientsAreRememberedOnlyIfTheirProcessHasEnded(t *testing.T) {
 		f.server.Drain(t.Context())
 		got := ""
 		for _, client := range f.server.Clients() {
-			got += fmt.Sprintf("%v %q %q", client.Closed, client.Ending, client.Error)
+			got += fmt.Sprintf("%v %q %q", client.Closed, client.ExitReport, client.Error)
 		}
 		wantEqual(t, "the clients after "+text, got, want)
 	}
@@ -139,9 +139,9 @@ func TestOnlyARecentExitTimeIsBelieved(t *testing.T) {
 		-maxExitReportAge: 0,
 		time.Second:       0,
 	} {
-		c := clientState{info: Client{Ended: readAt}}
+		c := clientState{info: Client{EndedAt: readAt}}
 		c.applyExitTime(fmt.Sprint(readAt.Add(offset).UnixNano()))
-		wantEqual(t, fmt.Sprint("the exit time for ", offset), c.info.Ended.Sub(readAt), wantOffset)
+		wantEqual(t, fmt.Sprint("the exit time for ", offset), c.info.EndedAt.Sub(readAt), wantOffset)
 	}
 }
 
@@ -159,7 +159,7 @@ func TestHistory(t *testing.T) {
 		{"hello 1\nloaded file 20\nloaded file 10\n", History{Origins: origins{}, Loaded: true, NewestLoad: 20}},
 		{"hello 1\nloaded undated\n", History{Origins: origins{}, Loaded: true, LoadedUndated: true}},
 		{"hello 1\nsaved early\nsaved file\n", History{Origins: origins{}, Saves: 2, SavedFile: true}},
-		{"hello 1\nsaved late \"/a b\"\nsaved late\n", History{Origins: origins{}, Saves: 2, Late: true, New: "/a b"}},
+		{"hello 1\nsaved late \"/a b\"\nsaved late\n", History{Origins: origins{}, Saves: 2, SavedLate: true, NewCheckpoint: "/a b"}},
 		{"hello 1\nreturnn {\"epochs\": 3}\n", History{Origins: origins{}, RETURNN: `{"epochs": 3}`}},
 	} {
 		f := newFixture(t)

@@ -91,8 +91,8 @@ func (s *Server) Clients() []Client {
 	return clients
 }
 
-// Hooked reports whether the hook has watched PyTorch's optimizers in any client.
-func (s *Server) Hooked() bool {
+// HookWatchesOptimizers reports whether the hook has watched PyTorch's optimizers in any client.
+func (s *Server) HookWatchesOptimizers() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.hooked

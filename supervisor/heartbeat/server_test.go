@@ -105,7 +105,7 @@ func TestAskDoesNotWaitForClientsThatCannotAnswer(t *testing.T) {
 	f.dial("hello 1 answers rank=1\n")
 	f.dial("hello 1 answers\nbye\nhooked\n")
 	f.awaitClients(3)
-	f.await("the last line", f.server.Hooked)
+	f.await("the last line", f.server.HookWatchesOptimizers)
 	asked := f.server.sendQuestion(TopicState, func(client Client) bool { return client.Rank != 1 })
 	wantEqual(t, "the number of clients that were asked", len(asked), 0)
 }

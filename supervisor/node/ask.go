@@ -80,7 +80,7 @@ func (a *Attempt) ask(ctx context.Context, snapshots []stacks.Process) map[int]d
 // thread.
 func lacksPythonStacks(snapshot *stacks.Process) bool {
 	isPython := func(frame stacks.Frame) bool { return !frame.Native }
-	return snapshot.Problem != "" && !slices.ContainsFunc(snapshot.Main().Frames, isPython)
+	return snapshot.Problem != "" && !slices.ContainsFunc(snapshot.MainThread().Frames, isPython)
 }
 
 // addStacksFromHook replaces the frames of a snapshot's threads with the frames that the hook has sent.
@@ -115,7 +115,7 @@ func (a *Attempt) Pace(ctx context.Context) map[int]diagnose.PythonState {
 	rankByPID := map[int]int{}
 	answers := a.askClients(ctx, heartbeat.TopicPace, func(client heartbeat.Client) bool {
 		rankByPID[client.PID] = client.Rank
-		return client.Declared
+		return client.RankDeclared
 	})
 	stateByRank := map[int]diagnose.PythonState{}
 	for pid, answer := range answers {

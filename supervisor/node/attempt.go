@@ -63,7 +63,7 @@ func (n *Node) Launch(number int, command []string, env ...string) (attempt *Att
 	a.sampler = &sampler{ncclAddress: ncclAddress}
 	a.terminator = &terminator{finished: make(chan struct{})}
 
-	n.health.Expect()
+	n.health.BeginAttempt()
 	a.processes.tree, err = proc.Start(job)
 	a.output.closeJobEnds()
 	if err != nil {
@@ -72,7 +72,7 @@ func (n *Node) Launch(number int, command []string, env ...string) (attempt *Att
 		exitCode, err = explainLaunchFailure(err)
 		return nil, exitCode, err
 	}
-	n.health.Follow(monitoredJob{processes: a.processes, progress: a.progress})
+	n.health.FollowJob(monitoredJob{processes: a.processes, progress: a.progress})
 	return a, 0, nil
 }
 

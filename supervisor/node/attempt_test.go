@@ -25,7 +25,7 @@ func TestMain(m *testing.M) {
 	}
 	err := proc.PrepareKeeper()
 	if err == nil {
-		err = proc.Keep(os.Args[1:])
+		err = proc.KeeperMain(os.Args[1:])
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)

@@ -80,7 +80,7 @@ func declaredRank(client heartbeat.Client, state diagnose.PythonState) int {
 	switch {
 	case state.Rendezvous != nil && state.Rendezvous.Rank >= 0:
 		return state.Rendezvous.Rank
-	case client.Declared:
+	case client.RankDeclared:
 		return client.Rank
 	}
 	return launcher.NoRank
@@ -183,7 +183,7 @@ func (c *census) rankExits(clients []heartbeat.Client, all []proc.Process, now t
 	for rank, client := range clientOfRank {
 		if client.Closed {
 			exits = append(exits, diagnose.RankExit{
-				Rank: rank, PID: client.PID, Error: client.Error, Sudden: client.Ending == "", Time: client.Ended,
+				Rank: rank, PID: client.PID, Error: client.Error, Sudden: client.ExitReport == "", Time: client.EndedAt,
 			})
 		}
 	}
@@ -215,7 +215,7 @@ func (c *census) clientsThatReportTheirEnd(clients []heartbeat.Client) map[int]h
 	latest := map[int]heartbeat.Client{}
 	// Closed clients come first in the list, so a replacement overwrites the client that it replaces.
 	for _, client := range clients {
-		if client.Farewell && standsForRank(client, jobHasRanks) && !isLauncherOfClients(client, clients) {
+		if client.PromisedExitReport && standsForRank(client, jobHasRanks) && !isLauncherOfClients(client, clients) {
 			latest[c.rankOrFallback(client)] = client
 		}
 	}
@@ -226,13 +226,13 @@ func hasRank(client heartbeat.Client) bool { return client.Rank != launcher.NoRa
 
 // standsForRank reports whether a client is a rank. In a job without ranks, a client stands for the fallback rank.
 func standsForRank(client heartbeat.Client, jobHasRanks bool) bool {
-	return !client.Child && (hasRank(client) || !jobHasRanks)
+	return !client.RankInherited && (hasRank(client) || !jobHasRanks)
 }
 
 // isLauncherOfClients reports whether a client has declared no rank, and has started other clients that are not merely
 // its workers.
 func isLauncherOfClients(client heartbeat.Client, clients []heartbeat.Client) bool {
-	return !client.Declared && slices.ContainsFunc(clients, func(other heartbeat.Client) bool {
-		return !other.Child && slices.Contains(other.Ancestors, client.PID)
+	return !client.RankDeclared && slices.ContainsFunc(clients, func(other heartbeat.Client) bool {
+		return !other.RankInherited && slices.Contains(other.Ancestors, client.PID)
 	})
 }

@@ -46,17 +46,17 @@ func TestExitsOfRanksThatNeverConnected(t *testing.T) {
 
 func TestExitsOfClients(t *testing.T) {
 	closed := func(pid, rank int, second int64) heartbeat.Client {
-		return heartbeat.Client{PID: pid, Rank: rank, Closed: true, Farewell: true, Ended: time.Unix(second, 0)}
+		return heartbeat.Client{PID: pid, Rank: rank, Closed: true, PromisedExitReport: true, EndedAt: time.Unix(second, 0)}
 	}
 	suddenExit := func(pid, rank int, second int64) diagnose.RankExit {
 		return diagnose.RankExit{PID: pid, Rank: rank, Sudden: true, Time: time.Unix(second, 0)}
 	}
 	raised := closed(2, 0, 1)
-	raised.Ending = "error"
+	raised.ExitReport = "error"
 	raised.Error = "ValueError"
 	worker := closed(3, 0, 1)
-	worker.Child = true
-	alive := heartbeat.Client{PID: 4, Rank: 0, Farewell: true, Ancestors: []int{1}}
+	worker.RankInherited = true
+	alive := heartbeat.Client{PID: 4, Rank: 0, PromisedExitReport: true, Ancestors: []int{1}}
 
 	type clients = []heartbeat.Client
 	type exits = []diagnose.RankExit
@@ -66,7 +66,7 @@ func TestExitsOfClients(t *testing.T) {
 		want    exits
 	}{
 		{"by time", clients{closed(2, 0, 9), closed(3, 1, 5)}, exits{suddenExit(3, 1, 5), suddenExit(2, 0, 9)}},
-		{"an exception", clients{raised}, exits{{PID: 2, Error: "ValueError", Time: raised.Ended}}},
+		{"an exception", clients{raised}, exits{{PID: 2, Error: "ValueError", Time: raised.EndedAt}}},
 		{"a loader worker", clients{worker}, nil},
 		{"a rank that was replaced", clients{closed(2, 0, 1), alive}, nil},
 		{"a launcher with the scheduler's rank", clients{closed(1, 3, 1), alive}, nil},

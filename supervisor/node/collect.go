@@ -38,7 +38,7 @@ func (a *Attempt) Collect(ctx context.Context, request CollectRequest) []record.
 			targets = append(targets, p)
 		}
 	}
-	ctx, cancel := proc.Within(ctx, a.config.ProbeTimeout)
+	ctx, cancel := proc.WithOptionalTimeout(ctx, a.config.ProbeTimeout)
 	defer cancel()
 	request.Stdin = record.RedactedIncidentJSON(request.Stdin) // This node may know secrets that the leader does not.
 

@@ -13,7 +13,7 @@ import (
 // jobEnvironment returns the environment for an attempt: stepwatch's own, the extra variables, and the variables that
 // describe the attempt.
 func jobEnvironment(attempt int, restarts bool, extra []string) []string {
-	environ := append(proc.Public(), extra...)
+	environ := append(proc.EnvironForChildren(), extra...)
 	environ = withVariable(environ, "STEPWATCH_ATTEMPT", strconv.Itoa(attempt))
 	if restarts {
 		return withoutVariable(environ, "STEPWATCH_RESTARTS")

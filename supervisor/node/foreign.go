@@ -13,8 +13,8 @@ import (
 	"stepwatch/probes/nccl"
 )
 
-// Foreign samples processes that were started without stepwatch, and all their descendants.
-func Foreign(ctx context.Context, pids []int) (diagnose.Evidence, error) {
+// SampleUnsupervised samples processes that were started without stepwatch, and all their descendants.
+func SampleUnsupervised(ctx context.Context, pids []int) (diagnose.Evidence, error) {
 	var roots []proc.Process
 	for _, pid := range pids {
 		root, err := proc.Find(pid)
@@ -23,7 +23,7 @@ func Foreign(ctx context.Context, pids []int) (diagnose.Evidence, error) {
 		}
 		roots = append(roots, root)
 	}
-	all := slices.DeleteFunc(proc.Family(roots...), func(p proc.Process) bool { return p.PID == os.Getpid() })
+	all := slices.DeleteFunc(proc.WithDescendants(roots...), func(p proc.Process) bool { return p.PID == os.Getpid() })
 
 	var inspector inspect.Inspector
 	ncclAddress := nccl.DefaultAddress

@@ -15,7 +15,7 @@ func readGPUs(ctx context.Context, processes []stacks.Process) (work string, awa
 	jobGPUs := diagnose.GPUsRunning(inventory.GPUs, processes...)
 	if len(jobGPUs) == 0 {
 		// NVML may list the host's pids, as it does in a container. Any visible GPU may then be the job's.
-		jobGPUs = inspect.Selected(ctx, inventory)
+		jobGPUs = inspect.SelectedGPUs(ctx, inventory)
 	}
 	return diagnose.DescribeGPUWork(jobGPUs), diagnose.AwaitedGPUs(inventory.GPUs, jobGPUs, processes)
 }

@@ -29,8 +29,8 @@ func (a *Attempt) Probe(ctx context.Context, cause diagnose.Cause, stepped bool)
 	return a.health.Probe(ctx, diagnose.SymptomsOf(cause, stepped, a.recentErrors()))
 }
 
-// Fatal returns a fault of the hardware with which the attempt cannot go on, or the zero Fault.
-func (a *Attempt) Fatal() probes.Fault { return a.health.Fatal() }
+// FatalFault returns a fault of the hardware with which the attempt cannot go on, or the zero Fault.
+func (a *Attempt) FatalFault() probes.Fault { return a.health.FatalFault() }
 
 // monitoredJob shows an attempt to the health monitor. It implements health.Job.
 type monitoredJob struct {

@@ -41,7 +41,7 @@ func listenForHeartbeats(folder *privateFolder) (*heartbeats, error) {
 }
 
 // identifyGate bounds the threads that are taken up when hundreds of clients connect at once.
-var identifyGate = proc.NewGate()
+var identifyGate = proc.NewThreadLimiter()
 
 // identifyClient reads what the server needs to find the rank of a process that has connected.
 func identifyClient(pid int) (environ []string, ancestors []int) {
@@ -49,7 +49,7 @@ func identifyClient(pid int) (environ []string, ancestors []int) {
 		environ = procfs.Process(pid).Environ()
 		ancestors = proc.Ancestors(pid)
 	})
-	secret.Process().LearnEnvironment(environ) // A wrapper script may have set secrets that stepwatch lacks.
+	secret.ForThisProcess().LearnEnvironment(environ) // A wrapper script may have set secrets that stepwatch lacks.
 	return environ, ancestors
 }
 
@@ -84,7 +84,7 @@ func (h *heartbeats) history() heartbeat.History {
 }
 
 // watchesOptimizers reports whether the hook of any client is watching PyTorch's optimizers.
-func (h *heartbeats) watchesOptimizers() bool { return h != nil && h.server.Hooked() }
+func (h *heartbeats) watchesOptimizers() bool { return h != nil && h.server.HookWatchesOptimizers() }
 
 // drain reads what dead clients have sent. It returns the number of lines and connections that were thrown away during
 // the attempt, because they broke the protocol.

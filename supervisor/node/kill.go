@@ -75,14 +75,14 @@ func (a *Attempt) kill(leftovers bool) {
 		a.sharedMemory.noteUsers(tree.Processes)
 		a.terminator.usedMPIConnection.Store(a.processes.useMPIConnection())
 	})
-	a.health.Mute()
-	tree.BeginEnding()
+	a.health.StopCountingEvents()
+	tree.BeginKill()
 	for _, p := range tree.Processes() {
 		if launcher.SkipsTERM(p.Name) {
 			p.Signal(syscall.SIGKILL)
 		}
 	}
-	a.terminator.survivors = tree.End(a.config.KillAfter, a.config.ReapTimeout, awaitSaves)
+	a.terminator.survivors = tree.Kill(a.config.KillAfter, a.config.ReapTimeout, awaitSaves)
 }
 
 func warnOfLeftovers(leftovers []proc.Process, warn func(error)) {
@@ -107,6 +107,6 @@ func (j *jobProcesses) useMPIConnection() bool {
 	if slices.ContainsFunc(all, func(p proc.Process) bool { return launcher.RanksIgnoreMPI(p.Name) }) {
 		return false
 	}
-	libraries, _ := j.inspector.Mapped(context.Background(), all, launcher.MPILibrary)
+	libraries, _ := j.inspector.MappedFiles(context.Background(), all, launcher.MPILibrary)
 	return len(libraries) > 0
 }

@@ -81,7 +81,7 @@ func Prepare() error { return proc.PrepareSupervisor() }
 // namespace, and startTime is in clock ticks since boot.
 func Identity() (machine string, startTime uint64) {
 	self, _ := proc.Find(os.Getpid())
-	return proc.Machine(), self.Start
+	return proc.MachineID(), self.Start
 }
 
 // agentName is what ps shows for an agent that runs inside another stepwatch's job. The outer stepwatch leaves all the
@@ -89,6 +89,6 @@ func Identity() (machine string, startTime uint64) {
 const agentName = "sw-agent"
 
 // BecomeAgent marks this process as an agent inside another stepwatch's job.
-func BecomeAgent() { proc.Rename(agentName) }
+func BecomeAgent() { proc.SetProcessName(agentName) }
 
 func isAgent(p proc.Process) bool { return p.Name == agentName }

@@ -82,7 +82,7 @@ func errorsSince(errorLines []output.Line, lastAdvance time.Time) []diagnose.Err
 // closeJobEnds closes stepwatch's copies of the streams that the job has inherited.
 func (o *jobOutput) closeJobEnds() {
 	if o.relay != nil {
-		o.relay.Started()
+		o.relay.CloseJobEnds()
 	}
 }
 

@@ -34,7 +34,7 @@ func (j *jobProcesses) listWith(clients []heartbeat.Client) []proc.Process {
 		all[0], all[command] = all[command], all[0] // Both are roots, so parents still come first.
 	}
 	if outside := clientsOutside(all, clients); len(outside) > 0 {
-		all = append(all, proc.Family(outside...)...)
+		all = append(all, proc.WithDescendants(outside...)...)
 	}
 	return all
 }
@@ -54,7 +54,7 @@ func withoutAgentsDescendants(all []proc.Process) []proc.Process {
 func clientsOutside(tree []proc.Process, clients []heartbeat.Client) []proc.Process {
 	var outside []proc.Process
 	for _, client := range clients {
-		if client.Closed || client.Child || indexOfPID(tree, client.PID) >= 0 {
+		if client.Closed || client.RankInherited || indexOfPID(tree, client.PID) >= 0 {
 			continue
 		}
 		if client.PID == os.Getpid() || slices.Contains(client.Ancestors, os.Getpid()) {

@@ -48,8 +48,8 @@ type RankStatus struct {
 type progressReader struct {
 	beats         *heartbeats
 	lines         *output.Watcher
-	progressFiles *output.Files
-	checkpoints   *output.Files
+	progressFiles *output.FileWatcher
+	checkpoints   *output.FileWatcher
 	census        *census
 	run           *runHistory
 	launched      time.Time
@@ -157,14 +157,14 @@ func longestPhaseTimeout(clients []heartbeat.Client) *time.Duration {
 	var longest *time.Duration
 	for _, client := range clients {
 		if !client.Closed {
-			longest = Longer(longest, client.Phase.Timeout)
+			longest = LongerTimeout(longest, client.Phase.Timeout)
 		}
 	}
 	return longest
 }
 
-// Longer returns the longer of two timeouts. A nil timeout is not set, and a timeout of 0 allows any time.
-func Longer(a, b *time.Duration) *time.Duration {
+// LongerTimeout returns the longer of two timeouts. A nil timeout is not set, and a timeout of 0 allows any time.
+func LongerTimeout(a, b *time.Duration) *time.Duration {
 	switch {
 	case a == nil:
 		return b

@@ -43,7 +43,7 @@ func TestRankStatuses(t *testing.T) {
 	clients := []heartbeat.Client{
 		{PID: 10, Rank: 1},
 		{Rank: 1, Phase: heartbeat.Phase{Name: "eval"}}, // A script has set this phase.
-		{PID: 11, Rank: 1, Child: true, Phase: heartbeat.Phase{Name: "a worker's"}},
+		{PID: 11, Rank: 1, RankInherited: true, Phase: heartbeat.Phase{Name: "a worker's"}},
 		{PID: 12, Rank: 3, Closed: true},
 		{PID: 13, Rank: launcher.NoRank},
 	}

@@ -26,7 +26,7 @@ func takeCensus(c *census, processes ...string) string {
 		environmentOf[p.PID] = slices.Concat(environmentOf[p.Parent], words[3:])
 		if text, declares := strings.CutPrefix(words[len(words)-1], "declares="); declares {
 			rank, _ := strconv.Atoi(text)
-			clients = append(clients, heartbeat.Client{PID: p.PID, Rank: rank, Declared: true})
+			clients = append(clients, heartbeat.Client{PID: p.PID, Rank: rank, RankDeclared: true})
 		}
 		all = append(all, p)
 		environments = append(environments, environmentOf[p.PID])

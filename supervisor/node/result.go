@@ -22,8 +22,8 @@ type AttemptResult struct {
 	Exit diagnose.ExitEvidence
 	// Resume tells what the attempt has loaded and saved.
 	Resume restart.ResumeEvidence
-	// MPI means that the ranks have used their one connection to an MPI launcher above stepwatch.
-	MPI bool
+	// UsedMPI means that the ranks have used their one connection to an MPI launcher above stepwatch.
+	UsedMPI bool
 }
 
 // AwaitExit waits for the command's own process to end, and returns its exit code. exited is false if the process
@@ -59,7 +59,7 @@ func (a *Attempt) AwaitResult() AttemptResult {
 	}
 	a.output.finish(a.cancelled.Load)
 
-	result.MPI = a.terminator.usedMPIConnection.Load()
+	result.UsedMPI = a.terminator.usedMPIConnection.Load()
 	result.Exit.Code, _ = a.AwaitExit()
 	result.Exit.OutputClosed = a.config.Stdout.Broken() || a.config.Stderr.Broken()
 	guard.Run("explaining the job's exit", func() { a.addExitDetails(&result.Exit, exitedAt) })
@@ -92,7 +92,7 @@ func (a *Attempt) addExitDetails(exit *diagnose.ExitEvidence, exitedAt time.Time
 		RankExits: rankExits,
 		WorldSize: worldSize,
 		Errors:    a.recentErrors(),
-		Fault:     a.health.Fault(),
+		Fault:     a.health.ExplainingFault(),
 		OOMKill:   a.health.OOMKill(append([]int{a.PID()}, pidsOfExits(rankExits)...)),
 	}
 	exit.GroupKill = readGroupKill(a.processes.tree, pidsOfExits(rankExits))

@@ -51,7 +51,7 @@ func (r *progressReader) noteRETURNN(description string) {
 	if json.Unmarshal([]byte(description), &config) != nil {
 		return
 	}
-	epochAtStart := sync.OnceValue(config.Latest)
+	epochAtStart := sync.OnceValue(config.LatestEpoch)
 	r.returnn = &returnnTraining{description: description, config: config, epochAtStart: epochAtStart}
 	guard.Go("reading RETURNN's epochs", func() { epochAtStart() })
 }
@@ -62,7 +62,7 @@ func (t *returnnTraining) epochs() *restart.Epochs {
 		return nil
 	}
 	return &restart.Epochs{
-		Before: t.epochAtStart(), After: t.config.Latest(), Final: t.config.Epochs, Unmanaged: t.config.Unmanaged,
+		Before: t.epochAtStart(), After: t.config.LatestEpoch(), Final: t.config.Epochs, UnmanagedReason: t.config.UnmanagedReason,
 	}
 }
 
@@ -114,17 +114,17 @@ func (r *progressReader) resumeEvidence() restart.ResumeEvidence {
 		SecondStep:      final.secondStep,
 		HookSawLoad:     history.Loaded,
 		HookSaves:       history.Saves,
-		HookSawLateSave: history.Late,
+		HookSawLateSave: history.SavedLate,
 		FileWrites:      writes.Count,
 		LastFileWrite:   writes.Last,
-		NewFileExists:   writes.New,
+		NewFileExists:   writes.NewFileExists,
 	}.ResumeEvidence()
 	evidence.OriginInferred = final.originInferred
 
 	return guard.WithTimeout(fileServerTimeout, evidence, func() restart.ResumeEvidence {
 		withFiles := evidence
 		// A temporary name may be new at every save, but such a name is gone by now.
-		if _, err := os.Stat(history.New); err == nil {
+		if _, err := os.Stat(history.NewCheckpoint); err == nil {
 			withFiles.SavedNew = true
 		}
 		withFiles.Epochs = final.returnn.epochs()

@@ -77,7 +77,7 @@ func (a *Attempt) sample(ctx context.Context) diagnose.Evidence {
 	evidence := reading.evidence(ctx, &a.processes.inspector, a.processes.census, a.sampler.ncclAddress)
 	evidence.Time = readAt
 	evidence.Errors = a.recentErrors()
-	evidence.Fault = a.health.Fault()
+	evidence.Fault = a.health.ExplainingFault()
 	evidence.RanksOutOfSight = hasAgents
 	evidence.OutputBlocked = a.output.blocked()
 	evidence.Outputs = a.output.directStreams()
@@ -131,7 +131,7 @@ func (r processReading) evidence(
 	addVariables(r.states, r.snapshots)
 	environments := inspector.Environments(ctx, r.processes)
 	for _, environ := range environments {
-		secret.Process().LearnEnvironment(environ) // A wrapper script may have set secrets that stepwatch lacks.
+		secret.ForThisProcess().LearnEnvironment(environ) // A wrapper script may have set secrets that stepwatch lacks.
 	}
 	ranks := census.update(r.processes, environments, r.clients, r.states)
 	for i, p := range r.snapshots {

@@ -56,7 +56,7 @@ func (j *jobProcesses) checkpointOffsets(patterns []string) map[string]int64 {
 	clients := j.beats.clients()
 	all := j.tree.Processes()
 	offsets := map[string]int64{}
-	for i, files := range j.inspector.Written(context.Background(), all) {
+	for i, files := range j.inspector.FilesBeingWritten(context.Background(), all) {
 		isSaving := slices.ContainsFunc(clients, func(client heartbeat.Client) bool {
 			return client.PID == all[i].PID && client.Saving
 		})

@@ -137,8 +137,8 @@ type Status struct {
 	// EarlierStep is the newest step of an earlier status, or nil. It is for a leader that has missed that status.
 	EarlierStep *machine.Progressed
 
-	// Fatal is a fault of the hardware with which the attempt cannot go on.
-	Fatal probes.Fault
+	// FatalFault is a fault of the hardware with which the attempt cannot go on.
+	FatalFault probes.Fault
 	// CancelledBy is the signal that has told the job to end, or 0.
 	CancelledBy syscall.Signal
 	// Notices counts the signals that warn the job of its end, which are USR1 and USR2.

@@ -120,7 +120,7 @@ func (s *LocalService) Collect(ctx context.Context, call CollectCall) ([]record.
 func (s *LocalService) Probe(ctx context.Context, call ProbeCall) (host.Report, error) {
 	s.mu.Lock()
 	attempt, err := s.attemptFor(call.Call)
-	keptFromStarting := err == nil && attempt.job == nil && attempt.status.Fatal.Found()
+	keptFromStarting := err == nil && attempt.job == nil && attempt.status.FatalFault.Found()
 	baseline := s.baseline
 	s.mu.Unlock()
 	if keptFromStarting {

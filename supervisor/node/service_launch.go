@@ -181,7 +181,7 @@ func (s *LocalService) endWithoutCommand(attempt *servedAttempt, exitCode int, f
 	// No command was there to be killed or to take notice of a signal.
 	attempt.killed = false
 	attempt.status.Notices = 0
-	attempt.status.Fatal = fault
+	attempt.status.FatalFault = fault
 	attempt.status.CancelledBy = s.cancelledBy
 	attempt.status.Exit = &ExitCode{Code: exitCode}
 	attempt.status.Result = &AttemptResult{Exit: diagnose.ExitWithoutProcesses(exitCode, fault)}

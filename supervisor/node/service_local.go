@@ -180,7 +180,7 @@ func (s *LocalService) takeStatus(attempt *servedAttempt) Status {
 	}
 	status.ProgressUnread = !guard.Run("reading the job's progress", func() {
 		status.Progress = job.Poll()
-		status.Fatal = job.Fatal()
+		status.FatalFault = job.Fatal()
 	})
 
 	s.mu.Lock()

@@ -46,7 +46,7 @@ func (s *LocalService) passSignal(arrival signalArrival) bool {
 	if !duplicate && !s.signalJob(sig) {
 		return false
 	}
-	if Ends(sig) {
+	if SignalEndsJob(sig) {
 		s.cancelledBy = sig
 	}
 	attempt := s.attempt
@@ -56,10 +56,10 @@ func (s *LocalService) passSignal(arrival signalArrival) bool {
 	if attempt.launch.pending && !duplicate {
 		attempt.launch.heldSignals = append(attempt.launch.heldSignals, sig)
 	}
-	if attempt.launch.pending && Ends(sig) {
+	if attempt.launch.pending && SignalEndsJob(sig) {
 		s.giveUpLaunchSoon(attempt, sig)
 	}
-	if Ends(sig) {
+	if SignalEndsJob(sig) {
 		attempt.status.CancelledBy = sig
 	} else {
 		attempt.status.Notices++

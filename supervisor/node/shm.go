@@ -88,7 +88,7 @@ func (s *sharedMemory) removeLeftovers(ctx context.Context, rankPIDs []int) {
 	if len(leftovers) == 0 {
 		return
 	}
-	inUse, complete := s.mappings.Mapped(ctx, proc.Own(), s.dir+"/")
+	inUse, complete := s.mappings.Mapped(ctx, proc.OfCurrentUser(), s.dir+"/")
 	if !complete {
 		return
 	}

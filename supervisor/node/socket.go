@@ -22,7 +22,7 @@ func (a *Attempt) openSocket(job *proc.Job) error {
 	if err != nil {
 		return err
 	}
-	job.Scratch = a.folder.outer
+	job.TempDir = a.folder.outer
 	if a.folder.hasPython {
 		ours := clients.PythonPath(a.folder.inner, a.config.Inject)
 		job.Env = withVariable(job.Env, "PYTHONPATH", pythonPath(ours, os.Environ()))

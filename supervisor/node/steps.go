@@ -32,7 +32,7 @@ type progressSigns struct {
 	generation int
 	heartbeats []heartbeat.Progress
 	// output is the strongest sign in the job's output.
-	output output.Progress
+	output output.ProgressSign
 	// watchesOptimizers means that the hook will count the real steps.
 	watchesOptimizers   bool
 	progressFileChanged bool

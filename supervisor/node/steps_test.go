@@ -21,7 +21,7 @@ func beatSigns(source heartbeat.Counter, steps ...int64) progressSigns {
 }
 
 func outputSigns(strength output.Strength, step int64) progressSigns {
-	return progressSigns{output: output.Progress{Strength: strength, Step: step}}
+	return progressSigns{output: output.ProgressSign{Strength: strength, Step: step}}
 }
 
 // describeProgress writes each event as its kind, the node's step, and any step of the rank's own.

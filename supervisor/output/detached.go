@@ -29,7 +29,7 @@ func init() {
 
 // relayDetached copies standard input to standard output, until either stream is closed at its other end.
 func relayDetached() {
-	proc.Rename(detachedName)
+	proc.SetProcessName(detachedName)
 	// The job may still write output after these signals, so the relay must outlive them.
 	signal.Ignore(unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGQUIT)
 	chunks := make(chan []byte, detachedChunks)

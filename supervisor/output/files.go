@@ -19,8 +19,8 @@ const (
 	scanSlowdown = 10
 )
 
-// Files watches the files that match some patterns. It scans them on a goroutine, because a file system can hang.
-type Files struct {
+// FileWatcher watches the files that match some patterns. It scans them on a goroutine, because a file system can hang.
+type FileWatcher struct {
 	// scanRequests asks for a scan at once. Each request is a channel that is closed when the scan is done.
 	// scanRequests is nil if there are no patterns.
 	scanRequests chan chan struct{}
@@ -28,15 +28,15 @@ type Files struct {
 	mu sync.Mutex
 	// changed means that a file has appeared or changed since the last call of Changed.
 	changed bool
-	writes  Writes
+	writes  FileWrites
 }
 
-// Writes sums up the changes since the watch began.
-type Writes struct {
+// FileWrites sums up the changes since the watch began.
+type FileWrites struct {
 	// Count counts the bursts of changes, such as the saves of a checkpoint.
 	Count int
-	// New means that a file with a new name has appeared and is still there.
-	New bool
+	// NewFileExists means that a file with a new name has appeared and is still there.
+	NewFileExists bool
 	// Last is the time of the newest change, by the file's own modification time.
 	Last time.Time
 }
@@ -47,8 +47,8 @@ type fileState struct {
 }
 
 // WatchFiles checks the files once per period, until ctx ends. It returns once it knows which files exist.
-func WatchFiles(ctx context.Context, patterns []string, period time.Duration) *Files {
-	f := &Files{}
+func WatchFiles(ctx context.Context, patterns []string, period time.Duration) *FileWatcher {
+	f := &FileWatcher{}
 	if len(patterns) > 0 {
 		f.scanRequests = make(chan chan struct{}, 1)
 		go f.keepWatching(ctx, patterns, period)
@@ -58,7 +58,7 @@ func WatchFiles(ctx context.Context, patterns []string, period time.Duration) *F
 }
 
 // keepWatching begins again after a panic, since a watch that has ended would look like a stall.
-func (f *Files) keepWatching(ctx context.Context, patterns []string, period time.Duration) {
+func (f *FileWatcher) keepWatching(ctx context.Context, patterns []string, period time.Duration) {
 	for ctx.Err() == nil {
 		if guard.Run("watching the job's files", func() { f.watch(ctx, patterns, period) }) {
 			return
@@ -67,7 +67,7 @@ func (f *Files) keepWatching(ctx context.Context, patterns []string, period time
 	}
 }
 
-func (f *Files) watch(ctx context.Context, patterns []string, period time.Duration) {
+func (f *FileWatcher) watch(ctx context.Context, patterns []string, period time.Duration) {
 	initial := statFiles(patterns)
 	previous := initial
 	pause := period
@@ -89,14 +89,14 @@ func (f *Files) watch(ctx context.Context, patterns []string, period time.Durati
 }
 
 // recordChanges compares the current scan with the previous scan, and with the first scan of the watch.
-func (f *Files) recordChanges(initial, previous, current map[string]fileState) {
+func (f *FileWatcher) recordChanges(initial, previous, current map[string]fileState) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	var newestChange time.Time
-	f.writes.New = false
+	f.writes.NewFileExists = false
 	for path, state := range current {
 		if _, existed := initial[path]; !existed {
-			f.writes.New = true
+			f.writes.NewFileExists = true
 		}
 		earlier := previous[path]
 		if earlier.size == state.size && earlier.modified.Equal(state.modified) {
@@ -130,7 +130,7 @@ func statFiles(patterns []string) map[string]fileState {
 }
 
 // Changed reports whether a file has appeared or changed since the last call.
-func (f *Files) Changed() bool {
+func (f *FileWatcher) Changed() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	changed := f.changed
@@ -139,7 +139,7 @@ func (f *Files) Changed() bool {
 }
 
 // Scan checks the files at once, and returns all writes since the watch began. It waits at most scanTimeout.
-func (f *Files) Scan() Writes {
+func (f *FileWatcher) Scan() FileWrites {
 	done := make(chan struct{})
 	select {
 	case f.scanRequests <- done:

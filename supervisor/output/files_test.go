@@ -36,7 +36,7 @@ func TestChangesCloseTogetherAreOneWrite(t *testing.T) {
 		write(step.file, step.after)
 		writes := files.Scan()
 		changed := files.Changed()
-		if changed != step.wantChanged || writes.Count != step.wantCount || writes.New != step.wantNew {
+		if changed != step.wantChanged || writes.Count != step.wantCount || writes.NewFileExists != step.wantNew {
 			t.Errorf("%+v gives %v, %+v", step, changed, writes)
 		}
 	}

@@ -144,8 +144,8 @@ func (s *stream) withSourceFD(f func(fd int)) {
 	}
 }
 
-// Started closes our copies of Stdout and Stderr. It must be called once the job has its own copies.
-func (r *Relay) Started() {
+// CloseJobEnds closes our copies of Stdout and Stderr. It must be called once the job has its own copies.
+func (r *Relay) CloseJobEnds() {
 	r.Stdout.Close()
 	r.Stderr.Close()
 }

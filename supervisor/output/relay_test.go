@@ -27,7 +27,7 @@ func TestRelayKeepsOrderAndDrainsAnOpenStream(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer relay.Started()
+	defer relay.CloseJobEnds()
 	_, _ = relay.Stdout.WriteString("iter 3: loss 1\n")
 	_, _ = relay.Stderr.WriteString("[rank1]: KeyError\n")
 	_, _ = relay.Stdout.WriteString("unfinished")

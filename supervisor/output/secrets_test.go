@@ -10,7 +10,7 @@ import (
 
 func TestNoLimitLeavesAPartOfASecret(t *testing.T) {
 	const invented = "QZXJKVWYQQZZXXJJKKVV"
-	secret.Process().Learn(invented)
+	secret.ForThisProcess().Learn(invented)
 	padding := func(length int) string { return strings.Repeat(".", length) }
 	for inside := 1; inside < len(invented); inside++ {
 		for limit, text := range map[string]string{

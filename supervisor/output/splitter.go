@@ -57,7 +57,7 @@ func (s *splitter) split(chunk []byte) {
 	flooded := w.flood.add(len(chunk), now)
 	if flooded && w.userPattern == nil && len(chunk) > maxKeptLength {
 		skipped := chunk[:len(chunk)-maxKeptLength]
-		s.startNextPiece(append(s.pending, lastBytes(skipped, secret.Context)...))
+		s.startNextPiece(append(s.pending, lastBytes(skipped, secret.SliceMargin)...))
 		chunk = chunk[len(skipped):]
 	}
 	for len(chunk) > 0 {
@@ -92,7 +92,7 @@ func (s *splitter) split(chunk []byte) {
 // startNextPiece empties pending for the next piece of output. The argument is the preceding text of the same line, or
 // nil at the start of a line.
 func (s *splitter) startNextPiece(preceding []byte) {
-	s.beforePending = append(s.beforePending[:0], lastBytes(preceding, secret.Context)...)
+	s.beforePending = append(s.beforePending[:0], lastBytes(preceding, secret.SliceMargin)...)
 	s.pending = s.pending[:0]
 }
 
@@ -100,9 +100,9 @@ func lastBytes(data []byte, count int) []byte { return data[max(len(data)-count,
 
 // keptPart returns the part of the pending line that is kept. It leaves no part of a secret at either end.
 func (s *splitter) keptPart(line []byte) string {
-	text := string(s.beforePending) + string(line[:min(len(line), maxKeptLength+secret.Context)])
+	text := string(s.beforePending) + string(line[:min(len(line), maxKeptLength+secret.SliceMargin)])
 	start := len(s.beforePending)
-	return strings.ToValidUTF8(secret.Process().Slice(text, start, start+maxKeptLength), "?")
+	return strings.ToValidUTF8(secret.ForThisProcess().Slice(text, start, start+maxKeptLength), "?")
 }
 
 // floodThreshold is how many bytes a second are searched for known lines. Beyond that rate only the end of each chunk

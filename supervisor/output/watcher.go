@@ -24,8 +24,8 @@ const (
 // errorWords pick the lines that are worth keeping for a diagnosis. "ignal" matches both "Signal" and "signal".
 var errorWords = []string{"Error", "error", "Exception", "ignal", "exit", "Abort", "Watchdog", "already in use"}
 
-// Progress is the strongest sign of progress in some output.
-type Progress struct {
+// ProgressSign is the strongest sign of progress in some output.
+type ProgressSign struct {
 	Strength Strength
 	Step     int64 // Step is the counter's value, if that value is a number.
 }
@@ -45,7 +45,7 @@ type Watcher struct {
 
 	mu sync.Mutex
 	// progress is the strongest sign of progress since the last call of Poll.
-	progress Progress
+	progress ProgressSign
 	// counterValues holds the last value of each rank's counters.
 	counterValues map[string]string
 	// seenLines holds the hashes that isNewText has made.
@@ -71,11 +71,11 @@ func NewWatcher(userPattern *regexp.Regexp) *Watcher {
 func (w *Watcher) Stream() io.Writer { return &splitter{watcher: w} }
 
 // Poll returns the progress since the last call.
-func (w *Watcher) Poll() Progress {
+func (w *Watcher) Poll() ProgressSign {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	progress := w.progress
-	w.progress = Progress{}
+	w.progress = ProgressSign{}
 	return progress
 }
 
@@ -120,7 +120,7 @@ func (w *Watcher) readLine(source *splitter, kind lineKind, now time.Time) {
 	if reading, found := readKnownFormat(line); found {
 		w.recordCounter(reading, rank)
 	} else if w.isNewText(line) {
-		w.recordProgress(Progress{Strength: Text})
+		w.recordProgress(ProgressSign{Strength: Text})
 	}
 	if kind == completeLine {
 		w.keep(Line{Rank: rank, Text: source.keptPart(line), Time: now})
@@ -154,10 +154,10 @@ func (w *Watcher) recordCounter(reading counterReading, rank int) {
 	if reading.countsWholeTraining && err == nil && w.origin == nil {
 		w.origin = new(step - 1)
 	}
-	w.recordProgress(Progress{Strength: reading.strength, Step: step})
+	w.recordProgress(ProgressSign{Strength: reading.strength, Step: step})
 }
 
-func (w *Watcher) recordProgress(progress Progress) {
+func (w *Watcher) recordProgress(progress ProgressSign) {
 	if progress.Strength >= w.progress.Strength {
 		w.progress = progress
 	}

@@ -10,26 +10,26 @@ import (
 func TestKnownLines(t *testing.T) {
 	for _, c := range []struct {
 		line string
-		want Progress
+		want ProgressSign
 	}{
-		{"\r 38%|███▊      | 320/852 [32:12<53:25, 16.59it/s]", Progress{Bar, 320}},
-		{"\rtrain: 17it [00:03,  5.21it/s, loss=0.5]", Progress{Bar, 17}},
-		{"\r  0%|          | 0/852 [00:00<?, ?it/s]", Progress{Activity, 0}},
-		{"\rLoading checkpoint shards:  50%|█████     | 2/4 [00:03<00:03]", Progress{Activity, 2}},
-		{"\rEpoch 3:  45%|████▌     | 45/100 [00:02<00:02, 21.1it/s, v_num=0]", Progress{Step, 45}},
-		{" [2026-01-01 10:00:00] iteration      241/  250000 | consumed samples: 9\n", Progress{Step, 241}},
-		{"[rank0]:[titan] - INFO - \x1b[31mstep: 10  \x1b[32mloss:  8.1\x1b[39m\n", Progress{Step, 10}},
-		{"[default0]:iter 0: loss 4.2, time 12ms\n", Progress{Step, 0}},
-		{"[1,3]<stderr>:iter 10: loss 4.2\n", Progress{Step, 10}},
-		{" 2: iter 11: loss 4.2\n", Progress{Step, 11}},
-		{"[INFO] [Rank 0] step=10, skipped=0, lr=[0.1]\n", Progress{Step, 10}},
-		{"\b\b\b\r\x1b[1m 45/100\x1b[0m \x1b[32m━━━━\x1b[0m \x1b[1m12s\x1b[0m 9ms/step", Progress{Step, 45}},
-		{"45/100 [=====>......] - ETA: 3s", Progress{Step, 45}},
-		{"ep 1 train, step 7, ce 3.1, 0.2 sec/step\n", Progress{Step, 7}},
-		{"train epoch 3, step 11, cost:output 1.2\n", Progress{Step, 11}},
-		{"ep 1 dev eval, step 4, ce 3.1\n", Progress{Activity, 4}},
-		{"Retrying 3/10 in 5 seconds\n", Progress{Text, 0}},
-		{"[rank1]:  File \"a.py\", line 3, in step\n", Progress{Text, 0}},
+		{"\r 38%|███▊      | 320/852 [32:12<53:25, 16.59it/s]", ProgressSign{Bar, 320}},
+		{"\rtrain: 17it [00:03,  5.21it/s, loss=0.5]", ProgressSign{Bar, 17}},
+		{"\r  0%|          | 0/852 [00:00<?, ?it/s]", ProgressSign{Activity, 0}},
+		{"\rLoading checkpoint shards:  50%|█████     | 2/4 [00:03<00:03]", ProgressSign{Activity, 2}},
+		{"\rEpoch 3:  45%|████▌     | 45/100 [00:02<00:02, 21.1it/s, v_num=0]", ProgressSign{Step, 45}},
+		{" [2026-01-01 10:00:00] iteration      241/  250000 | consumed samples: 9\n", ProgressSign{Step, 241}},
+		{"[rank0]:[titan] - INFO - \x1b[31mstep: 10  \x1b[32mloss:  8.1\x1b[39m\n", ProgressSign{Step, 10}},
+		{"[default0]:iter 0: loss 4.2, time 12ms\n", ProgressSign{Step, 0}},
+		{"[1,3]<stderr>:iter 10: loss 4.2\n", ProgressSign{Step, 10}},
+		{" 2: iter 11: loss 4.2\n", ProgressSign{Step, 11}},
+		{"[INFO] [Rank 0] step=10, skipped=0, lr=[0.1]\n", ProgressSign{Step, 10}},
+		{"\b\b\b\r\x1b[1m 45/100\x1b[0m \x1b[32m━━━━\x1b[0m \x1b[1m12s\x1b[0m 9ms/step", ProgressSign{Step, 45}},
+		{"45/100 [=====>......] - ETA: 3s", ProgressSign{Step, 45}},
+		{"ep 1 train, step 7, ce 3.1, 0.2 sec/step\n", ProgressSign{Step, 7}},
+		{"train epoch 3, step 11, cost:output 1.2\n", ProgressSign{Step, 11}},
+		{"ep 1 dev eval, step 4, ce 3.1\n", ProgressSign{Activity, 4}},
+		{"Retrying 3/10 in 5 seconds\n", ProgressSign{Text, 0}},
+		{"[rank1]:  File \"a.py\", line 3, in step\n", ProgressSign{Text, 0}},
 	} {
 		w := NewWatcher(nil)
 		_, _ = io.WriteString(w.Stream(), c.line)
@@ -45,41 +45,41 @@ func TestWhichLinesCountAsNewProgress(t *testing.T) {
 		pattern string
 		before  string
 		then    string
-		want    Progress
+		want    ProgressSign
 	}{
-		{"a redraw", "", "\r 1%|#| 3/9 [00:01<00:09]", "\r 1%|#| 3/9 [00:05<00:45]", Progress{}},
+		{"a redraw", "", "\r 1%|#| 3/9 [00:01<00:09]", "\r 1%|#| 3/9 [00:05<00:45]", ProgressSign{}},
 		{
 			"two bars in turn", "",
 			"\ra: 1%|#| 3/9 [00:01<?]\rb: 1%|#| 5/9 [00:01<?]",
 			"\ra: 1%|#| 3/9 [00:02<?]\rb: 1%|#| 5/9 [00:02<?]",
-			Progress{},
+			ProgressSign{},
 		},
 		{
 			"two ranks in turn", "",
 			"[0] iter 3: loss\n[1] iter 5: loss\n", "[0] iter 3: loss\n[1] iter 5: loss\n",
-			Progress{},
+			ProgressSign{},
 		},
-		{"a reset", "", "iter 9: loss\n", "iter 0: loss\n", Progress{Step, 0}},
-		{"a line in two writes", "", "ite", "r 4: loss\n", Progress{Step, 4}},
+		{"a reset", "", "iter 9: loss\n", "iter 0: loss\n", ProgressSign{Step, 0}},
+		{"a line in two writes", "", "ite", "r 4: loss\n", ProgressSign{Step, 4}},
 		{
 			"other numbers", "",
 			"12:00:01 waiting for 0x7fa1 (3 s)\n", "12:00:09 waiting for 0x80bc (11 s)\n",
-			Progress{},
+			ProgressSign{},
 		},
-		{"other words", "", "loading a\n", "loading b\n", Progress{Text, 0}},
-		{"dots", "", "...", ".", Progress{Text, 0}},
-		{"a group", `at (\d+)`, "at 1\n", "at 2\n", Progress{Step, 2}},
-		{"the same group", `at (\d+)`, "1 at 1\n", "2 at 1\n", Progress{}},
-		{"a named group", `(\w+) at (?P<step>\d+)`, "x at 1\n", "x at 7\n", Progress{Step, 7}},
-		{"no group", `batch \d+`, "batch 1\n", "batch 12\n", Progress{Step, 12}},
-		{"no counter", `done`, "done\n", "done\n", Progress{Step, 0}},
-		{"a pattern with the prefix", `^\[0\] at (\d+)`, "", "[0] at 3\n", Progress{Step, 3}},
+		{"other words", "", "loading a\n", "loading b\n", ProgressSign{Text, 0}},
+		{"dots", "", "...", ".", ProgressSign{Text, 0}},
+		{"a group", `at (\d+)`, "at 1\n", "at 2\n", ProgressSign{Step, 2}},
+		{"the same group", `at (\d+)`, "1 at 1\n", "2 at 1\n", ProgressSign{}},
+		{"a named group", `(\w+) at (?P<step>\d+)`, "x at 1\n", "x at 7\n", ProgressSign{Step, 7}},
+		{"no group", `batch \d+`, "batch 1\n", "batch 12\n", ProgressSign{Step, 12}},
+		{"no counter", `done`, "done\n", "done\n", ProgressSign{Step, 0}},
+		{"a pattern with the prefix", `^\[0\] at (\d+)`, "", "[0] at 3\n", ProgressSign{Step, 3}},
 		{
 			"a pattern in a flood", `at (\d+)`,
 			strings.Repeat("x\n", floodThreshold), "at 5\n" + strings.Repeat("x\n", 9999),
-			Progress{Step, 5},
+			ProgressSign{Step, 5},
 		},
-		{"after an endless line", "", strings.Repeat("x", 8*floodThreshold), "\niter 6: loss\n", Progress{Step, 6}},
+		{"after an endless line", "", strings.Repeat("x", 8*floodThreshold), "\niter 6: loss\n", ProgressSign{Step, 6}},
 	} {
 		var pattern *regexp.Regexp
 		if c.pattern != "" {

@@ -73,7 +73,7 @@ func invokeForEffect(ctx context.Context, c *Client, method string, argument any
 // Status implements node.Service.
 func (c *Client) Status(ctx context.Context, call node.StatusCall) (node.Status, error) {
 	reply, err := invoke[WireStatus](ctx, c, "Status", call)
-	secret.Process().Learn(reply.Secrets...)
+	secret.ForThisProcess().Learn(reply.Secrets...)
 	return reply.Status, err
 }
 
@@ -85,7 +85,7 @@ func (c *Client) Launch(ctx context.Context, call node.Call) error {
 // Look implements node.Service. Threads that have equal stacks share one list of frames.
 func (c *Client) Look(ctx context.Context, call node.LookCall) (node.LookReply, error) {
 	reply, err := invoke[WireLook](ctx, c, "Look", call)
-	secret.Process().Learn(reply.Secrets...)
+	secret.ForThisProcess().Learn(reply.Secrets...)
 	return unpackLook(reply), err
 }
 
