@@ -13,7 +13,7 @@ import (
 // Ledger remembers the failures of one job, and decides what follows each new failure.
 type Ledger struct {
 	Policy Policy
-	Budget
+	Budget Budget
 }
 
 // Budget is all that a Ledger remembers. The budget is stored, so that it outlasts a requeue.

@@ -37,7 +37,7 @@ type Policy struct {
 // Failure describes how one attempt went wrong.
 type Failure struct {
 	// Assessment is the part of the diagnosis on which the decision depends.
-	diagnose.Assessment `json:"assessment,omitzero"`
+	Assessment diagnose.Assessment `json:"assessment,omitzero"`
 	// ResumeEvidence tells of the checkpoints that the attempt loaded and saved.
 	ResumeEvidence ResumeEvidence `json:"resume,omitzero"`
 

@@ -52,7 +52,7 @@ var _ Service = (*LocalService)(nil)
 // servedJob is the part of an Attempt that a LocalService uses.
 type servedJob interface {
 	Poll() ProgressReport
-	Fatal() probes.Fault
+	FatalFault() probes.Fault
 	Look(ctx context.Context, fresh bool) (diagnose.Evidence, diagnose.Work)
 	Snapshot(ctx context.Context) diagnose.Evidence
 	Pace(ctx context.Context) map[int]diagnose.PythonState
@@ -180,7 +180,7 @@ func (s *LocalService) takeStatus(attempt *servedAttempt) Status {
 	}
 	status.ProgressUnread = !guard.Run("reading the job's progress", func() {
 		status.Progress = job.Poll()
-		status.FatalFault = job.Fatal()
+		status.FatalFault = job.FatalFault()
 	})
 
 	s.mu.Lock()

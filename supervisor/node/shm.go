@@ -27,7 +27,7 @@ var (
 
 // mappingReader lists the files that processes have mapped, as inspect.Inspector does.
 type mappingReader interface {
-	Mapped(ctx context.Context, all []proc.Process, dir string) (paths []string, complete bool)
+	MappedFiles(ctx context.Context, all []proc.Process, dir string) (paths []string, complete bool)
 }
 
 // sharedMemory finds and removes the segments of shared memory that an attempt has left behind.
@@ -72,7 +72,7 @@ func (s *sharedMemory) noteUsers(listProcesses func() []proc.Process) {
 		return
 	}
 	all := listProcesses()
-	mapped, _ := s.mappings.Mapped(context.Background(), all, s.dir+"/")
+	mapped, _ := s.mappings.MappedFiles(context.Background(), all, s.dir+"/")
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.mappedAtKill = mapped
@@ -88,7 +88,7 @@ func (s *sharedMemory) removeLeftovers(ctx context.Context, rankPIDs []int) {
 	if len(leftovers) == 0 {
 		return
 	}
-	inUse, complete := s.mappings.Mapped(ctx, proc.OfCurrentUser(), s.dir+"/")
+	inUse, complete := s.mappings.MappedFiles(ctx, proc.OfCurrentUser(), s.dir+"/")
 	if !complete {
 		return
 	}

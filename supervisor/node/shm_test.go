@@ -15,7 +15,7 @@ type fakeMappings struct {
 	incomplete bool
 }
 
-func (f *fakeMappings) Mapped(_ context.Context, _ []proc.Process, dir string) (paths []string, complete bool) {
+func (f *fakeMappings) MappedFiles(_ context.Context, _ []proc.Process, dir string) (paths []string, complete bool) {
 	for _, name := range f.names {
 		paths = append(paths, filepath.Join(dir, name))
 	}
