@@ -20,10 +20,10 @@ var chainOfGroupsDiagnosis = []string{
 func (h *home) checkChainOfGroups(world int, python []string) string {
 	h.t.Helper()
 	must(h.t, os.CopyFS(h.path("job"), os.DirFS("testdata/stub_torch")))
-	h.with(fmt.Sprint("WORLD_SIZE=", world))
+	h.withEnv(fmt.Sprint("WORLD_SIZE=", world))
 	h.write("launch.sh", `for rank in 0 1 2; do RANK=$rank "$@" job/chain_of_groups.py & done; wait`)
-	j := h.run(124, words(quickly+" --max-restarts 0 --kill-after 0.2 sh launch.sh", python...)...)
-	incident := h.incident()
+	j := h.run(124, splitArgs(shortTimeoutFlags+" --max-restarts 0 --kill-after 0.2 sh launch.sh", python...)...)
+	incident := h.onlyIncident()
 	equal(h.t, "the step that the hook has counted", *incident.Step, 5)
 	matches(h.t, report.Incident(incident, ""), chainOfGroupsDiagnosis...)
 	equal(h.t, "whether an answer was warned of", strings.Contains(j.stderr.String(), "the answer of"), false)
@@ -34,7 +34,7 @@ func TestAnswersNameTheRankAtTheEndOfAChain(t *testing.T) {
 	t.Parallel()
 	for _, world := range []int{3, 8192} {
 		t.Run(fmt.Sprint(world, " ranks"), func(t *testing.T) {
-			light(t).checkChainOfGroups(world, []string{"python"})
+			quickTest(t).checkChainOfGroups(world, []string{"python"})
 		})
 	}
 }
@@ -57,8 +57,8 @@ for question in connection.makefile("rb"):
 		"is too long":      `[b'{"pending": [', *[b"{}, " * 100] * 2, b"{}]}"]`,
 	} {
 		t.Run(problem, func(t *testing.T) {
-			flags := quickly + " --max-restarts 0 --kill-after 0.2"
-			stderr := light(t).run(124, words(flags, "python", "-c", script, parts)...).stderr.String()
+			flags := shortTimeoutFlags + " --max-restarts 0 --kill-after 0.2"
+			stderr := quickTest(t).run(124, splitArgs(flags, "python", "-c", script, parts)...).stderr.String()
 			matches(t, stderr, `warning: the answer of process \d+ .* `+problem)
 			equal(t, "the number of warnings", strings.Count(stderr, "the answer of"), 1)
 		})

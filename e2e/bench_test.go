@@ -15,11 +15,11 @@ import (
 
 // The benchmarks report their own measures, as medians over the iterations, and log their spread.
 
-type measures map[string][]float64
+type measurements map[string][]float64
 
-func (m measures) add(unit string, value float64) { m[unit] = append(m[unit], value) }
+func (m measurements) add(unit string, value float64) { m[unit] = append(m[unit], value) }
 
-func (m measures) report(b *testing.B) {
+func (m measurements) report(b *testing.B) {
 	b.ReportMetric(0, "ns/op")
 	var spreads []string
 	defer func() { b.Log(strings.Join(slices.Sorted(slices.Values(spreads)), "; ")) }()
@@ -32,8 +32,8 @@ func (m measures) report(b *testing.B) {
 
 func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
 
-func (j *job) number(pattern string) float64 {
-	value, err := strconv.ParseFloat(j.await(pattern), 64)
+func (j *job) awaitNumber(pattern string) float64 {
+	value, err := strconv.ParseFloat(j.awaitOutput(pattern), 64)
 	must(j.t, err)
 	return value
 }
@@ -57,7 +57,7 @@ func statusMiB(pid int, key string) float64 {
 }
 
 func BenchmarkLaunchAndExit(b *testing.B) {
-	h, m := newHome(b, "plain"), measures{}
+	h, m := newHome(b, "plain"), measurements{}
 	for b.Loop() {
 		bare, _ := h.timed("true")
 		watched, _ := h.timed("stepwatch", "true")
@@ -67,34 +67,34 @@ func BenchmarkLaunchAndExit(b *testing.B) {
 }
 
 func BenchmarkBeat(b *testing.B) {
-	h, m := newHome(b, "plain"), measures{}
+	h, m := newHome(b, "plain"), measurements{}
 	h.write("beat.c", `#include "stepwatch.h"
 int main(void) { clock_t t = clock(); for (long i = 0; i < 10000000; i++) stepwatch_beat(i); printf("%f\n", (clock() - t) / 1e4); }`)
 	program := h.compile("gcc", "beat", "-O2", "-I../clients/c", h.path("beat.c"))
 	for b.Loop() {
-		m.add("ns/C-beat", h.run(0, program).number(`(.*)\n`))
+		m.add("ns/C-beat", h.run(0, program).awaitNumber(`(.*)\n`))
 		m.add("ns/Python-beat", h.run(0, "python", "-c", `
 import time, stepwatch
 start = time.perf_counter()
 for step in range(1000000): stepwatch.beat(step)
-print((time.perf_counter() - start) * 1000)`).number(`(.*)\n`))
+print((time.perf_counter() - start) * 1000)`).awaitNumber(`(.*)\n`))
 	}
 	m.report(b)
 }
 
 // BenchmarkSupervising has 8 ranks take 50 steps a second for 10 s, and then looks at them.
 func BenchmarkSupervising(b *testing.B) {
-	m := measures{}
+	m := measurements{}
 	for b.Loop() {
 		h := newHome(b, "plain")
 		j := h.start("sh", "-c", `for r in 0 1 2 3 4 5 6 7; do RANK=$r python -c '
 import os, time, stepwatch
 os.write(1, b"up\n")
 while True: stepwatch.beat(); time.sleep(0.02)' & done; wait`)
-		j.await(`(up\n){8}`)
+		j.awaitOutput(`(up\n){8}`)
 		before, _ := proc.Find(j.Process.Pid)
 		const seconds = 60 // the kernel reports CPU time in ticks of 10 ms
-		outlast(seconds)
+		sleepSeconds(seconds)
 		after, _ := proc.Find(j.Process.Pid)
 		m.add("%-of-a-core", 100*(after.CPU-before.CPU).Seconds()/seconds)
 		helpers := 0.0
@@ -112,8 +112,8 @@ while True: stepwatch.beat(); time.sleep(0.02)' & done; wait`)
 }
 
 func BenchmarkStacksOfOneRank(b *testing.B) {
-	h, m := newHome(b, "plain"), measures{}
-	pid := h.command("python", "-c", blockedRank).start().await(`pid (\d+)\n`)
+	h, m := newHome(b, "plain"), measurements{}
+	pid := h.command("python", "-c", blockedRankScript).start().awaitOutput(`pid (\d+)\n`)
 	for b.Loop() {
 		_, ours := h.timed("stepwatch", "dump", "--all", "--pid", pid)
 		_, spy := h.timed("py-spy", "dump", "--native", "--pid", pid)
@@ -126,10 +126,10 @@ func BenchmarkStacksOfOneRank(b *testing.B) {
 }
 
 func BenchmarkStacksOfEightRanks(b *testing.B) {
-	h, m := newHome(b, "plain"), measures{}
+	h, m := newHome(b, "plain"), measurements{}
 	args := []string{"stepwatch", "dump", "--all", "--pid"}
 	for range 8 {
-		args = append(args, h.command("python", "-c", blockedRank).start().await(`pid (\d+)\n`))
+		args = append(args, h.command("python", "-c", blockedRankScript).start().awaitOutput(`pid (\d+)\n`))
 	}
 	for b.Loop() {
 		// A fresh parent, since a child's peak starts from that of the process that has forked it.
@@ -138,15 +138,15 @@ import os, sys, time
 start = time.time()
 child = os.fork()
 if child == 0: os.dup2(os.open(os.devnull, os.O_WRONLY), 1); os.execvp(sys.argv[1], sys.argv[1:])
-print("peak", os.wait4(child, 0)[2].ru_maxrss / 1024, "wall", (time.time() - start) * 1000)`}, args...)...).start().exits(0)
-		m.add("ms", j.number(`wall (.*)`))
-		m.add("MiB-larger-of-two-processes", j.number(`peak (\S+)`))
+print("peak", os.wait4(child, 0)[2].ru_maxrss / 1024, "wall", (time.time() - start) * 1000)`}, args...)...).start().wantExit(0)
+		m.add("ms", j.awaitNumber(`wall (.*)`))
+		m.add("MiB-larger-of-two-processes", j.awaitNumber(`peak (\S+)`))
 	}
 	m.report(b)
 }
 
 func BenchmarkRelay(b *testing.B) {
-	h, m := newHome(b, "plain"), measures{}
+	h, m := newHome(b, "plain"), measurements{}
 	h.shell(0, `yes 'a line of output of about the usual length, with the number 123456 in it' | head -c 300M >text`)
 	for b.Loop() {
 		piped, _ := h.timed("sh", "-c", "cat text | cat >/dev/null")

@@ -11,13 +11,13 @@ import (
 // startPeersWithBlockedLaunch starts two peers. The exec of the second one's command blocks on a lease that
 // the test holds, until release is called.
 func startPeersWithBlockedLaunch(h *home) (leader, agent *job, release func()) {
-	h.with("STEPWATCH_LEADER="+freeAddress(h.t), "STEPWATCH_NODES=2")
+	h.withEnv("STEPWATCH_LEADER="+freeAddress(h.t), "STEPWATCH_NODES=2")
 	program, err := os.Open(h.write("blocked", "#!/bin/sh\nexec sleep 600\n"))
 	must(h.t, err)
 	_, err = unix.FcntlInt(program.Fd(), unix.F_SETLEASE, unix.F_WRLCK)
 	need(h.t, err == nil, "file leases")
-	leader = h.peer(0, "stepwatch sleep 600")
-	agent = h.peer(1, "stepwatch ./blocked")
+	leader = h.startPeer(0, "stepwatch sleep 600")
+	agent = h.startPeer(1, "stepwatch ./blocked")
 	eventually(h.t, "the exec to block", func() bool {
 		lease, _ := unix.FcntlInt(program.Fd(), unix.F_GETLEASE, 0)
 		return lease != unix.F_WRLCK
@@ -28,22 +28,22 @@ func startPeersWithBlockedLaunch(h *home) (leader, agent *job, release func()) {
 func TestAgentWhoseLaunchIsBlocked(t *testing.T) {
 	t.Parallel()
 	t.Run("obeys TERM", func(t *testing.T) {
-		h := light(t)
+		h := quickTest(t)
 		leader, agent, release := startPeersWithBlockedLaunch(h)
 		agent.signal(syscall.SIGTERM)
-		agent.await("its launch is blocked")
-		eventually(t, "the agent's exit", func() bool { return state(agent.Process.Pid) == "" })
+		agent.awaitOutput("its launch is blocked")
+		eventually(t, "the agent's exit", func() bool { return processState(agent.Process.Pid) == "" })
 		release()
-		allExit(143, leader, agent)
+		wantAllExit(143, leader, agent)
 		// Until its exec is through, the late command has the keeper's name, so the helpers must be gone too.
 		eventually(t, "the end of the late command", func() bool { return len(h.processesWithHelpers()) == 0 })
 	})
 	t.Run("keeps a signal for its command", func(t *testing.T) {
-		h := light(t)
+		h := quickTest(t)
 		leader, agent, release := startPeersWithBlockedLaunch(h)
 		agent.signal(syscall.SIGUSR1)
-		outlast(1)
+		sleepSeconds(1)
 		release()
-		allExit(128+int(syscall.SIGUSR1), leader, agent)
+		wantAllExit(128+int(syscall.SIGUSR1), leader, agent)
 	})
 }

@@ -29,7 +29,7 @@ type round struct {
 	*rand.Rand
 	jobs   []*job // the first leads
 	reader *os.File
-	output buffer
+	output syncBuffer
 }
 
 // outcome is what must come of a fault.
@@ -136,17 +136,17 @@ func (r *round) start(name string) {
 		must(r.t, syscall.Mount("small", r.path("disk"), "tmpfs", 0, "size=64k"))
 		r.t.Cleanup(func() { must(r.t, syscall.Unmount(r.path("disk"), syscall.MNT_DETACH)) })
 	} else if strings.Contains(name, "driver") {
-		r.withDriver("")
+		r.withFakeDriver("")
 	}
 	must(r.t, os.Chmod(r.path("disk"), 0o777))
 	const flags = "stepwatch --dir disk --per-rank --timeout 2 --startup-timeout 120 --kill-after 0.5 --backoff 0.7 --probe-timeout 3 "
 	if strings.HasPrefix(name, "peers") {
-		r.with("STEPWATCH_LEADER="+freeAddress(r.t), "STEPWATCH_NODES=2")
+		r.withEnv("STEPWATCH_LEADER="+freeAddress(r.t), "STEPWATCH_NODES=2")
 		for _, rank := range []string{"0", "1"} {
-			r.jobs = append(r.jobs, r.command(words("RANK="+rank+" JOB_COMPLETION_INDEX="+rank+" "+flags+"python train.py")...))
+			r.jobs = append(r.jobs, r.command(splitArgs("RANK="+rank+" JOB_COMPLETION_INDEX="+rank+" "+flags+"python train.py")...))
 		}
 	} else {
-		r.jobs = []*job{r.command(words(flags, "bash", "-c", `RANK=0 python train.py & RANK=1 python train.py & wait -n; code=$?; [ $((code % 127)) = 0 ] || exit $code; wait`)...)}
+		r.jobs = []*job{r.command(splitArgs(flags, "bash", "-c", `RANK=0 python train.py & RANK=1 python train.py & wait -n; code=$?; [ $((code % 127)) = 0 ] || exit $code; wait`)...)}
 	}
 	var writer *os.File
 	r.reader, writer, err = os.Pipe()
@@ -165,7 +165,7 @@ func TestCampaign(t *testing.T) {
 	for n := range *rounds {
 		fault := faults[n%len(faults)]
 		t.Run(fmt.Sprint(n, " ", fault.name), func(t *testing.T) {
-			r := &round{home: heavy(t), Rand: rand.New(rand.NewPCG(*seed, uint64(n)))}
+			r := &round{home: slowTest(t), Rand: rand.New(rand.NewPCG(*seed, uint64(n)))}
 			r.start(fault.name)
 			drained := make(chan struct{})
 			go func() {
@@ -196,10 +196,10 @@ func (r *round) finish(want outcome) {
 	}
 	if want != ended {
 		r.write("done", "")
-		allExit(0, r.jobs...)
+		wantAllExit(0, r.jobs...)
 	}
 	eventually(r.t, "the end of all processes", func() bool {
-		return len(r.processes()) == 0 && !slices.ContainsFunc(r.jobs, func(j *job) bool { return !j.ended() })
+		return len(r.processes()) == 0 && !slices.ContainsFunc(r.jobs, func(j *job) bool { return !j.hasEnded() })
 	})
 }
 
@@ -212,7 +212,7 @@ func (r *round) verify(want outcome, wholeOutput bool) {
 		}
 	}
 	equal(r.t, "whether a healthy attempt was ended", strings.Contains(journal, "line 3 ") || want == unharmed && strings.Contains(journal, "line 2 "), false)
-	run := decode[record.Run](r.run(0, "report", "--json", "disk"))
+	run := decodeStdout[record.Run](r.run(0, "report", "--json", "disk"))
 	r.run(0, "report", "--html", "page.html", "disk")
 	for _, notice := range run.Notices {
 		if notice.Kind == record.Signalled && run.Attempts[len(run.Attempts)-1].Started.After(notice.Time) {
@@ -222,7 +222,7 @@ func (r *round) verify(want outcome, wholeOutput bool) {
 }
 
 func TestRestartsLeakNothing(t *testing.T) {
-	h := heavy(t).withDriver("")
+	h := slowTest(t).withFakeDriver("")
 	// The job itself measures its supervisor, at the same point of an early and of the last attempt.
 	address := freeAddress(t)
 	j := h.start("--metrics-listen", address, "sh", "-c", fmt.Sprintf(`
@@ -235,7 +235,7 @@ func TestRestartsLeakNothing(t *testing.T) {
 		[ $STEPWATCH_ATTEMPT = %[1]d ]`, *restarts+20, address))
 	<-j.done
 	var early, late [3]int
-	_, err := fmt.Sscan(j.exits(0).stdout.String(), &early[0], &early[1], &early[2], &late[0], &late[1], &late[2])
+	_, err := fmt.Sscan(j.wantExit(0).stdout.String(), &early[0], &early[1], &early[2], &late[0], &late[1], &late[2])
 	must(t, err)
 	t.Logf("KiB, descriptors and goroutines: %v, and %d restarts later %v", early, *restarts, late)
 	for i, slack := range []int{6 << 10, 4, 6} {
@@ -253,10 +253,10 @@ func TestLargeJobs(t *testing.T) {
 		"a gigabyte in one line": {`head -c 1G /dev/zero | tr '\0' x; stepwatch beat; sleep 600`, `rank 0 is stuck`},
 	} {
 		t.Run(name, func(t *testing.T) {
-			h := heavy(t)
+			h := slowTest(t)
 			j := h.command("time", "-o", "peak", "-f", "%M", "stepwatch", "--timeout", "3", "--startup-timeout", "120", "--max-restarts", "0", "sh", "-c", c.script)
 			j.Stdout = nil
-			matches(t, j.start().exits(124).stderr.String(), c.shown)
+			matches(t, j.start().wantExit(124).stderr.String(), c.shown)
 			words := strings.Fields(h.read("peak"))
 			kib, _ := strconv.Atoi(words[len(words)-1])
 			t.Logf("the largest process had %d MiB", kib>>10)

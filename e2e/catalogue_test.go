@@ -11,8 +11,8 @@ import (
 	"stepwatch/report"
 )
 
-// hang is a case of examples/faults with its right answer.
-type hang struct {
+// hangCase is a case of examples/faults with its right answer.
+type hangCase struct {
 	name  string
 	ranks int
 	// want is the cause, the culprits and the trigger. A proven hang, and a crash, get no timeout.
@@ -25,7 +25,7 @@ const (
 	beforeSteps = "--timeout 5"
 )
 
-var torchHangs = []hang{
+var torchHangs = []hangCase{
 	{"sleeping_rank", 2, "rank-stuck [1] idle", `rank 1 never joined all_reduce #\d+\n.*rank 1 .*<lambda> \(hangs.py:\d+\) > sleep\n  rank 0 waits in all_reduce, from steps`},
 	{"spinning_rank", 2, "rank-stuck [1] idle", `spin \(hangs.py:\d+\) > running`},
 	{"polling_rank", 2, "rank-stuck [1] idle", `poll \(hangs.py:\d+\)`},
@@ -69,7 +69,7 @@ func runCase(t *testing.T, name string, f func(*testing.T)) {
 }
 
 // check runs a hang. The command's last word is the case.
-func (c hang) check(h *home, command []string) {
+func (c hangCase) check(h *home, command []string) {
 	flags, code := afterSteps, 124
 	switch {
 	case strings.HasSuffix(c.want, "proven"):
@@ -87,10 +87,10 @@ func (c hang) check(h *home, command []string) {
 		dir, _ := h.hungMount(false)
 		command = append(command, dir+"/shard")
 	}
-	j := h.command(words("stepwatch --verbose --max-restarts 0 --kill-after 2 "+flags, command...)...)
-	j.input()
-	j.start().exits(code)
-	i := h.incident()
+	j := h.command(splitArgs("stepwatch --verbose --max-restarts 0 --kill-after 2 "+flags, command...)...)
+	j.openStdin()
+	j.start().wantExit(code)
+	i := h.onlyIncident()
 	equal(h.t, "the diagnosis", fmt.Sprintf("%s %v %s", i.Cause, i.Culprits, i.Trigger), c.want)
 	matches(h.t, report.Incident(i, ""), c.says)
 	h.t.Logf("acted after %.1f s", i.QuietSeconds)
@@ -99,16 +99,16 @@ func (c hang) check(h *home, command []string) {
 func TestCatalogueHangs(t *testing.T) {
 	t.Parallel()
 	for _, c := range torchHangs {
-		runCase(t, "torchrun/"+c.name, func(t *testing.T) { c.check(heavy(t), torchrun(c.ranks, example("faults/hangs.py"), c.name)) })
+		runCase(t, "torchrun/"+c.name, func(t *testing.T) { c.check(slowTest(t), torchrun(c.ranks, example("faults/hangs.py"), c.name)) })
 		if c.name == "sleeping_rank" || c.name == "segfault" || c.name == "stuck_worker" {
 			runCase(t, "mpirun/"+c.name, func(t *testing.T) {
-				h := heavy(t)
+				h := slowTest(t)
 				c.check(h, h.mpirun("openmpi", c.ranks, "python", example("faults/hangs.py"), c.name))
 			})
 		}
 	}
 
-	for _, c := range []hang{
+	for _, c := range []hangCase{
 		{"sleeping_rank", 4, "rank-stuck [2] idle", `rank 2 never joined MPI_Allreduce\n.*solver::sleeping_rank \(mpi\) > sleep\n  ranks 0-1,3 wait in MPI_Allreduce, from solver::exchange`},
 		{"spinning_rank", 3, "rank-stuck [1] idle", `solver::spinning_rank \(mpi\) > running`},
 		{"different_collectives", 4, "collective-mismatch [3] proven", `rank 3 in MPI_Barrier, but ranks 0-2 in MPI_Allreduce`},
@@ -117,63 +117,63 @@ func TestCatalogueHangs(t *testing.T) {
 		{"survivors_in_abort", 3, "rank-died [1] proven", `ranks 0,2 wait in the abort of a communicator`},
 	} {
 		runCase(t, "openmpi/"+c.name, func(t *testing.T) {
-			h := heavy(t).with("OMPI_MCA_orte_allowed_exit_without_sync=1")
-			c.check(h, h.mpirun("openmpi", c.ranks, h.solver("openmpi"), c.name))
+			h := slowTest(t).withEnv("OMPI_MCA_orte_allowed_exit_without_sync=1")
+			c.check(h, h.mpirun("openmpi", c.ranks, h.compileSolver("openmpi"), c.name))
 		})
 		if c.name == "sleeping_rank" || c.name == "different_collectives" {
 			runCase(t, "mpich/"+c.name, func(t *testing.T) {
-				h := heavy(t)
-				c.check(h, h.mpirun("mpich", c.ranks, h.solver("mpich"), c.name))
+				h := slowTest(t)
+				c.check(h, h.mpirun("mpich", c.ranks, h.compileSolver("mpich"), c.name))
 			})
 		}
 	}
 
 	runCase(t, "mpi4py/crash", func(t *testing.T) {
-		h := heavy(t).with("MPI4PY_LIBMPI=libmpi.so.40")
-		hang{want: "rank-died [1] proven", says: `rank 1 failed with KeyError: 'no such utterance'; ranks 0,2 wait`}.
+		h := slowTest(t).withEnv("MPI4PY_LIBMPI=libmpi.so.40")
+		hangCase{want: "rank-died [1] proven", says: `rank 1 failed with KeyError: 'no such utterance'; ranks 0,2 wait`}.
 			check(h, h.mpirun("openmpi", 3, "python", example("faults/mpi_crash.py")))
 	})
 	runCase(t, "fake-driver/stuck_in_cuda", func(t *testing.T) {
-		h := heavy(t).withDriver("")
-		hang{want: "device-hang [0] idle", says: `(?s)stuck in cuStreamSynchronize.*2 healthy`}.check(h, []string{"python", "-c", stuckInCUDA})
+		h := slowTest(t).withFakeDriver("")
+		hangCase{want: "device-hang [0] idle", says: `(?s)stuck in cuStreamSynchronize.*2 healthy`}.check(h, []string{"python", "-c", stuckInCUDAScript})
 	})
 }
 
-const stuckInCUDA = "import ctypes, stepwatch; stepwatch.beat(); ctypes.CDLL('libcuda.so.1').cuStreamSynchronize()"
+const stuckInCUDAScript = "import ctypes, stepwatch; stepwatch.beat(); ctypes.CDLL('libcuda.so.1').cuStreamSynchronize()"
 
-func (h *home) solver(flavour string) string {
+func (h *home) compileSolver(flavour string) string {
 	return h.compile("mpicxx."+flavour, "mpi", "-O2", example("faults/mpi.cc"))
 }
 
 func TestCatalogueHealthy(t *testing.T) {
 	t.Parallel()
 	survives := func(h *home, flags string, command []string) {
-		h.run(0, words("--verbose --max-restarts 0 "+flags, command...)...)
-		h.wantHistory("1 attempts")
+		h.run(0, splitArgs("--verbose --max-restarts 0 "+flags, command...)...)
+		h.wantRunSummary("1 attempts")
 	}
 	for _, name := range []string{
 		"evaluation_on_rank_0", "slow_checkpoint", "compilation", "skipping_batches", "long_native_call", "counters_that_reset", "declared_phase",
 	} {
 		runCase(t, "torchrun/"+name, func(t *testing.T) {
-			survives(heavy(t), afterSteps, torchrun(2, example("faults/healthy.py"), name, "9"))
+			survives(slowTest(t), afterSteps, torchrun(2, example("faults/healthy.py"), name, "9"))
 		})
 	}
 	for _, name := range []string{"tokenising_on_rank_0", "nothing_left_to_do"} {
 		runCase(t, "torchrun/"+name, func(t *testing.T) {
-			survives(heavy(t), beforeSteps, torchrun(2, example("faults/healthy.py"), name, "15"))
+			survives(slowTest(t), beforeSteps, torchrun(2, example("faults/healthy.py"), name, "15"))
 		})
 	}
 	for _, name := range []string{"long_computation", "only_collectives"} {
 		runCase(t, "openmpi/"+name, func(t *testing.T) {
-			h := heavy(t)
-			survives(h, beforeSteps, h.mpirun("openmpi", 2, h.solver("openmpi"), name, "15"))
+			h := slowTest(t)
+			survives(h, beforeSteps, h.mpirun("openmpi", 2, h.compileSolver("openmpi"), name, "15"))
 		})
 	}
 
 	// The scheduler stops either the ranks alone, or us with them.
 	for _, withUs := range []bool{false, true} {
 		runCase(t, fmt.Sprintf("torchrun/suspended_with_us_%v", withUs), func(t *testing.T) {
-			h := heavy(t)
+			h := slowTest(t)
 			script := h.write("train.py", `
 import os, sys, time
 sys.path.append(sys.argv[1])
@@ -186,8 +186,8 @@ while not done:
     dist.all_reduce(done)
     training.steps(1)
 `)
-			j := h.start(words(afterSteps, torchrun(2, script, example("faults"))...)...)
-			j.await(`(?s)stepping.*stepping`)
+			j := h.start(splitArgs(afterSteps, torchrun(2, script, example("faults"))...)...)
+			j.awaitOutput(`(?s)stepping.*stepping`)
 			signalAll := func(sig syscall.Signal) {
 				for _, p := range h.processes() {
 					if withUs || strings.HasPrefix(p.Name, "python") {
@@ -196,11 +196,11 @@ while not done:
 				}
 			}
 			signalAll(syscall.SIGSTOP)
-			outlast(9)
+			sleepSeconds(9)
 			signalAll(syscall.SIGCONT)
 			h.write("done", "")
-			j.exits(0)
-			h.wantHistory("1 attempts")
+			j.wantExit(0)
+			h.wantRunSummary("1 attempts")
 		})
 	}
 }

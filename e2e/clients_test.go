@@ -15,14 +15,14 @@ import (
 var pythons = []string{"3.9", "3.10", "3.11", "3.12", "3.13", "3.14", "3.14t"}
 
 func (h *home) python(version string) string {
-	return needProgram(h.t, filepath.Join(tools, "python"+version, "bin/python3"))
+	return needProgram(h.t, filepath.Join(toolsDir, "python"+version, "bin/python3"))
 }
 
-// stall runs a job that hangs after a step, and returns the incident.
-func (h *home) stall(flags string, command ...string) record.Incident {
+// runUntilStall runs a job that hangs after a step, and returns the incident.
+func (h *home) runUntilStall(flags string, command ...string) record.Incident {
 	h.t.Helper()
-	h.run(124, words(quickly+" --max-restarts 0 --kill-after 0.2 "+flags, command...)...)
-	return h.incident()
+	h.run(124, splitArgs(shortTimeoutFlags+" --max-restarts 0 --kill-after 0.2 "+flags, command...)...)
+	return h.onlyIncident()
 }
 
 // wantStallInPhase checks an incident's step and rank 0's phase, and that the phase's timeout has passed.
@@ -39,8 +39,8 @@ func TestPythonClient(t *testing.T) {
 	t.Parallel()
 	for _, version := range pythons {
 		t.Run(version+"/keeps the newest count with the GIL held", func(t *testing.T) {
-			h := light(t)
-			incident := h.stall("--no-inject", h.python(version), "-W", "error", "-c", `
+			h := quickTest(t)
+			incident := h.runUntilStall("--no-inject", h.python(version), "-W", "error", "-c", `
 import ctypes, stepwatch
 for step in range(100001): stepwatch.beat(step)
 with stepwatch.phase("outer", timeout=1.5), stepwatch.phase("inner one"):
@@ -48,7 +48,7 @@ with stepwatch.phase("outer", timeout=1.5), stepwatch.phase("inner one"):
 			wantStallInPhase(t, incident, 100000, "inner_one", 1.5)
 		})
 		t.Run(version+"/is harmless", func(t *testing.T) {
-			h := light(t)
+			h := quickTest(t)
 			must(t, os.CopyFS(h.path("site"), os.DirFS("../clients/python")))
 			script := h.write("job.py", `
 import sys, threading, stepwatch
@@ -58,13 +58,13 @@ def fail(): raise KeyError("mine")
 try: fail()
 except KeyError as error: print(error, threading.active_count())`)
 			for _, prefix := range []string{"", "STEPWATCH_SOCKET=/nowhere", "stepwatch"} {
-				command := words("PYTHONPATH=site "+prefix, h.python(version), "-X", "dev", "-W", "error", script)
-				j := h.command(command...).start().exits(0)
+				command := splitArgs("PYTHONPATH=site "+prefix, h.python(version), "-X", "dev", "-W", "error", script)
+				j := h.command(command...).start().wantExit(0)
 				equal(t, "the output with "+prefix, j.stdout.String()+j.stderr.String(), "'mine' 1\n")
 			}
 		})
 		t.Run(version+"/chains to the user's sitecustomize", func(t *testing.T) {
-			h := light(t).with("PYTHONPATH=mine")
+			h := quickTest(t).withEnv("PYTHONPATH=mine")
 			h.write("mine/sitecustomize.py", "print('mine'); value = 5")
 			j := h.run(0, h.python(version), "-c", `
 import sitecustomize, sys
@@ -72,7 +72,7 @@ print(sitecustomize.value, "stepwatch" in sys.modules, type(sys.meta_path[0]).__
 			equal(t, "the output", j.stdout.String()+j.stderr.String(), "mine\n5 False ImportWatcher\n")
 		})
 		t.Run(version+"/leaves an unknown torch alone", func(t *testing.T) {
-			h := light(t)
+			h := quickTest(t)
 			h.write("torch/__init__.py", "from . import _dynamo; version = 99")
 			h.write("torch/_dynamo.py", "")
 			j := h.run(0, h.python(version), "-c", `
@@ -85,7 +85,7 @@ print(torch.version, type(torch.__loader__).__name__, "stepwatch._torch" in sys.
 
 // An interpreter that shuts down while a new thread is starting can crash. Running on one core makes that likely.
 func TestClientThreadEndsBeforeTheInterpreter(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	h.run(0, "--max-restarts", "0", "sh", "-ec", `for i in $(seq 30); do "$0" -X dev -c '
 import atexit, ctypes, os
 os.sched_setaffinity(0, list(os.sched_getaffinity(0))[:1])
@@ -96,11 +96,11 @@ atexit.register(check_last)
 ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)  # A process that is not dumpable gets the thread.
 import stepwatch
 atexit.register(stepwatch.beat)'; done`, h.python("3.10"))
-	h.wantHistory("1 attempts")
+	h.wantRunSummary("1 attempts")
 }
 
 func TestPythonClientWithoutASharedPage(t *testing.T) {
-	incident := light(t).stall("", "python", "-c", `
+	incident := quickTest(t).runUntilStall("", "python", "-c", `
 import sys, time
 sys.modules["ctypes"] = None
 import stepwatch
@@ -110,7 +110,7 @@ with stepwatch.phase("last"): time.sleep(600)`)
 }
 
 func TestClientNeverWaitsForAStoppedSupervisor(t *testing.T) {
-	light(t).run(0, "python", "-c", `
+	quickTest(t).run(0, "python", "-c", `
 import os, signal
 supervisor = int(open(f"/proc/{os.getppid()}/stat").read().split()[3])
 os.kill(supervisor, signal.SIGSTOP)
@@ -121,7 +121,7 @@ os.kill(supervisor, signal.SIGCONT)`)
 }
 
 func TestForkedChildReportsForItself(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	h.run(1, "--max-restarts", "0", "python", "-W", "ignore", "-c", `
 import os, stepwatch
 stepwatch.beat(1)
@@ -130,7 +130,7 @@ if os.fork() == 0:
     os._exit(0)
 os.wait()
 raise KeyError("the parent's")`)
-	incident := h.incident()
+	incident := h.onlyIncident()
 	equal(t, "the step", *incident.Step, 2)
 	matches(t, incident.Summary, `rank 0 failed with KeyError: "the parent's"`)
 }
@@ -139,7 +139,7 @@ func TestCHeader(t *testing.T) {
 	t.Parallel()
 	for name, compiler := range map[string][]string{"C": {"gcc", "-std=c99"}, "C++": {"g++", "-xc++"}} {
 		t.Run(name, func(t *testing.T) {
-			h := light(t)
+			h := quickTest(t)
 			h.write("other.c", "#include \"stepwatch.h\"\nvoid other(void) { stepwatch_phase(\"big solve\", 1.5); }\n")
 			h.write("main.c", `
 #include "stepwatch.h"
@@ -152,28 +152,28 @@ int main(int argc, char **argv) {
 }
 `)
 			flags := compiler[1] + " -O2 -Wall -Wextra -pedantic -Werror -I../clients/c"
-			program := h.compile(compiler[0], "job", words(flags, h.path("main.c"), h.path("other.c"))...)
-			h.command(program).start().exits(0)
-			incident := h.stall("", program, "hang")
+			program := h.compile(compiler[0], "job", splitArgs(flags, h.path("main.c"), h.path("other.c"))...)
+			h.command(program).start().wantExit(0)
+			incident := h.runUntilStall("", program, "hang")
 			wantStallInPhase(t, incident, 1000000, "big_solve", 1.5)
 		})
 	}
 }
 
 func TestBeatAloneDoesNothing(t *testing.T) {
-	j := light(t).shell(0, "set -e; stepwatch beat --step 3; STEPWATCH_SOCKET=/nowhere stepwatch beat --phase x")
+	j := quickTest(t).shell(0, "set -e; stepwatch beat --step 3; STEPWATCH_SOCKET=/nowhere stepwatch beat --phase x")
 	equal(t, "the output", j.stdout.String()+j.stderr.String(), "")
 }
 
 func TestLongTempDirIsAvoided(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	dir := h.path(strings.Repeat("long", 30))
-	h.with("TMPDIR="+dir).shell(0, "mkdir $TMPDIR")
-	equal(t, "the step", *h.stall("", "sh", "-c", "stepwatch beat --step 4; sleep 600").Step, 4)
+	h.withEnv("TMPDIR="+dir).shell(0, "mkdir $TMPDIR")
+	equal(t, "the step", *h.runUntilStall("", "sh", "-c", "stepwatch beat --step 4; sleep 600").Step, 4)
 }
 
 func TestOtherUsersCannotConnect(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	needRoot(t)
 	j := h.start("sh", "-c", `echo socket $STEPWATCH_SOCKET; until [ -e done ]; do sleep 0.1; done; exit 3`)
 	const client = `
@@ -184,18 +184,18 @@ except PermissionError: print("refused")
 except OSError: print("closed")`
 	// The folder's permissions stop an ordinary user. They do not stop root, whose connection the server closes.
 	for uid, want := range map[uint32]string{nobody - 1: "refused\n", 0: "closed\n"} {
-		other := h.command("python", "-c", client, j.await(`socket (\S+)\n`))
+		other := h.command("python", "-c", client, j.awaitOutput(`socket (\S+)\n`))
 		other.SysProcAttr.Credential.Uid = uid
 		other.Dir = "/"
-		equal(t, fmt.Sprint("the result for uid ", uid), other.start().exits(0).stdout.String(), want)
+		equal(t, fmt.Sprint("the result for uid ", uid), other.start().wantExit(0).stdout.String(), want)
 	}
 	h.write("done", "")
-	j.exits(3)
-	h.wantHistory("1 attempts") // If a step had been counted, the crash would have been restarted.
+	j.wantExit(3)
+	h.wantRunSummary("1 attempts") // If a step had been counted, the crash would have been restarted.
 }
 
 func TestHookChangesNeitherResultsNorGraphs(t *testing.T) {
-	h := heavy(t)
+	h := slowTest(t)
 	h.write("job.py", `
 import inspect, pickle, sys, torch
 from torch.utils.data import DataLoader
@@ -221,22 +221,22 @@ print(graphs, [p.tolist() for p in model.parameters()], torch.rand(1))
 if "stepwatch" in sys.modules:
     print("counters", *[min(n, 9) for n in sys.modules["stepwatch"]._link.link.counters[2:6]], file=sys.stderr)
 `)
-	bare := h.command("python", "job.py").start().exits(0)
+	bare := h.command("python", "job.py").start().wantExit(0)
 	hooked := h.run(0, "python", "job.py")
 	matches(t, bare.stdout.String(), `linear`, `addcdiv|_foreach`)
 	equal(t, "the graphs and the results", hooked.stdout.String(), bare.stdout.String())
-	equal(t, "steps, batches, saves and compiles", hooked.await(`counters (.*)`), "6 6 2 9")
+	equal(t, "steps, batches, saves and compiles", hooked.awaitOutput(`counters (.*)`), "6 6 2 9")
 	addedLines := strings.Count(hooked.stderr.String(), "\n") - strings.Count(bare.stderr.String(), "\n")
 	equal(t, "the number of added lines on stderr", addedLines, 1)
 }
 
 func TestTypoAfterTheFirstBatchIsNotRestarted(t *testing.T) {
-	h := heavy(t)
+	h := slowTest(t)
 	h.run(1, "python", "-c", `
 import torch, tqdm
 for batch in tqdm.tqdm(torch.utils.data.DataLoader(range(9)), mininterval=0):
     if batch == 3: modell(batch)`)
-	h.wantHistory("1 attempts")
+	h.wantRunSummary("1 attempts")
 }
 
 func TestRanksAreRecognised(t *testing.T) {
@@ -254,31 +254,31 @@ time.sleep(600)`
 	const flags = "stepwatch --timeout 3 --startup-timeout 120 --max-restarts 0 --kill-after 1"
 	slurm := func(h *home, command ...string) *job {
 		needProgram(h.t, "slurmctld")
-		return h.cluster("with-slurm.sh", command...)
+		return h.runInCluster("with-slurm.sh", command...)
 	}
 	for name, c := range map[string]struct {
 		ranks   int
 		command func(h *home) *job
 	}{
-		"python": {1, func(h *home) *job { return h.command(words(flags, "python", "job.py", "NONE", "1")...) }},
+		"python": {1, func(h *home) *job { return h.command(splitArgs(flags, "python", "job.py", "NONE", "1")...) }},
 		"torchrun in a batch script": {2, func(h *home) *job {
-			return h.with("SLURM_PROCID=0").command(words(flags, torchrun(2, "job.py", "RANK", "2")...)...)
+			return h.withEnv("SLURM_PROCID=0").command(splitArgs(flags, torchrun(2, "job.py", "RANK", "2")...)...)
 		}},
 		"openmpi with a wrapper": {3, func(h *home) *job {
 			mpirun := h.mpirun("openmpi", 3, "sh", "-c", "python job.py OMPI_COMM_WORLD_RANK 3 | tee")
-			return h.with("SLURM_PROCID=0").command(words(flags, mpirun...)...)
+			return h.withEnv("SLURM_PROCID=0").command(splitArgs(flags, mpirun...)...)
 		}},
 		"mpich": {3, func(h *home) *job {
-			return h.command(words(flags, h.mpirun("mpich", 3, "python", "job.py", "PMI_RANK", "3")...)...)
+			return h.command(splitArgs(flags, h.mpirun("mpich", 3, "python", "job.py", "PMI_RANK", "3")...)...)
 		}},
-		"srun": {3, func(h *home) *job { return slurm(h, words(flags+" srun -n 3 python job.py SLURM_PROCID 3")...) }},
+		"srun": {3, func(h *home) *job { return slurm(h, splitArgs(flags+" srun -n 3 python job.py SLURM_PROCID 3")...) }},
 	} {
 		t.Run(name, func(t *testing.T) {
-			h := heavy(t)
+			h := slowTest(t)
 			h.write("job.py", script)
-			c.command(h).start().exits(124)
+			c.command(h).start().wantExit(124)
 			var got, want []string
-			for _, p := range h.incident().Processes {
+			for _, p := range h.onlyIncident().Processes {
 				if p.Rank >= 0 {
 					got = append(got, fmt.Sprint(p.Rank, " has pid ", p.PID))
 				}

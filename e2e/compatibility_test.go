@@ -14,10 +14,10 @@ import (
 // 5d53eb1, wrote the files in that folder, and clients/ there holds that release's clients. Every later release must
 // work with these files, so never edit them.
 func withFormat1(t *testing.T) *home {
-	h := light(t)
+	h := quickTest(t)
 	must(t, os.CopyFS(h.path("format1"), os.DirFS("testdata/format1")))
 	h.shell(0, "cp -r format1 stepwatch") // This copy belongs to the user who runs stepwatch, and so is writable.
-	return h.with("XDG_STATE_HOME=" + h.dir)
+	return h.withEnv("XDG_STATE_HOME=" + h.dir)
 }
 
 // containsJSON checks that a JSON value has everything that an older value had. The newer value may have more keys.
@@ -51,9 +51,9 @@ func TestFormat1IsRead(t *testing.T) {
 	h := withFormat1(t)
 	for name, command := range map[string]string{"report": "report --json stepwatch/run", "nodes": "nodes --json"} {
 		want := parseJSON(t, h.read("stepwatch/"+name+".want.json"))
-		containsJSON(t, name, decode[any](h.run(0, words(command)...)), want)
+		containsJSON(t, name, decodeStdout[any](h.run(0, splitArgs(command)...)), want)
 	}
-	incidents := decode[struct{ Incidents []any }](h.run(0, "report", "--json", "stepwatch/run")).Incidents
+	incidents := decodeStdout[struct{ Incidents []any }](h.run(0, "report", "--json", "stepwatch/run")).Incidents
 	equal(t, "the number of incidents", len(incidents), 2)
 	for i, incident := range incidents {
 		path := fmt.Sprintf("stepwatch/run/incidents/%04d/incident.json", i+1)
@@ -74,7 +74,7 @@ func TestFormat1BudgetIsSpentFurther(t *testing.T) {
 	t.Run("one restart is left", func(t *testing.T) {
 		h := withFormat1(t)
 		h.write("train.sh", `stepwatch beat --step $((45 + STEPWATCH_ATTEMPT)); exit 5`)
-		stderr := h.run(5, words(command)...).stderr.String()
+		stderr := h.run(5, splitArgs(command)...).stderr.String()
 		matches(t, stderr, `(?s)after step 46.*restart 3 of 3.*after step 47.*no new progress after restart 3 of 3`)
 		containsJSON(t, "the budget", parseJSON(t, h.read(budgetPath)), parseJSON(t, `{
 			"format": 1, "best_step": 50, "restarts": 3, "ways": ["crash KeyError", "crash", "crash"],
@@ -83,8 +83,8 @@ func TestFormat1BudgetIsSpentFurther(t *testing.T) {
 	t.Run("the previous failure is recognised", func(t *testing.T) {
 		h := withFormat1(t)
 		h.write("train.sh", `stepwatch beat --step 40; exit 4`)
-		matches(t, h.run(4, words(command)...).stderr.String(), `the same failure after step 40 twice`)
-		equal(t, "the number of attempts", len(h.report().Attempts), 1)
+		matches(t, h.run(4, splitArgs(command)...).stderr.String(), `the same failure after step 40 twice`)
+		equal(t, "the number of attempts", len(h.latestRun().Attempts), 1)
 	})
 }
 
@@ -110,7 +110,7 @@ func TestReleasedPythonClientWorks(t *testing.T) {
 	t.Parallel()
 	t.Run("beats and phases", func(t *testing.T) {
 		h := withFormat1(t)
-		incident := h.stall("", h.releasedPython("-c", `
+		incident := h.runUntilStall("", h.releasedPython("-c", `
 import time, stepwatch
 assert "/clients/python/" in stepwatch.__file__
 with stepwatch.phase("outer", timeout=1.5), stepwatch.phase("inner one"):
@@ -126,7 +126,7 @@ import sys, stepwatch
 stepwatch.beat(7)
 sys.excepthook = lambda *_: None
 raise KeyError("never printed")`
-		stderr := h.run(1, words("--max-restarts 0", h.releasedPython("-c", script)...)...).stderr.String()
+		stderr := h.run(1, splitArgs("--max-restarts 0", h.releasedPython("-c", script)...)...).stderr.String()
 		matches(t, stderr, `after step 7`, `rank 0 failed with KeyError: 'never printed'`)
 		equal(t, "whether lines were dropped", strings.Contains(stderr, "broke its protocol"), false)
 	})
@@ -136,10 +136,10 @@ raise KeyError("never printed")`
 		equal(t, "the ranks with the released client", strings.Count(output, "/clients/python/stepwatch/"), 3)
 	})
 	t.Run("the hook in real PyTorch", func(t *testing.T) {
-		h := heavy(t)
+		h := slowTest(t)
 		must(t, os.CopyFS(h.path("stepwatch/clients"), os.DirFS("testdata/format1/clients")))
 		rank := h.releasedPython(example("faults/hangs.py"), "chain_of_groups")
-		incident := h.stall("--timeout 3", torchrun(3, words("--no-python", rank...)...)...)
+		incident := h.runUntilStall("--timeout 3", torchrun(3, splitArgs("--no-python", rank...)...)...)
 		equal(t, "the step", *incident.Step, 5)
 		matches(t, report.Incident(incident, ""), chainOfGroupsDiagnosis...)
 	})
@@ -155,12 +155,12 @@ int main(void) {
   return pause();
 }
 `)
-	incident := h.stall("", h.compile("gcc", "job", "-I"+h.path("stepwatch/clients/c"), source))
+	incident := h.runUntilStall("", h.compile("gcc", "job", "-I"+h.path("stepwatch/clients/c"), source))
 	wantStallInPhase(t, incident, 1000, "big_solve", 1.5)
 }
 
 func TestFlagsAndExitCodesStay(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	for command, flags := range map[string]string{
 		"run": `timeout startup-timeout busy-timeout per-rank max-restarts backoff kill-after reap-timeout save-timeout
 			observe probe-timeout progress-regex progress-file checkpoint no-inject no-capture dir collect on-incident
@@ -193,6 +193,6 @@ func TestFlagsAndExitCodesStay(t *testing.T) {
 		126: "/etc/passwd",
 		127: "no-such",
 	} {
-		h.run(code, words(line)...)
+		h.run(code, splitArgs(line)...)
 	}
 }

@@ -23,7 +23,7 @@ func exists(path string) bool {
 // lastStep returns the last step of the latest run, which must have had one attempt.
 func (h *home) lastStep() int64 {
 	h.t.Helper()
-	attempts := h.report().Attempts
+	attempts := h.latestRun().Attempts
 	if len(attempts) != 1 || attempts[0].LastStep == nil {
 		h.t.Fatalf("the attempts are %+v, want one with a step", attempts)
 	}
@@ -42,8 +42,8 @@ client.connect(os.environ["STEPWATCH_SOCKET"])
 client.sendall(b"hello 1\nstep 7\n")'`,
 	} {
 		t.Run(name, func(t *testing.T) {
-			h := light(t)
-			h.with("TMPDIR="+h.path("tmp")).shell(0, `mkdir "$TMPDIR"`)
+			h := quickTest(t)
+			h.withEnv("TMPDIR="+h.path("tmp")).shell(0, `mkdir "$TMPDIR"`)
 			h.run(0, "sh", "-ec", `rm -r "$TMPDIR"; `+beat)
 			equal(t, "the last step", h.lastStep(), 7)
 		})
@@ -51,17 +51,17 @@ client.sendall(b"hello 1\nstep 7\n")'`,
 }
 
 func TestShellBeatArrivesRightAfterTheFolderIsRemoved(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	h.run(0, "sh", "-ec", `rm -r "${STEPWATCH_SOCKET%/*/*}"; stepwatch beat --step 7; until [ -S "$STEPWATCH_SOCKET" ]; do sleep 0.1; done`)
 	equal(t, "the last step", h.lastStep(), 7)
 }
 
 func TestRemovedFolderIsRestored(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	j := h.start("sh", "-ec", `[ $STEPWATCH_ATTEMPT = 1 ] || exit 0; `+waitsForDone+`
 		python -c 'import sys, stepwatch; stepwatch.beat(7); assert "_stepwatch_imports" in sys.modules'
 		sleep 600`)
-	folder := j.await(`folder (\S+)\n`)
+	folder := j.awaitOutput(`folder (\S+)\n`)
 	h.awaitLaunch()
 	must(t, os.RemoveAll(folder))
 	eventually(t, "both sockets", func() bool {
@@ -70,20 +70,20 @@ func TestRemovedFolderIsRestored(t *testing.T) {
 	})
 	h.write("done", "")
 	eventually(t, "the step in a dump", func() bool {
-		return decode[record.Incident](h.run(0, "dump", "--json")).Step != nil
+		return decodeStdout[record.Incident](h.run(0, "dump", "--json")).Step != nil
 	})
 	must(t, os.RemoveAll(folder))
 	h.run(0, "restart")
-	j.exits(0)
-	equal(t, "the step", *h.incident().Step, 7)
+	j.wantExit(0)
+	equal(t, "the step", *h.onlyIncident().Step, 7)
 	equal(t, "whether the folder is left", exists(folder), false)
 }
 
 func TestFolderOfAnotherUserIsNotRestoredInto(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	needRoot(t)
 	j := h.start("sh", "-c", waitsForDone)
-	folder := j.await(`folder (\S+)\n`)
+	folder := j.awaitOutput(`folder (\S+)\n`)
 	h.awaitLaunch()
 	impostor := folder + "-impostor"
 	must(t, os.Mkdir(impostor, 0o777))
@@ -93,26 +93,26 @@ func TestFolderOfAnotherUserIsNotRestoredInto(t *testing.T) {
 		_ = os.RemoveAll(folder)
 	})
 	must(t, unix.Renameat2(unix.AT_FDCWD, impostor, unix.AT_FDCWD, folder, unix.RENAME_EXCHANGE))
-	j.await(`cannot be restored: .* belongs to another user`)
+	j.awaitOutput(`cannot be restored: .* belongs to another user`)
 	entries, err := os.ReadDir(folder)
 	must(t, err)
 	equal(t, "the number of files in the other user's folder", len(entries), 0)
 	h.write("done", "")
-	j.exits(0)
+	j.wantExit(0)
 }
 
 func TestFolderGoesWhenWeAreKilled(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	j := h.start("sh", "-c", waitsForDone)
-	folder := j.await(`folder (\S+)\n`)
+	folder := j.awaitOutput(`folder (\S+)\n`)
 	j.signal(unix.SIGKILL)
 	eventually(t, "the folder to go", func() bool { return !exists(folder) && len(h.processes()) == 0 })
 }
 
 func TestOnlyAbandonedFoldersAreCleared(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	j := h.start("sh", "-c", waitsForDone)
-	inUse := j.await(`folder (\S+)\n`)
+	inUse := j.awaitOutput(`folder (\S+)\n`)
 	need(t, strings.HasPrefix(inUse, "/dev/shm/"), "a writable /dev/shm")
 	abandoned := inUse + "-abandoned"
 	h.shell(0, "mkdir -p "+abandoned+"/python")
@@ -125,5 +125,5 @@ func TestOnlyAbandonedFoldersAreCleared(t *testing.T) {
 	must(t, err)
 	equal(t, "the time of the folder in use", info.ModTime().Unix(), yesterday.Unix())
 	h.write("done", "")
-	j.exits(0)
+	j.wantExit(0)
 }

@@ -9,8 +9,8 @@ import (
 	"stepwatch/probes/gpu"
 )
 
-// withDriver puts the fake driver of testdata/driver.c in the job's way, with a fault or none.
-func (h *home) withDriver(fault string) *home {
+// withFakeDriver puts the fake driver of testdata/driver.c in the job's way, with a fault or none.
+func (h *home) withFakeDriver(fault string) *home {
 	for _, name := range []string{"libcuda.so.1", "libnvidia-ml.so.1"} {
 		args := []string{"-shared", "-fPIC", "testdata/driver.c"}
 		if fault == "old" {
@@ -18,7 +18,7 @@ func (h *home) withDriver(fault string) *home {
 		}
 		h.compile("gcc", "driver/"+name, args...)
 	}
-	return h.with("LD_LIBRARY_PATH="+h.path("driver"), "FAKE_GPU="+fault)
+	return h.withEnv("LD_LIBRARY_PATH="+h.path("driver"), "FAKE_GPU="+fault)
 }
 
 func TestProbe(t *testing.T) {
@@ -56,14 +56,14 @@ func TestProbe(t *testing.T) {
 		{"nvml-crashes", "", 0, "-1 healthy ok, -1 healthy ok, nvml-failed"},
 	} {
 		t.Run(c.fault+"/"+c.visible, func(t *testing.T) {
-			h := light(t).withDriver(c.fault)
+			h := quickTest(t).withFakeDriver(c.fault)
 			if c.visible != "" {
-				h.with("CUDA_VISIBLE_DEVICES=" + c.visible)
+				h.withEnv("CUDA_VISIBLE_DEVICES=" + c.visible)
 			}
 			if strings.HasSuffix(c.fault, "hangs") {
-				h.with("STEPWATCH_PROBE_TIMEOUT=10")
+				h.withEnv("STEPWATCH_PROBE_TIMEOUT=10")
 			}
-			result := decode[gpu.Report](h.run(c.code, "probe", "--json"))
+			result := decodeStdout[gpu.Report](h.run(c.code, "probe", "--json"))
 			var got []string
 			for _, g := range result.GPUs {
 				got = append(got, fmt.Sprintf("%d %s %s", g.Index, g.Verdict, probes.WorstFinding(g.Findings).Reason))
@@ -77,36 +77,36 @@ func TestProbe(t *testing.T) {
 }
 
 func TestProbeWithoutGPUsIsUnknown(t *testing.T) {
-	j := light(t).with("CUDA_VISIBLE_DEVICES=").run(2, "probe")
+	j := quickTest(t).withEnv("CUDA_VISIBLE_DEVICES=").run(2, "probe")
 	matches(t, j.stdout.String(), `verdict: unknown\n$`)
 	equal(t, "stderr", j.stderr.String(), "")
 }
 
 func TestUnhealthyGPUEndsTheRun(t *testing.T) {
 	t.Parallel()
-	for name, script := range map[string]string{"hang": stuckInCUDA, "crash": "import stepwatch; stepwatch.beat(); exit(3)"} {
+	for name, script := range map[string]string{"hang": stuckInCUDAScript, "crash": "import stepwatch; stepwatch.beat(); exit(3)"} {
 		t.Run(name, func(t *testing.T) {
-			h := light(t).withDriver("wrong-result")
-			j := h.run(75, words(quickly, "python", "-c", script)...)
+			h := quickTest(t).withFakeDriver("wrong-result")
+			j := h.run(75, splitArgs(shortTimeoutFlags, "python", "-c", script)...)
 			matches(t, j.stderr.String(), `GPUs +1 unhealthy, 1 healthy\n +GPU 1 \(Fake, GPU-a1.*got 1 of \d+ values wrong`, `action +cordon`)
-			matches(t, h.history(), `^1 attempts; gpu-fault \[0?\] cordon$`)
+			matches(t, h.runSummary(), `^1 attempts; gpu-fault \[0?\] cordon$`)
 		})
 	}
 }
 
 func TestUnknownGPUDoesNotEndTheRun(t *testing.T) {
-	h := light(t).withDriver("memory-full")
+	h := quickTest(t).withFakeDriver("memory-full")
 	h.run(0, "sh", "-c", `stepwatch beat; [ $STEPWATCH_ATTEMPT = 2 ]`)
-	h.wantHistory("2 attempts; crash [] restart")
+	h.wantRunSummary("2 attempts; crash [] restart")
 }
 
 func TestComputingGPUIsWork(t *testing.T) {
-	h := light(t).withDriver("computing")
-	h.run(124, words("--timeout 1 --startup-timeout 120 --busy-timeout 4 --max-restarts 0", "python", "-c", stuckInCUDA)...)
-	i := h.incident()
+	h := quickTest(t).withFakeDriver("computing")
+	h.run(124, splitArgs("--timeout 1 --startup-timeout 120 --busy-timeout 4 --max-restarts 0", "python", "-c", stuckInCUDAScript)...)
+	i := h.onlyIncident()
 	equal(t, "the trigger", i.Trigger, "busy")
 	matches(t, i.Work, `GPU 1 .* memory 30% busy`)
 }
 
-// quickly finds a hang after the first step soon, without hurrying the start.
-const quickly = "--timeout 1 --startup-timeout 120"
+// shortTimeoutFlags finds a hang after the first step soon, without hurrying the start.
+const shortTimeoutFlags = "--timeout 1 --startup-timeout 120"

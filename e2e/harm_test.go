@@ -9,8 +9,8 @@ import (
 
 // The programs in testdata/harm are healthy, and each of them has a trait that the hook or a look could upset.
 
-// harmless copies one of those programs into the home, and returns its path there.
-func (h *home) harmless(name string) string {
+// copyHarmProgram copies one of those programs into the home, and returns its path there.
+func (h *home) copyHarmProgram(name string) string {
 	h.t.Helper()
 	text, err := os.ReadFile("testdata/harm/" + name)
 	must(h.t, err)
@@ -20,13 +20,13 @@ func (h *home) harmless(name string) string {
 // lookOften forces looks at a job that has printed "ready", then lets the job end, and returns its last line.
 func (h *home) lookOften(j *job, looks int) string {
 	h.t.Helper()
-	j.await("ready\n")
+	j.awaitOutput("ready\n")
 	h.awaitLaunch()
 	for range looks {
 		h.run(0, "dump")
 	}
 	h.write("done", "")
-	return j.exits(0).await(`finished.*`)
+	return j.wantExit(0).awaitOutput(`finished.*`)
 }
 
 func TestLooksDoNotDeadlockWithTheCollector(t *testing.T) {
@@ -34,13 +34,13 @@ func TestLooksDoNotDeadlockWithTheCollector(t *testing.T) {
 	for _, version := range []string{"3.10", "3.11", "3.12", "Debian's"} {
 		for _, access := range []string{"readable", "unreadable"} {
 			t.Run(version+"/"+access, func(t *testing.T) {
-				h := light(t)
+				h := quickTest(t)
 				python := "/usr/bin/python3" // Later releases of 3.11 have mended the deadlock, but not this one.
 				if version != "Debian's" {
 					python = h.python(version)
 				}
-				j := h.start(needProgram(t, python), h.harmless("collecting.py"), access)
-				j.await("ready\n")
+				j := h.start(needProgram(t, python), h.copyHarmProgram("collecting.py"), access)
+				j.awaitOutput("ready\n")
 				h.awaitLaunch()
 				eventually(t, "a Python stack", func() bool {
 					return strings.Contains(h.run(0, "dump", "--all").stdout.String(), "collecting.py:")
@@ -52,8 +52,8 @@ func TestLooksDoNotDeadlockWithTheCollector(t *testing.T) {
 }
 
 func TestSignalsReachAProgramUnderGevent(t *testing.T) {
-	h := light(t)
-	j := h.start("python", h.harmless("green_threads.py"))
+	h := quickTest(t)
+	j := h.start("python", h.copyHarmProgram("green_threads.py"))
 	equal(t, "the last line", h.lookOften(j, 2), "finished with 0 blocked and ['TERM']")
 }
 
@@ -61,8 +61,8 @@ func TestSignalHandlersExceptionIsNotSwallowed(t *testing.T) {
 	t.Parallel()
 	for _, version := range []string{"3.9", "3.14"} {
 		t.Run(version, func(t *testing.T) {
-			h := light(t)
-			h.run(0, "--max-restarts", "0", h.python(version), h.harmless("alarms.py"))
+			h := quickTest(t)
+			h.run(0, "--max-restarts", "0", h.python(version), h.copyHarmProgram("alarms.py"))
 		})
 	}
 }
@@ -71,17 +71,17 @@ func TestJobMayReuseEveryDescriptor(t *testing.T) {
 	t.Parallel()
 	wantStep := func(h *home) {
 		h.t.Helper()
-		equal(h.t, "the last step", *h.report().Attempts[0].LastStep, 77)
+		equal(h.t, "the last step", *h.latestRun().Attempts[0].LastStep, 77)
 	}
 	t.Run("Python", func(t *testing.T) {
-		h := light(t)
-		j := h.start("python", "-W", "error::DeprecationWarning", h.harmless("reusing_descriptors.py"))
+		h := quickTest(t)
+		j := h.start("python", "-W", "error::DeprecationWarning", h.copyHarmProgram("reusing_descriptors.py"))
 		equal(t, "the last line", h.lookOften(j, 2), "finished with {b'bbaa'}")
 		wantStep(h)
 	})
 	for name, limit := range map[string]string{"C": "unlimited", "C without a page": "0"} {
 		t.Run(name, func(t *testing.T) {
-			h := light(t)
+			h := quickTest(t)
 			program := h.compile("gcc", "job", "-I../clients/c", "testdata/harm/reusing_descriptors.c")
 			j := h.start("sh", "-c", `(ulimit -f $1; exec "$0") | cat`, program, limit)
 			equal(t, "the last line", h.lookOften(j, 2), "finished with -1 -1")
@@ -92,8 +92,8 @@ func TestJobMayReuseEveryDescriptor(t *testing.T) {
 
 // A process that replaces itself has not died, although it has not said goodbye.
 func TestExecIsNoDeath(t *testing.T) {
-	h := light(t)
-	i := h.stall("", "python", "-c", `
+	h := quickTest(t)
+	i := h.runUntilStall("", "python", "-c", `
 import os, sys, stepwatch
 with stepwatch.phase("before the exec", timeout=0):
     stepwatch.beat(1)
@@ -106,8 +106,8 @@ func TestLooksCutNoSystemCallShort(t *testing.T) {
 	// The number is the time in seconds for which the program computes between two calls.
 	for _, arguments := range []string{"urandom 0", "getrandom 0", "sendfile 0.05", "socket 0.05"} {
 		t.Run(arguments, func(t *testing.T) {
-			h := heavy(t)
-			j := h.start(append([]string{"python", h.harmless("large_transfers.py")}, strings.Fields(arguments)...)...)
+			h := slowTest(t)
+			j := h.start(append([]string{"python", h.copyHarmProgram("large_transfers.py")}, strings.Fields(arguments)...)...)
 			equal(t, "the last line", h.lookOften(j, 12), "finished with 0 short")
 		})
 	}

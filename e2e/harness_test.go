@@ -26,8 +26,8 @@ import (
 	"stepwatch/record"
 )
 
-// patience only bounds a test that has already failed.
-func patience() time.Duration {
+// waitLimit only bounds a test that has already failed.
+func waitLimit() time.Duration {
 	if testing.Short() {
 		return time.Minute
 	}
@@ -37,37 +37,37 @@ func patience() time.Duration {
 const nobody = 65534
 
 var (
-	// stage holds the binaries and a copy of the examples, where the tests' user can read them.
-	stage string
-	tools = cmp.Or(os.Getenv("TOOLS"), fmt.Sprintf("/var/tmp/stepwatch-tools-%d", os.Getuid()))
+	// stageDir holds the binaries and a copy of the examples, where the tests' user can read them.
+	stageDir string
+	toolsDir = cmp.Or(os.Getenv("TOOLS"), fmt.Sprintf("/var/tmp/stepwatch-tools-%d", os.Getuid()))
 )
 
 func TestMain(m *testing.M) {
 	flag.Parse()
 	var err error
-	if stage, err = os.MkdirTemp("", "e2e-"); err == nil {
-		err = prepare()
+	if stageDir, err = os.MkdirTemp("", "e2e-"); err == nil {
+		err = fillStageDir()
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
 	code := m.Run()
-	_ = os.RemoveAll(stage)
+	_ = os.RemoveAll(stageDir)
 	os.Exit(code)
 }
 
-// prepare builds the program into plain/, and into checked/ with the race detector, unless -short is given.
-func prepare() error {
+// fillStageDir builds the program into plain/, and into checked/ with the race detector, unless -short is given.
+func fillStageDir() error {
 	syscall.Umask(0o022)
 	race := "-race=" + strconv.FormatBool(!testing.Short())
 	for dir, option := range map[string]string{"plain": "-race=false", "checked": race} {
-		if output, err := exec.Command("go", "build", option, "-o", filepath.Join(stage, dir, "stepwatch"), "..").CombinedOutput(); err != nil {
+		if output, err := exec.Command("go", "build", option, "-o", filepath.Join(stageDir, dir, "stepwatch"), "..").CombinedOutput(); err != nil {
 			return fmt.Errorf("cannot build: %w\n%s", err, output)
 		}
 	}
-	return errors.Join(os.Chmod(stage, 0o755), os.CopyFS(filepath.Join(stage, "examples"), os.DirFS("../examples")),
-		os.CopyFS(filepath.Join(stage, "site"), os.DirFS("testdata/site")))
+	return errors.Join(os.Chmod(stageDir, 0o755), os.CopyFS(filepath.Join(stageDir, "examples"), os.DirFS("../examples")),
+		os.CopyFS(filepath.Join(stageDir, "site"), os.DirFS("testdata/site")))
 }
 
 // need skips a test that this machine cannot run, but fails it in CI.
@@ -98,37 +98,37 @@ type home struct {
 	env []string
 }
 
-// light is for a quick test, which runs beside others and under the race detector.
-func light(t *testing.T) *home {
+// quickTest is for a quick test, which runs beside others and under the race detector.
+func quickTest(t *testing.T) *home {
 	t.Helper()
 	t.Parallel()
 	return newHome(t, "checked")
 }
 
-// heavy is for a test with a real launcher or a long wait. -short leaves it out.
-func heavy(t *testing.T) *home {
+// slowTest is for a test with a real launcher or a long wait. -short leaves it out.
+func slowTest(t *testing.T) *home {
 	t.Helper()
 	if testing.Short() {
 		t.Skip("not in the quick subset")
 	}
 	t.Parallel()
-	needProgram(t, filepath.Join(tools, "venv/bin/torchrun"))
-	return newHome(t, "plain").with("PYTHONPATH=" + filepath.Join(stage, "site"))
+	needProgram(t, filepath.Join(toolsDir, "venv/bin/torchrun"))
+	return newHome(t, "plain").withEnv("PYTHONPATH=" + filepath.Join(stageDir, "site"))
 }
 
-// smallTorch is for a test to which the version does not matter. PyTorch 2.4 loads in half the time.
-func (h *home) smallTorch() *home { return h.onPath(tools + "/torch2.4/bin") }
+// withOlderTorch is for a test to which the version does not matter. PyTorch 2.4 loads in half the time.
+func (h *home) withOlderTorch() *home { return h.prependPath(toolsDir + "/torch2.4/bin") }
 
 func newHome(t testing.TB, build string) *home {
 	t.Helper()
-	dir, err := os.MkdirTemp(stage, "")
+	dir, err := os.MkdirTemp(stageDir, "")
 	must(t, err)
 	if os.Getuid() == 0 {
 		must(t, os.Chown(dir, nobody, nobody))
 	}
 	h := &home{t: t, dir: dir, env: []string{
 		"HOME=" + dir, "TMPDIR=" + dir, "LANG=C.UTF-8", "OMP_NUM_THREADS=1", "GLOO_SOCKET_IFNAME=lo",
-		"PATH=" + filepath.Join(stage, build) + ":" + filepath.Join(tools, "venv/bin") + ":/usr/local/bin:/usr/bin:/bin",
+		"PATH=" + filepath.Join(stageDir, build) + ":" + filepath.Join(toolsDir, "venv/bin") + ":/usr/local/bin:/usr/bin:/bin",
 		"GORACE=atexit_sleep_ms=0 log_path=" + filepath.Join(dir, "race"),
 		"OMPI_MCA_rmaps_base_oversubscribe=1", "OMPI_MCA_btl=self,vader", "OMPI_MCA_oob_tcp_if_include=lo", "UCX_TLS=self,sm",
 	}}
@@ -189,7 +189,7 @@ func matches(t testing.TB, text string, patterns ...string) {
 
 func eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience()); !holds(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(waitLimit()); !holds(); time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s", what)
 		}
@@ -198,13 +198,13 @@ func eventually(t testing.TB, what string, holds func() bool) {
 
 func (h *home) path(name string) string { return filepath.Join(h.dir, name) }
 
-func (h *home) with(env ...string) *home {
+func (h *home) withEnv(env ...string) *home {
 	h.env = append(h.env, env...)
 	return h
 }
 
-// onPath puts a folder at the front of PATH.
-func (h *home) onPath(dir string) *home {
+// prependPath puts a folder at the front of PATH.
+func (h *home) prependPath(dir string) *home {
 	i := slices.IndexFunc(h.env, func(entry string) bool { return strings.HasPrefix(entry, "PATH=") })
 	h.env[i] = "PATH=" + dir + ":" + strings.TrimPrefix(h.env[i], "PATH=")
 	return h
@@ -235,19 +235,19 @@ func (h *home) compile(compiler, name string, args ...string) string {
 	return h.path(name)
 }
 
-// buffer collects output while a test reads it.
-type buffer struct {
+// syncBuffer collects output while a test reads it.
+type syncBuffer struct {
 	mu   sync.Mutex
 	data bytes.Buffer
 }
 
-func (b *buffer) Write(p []byte) (int, error) {
+func (b *syncBuffer) Write(p []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.data.Write(p)
 }
 
-func (b *buffer) String() string {
+func (b *syncBuffer) String() string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.data.String()
@@ -257,7 +257,7 @@ func (b *buffer) String() string {
 type job struct {
 	*exec.Cmd
 	t              testing.TB
-	stdout, stderr buffer
+	stdout, stderr syncBuffer
 	done           chan struct{}
 }
 
@@ -297,16 +297,16 @@ func (h *home) start(args ...string) *job {
 // run runs stepwatch to its end, and checks its exit code.
 func (h *home) run(code int, args ...string) *job {
 	h.t.Helper()
-	return h.start(args...).exits(code)
+	return h.start(args...).wantExit(code)
 }
 
 // shell runs a bash script to its end, and checks its exit code.
 func (h *home) shell(code int, script string) *job {
 	h.t.Helper()
-	return h.command("bash", "-c", script).start().exits(code)
+	return h.command("bash", "-c", script).start().wantExit(code)
 }
 
-func (j *job) ended() bool {
+func (j *job) hasEnded() bool {
 	select {
 	case <-j.done:
 		return true
@@ -315,21 +315,21 @@ func (j *job) ended() bool {
 	}
 }
 
-func (j *job) exits(want int) *job {
+func (j *job) wantExit(want int) *job {
 	j.t.Helper()
-	eventually(j.t, "the exit", j.ended)
+	eventually(j.t, "the exit", j.hasEnded)
 	if code := proc.ExitCode(j.ProcessState.Sys().(syscall.WaitStatus)); code != want {
 		j.t.Fatalf("the exit code is %d, want %d", code, want)
 	}
 	return j
 }
 
-// await waits for a pattern in the output, and returns its last group.
-func (j *job) await(pattern string) (group string) {
+// awaitOutput waits for a pattern in the output, and returns its last group.
+func (j *job) awaitOutput(pattern string) (group string) {
 	j.t.Helper()
 	wanted := regexp.MustCompile(pattern)
 	eventually(j.t, pattern, func() bool {
-		ended := j.ended()
+		ended := j.hasEnded()
 		m := wanted.FindStringSubmatch(j.stdout.String() + j.stderr.String())
 		if m == nil && ended {
 			j.t.Fatalf("it has ended without printing %q", pattern)
@@ -343,7 +343,7 @@ func (j *job) await(pattern string) (group string) {
 
 func (j *job) awaitPID(pattern string) int {
 	j.t.Helper()
-	pid, err := strconv.Atoi(j.await(pattern))
+	pid, err := strconv.Atoi(j.awaitOutput(pattern))
 	must(j.t, err)
 	return pid
 }
@@ -355,28 +355,28 @@ func (j *job) signalGroup(sig syscall.Signal) {
 	must(j.t, syscall.Kill(-j.Process.Pid, sig))
 }
 
-// input gives the job a standard input that stays open.
-func (j *job) input() io.WriteCloser {
+// openStdin gives the job a standard input that stays open.
+func (j *job) openStdin() io.WriteCloser {
 	pipe, err := j.StdinPipe()
 	must(j.t, err)
 	return pipe
 }
 
-func decode[T any](j *job) (value T) {
+func decodeStdout[T any](j *job) (value T) {
 	j.t.Helper()
 	must(j.t, json.Unmarshal([]byte(j.stdout.String()), &value))
 	return value
 }
 
-func (h *home) report() record.Run {
+func (h *home) latestRun() record.Run {
 	h.t.Helper()
-	return decode[record.Run](h.run(0, "report", "--json"))
+	return decodeStdout[record.Run](h.run(0, "report", "--json"))
 }
 
-// history sums up the latest run, as in "2 attempts; rank-stuck [1] restart".
-func (h *home) history() string {
+// runSummary sums up the latest run, as in "2 attempts; rank-stuck [1] restart".
+func (h *home) runSummary() string {
 	h.t.Helper()
-	run := h.report()
+	run := h.latestRun()
 	text := fmt.Sprintf("%d attempts", len(run.Attempts))
 	for _, i := range run.Incidents {
 		text += fmt.Sprintf("; %s %v %s", i.Cause, i.Culprits, i.Action)
@@ -384,22 +384,22 @@ func (h *home) history() string {
 	return text
 }
 
-func (h *home) wantHistory(want string) {
+func (h *home) wantRunSummary(want string) {
 	h.t.Helper()
-	equal(h.t, "the history", h.history(), want)
+	equal(h.t, "the history", h.runSummary(), want)
 }
 
-// incident returns the only incident of the latest run.
-func (h *home) incident() record.Incident {
+// onlyIncident returns the only incident of the latest run.
+func (h *home) onlyIncident() record.Incident {
 	h.t.Helper()
-	incidents := h.report().Incidents
+	incidents := h.latestRun().Incidents
 	if len(incidents) != 1 {
 		h.t.Fatalf("there are %d incidents, want 1", len(incidents))
 	}
 	return incidents[0]
 }
 
-func example(name string) string { return filepath.Join(stage, "examples", name) }
+func example(name string) string { return filepath.Join(stageDir, "examples", name) }
 
 func torchrun(ranks int, args ...string) []string {
 	// --standalone would take the host's name for its address, and the tests stay on loopback.
@@ -410,16 +410,16 @@ func (h *home) mpirun(flavour string, ranks int, args ...string) []string {
 	return append([]string{needProgram(h.t, "mpirun."+flavour), "-np", strconv.Itoa(ranks)}, args...)
 }
 
-// words splits flags, and puts a command behind them.
-func words(flags string, command ...string) []string {
+// splitArgs splits flags, and puts a command behind them.
+func splitArgs(flags string, command ...string) []string {
 	return append(strings.Fields(flags), command...)
 }
 
-func state(pid int) string {
+func processState(pid int) string {
 	p, _ := proc.Find(pid)
 	return p.State
 }
 
-// outlast lets some timeouts pass. Here the wait is the input of the test, and no guess at how long
+// sleepSeconds lets some timeouts pass. Here the wait is the input of the test, and no guess at how long
 // something takes.
-func outlast(seconds time.Duration) { time.Sleep(seconds * time.Second) }
+func sleepSeconds(seconds time.Duration) { time.Sleep(seconds * time.Second) }

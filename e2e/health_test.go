@@ -10,11 +10,11 @@ import (
 	"stepwatch/probes/host"
 )
 
-// stepping is a job that never stalls. It runs until the file "done" appears.
-const stepping = `while [ ! -e done ]; do stepwatch beat; echo stepping; sleep 0.1; done`
+// steppingScript is a job that never stalls. It runs until the file "done" appears.
+const steppingScript = `while [ ! -e done ]; do stepwatch beat; echo stepping; sleep 0.1; done`
 
 // onGPU is stepping, with a context on a GPU of the fake driver.
-func onGPU(index int) string { return fmt.Sprintf("echo %d $$ >contexts; %s", index, stepping) }
+func onGPU(index int) string { return fmt.Sprintf("echo %d $$ >contexts; %s", index, steppingScript) }
 
 func TestFatalFaultEndsAJobThatStillSteps(t *testing.T) {
 	t.Parallel()
@@ -23,12 +23,12 @@ func TestFatalFaultEndsAJobThatStillSteps(t *testing.T) {
 		"lost": "the GPU has fallen off the bus", "needs-reset": "the driver asks for a reset of the GPU",
 	} {
 		t.Run(fault, func(t *testing.T) {
-			h := light(t).withDriver("").with("CUDA_VISIBLE_DEVICES=GPU-a1")
-			j := h.start("--timeout", "0", "sh", "-c", stepping)
-			j.await("stepping")
+			h := quickTest(t).withFakeDriver("").withEnv("CUDA_VISIBLE_DEVICES=GPU-a1")
+			j := h.start("--timeout", "0", "sh", "-c", steppingScript)
+			j.awaitOutput("stepping")
 			h.write("fault", fault)
-			matches(t, j.exits(75).stderr.String(), `the hardware has failed .*\n  cause    gpu-fault: GPU 1: `+message, `GPUs +1 unhealthy\n`)
-			h.wantHistory("1 attempts; gpu-fault [] cordon")
+			matches(t, j.wantExit(75).stderr.String(), `the hardware has failed .*\n  cause    gpu-fault: GPU 1: `+message, `GPUs +1 unhealthy\n`)
+			h.wantRunSummary("1 attempts; gpu-fault [] cordon")
 			matches(t, h.run(0, "nodes").stdout.String(), `GPU 1 \(Fake, GPU-a1\S+\): `+message)
 		})
 	}
@@ -41,13 +41,13 @@ func TestFaultThatNeedNotEndTheJobIsAWarning(t *testing.T) {
 		"remap-pending": "at the next reset", "xid-109": "Xid 109", "xid-145": "Xid 145", "xid-74": "Xid 74", "nvml-crashes": "no longer watched",
 	} {
 		t.Run(fault, func(t *testing.T) {
-			h := light(t).withDriver("").with("CUDA_VISIBLE_DEVICES=1")
-			j := h.start("sh", "-c", stepping)
-			j.await("stepping")
+			h := quickTest(t).withFakeDriver("").withEnv("CUDA_VISIBLE_DEVICES=1")
+			j := h.start("sh", "-c", steppingScript)
+			j.awaitOutput("stepping")
 			h.write("fault", fault)
-			j.await(`warning: .*` + warning)
+			j.awaitOutput(`warning: .*` + warning)
 			h.write("done", "")
-			equal(t, "the number of messages", strings.Count(j.exits(0).stderr.String(), "stepwatch:"), 1)
+			equal(t, "the number of messages", strings.Count(j.wantExit(0).stderr.String(), "stepwatch:"), 1)
 		})
 	}
 }
@@ -58,27 +58,27 @@ func TestOnlyTheJobsOwnGPUsCount(t *testing.T) {
 		name, env, script, fault string
 		code                     int
 	}{
-		{"another is selected", "CUDA_VISIBLE_DEVICES=0", stepping, "xid-79", 0},
+		{"another is selected", "CUDA_VISIBLE_DEVICES=0", steppingScript, "xid-79", 0},
 		{"NVML lists the job on another", "A=", onGPU(0), "xid-79", 0},
 		{"NVML lists the job on it", "A=", onGPU(1), "xid-79", 75},
-		{"the job uses no GPU", "A=", stepping, "xid-79", 0},
-		{"CUDA counts in another order", "FAKE_MIXED=1 CUDA_VISIBLE_DEVICES=1", stepping, "xid-79", 0},
-		{"CUDA counts it first", "FAKE_MIXED=1 CUDA_VISIBLE_DEVICES=0", stepping, "xid-79", 75},
-		{"the Xid is the program's", "CUDA_VISIBLE_DEVICES=1", stepping, "xid-31", 0},
-		{"the Xid is of another MIG instance", "FAKE_MIG=1 CUDA_VISIBLE_DEVICES=MIG-b2", stepping, "xid-48-in-0", 0},
-		{"the Xid is of its MIG instance", "FAKE_MIG=1 CUDA_VISIBLE_DEVICES=MIG-b2", stepping, "xid-48-in-2", 75},
+		{"the job uses no GPU", "A=", steppingScript, "xid-79", 0},
+		{"CUDA counts in another order", "FAKE_MIXED=1 CUDA_VISIBLE_DEVICES=1", steppingScript, "xid-79", 0},
+		{"CUDA counts it first", "FAKE_MIXED=1 CUDA_VISIBLE_DEVICES=0", steppingScript, "xid-79", 75},
+		{"the Xid is the program's", "CUDA_VISIBLE_DEVICES=1", steppingScript, "xid-31", 0},
+		{"the Xid is of another MIG instance", "FAKE_MIG=1 CUDA_VISIBLE_DEVICES=MIG-b2", steppingScript, "xid-48-in-0", 0},
+		{"the Xid is of its MIG instance", "FAKE_MIG=1 CUDA_VISIBLE_DEVICES=MIG-b2", steppingScript, "xid-48-in-2", 75},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			h := light(t).withDriver("").with(strings.Fields(c.env)...)
+			h := quickTest(t).withFakeDriver("").withEnv(strings.Fields(c.env)...)
 			j := h.start("sh", "-c", c.script)
-			j.await("stepping")
+			j.awaitOutput("stepping")
 			h.write("fault", c.fault)
 			if c.code == 0 {
 				eventually(t, "the event", func() bool { _, err := os.Stat(h.path("delivered")); return err == nil })
-				outlast(3) // a survey, and the look before a kill
+				sleepSeconds(3) // a survey, and the look before a kill
 				h.write("done", "")
 			}
-			j.exits(c.code)
+			j.wantExit(c.code)
 		})
 	}
 }
@@ -87,29 +87,29 @@ func TestNVLinkThatIsNotActive(t *testing.T) {
 	t.Parallel()
 	for fault, code := range map[string]int{"link-down": 75, "link-sleeps": 3} {
 		t.Run(fault, func(t *testing.T) {
-			light(t).withDriver("").run(code, "--max-restarts", "0", "sh", "-c", "stepwatch beat; echo "+fault+" >fault; exit 3")
+			quickTest(t).withFakeDriver("").run(code, "--max-restarts", "0", "sh", "-c", "stepwatch beat; echo "+fault+" >fault; exit 3")
 		})
 	}
 }
 
 func TestEventsOfOurOwnKillDoNotCount(t *testing.T) {
-	h := light(t).withDriver("").with("CUDA_VISIBLE_DEVICES=1")
-	h.run(0, words(quickly+" --kill-after 120", "sh", "-c", `
+	h := quickTest(t).withFakeDriver("").withEnv("CUDA_VISIBLE_DEVICES=1")
+	h.run(0, splitArgs(shortTimeoutFlags+" --kill-after 120", "sh", "-c", `
 		[ $STEPWATCH_ATTEMPT = 2 ] && exit
 		trap 'echo xid-119 >fault; until [ -e delivered ]; do :; done; exit' TERM
 		stepwatch beat; sleep 600 & wait`)...)
-	h.wantHistory("2 attempts; rank-stuck [0] restart")
+	h.wantRunSummary("2 attempts; rank-stuck [0] restart")
 }
 
 func TestRestartWaitsForTheMemory(t *testing.T) {
-	h := light(t).withDriver("").with("CUDA_VISIBLE_DEVICES=1")
+	h := quickTest(t).withFakeDriver("").withEnv("CUDA_VISIBLE_DEVICES=1")
 	j := h.start("sh", "-c", `[ $STEPWATCH_ATTEMPT = 2 ] && exec test -e freed; stepwatch beat; echo in-use >fault; echo dying; exit 1`)
-	j.await("dying")
-	outlast(2)
+	j.awaitOutput("dying")
+	sleepSeconds(2)
 	h.write("freed", "")
 	must(t, os.Remove(h.path("fault")))
-	j.exits(0)
-	equal(t, "the verdict", h.incident().GPUs[0].Verdict, probes.Healthy)
+	j.wantExit(0)
+	equal(t, "the verdict", h.onlyIncident().GPUs[0].Verdict, probes.Healthy)
 }
 
 func TestBeforeTheLaunch(t *testing.T) {
@@ -130,32 +130,32 @@ func TestBeforeTheLaunch(t *testing.T) {
 		{"observed", "fabric", "--observe", 0, "1 attempts; gpu-fault [] none", `NVLink fabric`},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			h := light(t).withDriver(c.fault)
-			matches(t, h.run(c.code, words(c.flags, "true")...).stderr.String(), c.message)
-			h.wantHistory(c.want)
+			h := quickTest(t).withFakeDriver(c.fault)
+			matches(t, h.run(c.code, splitArgs(c.flags, "true")...).stderr.String(), c.message)
+			h.wantRunSummary(c.want)
 			equal(t, "whether the node is listed", h.run(0, "nodes", "--exclude-list").stdout.String() != "\n", c.code == 75)
 		})
 	}
 }
 
 func TestFaultThatWasAcceptedAtTheLaunchDoesNotStopARestart(t *testing.T) {
-	h := light(t).withDriver("needs-reset").with("CUDA_VISIBLE_DEVICES=1")
+	h := quickTest(t).withFakeDriver("needs-reset").withEnv("CUDA_VISIBLE_DEVICES=1")
 	h.run(0, "--cordon", "off", "--check", "false", "sh", "-c", `stepwatch beat; [ $STEPWATCH_ATTEMPT = 2 ]`)
-	h.wantHistory("2 attempts; gpu-fault [] none; crash [] restart")
+	h.wantRunSummary("2 attempts; gpu-fault [] none; crash [] restart")
 }
 
 func TestCheckAfterAFailure(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	j := h.run(75, "--check", `if [ -e broken ]; then echo fine so far; echo 'no mount, a, b'; exit 1; fi`, "sh", "-c", `stepwatch beat; touch broken; exit 3`)
 	matches(t, j.stderr.String(), `gpu-fault: --check .* failed: no mount, a, b\n.*it showed as crash`)
 }
 
 func TestProbeRunsChecks(t *testing.T) {
-	h := light(t).withDriver("").with("STEPWATCH_CHECK=stepwatch probe")
+	h := quickTest(t).withFakeDriver("").withEnv("STEPWATCH_CHECK=stepwatch probe")
 	h.run(0, "probe")
 	h.run(1, "probe", "--check", "exit 1")
 	h.run(2, "probe", "--check", "exit 2")
-	result := decode[host.Report](h.run(2, "probe", "--json", "--check", "sleep 600", "--probe-timeout", "8"))
+	result := decodeStdout[host.Report](h.run(2, "probe", "--json", "--check", "sleep 600", "--probe-timeout", "8"))
 	equal(t, "the reason", result.Checks[0].Reason, "timeout")
 }
 
@@ -169,22 +169,22 @@ print(1, os.getpid(), file=open("contexts", "w"), flush=True)
 stepwatch.beat(500 if os.environ["STEPWATCH_ATTEMPT"] == "1" else %d)
 cuda.cuStreamSynchronize()`
 	t.Run("earlier is the GPU's fault", func(t *testing.T) {
-		h := light(t).withDriver("")
-		j := h.run(75, words(quickly, "python", "-c", fmt.Sprintf(script, 400))...)
+		h := quickTest(t).withFakeDriver("")
+		j := h.run(75, splitArgs(shortTimeoutFlags, "python", "-c", fmt.Sprintf(script, 400))...)
 		matches(t, j.stderr.String(), `cordon: the job hung again on GPU 1 \(Fake, GPU-a1\S+\), before step 500`)
-		h.wantHistory("2 attempts; device-hang [0] restart; device-hang [0] cordon")
+		h.wantRunSummary("2 attempts; device-hang [0] restart; device-hang [0] cordon")
 	})
 	t.Run("at the same step is the program's", func(t *testing.T) {
-		h := light(t).withDriver("")
-		h.run(124, words(quickly, "python", "-c", fmt.Sprintf(script, 500))...)
-		h.wantHistory("2 attempts; device-hang [0] restart; device-hang [0] stop")
+		h := quickTest(t).withFakeDriver("")
+		h.run(124, splitArgs(shortTimeoutFlags, "python", "-c", fmt.Sprintf(script, 500))...)
+		h.wantRunSummary("2 attempts; device-hang [0] restart; device-hang [0] stop")
 		equal(t, "the list", h.run(0, "nodes").stdout.String(), "no node is cordoned\n")
 	})
 }
 
-// withHost runs stepwatch where the file "kmsg" is the kernel's log, and the GPUs are behind an IOMMU.
+// startOnFakeHost runs stepwatch where the file "kmsg" is the kernel's log, and the GPUs are behind an IOMMU.
 // The file "cpuinfo" is /proc/cpuinfo, which shows an Intel CPU unless the test has written that file.
-func (h *home) withHost(args ...string) *job {
+func (h *home) startOnFakeHost(args ...string) *job {
 	needRoot(h.t)
 	if h.read("cpuinfo") == "" {
 		h.write("cpuinfo", "vendor_id\t: GenuineIntel\n")
@@ -218,18 +218,18 @@ from mpi4py import MPI
 MPI.COMM_WORLD.recv()`
 	remedies := []string{`copies to GPU 0 run at 0.0\d GB/s`, `iommu +the IOMMU translates .* iommu=pt`}
 	t.Run("are proven by the kernel's log", func(t *testing.T) {
-		h := heavy(t).withDriver("peer-slow")
-		j := h.withHost(h.mpirun("openmpi", 2, "python", "-c", script, dmarFault)...).exits(75)
+		h := slowTest(t).withFakeDriver("peer-slow")
+		j := h.startOnFakeHost(h.mpirun("openmpi", 2, "python", "-c", script, dmarFault)...).wantExit(75)
 		matches(t, j.stderr.String(), append(remedies, `certain hang.*\n.*gpu-fault: GPU 1: the IOMMU blocks its transfers: DMAR`)...)
 	})
 	t.Run("are found by the probe alone", func(t *testing.T) {
-		h := heavy(t).withDriver("peer-slow")
-		j := h.withHost(words("--timeout 3", h.mpirun("openmpi", 2, "python", "-c", script, "")...)...).exits(75)
+		h := slowTest(t).withFakeDriver("peer-slow")
+		j := h.startOnFakeHost(splitArgs("--timeout 3", h.mpirun("openmpi", 2, "python", "-c", script, "")...)...).wantExit(75)
 		matches(t, j.stderr.String(), remedies...)
-		h.wantHistory("1 attempts; gpu-fault [] cordon")
+		h.wantRunSummary("1 attempts; gpu-fault [] cordon")
 	})
 	t.Run("do not explain a crash", func(t *testing.T) {
-		h := light(t).withDriver("peer-slow")
+		h := quickTest(t).withFakeDriver("peer-slow")
 		h.run(0, "sh", "-c", `stepwatch beat; [ $STEPWATCH_ATTEMPT = 2 ]`)
 	})
 }
@@ -261,18 +261,18 @@ func TestKernelLog(t *testing.T) {
 		"a program's own bad transfer": {`echo '` + dmarFault + `' >>kmsg; exit 3`, 3, crashed},
 	} {
 		t.Run(name, func(t *testing.T) {
-			h := light(t).withDriver("").with("CUDA_VISIBLE_DEVICES=0,1")
-			j := h.withHost("--max-restarts", "0", "sh", "-c", "stepwatch beat; "+c.script)
+			h := quickTest(t).withFakeDriver("").withEnv("CUDA_VISIBLE_DEVICES=0,1")
+			j := h.startOnFakeHost("--max-restarts", "0", "sh", "-c", "stepwatch beat; "+c.script)
 			if strings.Contains(c.script, afterWarning) {
-				j.await("warning: .*left alone")
+				j.awaitOutput("warning: .*left alone")
 				h.write("warned", "")
 			}
-			j.exits(c.code)
-			h.wantHistory(c.want)
+			j.wantExit(c.code)
+			h.wantRunSummary(c.want)
 		})
 	}
 	t.Run("before a probe", func(t *testing.T) {
-		j := light(t).withDriver("").withHost("probe").exits(0)
+		j := quickTest(t).withFakeDriver("").startOnFakeHost("probe").wantExit(0)
 		matches(t, j.stdout.String(), `kernel: unknown: logged earlier for GPU 1: NVRM: Xid`, `ib: healthy: 1 of 1`, `iommu: unknown: .*iommu=pt`)
 	})
 }

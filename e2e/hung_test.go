@@ -15,9 +15,9 @@ func TestJobStartsWithAHungFileSystem(t *testing.T) {
 	t.Parallel()
 	for _, variable := range []string{"XDG_STATE_HOME", "TMPDIR", "PWD"} {
 		t.Run(variable, func(t *testing.T) {
-			h := light(t)
+			h := quickTest(t)
 			dir, _ := h.hungMount(false)
-			h.with(variable + "=" + dir)
+			h.withEnv(variable + "=" + dir)
 			// A launcher's name makes stepwatch prepare for agents, and a job id makes it read the stored budget.
 			launcher := h.write("mpirun", "#!/usr/bin/env python\nimport stepwatch\nprint('started')\n")
 			j := h.run(0, "--job-id", "again", launcher)
@@ -27,13 +27,13 @@ func TestJobStartsWithAHungFileSystem(t *testing.T) {
 }
 
 func TestTermEndsARunWhoseFilesAllHang(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	dir, _ := h.hungMount(false)
-	h.with("XDG_STATE_HOME=" + dir)
+	h.withEnv("XDG_STATE_HOME=" + dir)
 	j := h.start("--metrics-file", dir+"/metrics", "--progress-file", dir+"/log", "--checkpoint", dir+"/*.pt", "sh", "-c", "echo started; exec sleep 600")
-	j.await("started")
+	j.awaitOutput("started")
 	j.signal(unix.SIGTERM)
-	j.exits(143)
+	j.wantExit(143)
 }
 
 // keepers lists the keepers that were started in this home, and the children in them that have yet to exec.
@@ -61,14 +61,14 @@ func TestBlockedLaunchCanBeEnded(t *testing.T) {
 		"TERM during the search of PATH": {"train", 1, unix.SIGTERM},
 	} {
 		t.Run(name, func(t *testing.T) {
-			h := light(t)
+			h := quickTest(t)
 			dir, _ := h.hungMount(false)
-			h.onPath(dir).onPath(stage + "/checked")
+			h.prependPath(dir).prependPath(stageDir + "/checked")
 			h.write("script", "#!"+dir+"/python\n")
 			j := h.start(c.command)
 			eventually(t, "the launch to block", func() bool { return len(h.keepers()) == c.processes })
 			j.signal(c.signal)
-			j.exits(128 + int(c.signal))
+			j.wantExit(128 + int(c.signal))
 			eventually(t, "the keeper to go", func() bool { return len(h.keepers()) == 0 })
 		})
 	}

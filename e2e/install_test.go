@@ -13,7 +13,7 @@ import (
 func (h *home) asBuilder(script string) string {
 	h.t.Helper()
 	cmd := exec.Command("bash", "-ec", script)
-	cmd.Dir, cmd.Env = "..", append(os.Environ(), "OUT="+h.dir, "TOOLS="+tools)
+	cmd.Dir, cmd.Env = "..", append(os.Environ(), "OUT="+h.dir, "TOOLS="+toolsDir)
 	output, err := cmd.CombinedOutput()
 	if err != nil {
 		h.t.Fatalf("%v\n%s", err, output)
@@ -24,13 +24,13 @@ func (h *home) asBuilder(script string) string {
 // tryInstalled uses a venv with nothing of the checkout, and no Go, in reach.
 func (h *home) tryInstalled() {
 	h.t.Helper()
-	h.with("PATH=" + h.path("venv/bin") + ":/usr/bin:/bin")
+	h.withEnv("PATH=" + h.path("venv/bin") + ":/usr/bin:/bin")
 	matches(h.t, h.run(0, "demo").stdout.String(), `the weights equal those of an unbroken run`)
 	h.shell(0, `python -c 'import stepwatch; stepwatch.beat()' && ls venv/lib/*/site-packages/stepwatch/py.typed venv/share/man/man1/stepwatch.1`)
 }
 
 func TestPackages(t *testing.T) {
-	h := heavy(t)
+	h := slowTest(t)
 	needProgram(t, "micromamba")
 	needProgram(t, "rpm")
 	listing := h.asBuilder(`scripts/dist.sh $OUT amd64; cd $OUT
@@ -43,7 +43,7 @@ func TestPackages(t *testing.T) {
 }
 
 func TestInstallFromGit(t *testing.T) {
-	h := heavy(t)
+	h := slowTest(t)
 	// The repository is made from the working tree, so that this tests what is about to be committed.
 	h.asBuilder(`mkdir $OUT/source; git ls-files --cached --others --exclude-standard | tar -c --ignore-failed-read -T - | tar -x --no-same-owner -C $OUT/source
 		cd $OUT/source; git init -q; git add .; git -c user.name=test -c user.email=test@localhost commit -qm test; cd ..
@@ -52,7 +52,7 @@ func TestInstallFromGit(t *testing.T) {
 }
 
 func TestCompletionsAndManual(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	needProgram(t, "fish")
 	needProgram(t, "zsh")
 	for want, command := range map[string][]string{
@@ -64,7 +64,7 @@ func TestCompletionsAndManual(t *testing.T) {
 		`(?s)STEPWATCH\(1\).*--max-restarts N\n +stop after N`: {"sh", "-c", `stepwatch --man | LANG=C man --warnings -l -`},
 		`^stepwatch \d+\.\d+\.\d+`:                             {"stepwatch", "--version"},
 	} {
-		j := h.command(command...).start().exits(0)
+		j := h.command(command...).start().wantExit(0)
 		matches(t, j.stdout.String(), want)
 		equal(t, "stderr", j.stderr.String(), "")
 	}
@@ -72,7 +72,7 @@ func TestCompletionsAndManual(t *testing.T) {
 }
 
 func TestManualMatchesTheProgram(t *testing.T) {
-	help := light(t).run(0, "run", "--help").stdout.String()
+	help := quickTest(t).run(0, "run", "--help").stdout.String()
 	equal(t, "whether the help fits two screens", strings.Count(help, "\n") <= 60, true)
 	reference, err := os.ReadFile("../docs/cli.md")
 	must(t, err)

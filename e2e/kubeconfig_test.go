@@ -5,7 +5,7 @@ import "testing"
 // The plugin's token belongs to a service account, so the cordon also shows that the administrator's own credentials
 // were not used in its place.
 func TestKubeconfigWithAnExecPlugin(t *testing.T) {
-	h := heavy(t)
+	h := slowTest(t)
 	h.write("plugin", `#!/bin/sh -e
 		token=$(kubectl --kubeconfig /run/admin.conf create token "$ACCOUNT")
 		echo "$KUBERNETES_EXEC_INFO" >>exec-info
@@ -22,7 +22,7 @@ func TestKubeconfigWithAnExecPlugin(t *testing.T) {
 		KUBECONFIG=$PWD/cluster.conf:$PWD/users/conf:$PWD/missing NODE_NAME=$1 XDG_STATE_HOME=$PWD/$1 \
 			stepwatch --cordon drain --check false true || echo "exit $?"`)
 
-	j := h.kubernetes(`
+	j := h.runWithKubernetes(`
 		kubectl apply -f ` + example("kubernetes/rbac.yaml") + `
 		kubectl create serviceaccount powerless
 		for node in a b c d; do
@@ -39,7 +39,7 @@ func TestKubeconfigWithAnExecPlugin(t *testing.T) {
 		bash user.sh c "exec: {$v1, command: no-such-plugin, installHint: Ask your administrator.}"
 		bash user.sh d "auth-provider: {name: oidc}"
 		kubectl get nodes -o jsonpath='{range .items[*]}{.metadata.name}={.spec.unschedulable} {end}'
-		kubectl get events`).exits(0)
+		kubectl get events`).wantExit(0)
 
 	matches(t, j.stdout.String(), `(exit 75\n){4}a=true b= c= d= `, `Warning +StepwatchCordon +node/a`)
 	matches(t, j.stderr.String(),

@@ -41,33 +41,33 @@ func TestWorksUnderLimits(t *testing.T) {
 	t.Parallel()
 	for _, limits := range []string{"-v 1500000 -s 1000000", "-n 128", "-f 0"} {
 		t.Run(limits, func(t *testing.T) {
-			h := limited(t).with("GOMAXPROCS=256")
+			h := limited(t).withEnv("GOMAXPROCS=256")
 			h.write("job.sh", crowdThenHang)
-			j := h.shell(0, "ulimit "+limits+"; exec stepwatch "+quickly+" sh job.sh")
+			j := h.shell(0, "ulimit "+limits+"; exec stepwatch "+shortTimeoutFlags+" sh job.sh")
 			matches(t, j.stderr.String(), `after step 7`, `restart 1 of 3`)
 		})
 	}
 }
 
 func TestThreadsDoNotGrowWithTheJobOrTheCores(t *testing.T) {
-	h := limited(t).with("GOMAXPROCS=256")
+	h := limited(t).withEnv("GOMAXPROCS=256")
 	h.write("job.sh", crowdThenHang)
-	j := h.start(words(quickly+" --observe", "sh", "job.sh")...)
-	j.await(`--observe`)
+	j := h.start(splitArgs(shortTimeoutFlags+" --observe", "sh", "job.sh")...)
+	j.awaitOutput(`--observe`)
 	threads, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", j.Process.Pid))
 	must(t, err)
 	if len(threads) > 40 {
 		t.Errorf("stepwatch has %d threads", len(threads))
 	}
 	j.signalGroup(unix.SIGTERM)
-	j.exits(143)
+	j.wantExit(143)
 }
 
 func TestLimitsThatAreTooLowAreNamedBeforeTheStart(t *testing.T) {
 	t.Parallel()
 	for _, limit := range []string{"-v 500000", "-d 100000", "-n 20", "-u 2", "-u 10", "-u 18"} {
 		t.Run(limit, func(t *testing.T) {
-			j := limited(t).asOwnUser("ulimit " + limit + "; exec stepwatch echo started").exits(125)
+			j := limited(t).asOwnUser("ulimit " + limit + "; exec stepwatch echo started").wantExit(125)
 			equal(t, "the job's output", j.stdout.String(), "")
 			matches(t, j.stderr.String(), `^stepwatch: .*ulimit `+limit[:2])
 		})
@@ -81,7 +81,7 @@ func TestJobSeesItsOwnLimitsAndNoSettingOfOurs(t *testing.T) {
 	h.shell(0, compare)
 	h.run(0, "--check", "echo ${GOMAXPROCS-unset} > seen", "true")
 	equal(t, "GOMAXPROCS in a command of the user's", h.read("seen"), "unset\n")
-	h.with("GOMAXPROCS=77").shell(0, compare)
+	h.withEnv("GOMAXPROCS=77").shell(0, compare)
 }
 
 func TestDescriptorsNearTheLimitReachTheJob(t *testing.T) {
@@ -112,15 +112,15 @@ func TestJobMayUseUpTheProcessLimit(t *testing.T) {
 	h := limited(t)
 	h.write("job.py", usesUpProcesses)
 	j := h.asOwnUser("ulimit -u 60; exec stepwatch --timeout 1 --startup-timeout 120 python job.py")
-	j.await(`stacks cannot be read`)
-	outlast(2)
+	j.awaitOutput(`stacks cannot be read`)
+	sleepSeconds(2)
 	h.write("done", "")
-	equal(t, "the output", j.exits(0).stdout.String(), "attempt 1 has finished\n")
+	equal(t, "the output", j.wantExit(0).stdout.String(), "attempt 1 has finished\n")
 }
 
 func TestShellBeatCountsWhereItCannotRun(t *testing.T) {
 	h := limited(t)
 	h.run(0, "--timeout", "2", "--startup-timeout", "120", "bash", "-ec",
 		`stepwatch beat; ulimit -v 100000; for _ in $(seq 40); do stepwatch beat; sleep 0.1; done`)
-	h.wantHistory("1 attempts")
+	h.wantRunSummary("1 attempts")
 }

@@ -45,7 +45,7 @@ func TestOnlyPathsThatTheRanksUseAreJudged(t *testing.T) {
 		},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			h := light(t).withDriver("peer-drops").with(strings.Fields(c.env)...)
+			h := quickTest(t).withFakeDriver("peer-drops").withEnv(strings.Fields(c.env)...)
 			h.write("rank.py", hangingRank)
 			for name, content := range c.files {
 				h.write(name, content)
@@ -56,7 +56,7 @@ open("ready-" + os.environ["RANK"], "w").close()
 import time
 while not (os.path.exists("ready-0") and os.path.exists("ready-1")):
     time.sleep(0.05)`
-			j := h.withHost(words(quickly+" --max-restarts 0", "sh", "-c", twoRanks, statement)...).exits(c.code)
+			j := h.startOnFakeHost(splitArgs(shortTimeoutFlags+" --max-restarts 0", "sh", "-c", twoRanks, statement)...).wantExit(c.code)
 			matches(t, j.stderr.String(), c.message)
 		})
 	}
@@ -65,24 +65,24 @@ while not (os.path.exists("ready-0") and os.path.exists("ready-1")):
 func TestBrokenCopiesDoNotCountAgainstAJobThatMadeNone(t *testing.T) {
 	t.Parallel()
 	t.Run("one process runs out of memory", func(t *testing.T) {
-		h := light(t).withDriver("peer-drops")
+		h := quickTest(t).withFakeDriver("peer-drops")
 		h.run(1, "python", "-c", `raise RuntimeError("CUDA out of memory. Tried to allocate 2.00 GiB")`)
-		matches(t, h.history(), `^2 attempts; oom \S+ restart; oom \S+ stop$`)
+		matches(t, h.runSummary(), `^2 attempts; oom \S+ restart; oom \S+ stop$`)
 	})
 	t.Run("one process hangs", func(t *testing.T) {
-		h := light(t).withDriver("peer-drops")
-		h.run(124, words(quickly+" --max-restarts 0", "python", "-c", hangingRank, "")...)
-		h.wantHistory("1 attempts; device-hang [0] stop")
+		h := quickTest(t).withFakeDriver("peer-drops")
+		h.run(124, splitArgs(shortTimeoutFlags+" --max-restarts 0", "python", "-c", hangingRank, "")...)
+		h.wantRunSummary("1 attempts; device-hang [0] stop")
 	})
 }
 
 func TestProbeByHandFollowsNCCLsSettings(t *testing.T) {
-	h := light(t).withDriver("peer-drops").with("NCCL_CONF_FILE=site.conf")
+	h := quickTest(t).withFakeDriver("peer-drops").withEnv("NCCL_CONF_FILE=site.conf")
 	h.write(".nccl.conf", "NCCL_P2P_DISABLE=1\n") // NCCL_CONF_FILE takes its place
 	h.run(1, "probe")
 	h.write("site.conf", "NCCL_P2P_DISABLE=1\n")
 	h.run(0, "probe")
-	h.with("NCCL_P2P_DISABLE=0").run(1, "probe")
+	h.withEnv("NCCL_P2P_DISABLE=0").run(1, "probe")
 }
 
 // In each case the node's only InfiniBand port goes down, and the job hangs.
@@ -110,23 +110,23 @@ time.sleep(600)`
 		{"another adapter", underSrun, `os.environ["NCCL_IB_HCA"] = "^mlx5_0"`, 124, "NCCL_IB_HCA keeps the job off that port"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			h := light(t).with(strings.Fields(c.env)...)
-			h.withHost(words(quickly+" --max-restarts 0", "python", "-c", script, c.statement)...).exits(c.code)
-			checks := h.incident().Checks
+			h := quickTest(t).withEnv(strings.Fields(c.env)...)
+			h.startOnFakeHost(splitArgs(shortTimeoutFlags+" --max-restarts 0", "python", "-c", script, c.statement)...).wantExit(c.code)
+			checks := h.onlyIncident().Checks
 			matches(t, checks[len(checks)-1].Message, c.message)
 		})
 	}
 }
 
 func TestInfiniBandPortWithTheNodesFlag(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	flags := "--nodes 2 --node-rank 0 --leader " + freeAddress(t)
-	j := h.withHost(words(flags, "sh", "-c", `stepwatch beat; echo '1: DOWN' >class/infiniband/mlx5_0/ports/1/state; exit 3`)...)
-	matches(t, j.exits(75).stderr.String(), `InfiniBand port mlx5_0:1 was active at the launch, and is DOWN`)
+	j := h.startOnFakeHost(splitArgs(flags, "sh", "-c", `stepwatch beat; echo '1: DOWN' >class/infiniband/mlx5_0/ports/1/state; exit 3`)...)
+	matches(t, j.wantExit(75).stderr.String(), `InfiniBand port mlx5_0:1 was active at the launch, and is DOWN`)
 }
 
 func TestInfiniBandPortUnderSrun(t *testing.T) {
-	h := heavy(t)
+	h := slowTest(t)
 	needProgram(t, "slurmctld")
 	const state = "class/infiniband/mlx5_0/ports/1/state"
 	must(t, os.Chmod(h.write(state, "4: ACTIVE\n"), 0o666))
@@ -141,8 +141,8 @@ while not (os.path.exists("started-0") and os.path.exists("started-1")):
 with open("`+state+`", "w") as state:
     state.write("1: DOWN")
 sys.exit(3)`)
-	j := h.with("NODES=2").cluster("with-slurm.sh", words("stepwatch --max-restarts 0 srun --nodes 2 python train.py")...)
+	j := h.withEnv("NODES=2").runInCluster("with-slurm.sh", splitArgs("stepwatch --max-restarts 0 srun --nodes 2 python train.py")...)
 	const afterEnv = 2
 	j.Args = slices.Insert(j.Args, afterEnv, "unshare", "--mount", "sh", "-ec", `mount --bind class /sys/class; exec "$@"`, "sh")
-	matches(t, j.start().exits(75).stderr.String(), `InfiniBand port mlx5_0:1 was active at the launch, and is DOWN`)
+	matches(t, j.start().wantExit(75).stderr.String(), `InfiniBand port mlx5_0:1 was active at the launch, and is DOWN`)
 }

@@ -9,25 +9,25 @@ func TestLeaderWarnsOfAPeerThatNeverJoins(t *testing.T) {
 	t.Parallel()
 	const warning = `warning: 1 of the \d nodes did not join`
 	t.Run("while the job runs", func(t *testing.T) {
-		h := heavy(t)
+		h := slowTest(t)
 		address := freeAddress(t)
-		h.with("STEPWATCH_LEADER="+address, "STEPWATCH_NODES=3").withSleeper(0, 1, 2)
-		leader := h.peer(0, sleeperFlags+"bash job.sh")
-		punctual := h.peer(1, sleeperFlags+"bash job.sh")
-		leader.await(warning + ` \(node rank 2\).*; check .* --nodes 3, can reach ` + address)
+		h.withEnv("STEPWATCH_LEADER="+address, "STEPWATCH_NODES=3").withSleeper(0, 1, 2)
+		leader := h.startPeer(0, sleeperFlags+"bash job.sh")
+		punctual := h.startPeer(1, sleeperFlags+"bash job.sh")
+		leader.awaitOutput(warning + ` \(node rank 2\).*; check .* --nodes 3, can reach ` + address)
 
-		late := h.peer(2, sleeperFlags+"bash job.sh")
-		leader.await("all 3 nodes have joined")
+		late := h.startPeer(2, sleeperFlags+"bash job.sh")
+		leader.awaitOutput("all 3 nodes have joined")
 		for _, name := range []string{"done-0", "done-1", "done-2"} {
 			h.write(name, "")
 		}
-		allExit(0, leader, punctual, late)
+		wantAllExit(0, leader, punctual, late)
 		equal(t, "the warnings", strings.Count(leader.stderr.String(), "warning"), 1)
-		h.wantHistory("1 attempts")
+		h.wantRunSummary("1 attempts")
 	})
 	t.Run("at the end of a short job", func(t *testing.T) {
-		h := light(t).with("STEPWATCH_LEADER="+freeAddress(t), "STEPWATCH_NODES=2")
-		leader := h.peer(0, "stepwatch true").exits(0)
+		h := quickTest(t).withEnv("STEPWATCH_LEADER="+freeAddress(t), "STEPWATCH_NODES=2")
+		leader := h.startPeer(0, "stepwatch true").wantExit(0)
 		matches(t, leader.stderr.String(), `^stepwatch: `+warning+` \(node rank 1\).*STEPWATCH_SECRET.*\n$`)
 	})
 }

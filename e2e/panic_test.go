@@ -67,7 +67,7 @@ func buildSabotaged(t *testing.T) (dir string) {
 	}
 	overlay, err := json.Marshal(map[string]any{"Replace": replacements})
 	must(t, err)
-	dir = filepath.Join(stage, "sabotaged")
+	dir = filepath.Join(stageDir, "sabotaged")
 	output, err := exec.Command("go", "build", "-overlay", h.write("overlay.json", string(overlay)), "-o", dir+"/stepwatch", "..").CombinedOutput()
 	if err != nil {
 		t.Fatalf("cannot build: %v\n%s", err, output)
@@ -81,9 +81,9 @@ func TestPanicCostsOnlyItsResult(t *testing.T) {
 	start := func(t *testing.T, part, script string) (*home, *job) {
 		t.Helper()
 		t.Parallel()
-		h := newHome(t, "plain").onPath(build).with("PANIC_IN=" + part)
+		h := newHome(t, "plain").prependPath(build).withEnv("PANIC_IN=" + part)
 		j := h.start("--timeout", "0.5", "--startup-timeout", "120", "--metrics-file", "metrics", "sh", "-c", script)
-		j.await(`stepwatch: .*: on purpose`)
+		j.awaitOutput(`stepwatch: .*: on purpose`)
 		return h, j
 	}
 
@@ -97,11 +97,11 @@ while not os.path.exists("done"):
     print(os.environ["STEPWATCH_ATTEMPT"], flush=True)
     time.sleep(0.1)'`
 			h, j := start(t, part, script)
-			outlast(2)
+			sleepSeconds(2)
 			h.write("done", "")
-			j.exits(0)
+			j.wantExit(0)
 			matches(t, j.stdout.String(), `^(1\n)+$`)
-			h.wantHistory("1 attempts")
+			h.wantRunSummary("1 attempts")
 		})
 	}
 
@@ -111,18 +111,18 @@ while not os.path.exists("done"):
 	} {
 		t.Run(part+" prevents no restart", func(t *testing.T) {
 			_, j := start(t, part, "[ $STEPWATCH_ATTEMPT = 1 ] || exec echo restarted; stepwatch beat --step 1; "+failure)
-			equal(t, "the output", j.exits(0).stdout.String(), "restarted\n")
+			equal(t, "the output", j.wantExit(0).stdout.String(), "restarted\n")
 		})
 	}
 
 	t.Run("decision ends the run as the job has ended", func(t *testing.T) {
 		_, j := start(t, "decision", "stepwatch beat --step 1; exit 3")
-		j.exits(3)
+		j.wantExit(3)
 	})
 }
 
 func TestRETURNNIsSummedUpWhenItsRelaunchFails(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	h.write("train", `#!/usr/bin/env python
 import os, socket, time
 client = socket.socket(socket.AF_UNIX)
@@ -135,8 +135,8 @@ os.remove("train")
 raise SystemExit(1)
 `)
 	j := h.start("--verbose", "--startup-timeout", "0", "./train")
-	j.await("look: ") // by now stepwatch has noted the epoch from which the attempt began
+	j.awaitOutput("look: ") // by now stepwatch has noted the epoch from which the attempt began
 	h.write("done", "")
-	j.exits(127)
+	j.wantExit(127)
 	matches(t, j.stderr.String(), `cannot run "./train"`, `RETURNN: latest epoch 1 of 3, starts 1`)
 }

@@ -48,14 +48,14 @@ const sleeperFlags = `stepwatch --timeout 4 --startup-timeout 120 --progress-reg
 
 // startProxiedPeers returns when both peers have joined. Only the given ranks report steps.
 func (h *home) startProxiedPeers(flags string, stepping ...int) proxiedPeers {
-	h.with("STEPWATCH_SECRET=0123456789abcdef-hush", "STEPWATCH_NODES=2", "WORLD_SIZE=2")
+	h.withEnv("STEPWATCH_SECRET=0123456789abcdef-hush", "STEPWATCH_NODES=2", "WORLD_SIZE=2")
 	h.withSleeper(stepping...)
 	address := freeAddress(h.t)
 	p := proxiedPeers{home: h, network: newProxy(h.t, address)}
-	p.leader = h.peer(0, sleeperFlags+flags+" --leader "+address+" bash job.sh")
-	p.agent = h.peer(1, sleeperFlags+flags+" --leader "+p.network.address+" bash job.sh")
+	p.leader = h.startPeer(0, sleeperFlags+flags+" --leader "+address+" bash job.sh")
+	p.agent = h.startPeer(1, sleeperFlags+flags+" --leader "+p.network.address+" bash job.sh")
 	h.awaitNotes("start 1", 2)
-	p.agent.await("step 3")
+	p.agent.awaitOutput("step 3")
 	p.awaitJoined()
 	return p
 }
@@ -63,7 +63,7 @@ func (h *home) startProxiedPeers(flags string, stepping ...int) proxiedPeers {
 func (p proxiedPeers) awaitJoined() {
 	eventually(p.t, "both peers to be seen", func() bool {
 		dump := p.start("dump", "--json")
-		eventually(p.t, "the dump", dump.ended)
+		eventually(p.t, "the dump", dump.hasEnded)
 		return strings.Contains(dump.stdout.String(), `"pod1"`)
 	})
 }
@@ -72,7 +72,7 @@ func (p proxiedPeers) awaitJoined() {
 func (p proxiedPeers) finish(attempts int) {
 	p.write("done-0", "")
 	p.write("done-1", "")
-	allExit(0, p.leader, p.agent)
+	wantAllExit(0, p.leader, p.agent)
 	equal(p.t, "the starts", strings.Count(p.read("notes"), "start"), 2*attempts)
 	equal(p.t, "the ends", strings.Count(p.read("notes"), "end"), 2)
 }
@@ -80,24 +80,24 @@ func (p proxiedPeers) finish(attempts int) {
 func TestBrokenConnectionDoesNotEndASteppingJob(t *testing.T) {
 	t.Parallel()
 	t.Run("closed, and healed", func(t *testing.T) {
-		p := light(t).startProxiedPeers("", 1) // the leader's own rank is idle, so the leader sees no step meanwhile
+		p := quickTest(t).startProxiedPeers("", 1) // the leader's own rank is idle, so the leader sees no step meanwhile
 		p.network.set(closed)
-		p.leader.await("no word from pod1")
+		p.leader.awaitOutput("no word from pod1")
 		p.leader.signal(syscall.SIGUSR1)
 		p.awaitNotes("USR1 1 0", 1)
-		outlast(5)
+		sleepSeconds(5)
 		p.network.set(noFault)
-		p.leader.await("in touch with pod1 again")
+		p.leader.awaitOutput("in touch with pod1 again")
 		p.awaitNotes("USR1 1 1", 1)
 		p.finish(1)
 	})
 	t.Run("reset for good, and the agent ends first", func(t *testing.T) {
-		p := light(t).startProxiedPeers("", 0, 1)
+		p := quickTest(t).startProxiedPeers("", 0, 1)
 		p.network.set(reset)
-		p.agent.await("this node has no leader")
+		p.agent.awaitOutput("this node has no leader")
 		p.write("done-1", "")
-		p.agent.exits(0)
-		outlast(1)
+		p.agent.wantExit(0)
+		sleepSeconds(1)
 		p.finish(1)
 	})
 }
@@ -105,23 +105,23 @@ func TestBrokenConnectionDoesNotEndASteppingJob(t *testing.T) {
 func TestRepeatedCallIsCarriedOutOnce(t *testing.T) {
 	t.Parallel()
 	t.Run("a signal", func(t *testing.T) {
-		p := light(t).startProxiedPeers("", 0, 1)
+		p := quickTest(t).startProxiedPeers("", 0, 1)
 		p.network.set(answersLost)
 		p.leader.signal(syscall.SIGUSR1)
 		p.awaitNotes("USR1 1 1", 1)
 		p.network.set(noFault)
 		p.awaitJoined()
-		outlast(1)
+		sleepSeconds(1)
 		p.finish(1)
 		equal(t, "the signals", strings.Count(p.read("notes"), "USR1"), 2)
 	})
 	t.Run("a launch", func(t *testing.T) {
-		p := light(t).startProxiedPeers("--backoff 2", 0, 1)
+		p := quickTest(t).startProxiedPeers("--backoff 2", 0, 1)
 		p.write("crash-1", "")
-		p.leader.await("action +restart")
+		p.leader.awaitOutput("action +restart")
 		p.network.set(answersLost)
 		p.awaitNotes("start 2 0", 1)
-		outlast(1)
+		sleepSeconds(1)
 		p.network.set(noFault)
 		p.awaitNotes("start 2 1", 1)
 		p.awaitJoined()
@@ -130,12 +130,12 @@ func TestRepeatedCallIsCarriedOutOnce(t *testing.T) {
 }
 
 func TestRestartReachesAPeerThatWasCutOff(t *testing.T) {
-	p := light(t).startProxiedPeers("--backoff 2", 0, 1)
+	p := quickTest(t).startProxiedPeers("--backoff 2", 0, 1)
 	p.write("crash-1", "")
-	p.leader.await("action +restart")
+	p.leader.awaitOutput("action +restart")
 	p.network.set(reset)
-	p.leader.await("no word from pod1")
-	outlast(1)
+	p.leader.awaitOutput("no word from pod1")
+	sleepSeconds(1)
 	p.network.set(noFault)
 	p.awaitNotes("start 2 1", 1)
 	p.awaitJoined()
@@ -143,18 +143,18 @@ func TestRestartReachesAPeerThatWasCutOff(t *testing.T) {
 }
 
 func TestKilledAgentIsRecognisedBehindAProxy(t *testing.T) {
-	p := light(t).startProxiedPeers("", 0, 1)
+	p := quickTest(t).startProxiedPeers("", 0, 1)
 	p.agent.signal(syscall.SIGKILL)
-	matches(t, p.leader.exits(137).stderr.String(), `node-lost: stepwatch was killed on pod1`)
+	matches(t, p.leader.wantExit(137).stderr.String(), `node-lost: stepwatch was killed on pod1`)
 }
 
 func TestCrashBesideASilentNodeIsNoGPUFault(t *testing.T) {
-	p := light(t).startProxiedPeers("", 0, 1)
+	p := quickTest(t).startProxiedPeers("", 0, 1)
 	p.network.set(answersLost)
-	p.leader.await("no word from pod1")
+	p.leader.awaitOutput("no word from pod1")
 	p.write("crash-0", "")
-	p.leader.await(`cause +node-lost: no word from pod1\n(?s:.*)the job then failed`)
+	p.leader.awaitOutput(`cause +node-lost: no word from pod1\n(?s:.*)the job then failed`)
 	p.write("done-1", "")
-	p.agent.exits(0)
-	eventually(t, "the leader's exit", p.leader.ended)
+	p.agent.wantExit(0)
+	eventually(t, "the leader's exit", p.leader.hasEnded)
 }

@@ -15,7 +15,7 @@ import (
 
 // contestant starts testdata/peers.py with two ranks, and for those that can, a timeout of 3 s.
 func contestant(b *testing.B, name string, args ...string) (*home, *job) {
-	_, err := os.Stat(tools + "/peers/bin/ft_launcher")
+	_, err := os.Stat(toolsDir + "/peers/bin/ft_launcher")
 	need(b, err == nil, "ft_launcher; see make bench")
 	h := newHome(b, "plain")
 	script, err := os.ReadFile("testdata/peers.py")
@@ -23,13 +23,13 @@ func contestant(b *testing.B, name string, args ...string) (*home, *job) {
 	command := torchrun(2, append([]string{h.write("train.py", string(script))}, args...)...)
 	switch name {
 	case "stepwatch":
-		command = words("stepwatch --timeout 3 --startup-timeout 120", command...)
+		command = splitArgs("stepwatch --timeout 3 --startup-timeout 120", command...)
 	case "ft", "ft-tuned":
 		flags := "--max-restarts 1 --ft-rank-heartbeat-timeout 3 --ft-initial-rank-heartbeat-timeout 120 --ft-log-level WARNING"
 		if name == "ft-tuned" {
 			flags += " --ft-workload-check-interval 0.1 --monitor-interval 0.1"
 		}
-		command = slices.Concat(words("PYTHONPATH="+tools+"/peers "+tools+"/peers/bin/ft_launcher "+flags), command[1:], []string{"ft"})
+		command = slices.Concat(splitArgs("PYTHONPATH="+toolsDir+"/peers "+toolsDir+"/peers/bin/ft_launcher "+flags), command[1:], []string{"ft"})
 	}
 	return h, h.command(command...).start()
 }
@@ -40,21 +40,21 @@ func (h *home) end(j *job) {
 		for _, p := range all {
 			p.Signal(9)
 		}
-		return len(all) == 0 && j.ended()
+		return len(all) == 0 && j.hasEnded()
 	})
 }
 
 // BenchmarkRecovery times from a hang to the first new step, and takes ours apart.
 func BenchmarkRecovery(b *testing.B) {
-	m := measures{}
+	m := measurements{}
 	for b.Loop() {
 		took := map[string]float64{}
 		for _, name := range []string{"stepwatch", "ft", "ft-tuned"} {
 			h, j := contestant(b, name)
-			at := func(what string) float64 { return j.number(`(?m)^` + what + ` (\S+)\n`) }
+			at := func(what string) float64 { return j.awaitNumber(`(?m)^` + what + ` (\S+)\n`) }
 			took[name] = at("again-stepped") - at("hung")
 			if m.add("s-"+name, took[name]); name == "stepwatch" {
-				run := h.report()
+				run := h.latestRun()
 				events := map[record.Kind]float64{}
 				for _, match := range regexp.MustCompile(`"time":"(\S+?)","event":"(\S+?)","attempt":1\b`).FindAllStringSubmatch(h.shell(0, "cat "+run.Dir+"/events.jsonl").stdout.String(), -1) {
 					when, _ := time.Parse(time.RFC3339Nano, match[1])
@@ -78,13 +78,13 @@ func BenchmarkRecovery(b *testing.B) {
 
 // BenchmarkBeatAndMemory sums the memory of all but the ranks, just after their last step.
 func BenchmarkBeatAndMemory(b *testing.B) {
-	m := measures{}
+	m := measurements{}
 	for b.Loop() {
 		ns, memory := map[string]float64{}, map[string]float64{}
 		for _, name := range []string{"torchrun", "stepwatch", "ft"} {
 			h, j := contestant(b, name, map[bool]string{true: "beats"}[name != "torchrun"])
-			if j.await(`hung`); name != "torchrun" {
-				ns[name] = j.number(`ns (\S+)\n`)
+			if j.awaitOutput(`hung`); name != "torchrun" {
+				ns[name] = j.awaitNumber(`ns (\S+)\n`)
 			}
 			root, _ := proc.Find(j.Process.Pid)
 			for _, p := range proc.WithDescendants(root) {
@@ -110,21 +110,21 @@ func BenchmarkBeatAndMemory(b *testing.B) {
 }
 
 func BenchmarkHook(b *testing.B) {
-	h, m := newHome(b, "plain"), measures{}
+	h, m := newHome(b, "plain"), measurements{}
 	for b.Loop() {
 		j := h.run(0, "python", example("hook_cost.py"))
-		m.add("us-per-step", j.number(`us-per-step (.*)`))
-		m.add("%-slower", j.number(`percent-slower (.*)`))
+		m.add("us-per-step", j.awaitNumber(`us-per-step (.*)`))
+		m.add("%-slower", j.awaitNumber(`percent-slower (.*)`))
 	}
 	m.report(b)
 }
 
 func BenchmarkMismatchToAction(b *testing.B) {
-	m := measures{}
+	m := measurements{}
 	for b.Loop() {
 		h := newHome(b, "plain")
-		h.run(124, words("--max-restarts 0", torchrun(3, example("faults/hangs.py"), "different_collectives")...)...)
-		m.add("s", h.incident().QuietSeconds)
+		h.run(124, splitArgs("--max-restarts 0", torchrun(3, example("faults/hangs.py"), "different_collectives")...)...)
+		m.add("s", h.onlyIncident().QuietSeconds)
 	}
 	m.report(b)
 }

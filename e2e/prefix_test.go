@@ -14,9 +14,9 @@ import (
 // sameAsBare runs a script twice, with $P empty and with "stepwatch" in it, and compares all that shows.
 func sameAsBare(t *testing.T, code int, script string) string {
 	t.Helper()
-	h := light(t)
+	h := quickTest(t)
 	bare := h.shell(code, script)
-	watched := h.with("P=stepwatch").shell(code, script)
+	watched := h.withEnv("P=stepwatch").shell(code, script)
 	equal(t, "stdout", watched.stdout.String(), bare.stdout.String())
 	equal(t, "stderr", watched.stderr.String(), bare.stderr.String())
 	return bare.stdout.String()
@@ -54,20 +54,20 @@ func TestBehavesAsWithoutUs(t *testing.T) {
 }
 
 func TestBinaryOutputIsUnchanged(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	data := make([]byte, 8<<20)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)
 	j := h.command("stepwatch", "cat")
 	j.Stdin = bytes.NewReader(data)
-	if j.start().exits(0).stdout.String() != string(data) {
+	if j.start().wantExit(0).stdout.String() != string(data) {
 		t.Error("the output differs from the input")
 	}
 	j.stdout.data.Reset()
 }
 
 func TestWordsAfterTheFlagsBelongToTheJob(t *testing.T) {
-	h := light(t)
-	h.onPath(h.dir)
+	h := quickTest(t)
+	h.prependPath(h.dir)
 	for _, name := range []string{"status", "report", "help", "run", "--help"} {
 		h.write(name, "#!/bin/sh\necho mine \"$@\"")
 		equal(t, name, h.run(0, "--", name, "-h").stdout.String(), "mine -h\n")
@@ -79,7 +79,7 @@ func TestWordsAfterTheFlagsBelongToTheJob(t *testing.T) {
 }
 
 func TestExitCodes(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	must(t, os.WriteFile(h.path("data"), nil, 0o644))
 	matches(t, h.run(127, "no-such-program").stderr.String(), `^stepwatch: cannot run "no-such-program": command not found\n$`)
 	matches(t, h.run(126, "./data").stderr.String(), `^stepwatch: cannot run "./data": permission denied\n$`)
@@ -117,7 +117,7 @@ func TestBadInputStartsNothing(t *testing.T) {
 		"stepwatch analyze /dev/zero":                         `larger than 32 MiB`,
 	} {
 		t.Run(line, func(t *testing.T) {
-			h := light(t)
+			h := quickTest(t)
 			j := h.shell(125, line)
 			matches(t, j.stderr.String(), `^stepwatch: [^\n]*\n$`, want)
 			equal(t, "stdout", j.stdout.String(), "")
@@ -129,7 +129,7 @@ func TestBadInputStartsNothing(t *testing.T) {
 }
 
 func TestVariablesSetFlags(t *testing.T) {
-	h := light(t).with("STEPWATCH_MAX_RESTARTS=1", "STEPWATCH_TIMEOUT=", "STEPWATCH_NO_CAPTURE=1")
+	h := quickTest(t).withEnv("STEPWATCH_MAX_RESTARTS=1", "STEPWATCH_TIMEOUT=", "STEPWATCH_NO_CAPTURE=1")
 	script := `stepwatch beat; echo $STEPWATCH_ATTEMPT; exit 3`
 	equal(t, "the attempts", h.run(3, "sh", "-c", script).stdout.String(), "1\n2\n")
 	equal(t, "the attempts", h.run(3, "--max-restarts", "0", "sh", "-c", script).stdout.String(), "1\n")
@@ -137,19 +137,19 @@ func TestVariablesSetFlags(t *testing.T) {
 }
 
 func TestClosedStderrDoesNotKillUs(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	reader, writer, err := os.Pipe()
 	must(t, err)
 	reader.Close()
 	defer writer.Close()
-	j := h.command(words("stepwatch "+quickly, "sh", "-c", `stepwatch beat; [ $STEPWATCH_ATTEMPT = 2 ] || sleep 600`)...)
+	j := h.command(splitArgs("stepwatch "+shortTimeoutFlags, "sh", "-c", `stepwatch beat; [ $STEPWATCH_ATTEMPT = 2 ] || sleep 600`)...)
 	j.Stderr = writer
-	j.start().exits(0)
-	h.wantHistory("2 attempts; rank-stuck [0] restart")
+	j.start().wantExit(0)
+	h.wantRunSummary("2 attempts; rank-stuck [0] restart")
 }
 
 func TestFullOutputDiskCostsOnlyTheOutput(t *testing.T) {
-	j := light(t).shell(0, `stepwatch sh -c 'seq 100000; touch finished' >/dev/full; ls finished`)
+	j := quickTest(t).shell(0, `stepwatch sh -c 'seq 100000; touch finished' >/dev/full; ls finished`)
 	matches(t, j.stderr.String(), `output could not be written: no space left`)
 }
 
@@ -157,27 +157,27 @@ func TestFullOutputPipeIsWaitedFor(t *testing.T) {
 	t.Parallel()
 	for _, flags := range []string{"", "--no-capture"} {
 		t.Run(flags, func(t *testing.T) {
-			h := light(t)
+			h := quickTest(t)
 			reader, writer, err := os.Pipe()
 			must(t, err)
 			must(t, writer.Chmod(0o666))
-			j := h.command(words("stepwatch --timeout 2 --startup-timeout 120 "+flags, "sh", "-c", "stepwatch beat; head -c 1000000 /dev/zero")...)
+			j := h.command(splitArgs("stepwatch --timeout 2 --startup-timeout 120 "+flags, "sh", "-c", "stepwatch beat; head -c 1000000 /dev/zero")...)
 			j.Stdout = writer
 			j.start()
 			writer.Close()
-			j.await(`output-blocked: nobody reads the job's output`)
-			outlast(6)
+			j.awaitOutput(`output-blocked: nobody reads the job's output`)
+			sleepSeconds(6)
 			n, err := io.Copy(io.Discard, reader)
 			must(t, err)
 			equal(t, "the number of bytes", n, 1000000)
-			j.exits(0)
-			h.wantHistory("1 attempts")
+			j.wantExit(0)
+			h.wantRunSummary("1 attempts")
 		})
 	}
 }
 
 func TestOutputAfterTERMAwaitsItsReader(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	reader, writer, err := os.Pipe()
 	must(t, err)
 	defer reader.Close()
@@ -187,9 +187,9 @@ func TestOutputAfterTERMAwaitsItsReader(t *testing.T) {
 	j.Stdout = writer
 	j.start()
 	writer.Close()
-	j.await("up")
+	j.awaitOutput("up")
 	j.signal(syscall.SIGTERM)
-	j.exits(3)
+	j.wantExit(3)
 
 	var want strings.Builder
 	for line := 1; line <= lines; line++ {

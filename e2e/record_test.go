@@ -21,8 +21,8 @@ if os.environ["STEPWATCH_ATTEMPT"] == "1":
 `
 
 func TestReport(t *testing.T) {
-	h := light(t).with("SECRET_TOKEN=hunter2")
-	j := h.run(0, words(quickly+" --dir", "my run", "python", "-c", hangsOnce)...)
+	h := quickTest(t).withEnv("SECRET_TOKEN=hunter2")
+	j := h.run(0, splitArgs(shortTimeoutFlags+" --dir", "my run", "python", "-c", hangsOnce)...)
 	matches(t, j.stderr.String(), `report +stepwatch report '/.*/my run'\n$`)
 
 	text := h.run(0, "report").stdout.String()
@@ -44,16 +44,16 @@ assert i["processes"][0]["state"] == "S" and "wchan" in i["processes"][0], i
 '`)
 
 	// Our own stacks.txt can be analyzed again.
-	again := decode[record.Incident](h.run(0, "analyze", "--json", "my run/incidents/0001/stacks.txt"))
+	again := decodeStdout[record.Incident](h.run(0, "analyze", "--json", "my run/incidents/0001/stacks.txt"))
 	equal(t, "the cause", again.Cause, "rank-stuck")
 }
 
 func TestUsedDirectoryLosesNothing(t *testing.T) {
-	h := light(t).with("SLURM_JOB_ID=48211")
+	h := quickTest(t).withEnv("SLURM_JOB_ID=48211")
 	h.run(1, "false")
 	h.run(0, "true")
 	for name, want := range map[string]string{"": "true", "/run-2": "true", "/events.jsonl": "false"} {
-		run := decode[record.Run](h.run(0, "report", "--json", ".local/state/stepwatch/runs/48211"+name))
+		run := decodeStdout[record.Run](h.run(0, "report", "--json", ".local/state/stepwatch/runs/48211"+name))
 		equal(t, "the command", run.Command[0], want)
 	}
 }
@@ -75,16 +75,16 @@ func TestBadDiskCostsOnlyTheRecord(t *testing.T) {
 		"hung":      func(h *home) string { dir, _ := h.hungMount(false); return dir },
 	} {
 		t.Run(name, func(t *testing.T) {
-			h := light(t)
+			h := quickTest(t)
 			dir := disk(h)
 			if name != "hung" {
-				h.with("TMPDIR=" + dir)
+				h.withEnv("TMPDIR=" + dir)
 			}
-			j := h.run(0, words(quickly+" --dir "+dir, "python", "-c", hangsOnce)...)
+			j := h.run(0, splitArgs(shortTimeoutFlags+" --dir "+dir, "python", "-c", hangsOnce)...)
 			matches(t, j.stderr.String(), `after step 7`, `restart 1 of 3`)
 			equal(t, "the number of complaints", strings.Count(j.stderr.String(), "cannot keep the record"), 1)
 			if name == "full" { // the log has the one page, and the incident is not there in part
-				run := h.report()
+				run := h.latestRun()
 				equal(t, "the incidents and the damage", len(run.Incidents)+len(run.Damage), 0)
 				matches(t, h.run(0, "report").stdout.String(), `rank-stuck`)
 			}
@@ -93,7 +93,7 @@ func TestBadDiskCostsOnlyTheRecord(t *testing.T) {
 }
 
 func TestDumpLeavesTheJobRunning(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	h.write("job.py", `
 import os, time, stepwatch
 def wait_here():
@@ -102,11 +102,11 @@ def wait_here():
 stepwatch.beat(3)
 wait_here()`)
 	j := h.start("--observe", "sh", "-c", "RANK=0 python job.py & RANK=1 python job.py; wait")
-	pid := j.await(`pid \d+\npid (\d+)\n`)
+	pid := j.awaitOutput(`pid \d+\npid (\d+)\n`)
 	h.awaitLaunch()
 	var i record.Incident
 	eventually(t, "both ranks to sleep", func() bool {
-		i = decode[record.Incident](h.run(0, "dump", "--json"))
+		i = decodeStdout[record.Incident](h.run(0, "dump", "--json"))
 		return len(i.Groups) == 1 && i.Step != nil
 	})
 	equal(t, "the dump", fmt.Sprint(i.Groups[0].Ranks, i.Groups[0].Location, *i.Step, i.Action), "[0 1]wait_here (job.py:5)3none")
@@ -117,7 +117,7 @@ wait_here()`)
 	matches(t, h.run(125, "restart").stderr.String(), `started with --observe`)
 
 	h.write("done", "")
-	j.exits(0)
-	h.wantHistory("1 attempts")
+	j.wantExit(0)
+	h.wantRunSummary("1 attempts")
 	matches(t, h.run(125, "dump").stderr.String(), `it has ended`)
 }

@@ -8,21 +8,21 @@ import (
 )
 
 func TestDDPRecoversWithTheSameWeights(t *testing.T) {
-	h := heavy(t)
-	unbroken := h.command(torchrun(2, example("ddp/train.py"), "--no-hang")...).start().exits(0).await(`weights (\w+)`)
-	j := h.run(0, words("--timeout 5", torchrun(2, example("ddp/train.py"))...)...)
-	equal(t, "the weights", j.await(`weights (\w+)`), unbroken)
+	h := slowTest(t)
+	unbroken := h.command(torchrun(2, example("ddp/train.py"), "--no-hang")...).start().wantExit(0).awaitOutput(`weights (\w+)`)
+	j := h.run(0, splitArgs("--timeout 5", torchrun(2, example("ddp/train.py"))...)...)
+	equal(t, "the weights", j.awaitOutput(`weights (\w+)`), unbroken)
 	matches(t, j.stderr.String(),
 		`(?s)\n  rank 1\n.*load_batch \(train.py:\d+\).*\n  rank 0\n.*c10d::Reducer::finalize_backward.*train \(train.py:\d+\)`,
 		`stepwatch: no progress for \S+ after step 24 \(attempt 1\)\n  cause    rank-stuck: rank 1 never joined all_reduce #\d+\n`)
-	h.wantHistory("2 attempts; rank-stuck [1] restart")
+	h.wantRunSummary("2 attempts; rank-stuck [1] restart")
 }
 
 func TestDemo(t *testing.T) {
-	h := light(t)
-	j := h.onPath(tools+"/python3.9/bin").run(0, "demo")
+	h := quickTest(t)
+	j := h.prependPath(toolsDir+"/python3.9/bin").run(0, "demo")
 	matches(t, j.stdout.String(), `resuming after step 30`, `the weights equal those of an unbroken run`)
-	h.wantHistory("2 attempts; rank-stuck [1] restart")
+	h.wantRunSummary("2 attempts; rank-stuck [1] restart")
 }
 
 func TestCrashes(t *testing.T) {
@@ -42,9 +42,9 @@ func TestCrashes(t *testing.T) {
 		{"of a full disk", "", `stepwatch beat; echo 'OSError: [Errno 28] No space left on device'; exit 1`, 1, "1 attempts; crash [] stop"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			h := light(t)
-			j := h.run(c.code, words(c.flags, "sh", "-c", c.script)...)
-			h.wantHistory(c.want)
+			h := quickTest(t)
+			j := h.run(c.code, splitArgs(c.flags, "sh", "-c", c.script)...)
+			h.wantRunSummary(c.want)
 			equal(t, "whether we were silent", j.stderr.String() == "", c.want == "1 attempts")
 		})
 	}
@@ -61,12 +61,12 @@ func TestSourcesOfProgress(t *testing.T) {
 		{"file", "--progress-file *.csv", `echo $i >>metrics.csv`, `cat metrics.csv >/dev/null`},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			h := light(t)
-			h.run(124, words("--timeout 2 --startup-timeout 120 --max-restarts 0 "+c.flags, "bash", "-c", `
+			h := quickTest(t)
+			h.run(124, splitArgs("--timeout 2 --startup-timeout 120 --max-restarts 0 "+c.flags, "bash", "-c", `
 				for i in {1..30}; do `+c.say+`; sleep 0.2; done; touch reached
 				while :; do `+c.repeat+`; sleep 0.5; done`)...)
 			h.shell(0, "ls reached")
-			if i := h.incident(); i.Step == nil || c.name != "file" && *i.Step != 30 {
+			if i := h.onlyIncident(); i.Step == nil || c.name != "file" && *i.Step != 30 {
 				t.Errorf("the last step is %v, want 30", i.Step)
 			}
 		})
@@ -74,19 +74,19 @@ func TestSourcesOfProgress(t *testing.T) {
 }
 
 func TestBeforeTheFirstStepNewOutputIsProgress(t *testing.T) {
-	h := light(t)
-	h.run(124, words("--timeout 2 --max-restarts 0", "bash", "-c", `
+	h := quickTest(t)
+	h.run(124, splitArgs("--timeout 2 --max-restarts 0", "bash", "-c", `
 		for word in {a..z}; do echo "loading $word"; sleep 0.25; done; touch reached
 		for ((i = 0; ; i++)); do echo "retry $i"; sleep 0.25; done`)...)
 	h.shell(0, "ls reached")
-	equal(t, "the step", h.incident().Step, nil)
+	equal(t, "the step", h.onlyIncident().Step, nil)
 }
 
 func TestShellPhaseLastsUntilTheNextBeat(t *testing.T) {
-	h := light(t)
-	h.run(124, words("--timeout 2 --startup-timeout 120 --max-restarts 0", "sh", "-c", `
+	h := quickTest(t)
+	h.run(124, splitArgs("--timeout 2 --startup-timeout 120 --max-restarts 0", "sh", "-c", `
 		stepwatch beat; stepwatch beat --phase upload --phase-timeout 0; sleep 6; stepwatch beat; sleep 600`)...)
-	equal(t, "the last step", *h.incident().Step, 2)
+	equal(t, "the last step", *h.onlyIncident().Step, 2)
 }
 
 // twoIndependentRanks never wait for each other. Rank 1 falls silent in the first attempt.
@@ -101,22 +101,22 @@ while not os.path.exists("done") and os.environ["STEPWATCH_ATTEMPT"] == "1":
 func TestOneSilentRank(t *testing.T) {
 	t.Parallel()
 	t.Run("is a warning", func(t *testing.T) {
-		h := light(t)
-		j := h.start(words("--timeout 2 --startup-timeout 120", "sh", "-c", twoIndependentRanks)...)
-		j.await(`warning: rank 1 has made no progress for \S+ while others advance`)
+		h := quickTest(t)
+		j := h.start(splitArgs("--timeout 2 --startup-timeout 120", "sh", "-c", twoIndependentRanks)...)
+		j.awaitOutput(`warning: rank 1 has made no progress for \S+ while others advance`)
 		h.write("done", "")
-		j.exits(0)
-		h.wantHistory("1 attempts")
+		j.wantExit(0)
+		h.wantRunSummary("1 attempts")
 	})
 	t.Run("is a stall with --per-rank", func(t *testing.T) {
-		h := light(t)
-		h.run(0, words("--per-rank --timeout 2 --startup-timeout 120", "sh", "-c", twoIndependentRanks)...)
-		h.wantHistory("2 attempts; rank-stuck [1] restart")
+		h := quickTest(t)
+		h.run(0, splitArgs("--per-rank --timeout 2 --startup-timeout 120", "sh", "-c", twoIndependentRanks)...)
+		h.wantRunSummary("2 attempts; rank-stuck [1] restart")
 	})
 }
 
 func TestSlowRankIsNamedOnce(t *testing.T) {
-	h := heavy(t).smallTorch()
+	h := slowTest(t).withOlderTorch()
 	j := h.start(torchrun(2, h.write("train.py", `
 import os, sys, time
 sys.path.append(sys.argv[1])
@@ -128,26 +128,26 @@ while not done:
     dist.all_reduce(done)
     training.steps(1)
 `), example("faults"))...)
-	j.await(`warning: rank 1 is slower than its peers, which wait for it \d+% of the time`)
+	j.awaitOutput(`warning: rank 1 is slower than its peers, which wait for it \d+% of the time`)
 	h.write("done", "")
-	equal(t, "the number of messages", strings.Count(j.exits(0).stderr.String(), "stepwatch:"), 1)
+	equal(t, "the number of messages", strings.Count(j.wantExit(0).stderr.String(), "stepwatch:"), 1)
 }
 
 func TestCollect(t *testing.T) {
 	t.Parallel()
 	collect := func(h *home, flags, command string) record.Collected {
-		h.run(124, words(quickly+" --max-restarts 0 "+flags, "--collect", command, "sh", "-c",
+		h.run(124, splitArgs(shortTimeoutFlags+" --max-restarts 0 "+flags, "--collect", command, "sh", "-c",
 			`echo '$(touch pwned)'; RANK=3 CUDA_VISIBLE_DEVICES=5 python -c 'import time, stepwatch; stepwatch.beat(); time.sleep(600)'`)...)
-		return h.incident().Collected[0]
+		return h.onlyIncident().Collected[0]
 	}
 	t.Run("facts", func(t *testing.T) {
-		h := light(t)
+		h := quickTest(t)
 		got := collect(h, "", `echo $STEPWATCH_RANK $CUDA_VISIBLE_DEVICES $STEPWATCH_CAUSE $(cat /proc/$STEPWATCH_PID/comm); grep -o pwned >&2`)
 		equal(t, "the result", got, record.Collected{Rank: 3, Output: "3 5 rank-stuck python\npwned\n"})
 		h.shell(0, "! ls pwned")
 	})
 	t.Run("deadline", func(t *testing.T) {
-		got := collect(light(t), "--probe-timeout 3", `echo so far; sleep 600 & sleep 600`)
+		got := collect(quickTest(t), "--probe-timeout 3", `echo so far; sleep 600 & sleep 600`)
 		equal(t, "the result", got, record.Collected{Rank: 3, Output: "so far\n", Problem: "it did not finish within --probe-timeout"})
 	})
 }

@@ -11,7 +11,7 @@ const startedOver = "has started again from step 0"
 // lastSteps lists the last step of each attempt of the latest run.
 func (h *home) lastSteps() string {
 	var steps []int64
-	for _, attempt := range h.report().Attempts {
+	for _, attempt := range h.latestRun().Attempts {
 		steps = append(steps, *attempt.LastStep)
 	}
 	return fmt.Sprint(steps)
@@ -30,58 +30,58 @@ func TestJobThatResumesIsNotGivenUp(t *testing.T) {
 		{way: "own-means", steps: "[50 40 30]", reason: "restart 1 of 10 on trust", oldTorch: true},
 	} {
 		t.Run(c.way, func(t *testing.T) {
-			h := heavy(t)
+			h := slowTest(t)
 			if c.oldTorch {
-				h.smallTorch()
+				h.withOlderTorch()
 			}
-			j := h.run(0, "--max-restarts", "1", "--backoff", "0", "python", h.harmless("resuming.py"), c.way, "3")
+			j := h.run(0, "--max-restarts", "1", "--backoff", "0", "python", h.copyHarmProgram("resuming.py"), c.way, "3")
 			equal(t, "the last steps", h.lastSteps(), c.steps)
-			matches(t, h.report().Incidents[1].Reason, c.reason)
+			matches(t, h.latestRun().Incidents[1].Reason, c.reason)
 			equal(t, "the warning", strings.Contains(j.stderr.String(), startedOver), c.way == "own-means")
 		})
 	}
 }
 
 func TestFineTuneThatStartsOverIsWarnedOf(t *testing.T) {
-	h := heavy(t)
-	j := h.run(1, "--max-restarts", "1", "python", h.harmless("resuming.py"), "starting-over", "3")
+	h := slowTest(t)
+	j := h.run(1, "--max-restarts", "1", "python", h.copyHarmProgram("resuming.py"), "starting-over", "3")
 	matches(t, j.stderr.String(), "attempt 2 "+startedOver+", after step 50", "stop: no new progress after restart 1 of 1")
 }
 
 // A job that has loaded a checkpoint and then beats from 1 again counts the steps of its epoch.
 func TestBeatsThatBeginAgainAfterAResume(t *testing.T) {
-	h := heavy(t).smallTorch()
+	h := slowTest(t).withOlderTorch()
 	j := h.run(0, "--max-restarts", "1", "--backoff", "0", "python", "-c", `
 import os, stepwatch, torch
 epoch = torch.load("last.pt", weights_only=True) if os.path.exists("last.pt") else 0
 for step in range(1, 21): stepwatch.beat(step)
 torch.save(epoch + 1, "last.pt")
 assert epoch == 2`)
-	h.wantHistory("3 attempts; crash [0] restart; crash [0] restart")
+	h.wantRunSummary("3 attempts; crash [0] restart; crash [0] restart")
 	equal(t, "the warning", strings.Contains(j.stderr.String(), startedOver), false)
 }
 
 func TestUnknownStepNumbersCordonNothing(t *testing.T) {
-	h := light(t).withDriver("")
+	h := quickTest(t).withFakeDriver("")
 	// The restart hangs in its first step, which may be the very step at which the first attempt hung.
-	h.run(124, words(quickly+" --startup-timeout 3 --max-restarts 1", "python", "-c", `
+	h.run(124, splitArgs(shortTimeoutFlags+" --startup-timeout 3 --max-restarts 1", "python", "-c", `
 import ctypes, os, stepwatch
 cuda = ctypes.CDLL("libcuda.so.1")
 print(1, os.getpid(), file=open("contexts", "w"), flush=True)
 if os.environ["STEPWATCH_ATTEMPT"] == "1": stepwatch.beat(500)
 cuda.cuStreamSynchronize()`)...)
-	h.wantHistory("2 attempts; device-hang [0] restart; device-hang [0] stop")
+	h.wantRunSummary("2 attempts; device-hang [0] restart; device-hang [0] stop")
 }
 
 // scripts/gpu-check.sh has the same case with a real graph.
 func TestReplayedStepsAreCounted(t *testing.T) {
-	h := heavy(t).smallTorch()
-	h.run(0, "python", h.harmless("graph_replay.py"))
+	h := slowTest(t).withOlderTorch()
+	h.run(0, "python", h.copyHarmProgram("graph_replay.py"))
 	equal(t, "the last step", h.lastSteps(), "[104]")
 }
 
 func TestSaveThatFailsIsNoProgress(t *testing.T) {
-	h := heavy(t).smallTorch()
+	h := slowTest(t).withOlderTorch()
 	j := h.run(1, "--max-restarts", "1", "python", "-c", `
 import os, stepwatch, torch
 torch.save(0, "settings.pt")

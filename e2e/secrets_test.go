@@ -33,7 +33,7 @@ func (h *home) awaitPhase(name string) {
 func TestSecretsOfACrashGoNowhere(t *testing.T) {
 	const token = secretMark + "K2vXw9LpR4tYb8NcD3fGh6Js"
 	const key = secretMark + "-first-line\n" + secretMark + "-second\n" + secretMark + "="
-	h := light(t).with("HF_TOKEN="+token, "SIGNING_KEY="+key, "TOKENIZER_NAME=meta-llama/Llama-3.1-8B")
+	h := quickTest(t).withEnv("HF_TOKEN="+token, "SIGNING_KEY="+key, "TOKENIZER_NAME=meta-llama/Llama-3.1-8B")
 	h.write("train.py", `
 import os, sys, stepwatch
 stepwatch.beat(1)
@@ -58,14 +58,14 @@ raise ValueError(message.ljust(900 - len("ValueError: ") - 7, ".") + token)
 	h.run(0, "report", "--html", "page.html")
 	h.wantNoSecretIn(".local incident.json summary messages page.html")
 	matches(t, h.read("summary"), `^rank 0 failed with ValueError: \[redacted\] \[redacted\] '\[redacted\]' \[redacted\] \.+\[redacted\]\n$`)
-	equal(t, "the command", strings.Join(h.report().Command, " "),
+	equal(t, "the command", strings.Join(h.latestRun().Command, " "),
 		"python train.py --api-key [redacted] wandb.api_key=[redacted] s3://me:[redacted]@bucket --max-tokens=4096")
-	matches(t, strings.Join(h.incident().Output, "\n"), `(?m)^meta-llama/Llama-3\.1-8B$`)
+	matches(t, strings.Join(h.onlyIncident().Output, "\n"), `(?m)^meta-llama/Llama-3\.1-8B$`)
 }
 
 // The token is set by a wrapper script, so stepwatch's own environment lacks it.
 func TestSecretsOfAStallGoNowhere(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	h.write("wrapper.sh", "#!/bin/sh\nexport HF_TOKEN="+secretMark+"K2vXw9LpR4tY\nexec python train.py\n")
 	h.write("train.py", `
 import os, time, stepwatch
@@ -80,21 +80,21 @@ with stepwatch.phase("fetch-" + token):
 	h.awaitPhase("fetch-[redacted]")
 	var dump record.Incident
 	eventually(t, "the frame in a dump", func() bool {
-		dump = decode[record.Incident](h.run(0, "dump", "--json"))
+		dump = decodeStdout[record.Incident](h.run(0, "dump", "--json"))
 		return len(dump.Groups) > 0 && dump.Groups[0].Location == "<module> ([redacted].py:1)"
 	})
 	h.shell(0, fmt.Sprintf("stepwatch dump --all >dump; stepwatch dump --all --pid %d >>dump; stepwatch restart", dump.Groups[0].PIDs[0]))
-	j.await(`restart on request`)
+	j.awaitOutput(`restart on request`)
 	j.signal(syscall.SIGTERM)
-	j.exits(143)
+	j.wantExit(143)
 
 	h.write("messages", j.stderr.String())
 	h.wantNoSecretIn(".local dump facts.json job.prom messages")
-	matches(t, h.incident().Collected[0].Output, `HF_TOKEN=\[redacted\] `)
+	matches(t, h.onlyIncident().Collected[0].Output, `HF_TOKEN=\[redacted\] `)
 }
 
 func TestSecretsOfACheckGoNowhere(t *testing.T) {
-	h := light(t).with("HF_TOKEN=" + secretMark + "K2vXw9LpR4tY")
+	h := quickTest(t).withEnv("HF_TOKEN=" + secretMark + "K2vXw9LpR4tY")
 	check := `: --password ` + secretMark + `; printf '%297s%s' x $HF_TOKEN | tr ' ' .; exit 1`
 	j := h.run(75, "--check", check, "--on-cordon", `cat >facts; echo "$STEPWATCH_REASON" >>facts; echo $HF_TOKEN >&2; exit 1`, "true")
 	h.write("messages", j.stderr.String()+h.run(1, "probe", "--json", "--check", check).stdout.String())
@@ -104,35 +104,35 @@ func TestSecretsOfACheckGoNowhere(t *testing.T) {
 
 func TestRedactionLeavesStructureAndDecisionsAlone(t *testing.T) {
 	today := time.Now().Format(time.DateOnly)
-	h := light(t).with("CACHE_KEY="+today, "A_SECRET="+today, "B_SECRET=run-started", "C_SECRET=exit_code", "D_SECRET=NameError",
+	h := quickTest(t).withEnv("CACHE_KEY="+today, "A_SECRET="+today, "B_SECRET=run-started", "C_SECRET=exit_code", "D_SECRET=NameError",
 		"E_SECRET=node-0017", "F_SECRET=stepwatch")
 	j := h.run(1, "--node-name", "node-0017", "--dir", today, "--on-incident", `ls "$STEPWATCH_RUN_DIR" >listing`,
 		"python", "-c", "import stepwatch; stepwatch.beat(1); mistake")
 	matches(t, j.stderr.String(), `stop: the script has a mistake`, `stepwatch report \S+/`+today+"\n")
 	matches(t, h.read("listing"), `events.jsonl`)
-	run := h.report()
+	run := h.latestRun()
 	equal(t, "the damage", len(run.Damage), 0)
 	equal(t, "the host", run.Host, "node-0017")
 	equal(t, "the exit code", *run.ExitCode, 1)
-	matches(t, h.incident().Summary, `failed with \[redacted\]: name 'mistake'`)
+	matches(t, h.onlyIncident().Summary, `failed with \[redacted\]: name 'mistake'`)
 
 	h.run(75, "--node-name", "node-0017", "--check", "false", "true")
-	equal(t, "the node list", h.listed(), "node-0017")
+	equal(t, "the node list", h.cordonedNodes(), "node-0017")
 	h.shell(1, `grep -rE '"(time|expires)": ?"[^"]*redacted' .local `+today)
 }
 
 func TestStoredBudgetHoldsNoSecretAndStillCounts(t *testing.T) {
-	h := light(t).with("HF_TOKEN=" + secretMark + "K2vXw9LpR4tY")
+	h := quickTest(t).withEnv("HF_TOKEN=" + secretMark + "K2vXw9LpR4tY")
 	script := `stepwatch beat --step 5; echo "$HF_TOKEN address already in use"; exit 3`
 	h.run(3, "--job-id", "one", "--max-restarts", "0", "sh", "-c", script)
 	j := h.run(3, "--job-id", "one", "sh", "-c", script)
 	matches(t, j.stderr.String(), `the same failure after step 5 twice`)
-	h.wantHistory("1 attempts; crash [] stop")
+	h.wantRunSummary("1 attempts; crash [] stop")
 	h.wantNoSecretIn(".local")
 }
 
 func TestSecretThatOnlyAnAgentKnows(t *testing.T) {
-	h := light(t).with("STEPWATCH_LEADER="+freeAddress(t), "STEPWATCH_NODES=2", "WORLD_SIZE=2", "STEPWATCH_MAX_RESTARTS=0")
+	h := quickTest(t).withEnv("STEPWATCH_LEADER="+freeAddress(t), "STEPWATCH_NODES=2", "WORLD_SIZE=2", "STEPWATCH_MAX_RESTARTS=0")
 	h.write("train.py", `
 import os, time, stepwatch
 token = os.environ.get("HF_TOKEN")
@@ -142,11 +142,11 @@ with stepwatch.phase(os.environ.get("WANDB_API_KEY", "wait")):
         time.sleep(0.05)
 raise ValueError("refused " + token)
 `)
-	leader := h.peer(0, "stepwatch python train.py")
-	agent := h.peer(1, "HF_TOKEN="+secretMark+"K2vXw9LpR4tY WANDB_API_KEY="+secretMark+"-b8NcD3fGh6Js stepwatch python train.py")
+	leader := h.startPeer(0, "stepwatch python train.py")
+	agent := h.startPeer(1, "HF_TOKEN="+secretMark+"K2vXw9LpR4tY WANDB_API_KEY="+secretMark+"-b8NcD3fGh6Js stepwatch python train.py")
 	h.awaitPhase("[redacted]")
 	h.write("crash", "")
-	allExit(1, leader, agent)
+	wantAllExit(1, leader, agent)
 	matches(t, leader.stderr.String(), `pod1: rank 1 failed with ValueError: refused \[redacted\]`)
 	h.wantNoSecretIn(".local")
 }

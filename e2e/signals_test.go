@@ -10,8 +10,8 @@ import (
 	"stepwatch/internal/proc"
 )
 
-// countSignals lists the signals that it gets until the file "done" appears, and then exits with 7.
-const countSignals = `
+// countSignalsScript lists the signals that it gets until the file "done" appears, and then exits with 7.
+const countSignalsScript = `
 import os, signal, stepwatch
 wanted = [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2]
 for number in wanted: signal.signal(number, lambda *_: None)
@@ -29,7 +29,7 @@ exit(7)
 
 // finishCounting leaves room for a duplicate to arrive, and then ends countSignals.
 func (h *home) finishCounting() {
-	outlast(1)
+	sleepSeconds(1)
 	h.write("done", "")
 }
 
@@ -50,19 +50,19 @@ func TestEachSignalArrivesOnce(t *testing.T) {
 	for name, send := range senders {
 		for _, prefix := range []string{"", "setsid"} {
 			t.Run(name+"/"+prefix, func(t *testing.T) {
-				h := light(t)
-				j := h.start(words(prefix, "python", "-c", countSignals)...)
-				j.await("listening")
+				h := quickTest(t)
+				j := h.start(splitArgs(prefix, "python", "-c", countSignalsScript)...)
+				j.awaitOutput("listening")
 				h.awaitLaunch()
 				var sent []string
 				for _, sig := range []syscall.Signal{unix.SIGUSR1, unix.SIGUSR2, unix.SIGHUP, unix.SIGQUIT, unix.SIGINT, unix.SIGTERM} {
 					send(j, sig)
 					sent = append(sent, unix.SignalName(sig))
-					j.await("got " + unix.SignalName(sig))
+					j.awaitOutput("got " + unix.SignalName(sig))
 				}
 				h.finishCounting()
-				equal(t, "the signals", j.exits(7).await(`signals: (.*)`), strings.Join(sent, " "))
-				h.wantHistory("1 attempts")
+				equal(t, "the signals", j.wantExit(7).awaitOutput(`signals: (.*)`), strings.Join(sent, " "))
+				h.wantRunSummary("1 attempts")
 			})
 		}
 	}
@@ -79,26 +79,26 @@ func TestSignalsPassAWrapperThatDiesOfThem(t *testing.T) {
 	t.Parallel()
 	for _, sig := range []syscall.Signal{unix.SIGUSR1, unix.SIGTERM} {
 		t.Run(unix.SignalName(sig), func(t *testing.T) {
-			h := light(t)
-			h.write("count.py", countSignals)
+			h := quickTest(t)
+			h.write("count.py", countSignalsScript)
 			j := h.start("--kill-after", "120", "sh", "-c", "python count.py; exit $?")
-			j.await("listening")
+			j.awaitOutput("listening")
 			j.signal(sig)
-			j.await("got")
+			j.awaitOutput("got")
 			h.finishCounting()
 			// USR1 spares the wrapper. TERM kills it, and its child is left to finish.
-			j.exits(map[syscall.Signal]int{unix.SIGUSR1: 7, unix.SIGTERM: 143}[sig])
-			equal(t, "the signals", j.await(`signals: (.*)`), unix.SignalName(sig))
-			h.wantHistory("1 attempts")
+			j.wantExit(map[syscall.Signal]int{unix.SIGUSR1: 7, unix.SIGTERM: 143}[sig])
+			equal(t, "the signals", j.awaitOutput(`signals: (.*)`), unix.SignalName(sig))
+			h.wantRunSummary("1 attempts")
 		})
 	}
 }
 
 func TestSignalReachesWhatAWrapperStartsMeanwhile(t *testing.T) {
-	j := light(t).start("--kill-after", "1h", "sh", "-c", "echo up; while :; do sleep 600 & sleep 0.02; done")
-	j.await("up")
+	j := quickTest(t).start("--kill-after", "1h", "sh", "-c", "echo up; while :; do sleep 600 & sleep 0.02; done")
+	j.awaitOutput("up")
 	j.signal(syscall.SIGTERM)
-	j.exits(143)
+	j.wantExit(143)
 }
 
 func TestUSR1ReachesEachRankOnce(t *testing.T) {
@@ -109,37 +109,37 @@ func TestUSR1ReachesEachRankOnce(t *testing.T) {
 		"mpich":    func(h *home) []string { return h.mpirun("mpich", 2, "python", "count.py") },
 	} {
 		t.Run(name, func(t *testing.T) {
-			h := heavy(t)
-			h.write("count.py", strings.Replace(countSignals, "exit(7)", "", 1))
+			h := slowTest(t)
+			h.write("count.py", strings.Replace(countSignalsScript, "exit(7)", "", 1))
 			j := h.start(launch(h)...)
-			j.await(`(?s)listening.*listening`)
+			j.awaitOutput(`(?s)listening.*listening`)
 			j.signal(unix.SIGUSR1)
-			j.await(`(?s)got SIGUSR1.*got SIGUSR1`)
+			j.awaitOutput(`(?s)got SIGUSR1.*got SIGUSR1`)
 			h.finishCounting()
-			equal(t, "the ranks that got it once", strings.Count(j.exits(0).stdout.String(), "signals: SIGUSR1\n"), 2)
+			equal(t, "the ranks that got it once", strings.Count(j.wantExit(0).stdout.String(), "signals: SIGUSR1\n"), 2)
 		})
 	}
 }
 
 func TestNohup(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	j := h.command("nohup", "stepwatch", "sh", "-c", `
 		stepwatch beat; [ $STEPWATCH_ATTEMPT = 2 ] && exit
 		echo started; until [ -e hung-up ]; do sleep 0.05; done; exit 1`).start()
-	j.await("started")
+	j.awaitOutput("started")
 	j.signalGroup(unix.SIGHUP)
 	j.signal(unix.SIGHUP)
-	outlast(1)
+	sleepSeconds(1)
 	h.write("hung-up", "")
-	j.exits(0)
-	h.wantHistory("2 attempts; crash [] restart") // so the hang-up has not counted as the job's end
+	j.wantExit(0)
+	h.wantRunSummary("2 attempts; crash [] restart") // so the hang-up has not counted as the job's end
 }
 
 func TestJobThatWasToldToEndMaySave(t *testing.T) {
 	t.Parallel()
 	for name, wrapper := range map[string]string{"alone": "exec", "behind a wrapper": ""} {
 		t.Run(name, func(t *testing.T) {
-			h := light(t)
+			h := quickTest(t)
 			h.write("job.py", `
 import signal, time, stepwatch
 def save(*_):
@@ -154,19 +154,19 @@ while True:
     stepwatch.beat()
     time.sleep(0.05)
 `)
-			j := h.start(words("--timeout 2 --startup-timeout 120 --busy-timeout 3 --kill-after 2", "sh", "-c", wrapper+" python job.py; exit")...)
-			j.await("stepping")
+			j := h.start(splitArgs("--timeout 2 --startup-timeout 120 --busy-timeout 3 --kill-after 2", "sh", "-c", wrapper+" python job.py; exit")...)
+			j.awaitOutput("stepping")
 			j.signal(unix.SIGTERM)
-			j.exits(map[string]int{"exec": 1, "": 143}[wrapper])
+			j.wantExit(map[string]int{"exec": 1, "": 143}[wrapper])
 			equal(t, "the checkpoint's size", len(h.read("model.ckpt")), 7000)
-			h.wantHistory("1 attempts")
+			h.wantRunSummary("1 attempts")
 		})
 	}
 }
 
 func TestJobThatHangsWhenToldToEndIsKilled(t *testing.T) {
-	h := light(t)
-	j := h.start(words("--timeout 2 --startup-timeout 120 --kill-after 0.2", "python", "-c", `
+	h := quickTest(t)
+	j := h.start(splitArgs("--timeout 2 --startup-timeout 120 --kill-after 0.2", "python", "-c", `
 import signal, time, stepwatch
 signal.signal(signal.SIGTERM, lambda *_: time.sleep(600))
 stepwatch.beat()
@@ -175,44 +175,44 @@ while True:
     stepwatch.beat()
     time.sleep(0.05)
 `)...)
-	j.await("stepping")
+	j.awaitOutput("stepping")
 	j.signal(unix.SIGTERM)
-	j.exits(124)
-	h.wantHistory("1 attempts; rank-stuck [0] stop")
+	j.wantExit(124)
+	h.wantRunSummary("1 attempts; rank-stuck [0] stop")
 }
 
 func TestSignalDuringBackoffEndsTheRun(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	j := h.start("--backoff", "1h", "sh", "-c", "stepwatch beat; exit 1")
-	j.await(`restart 1 of 3, in 1h`)
+	j.awaitOutput(`restart 1 of 3, in 1h`)
 	j.signal(unix.SIGTERM)
-	j.exits(143)
-	h.wantHistory("1 attempts; crash [] restart")
+	j.wantExit(143)
+	h.wantRunSummary("1 attempts; crash [] restart")
 }
 
 func TestJobEndedBehindOurBackIsNotRestarted(t *testing.T) {
 	t.Parallel()
 	const script = "import os, time, stepwatch; stepwatch.beat(); print('pids', os.getpid(), os.getppid(), flush=True); time.sleep(600)"
 	t.Run("python", func(t *testing.T) {
-		h := light(t)
+		h := quickTest(t)
 		j := h.start("python", "-c", script)
 		must(t, unix.Kill(j.awaitPID(`pids (\d+)`), unix.SIGTERM))
-		j.exits(143)
-		h.wantHistory("1 attempts")
+		j.wantExit(143)
+		h.wantRunSummary("1 attempts")
 	})
 	t.Run("torchrun", func(t *testing.T) {
-		h := heavy(t)
+		h := slowTest(t)
 		j := h.start(torchrun(1, h.write("job.py", script))...)
 		must(t, unix.Kill(j.awaitPID(`pids \d+ (\d+)\n`), unix.SIGTERM))
-		j.exits(1)
-		h.wantHistory("1 attempts")
+		j.wantExit(1)
+		h.wantRunSummary("1 attempts")
 	})
 }
 
 func TestQuickSignalsAreNotMultiplied(t *testing.T) {
-	h := light(t)
-	j := h.start("python", "-c", countSignals)
-	j.await("listening")
+	h := quickTest(t)
+	j := h.start("python", "-c", countSignalsScript)
+	j.awaitOutput("listening")
 	h.awaitLaunch()
 	const sent = 4
 	for count := 1; count <= sent; count++ {
@@ -220,14 +220,14 @@ func TestQuickSignalsAreNotMultiplied(t *testing.T) {
 		eventually(t, "the signal", func() bool { return strings.Count(j.stdout.String(), "got SIGINT") >= count })
 	}
 	h.finishCounting()
-	equal(t, "the number of signals", strings.Count(j.exits(7).await(`signals: (.*)`), "SIGINT"), sent)
+	equal(t, "the number of signals", strings.Count(j.wantExit(7).awaitOutput(`signals: (.*)`), "SIGINT"), sent)
 }
 
 func TestOtherSignalsOfSchedulersArePassedOn(t *testing.T) {
-	h := light(t)
-	j := h.start("python", "-c", strings.Replace(countSignals, "wanted = [",
+	h := quickTest(t)
+	j := h.start("python", "-c", strings.Replace(countSignalsScript, "wanted = [",
 		"wanted = [signal.SIGALRM, signal.SIGXCPU, signal.SIGPWR, signal.SIGABRT, signal.SIGRTMIN, signal.SIGRTMAX, ", 1))
-	j.await("listening")
+	j.awaitOutput("listening")
 	h.awaitLaunch()
 	const first, last = 34, 64 // SIGRTMIN and SIGRTMAX
 	for i, sig := range []syscall.Signal{unix.SIGALRM, unix.SIGXCPU, unix.SIGPWR, unix.SIGABRT, first, last} {
@@ -235,18 +235,18 @@ func TestOtherSignalsOfSchedulersArePassedOn(t *testing.T) {
 		eventually(t, "the signal", func() bool { return strings.Count(j.stdout.String(), "got SIG") > i })
 	}
 	h.write("done", "")
-	equal(t, "the signals", j.exits(7).await(`signals: (.*)`), "SIGALRM SIGXCPU SIGPWR SIGABRT SIGRTMIN SIGRTMAX")
+	equal(t, "the signals", j.wantExit(7).awaitOutput(`signals: (.*)`), "SIGALRM SIGXCPU SIGPWR SIGABRT SIGRTMIN SIGRTMAX")
 }
 
 func TestWeDieOnlyOfAnINTThatKilledTheJob(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	for script, want := range map[string]string{
 		"kill -INT $$":  "signal: interrupt",
 		"exit 130":      "exit status 130",
 		"kill -TERM $$": "exit status 143",
 	} {
 		j := h.start("sh", "-c", script)
-		eventually(t, "the exit", j.ended)
+		eventually(t, "the exit", j.hasEnded)
 		equal(t, "the end after "+script, j.ProcessState.String(), want)
 	}
 }

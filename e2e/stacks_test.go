@@ -59,7 +59,7 @@ func pythonFrames(thread stacks.Thread) (frames []string) {
 // dumpUntil takes snapshots of the latest run until its first process is as wanted.
 func (h *home) dumpUntil(wanted func(stacks.Process) bool) stacks.Process {
 	h.awaitLaunch()
-	dump := func() stacks.Process { return decode[record.Incident](h.run(0, "dump", "--json")).Processes[0] }
+	dump := func() stacks.Process { return decodeStdout[record.Incident](h.run(0, "dump", "--json")).Processes[0] }
 	eventually(h.t, "the process to settle", func() bool { return wanted(dump()) })
 	return dump() // the other one may have begun too early
 }
@@ -69,12 +69,12 @@ func TestPythonStacksEqualTheInterpretersOwn(t *testing.T) {
 	for _, version := range pythons {
 		for _, build := range []string{"static", "shared"} {
 			t.Run(version+"/"+build, func(t *testing.T) {
-				h := light(t)
+				h := quickTest(t)
 				python, how := h.python(version), "gil"
-				if prefix := filepath.Join(tools, "python"+version); build == "shared" {
+				if prefix := filepath.Join(toolsDir, "python"+version); build == "shared" {
 					h.write("main.c", "int Py_BytesMain(int, char **); int main(int n, char **v) { return Py_BytesMain(n, v); }")
 					python = h.compile("gcc", "embedder", h.path("main.c"), "-L"+prefix+"/lib", "-Wl,-rpath,"+prefix+"/lib", "-lpython"+version)
-					h.with("PYTHONHOME=" + prefix)
+					h.withEnv("PYTHONHOME=" + prefix)
 					how = "stop"
 				}
 				j := h.start("--kill-after", "0", python, h.write("jöb.py", selfDescribing), how)
@@ -91,7 +91,7 @@ func TestPythonStacksEqualTheInterpretersOwn(t *testing.T) {
 					}
 				}
 				equal(t, "the number of threads compared", compared, 2)
-				equal(t, "the state after the snapshot", state(p.PID), p.State)
+				equal(t, "the state after the snapshot", processState(p.PID), p.State)
 				h.killJob(j)
 			})
 		}
@@ -104,8 +104,8 @@ func (h *home) killJob(j *job) {
 }
 
 func TestForbiddenReadingFallsBackOnTheHook(t *testing.T) {
-	h := light(t)
-	i := h.stall("", "python", "-c", `
+	h := quickTest(t)
+	i := h.runUntilStall("", "python", "-c", `
 import ctypes, time, stepwatch
 def secret(): time.sleep(600)
 ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)  # PR_SET_DUMPABLE
@@ -116,17 +116,17 @@ secret()`)
 }
 
 func TestUnreadableProcessThatComputesIsLeftAlone(t *testing.T) {
-	h := light(t)
-	h.run(0, words("--timeout 2", "python", "-c", `
+	h := quickTest(t)
+	h.run(0, splitArgs("--timeout 2", "python", "-c", `
 import ctypes, time
 ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)
 end = time.monotonic() + 6
 while time.monotonic() < end: sum(range(1000))`)...)
-	h.wantHistory("1 attempts")
+	h.wantRunSummary("1 attempts")
 }
 
-// blockedRank is a PyTorch process whose threads wait in gloo, in the autograd engine and in Python.
-const blockedRank = `
+// blockedRankScript is a PyTorch process whose threads wait in gloo, in the autograd engine and in Python.
+const blockedRankScript = `
 import ctypes, os, threading, torch, torch.distributed as dist
 ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_ulong(-1), 0, 0, 0)  # under Yama, let the other tools in too
 dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
@@ -142,9 +142,9 @@ x.register_hook(blocks)
 `
 
 func TestFramesEqualThoseOfOtherTools(t *testing.T) {
-	h := heavy(t)
-	j := h.start("--timeout", "0", "--kill-after", "0", "python", "-c", blockedRank)
-	pid := j.await(`pid (\d+)\n`)
+	h := slowTest(t)
+	j := h.start("--timeout", "0", "--kill-after", "0", "python", "-c", blockedRankScript)
+	pid := j.awaitOutput(`pid (\d+)\n`)
 	p := h.dumpUntil(func(p stacks.Process) bool {
 		return !slices.ContainsFunc(p.Threads, func(t stacks.Thread) bool { return t.State != "S" }) && p.MainThread().Frames[0].Function == "pause"
 	})
@@ -161,7 +161,7 @@ func TestFramesEqualThoseOfOtherTools(t *testing.T) {
 			Line           int
 		}
 	}
-	spied := decode[[]spyThread](h.command("py-spy", "dump", "--json", "--pid", pid).start().exits(0))
+	spied := decodeStdout[[]spyThread](h.command("py-spy", "dump", "--json", "--pid", pid).start().wantExit(0))
 	equal(t, "py-spy's number of threads", len(spied), 2)
 	for _, thread := range spied {
 		var want []string
@@ -180,7 +180,7 @@ func TestFramesEqualThoseOfOtherTools(t *testing.T) {
 		pc, _ := strconv.ParseUint(address, 0, 64)
 		return pc - start
 	}
-	text := h.command(needProgram(t, "eu-stack"), "-q", "-m", "-n", "0", "-p", pid).start().exits(0).stdout.String()
+	text := h.command(needProgram(t, "eu-stack"), "-q", "-m", "-n", "0", "-p", pid).start().wantExit(0).stdout.String()
 	frame, compared := regexp.MustCompile(`#(\d+) +(0x\w+) +- (\S+)`), 0
 	skipped := func(file string, thread stacks.Thread) bool {
 		name := filepath.Base(file)
@@ -216,11 +216,11 @@ func TestFramesEqualThoseOfOtherTools(t *testing.T) {
 
 func (h *home) stopSupervisor(j *job) {
 	j.signal(unix.SIGSTOP)
-	eventually(h.t, "the supervisor to stop", func() bool { return state(j.Process.Pid) == "T" })
+	eventually(h.t, "the supervisor to stop", func() bool { return processState(j.Process.Pid) == "T" })
 }
 
 func TestSnapshotsDoNotDisturbABusyTraining(t *testing.T) {
-	h := heavy(t)
+	h := slowTest(t)
 	// The shell keeps it from being our child, whose halts our own wait would report.
 	j := h.command("sh", "-c", `python -c "$0"; exit $?`, `
 import ctypes, os, signal, torch
@@ -265,25 +265,25 @@ while not os.path.exists("done"): assert train() == first
 	caught := 0
 	for range 60 {
 		dump := h.start("dump", "--pid", strconv.Itoa(pid))
-		for deadline := time.Now().Add(rand.N(200 * time.Millisecond)); time.Now().Before(deadline) && !dump.ended(); {
+		for deadline := time.Now().Add(rand.N(200 * time.Millisecond)); time.Now().Before(deadline) && !dump.hasEnded(); {
 			if traced() {
 				caught++
 				break
 			}
 		}
 		_ = dump.Process.Kill()
-		eventually(t, "the release", func() bool { return dump.ended() && !traced() })
-		if s := state(pid); s == "T" || s == "t" {
+		eventually(t, "the release", func() bool { return dump.hasEnded() && !traced() })
+		if s := processState(pid); s == "T" || s == "t" {
 			t.Fatalf("the training is left in state %s", s)
 		}
 	}
 	t.Logf("%d of 60 readers were killed while they were attached", caught)
 	h.write("done", "")
-	j.exits(0)
+	j.wantExit(0)
 }
 
 func TestAnalyzeReadsRealTools(t *testing.T) {
-	h := heavy(t)
+	h := slowTest(t)
 	h.write("job.py", `
 import ctypes, faulthandler, os, threading
 ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_ulong(-1), 0, 0, 0)
@@ -297,13 +297,13 @@ load_shard() if os.environ["RANK"] == "1" else all_reduce()
 	gdb := needProgram(t, "gdb")
 	for rank := range 3 {
 		j := h.command(fmt.Sprint("RANK=", rank), "python", "job.py").start()
-		pid := j.await(`pid (\d+)\n`)
-		eventually(t, "the pause", func() bool { return state(j.Process.Pid) == "S" })
+		pid := j.awaitOutput(`pid (\d+)\n`)
+		eventually(t, "the pause", func() bool { return processState(j.Process.Pid) == "S" })
 		h.shell(0, fmt.Sprintf("py-spy dump --pid %s >spy.rank%d; py-spy dump --native --pid %[1]s >>native.txt", pid, rank))
 		h.shell(0, fmt.Sprintf("{ echo '== rank %d =='; %s -batch -p %s -ex 'thread apply all bt'; } >>gdb.txt 2>&1", rank, gdb, pid))
 	}
 	for _, files := range []string{"faulthandler.rank2 faulthandler.rank1 faulthandler.rank0", "spy.rank0 spy.rank1 spy.rank2", "native.txt", "gdb.txt spy.rank0 spy.rank1 spy.rank2"} {
-		i := decode[record.Incident](h.run(0, words("analyze --json "+files)...))
+		i := decodeStdout[record.Incident](h.run(0, splitArgs("analyze --json "+files)...))
 		equal(t, "the diagnosis from "+files, fmt.Sprint(i.Summary, i.Groups[1].Ranks, len(i.Processes[0].Threads) >= 2), "rank 1 never joined all_reduce[0 2] true")
 		if strings.HasPrefix(files, "gdb") {
 			matches(t, fmt.Sprint(i.Groups[0].Frames), `pause .*Py_BytesMain.*load_shard`)
@@ -316,14 +316,14 @@ func TestVariablesAreReadFromOutside(t *testing.T) {
 	t.Parallel()
 	for _, version := range pythons {
 		t.Run(version, func(t *testing.T) {
-			h := light(t)
+			h := quickTest(t)
 			must(t, os.CopyFS(h.path("library"), os.DirFS("testdata/variables")))
 			// The shell keeps it from being our child.
 			j := h.command("sh", "-c", `"$0" library/main.py; exit $?`, h.python(version)).start()
 			pid := j.awaitPID(`blocked (\d+)\n`)
 			defer func() {
 				must(t, unix.Kill(pid, unix.SIGKILL))
-				j.exits(137)
+				j.wantExit(137)
 			}()
 			memory, err := stacks.OpenMemory(pid)
 			must(t, err)

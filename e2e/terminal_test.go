@@ -21,12 +21,12 @@ type terminal struct {
 
 // terminal starts an interactive bash, with job control.
 func (h *home) terminal() terminal {
-	term := h.with("PS1=ready> ", "TERM=dumb").onTerminal("bash", "--norc", "-i")
-	term.await("ready> ")
+	term := h.withEnv("PS1=ready> ", "TERM=dumb").startOnTerminal("bash", "--norc", "-i")
+	term.awaitOutput("ready> ")
 	return term
 }
 
-func (h *home) onTerminal(command ...string) terminal {
+func (h *home) startOnTerminal(command ...string) terminal {
 	master, slave, err := pty.Open()
 	must(h.t, err)
 	defer slave.Close()
@@ -46,11 +46,11 @@ func (t terminal) types(keys string) {
 
 func (t terminal) close() {
 	t.types("exit 0\n")
-	t.exits(0)
+	t.wantExit(0)
 }
 
 func TestTerminal(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	h.write("job.py", `
 import os, signal, sys, stepwatch
 stepwatch.beat()
@@ -70,41 +70,41 @@ except KeyboardInterrupt:
 	pid := term.awaitPID(`pid (\d+) tty True True True\r\nbar 1\rbar 2\r\ncolumns 200\r\n`)
 
 	must(t, pty.Setsize(term.master, &pty.Winsize{Rows: 24, Cols: 111}))
-	term.await(`columns 111`)
+	term.awaitOutput(`columns 111`)
 
 	// A job that waits for its user is not stalled.
-	term.await(`input-wait`)
-	outlast(3)
+	term.awaitOutput(`input-wait`)
+	sleepSeconds(3)
 	term.types("one\n")
-	term.await(`heard ONE`)
+	term.awaitOutput(`heard ONE`)
 
 	term.types("\x1a")
-	term.await(`(?s)Stopped.*ready> `)
-	eventually(t, "the job to stop", func() bool { return state(pid) == "T" })
-	outlast(3)
+	term.awaitOutput(`(?s)Stopped.*ready> `)
+	eventually(t, "the job to stop", func() bool { return processState(pid) == "T" })
+	sleepSeconds(3)
 	term.types("fg\n")
-	eventually(t, "the job to go on", func() bool { return state(pid) != "T" })
+	eventually(t, "the job to go on", func() bool { return processState(pid) != "T" })
 	term.types("two\n")
-	term.await(`heard TWO`)
+	term.awaitOutput(`heard TWO`)
 
 	term.types("\x03")
-	term.await(`interrupted\r\nready> `)
+	term.awaitOutput(`interrupted\r\nready> `)
 	term.types("echo status $?\n")
-	term.await(`status 1\r`)
+	term.awaitOutput(`status 1\r`)
 	term.close()
-	h.wantHistory("1 attempts")
+	h.wantRunSummary("1 attempts")
 }
 
 func TestCtrlCArrivesOnce(t *testing.T) {
-	h := light(t)
-	h.write("count.py", countSignals)
+	h := quickTest(t)
+	h.write("count.py", countSignalsScript)
 	term := h.terminal()
 	term.types("stepwatch python count.py\n")
-	term.await(`listening`)
+	term.awaitOutput(`listening`)
 	term.types("\x03")
-	term.await(`got SIGINT`)
+	term.awaitOutput(`got SIGINT`)
 	h.finishCounting()
-	term.await(`signals: SIGINT\r\n`)
+	term.awaitOutput(`signals: SIGINT\r\n`)
 	term.close()
 }
 
@@ -118,15 +118,15 @@ func TestCtrlCEndsALoop(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			h := light(t)
+			h := quickTest(t)
 			term := h.terminal()
 			term.types("for i in 1 2; do stepwatch " + c.job + "; done\n")
-			term.await(c.shows)
+			term.awaitOutput(c.shows)
 			h.awaitLaunch()
 			term.types("\x03")
-			term.await(`(?s)round 1.*ready> `)
+			term.awaitOutput(`(?s)round 1.*ready> `)
 			term.types("echo status $? in round $i\n")
-			term.await(`status 130 in round 1\r`)
+			term.awaitOutput(`status 130 in round 1\r`)
 			term.close()
 		})
 	}
@@ -157,7 +157,7 @@ func TestJobInItsOwnGroupHasTheTerminal(t *testing.T) {
 		"behind kill 0": "stepwatch bash wrapper.sh",
 	} {
 		t.Run(name, func(t *testing.T) {
-			h := light(t)
+			h := quickTest(t)
 			h.write("job.py", ownGroup)
 			h.write("plain.py", sharedGroup)
 			h.write("wrapper.sh", `trap 'trap "" TERM; kill 0' EXIT; python plain.py`)
@@ -165,32 +165,32 @@ func TestJobInItsOwnGroupHasTheTerminal(t *testing.T) {
 			term.types(command + "\n")
 			pid := term.awaitPID(`pid (\d+) attempt 1`)
 			term.types("one\n")
-			term.await(`heard ONE`)
+			term.awaitOutput(`heard ONE`)
 
 			term.types("\x1a")
-			term.await(`(?s)Stopped.*ready> `)
-			eventually(t, "the job to stop", func() bool { return state(pid) == "T" })
+			term.awaitOutput(`(?s)Stopped.*ready> `)
+			eventually(t, "the job to stop", func() bool { return processState(pid) == "T" })
 			term.types("set -b; bg\n") // the job reads, and so stops again
-			term.await(`(?s)Stopped.*Stopped`)
+			term.awaitOutput(`(?s)Stopped.*Stopped`)
 			term.types("fg\n")
-			eventually(t, "the job to go on", func() bool { return state(pid) == "S" })
+			eventually(t, "the job to go on", func() bool { return processState(pid) == "S" })
 			term.types("two\n")
-			term.await(`heard TWO`)
+			term.awaitOutput(`heard TWO`)
 
 			term.types("crash\n")
-			term.await(`attempt 2`)
+			term.awaitOutput(`attempt 2`)
 			term.types("three\n")
-			term.await(`heard THREE`)
+			term.awaitOutput(`heard THREE`)
 			term.types("\x03")
-			term.await(`(?s)interrupted.*ready> `)
+			term.awaitOutput(`(?s)interrupted.*ready> `)
 			term.close()
-			h.wantHistory("2 attempts; crash [] restart")
+			h.wantRunSummary("2 attempts; crash [] restart")
 		})
 	}
 }
 
 func TestPagerGetsTheTerminalBack(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	h.write("job.py", `
 import os, time
 os.setpgid(0, 0)
@@ -201,11 +201,11 @@ while not os.path.exists("done"):
 	h.write("pager.sh", `read prompt; echo $prompt; read line; echo pager shows $line; read key </dev/tty; echo pager got $key; touch done`)
 	term := h.terminal()
 	term.types("stepwatch python job.py | sh pager.sh; echo status $?\n")
-	term.await("job asks")
+	term.awaitOutput("job asks")
 	term.types("one\n")
-	term.await("pager shows one")
+	term.awaitOutput("pager shows one")
 	term.types("two\n")
-	term.await(`(?s)pager got two.*status 0`)
+	term.awaitOutput(`(?s)pager got two.*status 0`)
 	term.close()
 }
 
@@ -214,35 +214,35 @@ func TestTerminalWithoutAShell(t *testing.T) {
 	t.Parallel()
 	for name, script := range map[string]string{"in our group": sharedGroup, "in its own": ownGroup} {
 		t.Run(name, func(t *testing.T) {
-			h := light(t)
-			term := h.onTerminal("stepwatch", "python", "-c", script)
-			term.await(`attempt 1`)
+			h := quickTest(t)
+			term := h.startOnTerminal("stepwatch", "python", "-c", script)
+			term.awaitOutput(`attempt 1`)
 			h.awaitLaunch()
 			term.types("one\n")
-			term.await(`heard ONE`)
+			term.awaitOutput(`heard ONE`)
 			term.types("\x1a")
-			term.await(`\^Z`)
+			term.awaitOutput(`\^Z`)
 			term.types("two\n")
-			term.await(`heard TWO`)
+			term.awaitOutput(`heard TWO`)
 			term.types("\x03")
-			term.exits(1)
-			h.wantHistory("1 attempts")
+			term.wantExit(1)
+			h.wantRunSummary("1 attempts")
 		})
 	}
 }
 
 func TestJobThatIgnoresCtrlZRunsOn(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	term := h.terminal()
 	term.types(`stepwatch sh -c 'trap "" TSTP; echo up $$; read line; echo heard $line'; echo status $?` + "\n")
-	term.await(`up \d`)
+	term.awaitOutput(`up \d`)
 	eventually(t, "stepwatch to notice", func() bool {
 		return slices.ContainsFunc(h.processes(), func(p proc.Process) bool { return p.Name == "stepwatch" && p.Catches(unix.SIGTSTP) })
 	})
 	term.types("\x1a")
-	term.await(`\^Z`)
+	term.awaitOutput(`\^Z`)
 	term.types("one\n")
-	term.await(`heard one\r\nstatus 0`)
+	term.awaitOutput(`heard one\r\nstatus 0`)
 	term.close()
 }
 
@@ -256,17 +256,17 @@ func TestJobThatPromptsIsLeftToItsUser(t *testing.T) {
 		"with piped input":   {"bash", "-c", "read -p answer? word </dev/tty"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			h := light(t)
-			command = words("stepwatch --timeout 2", command...)
+			h := quickTest(t)
+			command = splitArgs("stepwatch --timeout 2", command...)
 			if name == "with piped input" {
 				command = append([]string{"sh", "-c", `echo | "$@"`, "sh"}, command...)
 			}
-			term := h.onTerminal(command...)
-			term.await(`(?s)answer\?.*; waiting.*input-wait`)
-			outlast(3)
+			term := h.startOnTerminal(command...)
+			term.awaitOutput(`(?s)answer\?.*; waiting.*input-wait`)
+			sleepSeconds(3)
 			term.types("yes\n")
-			term.exits(0)
-			h.wantHistory("1 attempts")
+			term.wantExit(0)
+			h.wantRunSummary("1 attempts")
 		})
 	}
 }

@@ -16,14 +16,14 @@ func TestTrainersHangOnceAndRecover(t *testing.T) {
 	}{
 		"Lightning": {1, func(*home) []string { return []string{"python", script("lightning")} }},
 		"Transformers": {0, func(h *home) []string {
-			h.with("HF_HUB_OFFLINE=1")
+			h.withEnv("HF_HUB_OFFLINE=1")
 			return []string{"accelerate", "launch", "--cpu", script("transformers")}
 		}},
 		"spawn, with PyTorch 2.4": {1, func(h *home) []string {
-			return []string{needProgram(h.t, tools+"/torch2.4/bin/python"), script("spawn")}
+			return []string{needProgram(h.t, toolsDir+"/torch2.4/bin/python"), script("spawn")}
 		}},
 		"mpi4py": {1, func(h *home) []string {
-			return words(`--progress-regex step.(\d+),`, h.mpirun("openmpi", 2, "python", script("mpi4py"))...)
+			return splitArgs(`--progress-regex step.(\d+),`, h.mpirun("openmpi", 2, "python", script("mpi4py"))...)
 		}},
 		"JAX": {0, func(*home) []string { return []string{"python", script("jax")} }},
 		"C": {1, func(h *home) []string {
@@ -31,18 +31,18 @@ func TestTrainersHangOnceAndRecover(t *testing.T) {
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			h := heavy(t)
-			j := h.run(0, words("--timeout 5 --startup-timeout 120", c.command(h)...)...)
+			h := slowTest(t)
+			j := h.run(0, splitArgs("--timeout 5 --startup-timeout 120", c.command(h)...)...)
 			matches(t, j.stdout.String()+j.stderr.String(), `finished at step 40`, `no progress for \S+ after step 24 \(attempt 1\)`)
-			h.wantHistory(fmt.Sprintf("2 attempts; rank-stuck [%d] restart", c.culprit))
-			equal(t, "the last step", *h.report().Attempts[1].LastStep, 40)
+			h.wantRunSummary(fmt.Sprintf("2 attempts; rank-stuck [%d] restart", c.culprit))
+			equal(t, "the last step", *h.latestRun().Attempts[1].LastStep, 40)
 			equal(t, "whether it is said not to resume", strings.Contains(j.stderr.String(), "does not resume"), false)
 		})
 	}
 }
 
 func TestUnknownPyTorchLosesOnlyFeatures(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	h.write("torch/__init__.py", "def train(): print('trained')")
 	j := h.run(0, "python", "-c", "import torch; torch.train()")
 	equal(t, "the output", j.stdout.String()+j.stderr.String(), "trained\n")
@@ -67,12 +67,12 @@ func TestRETURNNAsUnderItsManager(t *testing.T) {
 	} {
 		for _, prefix := range []string{"", "stepwatch --max-restarts 1 " + c.launcher} {
 			t.Run(c.name+"/"+prefix, func(t *testing.T) {
-				h := heavy(t).smallTorch().with("FAULTS=" + c.faults)
+				h := slowTest(t).withOlderTorch().withEnv("FAULTS=" + c.faults)
 				rnn := h.write("rnn.py", "from returnn.__main__ import main\nif __name__ == '__main__': main()\n")
-				j := h.command(words(prefix, append([]string{"python", rnn, example("returnn/tiny.config")}, strings.Fields(c.args)...)...)...).start().exits(c.code)
+				j := h.command(splitArgs(prefix, append([]string{"python", rnn, example("returnn/tiny.config")}, strings.Fields(c.args)...)...)...).start().wantExit(c.code)
 				equal(t, "the starts", h.returnnStarts(), c.starts)
 				if prefix != "" && c.args == "" {
-					equal(t, "the attempts", len(h.report().Attempts), c.starts)
+					equal(t, "the attempts", len(h.latestRun().Attempts), c.starts)
 					matches(t, j.stderr.String(), `rank 0 failed with RuntimeError: a fault on purpose`, fmt.Sprintf(`RETURNN: latest epoch \d of 3, starts %d, run time`, c.starts))
 				}
 			})
@@ -81,20 +81,20 @@ func TestRETURNNAsUnderItsManager(t *testing.T) {
 }
 
 func TestRETURNNHangsUnderTorchrun(t *testing.T) {
-	h := heavy(t).with("FAULTS=2:hang")
-	j := h.run(0, words("--timeout 5 --startup-timeout 120", torchrun(2, returnn()...)...)...)
+	h := slowTest(t).withEnv("FAULTS=2:hang")
+	j := h.run(0, splitArgs("--timeout 5 --startup-timeout 120", torchrun(2, returnn()...)...)...)
 	matches(t, j.stderr.String(), `after step \d+ \(attempt 1\)`, `RETURNN has advanced from epoch 0 to 1 of 3`, `latest epoch 3 of 3, starts 2`)
-	h.wantHistory("2 attempts; rank-stuck [1] restart")
+	h.wantRunSummary("2 attempts; rank-stuck [1] restart")
 }
 
 // The shell stands where Sisyphus's worker does, and the job has too little time for another epoch.
 func TestRETURNNStopsForResubmission(t *testing.T) {
-	h := heavy(t).smallTorch()
+	h := slowTest(t).withOlderTorch()
 	h.write("job.sh", `#!/bin/bash
 		set -m
 		(trap 'echo the worker is interrupted' INT; stepwatch "$@"; echo exit $?) & wait`)
-	h.slurm(1, "sbatch --output log --time 10 job.sh python "+strings.Join(returnn(
-		"++stop_for_resubmission_when_low_time_left", "1", "++stop_for_resubmission_safety_factor", "1e9"), " ")+"; drained").exits(0)
+	h.runInSlurm(1, "sbatch --output log --time 10 job.sh python "+strings.Join(returnn(
+		"++stop_for_resubmission_when_low_time_left", "1", "++stop_for_resubmission_safety_factor", "1e9"), " ")+"; drained").wantExit(0)
 	matches(t, h.read("log"), `stopping early`, `the worker is interrupted\nexit 1\n`)
 	equal(t, "the starts", h.returnnStarts(), 1)
 	_, err := os.Stat(h.path("returnn-example/epoch.001.opt.pt"))
@@ -102,9 +102,9 @@ func TestRETURNNStopsForResubmission(t *testing.T) {
 }
 
 func TestTorchrunsOwnRestartIsNoStall(t *testing.T) {
-	h := heavy(t).with("TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1")
+	h := slowTest(t).withEnv("TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1")
 	// Rank 0 is slow to obey torchrun, and the new ranks are slow to start.
-	h.run(0, words("--timeout 2 --startup-timeout 120", torchrun(2, "--max-restarts", "1", h.write("train.py", `
+	h.run(0, splitArgs("--timeout 2 --startup-timeout 120", torchrun(2, "--max-restarts", "1", h.write("train.py", `
 import os, signal, time, stepwatch
 if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
     signal.signal(signal.SIGTERM, lambda *_: (time.sleep(6), os._exit(1)))
@@ -115,5 +115,5 @@ if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
     time.sleep(600)
 time.sleep(6)
 stepwatch.beat(2)`))...)...)
-	h.wantHistory("1 attempts")
+	h.wantRunSummary("1 attempts")
 }

@@ -19,7 +19,7 @@ func (h *home) lookUntilEnd(j *job, dir string) {
 	const pause = 100 * time.Millisecond
 	began := time.Now()
 	looks := 0
-	for !j.ended() && time.Since(began) < 5*patience() {
+	for !j.hasEnded() && time.Since(began) < 5*waitLimit() {
 		run, err := record.Read(h.path(dir))
 		if err == nil {
 			_, err = control.Send(run, control.Dump)
@@ -53,7 +53,7 @@ var cpythonModules = map[string][]string{
 func (h *home) cpythonOutcomes(name string, supervised bool, module string, wanted []string) (outcomes map[string]string) {
 	command := append([]string{"/usr/bin/python3", "cpython_tests.py", name + ".json", module}, wanted...)
 	if supervised {
-		command = words("stepwatch --dir "+name, command...)
+		command = splitArgs("stepwatch --dir "+name, command...)
 	}
 	isolate := fmt.Sprintf(`ip link set lo up && exec setpriv --reuid %d --regid %[1]d --clear-groups "$@"`, nobody)
 	j := h.command(append([]string{"unshare", "--net", "sh", "-c", isolate, "sh"}, command...)...)
@@ -64,7 +64,7 @@ func (h *home) cpythonOutcomes(name string, supervised bool, module string, want
 	} else {
 		<-j.done
 	}
-	j.exits(0)
+	j.wantExit(0)
 	must(h.t, json.Unmarshal([]byte(h.read(name+".json")), &outcomes))
 	return outcomes
 }
@@ -78,10 +78,10 @@ func TestSameResultsFromCPythonsTests(t *testing.T) {
 			continue
 		}
 		t.Run(module, func(t *testing.T) {
-			h := heavy(t).onPath("/usr/sbin")
+			h := slowTest(t).prependPath("/usr/sbin")
 			needRoot(t)
 			need(t, exec.Command("/usr/bin/python3", "-c", "import test.test_os").Run() == nil, "the test suite of Debian's Python; see scripts/tools.sh")
-			h.harmless("cpython_tests.py")
+			h.copyHarmProgram("cpython_tests.py")
 			// Some of these tests depend on timing, with or without us. So a difference is tried again, and
 			// counts if it stays.
 			const rounds = 3
@@ -123,15 +123,15 @@ func TestSameResultsFromPyTorch(t *testing.T) {
 	}
 	for _, way := range ways {
 		t.Run(way, func(t *testing.T) {
-			h := heavy(t)
-			program := h.harmless("training.py")
+			h := slowTest(t)
+			program := h.copyHarmProgram("training.py")
 			results := func(j *job) string {
-				lines := slices.Sorted(strings.Lines(j.exits(0).stdout.String()))
+				lines := slices.Sorted(strings.Lines(j.wantExit(0).stdout.String()))
 				return strings.Join(lines, "")
 			}
 			bare := results(h.command(torchrun(2, program, way, steps, "bare")...).start())
 			matches(t, bare, `rank 0: \S+ \w{16}\nrank 1: `)
-			j := h.start(words("--dir run", torchrun(2, program, way, steps, "supervised")...)...)
+			j := h.start(splitArgs("--dir run", torchrun(2, program, way, steps, "supervised")...)...)
 			h.lookUntilEnd(j, "run")
 			equal(t, "the results", results(j), bare)
 			equal(t, "the last step", h.lastSteps(), "["+steps+"]")

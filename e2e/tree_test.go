@@ -53,17 +53,17 @@ else:
 func TestNoProcessOutlivesItsAttempt(t *testing.T) {
 	t.Parallel()
 	t.Run("exit", func(t *testing.T) {
-		j := light(t).run(0, "--kill-after", "0.2", "python", "-W", "ignore", "-c", brood, "exit")
+		j := quickTest(t).run(0, "--kill-after", "0.2", "python", "-W", "ignore", "-c", brood, "exit")
 		matches(t, j.stderr.String(), `^stepwatch: ending the processes that the job left behind: python, sleep\n$`)
 	})
 	t.Run("restart", func(t *testing.T) {
-		h := light(t)
+		h := quickTest(t)
 		j := h.start("--kill-after", "0.2", "python", "-c", brood, "run")
-		j.await("pid")
+		j.awaitOutput("pid")
 		h.awaitLaunch()
 		h.run(0, "restart")
-		equal(t, "what attempt 2 found", j.exits(0).await(`others: (.*)`), "[]")
-		equal(t, "the trigger", h.incident().Trigger, "requested")
+		equal(t, "what attempt 2 found", j.wantExit(0).awaitOutput(`others: (.*)`), "[]")
+		equal(t, "the trigger", h.onlyIncident().Trigger, "requested")
 	})
 }
 
@@ -71,15 +71,15 @@ func TestTreeEndsWhenWeAreKilled(t *testing.T) {
 	t.Parallel()
 	for name, kill := range map[string]func(*job, unix.Signal){"alone": (*job).signal, "with our group": (*job).signalGroup} {
 		t.Run(name, func(t *testing.T) {
-			h := light(t)
+			h := quickTest(t)
 			j := h.start("python", "-c", brood, "run")
-			j.await("pid")
+			j.awaitOutput("pid")
 			h.awaitLaunch()
 			kill(j, unix.SIGKILL)
 			began := time.Now()
 			eventually(t, "the tree to go", func() bool { return len(h.processes()) == 0 })
 			t.Logf("gone after %v", time.Since(began))
-			if run := h.report(); run.ExitCode != nil || len(run.Attempts) != 1 {
+			if run := h.latestRun(); run.ExitCode != nil || len(run.Attempts) != 1 {
 				t.Errorf("the record has the exit code %v and %d attempts", run.ExitCode, len(run.Attempts))
 			}
 		})
@@ -87,7 +87,7 @@ func TestTreeEndsWhenWeAreKilled(t *testing.T) {
 }
 
 func TestTorchrunsRanksEndWhenWeAreKilled(t *testing.T) {
-	h := heavy(t)
+	h := slowTest(t)
 	j := h.start(torchrun(2, example("faults/hangs.py"), "stuck_worker")...)
 	eventually(t, "the workers", func() bool {
 		return slices.ContainsFunc(h.processes(), func(p proc.Process) bool { return p.Name == "pt_data_worker" })
@@ -97,69 +97,69 @@ func TestTorchrunsRanksEndWhenWeAreKilled(t *testing.T) {
 }
 
 func TestJobSurvivesItsKeeper(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	j := h.command("bash", "-c", `exec stepwatch --kill-after 0.2 python -c "$0" run > >(cat; echo spared)`, brood).start()
 	main, err := proc.Find(j.awaitPID(`pid (\d+)\n`))
 	must(t, err)
 	h.awaitLaunch()
 	must(t, unix.Kill(main.Parent, unix.SIGKILL))
-	j.await(`sw-keeper was killed; the job goes on`)
+	j.awaitOutput(`sw-keeper was killed; the job goes on`)
 	h.write("done", "")
-	j.exits(0).await("spared")
+	j.wantExit(0).awaitOutput("spared")
 	eventually(t, "the end of the substitution", func() bool { return len(h.processes()) == 0 })
 }
 
 func TestOtherProcessesAreNeverTouched(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	// One is our child from before the exec, and one is a neighbour that sends heartbeats to our socket.
 	j := h.command("bash", "-c", `
 		sleep 600 >/dev/null 2>&1 & echo inherited $!
 		exec stepwatch --timeout 1 --startup-timeout 120 --max-restarts 0 sh -c 'echo socket $STEPWATCH_SOCKET; exec sleep 600'`).start()
-	neighbour := h.command("STEPWATCH_SOCKET="+j.await(`socket (\S+)\n`), "python", "-c", `
+	neighbour := h.command("STEPWATCH_SOCKET="+j.awaitOutput(`socket (\S+)\n`), "python", "-c", `
 import os, socket, time
 s = socket.socket(socket.AF_UNIX); s.connect(os.environ["STEPWATCH_SOCKET"]); s.send(b"hello 1 rank=1\nstep 1\n"); time.sleep(600)`).start()
-	j.exits(124)
+	j.wantExit(124)
 	inherited := j.awaitPID(`inherited (\d+)`)
-	equal(t, "the state of the inherited child", state(inherited), "S")
-	equal(t, "whether the neighbour has ended", neighbour.ended(), false)
+	equal(t, "the state of the inherited child", processState(inherited), "S")
+	equal(t, "whether the neighbour has ended", neighbour.hasEnded(), false)
 	must(t, unix.Kill(inherited, unix.SIGKILL))
 	eventually(t, "its end", func() bool { return len(proc.Environ(inherited)) == 0 })
 }
 
 func TestSurvivorForbidsARestart(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	dir, release := h.hungMount(true)
-	j := h.run(75, words(quickly+" --kill-after 0.2 --reap-timeout 1", "python", "-c", `
+	j := h.run(75, splitArgs(shortTimeoutFlags+" --kill-after 0.2 --reap-timeout 1", "python", "-c", `
 import sys, stepwatch
 def load_shard(): open(sys.argv[1])
 stepwatch.beat()
 load_shard()`, dir+"/shard")...)
 	matches(t, j.stderr.String(), `load_shard \(<string>:3\)`, `survivor pid \d+ \(python\) survived SIGKILL, in state D`)
-	h.wantHistory("1 attempts; storage [0] cordon")
-	survivor := h.incident().Survivors[0].PID
+	h.wantRunSummary("1 attempts; storage [0] cordon")
+	survivor := h.onlyIncident().Survivors[0].PID
 	release()
 	eventually(t, "the survivor's end", func() bool {
 		_, err := os.Stat("/proc/" + strconv.Itoa(survivor))
-		return err != nil || state(survivor) == "Z"
+		return err != nil || processState(survivor) == "Z"
 	})
 }
 
 func TestObserveOnlyReports(t *testing.T) {
-	h := light(t)
-	j := h.start(words("--observe "+quickly, "sh", "-c", `
+	h := quickTest(t)
+	j := h.start(splitArgs("--observe "+shortTimeoutFlags, "sh", "-c", `
 		stepwatch beat; until [ -e done ]; do sleep 0.2; done; sleep 600 >/dev/null 2>&1 & echo left $!; exit 3`)...)
-	j.await(`action +none: --observe`)
+	j.awaitOutput(`action +none: --observe`)
 	h.write("done", "")
-	left := j.exits(3).awaitPID(`left (\d+)`)
-	matches(t, h.history(), `^1 attempts; rank-stuck \[0\] none; crash \[\] none$`)
-	outlast(3) // longer than the keeper would take
-	equal(t, "the state of the leftover", state(left), "S")
+	left := j.wantExit(3).awaitPID(`left (\d+)`)
+	matches(t, h.runSummary(), `^1 attempts; rank-stuck \[0\] none; crash \[\] none$`)
+	sleepSeconds(3) // longer than the keeper would take
+	equal(t, "the state of the leftover", processState(left), "S")
 	must(t, unix.Kill(left, unix.SIGKILL))
 	eventually(t, "its end", func() bool { return len(h.processes()) == 0 })
 }
 
 func TestProcessThatIsLeftRunningMayPrint(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	j := h.shell(0, `
 		stepwatch --observe sh -c '(until [ -e exited ]; do sleep 0.05; done; echo late; echo later >&2; touch survived) & echo early' >out 2>err
 		cat out; touch exited`)
@@ -182,8 +182,8 @@ func TestUsersCommandsEndWhenWeAreKilled(t *testing.T) {
 		"--on-cordon":   {"--on-cordon", stubbornCommand, "--check", "exit 1", "true"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			h := light(t)
-			j := h.start(words(quickly+" --max-restarts 0 --probe-timeout 600", args...)...)
+			h := quickTest(t)
+			j := h.start(splitArgs(shortTimeoutFlags+" --max-restarts 0 --probe-timeout 600", args...)...)
 			eventually(t, "the command", func() bool { return h.read("started") != "" })
 			j.signalGroup(unix.SIGKILL)
 			eventually(t, "all processes to go", func() bool { return len(h.processes()) == 0 })
@@ -192,16 +192,16 @@ func TestUsersCommandsEndWhenWeAreKilled(t *testing.T) {
 }
 
 func TestLateCommandEndsWithAllItsChildren(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	j := h.start("--max-restarts", "0", "--on-incident", stubbornCommand, "sh", "-c", "stepwatch beat; exit 1")
 	eventually(t, "the command", func() bool { return h.read("started") != "" })
 	j.signal(unix.SIGTERM) // this cuts the wait for the command short
-	j.exits(1)
+	j.wantExit(1)
 	eventually(t, "all processes to go", func() bool { return len(h.processes()) == 0 })
 }
 
 func TestOrphansAreReapedByPID1(t *testing.T) {
-	h := light(t)
+	h := quickTest(t)
 	needRoot(t)
 	// The orphans come from outside the job, as those of "docker exec" do.
 	j := h.command("unshare", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", `
@@ -212,5 +212,5 @@ func TestOrphansAreReapedByPID1(t *testing.T) {
 			for pid in $(cat orphans); do while [ -e /proc/$pid ]; do sleep 0.05; done; done
 			cat /proc/1/comm; kill -INT $$'`)
 	j.SysProcAttr.Credential = nil
-	equal(t, "PID 1", j.start().exits(130).stdout.String(), "stepwatch\n")
+	equal(t, "PID 1", j.start().wantExit(130).stdout.String(), "stepwatch\n")
 }
