@@ -3,7 +3,6 @@ package e2e
 import (
 	"flag"
 	"fmt"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -11,95 +10,187 @@ import (
 	"stepwatch/report"
 )
 
-// hangCase is a case of examples/faults with its right answer.
+// These tests run the catalogue in examples/faults: jobs that fail in a known way, and healthy jobs that look as if
+// they had failed. Every case is also a fixture in supervisor/replay/testdata, which tests the diagnosis in
+// milliseconds. A fixture cannot test how its facts were gathered, so "make test" runs one live case for each source
+// of facts. "make catalogue" runs all cases.
+
+var whole = flag.Bool("whole", false, "run the whole catalogue, and all comparisons with and without stepwatch")
+
+// liveCases are the cases that run without -whole, each with the facts that it is there for.
+var liveCases = map[string]string{
+	"torchrun/sleeping_rank":         "Python and native stacks, and the flight recorder",
+	"torchrun/gil_deadlock":          "the holder of the GIL",
+	"torchrun/different_collectives": "a proof, which needs no timeout",
+	"torchrun/stuck_worker":          "the children of a rank",
+	"torchrun/stale_build_lock":      "Python's local variables, and lock files",
+	"torchrun/blocking_lock":         "the kernel's list of locks",
+	"torchrun/hung_file_system":      "system calls and mounts",
+	"torchrun/missing_rank":          "the ranks' environment",
+	"torchrun/exception":             "the hook's report of an exception",
+	"torchrun/segfault":              "the death of a rank by a signal",
+	"torchrun/hidden_breakpoint":     "a read of standard input",
+	"mpirun/sleeping_rank":           "PyTorch under mpirun",
+	"openmpi/sleeping_rank":          "the stacks of C++ and Open MPI",
+	"openmpi/dead_rank":              "a rank that has gone without a report",
+	"mpich/different_collectives":    "the stacks of MPICH",
+	"mpi4py/crash":                   "an exception in a job without PyTorch",
+	"fake-driver/stuck_in_cuda":      "the CUDA probe",
+	"torchrun/evaluation_on_rank_0":  "work on one rank, while the other waits",
+	"torchrun/slow_checkpoint":       "files that are being written",
+	"torchrun/suspended_ranks":       "processes that the scheduler has stopped",
+	"openmpi/only_collectives":       "work that shows only in the registers",
+	"torchrun/tokenising_on_rank_0":  "work before the first step",
+}
+
+func runCase(t *testing.T, name string, run func(*testing.T)) {
+	if *whole || liveCases[name] != "" {
+		t.Run(name, run)
+	}
+}
+
+// The timeouts of the cases. A proven hang and a crash must be found under the defaults.
+const (
+	timeoutAfterSteps  = "--timeout 3 --startup-timeout 120"
+	timeoutBeforeSteps = "--timeout 5"
+)
+
+// hangCase is a failing job of the catalogue, with the right answer.
 type hangCase struct {
 	name  string
 	ranks int
-	// want is the cause, the culprits and the trigger. A proven hang, and a crash, get no timeout.
+	// want is the cause, the culprits and the trigger.
 	want string
-	says string // a pattern for the printed diagnosis
+	// message is a pattern for the printed diagnosis.
+	message string
+	// beforeSteps means that the job hangs before it has made a step.
+	beforeSteps bool
 }
 
-const (
-	afterSteps  = "--timeout 3 --startup-timeout 120"
-	beforeSteps = "--timeout 5"
-)
-
+// torchHangs are the cases of examples/faults/hangs.py.
 var torchHangs = []hangCase{
-	{"sleeping_rank", 2, "rank-stuck [1] idle", `rank 1 never joined all_reduce #\d+\n.*rank 1 .*<lambda> \(hangs.py:\d+\) > sleep\n  rank 0 waits in all_reduce, from steps`},
-	{"spinning_rank", 2, "rank-stuck [1] idle", `spin \(hangs.py:\d+\) > running`},
-	{"polling_rank", 2, "rank-stuck [1] idle", `poll \(hangs.py:\d+\)`},
-	{"stopped_rank", 2, "rank-stuck [1] idle", `rank 1 is stopped, and never joined all_reduce`},
-	{"gil_deadlock", 2, "rank-stuck [1] idle", `(?s)waiting for the GIL.*thread \d+ of rank 1: <lambda>`},
-	{"chain_of_groups", 3, "rank-stuck [2] idle", `(?s)rank 2 never joined all_reduce #1 of group 2.*rank 0 waits in all_reduce #1 of group 1 for rank 1`},
-	{"different_collectives", 3, "collective-mismatch [2] proven", `rank 2 in all_reduce #\d+, but ranks 0-1 in barrier`},
-	{"uneven_batches", 3, "collective-mismatch [0] proven", `rank 0 in barrier #\d+, but ranks 1-2 in all_reduce`},
-	{"stuck_worker", 2, "dataloader [1] idle", `child \d+ .* of rank 1: __getitem__ \(hangs.py`},
-	{"worker_died_at_spawn", 2, "dataloader [1] idle", `child \d+ .* of rank 1: has died`},
-	{"stale_build_lock", 2, "lock [0 1] idle", `stop: the lock is stale: remove /.*/build.lock`},
-	{"lock_wait_that_logs", 2, "lock [1] idle", `download.lock, held by rank 0`},
-	{"blocking_lock", 2, "lock [1] idle", `cache.lock, held by rank 0`},
-	{"hung_file_system", 2, "storage [1] idle", `open of /.*/scratch/shard, state D on /.*/scratch \(fuse\)`},
-	{"missing_rank", 2, "rendezvous [2] idle", `rank 2 of 3 missing`},
-	{"doubled_rank", 3, "rendezvous [1 2] idle", `rank 1 has been started more than once, and rank 2 of 3 missing`},
-	{"hang_in_destroy", 2, "exit-hang [] idle", `cannot get out of destroy_process_group`},
-	{"thread_that_never_ends", 2, "exit-hang [] idle", `stop: the work is done`},
-	{"error_then_hang_in_destroy", 1, "rank-died [0] idle", `rank 0 failed with ValueError: bad sample on rank 0, and cannot exit`},
-	{"exception", 2, "crash [1] crashed", `rank 1 failed with ValueError: bad sample 17`},
-	{"out_of_memory", 2, "oom [1] crashed", `rank 1 failed with RuntimeError`},
-	{"segfault", 3, "rank-died [1] crashed", `rank 1 died with SIGSEGV`},
-	{"silent_exit", 2, "rank-died [1] proven", `rank 1 .*; rank 0 waits in all_reduce`},
-	{"hidden_breakpoint", 2, "input-wait [0] idle", `stop: the job waits for input`},
-	{"all_asleep", 2, "unknown [] idle", `no single culprit`},
+	{name: "sleeping_rank", ranks: 2, want: "rank-stuck [1] idle",
+		message: `rank 1 never joined all_reduce #\d+\n.*rank 1 .*<lambda> \(hangs.py:\d+\) > sleep\n` +
+			`  rank 0 waits in all_reduce, from steps`},
+	{name: "spinning_rank", ranks: 2, want: "rank-stuck [1] idle",
+		message: `spin \(hangs.py:\d+\) > running`},
+	{name: "polling_rank", ranks: 2, want: "rank-stuck [1] idle",
+		message: `poll \(hangs.py:\d+\)`},
+	{name: "stopped_rank", ranks: 2, want: "rank-stuck [1] idle",
+		message: `rank 1 is stopped, and never joined all_reduce`},
+	{name: "gil_deadlock", ranks: 2, want: "rank-stuck [1] idle",
+		message: `(?s)waiting for the GIL.*thread \d+ of rank 1: <lambda>`},
+	{name: "chain_of_groups", ranks: 3, want: "rank-stuck [2] idle",
+		message: `(?s)rank 2 never joined all_reduce #1 of group 2.*` +
+			`rank 0 waits in all_reduce #1 of group 1 for rank 1`},
+	{name: "different_collectives", ranks: 3, want: "collective-mismatch [2] proven",
+		message: `rank 2 in all_reduce #\d+, but ranks 0-1 in barrier`},
+	{name: "uneven_batches", ranks: 3, want: "collective-mismatch [0] proven",
+		message: `rank 0 in barrier #\d+, but ranks 1-2 in all_reduce`},
+	{name: "stuck_worker", ranks: 2, want: "dataloader [1] idle",
+		message: `child \d+ .* of rank 1: __getitem__ \(hangs.py`},
+	{name: "worker_died_at_spawn", ranks: 2, want: "dataloader [1] idle",
+		message: `child \d+ .* of rank 1: has died`},
+	{name: "stale_build_lock", ranks: 2, want: "lock [0 1] idle", beforeSteps: true,
+		message: `stop: the lock is stale: remove /.*/build.lock`},
+	{name: "lock_wait_that_logs", ranks: 2, want: "lock [1] idle", beforeSteps: true,
+		message: `download.lock, held by rank 0`},
+	{name: "blocking_lock", ranks: 2, want: "lock [1] idle",
+		message: `cache.lock, held by rank 0`},
+	{name: "hung_file_system", ranks: 2, want: "storage [1] idle",
+		message: `open of /.*/scratch/shard, state D on /.*/scratch \(fuse\)`},
+	{name: "missing_rank", ranks: 2, want: "rendezvous [2] idle", beforeSteps: true,
+		message: `rank 2 of 3 missing`},
+	{name: "doubled_rank", ranks: 3, want: "rendezvous [1 2] idle", beforeSteps: true,
+		message: `rank 1 has been started more than once, and rank 2 of 3 missing`},
+	{name: "hang_in_destroy", ranks: 2, want: "exit-hang [] idle",
+		message: `cannot get out of destroy_process_group`},
+	{name: "thread_that_never_ends", ranks: 2, want: "exit-hang [] idle",
+		message: `stop: the work is done`},
+	{name: "error_then_hang_in_destroy", ranks: 1, want: "rank-died [0] idle",
+		message: `rank 0 failed with ValueError: bad sample on rank 0, and cannot exit`},
+	{name: "exception", ranks: 2, want: "crash [1] crashed",
+		message: `rank 1 failed with ValueError: bad sample 17`},
+	{name: "out_of_memory", ranks: 2, want: "oom [1] crashed",
+		message: `rank 1 failed with RuntimeError`},
+	{name: "segfault", ranks: 3, want: "rank-died [1] crashed",
+		message: `rank 1 died with SIGSEGV`},
+	{name: "silent_exit", ranks: 2, want: "rank-died [1] proven",
+		message: `rank 1 .*; rank 0 waits in all_reduce`},
+	{name: "hidden_breakpoint", ranks: 2, want: "input-wait [0] idle",
+		message: `stop: the job waits for input`},
+	{name: "all_asleep", ranks: 2, want: "unknown [] idle",
+		message: `no single culprit`},
 }
 
-var whole = flag.Bool("whole", false, "run the whole catalogue, and the whole comparison of results with and without stepwatch")
-
-// variants are the cases that differ little from another. Each takes half a minute of PyTorch's imports,
-// so only "make catalogue" runs them.
-var variants = strings.Fields(`mpirun/stuck_worker mpirun/segfault mpich/sleeping_rank torchrun/polling_rank torchrun/uneven_batches
-	torchrun/lock_wait_that_logs torchrun/thread_that_never_ends torchrun/doubled_rank torchrun/out_of_memory torchrun/all_asleep
-	torchrun/worker_died_at_spawn torchrun/spinning_rank torchrun/counters_that_reset torchrun/declared_phase torchrun/nothing_left_to_do
-	torchrun/suspended_with_us_true torchrun/skipping_batches torchrun/long_native_call`)
-
-func runCase(t *testing.T, name string, f func(*testing.T)) {
-	if *whole || !slices.Contains(variants, name) {
-		t.Run(name, f)
-	}
+// mpiHangs are the cases of examples/faults/mpi.cc, a program that reports no steps.
+var mpiHangs = []hangCase{
+	{name: "sleeping_rank", ranks: 4, want: "rank-stuck [2] idle", beforeSteps: true,
+		message: `rank 2 never joined MPI_Allreduce\n.*solver::sleeping_rank \(mpi\) > sleep\n` +
+			`  ranks 0-1,3 wait in MPI_Allreduce, from solver::exchange`},
+	{name: "spinning_rank", ranks: 3, want: "rank-stuck [1] idle", beforeSteps: true,
+		message: `solver::spinning_rank \(mpi\) > running`},
+	{name: "different_collectives", ranks: 4, want: "collective-mismatch [3] proven",
+		message: `rank 3 in MPI_Barrier, but ranks 0-2 in MPI_Allreduce`},
+	{name: "same_collective", ranks: 2, want: "collective-hang [] idle", beforeSteps: true,
+		message: `all ranks wait in MPI_Allreduce; no single culprit`},
+	{name: "dead_rank", ranks: 3, want: "rank-died [1] proven",
+		message: `ranks 0,2 wait in MPI_Allreduce`},
+	{name: "survivors_in_abort", ranks: 3, want: "rank-died [1] proven",
+		message: `ranks 0,2 wait in the abort of a communicator`},
 }
 
-// check runs a hang. The command's last word is the case.
-func (c hangCase) check(h *home, command []string) {
-	flags, code := afterSteps, 124
+func (c hangCase) timeoutFlags() string {
 	switch {
-	case strings.HasSuffix(c.want, "proven"):
-		flags = ""
-	case strings.HasSuffix(c.want, "crashed"):
-		flags, code = "", 1
-		if c.name == "segfault" && strings.Contains(command[0], "mpirun") {
-			code = 139
-		}
-	case strings.HasPrefix(c.want, "rendezvous"), strings.HasPrefix(c.name, "lock_wait"), strings.HasPrefix(c.name, "stale"),
-		strings.Contains(command[0], "mpirun") && !strings.Contains(strings.Join(command, " "), ".py"):
-		flags = beforeSteps
+	case !strings.HasSuffix(c.want, "idle"):
+		return ""
+	case c.beforeSteps:
+		return timeoutBeforeSteps
 	}
+	return timeoutAfterSteps
+}
+
+// exitCode is 124 for a job that stepwatch kills, and the launcher's own code for a crash.
+func (c hangCase) exitCode(launcher string) int {
+	switch {
+	case !strings.HasSuffix(c.want, "crashed"):
+		return 124
+	case c.name == "segfault" && strings.Contains(launcher, "mpirun"):
+		return 128 + int(syscall.SIGSEGV)
+	}
+	return 1
+}
+
+// check runs the case's command under stepwatch, and checks the one incident that must come of it.
+func (c hangCase) check(h *home, command []string) {
 	if c.name == "hung_file_system" {
 		dir, _ := h.hungMount(false)
 		command = append(command, dir+"/shard")
 	}
-	j := h.command(splitArgs("stepwatch --verbose --max-restarts 0 --kill-after 2 "+flags, command...)...)
+	j := h.command(splitArgs("stepwatch --verbose --max-restarts 0 --kill-after 2 "+c.timeoutFlags(), command...)...)
 	j.openStdin()
-	j.start().wantExit(code)
-	i := h.onlyIncident()
-	equal(h.t, "the diagnosis", fmt.Sprintf("%s %v %s", i.Cause, i.Culprits, i.Trigger), c.want)
-	matches(h.t, report.Incident(i, ""), c.says)
-	h.t.Logf("acted after %.1f s", i.QuietSeconds)
+	j.start().wantExit(c.exitCode(command[0]))
+	incident := h.onlyIncident()
+	equal(h.t, "the diagnosis", fmt.Sprintf("%s %v %s", incident.Cause, incident.Culprits, incident.Trigger), c.want)
+	matches(h.t, report.Incident(incident, ""), c.message)
+	h.t.Logf("acted after %.1f s", incident.QuietSeconds)
+}
+
+const stuckInCUDAScript = "import ctypes, stepwatch; " +
+	"stepwatch.beat(); " +
+	"ctypes.CDLL('libcuda.so.1').cuStreamSynchronize()"
+
+// compileSolver builds examples/faults/mpi.cc with "openmpi" or "mpich".
+func (h *home) compileSolver(flavour string) string {
+	return h.compile("mpicxx."+flavour, "mpi", "-O2", example("faults/mpi.cc"))
 }
 
 func TestCatalogueHangs(t *testing.T) {
 	t.Parallel()
 	for _, c := range torchHangs {
-		runCase(t, "torchrun/"+c.name, func(t *testing.T) { c.check(slowTest(t), torchrun(c.ranks, example("faults/hangs.py"), c.name)) })
+		runCase(t, "torchrun/"+c.name, func(t *testing.T) {
+			c.check(slowTest(t), torchrun(c.ranks, example("faults/hangs.py"), c.name))
+		})
 		if c.name == "sleeping_rank" || c.name == "segfault" || c.name == "stuck_worker" {
 			runCase(t, "mpirun/"+c.name, func(t *testing.T) {
 				h := slowTest(t)
@@ -108,14 +199,7 @@ func TestCatalogueHangs(t *testing.T) {
 		}
 	}
 
-	for _, c := range []hangCase{
-		{"sleeping_rank", 4, "rank-stuck [2] idle", `rank 2 never joined MPI_Allreduce\n.*solver::sleeping_rank \(mpi\) > sleep\n  ranks 0-1,3 wait in MPI_Allreduce, from solver::exchange`},
-		{"spinning_rank", 3, "rank-stuck [1] idle", `solver::spinning_rank \(mpi\) > running`},
-		{"different_collectives", 4, "collective-mismatch [3] proven", `rank 3 in MPI_Barrier, but ranks 0-2 in MPI_Allreduce`},
-		{"same_collective", 2, "collective-hang [] idle", `all ranks wait in MPI_Allreduce; no single culprit`},
-		{"dead_rank", 3, "rank-died [1] proven", `ranks 0,2 wait in MPI_Allreduce`},
-		{"survivors_in_abort", 3, "rank-died [1] proven", `ranks 0,2 wait in the abort of a communicator`},
-	} {
+	for _, c := range mpiHangs {
 		runCase(t, "openmpi/"+c.name, func(t *testing.T) {
 			h := slowTest(t).withEnv("OMPI_MCA_orte_allowed_exit_without_sync=1")
 			c.check(h, h.mpirun("openmpi", c.ranks, h.compileSolver("openmpi"), c.name))
@@ -130,77 +214,81 @@ func TestCatalogueHangs(t *testing.T) {
 
 	runCase(t, "mpi4py/crash", func(t *testing.T) {
 		h := slowTest(t).withEnv("MPI4PY_LIBMPI=libmpi.so.40")
-		hangCase{want: "rank-died [1] proven", says: `rank 1 failed with KeyError: 'no such utterance'; ranks 0,2 wait`}.
-			check(h, h.mpirun("openmpi", 3, "python", example("faults/mpi_crash.py")))
+		c := hangCase{
+			want:    "rank-died [1] proven",
+			message: `rank 1 failed with KeyError: 'no such utterance'; ranks 0,2 wait`,
+		}
+		c.check(h, h.mpirun("openmpi", 3, "python", example("faults/mpi_crash.py")))
 	})
 	runCase(t, "fake-driver/stuck_in_cuda", func(t *testing.T) {
-		h := slowTest(t).withFakeDriver("")
-		hangCase{want: "device-hang [0] idle", says: `(?s)stuck in cuStreamSynchronize.*2 healthy`}.check(h, []string{"python", "-c", stuckInCUDAScript})
+		c := hangCase{want: "device-hang [0] idle", message: `(?s)stuck in cuStreamSynchronize.*2 healthy`}
+		c.check(slowTest(t).withFakeDriver(""), []string{"python", "-c", stuckInCUDAScript})
 	})
 }
 
-const stuckInCUDAScript = "import ctypes, stepwatch; stepwatch.beat(); ctypes.CDLL('libcuda.so.1').cuStreamSynchronize()"
-
-func (h *home) compileSolver(flavour string) string {
-	return h.compile("mpicxx."+flavour, "mpi", "-O2", example("faults/mpi.cc"))
+// wantJobLeftAlone runs a healthy job, which must finish in its first attempt and without an incident.
+func (h *home) wantJobLeftAlone(flags string, command []string) {
+	h.run(0, splitArgs("--verbose --max-restarts 0 "+flags, command...)...)
+	h.wantRunSummary("1 attempts")
 }
 
+// Each healthy job makes no step for three times its timeout. Its last argument is that time in seconds.
 func TestCatalogueHealthy(t *testing.T) {
 	t.Parallel()
-	survives := func(h *home, flags string, command []string) {
-		h.run(0, splitArgs("--verbose --max-restarts 0 "+flags, command...)...)
-		h.wantRunSummary("1 attempts")
-	}
 	for _, name := range []string{
-		"evaluation_on_rank_0", "slow_checkpoint", "compilation", "skipping_batches", "long_native_call", "counters_that_reset", "declared_phase",
+		"evaluation_on_rank_0", "slow_checkpoint", "compilation", "skipping_batches",
+		"long_native_call", "counters_that_reset", "declared_phase",
 	} {
 		runCase(t, "torchrun/"+name, func(t *testing.T) {
-			survives(slowTest(t), afterSteps, torchrun(2, example("faults/healthy.py"), name, "9"))
+			slowTest(t).wantJobLeftAlone(timeoutAfterSteps, torchrun(2, example("faults/healthy.py"), name, "9"))
 		})
 	}
 	for _, name := range []string{"tokenising_on_rank_0", "nothing_left_to_do"} {
 		runCase(t, "torchrun/"+name, func(t *testing.T) {
-			survives(slowTest(t), beforeSteps, torchrun(2, example("faults/healthy.py"), name, "15"))
+			slowTest(t).wantJobLeftAlone(timeoutBeforeSteps, torchrun(2, example("faults/healthy.py"), name, "15"))
 		})
 	}
 	for _, name := range []string{"long_computation", "only_collectives"} {
 		runCase(t, "openmpi/"+name, func(t *testing.T) {
 			h := slowTest(t)
-			survives(h, beforeSteps, h.mpirun("openmpi", 2, h.compileSolver("openmpi"), name, "15"))
+			h.wantJobLeftAlone(timeoutBeforeSteps, h.mpirun("openmpi", 2, h.compileSolver("openmpi"), name, "15"))
 		})
 	}
+	runCase(t, "torchrun/suspended_ranks", func(t *testing.T) { checkSuspension(slowTest(t), false) })
+	runCase(t, "torchrun/suspended_with_stepwatch", func(t *testing.T) { checkSuspension(slowTest(t), true) })
+}
 
-	// The scheduler stops either the ranks alone, or us with them.
-	for _, withUs := range []bool{false, true} {
-		runCase(t, fmt.Sprintf("torchrun/suspended_with_us_%v", withUs), func(t *testing.T) {
-			h := slowTest(t)
-			script := h.write("train.py", `
+// trainUntilDoneScript trains until the file "done" appears. Its argument is the folder of the catalogue.
+const trainUntilDoneScript = `
 import os, sys, time
 sys.path.append(sys.argv[1])
 from harness import Training, dist, torch
-training, done = Training().steps(), torch.zeros(1)
+training = Training().steps()
+done = torch.zeros(1)
 print("stepping", flush=True)
 while not done:
     time.sleep(0.05)
     done += os.path.exists("done")
     dist.all_reduce(done)
     training.steps(1)
-`)
-			j := h.start(splitArgs(afterSteps, torchrun(2, script, example("faults"))...)...)
-			j.awaitOutput(`(?s)stepping.*stepping`)
-			signalAll := func(sig syscall.Signal) {
-				for _, p := range h.processes() {
-					if withUs || strings.HasPrefix(p.Name, "python") {
-						p.Signal(sig)
-					}
-				}
+`
+
+// checkSuspension stops and continues a job, as a scheduler does. Some schedulers stop stepwatch with the ranks.
+func checkSuspension(h *home, includeStepwatch bool) {
+	script := h.write("train.py", trainUntilDoneScript)
+	j := h.start(splitArgs(timeoutAfterSteps, torchrun(2, script, example("faults"))...)...)
+	j.awaitOutput(`(?s)stepping.*stepping`)
+	signalAll := func(sig syscall.Signal) {
+		for _, process := range h.processes() {
+			if includeStepwatch || strings.HasPrefix(process.Name, "python") {
+				process.Signal(sig)
 			}
-			signalAll(syscall.SIGSTOP)
-			sleepSeconds(9)
-			signalAll(syscall.SIGCONT)
-			h.write("done", "")
-			j.wantExit(0)
-			h.wantRunSummary("1 attempts")
-		})
+		}
 	}
+	signalAll(syscall.SIGSTOP)
+	sleepSeconds(9)
+	signalAll(syscall.SIGCONT)
+	h.write("done", "")
+	j.wantExit(0)
+	h.wantRunSummary("1 attempts")
 }
