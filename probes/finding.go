@@ -30,8 +30,8 @@ type Finding struct {
 	Message string `json:"message"`
 }
 
-// WorstVerdict combines the verdicts of the parts of a whole. One unhealthy part makes the whole unhealthy. The whole is
-// healthy only if it has parts, and all of them are healthy.
+// WorstVerdict combines the verdicts of the parts of a whole. One unhealthy part makes the whole unhealthy. The whole
+// is healthy only if it has parts, and all of them are healthy.
 func WorstVerdict(verdicts ...Verdict) Verdict {
 	if len(verdicts) == 0 {
 		return Unknown

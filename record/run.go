@@ -12,7 +12,7 @@ type Run struct {
 	Command []string `json:"command"`
 	Host    string   `json:"host"`
 	PID     int      `json:"pid"`
-	// MachineID, Birth and EvidenceFormat come from the RunStarted event.
+	// MachineID, ProcessStart and EvidenceFormat come from the RunStarted event.
 	MachineID      string    `json:"-"`
 	ProcessStart   uint64    `json:"-"`
 	EvidenceFormat int       `json:"-"`

@@ -29,7 +29,8 @@ func attemptAt(number, started, firstStep, lastStep, ended int) record.Attempt {
 		Ended:      atMinute(ended),
 	}
 	for minute := firstStep; minute <= lastStep; minute++ {
-		attempt.Steps = append(attempt.Steps, record.StepAt{Time: atMinute(minute), Step: int64(100*minute + minute%7*9)})
+		step := int64(100*minute + minute%7*9)
+		attempt.Steps = append(attempt.Steps, record.StepAt{Time: atMinute(minute), Step: step})
 	}
 	return attempt
 }

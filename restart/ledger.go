@@ -26,8 +26,8 @@ type Budget struct {
 	FailureKeys []string `json:"ways"`
 	// Previous is the latest failure, not counting restarts that the user asked for.
 	Previous PreviousFailure `json:"previous"`
-	// UnprovenRestarts counts the restarts "on trust" since the last new progress. Such a restart does not spend the budget,
-	// because nothing showed whether the job had advanced.
+	// UnprovenRestarts counts the restarts "on trust" since the last new progress. Such a restart does not spend the
+	// budget, because nothing showed whether the job had advanced.
 	UnprovenRestarts int `json:"unproven_restarts,omitempty"`
 }
 

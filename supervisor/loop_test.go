@@ -131,7 +131,8 @@ func TestAnUnhealthyNodeIsCordoned(t *testing.T) {
 		"while the job runs": func(f *fixture) string {
 			f.nodes.scripts[0] = func(j *fakeJob) {
 				j.train(3)
-				j.locked(func() { j.update.FatalFault = probes.Fault{GPU: "GPU 0", Reason: "xid-79", Message: "Xid 79"} })
+				fault := probes.Fault{GPU: "GPU 0", Reason: "xid-79", Message: "Xid 79"}
+				j.locked(func() { j.update.FatalFault = fault })
 			}
 			return "gpu-fault, no culprit, trigger fault, action cordon"
 		},
@@ -222,7 +223,8 @@ func TestVerboseLogsEachLookAndDecisionAsJSON(t *testing.T) {
 			}
 		}
 		const want = "check launch warn open-incident kill probe close-incident launch kill finish"
-		if strings.Join(effects, " ") != want || !slices.Equal(slices.Compact(activities), []string{"unknown", "idle"}) {
+		activities = slices.Compact(activities)
+		if strings.Join(effects, " ") != want || !slices.Equal(activities, []string{"unknown", "idle"}) {
 			t.Errorf("the decisions are %v, and the looks found %v", effects, activities)
 		}
 	})

@@ -16,8 +16,8 @@ func DropCodePages() {
 	}
 }
 
-// DropAllMappedPages is like DropCodePages, but covers every mapped file, and so the shared libraries too. No library may
-// be loaded or unloaded during the call.
+// DropAllMappedPages is like DropCodePages, but covers every mapped file, and so the shared libraries too. No library
+// may be loaded or unloaded during the call.
 func DropAllMappedPages() { dropReadOnlyPages("/") }
 
 func dropReadOnlyPages(pathPrefix string) {

@@ -14,8 +14,8 @@ type File struct {
 	Offset int64
 }
 
-// FilesBeingWritten lists the files that a process has open for writing. It leaves out the standard streams, and files that the
-// process only appends to. It asks no file system, because a file system may hang.
+// FilesBeingWritten lists the files that a process has open for writing. It leaves out the standard streams, and files
+// that the process only appends to. It asks no file system, because a file system may hang.
 func FilesBeingWritten(pid int) []File {
 	var files []File
 	process := procfs.Process(pid)
@@ -41,6 +41,6 @@ func isStoredFile(target string) bool {
 	return strings.HasPrefix(target, "/") && !strings.HasPrefix(target, "/memfd:") && !isDevice
 }
 
-// MappedFiles lists the files that a process has mapped and that have part in their path. A stuck process can block it, so
-// callers need a deadline.
+// MappedFiles lists the files that a process has mapped and that have part in their path. A stuck process can block it,
+// so callers need a deadline.
 func MappedFiles(pid int, part string) []string { return procfs.Process(pid).Maps().Paths(part) }

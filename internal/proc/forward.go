@@ -18,8 +18,8 @@ const (
 	keeperSignalTimeout = time.Second
 )
 
-// IgnoresSignal reports whether sig means nothing to the job, like HUP under nohup: sig was ignored when we started, and the
-// command has not installed a handler since. The tree may be nil.
+// IgnoresSignal reports whether sig means nothing to the job, like HUP under nohup: sig was ignored when we started,
+// and the command has not installed a handler since. The tree may be nil.
 func (t *Tree) IgnoresSignal(sig syscall.Signal) bool {
 	if !ignoredAtStart().has(sig) {
 		return false
@@ -170,8 +170,8 @@ func (t *Tree) forwardToNewOrphans(sig syscall.Signal, scanned []Process) {
 	}
 }
 
-// NotifyResize sends WINCH to the job, after the size of the job's pseudo-terminal has changed. The real terminal has sent
-// the same signal, but before the new size was copied to the pseudo-terminal.
+// NotifyResize sends WINCH to the job, after the size of the job's pseudo-terminal has changed. The real terminal has
+// sent the same signal, but before the new size was copied to the pseudo-terminal.
 func (t *Tree) NotifyResize() {
 	jobGroup, _ := t.jobControl.jobGroupAndWitness()
 	for _, p := range t.Processes() {

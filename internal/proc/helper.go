@@ -137,8 +137,8 @@ func HelperExitCode(err error) int {
 	return -1
 }
 
-// HelperDiedOfTERM reports whether an error of Helper.Run means that the helper has died of TERM. A scheduler sends that
-// signal to all of a job's processes.
+// HelperDiedOfTERM reports whether an error of Helper.Run means that the helper has died of TERM. A scheduler sends
+// that signal to all of a job's processes.
 func HelperDiedOfTERM(err error) bool {
 	exit, ok := errors.AsType[*exec.ExitError](err)
 	return ok && exit.Sys().(syscall.WaitStatus).Signal() == unix.SIGTERM

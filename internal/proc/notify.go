@@ -10,14 +10,14 @@ import (
 
 // Signals come to the process as a whole, so these variables are global.
 var (
-	// supervisorReceiver is the receiver that Notify has made, or nil.
+	// supervisorReceiver is the receiver that NotifySignals has made, or nil.
 	supervisorReceiver atomic.Pointer[signalReceiver]
 	// latestTree is the tree that was started last, or nil.
 	latestTree atomic.Pointer[Tree]
 )
 
-// NotifySignals subscribes c to the signals that must be forwarded to the job. It leaves out the signals with which the job
-// only cleans up after itself. The supervisor calls Notify once.
+// NotifySignals subscribes c to the signals that must be forwarded to the job. It leaves out the signals with which the
+// job only cleans up after itself. The supervisor calls NotifySignals once.
 func NotifySignals(c chan<- os.Signal) {
 	receiver, err := newSignalReceiver(func(received receivedSignal) {
 		if received.signal == unix.SIGTSTP {
@@ -79,8 +79,9 @@ func (t *Tree) onSignalToOurGroup(received receivedSignal) (addToLog bool) {
 	}
 }
 
-// AwaitSignals returns once all signals that have been sent so far have been handled, and are in the channel of Notify
-// if they belong there. The event loop thereby learns of a signal that has killed the job before it learns of the exit.
+// AwaitSignals returns once all signals that have been sent so far have been handled, and are in the channel of
+// NotifySignals if they belong there. The event loop thereby learns of a signal that has killed the job before it
+// learns of the exit.
 func (t *Tree) AwaitSignals() {
 	_, jobWitness := t.jobControl.jobGroupAndWitness()
 	jobWitness.catchUp()

@@ -59,7 +59,12 @@ func StartDetached(role string, stdin, stdout int) error {
 	for inherited := unix.Stderr + 1; inherited < len(files); inherited++ {
 		files[inherited] = closedFD
 	}
-	attr := &syscall.ProcAttr{Dir: "/", Env: EnvironForChildren(), Files: files, Sys: &syscall.SysProcAttr{Setsid: true}}
+	attr := &syscall.ProcAttr{
+		Dir:   "/",
+		Env:   EnvironForChildren(),
+		Files: files,
+		Sys:   &syscall.SysProcAttr{Setsid: true},
+	}
 	_, err := syscall.ForkExec(procfs.SelfExe, []string{role}, attr)
 	return err
 }
@@ -175,5 +180,6 @@ func socketPair() (ourEnd, childEnd *os.File, err error) {
 	return os.NewFile(uintptr(fds[0]), "socket"), os.NewFile(uintptr(fds[1]), "socket"), nil
 }
 
-// SetProcessName sets the name that ps shows for this process. After a start through procfs.SelfExe, that name is "exe".
+// SetProcessName sets the name that ps shows for this process. After a start through procfs.SelfExe, that name is
+// "exe".
 func SetProcessName(name string) { _ = procfs.Self.SetName(name) }

@@ -14,8 +14,8 @@ const (
 	maxAdmittedCalls = 64
 )
 
-// ThreadLimiter limits how many calls that read other processes run at once. Each such call occupies a thread, Go keeps every
-// thread that it has made, and threads count against the process limit that we share with the job.
+// ThreadLimiter limits how many calls that read other processes run at once. Each such call occupies a thread, Go keeps
+// every thread that it has made, and threads count against the process limit that we share with the job.
 //
 // A call that is stuck makes room for another call, so that a few hung processes do not hide all the others.
 type ThreadLimiter struct {

@@ -174,7 +174,7 @@ func (t *Tree) StatusOf(pid int) (status syscall.WaitStatus, known bool) {
 func (t *Tree) BeginKill() { t.ending.Store(true) }
 
 // Kill ends every process of the job. It sends TERM, waits for grace, calls afterGrace, and then sends KILL. It returns
-// the processes that are still there after timeout. If timeout is 0, End waits for ever.
+// the processes that are still there after timeout. If timeout is 0, Kill waits for ever.
 func (t *Tree) Kill(grace, timeout time.Duration, afterGrace func()) (survivors []Process) {
 	t.keeper.Signal(unix.SIGCONT) // A stopped keeper would reap nothing.
 	return killPlan{list: t.Processes, empty: t.empty, grace: grace, afterGrace: afterGrace, timeout: timeout}.run()

@@ -26,8 +26,8 @@ type ProbePlan struct {
 	CopyPaths []Path
 }
 
-// ProbeUpdate is one message from the CUDA probe. The first lists the GPUs, or has the finding with which CUDA has failed to
-// start. Each later message has a finding about one GPU.
+// ProbeUpdate is one message from the CUDA probe. The first lists the GPUs, or has the finding with which CUDA has
+// failed to start. Each later message has a finding about one GPU.
 type ProbeUpdate struct {
 	// Listed marks the message that has GPUs.
 	Listed bool

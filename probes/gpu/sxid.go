@@ -12,8 +12,8 @@ func failsWholeFabric(code int) bool {
 	return slices.Contains([]int{10003, 12020, 22003, 22011}, code) || 23001 <= code && code <= 23017
 }
 
-// InterpretSXid interprets an error that an NVSwitch has logged as fatal. The line does not say which GPU is on a port that has
-// failed. The port may be that of another job, so the failure of one port does not end a running job.
+// InterpretSXid interprets an error that an NVSwitch has logged as fatal. The line does not say which GPU is on a port
+// that has failed. The port may be that of another job, so the failure of one port does not end a running job.
 func InterpretSXid(code int) probes.Finding {
 	finding := probes.Finding{Check: XidCheck, Verdict: probes.Unhealthy}
 	if failsWholeFabric(code) {

@@ -48,8 +48,8 @@ func namedBy(all []GPU, entry string) []GPU {
 	return matches
 }
 
-// OrderMayDiffer reports whether the indices in CUDA_VISIBLE_DEVICES may mean other GPUs to CUDA than to NVML. CUDA counts
-// the fastest model first, unless deviceOrder, the value of CUDA_DEVICE_ORDER, says otherwise.
+// OrderMayDiffer reports whether the indices in CUDA_VISIBLE_DEVICES may mean other GPUs to CUDA than to NVML. CUDA
+// counts the fastest model first, unless deviceOrder, the value of CUDA_DEVICE_ORDER, says otherwise.
 func OrderMayDiffer(all []GPU, visibleDevices, deviceOrder string) bool {
 	hasIndex := slices.ContainsFunc(strings.Split(visibleDevices, ","), func(entry string) bool {
 		_, err := strconv.ParseUint(strings.TrimSpace(entry), 10, 31)

@@ -43,7 +43,8 @@ func reportXids(events nvml.EventSet, uuids map[nvml.Device]string, report func(
 		switch {
 		case result == nvml.SUCCESS && event.EventType == nvml.EventTypeXidCriticalError:
 			instance := instancePath(event.GpuInstanceId, event.ComputeInstanceId)
-			report(WatchUpdate{UUID: uuids[event.Device], Xid: XidEvent{Code: int(event.EventData), Instance: instance}})
+			xid := XidEvent{Code: int(event.EventData), Instance: instance}
+			report(WatchUpdate{UUID: uuids[event.Device], Xid: xid})
 		case result != nvml.SUCCESS && result != nvml.ERROR_TIMEOUT:
 			// A lost GPU fails every wait at once. The next survey reports that GPU.
 			time.Sleep(surveyPeriod)

@@ -84,7 +84,8 @@ func TestXidsInMIGMode(t *testing.T) {
 }
 
 func TestOnlyAFailureOfTheWholeFabricEndsTheJob(t *testing.T) {
-	if !IsFatal(InterpretSXid(23017)) || IsFatal(InterpretSXid(20034)) || InterpretSXid(20034).Verdict != probes.Unhealthy {
+	notFatal := InterpretSXid(20034)
+	if !IsFatal(InterpretSXid(23017)) || IsFatal(notFatal) || notFatal.Verdict != probes.Unhealthy {
 		t.Errorf("got %v and %v", InterpretSXid(23017), InterpretSXid(20034))
 	}
 }

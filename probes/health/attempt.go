@@ -45,8 +45,8 @@ func (m *Monitor) FollowJob(job Job) {
 	}
 }
 
-// StopCountingEvents ends the counting of events for this attempt. Call it before the job is killed, since a kill causes events of
-// its own. It also reads the job's settings one last time, which may take up to lastSettingsTimeout.
+// StopCountingEvents ends the counting of events for this attempt. Call it before the job is killed, since a kill
+// causes events of its own. It also reads the job's settings one last time, which may take up to lastSettingsTimeout.
 func (m *Monitor) StopCountingEvents() {
 	var attempt *attemptState
 	var wasSampling bool

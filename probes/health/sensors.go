@@ -65,7 +65,9 @@ func (driverSensor) visible(ctx context.Context, inventory gpu.Inventory) []gpu.
 
 func (driverSensor) topology(ctx context.Context) []gpu.Path { return inspect.Topology(ctx) }
 
-func (driverSensor) runProbe(ctx context.Context, plan gpu.ProbePlan, visibleDevices string) ([]gpu.ProbeUpdate, error) {
+func (driverSensor) runProbe(
+	ctx context.Context, plan gpu.ProbePlan, visibleDevices string,
+) ([]gpu.ProbeUpdate, error) {
 	return inspect.RunCUDAProbe(ctx, plan, visibleDevices)
 }
 

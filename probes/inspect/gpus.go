@@ -130,8 +130,8 @@ func RunCUDAProbe(ctx context.Context, plan gpu.ProbePlan, selection string) ([]
 	return callChild[gpu.ProbeUpdate](ctx, child, plan)
 }
 
-// exerciseMain is the child's half of Exercise.
-func exerciseMain() error {
+// cudaProbeMain is the child's half of RunCUDAProbe.
+func cudaProbeMain() error {
 	plan, err := readRequest[gpu.ProbePlan]()
 	if err == nil {
 		gpu.RunProbe(plan, func(trial gpu.ProbeUpdate) { _ = writeReply(trial) })

@@ -21,6 +21,6 @@ var Roles = map[string]func() error{
 	stacksRole:   stacksMain,
 	surveyRole:   surveyMain,
 	watchRole:    watchMain,
-	exerciseRole: exerciseMain,
+	exerciseRole: cudaProbeMain,
 	hostRole:     hostMain,
 }

@@ -81,8 +81,6 @@ func fill(value reflect.Value) {
 	switch {
 	case value.Type() == reflect.TypeFor[time.Time]():
 		value.Set(reflect.ValueOf(time.Unix(1, 1).UTC()))
-	case value.Type() == reflect.TypeFor[diagnose.RankSet]():
-		_ = json.Unmarshal([]byte("[[1, 1]]"), value.Addr().Interface())
 	case value.CanInt():
 		value.SetInt(1)
 	case value.CanUint():

@@ -16,7 +16,8 @@ type Client struct {
 	Rank int
 	// RankDeclared means that the client has sent its rank. A rank that was sent overrides the rank in the environment.
 	RankDeclared bool
-	// RankInherited means that the client has only inherited its rank from another client, as a data loader's worker does.
+	// RankInherited means that the client has only inherited its rank from another client, as a data loader's worker
+	// does.
 	RankInherited bool
 	// Ancestors holds the pids of the process's parent, of its grandparent, and so on.
 	Ancestors []int
@@ -24,14 +25,15 @@ type Client struct {
 	// Saving means that the client is writing a checkpoint.
 	Saving bool
 
-	// PromisedExitReport means that the client has promised to report its exit. If such a client closes without that report,
-	// its process has died suddenly.
+	// PromisedExitReport means that the client has promised to report its exit. If such a client closes without that
+	// report, its process has died suddenly.
 	PromisedExitReport bool
 	// ExitReport is the line with which the client has reported its exit: "bye", "error", or "" if there was no report.
 	ExitReport string
 	// Error is the uncaught exception that an "error" line has named.
 	Error string
-	// EndedAt is the time at which the client reported its exit. Without a report, it is the time when the client closed.
+	// EndedAt is the time at which the client reported its exit. Without a report, it is the time when the client
+	// closed.
 	EndedAt time.Time
 	// Closed means that the client's connection has closed and, if the client has a shared page, that its process has
 	// exited.

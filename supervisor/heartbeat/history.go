@@ -107,6 +107,7 @@ func (h *History) applySave(kind, quotedPath string) {
 		h.SavedFile = true
 	case "late":
 		h.SavedLate = true
-		_ = json.Unmarshal([]byte(quotedPath), &h.NewCheckpoint) // A line without a path leaves the earlier path in place.
+		// A line without a path leaves the earlier path in place.
+		_ = json.Unmarshal([]byte(quotedPath), &h.NewCheckpoint)
 	}
 }

@@ -108,7 +108,8 @@ func TestDescendantOfAClientOnlyInheritsItsRank(t *testing.T) {
 	}
 	wantEqual(t, "whether the first client is a child", connect("hello 1\n").RankInherited, false)
 	wantEqual(t, "whether its descendant is a child", connect("hello 1\n", os.Getpid()).RankInherited, true)
-	wantEqual(t, "whether a client with a rank is a child", connect("hello 1 rank=5\n", os.Getpid()).RankInherited, false)
+	withRank := connect("hello 1 rank=5\n", os.Getpid())
+	wantEqual(t, "whether a client with a rank is a child", withRank.RankInherited, false)
 }
 
 func TestClosedClientsAreRememberedOnlyIfTheirProcessHasEnded(t *testing.T) {
@@ -159,7 +160,10 @@ func TestHistory(t *testing.T) {
 		{"hello 1\nloaded file 20\nloaded file 10\n", History{Origins: origins{}, Loaded: true, NewestLoad: 20}},
 		{"hello 1\nloaded undated\n", History{Origins: origins{}, Loaded: true, LoadedUndated: true}},
 		{"hello 1\nsaved early\nsaved file\n", History{Origins: origins{}, Saves: 2, SavedFile: true}},
-		{"hello 1\nsaved late \"/a b\"\nsaved late\n", History{Origins: origins{}, Saves: 2, SavedLate: true, NewCheckpoint: "/a b"}},
+		{
+			"hello 1\nsaved late \"/a b\"\nsaved late\n",
+			History{Origins: origins{}, Saves: 2, SavedLate: true, NewCheckpoint: "/a b"},
+		},
 		{"hello 1\nreturnn {\"epochs\": 3}\n", History{Origins: origins{}, RETURNN: `{"epochs": 3}`}},
 	} {
 		f := newFixture(t)

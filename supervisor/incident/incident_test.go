@@ -40,8 +40,10 @@ func TestAStallTakesItsDiagnosisFromTheLastLook(t *testing.T) {
 		detection := machine.Detection{Trigger: trigger, Quiet: time.Minute, Stepped: true, Step: 7}
 		b.Open(detection, later)
 		b.AddEnd(diagnose.Diagnosis{Cause: diagnose.Crash}, nil) // The exit that our kill causes explains nothing.
-		got := b.Close(machine.CloseIncident{Detection: detection, Decision: restart.Decision{Action: restart.Stop}}, later)
-		fromLook := got.Cause == diagnose.Lock && got.Host == "other" && got.Time.Equal(lookedAt) && got.Work == wantWork
+		stop := restart.Decision{Action: restart.Stop}
+		got := b.Close(machine.CloseIncident{Detection: detection, Decision: stop}, later)
+		fromLook := got.Cause == diagnose.Lock && got.Host == "other" &&
+			got.Time.Equal(lookedAt) && got.Work == wantWork
 		fromMachine := *got.Step == 7 && got.QuietSeconds == 60 && got.Action == record.ActionStop && got.Attempt == 2
 		if !fromLook || !fromMachine || b.IsOpen() {
 			t.Errorf("%s gives %+v", trigger, got)
@@ -52,7 +54,9 @@ func TestAStallTakesItsDiagnosisFromTheLastLook(t *testing.T) {
 func TestACrashTakesItsDiagnosisFromTheExit(t *testing.T) {
 	b := builderAfterALook()
 	b.AddEnd(diagnose.Diagnosis{Cause: diagnose.OOM}, []stacks.Process{{PID: 5}})
-	if len(b.UnreportedSurvivors()) != 1 || b.AddHealth(host.Report{}, later).Found() || b.UnreportedSurvivors() != nil {
+	survivorsBefore := len(b.UnreportedSurvivors())
+	fault := b.AddHealth(host.Report{}, later)
+	if survivorsBefore != 1 || fault.Found() || b.UnreportedSurvivors() != nil {
 		t.Error("the survivor has not moved into the incident, or healthy nodes have a fault")
 	}
 	detection := machine.Detection{Trigger: diagnose.TriggerCrashed, ExitCode: 9}

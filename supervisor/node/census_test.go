@@ -46,7 +46,8 @@ func TestExitsOfRanksThatNeverConnected(t *testing.T) {
 
 func TestExitsOfClients(t *testing.T) {
 	closed := func(pid, rank int, second int64) heartbeat.Client {
-		return heartbeat.Client{PID: pid, Rank: rank, Closed: true, PromisedExitReport: true, EndedAt: time.Unix(second, 0)}
+		endedAt := time.Unix(second, 0)
+		return heartbeat.Client{PID: pid, Rank: rank, Closed: true, PromisedExitReport: true, EndedAt: endedAt}
 	}
 	suddenExit := func(pid, rank int, second int64) diagnose.RankExit {
 		return diagnose.RankExit{PID: pid, Rank: rank, Sudden: true, Time: time.Unix(second, 0)}

@@ -62,7 +62,10 @@ func (t *returnnTraining) epochs() *restart.Epochs {
 		return nil
 	}
 	return &restart.Epochs{
-		Before: t.epochAtStart(), After: t.config.LatestEpoch(), Final: t.config.Epochs, UnmanagedReason: t.config.UnmanagedReason,
+		Before:          t.epochAtStart(),
+		After:           t.config.LatestEpoch(),
+		Final:           t.config.Epochs,
+		UnmanagedReason: t.config.UnmanagedReason,
 	}
 }
 
