@@ -12,8 +12,12 @@ import (
 	"stepwatch/record"
 )
 
-// waitsForDone prints the outer folder of the socket, and runs until the file "done" exists.
-const waitsForDone = `echo "folder ${STEPWATCH_SOCKET%/*/*}"; until [ -e done ]; do sleep 0.1; done`
+// These tests are about the temporary folder in which stepwatch keeps its sockets and its Python hook.
+
+// printsFolderAndWaits is a script that prints the temporary folder, and runs until the file "done" exists.
+const printsFolderAndWaits = `
+echo "folder ${STEPWATCH_SOCKET%/*/*}"
+until [ -e done ]; do sleep 0.1; done`
 
 func exists(path string) bool {
 	_, err := os.Lstat(path)
@@ -52,19 +56,25 @@ client.sendall(b"hello 1\nstep 7\n")'`,
 
 func TestShellBeatArrivesRightAfterTheFolderIsRemoved(t *testing.T) {
 	h := quickTest(t)
-	h.run(0, "sh", "-ec", `rm -r "${STEPWATCH_SOCKET%/*/*}"; stepwatch beat --step 7; until [ -S "$STEPWATCH_SOCKET" ]; do sleep 0.1; done`)
+	h.run(0, "sh", "-ec", `
+		rm -r "${STEPWATCH_SOCKET%/*/*}"
+		stepwatch beat --step 7
+		until [ -S "$STEPWATCH_SOCKET" ]; do sleep 0.1; done`)
 	equal(t, "the last step", h.lastStep(), 7)
 }
 
+// The folder is removed twice: first before the job imports the hook and beats, and then before a restart request.
 func TestRemovedFolderIsRestored(t *testing.T) {
 	h := quickTest(t)
-	j := h.start("sh", "-ec", `[ $STEPWATCH_ATTEMPT = 1 ] || exit 0; `+waitsForDone+`
+	j := h.start("sh", "-ec", `
+		[ $STEPWATCH_ATTEMPT = 1 ] || exit 0
+		`+printsFolderAndWaits+`
 		python -c 'import sys, stepwatch; stepwatch.beat(7); assert "_stepwatch_imports" in sys.modules'
 		sleep 600`)
 	folder := j.awaitOutput(`folder (\S+)\n`)
 	h.awaitLaunch()
 	must(t, os.RemoveAll(folder))
-	eventually(t, "both sockets", func() bool {
+	eventually(t, "the heartbeat socket and the control socket", func() bool {
 		paths, _ := filepath.Glob(folder + "/*/[bc]*")
 		return len(paths) == 2
 	})
@@ -82,17 +92,18 @@ func TestRemovedFolderIsRestored(t *testing.T) {
 func TestFolderOfAnotherUserIsNotRestoredInto(t *testing.T) {
 	h := quickTest(t)
 	needRoot(t)
-	j := h.start("sh", "-c", waitsForDone)
+	j := h.start("sh", "-c", printsFolderAndWaits)
 	folder := j.awaitOutput(`folder (\S+)\n`)
 	h.awaitLaunch()
-	impostor := folder + "-impostor"
-	must(t, os.Mkdir(impostor, 0o777))
-	must(t, os.Chmod(impostor, 0o777))
+	// A folder of root's takes the place of stepwatch's in one step, so that stepwatch cannot restore its own first.
+	foreign := folder + "-foreign"
+	must(t, os.Mkdir(foreign, 0o777))
+	must(t, os.Chmod(foreign, 0o777))
 	t.Cleanup(func() {
-		_ = os.RemoveAll(impostor)
+		_ = os.RemoveAll(foreign)
 		_ = os.RemoveAll(folder)
 	})
-	must(t, unix.Renameat2(unix.AT_FDCWD, impostor, unix.AT_FDCWD, folder, unix.RENAME_EXCHANGE))
+	must(t, unix.Renameat2(unix.AT_FDCWD, foreign, unix.AT_FDCWD, folder, unix.RENAME_EXCHANGE))
 	j.awaitOutput(`cannot be restored: .* belongs to another user`)
 	entries, err := os.ReadDir(folder)
 	must(t, err)
@@ -103,15 +114,17 @@ func TestFolderOfAnotherUserIsNotRestoredInto(t *testing.T) {
 
 func TestFolderGoesWhenWeAreKilled(t *testing.T) {
 	h := quickTest(t)
-	j := h.start("sh", "-c", waitsForDone)
+	j := h.start("sh", "-c", printsFolderAndWaits)
 	folder := j.awaitOutput(`folder (\S+)\n`)
 	j.signal(unix.SIGKILL)
 	eventually(t, "the folder to go", func() bool { return !exists(folder) && len(h.processes()) == 0 })
 }
 
+// A new run clears the old folders that no stepwatch uses. The unchanged time shows that the folder in use was
+// spared, and not removed and then restored.
 func TestOnlyAbandonedFoldersAreCleared(t *testing.T) {
 	h := quickTest(t)
-	j := h.start("sh", "-c", waitsForDone)
+	j := h.start("sh", "-c", printsFolderAndWaits)
 	inUse := j.awaitOutput(`folder (\S+)\n`)
 	need(t, strings.HasPrefix(inUse, "/dev/shm/"), "a writable /dev/shm")
 	abandoned := inUse + "-abandoned"

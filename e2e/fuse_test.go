@@ -5,45 +5,66 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"testing"
 
 	"golang.org/x/sys/unix"
 )
 
-// hungMount mounts a file system whose server never answers, and returns it with a function that ends
-// the hang. A process that touches it goes into state D. If deadly is set the server takes the request,
+// hungMount mounts a FUSE file system whose server never answers, and returns its folder with a function that ends
+// the hang. A process that touches the folder goes into state D. If unkillable is set, the server reads each request,
 // after which not even SIGKILL frees the process.
-func (h *home) hungMount(deadly bool) (dir string, release func()) {
+func (h *home) hungMount(unkillable bool) (dir string, release func()) {
 	h.t.Helper()
 	needRoot(h.t)
 	fd, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
 	need(h.t, err == nil, "/dev/fuse")
 	dir = h.path("scratch")
 	must(h.t, os.Mkdir(dir, 0o755))
-	must(h.t, unix.Mount("hung", dir, "fuse", 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0,allow_other", fd)))
+	options := fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0,allow_other", fd)
+	must(h.t, unix.Mount("hung", dir, "fuse", 0, options))
 	server := os.NewFile(uintptr(fd), "fuse")
 	release = sync.OnceFunc(func() {
 		server.Close()
 		_ = unix.Unmount(dir, unix.MNT_DETACH)
 	})
 	h.t.Cleanup(release)
-	if !deadly {
-		return dir, release
+	if unkillable {
+		answerFUSEInit(h.t, server)
+		go discardFUSERequests(server)
 	}
-
-	request := make([]byte, 1<<20)
-	_, err = server.Read(request)
-	must(h.t, err)
-	reply := make([]byte, 16+64) // fuse_out_header and fuse_init_out
-	binary.NativeEndian.PutUint32(reply, uint32(len(reply)))
-	copy(reply[8:16], request[8:16])
-	binary.NativeEndian.PutUint32(reply[16:], 7)
-	binary.NativeEndian.PutUint32(reply[20:], 23)
-	_, err = server.Write(reply)
-	must(h.t, err)
-	go func() {
-		for err == nil {
-			_, err = server.Read(request)
-		}
-	}()
 	return dir, release
+}
+
+// fuseRequestSize is large enough for any request. The kernel refuses a read into a smaller buffer than it may need.
+const fuseRequestSize = 1 << 20
+
+// answerFUSEInit answers the kernel's first request. Until then, the kernel sends no other request.
+func answerFUSEInit(t testing.TB, server *os.File) {
+	t.Helper()
+	const (
+		headerSize   = 16 // of struct fuse_out_header
+		bodySize     = 64 // of struct fuse_init_out
+		majorVersion = 7
+		minorVersion = 23
+	)
+	request := make([]byte, fuseRequestSize)
+	_, err := server.Read(request)
+	must(t, err)
+	reply := make([]byte, headerSize+bodySize)
+	binary.NativeEndian.PutUint32(reply, uint32(len(reply)))
+	copy(reply[8:16], request[8:16]) // These bytes are the request's ID.
+	binary.NativeEndian.PutUint32(reply[headerSize:], majorVersion)
+	binary.NativeEndian.PutUint32(reply[headerSize+4:], minorVersion)
+	_, err = server.Write(reply)
+	must(t, err)
+}
+
+// discardFUSERequests reads requests and answers none, until the server is closed.
+func discardFUSERequests(server *os.File) {
+	request := make([]byte, fuseRequestSize)
+	for {
+		if _, err := server.Read(request); err != nil {
+			return
+		}
+	}
 }

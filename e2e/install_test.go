@@ -9,11 +9,13 @@ import (
 	"testing"
 )
 
-// asBuilder runs a script in the checkout, with the tests' own user, Go and package index.
-func (h *home) asBuilder(script string) string {
+// runInCheckout runs a bash script in the checkout, with the user, the Go and the package index of whoever started
+// the tests. $OUT names the home. It returns the script's output.
+func (h *home) runInCheckout(script string) string {
 	h.t.Helper()
 	cmd := exec.Command("bash", "-ec", script)
-	cmd.Dir, cmd.Env = "..", append(os.Environ(), "OUT="+h.dir, "TOOLS="+toolsDir)
+	cmd.Dir = ".."
+	cmd.Env = append(os.Environ(), "OUT="+h.dir, "TOOLS="+toolsDir)
 	output, err := cmd.CombinedOutput()
 	if err != nil {
 		h.t.Fatalf("%v\n%s", err, output)
@@ -21,51 +23,109 @@ func (h *home) asBuilder(script string) string {
 	return string(output)
 }
 
-// tryInstalled uses a venv with nothing of the checkout, and no Go, in reach.
-func (h *home) tryInstalled() {
+// wantWorkingVenv tries the stepwatch that is installed in the home's "venv". Neither the checkout nor Go is on PATH.
+func (h *home) wantWorkingVenv() {
 	h.t.Helper()
 	h.withEnv("PATH=" + h.path("venv/bin") + ":/usr/bin:/bin")
 	matches(h.t, h.run(0, "demo").stdout.String(), `the weights equal those of an unbroken run`)
-	h.shell(0, `python -c 'import stepwatch; stepwatch.beat()' && ls venv/lib/*/site-packages/stepwatch/py.typed venv/share/man/man1/stepwatch.1`)
+	h.shell(0, `
+		python -c 'import stepwatch; stepwatch.beat()' &&
+		ls venv/lib/*/site-packages/stepwatch/py.typed venv/share/man/man1/stepwatch.1`)
 }
 
 func TestPackages(t *testing.T) {
 	h := slowTest(t)
 	needProgram(t, "micromamba")
 	needProgram(t, "rpm")
-	listing := h.asBuilder(`scripts/dist.sh $OUT amd64; cd $OUT
-		$TOOLS/python3.9/bin/python3 -m venv venv; venv/bin/pip install --no-index *-manylinux_2_28_x86_64.whl
-		dpkg-deb --contents *.deb; rpm -qlvp *.rpm; tar -tvzf *.tar.gz`)
-	for _, file := range []string{`(?m)^-rwxr-xr-x .*/bin/stepwatch$`, `/share/man/man1/stepwatch.1\n`, `/include/stepwatch.h\n`, `/_stepwatch\n`} {
+	listing := h.runInCheckout(`
+		scripts/dist.sh $OUT amd64
+		cd $OUT
+		$TOOLS/python3.9/bin/python3 -m venv venv
+		venv/bin/pip install --no-index *-manylinux_2_28_x86_64.whl
+		dpkg-deb --contents *.deb
+		rpm -qlvp *.rpm
+		tar -tvzf *.tar.gz`)
+	// The .deb, the .rpm and the tarball must each have these files.
+	for _, file := range []string{
+		`(?m)^-rwxr-xr-x .*/bin/stepwatch$`,
+		`/share/man/man1/stepwatch.1\n`,
+		`/include/stepwatch.h\n`,
+		`/_stepwatch\n`,
+	} {
 		equal(t, "the number of packages with "+file, len(regexp.MustCompile(file).FindAllString(listing, -1)), 3)
 	}
-	h.tryInstalled()
+	h.wantWorkingVenv()
 }
 
 func TestInstallFromGit(t *testing.T) {
 	h := slowTest(t)
-	// The repository is made from the working tree, so that this tests what is about to be committed.
-	h.asBuilder(`mkdir $OUT/source; git ls-files --cached --others --exclude-standard | tar -c --ignore-failed-read -T - | tar -x --no-same-owner -C $OUT/source
-		cd $OUT/source; git init -q; git add .; git -c user.name=test -c user.email=test@localhost commit -qm test; cd ..
-		$TOOLS/python3.12/bin/python3 -m venv venv; venv/bin/pip install git+file://$OUT/source; rm -rf source`)
-	h.tryInstalled()
+	// The repository is made from the working tree, so that the test covers what is about to be committed.
+	h.runInCheckout(`
+		mkdir $OUT/source
+		git ls-files --cached --others --exclude-standard |
+			tar -c --ignore-failed-read -T - |
+			tar -x --no-same-owner -C $OUT/source
+		cd $OUT/source
+		git init -q
+		git add .
+		git -c user.name=test -c user.email=test@localhost commit -qm test
+		cd ..
+		$TOOLS/python3.12/bin/python3 -m venv venv
+		venv/bin/pip install git+file://$OUT/source
+		rm -rf source`)
+	h.wantWorkingVenv()
 }
 
 func TestCompletionsAndManual(t *testing.T) {
 	h := quickTest(t)
 	needProgram(t, "fish")
 	needProgram(t, "zsh")
-	for want, command := range map[string][]string{
-		`^--kill-after\n$`: {"bash", "-c", `source <(stepwatch completion bash); COMP_WORDS=(stepwatch --ki) COMP_CWORD=1; _stepwatch; echo "${COMPREPLY[@]}"`},
-		`^--watch\n$`:      {"bash", "-c", `source <(stepwatch completion bash); COMP_WORDS=(stepwatch status --w) COMP_CWORD=2; _stepwatch; echo "${COMPREPLY[@]}"`},
-		`^--html\t`:        {"fish", "-c", `stepwatch completion fish | source; complete -C 'stepwatch report --ht'`},
-		`--exclude-list\n$`: {"zsh", "-c", `autoload compinit; compinit -uD; source <(stepwatch completion zsh)
-			compadd() { echo $@ }; words=(stepwatch nodes -) PREFIX=-; $_comps[stepwatch]`},
-		`(?s)STEPWATCH\(1\).*--max-restarts N\n +stop after N`: {"sh", "-c", `stepwatch --man | LANG=C man --warnings -l -`},
-		`^stepwatch \d+\.\d+\.\d+`:                             {"stepwatch", "--version"},
+	for _, c := range []struct{ shell, script, want string }{
+		{
+			shell: "bash",
+			script: `
+				source <(stepwatch completion bash)
+				COMP_WORDS=(stepwatch --ki) COMP_CWORD=1
+				_stepwatch
+				echo "${COMPREPLY[@]}"`,
+			want: `^--kill-after\n$`,
+		},
+		{
+			shell: "bash",
+			script: `
+				source <(stepwatch completion bash)
+				COMP_WORDS=(stepwatch status --w) COMP_CWORD=2
+				_stepwatch
+				echo "${COMPREPLY[@]}"`,
+			want: `^--watch\n$`,
+		},
+		{
+			shell: "fish",
+			script: `
+				stepwatch completion fish | source
+				complete -C 'stepwatch report --ht'`,
+			want: `^--html\t`,
+		},
+		{
+			shell: "zsh",
+			script: `
+				autoload compinit
+				compinit -uD
+				source <(stepwatch completion zsh)
+				compadd() { echo $@ }
+				words=(stepwatch nodes -) PREFIX=-
+				$_comps[stepwatch]`,
+			want: `--exclude-list\n$`,
+		},
+		{
+			shell:  "sh",
+			script: `stepwatch --man | LANG=C man --warnings -l -`,
+			want:   `(?s)STEPWATCH\(1\).*--max-restarts N\n +stop after N`,
+		},
+		{shell: "sh", script: "stepwatch --version", want: `^stepwatch \d+\.\d+\.\d+`},
 	} {
-		j := h.command(command...).start().wantExit(0)
-		matches(t, j.stdout.String(), want)
+		j := h.command(c.shell, "-c", c.script).start().wantExit(0)
+		matches(t, j.stdout.String(), c.want)
 		equal(t, "stderr", j.stderr.String(), "")
 	}
 	matches(t, h.run(125, "--timout", "5", "true").stderr.String(), `did you mean --timeout\?`)
@@ -76,16 +136,23 @@ func TestManualMatchesTheProgram(t *testing.T) {
 	equal(t, "whether the help fits two screens", strings.Count(help, "\n") <= 60, true)
 	reference, err := os.ReadFile("../docs/cli.md")
 	must(t, err)
-	for _, m := range regexp.MustCompile(`(?m)^  (--\S+)`).FindAllStringSubmatch(help, -1) {
-		equal(t, "whether "+m[1]+" is in the manual", strings.Contains(string(reference), "| `"+m[1]+"` |"), true)
+	for _, match := range regexp.MustCompile(`(?m)^  (--\S+)`).FindAllStringSubmatch(help, -1) {
+		flag := match[1]
+		equal(t, "whether "+flag+" is in the manual", strings.Contains(string(reference), "| `"+flag+"` |"), true)
 	}
 	pages, _ := filepath.Glob("../docs/*.md")
 	for _, page := range append(pages, "../README.md") {
-		text, _ := os.ReadFile(page)
-		for _, link := range regexp.MustCompile(`\]\(([^)#]+)`).FindAllStringSubmatch(string(text), -1) {
-			if _, err := os.Stat(filepath.Join(filepath.Dir(page), link[1])); err != nil {
-				t.Errorf("%s: %v", page, err)
-			}
+		wantLinkedFilesToExist(t, page)
+	}
+}
+
+// wantLinkedFilesToExist checks the links of a Markdown page.
+func wantLinkedFilesToExist(t *testing.T, page string) {
+	t.Helper()
+	text, _ := os.ReadFile(page)
+	for _, link := range regexp.MustCompile(`\]\(([^)#]+)`).FindAllStringSubmatch(string(text), -1) {
+		if _, err := os.Stat(filepath.Join(filepath.Dir(page), link[1])); err != nil {
+			t.Errorf("%s: %v", page, err)
 		}
 	}
 }

@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -10,39 +11,42 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// limited is a home with the plain build, since the race detector needs terabytes of address space.
-func limited(t *testing.T) *home {
+// ulimitTest is like quickTest, but uses the plain build, since the race detector needs terabytes of address space.
+func ulimitTest(t *testing.T) *home {
 	t.Helper()
 	t.Parallel()
 	return newHome(t, "plain")
 }
 
-var usersTaken atomic.Uint32
+// unusedUsersTaken counts the calls of startAsUnusedUser, so that parallel tests get different users.
+var unusedUsersTaken atomic.Uint32
 
-// asOwnUser starts a bash script as a user who has no other process, since ulimit -u counts all of a user's.
-func (h *home) asOwnUser(script string) *job {
+// startAsUnusedUser starts a bash script as a user who has no other process, since ulimit -u counts all the
+// processes of a user.
+func (h *home) startAsUnusedUser(script string) *job {
 	h.t.Helper()
 	needRoot(h.t)
-	user := uint32(1<<30) + uint32(os.Getpid())*16 + usersTaken.Add(1)%16
+	user := uint32(1<<30) + uint32(os.Getpid())*16 + unusedUsersTaken.Add(1)%16
 	must(h.t, os.Chown(h.dir, int(user), nobody))
 	j := h.command("bash", "-c", script)
 	j.SysProcAttr.Credential = &syscall.Credential{Uid: user, Gid: nobody}
 	return j.start()
 }
 
-// crowdThenHang starts 150 processes, and hangs in its first attempt.
-const crowdThenHang = `
+// manyProcessesThenHang is a script whose first attempt starts 150 processes and then hangs.
+const manyProcessesThenHang = `
 [ $STEPWATCH_ATTEMPT = 1 ] || exit 0
 for _ in $(seq 150); do sleep 600 & done
 stepwatch beat --step 7
 wait`
 
+// GOMAXPROCS=256 makes the Go runtime behave as on a large node.
 func TestWorksUnderLimits(t *testing.T) {
 	t.Parallel()
 	for _, limits := range []string{"-v 1500000 -s 1000000", "-n 128", "-f 0"} {
 		t.Run(limits, func(t *testing.T) {
-			h := limited(t).withEnv("GOMAXPROCS=256")
-			h.write("job.sh", crowdThenHang)
+			h := ulimitTest(t).withEnv("GOMAXPROCS=256")
+			h.write("job.sh", manyProcessesThenHang)
 			j := h.shell(0, "ulimit "+limits+"; exec stepwatch "+shortTimeoutFlags+" sh job.sh")
 			matches(t, j.stderr.String(), `after step 7`, `restart 1 of 3`)
 		})
@@ -50,8 +54,8 @@ func TestWorksUnderLimits(t *testing.T) {
 }
 
 func TestThreadsDoNotGrowWithTheJobOrTheCores(t *testing.T) {
-	h := limited(t).withEnv("GOMAXPROCS=256")
-	h.write("job.sh", crowdThenHang)
+	h := ulimitTest(t).withEnv("GOMAXPROCS=256")
+	h.write("job.sh", manyProcessesThenHang)
 	j := h.start(splitArgs(shortTimeoutFlags+" --observe", "sh", "job.sh")...)
 	j.awaitOutput(`--observe`)
 	threads, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", j.Process.Pid))
@@ -67,17 +71,26 @@ func TestLimitsThatAreTooLowAreNamedBeforeTheStart(t *testing.T) {
 	t.Parallel()
 	for _, limit := range []string{"-v 500000", "-d 100000", "-n 20", "-u 2", "-u 10", "-u 18"} {
 		t.Run(limit, func(t *testing.T) {
-			j := limited(t).asOwnUser("ulimit " + limit + "; exec stepwatch echo started").wantExit(125)
+			h := ulimitTest(t)
+			j := h.startAsUnusedUser("ulimit " + limit + "; exec stepwatch echo started").wantExit(125)
 			equal(t, "the job's output", j.stdout.String(), "")
-			matches(t, j.stderr.String(), `^stepwatch: .*ulimit `+limit[:2])
+			option, _, _ := strings.Cut(limit, " ")
+			matches(t, j.stderr.String(), `^stepwatch: .*ulimit `+option)
 		})
 	}
 }
 
 func TestJobSeesItsOwnLimitsAndNoSettingOfOurs(t *testing.T) {
-	const show = `sh -c 'cat /proc/self/limits; env' | grep -vE '^((OMPI_)?STEPWATCH_|PYTHONPATH=|NCCL_RAS_ADDR=|_=)' | sort`
-	const compare = `ulimit -S -v 2000000 -s 65536 -n 200; diff <(` + show + `) <(stepwatch ` + show + `) >&2`
-	h := limited(t)
+	// The limits and the variables must be the same with and without stepwatch, except for its documented variables.
+	const compare = `
+		show() {
+			"$@" sh -c 'cat /proc/self/limits; env' |
+				grep -vE '^((OMPI_)?STEPWATCH_|PYTHONPATH=|NCCL_RAS_ADDR=|_=)' |
+				sort
+		}
+		ulimit -S -v 2000000 -s 65536 -n 200
+		diff <(show) <(show stepwatch) >&2`
+	h := ulimitTest(t)
 	h.shell(0, compare)
 	h.run(0, "--check", "echo ${GOMAXPROCS-unset} > seen", "true")
 	equal(t, "GOMAXPROCS in a command of the user's", h.read("seen"), "unset\n")
@@ -85,12 +98,16 @@ func TestJobSeesItsOwnLimitsAndNoSettingOfOurs(t *testing.T) {
 }
 
 func TestDescriptorsNearTheLimitReachTheJob(t *testing.T) {
-	j := limited(t).shell(0, `exec 63>&1 100>&1; ulimit -n 64; exec stepwatch python -c 'import os; os.write(63, b"63 "); os.write(100, b"100")'`)
+	j := ulimitTest(t).shell(0, `
+		exec 63>&1 100>&1
+		ulimit -n 64
+		exec stepwatch python -c 'import os; os.write(63, b"63 "); os.write(100, b"100")'`)
 	equal(t, "the output", j.stdout.String(), "63 100")
 }
 
-// usesUpProcesses takes every process that becomes free, and makes no more steps, so that it is looked at.
-const usesUpProcesses = `
+// usesUpProcessesScript starts a thread whenever ulimit -u allows one. It makes only one step, so that
+// stepwatch tries to read its stacks, for which stepwatch needs a new process.
+const usesUpProcessesScript = `
 import os, threading, time, stepwatch
 threading.stack_size(1 << 18)
 
@@ -109,18 +126,24 @@ print("attempt", os.environ["STEPWATCH_ATTEMPT"], "has finished")
 `
 
 func TestJobMayUseUpTheProcessLimit(t *testing.T) {
-	h := limited(t)
-	h.write("job.py", usesUpProcesses)
-	j := h.asOwnUser("ulimit -u 60; exec stepwatch --timeout 1 --startup-timeout 120 python job.py")
+	h := ulimitTest(t)
+	h.write("job.py", usesUpProcessesScript)
+	j := h.startAsUnusedUser("ulimit -u 60; exec stepwatch --timeout 1 --startup-timeout 120 python job.py")
 	j.awaitOutput(`stacks cannot be read`)
 	sleepSeconds(2)
 	h.write("done", "")
 	equal(t, "the output", j.wantExit(0).stdout.String(), "attempt 1 has finished\n")
 }
 
+// Under this memory limit the Go runtime cannot start, but "stepwatch beat" must still count as progress.
 func TestShellBeatCountsWhereItCannotRun(t *testing.T) {
-	h := limited(t)
-	h.run(0, "--timeout", "2", "--startup-timeout", "120", "bash", "-ec",
-		`stepwatch beat; ulimit -v 100000; for _ in $(seq 40); do stepwatch beat; sleep 0.1; done`)
+	h := ulimitTest(t)
+	h.run(0, "--timeout", "2", "--startup-timeout", "120", "bash", "-ec", `
+		stepwatch beat
+		ulimit -v 100000
+		for _ in $(seq 40); do
+			stepwatch beat
+			sleep 0.1
+		done`)
 	h.wantRunSummary("1 attempts")
 }

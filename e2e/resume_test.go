@@ -6,7 +6,8 @@ import (
 	"testing"
 )
 
-const startedOver = "has started again from step 0"
+// startedOverWarning is part of stepwatch's warning about a job that does not resume.
+const startedOverWarning = "has started again from step 0"
 
 // lastSteps lists the last step of each attempt of the latest run.
 func (h *home) lastSteps() string {
@@ -21,23 +22,25 @@ func (h *home) lastSteps() string {
 func TestJobThatResumesIsNotGivenUp(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct {
-		way, steps, reason string
-		oldTorch           bool
+		method, steps, reason string
+		oldTorch              bool
 	}{
-		{way: "dcp", steps: "[50 90 120]", reason: "restart 1 of 1"},
-		{way: "dcp-in-place", steps: "[50 90 120]", reason: "restart 1 of 1", oldTorch: true},
-		{way: "safetensors", steps: "[50 40 30]", reason: "restart 1 of 1"},
-		{way: "own-means", steps: "[50 40 30]", reason: "restart 1 of 10 on trust", oldTorch: true},
+		{method: "dcp", steps: "[50 90 120]", reason: "restart 1 of 1"},
+		{method: "dcp-in-place", steps: "[50 90 120]", reason: "restart 1 of 1", oldTorch: true},
+		{method: "safetensors", steps: "[50 40 30]", reason: "restart 1 of 1"},
+		// The hook cannot see this job save or load, so the job gets its restarts "on trust", outside the budget.
+		{method: "custom", steps: "[50 40 30]", reason: "restart 1 of 10 on trust", oldTorch: true},
 	} {
-		t.Run(c.way, func(t *testing.T) {
+		t.Run(c.method, func(t *testing.T) {
 			h := slowTest(t)
 			if c.oldTorch {
 				h.withOlderTorch()
 			}
-			j := h.run(0, "--max-restarts", "1", "--backoff", "0", "python", h.copyHarmProgram("resuming.py"), c.way, "3")
+			program := h.copyHarmProgram("resuming.py")
+			j := h.run(0, "--max-restarts", "1", "--backoff", "0", "python", program, c.method, "3")
 			equal(t, "the last steps", h.lastSteps(), c.steps)
 			matches(t, h.latestRun().Incidents[1].Reason, c.reason)
-			equal(t, "the warning", strings.Contains(j.stderr.String(), startedOver), c.way == "own-means")
+			equal(t, "the warning", strings.Contains(j.stderr.String(), startedOverWarning), c.method == "custom")
 		})
 	}
 }
@@ -45,7 +48,9 @@ func TestJobThatResumesIsNotGivenUp(t *testing.T) {
 func TestFineTuneThatStartsOverIsWarnedOf(t *testing.T) {
 	h := slowTest(t)
 	j := h.run(1, "--max-restarts", "1", "python", h.copyHarmProgram("resuming.py"), "starting-over", "3")
-	matches(t, j.stderr.String(), "attempt 2 "+startedOver+", after step 50", "stop: no new progress after restart 1 of 1")
+	matches(t, j.stderr.String(),
+		"attempt 2 "+startedOverWarning+", after step 50",
+		"stop: no new progress after restart 1 of 1")
 }
 
 // A job that has loaded a checkpoint and then beats from 1 again counts the steps of its epoch.
@@ -54,11 +59,12 @@ func TestBeatsThatBeginAgainAfterAResume(t *testing.T) {
 	j := h.run(0, "--max-restarts", "1", "--backoff", "0", "python", "-c", `
 import os, stepwatch, torch
 epoch = torch.load("last.pt", weights_only=True) if os.path.exists("last.pt") else 0
-for step in range(1, 21): stepwatch.beat(step)
+for step in range(1, 21):
+    stepwatch.beat(step)
 torch.save(epoch + 1, "last.pt")
 assert epoch == 2`)
 	h.wantRunSummary("3 attempts; crash [0] restart; crash [0] restart")
-	equal(t, "the warning", strings.Contains(j.stderr.String(), startedOver), false)
+	equal(t, "the warning", strings.Contains(j.stderr.String(), startedOverWarning), false)
 }
 
 func TestUnknownStepNumbersCordonNothing(t *testing.T) {
@@ -68,24 +74,28 @@ func TestUnknownStepNumbersCordonNothing(t *testing.T) {
 import ctypes, os, stepwatch
 cuda = ctypes.CDLL("libcuda.so.1")
 print(1, os.getpid(), file=open("contexts", "w"), flush=True)
-if os.environ["STEPWATCH_ATTEMPT"] == "1": stepwatch.beat(500)
+if os.environ["STEPWATCH_ATTEMPT"] == "1":
+    stepwatch.beat(500)
 cuda.cuStreamSynchronize()`)...)
 	h.wantRunSummary("2 attempts; device-hang [0] restart; device-hang [0] stop")
 }
 
-// scripts/gpu-check.sh has the same case with a real graph.
+// The replay of a CUDA graph that holds an optimizer's step counts as a step. scripts/gpu-check.sh has the same case
+// with a real graph.
 func TestReplayedStepsAreCounted(t *testing.T) {
 	h := slowTest(t).withOlderTorch()
 	h.run(0, "python", h.copyHarmProgram("graph_replay.py"))
 	equal(t, "the last step", h.lastSteps(), "[104]")
 }
 
+// The last torch.save creates a new file in each attempt, but fails, because a lambda cannot be pickled.
 func TestSaveThatFailsIsNoProgress(t *testing.T) {
 	h := slowTest(t).withOlderTorch()
 	j := h.run(1, "--max-restarts", "1", "python", "-c", `
 import os, stepwatch, torch
 torch.save(0, "settings.pt")
-for _ in range(5): stepwatch.beat()
+for _ in range(5):
+    stepwatch.beat()
 torch.save(lambda: 1, "new-" + os.environ["STEPWATCH_ATTEMPT"])`)
 	matches(t, j.stderr.String(), "stop: no new progress after restart 1 of 1, as far as can be seen")
 }

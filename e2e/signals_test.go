@@ -14,7 +14,8 @@ import (
 const countSignalsScript = `
 import os, signal, stepwatch
 wanted = [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2]
-for number in wanted: signal.signal(number, lambda *_: None)
+for number in wanted:
+    signal.signal(number, lambda *_: None)
 signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
 stepwatch.beat()
 os.write(1, b"listening\n")
@@ -27,27 +28,31 @@ os.write(1, f"signals: {' '.join(got)}\n".encode())
 exit(7)
 `
 
-// finishCounting leaves room for a duplicate to arrive, and then ends countSignals.
+// finishCounting leaves time for a duplicate signal to arrive, and then ends countSignalsScript.
 func (h *home) finishCounting() {
 	sleepSeconds(1)
 	h.write("done", "")
 }
 
+// signalEveryProcess signals stepwatch's descendants one by one, and stepwatch last, as Slurm does without cgroups.
+func signalEveryProcess(j *job, sig syscall.Signal) {
+	stepwatch, err := proc.Find(j.Process.Pid)
+	must(j.t, err)
+	descendants := proc.WithDescendants(stepwatch)[1:]
+	for _, p := range append(descendants, stepwatch) {
+		p.Signal(sig)
+	}
+}
+
 func TestEachSignalArrivesOnce(t *testing.T) {
 	t.Parallel()
-	senders := map[string]func(*job, syscall.Signal){
-		"to us":        (*job).signal,
-		"to the group": (*job).signalGroup,
-		"to every process": func(j *job, sig syscall.Signal) { // as Slurm does without cgroups
-			us, err := proc.Find(j.Process.Pid)
-			must(j.t, err)
-			family := proc.WithDescendants(us)
-			for _, p := range append(family[1:], us) {
-				p.Signal(sig)
-			}
-		},
-	}
-	for name, send := range senders {
+	signals := []syscall.Signal{unix.SIGUSR1, unix.SIGUSR2, unix.SIGHUP, unix.SIGQUIT, unix.SIGINT, unix.SIGTERM}
+	for name, send := range map[string]func(*job, syscall.Signal){
+		"to stepwatch":     (*job).signal,
+		"to the group":     (*job).signalGroup,
+		"to every process": signalEveryProcess,
+	} {
+		// With setsid, the job leaves stepwatch's process group.
 		for _, prefix := range []string{"", "setsid"} {
 			t.Run(name+"/"+prefix, func(t *testing.T) {
 				h := quickTest(t)
@@ -55,7 +60,7 @@ func TestEachSignalArrivesOnce(t *testing.T) {
 				j.awaitOutput("listening")
 				h.awaitLaunch()
 				var sent []string
-				for _, sig := range []syscall.Signal{unix.SIGUSR1, unix.SIGUSR2, unix.SIGHUP, unix.SIGQUIT, unix.SIGINT, unix.SIGTERM} {
+				for _, sig := range signals {
 					send(j, sig)
 					sent = append(sent, unix.SignalName(sig))
 					j.awaitOutput("got " + unix.SignalName(sig))
@@ -68,16 +73,24 @@ func TestEachSignalArrivesOnce(t *testing.T) {
 	}
 }
 
-// awaitLaunch waits until the supervisor has noted the start of its job.
+// awaitLaunch waits until stepwatch has recorded the start of its job.
 func (h *home) awaitLaunch() {
-	eventually(h.t, "the launch", func() bool {
-		return strings.Contains(h.read(".local/state/stepwatch/latest"), "attempt-started")
+	h.t.Helper()
+	h.awaitInEventLog("attempt-started")
+}
+
+// awaitInEventLog waits for a text in the event log of the latest run.
+func (h *home) awaitInEventLog(text string) {
+	h.t.Helper()
+	eventually(h.t, text+" in the event log", func() bool {
+		return strings.Contains(h.read(".local/state/stepwatch/latest"), text)
 	})
 }
 
 func TestSignalsPassAWrapperThatDiesOfThem(t *testing.T) {
 	t.Parallel()
-	for _, sig := range []syscall.Signal{unix.SIGUSR1, unix.SIGTERM} {
+	// stepwatch keeps USR1 from the wrapper. TERM kills the wrapper, and the wrapper's child is left to finish.
+	for sig, exitCode := range map[syscall.Signal]int{unix.SIGUSR1: 7, unix.SIGTERM: 143} {
 		t.Run(unix.SignalName(sig), func(t *testing.T) {
 			h := quickTest(t)
 			h.write("count.py", countSignalsScript)
@@ -86,16 +99,21 @@ func TestSignalsPassAWrapperThatDiesOfThem(t *testing.T) {
 			j.signal(sig)
 			j.awaitOutput("got")
 			h.finishCounting()
-			// USR1 spares the wrapper. TERM kills it, and its child is left to finish.
-			j.wantExit(map[syscall.Signal]int{unix.SIGUSR1: 7, unix.SIGTERM: 143}[sig])
+			j.wantExit(exitCode)
 			equal(t, "the signals", j.awaitOutput(`signals: (.*)`), unix.SignalName(sig))
 			h.wantRunSummary("1 attempts")
 		})
 	}
 }
 
+// A child that missed the TERM would keep stepwatch waiting, because --kill-after is an hour.
 func TestSignalReachesWhatAWrapperStartsMeanwhile(t *testing.T) {
-	j := quickTest(t).start("--kill-after", "1h", "sh", "-c", "echo up; while :; do sleep 600 & sleep 0.02; done")
+	j := quickTest(t).start("--kill-after", "1h", "sh", "-c", `
+		echo up
+		while :; do
+			sleep 600 &
+			sleep 0.02
+		done`)
 	j.awaitOutput("up")
 	j.signal(syscall.SIGTERM)
 	j.wantExit(143)
@@ -116,7 +134,8 @@ func TestUSR1ReachesEachRankOnce(t *testing.T) {
 			j.signal(unix.SIGUSR1)
 			j.awaitOutput(`(?s)got SIGUSR1.*got SIGUSR1`)
 			h.finishCounting()
-			equal(t, "the ranks that got it once", strings.Count(j.wantExit(0).stdout.String(), "signals: SIGUSR1\n"), 2)
+			output := j.wantExit(0).stdout.String()
+			equal(t, "the ranks that got the signal once", strings.Count(output, "signals: SIGUSR1\n"), 2)
 		})
 	}
 }
@@ -124,20 +143,31 @@ func TestUSR1ReachesEachRankOnce(t *testing.T) {
 func TestNohup(t *testing.T) {
 	h := quickTest(t)
 	j := h.command("nohup", "stepwatch", "sh", "-c", `
-		stepwatch beat; [ $STEPWATCH_ATTEMPT = 2 ] && exit
-		echo started; until [ -e hung-up ]; do sleep 0.05; done; exit 1`).start()
+		stepwatch beat
+		[ $STEPWATCH_ATTEMPT = 2 ] && exit
+		echo started
+		until [ -e hung-up ]; do sleep 0.05; done
+		exit 1`).start()
 	j.awaitOutput("started")
 	j.signalGroup(unix.SIGHUP)
 	j.signal(unix.SIGHUP)
 	sleepSeconds(1)
 	h.write("hung-up", "")
 	j.wantExit(0)
-	h.wantRunSummary("2 attempts; crash [] restart") // so the hang-up has not counted as the job's end
+	// The restart shows that stepwatch has not taken the HUP for a request to end the run.
+	h.wantRunSummary("2 attempts; crash [] restart")
 }
 
+// After the TERM the job saves for seven seconds, which is longer than each of the timeouts and than --kill-after.
 func TestJobThatWasToldToEndMaySave(t *testing.T) {
 	t.Parallel()
-	for name, wrapper := range map[string]string{"alone": "exec", "behind a wrapper": ""} {
+	for name, c := range map[string]struct {
+		script   string
+		exitCode int
+	}{
+		"alone":            {script: "exec python job.py", exitCode: 1},
+		"behind a wrapper": {script: "python job.py; exit", exitCode: 143},
+	} {
 		t.Run(name, func(t *testing.T) {
 			h := quickTest(t)
 			h.write("job.py", `
@@ -154,10 +184,11 @@ while True:
     stepwatch.beat()
     time.sleep(0.05)
 `)
-			j := h.start(splitArgs("--timeout 2 --startup-timeout 120 --busy-timeout 3 --kill-after 2", "sh", "-c", wrapper+" python job.py; exit")...)
+			const flags = "--timeout 2 --startup-timeout 120 --busy-timeout 3 --kill-after 2"
+			j := h.start(splitArgs(flags, "sh", "-c", c.script)...)
 			j.awaitOutput("stepping")
 			j.signal(unix.SIGTERM)
-			j.wantExit(map[string]int{"exec": 1, "": 143}[wrapper])
+			j.wantExit(c.exitCode)
 			equal(t, "the checkpoint's size", len(h.read("model.ckpt")), 7000)
 			h.wantRunSummary("1 attempts")
 		})
@@ -190,9 +221,14 @@ func TestSignalDuringBackoffEndsTheRun(t *testing.T) {
 	h.wantRunSummary("1 attempts; crash [] restart")
 }
 
+// Somebody sends TERM to the job's main process, and not to stepwatch.
 func TestJobEndedBehindOurBackIsNotRestarted(t *testing.T) {
 	t.Parallel()
-	const script = "import os, time, stepwatch; stepwatch.beat(); print('pids', os.getpid(), os.getppid(), flush=True); time.sleep(600)"
+	const script = `
+import os, time, stepwatch
+stepwatch.beat()
+print("pids", os.getpid(), os.getppid(), flush=True)
+time.sleep(600)`
 	t.Run("python", func(t *testing.T) {
 		h := quickTest(t)
 		j := h.start("python", "-c", script)
@@ -225,19 +261,24 @@ func TestQuickSignalsAreNotMultiplied(t *testing.T) {
 
 func TestOtherSignalsOfSchedulersArePassedOn(t *testing.T) {
 	h := quickTest(t)
-	j := h.start("python", "-c", strings.Replace(countSignalsScript, "wanted = [",
-		"wanted = [signal.SIGALRM, signal.SIGXCPU, signal.SIGPWR, signal.SIGABRT, signal.SIGRTMIN, signal.SIGRTMAX, ", 1))
+	const others = "signal.SIGALRM, signal.SIGXCPU, signal.SIGPWR, signal.SIGABRT, signal.SIGRTMIN, signal.SIGRTMAX, "
+	j := h.start("python", "-c", strings.Replace(countSignalsScript, "wanted = [", "wanted = ["+others, 1))
 	j.awaitOutput("listening")
 	h.awaitLaunch()
-	const first, last = 34, 64 // SIGRTMIN and SIGRTMAX
-	for i, sig := range []syscall.Signal{unix.SIGALRM, unix.SIGXCPU, unix.SIGPWR, unix.SIGABRT, first, last} {
+	const (
+		sigRTMin = 34
+		sigRTMax = 64
+	)
+	for i, sig := range []syscall.Signal{unix.SIGALRM, unix.SIGXCPU, unix.SIGPWR, unix.SIGABRT, sigRTMin, sigRTMax} {
 		j.signal(sig)
 		eventually(t, "the signal", func() bool { return strings.Count(j.stdout.String(), "got SIG") > i })
 	}
 	h.write("done", "")
-	equal(t, "the signals", j.wantExit(7).awaitOutput(`signals: (.*)`), "SIGALRM SIGXCPU SIGPWR SIGABRT SIGRTMIN SIGRTMAX")
+	received := j.wantExit(7).awaitOutput(`signals: (.*)`)
+	equal(t, "the signals", received, "SIGALRM SIGXCPU SIGPWR SIGABRT SIGRTMIN SIGRTMAX")
 }
 
+// A shell ends a loop only if its command has died of INT, so stepwatch then dies of INT too. Otherwise it exits.
 func TestWeDieOnlyOfAnINTThatKilledTheJob(t *testing.T) {
 	h := quickTest(t)
 	for script, want := range map[string]string{

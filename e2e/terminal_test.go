@@ -13,6 +13,12 @@ import (
 	"stepwatch/internal/proc"
 )
 
+// These are the bytes that a terminal gets for two keys.
+const (
+	keyCtrlC = "\x03"
+	keyCtrlZ = "\x1a"
+)
+
 // terminal is a command that leads the session of a pseudo-terminal.
 type terminal struct {
 	*job
@@ -26,6 +32,7 @@ func (h *home) terminal() terminal {
 	return term
 }
 
+// startOnTerminal starts a command on a new pseudo-terminal. All that the terminal shows goes to the job's stdout.
 func (h *home) startOnTerminal(command ...string) terminal {
 	master, slave, err := pty.Open()
 	must(h.t, err)
@@ -33,34 +40,40 @@ func (h *home) startOnTerminal(command ...string) terminal {
 	h.t.Cleanup(func() { master.Close() })
 	must(h.t, pty.Setsize(master, &pty.Winsize{Rows: 24, Cols: 200}))
 	j := h.command(command...)
-	j.Stdin, j.Stdout, j.Stderr, j.SysProcAttr.Setctty = slave, slave, slave, true
+	j.Stdin, j.Stdout, j.Stderr = slave, slave, slave
+	j.SysProcAttr.Setctty = true
 	j.start()
 	go func() { _, _ = io.Copy(&j.stdout, master) }()
-	return terminal{j, master}
+	return terminal{job: j, master: master}
 }
 
+// types sends keys to the terminal, as a user would type them.
 func (t terminal) types(keys string) {
 	_, err := t.master.WriteString(keys)
 	must(t.t, err)
 }
 
+// close ends the interactive shell.
 func (t terminal) close() {
 	t.types("exit 0\n")
 	t.wantExit(0)
 }
 
+// A job on a terminal sees the terminal's size, reads from it, and obeys Ctrl-Z, fg and Ctrl-C.
 func TestTerminal(t *testing.T) {
 	h := quickTest(t)
 	h.write("job.py", `
 import os, signal, sys, stepwatch
 stepwatch.beat()
-def size(*_): os.write(1, b"columns %d\n" % os.get_terminal_size(1).columns)
-signal.signal(signal.SIGWINCH, size)
+def print_size(*_):
+    os.write(1, b"columns %d\n" % os.get_terminal_size(1).columns)
+signal.signal(signal.SIGWINCH, print_size)
 print("pid", os.getpid(), "tty", sys.stdin.isatty(), sys.stdout.isatty(), sys.stderr.isatty())
 print("bar 1\rbar 2")
-size()
+print_size()
 try:
-    while True: print("heard", input().upper())
+    while True:
+        print("heard", input().upper())
 except KeyboardInterrupt:
     print("interrupted")
     sys.exit(1)
@@ -78,7 +91,8 @@ except KeyboardInterrupt:
 	term.types("one\n")
 	term.awaitOutput(`heard ONE`)
 
-	term.types("\x1a")
+	// The time for which the job is suspended does not count towards the timeout.
+	term.types(keyCtrlZ)
 	term.awaitOutput(`(?s)Stopped.*ready> `)
 	eventually(t, "the job to stop", func() bool { return processState(pid) == "T" })
 	sleepSeconds(3)
@@ -87,7 +101,7 @@ except KeyboardInterrupt:
 	term.types("two\n")
 	term.awaitOutput(`heard TWO`)
 
-	term.types("\x03")
+	term.types(keyCtrlC)
 	term.awaitOutput(`interrupted\r\nready> `)
 	term.types("echo status $?\n")
 	term.awaitOutput(`status 1\r`)
@@ -101,7 +115,7 @@ func TestCtrlCArrivesOnce(t *testing.T) {
 	term := h.terminal()
 	term.types("stepwatch python count.py\n")
 	term.awaitOutput(`listening`)
-	term.types("\x03")
+	term.types(keyCtrlC)
 	term.awaitOutput(`got SIGINT`)
 	h.finishCounting()
 	term.awaitOutput(`signals: SIGINT\r\n`)
@@ -110,20 +124,28 @@ func TestCtrlCArrivesOnce(t *testing.T) {
 
 func TestCtrlCEndsALoop(t *testing.T) {
 	t.Parallel()
-	for name, c := range map[string]struct{ job, shows string }{
-		"the job dies of it": {`sh -c 'echo round $0; exec sleep 600' $i`, "round 1"},
-		"in the backoff":     {`--backoff 1h sh -c 'stepwatch beat; echo round $0; exit 1' $i`, "restart 1 of 3"},
+	// The test presses Ctrl-C once the terminal shows the text in ready.
+	for name, c := range map[string]struct{ args, ready string }{
+		"the job dies of it": {
+			args:  `sh -c 'echo round $0; exec sleep 600' $i`,
+			ready: "round 1",
+		},
+		"in the backoff": {
+			args:  `--backoff 1h sh -c 'stepwatch beat; echo round $0; exit 1' $i`,
+			ready: "restart 1 of 3",
+		},
 		"in a group of its own": {
-			`python -c 'import os, sys; os.setpgid(0, 0); input("round " + sys.argv[1])' $i`, "round 1",
+			args:  `python -c 'import os, sys; os.setpgid(0, 0); input("round " + sys.argv[1])' $i`,
+			ready: "round 1",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := quickTest(t)
 			term := h.terminal()
-			term.types("for i in 1 2; do stepwatch " + c.job + "; done\n")
-			term.awaitOutput(c.shows)
+			term.types("for i in 1 2; do stepwatch " + c.args + "; done\n")
+			term.awaitOutput(c.ready)
 			h.awaitLaunch()
-			term.types("\x03")
+			term.types(keyCtrlC)
 			term.awaitOutput(`(?s)round 1.*ready> `)
 			term.types("echo status $? in round $i\n")
 			term.awaitOutput(`status 130 in round 1\r`)
@@ -132,8 +154,8 @@ func TestCtrlCEndsALoop(t *testing.T) {
 	}
 }
 
-// ownGroup makes a process group, as timeout and many launchers do, and then talks to its user.
-const ownGroup = `
+// ownGroupScript makes a process group, as timeout and many launchers do, and then talks to its user.
+const ownGroupScript = `
 import os, sys, stepwatch
 os.setpgid(0, 0)
 stepwatch.beat()
@@ -146,7 +168,8 @@ except KeyboardInterrupt:
 sys.exit(1)
 `
 
-var sharedGroup = strings.Replace(ownGroup, "os.setpgid(0, 0)", "", 1)
+// sharedGroupScript is the same script, but it stays in the process group in which it starts.
+var sharedGroupScript = strings.Replace(ownGroupScript, "os.setpgid(0, 0)", "", 1)
 
 func TestJobInItsOwnGroupHasTheTerminal(t *testing.T) {
 	t.Parallel()
@@ -158,19 +181,21 @@ func TestJobInItsOwnGroupHasTheTerminal(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := quickTest(t)
-			h.write("job.py", ownGroup)
-			h.write("plain.py", sharedGroup)
-			h.write("wrapper.sh", `trap 'trap "" TERM; kill 0' EXIT; python plain.py`)
+			h.write("job.py", ownGroupScript)
+			h.write("plain.py", sharedGroupScript)
+			h.write("wrapper.sh", `
+				trap 'trap "" TERM; kill 0' EXIT
+				python plain.py`)
 			term := h.terminal()
 			term.types(command + "\n")
 			pid := term.awaitPID(`pid (\d+) attempt 1`)
 			term.types("one\n")
 			term.awaitOutput(`heard ONE`)
 
-			term.types("\x1a")
+			term.types(keyCtrlZ)
 			term.awaitOutput(`(?s)Stopped.*ready> `)
 			eventually(t, "the job to stop", func() bool { return processState(pid) == "T" })
-			term.types("set -b; bg\n") // the job reads, and so stops again
+			term.types("set -b; bg\n") // The job reads from the terminal, and so stops again.
 			term.awaitOutput(`(?s)Stopped.*Stopped`)
 			term.types("fg\n")
 			eventually(t, "the job to go on", func() bool { return processState(pid) == "S" })
@@ -181,7 +206,7 @@ func TestJobInItsOwnGroupHasTheTerminal(t *testing.T) {
 			term.awaitOutput(`attempt 2`)
 			term.types("three\n")
 			term.awaitOutput(`heard THREE`)
-			term.types("\x03")
+			term.types(keyCtrlC)
 			term.awaitOutput(`(?s)interrupted.*ready> `)
 			term.close()
 			h.wantRunSummary("2 attempts; crash [] restart")
@@ -189,6 +214,7 @@ func TestJobInItsOwnGroupHasTheTerminal(t *testing.T) {
 	}
 }
 
+// The job takes the terminal to read a line. A pager behind stepwatch must be able to read its key afterwards.
 func TestPagerGetsTheTerminalBack(t *testing.T) {
 	h := quickTest(t)
 	h.write("job.py", `
@@ -198,7 +224,14 @@ print(input("job asks\n"), flush=True)
 while not os.path.exists("done"):
     time.sleep(0.05)
 `)
-	h.write("pager.sh", `read prompt; echo $prompt; read line; echo pager shows $line; read key </dev/tty; echo pager got $key; touch done`)
+	h.write("pager.sh", `
+		read prompt
+		echo $prompt
+		read line
+		echo pager shows $line
+		read key </dev/tty
+		echo pager got $key
+		touch done`)
 	term := h.terminal()
 	term.types("stepwatch python job.py | sh pager.sh; echo status $?\n")
 	term.awaitOutput("job asks")
@@ -209,10 +242,14 @@ while not os.path.exists("done"):
 	term.close()
 }
 
-// This is how "ssh -t" and "docker run -t" start a command. No shell could continue it after Ctrl-Z.
+// This is how "ssh -t" and "docker run -t" start a command. No shell could continue the job after Ctrl-Z, so
+// Ctrl-Z must not stop the job.
 func TestTerminalWithoutAShell(t *testing.T) {
 	t.Parallel()
-	for name, script := range map[string]string{"in our group": sharedGroup, "in its own": ownGroup} {
+	for name, script := range map[string]string{
+		"in stepwatch's group": sharedGroupScript,
+		"in its own":           ownGroupScript,
+	} {
 		t.Run(name, func(t *testing.T) {
 			h := quickTest(t)
 			term := h.startOnTerminal("stepwatch", "python", "-c", script)
@@ -220,11 +257,11 @@ func TestTerminalWithoutAShell(t *testing.T) {
 			h.awaitLaunch()
 			term.types("one\n")
 			term.awaitOutput(`heard ONE`)
-			term.types("\x1a")
+			term.types(keyCtrlZ)
 			term.awaitOutput(`\^Z`)
 			term.types("two\n")
 			term.awaitOutput(`heard TWO`)
-			term.types("\x03")
+			term.types(keyCtrlC)
 			term.wantExit(1)
 			h.wantRunSummary("1 attempts")
 		})
@@ -236,10 +273,12 @@ func TestJobThatIgnoresCtrlZRunsOn(t *testing.T) {
 	term := h.terminal()
 	term.types(`stepwatch sh -c 'trap "" TSTP; echo up $$; read line; echo heard $line'; echo status $?` + "\n")
 	term.awaitOutput(`up \d`)
-	eventually(t, "stepwatch to notice", func() bool {
-		return slices.ContainsFunc(h.processes(), func(p proc.Process) bool { return p.Name == "stepwatch" && p.Catches(unix.SIGTSTP) })
+	eventually(t, "stepwatch to catch TSTP", func() bool {
+		return slices.ContainsFunc(h.processes(), func(p proc.Process) bool {
+			return p.Name == "stepwatch" && p.Catches(unix.SIGTSTP)
+		})
 	})
-	term.types("\x1a")
+	term.types(keyCtrlZ)
 	term.awaitOutput(`\^Z`)
 	term.types("one\n")
 	term.awaitOutput(`heard one\r\nstatus 0`)
@@ -249,11 +288,18 @@ func TestJobThatIgnoresCtrlZRunsOn(t *testing.T) {
 func TestJobThatPromptsIsLeftToItsUser(t *testing.T) {
 	t.Parallel()
 	for name, command := range map[string][]string{
-		"getpass":            {"python", "-c", "import getpass; getpass.getpass('answer?')"},
-		"getpass in a child": {"python", "-c", `import os; os.system("python -c \"import getpass; getpass.getpass('answer?')\"")`},
-		"read with a limit":  {"bash", "-c", "read -t 600 -p answer? word"},
-		"poll":               {"python", "-c", "import select; print('answer?'); p = select.poll(); p.register(0, select.POLLIN); p.poll()"},
-		"with piped input":   {"bash", "-c", "read -p answer? word </dev/tty"},
+		"getpass": {"python", "-c", "import getpass; getpass.getpass('answer?')"},
+		"getpass in a child": {"python", "-c", `
+import os
+os.system("python -c \"import getpass; getpass.getpass('answer?')\"")`},
+		"poll": {"python", "-c", `
+import select
+print("answer?")
+poller = select.poll()
+poller.register(0, select.POLLIN)
+poller.poll()`},
+		"read with a limit": {"bash", "-c", "read -t 600 -p answer? word"},
+		"with piped input":  {"bash", "-c", "read -p answer? word </dev/tty"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := quickTest(t)

@@ -1,4 +1,4 @@
-"""An exception from a signal handler must reach the program, even if it is raised inside a call of ours."""
+"""An exception from a signal handler must reach the program, even if it is raised inside a call to stepwatch."""
 
 import signal
 

@@ -1,6 +1,7 @@
-"""Runs parts of CPython's own test suite, and prints the outcome of each test as JSON into a file.
+"""Runs parts of CPython's own test suite, and writes the outcome of each test as JSON into a file.
 
-Under stepwatch the hook is live as it is in a distributed rank: the process counts, and has the answering thread.
+Under stepwatch the hook is as active as in a distributed rank: the process has made a step, and runs the thread that
+answers stepwatch's questions.
 """
 
 import json

@@ -11,7 +11,7 @@ import time  # noqa: E402
 
 import stepwatch  # noqa: E402
 
-ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)  # This makes the hook start its thread.
+ctypes.CDLL(None).prctl(4, 0, 0, 0, 0)  # In a process that is not dumpable, the hook starts its thread.
 stepwatch.beat(1)
 received = []
 signal.signal(signal.SIGTERM, lambda *_: received.append("TERM"))

@@ -1,4 +1,7 @@
-"""Makes large system calls that never come back short in a process that gets no signal."""
+"""Makes large system calls that never come back short in a process that gets no signal.
+
+The arguments are the name of the call, and the seconds for which to compute between two calls.
+"""
 
 import ctypes
 import os
@@ -45,11 +48,11 @@ def send_and_receive():
 transfers = [read_urandom(), getrandom(), sendfile(), send_and_receive()]
 names = ["urandom", "getrandom", "sendfile", "socket"]
 transfer = transfers[names.index(sys.argv[1])]
-computing = float(sys.argv[2])
+compute_seconds = float(sys.argv[2])
 print("ready", flush=True)
 short = 0
 while not os.path.exists("done"):
-    end = time.monotonic() + computing
+    end = time.monotonic() + compute_seconds
     while time.monotonic() < end:
         pass
     short += transfer() != SIZE

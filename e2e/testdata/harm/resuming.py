@@ -1,4 +1,8 @@
-"""Resumes in the way that its first argument names. Each attempt is shorter than the one before, and fails."""
+"""Saves and resumes by the method that its first argument names.
+
+Each attempt is shorter than the one before. The second argument is the number of the first attempt that does not fail.
+With "starting-over" the job loads pretrained weights, but never its own checkpoints.
+"""
 
 import glob
 import os
@@ -8,12 +12,12 @@ import warnings
 import torch
 
 warnings.simplefilter("ignore")
-way = sys.argv[1]
+method = sys.argv[1]
 attempt = int(os.environ["STEPWATCH_ATTEMPT"])
 model = torch.nn.Linear(4, 4)
-optimizer = (torch.optim.AdamW if way.startswith("dcp") else torch.optim.SGD)(model.parameters(), lr=0.01)
+optimizer = (torch.optim.AdamW if method.startswith("dcp") else torch.optim.SGD)(model.parameters(), lr=0.01)
 
-if way.startswith("dcp"):
+if method.startswith("dcp"):
     import torch.distributed.checkpoint as dcp
     from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 
@@ -27,10 +31,10 @@ if way.startswith("dcp"):
     def load(name):
         loaded = state()
         dcp.load(loaded, checkpoint_id=name)
-        if way != "dcp-in-place":
+        if method != "dcp-in-place":
             set_state_dict(model, optimizer, model_state_dict=loaded["weights"], optim_state_dict=loaded["moments"])
 
-elif way in ("safetensors", "starting-over"):
+elif method in ("safetensors", "starting-over"):
     import safetensors.torch
 
     def save(name):
@@ -45,7 +49,7 @@ elif way in ("safetensors", "starting-over"):
         save("pretrained")
     load("pretrained")
 
-else:  # The hook can see neither of these.
+else:  # The method is "custom", and the hook can see neither the save nor the load.
 
     def save(name):
         open(name, "w").close()
@@ -56,10 +60,10 @@ else:  # The hook can see neither of these.
 
 step = 0
 checkpoints = sorted(glob.glob("step-*"))
-if checkpoints and way != "starting-over":
+if checkpoints and method != "starting-over":
     load(checkpoints[-1])
     step = int(checkpoints[-1].removeprefix("step-"))
-for _ in range(50 if way == "starting-over" else 60 - 10 * attempt):
+for _ in range(50 if method == "starting-over" else 60 - 10 * attempt):
     model(torch.randn(2, 4)).sum().backward()
     optimizer.step()
     optimizer.zero_grad()

@@ -18,6 +18,9 @@ int main(void) {
   stepwatch_phase("daemon", -1);
   sleep(1);  // Without a shared page, a step is sent at most once a second.
   stepwatch_beat(77);
-  printf("finished with %d %d\n", (int)read(pair[0], received, sizeof received), (int)read(pair[1], received, sizeof received));
+  // Both reads fail with -1 unless the client has written to the program's sockets.
+  int first = (int)read(pair[0], received, sizeof received);
+  int second = (int)read(pair[1], received, sizeof received);
+  printf("finished with %d %d\n", first, second);
   return 0;
 }

@@ -1,4 +1,4 @@
-"""A training with much of what real ones have. It prints digests of all that it has computed and written."""
+"""Trains with FSDP or DDP, a data loader and checkpoints. It prints a digest of what it has computed and written."""
 
 import hashlib
 import os
@@ -18,13 +18,13 @@ def digest(data):
 
 
 def main():
-    way, steps, folder = sys.argv[1], int(sys.argv[2]), sys.argv[3]
+    strategy, steps, folder = sys.argv[1], int(sys.argv[2]), sys.argv[3]
     dist.init_process_group("gloo")
     rank = dist.get_rank()
     os.makedirs(folder, exist_ok=True)
     torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.Linear(32, 128), torch.nn.Dropout(), torch.nn.GELU(), torch.nn.Linear(128, 2))
-    if way == "fsdp":
+    if strategy == "fsdp":
         fully_shard(model, mesh=dist.device_mesh.init_device_mesh("cpu", (dist.get_world_size(),)))
     else:
         model = torch.nn.parallel.DistributedDataParallel(model)

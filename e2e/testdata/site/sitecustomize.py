@@ -1,4 +1,4 @@
-"""Collects garbage less often, which is a fifth of the time that PyTorch takes to load."""
+"""Collects garbage less often, because collecting takes a fifth of the time that PyTorch needs to load."""
 
 import gc
 

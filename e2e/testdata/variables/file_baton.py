@@ -1,4 +1,4 @@
-"""Has the names by which a wait in PyTorch's FileBaton is known."""
+"""A stub of PyTorch's FileBaton, with the names by which stepwatch recognises a wait for a lock."""
 
 
 class FileBaton:

@@ -1,4 +1,4 @@
-"""Has the names by which a wait in the library filelock is known."""
+"""A stub of the library filelock, with the names by which stepwatch recognises a wait for a lock."""
 
 
 class FileLock:

@@ -44,7 +44,7 @@ class BadSample(ValueError):
 for name in ("baton", "baton-with-dict", "flock", "soft"):
     open(name, "w").close()
 baton_with_dict = file_baton.FileBaton("baton-with-dict")
-vars(baton_with_dict)
+vars(baton_with_dict)  # This makes Python give the object a real __dict__, which has another layout in memory.
 waits = [
     lambda: init_process_group("gloo"),
     lambda: file_baton.FileBaton("baton").wait(block),
