@@ -11,24 +11,27 @@ records=${2:-$(mktemp -d)}
 cases=$root/examples/faults/gpu.py
 torchrun=(python3 -m torch.distributed.run --standalone --nproc-per-node 2)
 export CUDA_VISIBLE_DEVICES=${CUDA_VISIBLE_DEVICES:-0}
-passed=0 failed=0
+passed=0
+failed=0
 
-verdict() {
-  if [ "$2" = "$3" ]; then
+# expect NAME WANTED GOT counts and prints one result.
+expect() {
+  local name=$1 wanted=$2 got=$3
+  if [ "$wanted" = "$got" ]; then
     passed=$((passed + 1))
-    echo "ok    $1: $3"
+    echo "ok    $name: $got"
   else
     failed=$((failed + 1))
-    echo "FAIL  $1: got '$3', want '$2'; see $records"
+    echo "FAIL  $name: got '$got', want '$wanted'; see $records"
   fi
 }
 
-# check NAME WANTED ARGUMENT... runs a job, and compares its exit code and its incidents.
-check() {
+# check_job NAME WANTED ARGUMENT... runs a job, and compares its exit code and its incidents.
+check_job() {
   local name=$1 wanted=$2
   shift 2
   timeout 150 "$stepwatch" --verbose --dir "$records/$name" "$@" >"$records/$name.log" 2>&1
-  verdict "$name" "$wanted" "$("$stepwatch" report --json "$records/$name" | python3 -c '
+  expect "$name" "$wanted" "$("$stepwatch" report --json "$records/$name" | python3 -c '
 import json, sys
 run = json.load(sys.stdin)
 print("exit", run["exit_code"], *(
@@ -36,8 +39,8 @@ print("exit", run["exit_code"], *(
     for i in run["incidents"]))')"
 }
 
-# probe NAME WANTED [PREFIX...] compares the probe's exit code and reasons. Root also tries it as "nobody".
-probe() {
+# check_probe NAME WANTED [PREFIX...] compares the probe's verdict and reasons. Root also probes as "nobody".
+check_probe() {
   local name=$1 wanted=$2 user found
   shift 2
   for user in "$(id -un)" nobody; do
@@ -46,39 +49,46 @@ probe() {
 import json, sys
 report = json.load(sys.stdin)
 print(report["verdict"], *(f["reason"] for g in report["gpus"] for f in g["findings"]))')
-    verdict "probe, $name, as $user" "$wanted" "$found"
+    expect "probe, $name, as $user" "$wanted" "$found"
     [ "$(id -u)" = 0 ] || break
   done
 }
 
-# beside STATE WANTED probes a GPU that another job has, which must live on.
-beside() {
+# check_probe_beside_job STATE WANTED probes a GPU that another job uses. That job must survive the probe.
+check_probe_beside_job() {
   local ready
   coproc other { exec python3 "$cases" occupy "$1"; }
   local pid=$!
   read -r ready <&"${other[0]}"
-  probe "$1" "$2"
+  check_probe "$1" "$2"
   # Without NVML nothing tells the probe to keep off, and only CUDA's own answer is left.
-  [ "$1" != full ] || probe "$1, with no NVML" "unknown memory-full" env LD_LIBRARY_PATH="$records/no-nvml:${LD_LIBRARY_PATH:-}"
+  [ "$1" != full ] ||
+    check_probe "$1, with no NVML" "unknown memory-full" env LD_LIBRARY_PATH="$records/no-nvml:${LD_LIBRARY_PATH:-}"
   kill "$pid"
   wait "$pid"
-  verdict "the other job, $1" "ready 143" "$ready $?"
+  expect "the other job, $1" "ready 143" "$ready $?"
 }
 
-measure() {
+# measure_costs prints the time that a probe and a launch take, and what the GPU watcher uses.
+measure_costs() {
   python3 - "$stepwatch" <<'PYTHON'
 import statistics, subprocess, sys, timeit
-times = timeit.repeat(lambda: subprocess.run([sys.argv[1], "probe"], check=True, capture_output=True), number=1, repeat=11)
+
+def measure(command, **options):
+    return timeit.repeat(lambda: subprocess.run([sys.argv[1], command], check=True, **options), number=1, repeat=11)
+
+times = measure("probe", capture_output=True)
 print(f"the probe takes {statistics.median(times):.2f} s (the median of 11; {min(times):.2f} to {max(times):.2f})")
-times = timeit.repeat(lambda: subprocess.run([sys.argv[1], "true"], check=True), number=1, repeat=11)
+times = measure("true")
 print(f"a launch and exit takes {statistics.median(times):.2f} s")
 PYTHON
   "$stepwatch" sleep 20 &
   sleep 18
-  local watcher
+  local watcher memory
   watcher=$(pgrep --parent $! sw-watch)
-  echo "the watcher has $(grep -E 'VmRSS|VmHWM' "/proc/$watcher/status" | xargs), and has used $(ps -o time= "$watcher") of CPU in 18 s"
-  verdict "CUDA contexts beside the watcher" "" "$(nvidia-smi --query-compute-apps=pid --format=csv,noheader)"
+  memory=$(grep -E 'VmRSS|VmHWM' "/proc/$watcher/status" | xargs)
+  echo "the watcher has $memory, and has used $(ps -o time= "$watcher") of CPU in 18 s"
+  expect "CUDA contexts beside the watcher" "" "$(nvidia-smi --query-compute-apps=pid --format=csv,noheader)"
   wait $!
 }
 
@@ -87,19 +97,26 @@ chmod 755 "$records"
 : >"$records/no-nvml/libnvidia-ml.so.1"
 export XDG_STATE_HOME=$records/state
 "$stepwatch" probe
-probe idle "healthy ok ok"
-measure
-beside busy "unknown ok in-use"
-beside spinning "unknown ok in-use"
-beside full "unknown memory-held in-use"
-check spinning-kernel "exit 0 | device-hang [0] idle restart healthy" --timeout 5 python3 "$cases" spinning_kernel
-check long-gpu-work "exit 0" --timeout 5 python3 "$cases" long_gpu_work
-check replayed-steps "exit 0" --timeout 5 --busy-timeout 8 --startup-timeout 60 python3 "$cases" replayed_steps
-verdict "the steps that were counted" 1503 "$("$stepwatch" report --json "$records/replayed-steps" |
+check_probe idle "healthy ok ok"
+measure_costs
+check_probe_beside_job busy "unknown ok in-use"
+check_probe_beside_job spinning "unknown ok in-use"
+check_probe_beside_job full "unknown memory-held in-use"
+check_job spinning-kernel "exit 0 | device-hang [0] idle restart healthy" \
+  --timeout 5 python3 "$cases" spinning_kernel
+check_job long-gpu-work "exit 0" \
+  --timeout 5 python3 "$cases" long_gpu_work
+check_job replayed-steps "exit 0" \
+  --timeout 5 --busy-timeout 8 --startup-timeout 60 python3 "$cases" replayed_steps
+expect "the steps that were counted" 1503 "$("$stepwatch" report --json "$records/replayed-steps" |
   python3 -c 'import json, sys; print(json.load(sys.stdin)["attempts"][0]["last_step"])')"
-check capture-during-looks "exit 0" --timeout 30 --startup-timeout 60 "${torchrun[@]}" "$cases" capture_during_looks
-check late-rank "exit 0 | rank-stuck [1] idle restart healthy" --timeout 5 --startup-timeout 60 "${torchrun[@]}" "$cases" late_rank
-check late-rank-no-hook "exit 0 | rank-stuck [1] idle restart healthy" --timeout 5 --startup-timeout 60 --no-inject "${torchrun[@]}" "$cases" late_rank
-check different-groups "exit 0 | collective-mismatch [] proven restart healthy" "${torchrun[@]}" "$cases" different_groups
+check_job capture-during-looks "exit 0" \
+  --timeout 30 --startup-timeout 60 "${torchrun[@]}" "$cases" capture_during_looks
+check_job late-rank "exit 0 | rank-stuck [1] idle restart healthy" \
+  --timeout 5 --startup-timeout 60 "${torchrun[@]}" "$cases" late_rank
+check_job late-rank-no-hook "exit 0 | rank-stuck [1] idle restart healthy" \
+  --timeout 5 --startup-timeout 60 --no-inject "${torchrun[@]}" "$cases" late_rank
+check_job different-groups "exit 0 | collective-mismatch [] proven restart healthy" \
+  "${torchrun[@]}" "$cases" different_groups
 echo "$passed passed, $failed failed"
 [ "$failed" = 0 ]

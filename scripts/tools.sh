@@ -3,15 +3,20 @@
 #
 # The folder is outside the home directory because tests that are started by root run their jobs as
 # "nobody". Programs that cannot be installed here are named, and their tests are then skipped.
-# With "compiler-amd64" or "compiler-arm64", it installs only what dist.sh needs for that, and with "peers"
-# what the benchmarks compare with.
+#
+#   scripts/tools.sh                 installs all that the tests and linters need
+#   scripts/tools.sh compiler-ARCH   installs only the compiler that dist.sh needs for amd64 or arm64
+#   scripts/tools.sh peers           installs only the tools with which the benchmarks compare stepwatch
 set -euo pipefail
 
 here=$(dirname "$(readlink -f "$0")")
 tools=${TOOLS:-/var/tmp/stepwatch-tools-$(id -u)}
 golangci=2.12.2
 pythons=(3.9 3.10 3.11 3.12 3.13 3.14)
-debian=(openmpi-bin libopenmpi-dev mpich libmpich-dev elfutils slurm-wlm munge iproute2 procps openssl openssh-server binutils rpm zsh fish man-db bsdutils time prometheus chromium g++ gdb python3)
+debian=(
+  openmpi-bin libopenmpi-dev mpich libmpich-dev elfutils slurm-wlm munge iproute2 procps openssl openssh-server
+  binutils rpm zsh fish man-db bsdutils time prometheus chromium g++ gdb python3
+)
 
 say() { echo "tools: $*" >&2; }
 
@@ -29,7 +34,8 @@ install_debian() {
   DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
 }
 
-# conda_env NAME PACKAGE... keeps its cache in the same folder, since it links to the files there.
+# conda_env NAME PACKAGE... creates a conda environment, once. The package cache is in the tools' folder too,
+# since the environment links to the files in the cache.
 conda_env() {
   local prefix=$tools/$1
   shift
@@ -49,7 +55,8 @@ install_pythons() {
   conda_env python3.14t python-freethreading=3.14
   conda_env torch2.4 python=3.10 'pytorch=2.4.0=cpu_generic*' numpy pip
   [ -d "$tools/torch2.4/lib/python3.10/site-packages/returnn" ] ||
-    "$tools/torch2.4/bin/python" -m pip install -q --root-user-action ignore "$(grep ^returnn "$here/requirements.txt")" dm-tree h5py
+    "$tools/torch2.4/bin/python" -m pip install -q --root-user-action ignore \
+      "$(grep ^returnn "$here/requirements.txt")" dm-tree h5py
 }
 
 install_venv() {
@@ -59,13 +66,15 @@ install_venv() {
   say "installing PyTorch, which takes a few minutes and 6 GB, once"
   "$python" -m venv "$tools/venv"
   "$tools/venv/bin/pip" install -q --no-compile -r "$wanted"
-  # The tests' user cannot write these caches. Two thirds of the code is never imported.
-  "$tools/venv/bin/python" -W ignore -m compileall -qq "$tools/venv/lib" \
-    -x '/(tests?|testing/_internal|transformers/models|scipy|returnn/tf|pytorch_lightning|pygments/lexers|jax/experimental)/' || true
+  # The tests' user cannot write bytecode caches, so they are made here. Two thirds of the code is never imported.
+  local unused='tests?|testing/_internal|transformers/models|scipy|returnn/tf|pytorch_lightning'
+  unused+='|pygments/lexers|jax/experimental'
+  "$tools/venv/bin/python" -W ignore -m compileall -qq "$tools/venv/lib" -x "/($unused)/" || true
   cp "$wanted" "$tools/venv/requirements.txt"
 }
 
-# install_compiler NAME PLATFORM also keeps it from putting its own folder into what it links.
+# install_compiler NAME PLATFORM also keeps the compiler from putting its own folder into the library path of
+# the programs that it links.
 install_compiler() {
   conda_env "compiler-$1" "gcc_impl_linux-$2=14" "sysroot_linux-$2=2.28"
   sed -i 's| *%{!static:-rpath [^}]*}||; s| -rpath [^ ]*||' "$tools/compiler-$1"/lib/gcc/*/*/specs 2>/dev/null || true
@@ -78,7 +87,8 @@ install_kubernetes() {
 
 install_peers() {
   [ -e "$tools/peers/bin/ft_launcher" ] ||
-    "$tools/venv/bin/pip" install -q --no-deps --target "$tools/peers" nvidia-resiliency-ext defusedxml nvidia-ml-py psutil pyyaml
+    "$tools/venv/bin/pip" install -q --no-deps --target "$tools/peers" \
+      nvidia-resiliency-ext defusedxml nvidia-ml-py psutil pyyaml
 }
 
 install_golangci() {
@@ -97,7 +107,8 @@ compiler-amd64) install_compiler amd64 64; exit ;;
 compiler-arm64) install_compiler arm64 aarch64; exit ;;
 peers) install_peers; exit ;;
 esac
-# These wait for different things, so they run side by side. micromamba's turns stay in one line.
+# apt, pip and micromamba wait for different things, so they run side by side. The calls of micromamba run one after
+# another. Python 3.12 comes first, because the venv is made from it.
 ! command -v micromamba >/dev/null || conda_env python3.12 python=3.12
 install_debian &
 debian_job=$!

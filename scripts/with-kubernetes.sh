@@ -6,6 +6,7 @@
 # what a pod of that service account would find.
 set -euo pipefail
 
+# The script runs itself again, as PID 1 of new namespaces.
 if [ $$ != 1 ]; then
   exec unshare --net --mount --pid --fork --kill-child --mount-proc bash "$0" "$@"
 fi
@@ -21,7 +22,8 @@ etcd --data-dir /run/etcd &>/run/etcd.log &
 kube-apiserver --etcd-servers http://127.0.0.1:2379 --bind-address 127.0.0.1 --advertise-address 127.0.0.1 \
   --endpoint-reconciler-type none --service-cluster-ip-range 10.0.0.0/24 --cert-dir /run/certs \
   --authorization-mode RBAC --token-auth-file /run/tokens --service-account-issuer test \
-  --service-account-key-file /run/accounts.key --service-account-signing-key-file /run/accounts.key &>/run/apiserver.log &
+  --service-account-key-file /run/accounts.key --service-account-signing-key-file /run/accounts.key \
+  &>/run/apiserver.log &
 
 cat >"$KUBECONFIG" <<CONF
 current-context: test

@@ -7,14 +7,16 @@
 #   SHARED  the one folder below /tmp that all nodes see; by default, the current one
 #
 # The cluster lives in namespaces, so it reaches no network and ends with the command. Every node after
-# the first has its own name, address, processes, /tmp and /dev/shm, and hangs on the link "to-nodeN" of
-# node1. Root reaches it with "/run/on nodeN COMMAND...".
+# the first has its own name, address, processes, /tmp and /dev/shm, and is connected to node1 by the link
+# "to-nodeN". Root reaches such a node with "/run/on nodeN COMMAND...".
 set -euo pipefail
 
+# The script runs itself again, as PID 1 of new namespaces.
 if [ $$ != 1 ]; then
   exec unshare --net --uts --mount --pid --fork --kill-child --mount-proc bash "$0" "$@"
 fi
 
+# await COMMAND... repeats a command until it succeeds. It gives up two minutes after the script's start.
 await() {
   until "$@"; do
     if ((SECONDS > 120)); then
@@ -25,6 +27,7 @@ await() {
   done
 }
 
+# With "--node NAME", the script is the init process of one of the other nodes.
 if [ "$1" = --node ]; then
   hostname "$2"
   if [[ $SHARED == /tmp/* ]]; then
@@ -40,7 +43,7 @@ if [ "$1" = --node ]; then
   ip address add "10.0.0.${2#node}/24" dev eth0
   [ -z "${SSH:-}" ] || /usr/sbin/sshd -f /run/sshd/config
   slurmd
-  while sleep 3600; do :; done # as pid 1, the shell also collects the orphans
+  while sleep 3600; do :; done # As PID 1, the shell also collects the orphans.
 fi
 
 nodes=${NODES:-1}
@@ -88,8 +91,11 @@ if [ -n "${SSH:-}" ]; then
   mkdir /run/sshd
   for key in host user; do ssh-keygen -q -t ed25519 -N '' -f /run/sshd/$key; done
   chown "${AS:-nobody}" /run/sshd/user
-  printf '%s\n' 'HostKey /run/sshd/host' 'AuthorizedKeysFile /run/sshd/user.pub' 'StrictModes no' 'PidFile none' >/run/sshd/config
-  printf '%s\n' 'IdentityFile /run/sshd/user' 'StrictHostKeyChecking no' 'UserKnownHostsFile /dev/null' 'LogLevel error' >/run/sshd/client
+  printf '%s\n' >/run/sshd/config \
+    'HostKey /run/sshd/host' 'AuthorizedKeysFile /run/sshd/user.pub' 'StrictModes no' 'PidFile none'
+  printf '%s\n' >/run/sshd/client \
+    'IdentityFile /run/sshd/user' 'StrictHostKeyChecking no' 'UserKnownHostsFile /dev/null' 'LogLevel error'
+  # The user "nobody" needs a home and a shell to log in.
   sed "/^nobody:/ s|:[^:]*:[^:]*$|:$HOME:/bin/sh|" /etc/passwd >/run/sshd/passwd
   mount --bind /run/sshd/client /etc/ssh/ssh_config
   mount --bind /run/sshd/passwd /etc/passwd
@@ -100,7 +106,8 @@ munged --force --key-file /run/munge/key --seed-file /run/munge/seed --log-file 
 slurmctld
 slurmd
 for n in $(seq 2 "$nodes"); do
-  unshare --net --uts --mount --pid --fork --kill-child --mount-proc bash "$0" --node "node$n" </dev/null &>"/run/slurm-node$n.log" &
+  unshare --net --uts --mount --pid --fork --kill-child --mount-proc bash "$0" --node "node$n" \
+    </dev/null &>"/run/slurm-node$n.log" &
   await pgrep --parent $! >"/run/node$n.pid"
   ip link add "to-node$n" master eth0 up type veth peer name eth0 netns "$(<"/run/node$n.pid")"
 done
