@@ -1,195 +1,411 @@
-// A stand-in for NVIDIA's driver, built as both libnvidia-ml.so.1 and libcuda.so.1. It has two GPUs.
-// What is wrong with the second is read at each call: from ~/fault-HOST, ~/fault or $FAKE_GPU.
-// $FAKE_PATH is "PIX", "PHB" or "SYS" if the GPUs have no NVLink between them.
-// ~/contexts lists the processes on the GPUs, a line of "GPU PID" for each.
+// A fake NVIDIA driver with two GPUs. The same library serves as libnvidia-ml.so.1 and as libcuda.so.1.
+//
+// A test names one fault, which affects GPU 1 or the whole driver. Every call reads the fault's name anew, from the
+// first of ~/fault-HOSTNAME, ~/fault and $FAKE_GPU that exists. These settings are independent of the fault:
+//
+//   ~/contexts    lists the processes on the GPUs, with a line "GPU PID" for each process.
+//   $FAKE_PATH    is "PIX", "PHB" or "SYS" if the GPUs have no NVLink between them.
+//   $FAKE_MIXED   makes GPU 1 a faster model, so that CUDA counts GPU 1 first.
+//   $FAKE_MIG     puts GPU 1 in MIG mode.
+//   -DOLD_DRIVER  leaves out the functions that an old driver lacks.
+//
+// The handle of a GPU, and of its context, is the GPU's index. NVML's structures are written as arrays of words.
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-enum { NOT_SUPPORTED = 3, NOT_FOUND = 6, TIMEOUT = 10, LOST = 15, MIG = 16, NO_INSTANCE = -1 };
+enum {
+  SUCCESS = 0,
+  NVML_ERROR_NOT_SUPPORTED = 3,
+  NVML_ERROR_NOT_FOUND = 6,
+  NVML_ERROR_TIMEOUT = 10,
+  NVML_ERROR_GPU_IS_LOST = 15,
+  NVML_ERROR_UNKNOWN = 999,
+  CUDA_ERROR_INVALID_VALUE = 1,
+  CUDA_ERROR_OUT_OF_MEMORY = 2,
+  CUDA_ERROR_DEVICE_UNAVAILABLE = 46,
+  CUDA_ERROR_NO_DEVICE = 100,
+  CUDA_ERROR_ECC_UNCORRECTABLE = 214,
+  CUDA_ERROR_JIT_COMPILER_NOT_FOUND = 221,
+  CUDA_ERROR_SYSTEM_DRIVER_MISMATCH = 803,
+};
 
-static FILE *in_home(const char *name, const char *suffix) {
+enum {
+  GPU_COUNT = 2,
+  FAULTY_GPU = 1,
+  FAULTY_LINK = 2,
+  FIRST_PCI_BUS = 0x3a,
+  FIRST_UUID_BYTE = 0xa0,  // A UUID starts with this number plus the handle, as in GPU-a1 or MIG-b2.
+  FIRST_MIG_HANDLE = 16,
+};
+
+static FILE *open_in_home(const char *name, const char *suffix) {
   char path[512];
   snprintf(path, sizeof path, "%s/%s%s", getenv("HOME"), name, suffix);
   return fopen(path, "r");
 }
 
-static const char *fault(void) {
-  static __thread char text[64];
-  gethostname(text, sizeof text);
-  FILE *file = in_home("fault-", text);
-  if (!file && !(file = in_home("fault", ""))) return getenv("FAKE_GPU") ? getenv("FAKE_GPU") : "";
-  if (fscanf(file, "%63s", text) != 1) text[0] = 0;
-  return fclose(file), text;
+static const char *getenv_or(const char *name, const char *fallback) {
+  const char *value = getenv(name);
+  return value ? value : fallback;
 }
 
-static int is(const char *name) { return !strcmp(fault(), name); }
-static int has(intptr_t gpu, const char *name) { return gpu == 1 && is(name); }
-static void hang(void) {
+static bool equals(const char *a, const char *b) { return strcmp(a, b) == 0; }
+
+static const char *current_fault(void) {
+  static __thread char name[64];
+  char host[64];
+  gethostname(host, sizeof host);
+  FILE *file = open_in_home("fault-", host);
+  if (!file) file = open_in_home("fault", "");
+  if (!file) return getenv_or("FAKE_GPU", "");
+  if (fscanf(file, "%63s", name) != 1) name[0] = '\0';
+  fclose(file);
+  return name;
+}
+
+static bool fault_is(const char *name) { return equals(current_fault(), name); }
+
+static bool has_fault(intptr_t gpu, const char *name) { return gpu == FAULTY_GPU && fault_is(name); }
+
+static _Noreturn void hang(void) {
   for (;;) pause();
 }
 
+// NVML
+
 int nvmlInit_v2(void) {
-  if (is("nvml-hangs")) hang();
-  if (is("nvml-crashes")) abort();
-  return 0;
+  if (fault_is("nvml-hangs")) hang();
+  if (fault_is("nvml-crashes")) abort();
+  return SUCCESS;
 }
+
 int nvmlDeviceGetCount_v2(unsigned *count) {
-  if (is("nvml-crashes")) abort();
-  return *count = 2, 0;
+  if (fault_is("nvml-crashes")) abort();
+  *count = GPU_COUNT;
+  return SUCCESS;
 }
-int nvmlDeviceGetHandleByIndex_v2(unsigned index, intptr_t *gpu) { return *gpu = index, has(index, "lost") ? LOST : 0; }
-int nvmlDeviceGetUUID(intptr_t gpu, char *uuid, unsigned size) {
-  return snprintf(uuid, size, "%s-%02x000000-0000-0000-0000-000000000000", gpu < MIG ? "GPU" : "MIG", 0xa0 + (int)gpu), 0;
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, intptr_t *gpu) {
+  *gpu = index;
+  return has_fault(index, "lost") ? NVML_ERROR_GPU_IS_LOST : SUCCESS;
+}
+
+int nvmlDeviceGetUUID(intptr_t device, char *uuid, unsigned size) {
+  const char *kind = device < FIRST_MIG_HANDLE ? "GPU" : "MIG";
+  snprintf(uuid, size, "%s-%02x000000-0000-0000-0000-000000000000", kind, FIRST_UUID_BYTE + (int)device);
+  return SUCCESS;
 }
 
 #ifndef OLD_DRIVER
+
 int nvmlDeviceGetName(intptr_t gpu, char *name, unsigned size) {
-  return snprintf(name, size, gpu == 1 && getenv("FAKE_MIXED") ? "Faster" : "Fake"), 0;
+  snprintf(name, size, gpu == 1 && getenv("FAKE_MIXED") ? "Faster" : "Fake");
+  return SUCCESS;
 }
-int nvmlDeviceGetPciInfo_v3(intptr_t gpu, unsigned *pci) { return pci[4] = 0, pci[5] = 0x3a + gpu, pci[6] = 0, 0; }
-int nvmlDeviceGetUtilizationRates(intptr_t gpu, unsigned rates[2]) {
-  rates[0] = 100, rates[1] = has(gpu, "computing") ? 30 : 0;
-  return 0;
+
+int nvmlDeviceGetPciInfo_v3(intptr_t gpu, unsigned *pci) {
+  enum { DOMAIN = 4, BUS = 5, DEVICE = 6 };
+  pci[DOMAIN] = 0;
+  pci[BUS] = FIRST_PCI_BUS + gpu;
+  pci[DEVICE] = 0;
+  return SUCCESS;
 }
-int nvmlDeviceGetMemoryInfo(intptr_t gpu, uint64_t memory[3]) {
-  int taken = has(gpu, "in-use") || (is("mig") && (gpu == 1 || gpu == MIG));
-  return memory[2] = taken ? 1ull << 36 : 0, 0;
+
+int nvmlDeviceGetUtilizationRates(intptr_t gpu, unsigned percent[2]) {
+  enum { KERNELS = 0, MEMORY = 1 };
+  percent[KERNELS] = 100;
+  percent[MEMORY] = has_fault(gpu, "computing") ? 30 : 0;
+  return SUCCESS;
 }
-int nvmlDeviceGetComputeRunningProcesses_v3(intptr_t gpu, unsigned *count, unsigned *process) {
-  FILE *file = in_home("contexts", "");
-  unsigned on, pid;
-  for (*count = 0; file && !*count && fscanf(file, "%u %u", &on, &pid) == 2;) {
+
+int nvmlDeviceGetMemoryInfo(intptr_t device, uint64_t memory[3]) {
+  enum { USED = 2 };
+  bool holds_other_mig_job = fault_is("mig") && (device == FAULTY_GPU || device == FIRST_MIG_HANDLE);
+  memory[USED] = has_fault(device, "in-use") || holds_other_mig_job ? 64ull << 30 : 0;
+  return SUCCESS;
+}
+
+// Lists the first live process that ~/contexts has for the GPU.
+int nvmlDeviceGetComputeRunningProcesses_v3(intptr_t gpu, unsigned *count, unsigned *pids) {
+  *count = 0;
+  FILE *file = open_in_home("contexts", "");
+  if (!file) return SUCCESS;
+  unsigned listed_gpu, pid;
+  while (fscanf(file, "%u %u", &listed_gpu, &pid) == 2) {
     char path[32];
     snprintf(path, sizeof path, "/proc/%u", pid);
-    if (on == gpu && !access(path, F_OK)) *count = 1, process[0] = pid;
+    if (listed_gpu == gpu && access(path, F_OK) == 0) {
+      *count = 1;
+      pids[0] = pid;
+      break;
+    }
   }
-  return file && fclose(file), 0;
+  fclose(file);
+  return SUCCESS;
 }
+
 int nvmlDeviceGetFieldValues(intptr_t gpu, int count, uint32_t *field) {
-  enum { ID = 0, SCOPE = 1, RESULT = 7, VALUE = 8, LINK_STATE = 165, RECOVERY = 230, ASLEEP = 2 };
-  field[RESULT] = 0;
-  if (field[ID] == RECOVERY) {
-    field[VALUE] = has(gpu, "needs-reset") ? 1 : has(gpu, "needs-drain") ? 4 : 0;
-  } else if (field[ID] == LINK_STATE) {
-    field[VALUE] = field[SCOPE] == 2 && has(gpu, "link-sleeps") ? ASLEEP : 0;
+  enum { ID = 0, SCOPE = 1, RESULT = 7, VALUE = 8 };
+  enum { ID_LINK_STATE = 165, ID_RECOVERY_ACTION = 230 };
+  enum { ACTION_NONE = 0, ACTION_RESET = 1, ACTION_DRAIN_AND_RESET = 4 };
+  enum { LINK_INACTIVE = 0, LINK_ASLEEP = 2 };
+  field[RESULT] = SUCCESS;
+  if (field[ID] == ID_RECOVERY_ACTION) {
+    field[VALUE] = ACTION_NONE;
+    if (has_fault(gpu, "needs-reset")) field[VALUE] = ACTION_RESET;
+    if (has_fault(gpu, "needs-drain")) field[VALUE] = ACTION_DRAIN_AND_RESET;
+  } else if (field[ID] == ID_LINK_STATE) {
+    field[VALUE] = field[SCOPE] == FAULTY_LINK && has_fault(gpu, "link-sleeps") ? LINK_ASLEEP : LINK_INACTIVE;
   } else {
-    field[RESULT] = NOT_SUPPORTED;
+    field[RESULT] = NVML_ERROR_NOT_SUPPORTED;
   }
-  return 0;
+  return SUCCESS;
 }
-// Old errors and a link that was never up are no faults.
+
+// Every GPU has five old errors, which must not count as a fault.
 int nvmlDeviceGetTotalEccErrors(intptr_t gpu, int kind, int counter, uint64_t *count) {
-  return *count = 5 + (kind == 1 && counter == 0 && has(gpu, "ecc-rises")), 0;
+  enum { UNCORRECTED = 1, VOLATILE = 0 };
+  *count = 5;
+  if (kind == UNCORRECTED && counter == VOLATILE && has_fault(gpu, "ecc-rises")) *count += 1;
+  return SUCCESS;
 }
-int nvmlDeviceGetNvLinkState(intptr_t gpu, unsigned link, int *up) {
-  int inactive = link == 2 && (has(gpu, "link-down") || has(gpu, "link-sleeps"));
-  *up = link < 3 && !inactive;
-  return link < 4 ? 0 : NOT_SUPPORTED;
+
+// Every GPU has four links. Link 3 is never up, which must not count as a fault.
+int nvmlDeviceGetNvLinkState(intptr_t gpu, unsigned link, int *is_up) {
+  bool is_inactive = link == FAULTY_LINK && (has_fault(gpu, "link-down") || has_fault(gpu, "link-sleeps"));
+  *is_up = link < 3 && !is_inactive;
+  return link < 4 ? SUCCESS : NVML_ERROR_NOT_SUPPORTED;
 }
+
 int nvmlDeviceGetP2PStatus(intptr_t first, intptr_t second, int capability, int *status) {
-  enum { NVLINK = 2, UNSUPPORTED = 5 };
-  *status = capability == NVLINK && getenv("FAKE_PATH") ? UNSUPPORTED : 0;
-  return 0;
+  enum { CAPABILITY_NVLINK = 2 };
+  enum { STATUS_OK = 0, STATUS_NOT_SUPPORTED = 5 };
+  *status = capability == CAPABILITY_NVLINK && getenv("FAKE_PATH") ? STATUS_NOT_SUPPORTED : STATUS_OK;
+  return SUCCESS;
 }
+
 int nvmlDeviceGetTopologyCommonAncestor(intptr_t first, intptr_t second, int *level) {
-  const char *path = getenv("FAKE_PATH") ? getenv("FAKE_PATH") : "SYS";
-  *level = !strcmp(path, "PIX") ? 10 : !strcmp(path, "PHB") ? 30 : 50;
-  return 0;
+  enum { SINGLE_SWITCH = 10, HOST_BRIDGE = 30, SYSTEM = 50 };
+  const char *path = getenv_or("FAKE_PATH", "SYS");
+  *level = SYSTEM;
+  if (equals(path, "PIX")) *level = SINGLE_SWITCH;
+  if (equals(path, "PHB")) *level = HOST_BRIDGE;
+  return SUCCESS;
 }
-int nvmlDeviceGetRemappedRows(intptr_t gpu, unsigned *corrected, unsigned *uncorrected, unsigned *pending, unsigned *failed) {
-  return *pending = has(gpu, "remap-pending"), *failed = has(gpu, "remap-failed"), 0;
-}
-int nvmlDeviceGetGpuFabricInfo(intptr_t gpu, unsigned *fabric) { return fabric[4] = has(gpu, "fabric") ? 999 : 0, fabric[6] = 3, 0; }
-int nvmlDeviceGetCurrentClocksEventReasons(intptr_t gpu, uint64_t *reasons) { return *reasons = has(gpu, "hot") ? 0x48 : 0x4, 0; }
 
-// In MIG mode the second GPU has instances 0 and 2, and another job fills the first.
-// $FAKE_MIG sets the mode too, for a test with another fault.
-int nvmlDeviceGetMigMode(intptr_t gpu, unsigned *now, unsigned *next) {
-  *now = *next = gpu == 1 && (is("mig") || getenv("FAKE_MIG"));
-  return 0;
+int nvmlDeviceGetRemappedRows(intptr_t gpu, unsigned *corrected, unsigned *uncorrected, unsigned *is_pending,
+                              unsigned *has_failed) {
+  *is_pending = has_fault(gpu, "remap-pending");
+  *has_failed = has_fault(gpu, "remap-failed");
+  return SUCCESS;
 }
-int nvmlDeviceGetMaxMigDeviceCount(intptr_t gpu, unsigned *count) { return *count = 3, 0; }
-int nvmlDeviceGetMigDeviceHandleByIndex(intptr_t gpu, unsigned index, intptr_t *part) { return *part = MIG + index, index == 1 ? NOT_FOUND : 0; }
-int nvmlDeviceGetGpuInstanceId(intptr_t part, unsigned *id) { return *id = part - MIG, 0; }
-int nvmlDeviceGetComputeInstanceId(intptr_t part, unsigned *id) { return *id = 0, 0; }
 
-int nvmlEventSetCreate(intptr_t *set) { return *set = 0, 0; }
-int nvmlDeviceRegisterEvents(intptr_t gpu, uint64_t kinds, intptr_t set) { return kinds & 8 ? 0 : NOT_SUPPORTED; }
-// The fault "xid-79" is that event, once, and "xid-79-in-2" is that of a MIG instance. ~/delivered then exists.
+int nvmlDeviceGetGpuFabricInfo(intptr_t gpu, unsigned *fabric) {
+  enum { STATUS = 4, STATE = 6 };
+  enum { STATE_COMPLETED = 3 };
+  fabric[STATUS] = has_fault(gpu, "fabric") ? NVML_ERROR_UNKNOWN : SUCCESS;
+  fabric[STATE] = STATE_COMPLETED;
+  return SUCCESS;
+}
+
+int nvmlDeviceGetCurrentClocksEventReasons(intptr_t gpu, uint64_t *reasons) {
+  enum { POWER_CAP = 0x4, HARDWARE_SLOWDOWN = 0x8, HARDWARE_THERMAL_SLOWDOWN = 0x40 };
+  *reasons = has_fault(gpu, "hot") ? HARDWARE_SLOWDOWN | HARDWARE_THERMAL_SLOWDOWN : POWER_CAP;
+  return SUCCESS;
+}
+
+// In MIG mode, GPU 1 has the instances 0 and 2. With the fault "mig", another job fills instance 0.
+int nvmlDeviceGetMigMode(intptr_t gpu, unsigned *current, unsigned *pending) {
+  *current = gpu == FAULTY_GPU && (fault_is("mig") || getenv("FAKE_MIG"));
+  *pending = *current;
+  return SUCCESS;
+}
+
+int nvmlDeviceGetMaxMigDeviceCount(intptr_t gpu, unsigned *count) {
+  *count = 3;
+  return SUCCESS;
+}
+
+int nvmlDeviceGetMigDeviceHandleByIndex(intptr_t gpu, unsigned index, intptr_t *instance) {
+  *instance = FIRST_MIG_HANDLE + index;
+  return index == 1 ? NVML_ERROR_NOT_FOUND : SUCCESS;
+}
+
+int nvmlDeviceGetGpuInstanceId(intptr_t instance, unsigned *id) {
+  *id = instance - FIRST_MIG_HANDLE;
+  return SUCCESS;
+}
+
+int nvmlDeviceGetComputeInstanceId(intptr_t instance, unsigned *id) {
+  *id = 0;
+  return SUCCESS;
+}
+
+enum { EVENT_TYPE_XID = 8 };
+
+int nvmlEventSetCreate(intptr_t *set) {
+  *set = 0;
+  return SUCCESS;
+}
+
+int nvmlDeviceRegisterEvents(intptr_t gpu, uint64_t types, intptr_t set) {
+  return types & EVENT_TYPE_XID ? SUCCESS : NVML_ERROR_NOT_SUPPORTED;
+}
+
+// The fault "xid-79" delivers Xid 79 once, and "xid-79-in-2" delivers that Xid for MIG instance 2. A delivery creates
+// the file "delivered" in the working directory.
 int nvmlEventSetWait_v2(intptr_t set, uint64_t *event, unsigned milliseconds) {
-  static unsigned last;
-  unsigned code;
-  unsigned instance = NO_INSTANCE;
+  enum { DEVICE = 0, TYPE = 1, DATA = 2, INSTANCE_IDS = 3 };
+  const uint32_t no_instance = UINT32_MAX;
+  static unsigned delivered_xid;
+  unsigned xid;
+  unsigned gpu_instance = no_instance;
   usleep(20000);
-  if (sscanf(fault(), "xid-%u-in-%u", &code, &instance) < 1 || code == last) return TIMEOUT;
+  bool is_xid = sscanf(current_fault(), "xid-%u-in-%u", &xid, &gpu_instance) >= 1;
+  if (!is_xid || xid == delivered_xid) return NVML_ERROR_TIMEOUT;
+  delivered_xid = xid;
   fclose(fopen("delivered", "w"));
-  event[3] = (uint64_t)(unsigned)NO_INSTANCE << 32 | instance;
-  return event[0] = 1, event[1] = 8, event[2] = last = code, 0;
+  event[DEVICE] = FAULTY_GPU;
+  event[TYPE] = EVENT_TYPE_XID;
+  event[DATA] = xid;
+  event[INSTANCE_IDS] = (uint64_t)no_instance << 32 | gpu_instance;  // The upper half is the compute instance.
+  return SUCCESS;
 }
 
-int cuDeviceGetUuid(unsigned char *uuid, int gpu) { return memset(uuid, 0, 16), uuid[0] = 0xa0 + gpu, 0; }
-#endif
+#endif  // OLD_DRIVER
 
-static __thread intptr_t current;
+// CUDA
 
-// only is the one GPU that is selected, or -1. Of mixed models CUDA counts the faster first.
-static int only(void) {
-  const char *selection = getenv("CUDA_VISIBLE_DEVICES");
-  if (!selection || !strcmp(selection, "0,1")) return -1;
-  if (!strncmp(selection, "GPU-a", 5)) return selection[5] - '0';
-  return !strncmp(selection, "MIG-", 4) ? 1 : atoi(selection) ^ !!getenv("FAKE_MIXED");
+static __thread intptr_t current_gpu;
+
+enum { ALL_GPUS = -1 };
+
+// Returns the one GPU that CUDA_VISIBLE_DEVICES selects, or ALL_GPUS.
+static int selected_gpu(void) {
+  const char *selection = getenv_or("CUDA_VISIBLE_DEVICES", "0,1");
+  if (equals(selection, "0,1")) return ALL_GPUS;
+  if (strncmp(selection, "GPU-a", 5) == 0) return selection[5] - '0';
+  if (strncmp(selection, "MIG-", 4) == 0) return FAULTY_GPU;
+  int ordinal = atoi(selection);
+  return getenv("FAKE_MIXED") ? ordinal ^ 1 : ordinal;
 }
 
 int cuInit(unsigned flags) {
+  // Output from the driver must not corrupt the probe's result.
   puts("a driver that chatters");
   fflush(stdout);
-  if (is("init-hangs")) hang();
-  return is("foreign-libcuda") ? 803 : 0;
+  if (fault_is("init-hangs")) hang();
+  return fault_is("foreign-libcuda") ? CUDA_ERROR_SYSTEM_DRIVER_MISMATCH : SUCCESS;
 }
-int cuDeviceGetCount(int *count) { return *count = only() >= 0 || is("lost") ? 1 : 2, only() >= 0 && has(only(), "lost") ? 100 : 0; }
-int cuDeviceGet(int *gpu, int ordinal) { return *gpu = only() >= 0 ? only() : ordinal, 0; }
-int cuDeviceGetName(char *name, int size, int gpu) { return snprintf(name, size, "Fake"), 0; }
-int cuDeviceGetPCIBusId(char *bus, int size, int gpu) { return snprintf(bus, size, "0000:%02X:00.0", 0x3a + gpu), 0; }
+
+int cuDeviceGetCount(int *count) {
+  int selected = selected_gpu();
+  *count = selected != ALL_GPUS || fault_is("lost") ? 1 : GPU_COUNT;
+  return has_fault(selected, "lost") ? CUDA_ERROR_NO_DEVICE : SUCCESS;
+}
+
+int cuDeviceGet(int *gpu, int ordinal) {
+  int selected = selected_gpu();
+  *gpu = selected == ALL_GPUS ? ordinal : selected;
+  return SUCCESS;
+}
+
+int cuDeviceGetName(char *name, int size, int gpu) {
+  snprintf(name, size, "Fake");
+  return SUCCESS;
+}
+
+#ifndef OLD_DRIVER
+int cuDeviceGetUuid(unsigned char *uuid, int gpu) {
+  memset(uuid, 0, 16);
+  uuid[0] = FIRST_UUID_BYTE + gpu;
+  return SUCCESS;
+}
+#endif
+
+int cuDeviceGetPCIBusId(char *bus, int size, int gpu) {
+  snprintf(bus, size, "0000:%02X:00.0", FIRST_PCI_BUS + gpu);
+  return SUCCESS;
+}
+
 int cuDevicePrimaryCtxRetain(intptr_t *context, int gpu) {
-  if (has(gpu, "in-use")) abort();  // it would have taken memory from a live job
-  return *context = gpu, has(gpu, "memory-full") ? 2 : has(gpu, "exclusive") ? 46 : 0;
+  // The probe must never open a GPU that is in use, because a new context takes memory from the job on that GPU.
+  if (has_fault(gpu, "in-use")) abort();
+  *context = gpu;
+  if (has_fault(gpu, "memory-full")) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (has_fault(gpu, "exclusive")) return CUDA_ERROR_DEVICE_UNAVAILABLE;
+  return SUCCESS;
 }
-int cuCtxSetCurrent(intptr_t context) { return current = context, 0; }
+
+int cuCtxSetCurrent(intptr_t context) {
+  current_gpu = context;
+  return SUCCESS;
+}
+
+// The fault "home-stalls" is a stalled home folder, in which the PTX compiler keeps its cache.
 int cuModuleLoadData(const void **module, const void *ptx) {
-  const char *no_cache = getenv("CUDA_CACHE_DISABLE");
-  int uses_cache = !no_cache || strcmp(no_cache, "1");
-  if (has(current, "compiler-hangs") || (is("home-stalls") && uses_cache)) hang();
+  bool uses_cache = !equals(getenv_or("CUDA_CACHE_DISABLE", ""), "1");
+  if (has_fault(current_gpu, "compiler-hangs") || (fault_is("home-stalls") && uses_cache)) hang();
   *module = ptx;
-  return has(current, "no-jit") ? 221 : 0;
+  return has_fault(current_gpu, "no-jit") ? CUDA_ERROR_JIT_COMPILER_NOT_FOUND : SUCCESS;
 }
-int cuModuleGetFunction(void **kernel, void *module, const char *name) { return *kernel = strstr(module, name), !*kernel; }
-int cuMemAlloc_v2(void **buffer, size_t size) { return *buffer = calloc(size, 1), 0; }
-int cuMemcpyHtoD_v2(void *to, const void *from, size_t size) { return memcpy(to, from, size), 0; }
-int cuMemcpyDtoH_v2(void *to, const void *from, size_t size) { return memcpy(to, from, size), 0; }
-int cuLaunchKernel(void *kernel, unsigned blocks, unsigned y, unsigned z, unsigned width, unsigned v, unsigned w,
-                   unsigned shared, void *stream, uint32_t ***arguments, void **extra) {
+
+int cuModuleGetFunction(void **kernel, void *module, const char *name) {
+  *kernel = strstr(module, name);
+  return *kernel ? SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+int cuMemAlloc_v2(void **buffer, size_t size) {
+  *buffer = calloc(size, 1);
+  return SUCCESS;
+}
+
+int cuMemcpyHtoD_v2(void *to, const void *from, size_t size) {
+  memcpy(to, from, size);
+  return SUCCESS;
+}
+
+int cuMemcpyDtoH_v2(void *to, const void *from, size_t size) {
+  memcpy(to, from, size);
+  return SUCCESS;
+}
+
+// Computes on the CPU what the probe's kernel computes on a GPU.
+int cuLaunchKernel(void *kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x, unsigned block_y,
+                   unsigned block_z, unsigned shared_bytes, void *stream, uint32_t ***arguments, void **extra) {
   uint32_t *words = *arguments[0];
-  for (uint32_t i = 0; i < blocks * width; i++) words[i] = (words[i] * 1664525 + i) ^ ((words[i] & 4095) * 3 + 1);
-  if (has(current, "wrong-result")) words[77777] ^= 4;
-  return 0;
+  for (uint32_t i = 0; i < grid_x * block_x; i++) {
+    words[i] = (words[i] * 1664525 + i) ^ ((words[i] & 4095) * 3 + 1);
+  }
+  if (has_fault(current_gpu, "wrong-result")) words[77777] ^= 4;
+  return SUCCESS;
 }
+
 int cuCtxSynchronize(void) {
-  if (has(current, "kernel-hangs")) hang();
-  return has(current, "ecc") ? 214 : 0;
+  if (has_fault(current_gpu, "kernel-hangs")) hang();
+  return has_fault(current_gpu, "ecc") ? CUDA_ERROR_ECC_UNCORRECTABLE : SUCCESS;
 }
 
-int cuDeviceCanAccessPeer(int *direct, int from, int to) { return *direct = !is("no-peers"), 0; }
-int cuCtxEnablePeerAccess(intptr_t peer, unsigned flags) { return peer == current; }
+int cuDeviceCanAccessPeer(int *can_access, int from, int to) {
+  *can_access = !fault_is("no-peers");
+  return SUCCESS;
+}
+
+int cuCtxEnablePeerAccess(intptr_t peer, unsigned flags) {
+  return peer == current_gpu ? CUDA_ERROR_INVALID_VALUE : SUCCESS;
+}
+
 int cuMemcpyPeer(void *to, intptr_t receiver, const void *from, intptr_t sender, size_t size) {
-  if (has(sender, "peer-hangs")) hang();
-  if (has(sender, "peer-slow")) usleep(size / 50);
-  if (!has(sender, "peer-drops")) memcpy(to, from, size);
-  return 0;
+  if (has_fault(sender, "peer-hangs")) hang();
+  if (has_fault(sender, "peer-slow")) usleep(size / 50);  // This is 50 MB/s.
+  if (!has_fault(sender, "peer-drops")) memcpy(to, from, size);
+  return SUCCESS;
 }
 
-// For a job to hang in.
-int cuStreamSynchronize(void) { return hang(), 0; }
+// Never returns. A test's job calls this function to hang inside CUDA.
+int cuStreamSynchronize(void) { hang(); }
