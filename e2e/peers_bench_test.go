@@ -1,11 +1,13 @@
 package e2e
 
+// These benchmarks compare stepwatch with plain torchrun, and with ft_launcher from nvidia-resiliency-ext.
+
 import (
 	"fmt"
 	"os"
 	"regexp"
 	"slices"
-	"strconv"
+	"syscall"
 	"testing"
 	"time"
 
@@ -13,118 +15,158 @@ import (
 	"stepwatch/record"
 )
 
-// contestant starts testdata/peers.py with two ranks, and for those that can, a timeout of 3 s.
-func contestant(b *testing.B, name string, args ...string) (*home, *job) {
-	_, err := os.Stat(toolsDir + "/peers/bin/ft_launcher")
+// comparedTimeoutSeconds is the timeout for a hang, under both stepwatch and ft_launcher.
+const comparedTimeoutSeconds = 3
+
+// startComparedJob starts two ranks of testdata/peers.py. The launcher is "torchrun", "stepwatch" (around torchrun),
+// "ft" (ft_launcher) or "ft-tuned" (ft_launcher with short polling intervals).
+func startComparedJob(b *testing.B, launcher string, args ...string) (*home, *job) {
+	ftLauncher := toolsDir + "/peers/bin/ft_launcher"
+	_, err := os.Stat(ftLauncher)
 	need(b, err == nil, "ft_launcher; see make bench")
 	h := newHome(b, "plain")
 	script, err := os.ReadFile("testdata/peers.py")
 	must(b, err)
 	command := torchrun(2, append([]string{h.write("train.py", string(script))}, args...)...)
-	switch name {
+	switch launcher {
 	case "stepwatch":
-		command = splitArgs("stepwatch --timeout 3 --startup-timeout 120", command...)
+		prefix := fmt.Sprintf("stepwatch --timeout %d --startup-timeout 120", comparedTimeoutSeconds)
+		command = splitArgs(prefix, command...)
 	case "ft", "ft-tuned":
-		flags := "--max-restarts 1 --ft-rank-heartbeat-timeout 3 --ft-initial-rank-heartbeat-timeout 120 --ft-log-level WARNING"
-		if name == "ft-tuned" {
+		flags := fmt.Sprintf("--max-restarts 1 --ft-rank-heartbeat-timeout %d", comparedTimeoutSeconds) +
+			" --ft-initial-rank-heartbeat-timeout 120 --ft-log-level WARNING"
+		if launcher == "ft-tuned" {
 			flags += " --ft-workload-check-interval 0.1 --monitor-interval 0.1"
 		}
-		command = slices.Concat(splitArgs("PYTHONPATH="+toolsDir+"/peers "+toolsDir+"/peers/bin/ft_launcher "+flags), command[1:], []string{"ft"})
+		prefix := []string{"PYTHONPATH=" + toolsDir + "/peers", ftLauncher}
+		torchrunArgs := command[1:]
+		command = slices.Concat(prefix, splitArgs(flags), torchrunArgs, []string{"ft"})
 	}
 	return h, h.command(command...).start()
 }
 
-func (h *home) end(j *job) {
+// killComparedJob kills the home's processes until none is left, since a launcher may start new ones meanwhile.
+func (h *home) killComparedJob(j *job) {
 	eventually(h.t, "the end", func() bool {
-		all := h.processes()
-		for _, p := range all {
-			p.Signal(9)
+		alive := h.processes()
+		for _, p := range alive {
+			p.Signal(syscall.SIGKILL)
 		}
-		return len(all) == 0 && j.hasEnded()
+		return len(alive) == 0 && j.hasEnded()
 	})
 }
 
-// BenchmarkRecovery times from a hang to the first new step, and takes ours apart.
+// awaitMilestone returns the Unix time, in seconds, that testdata/peers.py prints for a milestone.
+func (j *job) awaitMilestone(name string) float64 {
+	return j.awaitNumber(`(?m)^` + name + ` (\S+)\n`)
+}
+
+func unixSeconds(t time.Time) float64 { return float64(t.UnixNano()) / 1e9 }
+
+// BenchmarkRecovery measures the time from a hang to the first step of the next attempt.
 func BenchmarkRecovery(b *testing.B) {
 	m := measurements{}
 	for b.Loop() {
-		took := map[string]float64{}
-		for _, name := range []string{"stepwatch", "ft", "ft-tuned"} {
-			h, j := contestant(b, name)
-			at := func(what string) float64 { return j.awaitNumber(`(?m)^` + what + ` (\S+)\n`) }
-			took[name] = at("again-stepped") - at("hung")
-			if m.add("s-"+name, took[name]); name == "stepwatch" {
-				run := h.latestRun()
-				events := map[record.Kind]float64{}
-				for _, match := range regexp.MustCompile(`"time":"(\S+?)","event":"(\S+?)","attempt":1\b`).FindAllStringSubmatch(h.shell(0, "cat "+run.Dir+"/events.jsonl").stdout.String(), -1) {
-					when, _ := time.Parse(time.RFC3339Nano, match[1])
-					events[record.Kind(match[2])] = float64(when.UnixNano()) / 1e9
-				}
-				marks := []float64{
-					at("hung"), at("hung") + 3, events[record.Stalled], events[record.AttemptEnded], float64(run.Attempts[1].Started.UnixNano()) / 1e9,
-					at("again-started"), at("again-imported"), at("again-stepped"),
-				}
-				for i, part := range []string{"wait", "snapshot", "kill", "probe", "launcher", "imports", "first-step"} {
-					m.add(fmt.Sprintf("s-%d-%s", i+1, part), marks[i+1]-marks[i])
-				}
+		seconds := map[string]float64{}
+		for _, launcher := range []string{"stepwatch", "ft", "ft-tuned"} {
+			h, j := startComparedJob(b, launcher)
+			seconds[launcher] = j.awaitMilestone("again-stepped") - j.awaitMilestone("hung")
+			m.add("s-"+launcher, seconds[launcher])
+			if launcher == "stepwatch" {
+				m.addRecoveryStages(h, j)
 			}
-			h.end(j)
+			h.killComparedJob(j)
 		}
-		m.add("x-ft", took["stepwatch"]/took["ft"])
-		m.add("x-ft-tuned", took["stepwatch"]/took["ft-tuned"])
+		m.add("x-ft", seconds["stepwatch"]/seconds["ft"])
+		m.add("x-ft-tuned", seconds["stepwatch"]/seconds["ft-tuned"])
 	}
 	m.report(b)
 }
 
-// BenchmarkBeatAndMemory sums the memory of all but the ranks, just after their last step.
+// addRecoveryStages adds the duration of each stage of a recovery under stepwatch.
+func (m measurements) addRecoveryStages(h *home, j *job) {
+	run := h.latestRun()
+	events := h.firstAttemptEventTimes(run)
+	start := j.awaitMilestone("hung")
+	stages := []struct {
+		name string
+		end  float64
+	}{
+		{"wait", start + comparedTimeoutSeconds},
+		{"snapshot", events[record.Stalled]},
+		{"kill", events[record.AttemptEnded]},
+		{"probe", unixSeconds(run.Attempts[1].Started)},
+		{"launcher", j.awaitMilestone("again-started")},
+		{"imports", j.awaitMilestone("again-imported")},
+		{"first-step", j.awaitMilestone("again-stepped")},
+	}
+	for i, stage := range stages {
+		m.add(fmt.Sprintf("s-%d-%s", i+1, stage.name), stage.end-start)
+		start = stage.end
+	}
+}
+
+// firstAttemptEventTimes returns the Unix time, in seconds, of each kind of event in a run's first attempt.
+func (h *home) firstAttemptEventTimes(run record.Run) map[record.Kind]float64 {
+	events := h.shell(0, "cat "+run.Dir+"/events.jsonl").stdout.String()
+	pattern := regexp.MustCompile(`"time":"(\S+?)","event":"(\S+?)","attempt":1\b`)
+	times := map[record.Kind]float64{}
+	for _, match := range pattern.FindAllStringSubmatch(events, -1) {
+		when, _ := time.Parse(time.RFC3339Nano, match[1])
+		times[record.Kind(match[2])] = unixSeconds(when)
+	}
+	return times
+}
+
+// BenchmarkBeatAndMemory compares the cost of a heartbeat, and the memory that each supervisor adds to torchrun's.
 func BenchmarkBeatAndMemory(b *testing.B) {
 	m := measurements{}
 	for b.Loop() {
-		ns, memory := map[string]float64{}, map[string]float64{}
-		for _, name := range []string{"torchrun", "stepwatch", "ft"} {
-			h, j := contestant(b, name, map[bool]string{true: "beats"}[name != "torchrun"])
-			if j.awaitOutput(`hung`); name != "torchrun" {
-				ns[name] = j.awaitNumber(`ns (\S+)\n`)
-			}
-			root, _ := proc.Find(j.Process.Pid)
-			for _, p := range proc.WithDescendants(root) {
-				rollup, _ := os.ReadFile(fmt.Sprintf("/proc/%d/smaps_rollup", p.PID))
-				for _, match := range regexp.MustCompile(`(?m)^(Rss|Pss): +(\d+)`).FindAllStringSubmatch(string(rollup), -1) {
-					if kib, _ := strconv.ParseFloat(match[2], 64); !slices.Contains(proc.Environ(p.PID), "WORLD_SIZE=2") && p.Name != "sw-stacks" {
-						memory[name+match[1]] += kib / 1024
-					}
-				}
-			}
-			h.end(j)
-		}
-		m.add("ns-ft-beat", ns["ft"])
-		m.add("x-ft-beat", ns["stepwatch"]/ns["ft"])
+		plain := measureLauncherCost(b, "torchrun")
+		stepwatch := measureLauncherCost(b, "stepwatch")
+		ft := measureLauncherCost(b, "ft")
+		m.add("ns-ft-beat", ft.beatNanoseconds)
+		m.add("x-ft-beat", stepwatch.beatNanoseconds/ft.beatNanoseconds)
 		for _, kind := range []string{"Rss", "Pss"} {
-			ours, theirs := memory["stepwatch"+kind]-memory["torchrun"+kind], memory["ft"+kind]-memory["torchrun"+kind]
-			m.add("MiB-added-"+kind, ours)
-			m.add("MiB-ft-added-"+kind, theirs)
-			m.add("x-ft-"+kind, ours/theirs)
+			addedByStepwatch := stepwatch.memoryMiB[kind] - plain.memoryMiB[kind]
+			addedByFT := ft.memoryMiB[kind] - plain.memoryMiB[kind]
+			m.add("MiB-added-"+kind, addedByStepwatch)
+			m.add("MiB-ft-added-"+kind, addedByFT)
+			m.add("x-ft-"+kind, addedByStepwatch/addedByFT)
 		}
 	}
 	m.report(b)
 }
 
-func BenchmarkHook(b *testing.B) {
-	h, m := newHome(b, "plain"), measurements{}
-	for b.Loop() {
-		j := h.run(0, "python", example("hook_cost.py"))
-		m.add("us-per-step", j.awaitNumber(`us-per-step (.*)`))
-		m.add("%-slower", j.awaitNumber(`percent-slower (.*)`))
-	}
-	m.report(b)
+type launcherCost struct {
+	// beatNanoseconds is 0 for torchrun, which has no heartbeat.
+	beatNanoseconds float64
+	// memoryMiB holds the "Rss" and the "Pss" of all processes except the ranks, just after the ranks' last step.
+	memoryMiB map[string]float64
 }
 
-func BenchmarkMismatchToAction(b *testing.B) {
-	m := measurements{}
-	for b.Loop() {
-		h := newHome(b, "plain")
-		h.run(124, splitArgs("--max-restarts 0", torchrun(3, example("faults/hangs.py"), "different_collectives")...)...)
-		m.add("s", h.onlyIncident().QuietSeconds)
+func measureLauncherCost(b *testing.B, launcher string) launcherCost {
+	hasHeartbeat := launcher != "torchrun"
+	var args []string
+	if hasHeartbeat {
+		args = []string{"beats"}
 	}
-	m.report(b)
+	h, j := startComparedJob(b, launcher, args...)
+	j.awaitOutput(`hung`)
+	cost := launcherCost{memoryMiB: map[string]float64{}}
+	if hasHeartbeat {
+		cost.beatNanoseconds = j.awaitNumber(`ns (\S+)\n`)
+	}
+	root, _ := proc.Find(j.Process.Pid)
+	for _, p := range proc.WithDescendants(root) {
+		isRank := slices.Contains(proc.Environ(p.PID), "WORLD_SIZE=2")
+		if isRank || p.Name == "sw-stacks" {
+			continue
+		}
+		for _, kind := range []string{"Rss", "Pss"} {
+			cost.memoryMiB[kind] += procMemoryMiB(p.PID, "smaps_rollup", kind)
+		}
+	}
+	h.killComparedJob(j)
+	return cost
 }

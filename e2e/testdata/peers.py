@@ -1,52 +1,68 @@
-"""The training on which stepwatch, ft_launcher and plain torchrun are compared. It prints the times of its life."""
+"""The training on which peers_bench_test.go compares stepwatch, ft_launcher and plain torchrun.
+
+The first attempt hangs after ten steps, and the second attempt exits after one step. Rank 0 prints the Unix time of
+each milestone, with the prefix "again-" in the second attempt. The arguments can be:
+
+    ft      Send heartbeats to ft_launcher.
+    beats   Before the hang, print how many nanoseconds a heartbeat takes.
+    cuda    Keep the parameter on a GPU.
+"""
 
 import os
 import sys
 import time
 
+TIMED_BEATS = 20000
 
-def say(what, value=None):
-    if os.environ["RANK"] == "0":
-        print(what, time.time() if value is None else value, flush=True)
+rank = int(os.environ["RANK"])
+uses_ft_launcher = "ft" in sys.argv
+is_restart = os.path.exists("hung")
 
 
-second = os.path.exists("hung")
-say("again-started" if second else "started")
+def print_milestone(name):
+    if rank == 0:
+        print(f"again-{name}" if is_restart else name, time.time(), flush=True)
 
+
+print_milestone("started")
+
+# The imports come late, because their duration is one of the measurements.
 import torch  # noqa: E402
 import torch.distributed as dist  # noqa: E402
 
-optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True, device="cuda" if "cuda" in sys.argv else "cpu")], lr=1)
-if "ft" in sys.argv:
+device = "cuda" if "cuda" in sys.argv else "cpu"
+optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True, device=device)], lr=1)
+if uses_ft_launcher:
     import nvidia_resiliency_ext.fault_tolerance as ft
-say("again-imported" if second else "imported")
-dist.init_process_group(
-    "gloo", init_method=f"file://{os.getcwd()}/store{second}", rank=int(os.environ["RANK"]), world_size=2
-)
-if "ft" in sys.argv:
+print_milestone("imported")
+
+dist.init_process_group("gloo", init_method=f"file://{os.getcwd()}/store{is_restart}", rank=rank, world_size=2)
+if uses_ft_launcher:
     client = ft.RankMonitorClient()
     client.init_workload_monitoring()
 
 for _ in range(10):
     dist.all_reduce(torch.ones(1))
     optimizer.step()
-    if "ft" in sys.argv:
+    if uses_ft_launcher:
         client.send_heartbeat()
-    if second:
-        say("again-stepped")
+    if is_restart:
+        print_milestone("stepped")
         sys.exit()
 
-if "beats" in sys.argv and os.environ["RANK"] == "0":
-    if "ft" in sys.argv:
+if "beats" in sys.argv and rank == 0:
+    if uses_ft_launcher:
         beat = client.send_heartbeat
     else:
         from stepwatch import beat
     start = time.perf_counter()
-    for _ in range(20000):
+    for _ in range(TIMED_BEATS):
         beat()
-    say("ns", (time.perf_counter() - start) / 20000 * 1e9)
-say("hung")
+    print("ns", (time.perf_counter() - start) / TIMED_BEATS * 1e9, flush=True)
+
+print_milestone("hung")
 open("hung", "w").close()
-if os.environ["RANK"] == "0":
+# Rank 0 waits in a collective that rank 1 never joins.
+if rank == 0:
     dist.all_reduce(torch.ones(1))
 time.sleep(600)
