@@ -9,32 +9,37 @@ import (
 	"stepwatch/report"
 )
 
-// chainOfGroupsDiagnosis can only be reached with the ranks' answers, since it needs the members of each process group.
+// chainOfGroupsDiagnosis needs the members of each process group, which stepwatch learns only by asking the ranks.
 var chainOfGroupsDiagnosis = []string{
 	`rank 2 never joined all_reduce #1 of group 2`,
 	`rank 0 waits in all_reduce #1 of group 1 for rank 1`,
 }
 
 // checkChainOfGroups runs three ranks on a stub of PyTorch until they hang, checks the diagnosis, and returns the job's
-// standard output. If world is above 3, the other ranks belong to both process groups, as if they ran on other nodes.
-func (h *home) checkChainOfGroups(world int, python []string) string {
+// standard output. Any further ranks of worldSize belong to both process groups, as if they ran on other nodes.
+func (h *home) checkChainOfGroups(worldSize int, python []string) string {
 	h.t.Helper()
 	must(h.t, os.CopyFS(h.path("job"), os.DirFS("testdata/stub_torch")))
-	h.withEnv(fmt.Sprint("WORLD_SIZE=", world))
-	h.write("launch.sh", `for rank in 0 1 2; do RANK=$rank "$@" job/chain_of_groups.py & done; wait`)
+	h.withEnv(fmt.Sprint("WORLD_SIZE=", worldSize))
+	h.write("launch.sh", `
+		for rank in 0 1 2; do
+			RANK=$rank "$@" job/chain_of_groups.py &
+		done
+		wait`)
 	j := h.run(124, splitArgs(shortTimeoutFlags+" --max-restarts 0 --kill-after 0.2 sh launch.sh", python...)...)
 	incident := h.onlyIncident()
 	equal(h.t, "the step that the hook has counted", *incident.Step, 5)
 	matches(h.t, report.Incident(incident, ""), chainOfGroupsDiagnosis...)
-	equal(h.t, "whether an answer was warned of", strings.Contains(j.stderr.String(), "the answer of"), false)
+	equal(h.t, "the number of warnings about answers", strings.Count(j.stderr.String(), "the answer of"), 0)
 	return j.stdout.String()
 }
 
+// Rank 0 waits for rank 1 in one process group, and rank 1 waits for rank 2 in another. Rank 2 is to blame.
 func TestAnswersNameTheRankAtTheEndOfAChain(t *testing.T) {
 	t.Parallel()
-	for _, world := range []int{3, 8192} {
-		t.Run(fmt.Sprint(world, " ranks"), func(t *testing.T) {
-			quickTest(t).checkChainOfGroups(world, []string{"python"})
+	for _, worldSize := range []int{3, 8192} {
+		t.Run(fmt.Sprint(worldSize, " ranks"), func(t *testing.T) {
+			quickTest(t).checkChainOfGroups(worldSize, []string{"python"})
 		})
 	}
 }

@@ -138,7 +138,7 @@ var campaignFaults = []campaignFault{
 		name:    "a full disk, and a hang",
 		prepare: (*campaignRound).mountSmallDisk,
 		inject: func(r *campaignRound) {
-			_ = os.WriteFile(r.path("disk/filler"), make([]byte, 1<<20), 0o644) // The write fails once the disk is full.
+			_ = os.WriteFile(r.path("disk/filler"), make([]byte, 1<<20), 0o644) // This fails once the disk is full.
 			r.hang()
 		},
 		want: jobIsRestarted,

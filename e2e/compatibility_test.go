@@ -10,30 +10,30 @@ import (
 	"stepwatch/report"
 )
 
-// withFormat1 returns a home whose state folder is a copy of testdata/format1. The first release, which is commit
+// format1Test is quickTest with a copy of testdata/format1 as the state folder. The first release, which is commit
 // 5d53eb1, wrote the files in that folder, and clients/ there holds that release's clients. Every later release must
 // work with these files, so never edit them.
-func withFormat1(t *testing.T) *home {
+func format1Test(t *testing.T) *home {
 	h := quickTest(t)
 	must(t, os.CopyFS(h.path("format1"), os.DirFS("testdata/format1")))
 	h.shell(0, "cp -r format1 stepwatch") // This copy belongs to the user who runs stepwatch, and so is writable.
 	return h.withEnv("XDG_STATE_HOME=" + h.dir)
 }
 
-// containsJSON checks that a JSON value has everything that an older value had. The newer value may have more keys.
-func containsJSON(t *testing.T, path string, got, want any) {
+// wantJSONSuperset checks that a JSON value has everything that an older value had. The newer value may add keys.
+func wantJSONSuperset(t *testing.T, path string, got, want any) {
 	t.Helper()
 	switch want := want.(type) {
 	case map[string]any:
 		object, _ := got.(map[string]any)
 		for key, value := range want {
-			containsJSON(t, path+"."+key, object[key], value)
+			wantJSONSuperset(t, path+"."+key, object[key], value)
 		}
 	case []any:
 		list, _ := got.([]any)
 		equal(t, "the length of "+path, len(list), len(want))
 		for i := range min(len(list), len(want)) {
-			containsJSON(t, fmt.Sprint(path, "[", i, "]"), list[i], want[i])
+			wantJSONSuperset(t, fmt.Sprint(path, "[", i, "]"), list[i], want[i])
 		}
 	default:
 		equal(t, path, got, want)
@@ -48,16 +48,16 @@ func parseJSON(t *testing.T, text string) any {
 }
 
 func TestFormat1IsRead(t *testing.T) {
-	h := withFormat1(t)
+	h := format1Test(t)
 	for name, command := range map[string]string{"report": "report --json stepwatch/run", "nodes": "nodes --json"} {
 		want := parseJSON(t, h.read("stepwatch/"+name+".want.json"))
-		containsJSON(t, name, decodeStdout[any](h.run(0, splitArgs(command)...)), want)
+		wantJSONSuperset(t, name, decodeStdout[any](h.run(0, splitArgs(command)...)), want)
 	}
 	incidents := decodeStdout[struct{ Incidents []any }](h.run(0, "report", "--json", "stepwatch/run")).Incidents
 	equal(t, "the number of incidents", len(incidents), 2)
 	for i, incident := range incidents {
 		path := fmt.Sprintf("stepwatch/run/incidents/%04d/incident.json", i+1)
-		containsJSON(t, path, incident, parseJSON(t, h.read(path)))
+		wantJSONSuperset(t, path, incident, parseJSON(t, h.read(path)))
 	}
 	h.run(0, "report", "--html", "page.html", "stepwatch/run")
 	h.run(0, "status", "stepwatch/run")
@@ -72,24 +72,29 @@ func TestFormat1BudgetIsSpentFurther(t *testing.T) {
 		command    = "--job-id 4711 --max-restarts 3 --backoff 0 sh train.sh"
 	)
 	t.Run("one restart is left", func(t *testing.T) {
-		h := withFormat1(t)
-		h.write("train.sh", `stepwatch beat --step $((45 + STEPWATCH_ATTEMPT)); exit 5`)
+		h := format1Test(t)
+		h.write("train.sh", `
+			stepwatch beat --step $((45 + STEPWATCH_ATTEMPT))
+			exit 5`)
 		stderr := h.run(5, splitArgs(command)...).stderr.String()
 		matches(t, stderr, `(?s)after step 46.*restart 3 of 3.*after step 47.*no new progress after restart 3 of 3`)
-		containsJSON(t, "the budget", parseJSON(t, h.read(budgetPath)), parseJSON(t, `{
+		wantJSONSuperset(t, "the budget", parseJSON(t, h.read(budgetPath)), parseJSON(t, `{
 			"format": 1, "best_step": 50, "restarts": 3, "ways": ["crash KeyError", "crash", "crash"],
 			"previous": {"way": "crash", "last_step": 47, "saved_early": false}}`))
 	})
 	t.Run("the previous failure is recognised", func(t *testing.T) {
-		h := withFormat1(t)
-		h.write("train.sh", `stepwatch beat --step 40; exit 4`)
+		h := format1Test(t)
+		h.write("train.sh", `
+			stepwatch beat --step 40
+			exit 4`)
 		matches(t, h.run(4, splitArgs(command)...).stderr.String(), `the same failure after step 40 twice`)
 		equal(t, "the number of attempts", len(h.latestRun().Attempts), 1)
 	})
 }
 
+// protocol.txt holds lines in the first release's protocol, and the job sends those lines as they are.
 func TestProtocol1IsUnderstood(t *testing.T) {
-	h := withFormat1(t)
+	h := format1Test(t)
 	j := h.run(1, "--dir", "run", "--max-restarts", "0", "python", "-c", `
 import os, socket
 connection = socket.socket(socket.AF_UNIX)
@@ -109,17 +114,18 @@ func (h *home) releasedPython(args ...string) []string {
 func TestReleasedPythonClientWorks(t *testing.T) {
 	t.Parallel()
 	t.Run("beats and phases", func(t *testing.T) {
-		h := withFormat1(t)
+		h := format1Test(t)
 		incident := h.runUntilStall("", h.releasedPython("-c", `
 import time, stepwatch
 assert "/clients/python/" in stepwatch.__file__
 with stepwatch.phase("outer", timeout=1.5), stepwatch.phase("inner one"):
-    for step in range(1001): stepwatch.beat(step)
+    for step in range(1001):
+        stepwatch.beat(step)
     time.sleep(600)`)...)
 		wantStallInPhase(t, incident, 1000, "inner_one", 1.5)
 	})
 	t.Run("an uncaught exception", func(t *testing.T) {
-		h := withFormat1(t)
+		h := format1Test(t)
 		// No traceback is printed, so only the client can have reported the exception.
 		const script = `
 import sys, stepwatch
@@ -131,7 +137,7 @@ raise KeyError("never printed")`
 		equal(t, "whether lines were dropped", strings.Contains(stderr, "broke its protocol"), false)
 	})
 	t.Run("the hook and its answers", func(t *testing.T) {
-		h := withFormat1(t)
+		h := format1Test(t)
 		output := h.checkChainOfGroups(3, h.releasedPython())
 		equal(t, "the ranks with the released client", strings.Count(output, "/clients/python/stepwatch/"), 3)
 	})
@@ -146,7 +152,7 @@ raise KeyError("never printed")`
 }
 
 func TestReleasedCHeaderWorks(t *testing.T) {
-	h := withFormat1(t)
+	h := format1Test(t)
 	source := h.write("main.c", `
 #include "stepwatch.h"
 int main(void) {
@@ -159,6 +165,7 @@ int main(void) {
 	wantStallInPhase(t, incident, 1000, "big_solve", 1.5)
 }
 
+// Users' scripts depend on the first release's flags and exit codes, so none of these may go away.
 func TestFlagsAndExitCodesStay(t *testing.T) {
 	h := quickTest(t)
 	for command, flags := range map[string]string{
@@ -183,7 +190,7 @@ func TestFlagsAndExitCodesStay(t *testing.T) {
 			matches(t, help, `(?m)^  --`+flag+` `)
 		}
 	}
-	for code, line := range map[int]string{
+	for code, args := range map[int]string{
 		0:   "true",
 		1:   "probe --check false",
 		2:   "probe --check no-such",
@@ -193,6 +200,6 @@ func TestFlagsAndExitCodesStay(t *testing.T) {
 		126: "/etc/passwd",
 		127: "no-such",
 	} {
-		h.run(code, splitArgs(line)...)
+		h.run(code, splitArgs(args)...)
 	}
 }

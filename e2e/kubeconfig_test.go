@@ -16,7 +16,7 @@ func TestKubeconfigWithAnExecPlugin(t *testing.T) {
 		"contexts": [{"name": "test", "context": {"cluster": "test", "user": "me"}}],
 		"clusters": [{"name": "test", "cluster": {
 			"server": "https://127.0.0.1:6443", "certificate-authority": "/run/certs/apiserver.crt"}}]}`)
-	h.write("user.sh", `
+	h.write("fail-check.sh", `
 		# Arguments: the node, and the user's section of a kubeconfig.
 		echo "users: [{name: me, user: {$2}}]" >users/conf
 		KUBECONFIG=$PWD/cluster.conf:$PWD/users/conf:$PWD/missing NODE_NAME=$1 XDG_STATE_HOME=$PWD/$1 \
@@ -33,11 +33,12 @@ func TestKubeconfigWithAnExecPlugin(t *testing.T) {
 		install plugin users/get-token
 		v1='apiVersion: client.authentication.k8s.io/v1, interactiveMode: Never'
 
-		bash user.sh a "exec: {$v1, command: ./get-token, env: [{name: ACCOUNT, value: stepwatch}]}"
+		bash fail-check.sh a "exec: {$v1, command: ./get-token, env: [{name: ACCOUNT, value: stepwatch}]}"
+		# kubectl runs the same plugin, so that the two values of KUBERNETES_EXEC_INFO can be compared.
 		KUBECONFIG=cluster.conf:users/conf kubectl get nodes >/dev/null
-		bash user.sh b "exec: {$v1, command: ./get-token, env: [{name: ACCOUNT, value: powerless}]}"
-		bash user.sh c "exec: {$v1, command: no-such-plugin, installHint: Ask your administrator.}"
-		bash user.sh d "auth-provider: {name: oidc}"
+		bash fail-check.sh b "exec: {$v1, command: ./get-token, env: [{name: ACCOUNT, value: powerless}]}"
+		bash fail-check.sh c "exec: {$v1, command: no-such-plugin, installHint: Ask your administrator.}"
+		bash fail-check.sh d "auth-provider: {name: oidc}"
 		kubectl get nodes -o jsonpath='{range .items[*]}{.metadata.name}={.spec.unschedulable} {end}'
 		kubectl get events`).wantExit(0)
 

@@ -11,18 +11,19 @@ func TestLeaderWarnsOfAPeerThatNeverJoins(t *testing.T) {
 	t.Run("while the job runs", func(t *testing.T) {
 		h := slowTest(t)
 		address := freeAddress(t)
-		h.withEnv("STEPWATCH_LEADER="+address, "STEPWATCH_NODES=3").withSleeper(0, 1, 2)
-		leader := h.startPeer(0, sleeperFlags+"bash job.sh")
-		punctual := h.startPeer(1, sleeperFlags+"bash job.sh")
+		h.withEnv("STEPWATCH_LEADER="+address, "STEPWATCH_NODES=3")
+		h.writeSleeperJob(0, 1, 2)
+		leader := h.startPeer(0, sleeperStepwatch+"bash job.sh")
+		punctual := h.startPeer(1, sleeperStepwatch+"bash job.sh")
 		leader.awaitOutput(warning + ` \(node rank 2\).*; check .* --nodes 3, can reach ` + address)
 
-		late := h.startPeer(2, sleeperFlags+"bash job.sh")
+		late := h.startPeer(2, sleeperStepwatch+"bash job.sh")
 		leader.awaitOutput("all 3 nodes have joined")
 		for _, name := range []string{"done-0", "done-1", "done-2"} {
 			h.write(name, "")
 		}
 		wantAllExit(0, leader, punctual, late)
-		equal(t, "the warnings", strings.Count(leader.stderr.String(), "warning"), 1)
+		equal(t, "the number of warnings", strings.Count(leader.stderr.String(), "warning"), 1)
 		h.wantRunSummary("1 attempts")
 	})
 	t.Run("at the end of a short job", func(t *testing.T) {
