@@ -39,6 +39,9 @@ func TestAnswersNameTheRankAtTheEndOfAChain(t *testing.T) {
 	t.Parallel()
 	for _, worldSize := range []int{3, 8192} {
 		t.Run(fmt.Sprint(worldSize, " ranks"), func(t *testing.T) {
+			if worldSize > 3 {
+				skipIfShort(t)
+			}
 			quickTest(t).checkChainOfGroups(worldSize, []string{"python"})
 		})
 	}

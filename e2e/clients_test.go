@@ -46,6 +46,9 @@ func TestPythonClient(t *testing.T) {
 			"leaves an unknown torch alone":      checkUnknownTorchIsLeftAlone,
 		} {
 			t.Run(version+"/"+name, func(t *testing.T) {
+				if version != pythons[0] {
+					skipIfShort(t)
+				}
 				h := quickTest(t)
 				check(h, h.python(version))
 			})
@@ -110,6 +113,7 @@ print(torch.version, type(torch.__loader__).__name__, "stepwatch._torch" in sys.
 
 // An interpreter that shuts down while a new thread is starting can crash. Running on one core makes the crash likely.
 func TestClientThreadEndsBeforeTheInterpreter(t *testing.T) {
+	skipIfShort(t)
 	h := quickTest(t)
 	const script = `
 import atexit, ctypes, os
@@ -196,6 +200,9 @@ int main(int argc, char **argv) {
 		"C++": {"g++", "-xc++"},
 	} {
 		t.Run(name, func(t *testing.T) {
+			if name != "C" {
+				skipIfShort(t)
+			}
 			h := quickTest(t)
 			flags := c.languageFlag + " -O2 -Wall -Wextra -pedantic -Werror -I../clients/c"
 			args := splitArgs(flags, h.write("main.c", mainFile), h.write("other.c", otherFile))

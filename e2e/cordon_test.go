@@ -82,6 +82,7 @@ func TestOnCordon(t *testing.T) {
 		h.shell(0, "! ls pwned")
 	})
 	t.Run("deadline", func(t *testing.T) {
+		skipIfShort(t)
 		j := quickTest(t).run(75, "--probe-timeout", "3", "--check", "false", "--on-cordon", "sleep 600", "true")
 		matches(t, j.stderr.String(), `the --on-cordon command did not finish`)
 	})

@@ -90,11 +90,15 @@ func TestProbe(t *testing.T) {
 		{fault: "nvml-crashes", code: 0, want: "-1 healthy ok, -1 healthy ok, nvml-failed"},
 	} {
 		t.Run(c.fault+"/"+c.visible, func(t *testing.T) {
+			hangs := strings.HasSuffix(c.fault, "hangs")
+			if hangs {
+				skipIfShort(t)
+			}
 			h := quickTest(t).withFakeDriver(c.fault)
 			if c.visible != "" {
 				h.withEnv("CUDA_VISIBLE_DEVICES=" + c.visible)
 			}
-			if strings.HasSuffix(c.fault, "hangs") {
+			if hangs {
 				h.withEnv("STEPWATCH_PROBE_TIMEOUT=10")
 			}
 			result := decodeStdout[gpu.Report](h.run(c.code, "probe", "--json"))
@@ -128,6 +132,9 @@ func TestUnhealthyGPUEndsTheRun(t *testing.T) {
 		"crash": "import stepwatch; stepwatch.beat(); exit(3)",
 	} {
 		t.Run(name, func(t *testing.T) {
+			if name == "hang" {
+				skipIfShort(t)
+			}
 			h := quickTest(t).withFakeDriver("wrong-result")
 			j := h.run(75, splitArgs(shortTimeoutFlags, "python", "-c", script)...)
 			matches(t, j.stderr.String(),
@@ -146,6 +153,7 @@ func TestUnknownGPUDoesNotEndTheRun(t *testing.T) {
 
 // While the GPU's memory is busy, a job that waits in CUDA is working. So --busy-timeout applies, and not --timeout.
 func TestComputingGPUIsWork(t *testing.T) {
+	skipIfShort(t)
 	h := quickTest(t).withFakeDriver("computing")
 	const flags = shortTimeoutFlags + " --busy-timeout 4 --max-restarts 0"
 	h.run(124, splitArgs(flags, "python", "-c", stuckInCUDAScript)...)

@@ -24,6 +24,9 @@ func steppingScriptOnGPU(index int) string {
 	return fmt.Sprintf("echo %d $$ >contexts", index) + steppingScript
 }
 
+// isReportedAtOnce is true for an Xid, which is an event. Other faults take seconds to show, in the next survey.
+func isReportedAtOnce(fault string) bool { return strings.HasPrefix(fault, "xid-") }
+
 func TestFatalFaultEndsAJobThatStillSteps(t *testing.T) {
 	t.Parallel()
 	for fault, message := range map[string]string{
@@ -33,6 +36,9 @@ func TestFatalFaultEndsAJobThatStillSteps(t *testing.T) {
 		"needs-reset": "the driver asks for a reset of the GPU",
 	} {
 		t.Run(fault, func(t *testing.T) {
+			if !isReportedAtOnce(fault) {
+				skipIfShort(t)
+			}
 			h := quickTest(t).withFakeDriver("").withEnv("CUDA_VISIBLE_DEVICES=GPU-a1")
 			j := h.start("--timeout", "0", "sh", "-c", steppingScript)
 			j.awaitOutput("stepping")
@@ -59,6 +65,9 @@ func TestFaultThatNeedNotEndTheJobIsAWarning(t *testing.T) {
 		"nvml-crashes":  "no longer watched",
 	} {
 		t.Run(fault, func(t *testing.T) {
+			if !isReportedAtOnce(fault) {
+				skipIfShort(t)
+			}
 			h := quickTest(t).withFakeDriver("").withEnv("CUDA_VISIBLE_DEVICES=1")
 			j := h.start("sh", "-c", steppingScript)
 			j.awaitOutput("stepping")
@@ -94,6 +103,9 @@ func TestOnlyTheJobsOwnGPUsCount(t *testing.T) {
 		{name: "the Xid is of its MIG instance", env: inInstance2, fault: "xid-48-in-2", code: 75},
 	} {
 		t.Run(c.name, func(t *testing.T) {
+			if !strings.HasPrefix(c.env, mixedModels) {
+				skipIfShort(t) // The quick subset keeps one case for each exit code.
+			}
 			h := quickTest(t).withFakeDriver("").withEnv(strings.Fields(c.env)...)
 			j := h.start("sh", "-c", cmp.Or(c.script, steppingScript))
 			j.awaitOutput("stepping")
@@ -143,6 +155,7 @@ func TestEventsOfOurOwnKillDoNotCount(t *testing.T) {
 
 // The GPU's memory stays in use for two seconds after a crash. The second attempt fails if it starts before then.
 func TestRestartWaitsForTheMemory(t *testing.T) {
+	skipIfShort(t)
 	h := quickTest(t).withFakeDriver("").withEnv("CUDA_VISIBLE_DEVICES=1")
 	j := h.start("sh", "-c", `
 		[ $STEPWATCH_ATTEMPT = 2 ] && exec test -e freed
@@ -203,6 +216,9 @@ func TestBeforeTheLaunch(t *testing.T) {
 		},
 	} {
 		t.Run(c.name, func(t *testing.T) {
+			if c.fault == "nvml-hangs" {
+				skipIfShort(t)
+			}
 			h := quickTest(t).withFakeDriver(c.fault)
 			matches(t, h.run(c.code, splitArgs(c.flags, "true")...).stderr.String(), c.message)
 			h.wantRunSummary(c.summary)
@@ -229,6 +245,7 @@ func TestCheckAfterAFailure(t *testing.T) {
 }
 
 func TestProbeRunsChecks(t *testing.T) {
+	skipIfShort(t)
 	// This check is itself a probe, which must not run the check again without end.
 	h := quickTest(t).withFakeDriver("").withEnv("STEPWATCH_CHECK=stepwatch probe")
 	h.run(0, "probe")
@@ -240,6 +257,7 @@ func TestProbeRunsChecks(t *testing.T) {
 
 // A GPU hangs after step 500, passes every probe, and hangs again after the first step of the restart.
 func TestSecondHangOnTheSameGPU(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	hangAgainAfter := func(step int) []string {
 		return splitArgs(shortTimeoutFlags, "python", "-c", fmt.Sprintf(`

@@ -127,6 +127,9 @@ func TestKernelLog(t *testing.T) {
 		"a program's own bad transfer": {kmsg: dmarFault, script: "exit 3", code: 3, summary: crashed},
 	} {
 		t.Run(name, func(t *testing.T) {
+			if c.awaitsWarning {
+				skipIfShort(t)
+			}
 			h := quickTest(t).withFakeDriver("").withEnv("CUDA_VISIBLE_DEVICES=0,1")
 			script := "stepwatch beat\n"
 			if c.kmsg != "" {

@@ -62,6 +62,9 @@ while not (os.path.exists("ready-0") and os.path.exists("ready-1")):
 		},
 	} {
 		t.Run(c.name, func(t *testing.T) {
+			if c.name != "NVLink" {
+				skipIfShort(t)
+			}
 			h := quickTest(t).withFakeDriver("peer-drops").withEnv(strings.Fields(c.env)...)
 			h.write("rank.py", rankThatHangsInCUDA)
 			for name, content := range c.files {
@@ -82,6 +85,7 @@ func TestBrokenCopiesDoNotCountAgainstAJobThatMadeNone(t *testing.T) {
 		matches(t, h.runSummary(), `^2 attempts; oom \S+ restart; oom \S+ stop$`)
 	})
 	t.Run("one process hangs", func(t *testing.T) {
+		skipIfShort(t)
 		h := quickTest(t).withFakeDriver("peer-drops")
 		h.run(124, splitArgs(shortTimeoutFlags+" --max-restarts 0", "python", "-c", rankThatHangsInCUDA, "")...)
 		h.wantRunSummary("1 attempts; device-hang [0] stop")
@@ -134,6 +138,9 @@ time.sleep(600)`
 		},
 	} {
 		t.Run(c.name, func(t *testing.T) {
+			if c.env != underTorchrun {
+				skipIfShort(t)
+			}
 			h := quickTest(t).withEnv(strings.Fields(c.env)...)
 			args := splitArgs(shortTimeoutFlags+" --max-restarts 0", "python", "-c", script, c.setup)
 			h.startOnFakeHost(args...).wantExit(c.code)
@@ -144,6 +151,7 @@ time.sleep(600)`
 }
 
 func TestInfiniBandPortWithTheNodesFlag(t *testing.T) {
+	skipIfShort(t)
 	h := quickTest(t)
 	const script = `
 		stepwatch beat

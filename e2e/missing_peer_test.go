@@ -6,6 +6,7 @@ import (
 )
 
 func TestLeaderWarnsOfAPeerThatNeverJoins(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	const warning = `warning: 1 of the \d nodes did not join`
 	t.Run("while the job runs", func(t *testing.T) {

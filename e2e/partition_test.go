@@ -82,6 +82,7 @@ func (p proxiedPeers) finish(attempts int) {
 }
 
 func TestBrokenConnectionDoesNotEndASteppingJob(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	t.Run("closed, and healed", func(t *testing.T) {
 		// Only the agent's rank takes steps, so the leader sees no step while the connection is down.
@@ -122,6 +123,7 @@ func TestRepeatedCallIsCarriedOutOnce(t *testing.T) {
 		equal(t, "the number of signals", p.countNotes("USR1"), 2)
 	})
 	t.Run("a launch", func(t *testing.T) {
+		skipIfShort(t)
 		p := quickTest(t).startProxiedPeers("--backoff 2", 0, 1)
 		p.write("crash-1", "")
 		p.leader.awaitOutput("action +restart")
@@ -137,6 +139,7 @@ func TestRepeatedCallIsCarriedOutOnce(t *testing.T) {
 
 // The connection breaks during the backoff, so the agent misses the launch of the second attempt.
 func TestRestartReachesAPeerThatWasCutOff(t *testing.T) {
+	skipIfShort(t)
 	p := quickTest(t).startProxiedPeers("--backoff 2", 0, 1)
 	p.write("crash-1", "")
 	p.leader.awaitOutput("action +restart")
@@ -150,6 +153,7 @@ func TestRestartReachesAPeerThatWasCutOff(t *testing.T) {
 }
 
 func TestKilledAgentIsRecognisedBehindAProxy(t *testing.T) {
+	skipIfShort(t)
 	p := quickTest(t).startProxiedPeers("", 0, 1)
 	p.agent.signal(syscall.SIGKILL)
 	matches(t, p.leader.wantExit(137).stderr.String(), `node-lost: stepwatch was killed on pod1`)
@@ -158,6 +162,7 @@ func TestKilledAgentIsRecognisedBehindAProxy(t *testing.T) {
 // The leader's rank crashes while the agent is silent. The cause must be the lost node, although that node cannot
 // answer the probe that follows a crash.
 func TestCrashBesideASilentNodeIsNoGPUFault(t *testing.T) {
+	skipIfShort(t)
 	p := quickTest(t).startProxiedPeers("", 0, 1)
 	p.network.setFault(agentIsMuted)
 	p.leader.awaitOutput("no word from pod1")

@@ -68,6 +68,7 @@ func TestPeers(t *testing.T) {
 		leader, agent = 0, 1
 	)
 	t.Run("restart behind a barrier", func(t *testing.T) {
+		skipIfShort(t)
 		h := quickTest(t).withEnv(secret)
 		peers := h.startLockstepPeers(3, "--collect env")
 		h.write("crash-1", "")
@@ -86,6 +87,7 @@ func TestPeers(t *testing.T) {
 		h.shell(0, "! grep -r hush .local")
 	})
 	t.Run("share a secret through the home, and refuse another secret", func(t *testing.T) {
+		skipIfShort(t)
 		h := quickTest(t)
 		peers := h.startLockstepPeers(2, "")
 		stranger := h.startPeer(1, secret+" stepwatch true").wantExit(0)
@@ -103,6 +105,7 @@ func TestPeers(t *testing.T) {
 		h.wantRunSummary("1 attempts")
 	})
 	t.Run("stop when one is killed", func(t *testing.T) {
+		skipIfShort(t)
 		h := quickTest(t)
 		peers := h.startLockstepPeers(2, "--timeout 0")
 		peers[agent].signal(syscall.SIGKILL)
@@ -112,6 +115,7 @@ func TestPeers(t *testing.T) {
 		h.wantCordonedNodes("")
 	})
 	t.Run("never restart without their leader", func(t *testing.T) {
+		skipIfShort(t)
 		h := quickTest(t)
 		peers := h.startLockstepPeers(2, "")
 		peers[leader].signal(syscall.SIGKILL)

@@ -37,6 +37,7 @@ done
 wait`
 
 func TestStatus(t *testing.T) {
+	skipIfShort(t)
 	h := quickTest(t).withFakeDriver("").withEnv("CUDA_VISIBLE_DEVICES=1", "NODE_NAME=gpu7")
 	j := h.start("--timeout", "10m", "sh", "-c", laggingRankScript)
 	j.awaitOutput("up")
