@@ -1,5 +1,5 @@
 // Package evidence stores what the pure code was given, so that package replay can make its decisions again.
-// docs/record.md describes the format.
+// docs/replay.md describes the format.
 //
 // The event loop hands every Input to a Recorder, which keeps the inputs of the current quiet period in memory, up
 // to a bound. When that period ends in an incident, or is worth keeping for another reason, the loop takes the
