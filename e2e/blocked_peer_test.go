@@ -40,6 +40,7 @@ func TestAgentWhoseLaunchIsBlocked(t *testing.T) {
 		eventually(t, "the end of the late command", func() bool { return len(h.processesWithHelpers()) == 0 })
 	})
 	t.Run("keeps a signal for its command", func(t *testing.T) {
+		skipIfShort(t)
 		h := quickTest(t)
 		leader, agent, release := startPeersWithBlockedLaunch(h)
 		agent.signal(syscall.SIGUSR1)

@@ -249,7 +249,7 @@ func TestSignalsReachAllNodesOnce(t *testing.T) {
 	}
 }
 
-// The job's script hangs after its srun has succeeded. The agents that ended with srun must not count as lost nodes.
+// The job's script hangs after its srun has succeeded. Once the agents have gone, stepwatch judges the script alone.
 func TestScriptGoesOnAfterItsStep(t *testing.T) {
 	h := multiNodeTest(t)
 	h.sbatch(2, `

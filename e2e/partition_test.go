@@ -159,8 +159,8 @@ func TestKilledAgentIsRecognisedBehindAProxy(t *testing.T) {
 	matches(t, p.leader.wantExit(137).stderr.String(), `node-lost: stepwatch was killed on pod1`)
 }
 
-// The leader's rank crashes while the agent is silent. The cause must be the lost node, although that node cannot
-// answer the probe that follows a crash.
+// The leader's rank crashes while the agent is silent. The cause must be node-lost, because gpu-fault could get
+// a healthy node drained.
 func TestCrashBesideASilentNodeIsNoGPUFault(t *testing.T) {
 	skipIfShort(t)
 	p := quickTest(t).startProxiedPeers("", 0, 1)
