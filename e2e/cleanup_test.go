@@ -66,6 +66,9 @@ os.killpg(0, signal.SIGTERM)" "$1"`,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
+			if name != "after an exception" {
+				skipIfShort(t)
+			}
 			h := quickTest(t)
 			h.write("job.py", failsOnceScript)
 			h.write("wrapper.sh", c.wrapper)
@@ -86,6 +89,9 @@ func TestWrapperThatKillsItsGroupSparesOurCaller(t *testing.T) {
 		"'kill 0' EXIT INT TERM",
 	} {
 		t.Run(trap, func(t *testing.T) {
+			if trap != "'kill 0' EXIT" {
+				skipIfShort(t)
+			}
 			h := quickTest(t)
 			h.write("job.py", failsOnceScript)
 			h.write("wrapper.sh", strings.Replace(wrapperThatKillsItsGroup, "'kill 0' EXIT", trap, 1))
@@ -131,6 +137,7 @@ func kernelTellsExitStatuses(t *testing.T) bool {
 
 // While stepwatch ends a stalled job, it gets one TERM from the wrapper's clean-up and then one from the user.
 func TestRealTERMDuringOurKillEndsTheRun(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	for name, send := range map[string]func(*job, syscall.Signal){
 		"to stepwatch": (*job).signal,

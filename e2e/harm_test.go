@@ -34,6 +34,7 @@ func (h *home) dumpThenFinish(j *job, dumps int) string {
 // In some Pythons, listing the threads' frames from inside deadlocks with the garbage collector. The stacks of an
 // unreadable process come from the hook, which has to do just that.
 func TestLooksDoNotDeadlockWithTheCollector(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	for _, version := range []string{"3.10", "3.11", "3.12", "Debian's"} {
 		for _, access := range []string{"readable", "unreadable"} {
@@ -88,6 +89,7 @@ func TestJobMayReuseEveryDescriptor(t *testing.T) {
 	// With a file size limit of 0, the C client cannot make its shared page, and sends its steps through the socket.
 	for name, fileSizeLimit := range map[string]string{"C": "unlimited", "C without a page": "0"} {
 		t.Run(name, func(t *testing.T) {
+			skipIfShort(t)
 			h := quickTest(t)
 			program := h.compile("gcc", "job", "-I../clients/c", "testdata/harm/reusing_descriptors.c")
 			j := h.start("sh", "-c", `(ulimit -f $1; exec "$0") | cat`, program, fileSizeLimit)

@@ -12,6 +12,7 @@ import (
 // These tests put stepwatch's own files, or the job's command, on a file system that never answers.
 
 func TestJobStartsWithAHungFileSystem(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	for _, variable := range []string{"XDG_STATE_HOME", "TMPDIR", "PWD"} {
 		t.Run(variable, func(t *testing.T) {
@@ -27,6 +28,7 @@ func TestJobStartsWithAHungFileSystem(t *testing.T) {
 }
 
 func TestTermEndsARunWhoseFilesAllHang(t *testing.T) {
+	skipIfShort(t)
 	h := quickTest(t)
 	dir, _ := h.hungMount(false)
 	h.withEnv("XDG_STATE_HOME=" + dir)

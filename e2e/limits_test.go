@@ -42,6 +42,7 @@ wait`
 
 // GOMAXPROCS=256 makes the Go runtime behave as on a large node.
 func TestWorksUnderLimits(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	for _, limits := range []string{"-v 1500000 -s 1000000", "-n 128", "-f 0"} {
 		t.Run(limits, func(t *testing.T) {
@@ -137,6 +138,7 @@ func TestJobMayUseUpTheProcessLimit(t *testing.T) {
 
 // Under this memory limit the Go runtime cannot start, but "stepwatch beat" must still count as progress.
 func TestShellBeatCountsWhereItCannotRun(t *testing.T) {
+	skipIfShort(t)
 	h := ulimitTest(t)
 	h.run(0, "--timeout", "2", "--startup-timeout", "120", "bash", "-ec", `
 		stepwatch beat

@@ -97,6 +97,7 @@ while not os.path.exists("done"):
 
 // A panic inside stepwatch loses the result of the part that panicked, and does no harm to the job.
 func TestPanicCostsOnlyItsResult(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	buildDir := buildWithPanics(t)
 	runUntilPanic := func(t *testing.T, site, script string) (*home, *job) {

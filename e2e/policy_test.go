@@ -178,6 +178,7 @@ func TestCheckpointIsNotCutOff(t *testing.T) {
 	t.Parallel()
 	wantWholeCheckpoint := func(h *home) { equal(h.t, "the checkpoint's size", len(h.read("whole")), 40) }
 	t.Run("by a restart", func(t *testing.T) {
+		skipIfShort(t)
 		h := quickTest(t)
 		j := h.start("--checkpoint", "state/*", "python", "-c", slowSavePrelude+`
 os.mkdir("state")
@@ -189,6 +190,7 @@ time.sleep(600)`, "state/12")
 		wantWholeCheckpoint(h)
 	})
 	t.Run("by the KILL after stepwatch's TERM", func(t *testing.T) {
+		skipIfShort(t)
 		h := quickTest(t)
 		h.run(0, splitArgs(shortTimeoutFlags+" --kill-after 2", "python", "-c", slowSavePrelude+`
 signal.signal(signal.SIGTERM, save)
@@ -196,6 +198,7 @@ time.sleep(600)`, "model.pt.tmp")...)
 		wantWholeCheckpoint(h)
 	})
 	t.Run("as a leftover", func(t *testing.T) {
+		skipIfShort(t)
 		h := quickTest(t)
 		// The main process exits as soon as its child has begun to save.
 		h.run(0, "python", "-c", slowSavePrelude+`

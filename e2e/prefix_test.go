@@ -135,6 +135,9 @@ func TestBehavesAsWithoutUs(t *testing.T) {
 	t.Parallel()
 	for _, c := range prefixCases {
 		t.Run(c.name, func(t *testing.T) {
+			if c.name == "alarm" {
+				skipIfShort(t)
+			}
 			h := quickTest(t)
 			bare := h.shell(c.exitCode, c.script)
 			supervised := h.withEnv("PREFIX=stepwatch").shell(c.exitCode, c.script)
@@ -254,6 +257,7 @@ func TestFullOutputDiskCostsOnlyTheOutput(t *testing.T) {
 
 // Nobody reads the job's output for three timeouts. A restart would not help, so stepwatch only warns.
 func TestFullOutputPipeIsWaitedFor(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	for _, flags := range []string{"", "--no-capture"} {
 		t.Run(flags, func(t *testing.T) {
@@ -279,6 +283,7 @@ func TestFullOutputPipeIsWaitedFor(t *testing.T) {
 }
 
 func TestOutputAfterTERMAwaitsItsReader(t *testing.T) {
+	skipIfShort(t)
 	h := quickTest(t)
 	reader, writer, err := os.Pipe()
 	must(t, err)

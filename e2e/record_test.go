@@ -101,6 +101,9 @@ func TestBadDiskCostsOnlyTheRecord(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
+			if name != "full" {
+				skipIfShort(t)
+			}
 			h := quickTest(t)
 			dir := makeBadDir(h)
 			if name != "hung" {

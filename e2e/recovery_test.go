@@ -21,6 +21,7 @@ func TestDDPRecoversWithTheSameWeights(t *testing.T) {
 }
 
 func TestDemo(t *testing.T) {
+	skipIfShort(t)
 	h := quickTest(t)
 	j := h.prependPath(toolsDir+"/python3.9/bin").run(0, "demo")
 	matches(t, j.stdout.String(), `resuming after step 30`, `the weights equal those of an unbroken run`)
@@ -100,6 +101,7 @@ func TestCrashes(t *testing.T) {
 // Each source of progress advances for three timeouts, which keeps an idle job alive. Then the source only repeats
 // its last step, which must end the job.
 func TestSourcesOfProgress(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	for _, c := range []struct{ name, flags, advance, repeat string }{
 		{
@@ -147,6 +149,7 @@ func TestSourcesOfProgress(t *testing.T) {
 
 // Lines with new words keep the job alive. Lines that differ only in a number do not.
 func TestBeforeTheFirstStepNewOutputIsProgress(t *testing.T) {
+	skipIfShort(t)
 	h := quickTest(t)
 	h.run(124, splitArgs("--timeout 2 --max-restarts 0", "bash", "-c", `
 		for word in {a..z}; do echo "loading $word"; sleep 0.25; done
@@ -157,6 +160,7 @@ func TestBeforeTheFirstStepNewOutputIsProgress(t *testing.T) {
 }
 
 func TestShellPhaseLastsUntilTheNextBeat(t *testing.T) {
+	skipIfShort(t)
 	h := quickTest(t)
 	h.run(124, splitArgs("--timeout 2 --startup-timeout 120 --max-restarts 0", "sh", "-c", `
 		stepwatch beat
@@ -191,6 +195,7 @@ func TestOneSilentRank(t *testing.T) {
 		h.wantRunSummary("1 attempts")
 	})
 	t.Run("is a stall with --per-rank", func(t *testing.T) {
+		skipIfShort(t)
 		h := quickTest(t)
 		h.run(0, splitArgs("--per-rank --timeout 2 --startup-timeout 120", "sh", "-c", twoIndependentRanks)...)
 		h.wantRunSummary("2 attempts; rank-stuck [1] restart")
@@ -236,6 +241,7 @@ func TestCollect(t *testing.T) {
 		h.shell(0, "! ls pwned")
 	})
 	t.Run("deadline", func(t *testing.T) {
+		skipIfShort(t)
 		got := collect(quickTest(t), "--probe-timeout 3", `echo so far; sleep 600 & sleep 600`)
 		want := record.Collected{Rank: 3, Output: "so far\n", Problem: "it did not finish within --probe-timeout"}
 		equal(t, "the result", got, want)

@@ -68,6 +68,7 @@ assert epoch == 2`)
 }
 
 func TestUnknownStepNumbersCordonNothing(t *testing.T) {
+	skipIfShort(t)
 	h := quickTest(t).withFakeDriver("")
 	// The restart hangs in its first step, which may be the very step at which the first attempt hung.
 	h.run(124, splitArgs(shortTimeoutFlags+" --startup-timeout 3 --max-restarts 1", "python", "-c", `

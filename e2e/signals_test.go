@@ -55,6 +55,9 @@ func TestEachSignalArrivesOnce(t *testing.T) {
 		// With setsid, the job leaves stepwatch's process group.
 		for _, prefix := range []string{"", "setsid"} {
 			t.Run(name+"/"+prefix, func(t *testing.T) {
+				if prefix != "" || name == "to every process" {
+					skipIfShort(t)
+				}
 				h := quickTest(t)
 				j := h.start(splitArgs(prefix, "python", "-c", countSignalsScript)...)
 				j.awaitOutput("listening")
@@ -160,6 +163,7 @@ func TestNohup(t *testing.T) {
 
 // After the TERM the job saves for seven seconds, which is longer than each of the timeouts and than --kill-after.
 func TestJobThatWasToldToEndMaySave(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	for name, c := range map[string]struct {
 		script   string

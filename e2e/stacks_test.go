@@ -97,6 +97,9 @@ func TestPythonStacksEqualTheInterpretersOwn(t *testing.T) {
 	for _, version := range pythons {
 		for _, build := range []string{"static", "shared"} {
 			t.Run(version+"/"+build, func(t *testing.T) {
+				if version != "3.12" || build != "static" {
+					skipIfShort(t)
+				}
 				h := quickTest(t)
 				python := h.python(version)
 				howToBlock := "gil"
@@ -151,6 +154,7 @@ secret()`)
 }
 
 func TestUnreadableProcessThatComputesIsLeftAlone(t *testing.T) {
+	skipIfShort(t)
 	h := quickTest(t)
 	h.run(0, splitArgs("--timeout 2", "python", "-c", `
 import ctypes, time

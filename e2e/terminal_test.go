@@ -61,6 +61,7 @@ func (t terminal) close() {
 
 // A job on a terminal sees the terminal's size, reads from it, and obeys Ctrl-Z, fg and Ctrl-C.
 func TestTerminal(t *testing.T) {
+	skipIfShort(t)
 	h := quickTest(t)
 	h.write("job.py", `
 import os, signal, sys, stepwatch
@@ -286,6 +287,7 @@ func TestJobThatIgnoresCtrlZRunsOn(t *testing.T) {
 }
 
 func TestJobThatPromptsIsLeftToItsUser(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	for name, command := range map[string][]string{
 		"getpass": {"python", "-c", "import getpass; getpass.getpass('answer?')"},

@@ -99,6 +99,9 @@ func TestTreeEndsWhenWeAreKilled(t *testing.T) {
 		"with its group": (*job).signalGroup,
 	} {
 		t.Run(name, func(t *testing.T) {
+			if name != "alone" {
+				skipIfShort(t)
+			}
 			h := quickTest(t)
 			j := h.start("python", "-c", stubbornChildrenScript, "run")
 			j.awaitOutput("pid")
@@ -185,6 +188,7 @@ load_shard()`, dir+"/shard")...)
 }
 
 func TestObserveOnlyReports(t *testing.T) {
+	skipIfShort(t)
 	h := quickTest(t)
 	j := h.start(splitArgs("--observe "+shortTimeoutFlags, "sh", "-c", `
 		stepwatch beat
@@ -242,6 +246,9 @@ func TestUsersCommandsEndWhenWeAreKilled(t *testing.T) {
 		"--on-cordon":   {"--on-cordon", stubbornCommand, "--check", "exit 1", "true"},
 	} {
 		t.Run(name, func(t *testing.T) {
+			if name != "--check" {
+				skipIfShort(t)
+			}
 			h := quickTest(t)
 			j := h.start(splitArgs(shortTimeoutFlags+" --max-restarts 0 --probe-timeout 600", args...)...)
 			eventually(t, "the command", func() bool { return h.read("started") != "" })
