@@ -1,6 +1,8 @@
 package main
 
 import (
+	"go/ast"
+	"go/token"
 	"os/exec"
 	"slices"
 	"strings"
@@ -71,6 +73,22 @@ func TestImportsPointDownwards(t *testing.T) {
 			}
 		}
 	}
+}
+
+// A string that names a file under /proc is the sign of a second parser.
+func TestOnlyProcfsNamesFilesInProc(t *testing.T) {
+	inspectGoFiles(t, func(positions *token.FileSet, node ast.Node) {
+		literal, isLiteral := node.(*ast.BasicLit)
+		// The bare prefix is allowed, since it only tells such files from the job's own.
+		if !isLiteral || !strings.HasPrefix(literal.Value, `"/proc`) || literal.Value == `"/proc/"` {
+			return
+		}
+		position := positions.Position(literal.Pos())
+		isTest := strings.HasSuffix(position.Filename, "_test.go")
+		if !isTest && !strings.HasPrefix(position.Filename, "internal/procfs/") {
+			t.Errorf("%s: read %s through package procfs", position, literal.Value)
+		}
+	})
 }
 
 func TestRestartAndReportMayNotImportTheSupervisor(t *testing.T) {

@@ -38,6 +38,7 @@ func (h *home) evidenceOfRuns() [][]record.EvidenceFile {
 
 // wantReplaysToAgree checks that the stored evidence of every run in this home leads to the outcome of the run
 // itself. Every test ends with this check, so a decision that depends on something unrecorded fails some test.
+// The one exception is an error whose telling word was a secret.
 func (h *home) wantReplaysToAgree() {
 	// A build that panics on purpose decides differently from the one that replays.
 	isSabotaged := slices.ContainsFunc(h.env, func(entry string) bool { return strings.HasPrefix(entry, "PANIC_IN=") })
@@ -49,7 +50,7 @@ func (h *home) wantReplaysToAgree() {
 			result, err := replay.FromFile(replayRules, file.Path)
 			if err != nil {
 				h.t.Error(err)
-			} else if !result.Same {
+			} else if !result.Same && !result.HasRedactedError() {
 				h.t.Errorf("the replay differs from the run:\n%s", result.Text(file.Name))
 			}
 		}
@@ -83,7 +84,7 @@ func TestAnalyzeReplaysARunThatWasMoved(t *testing.T) {
 	h.run(0, splitArgs(shortTimeoutFlags+" --dir run", "sh", "-c", hangsOnceScript)...)
 	h.shell(0, "tar cf run.tar run && rm -r run && mkdir copy && tar xf run.tar -C copy")
 
-	const outcome = `(?m)^incident-0001: unknown, .*trigger idle, .*restart.*\n  The run came to the same outcome`
+	const outcome = `(?m)^incident-0001: rank-stuck, rank 0, trigger idle, action restart\n.* the same outcome`
 	for _, path := range []string{"", "/", "/incidents/0001", "/incidents/0001/evidence.json.gz"} {
 		matches(t, h.run(0, "analyze", "copy/run"+path).stdout.String(), outcome)
 	}

@@ -144,6 +144,8 @@ func TestRedactionLeavesStructureAndDecisionsAlone(t *testing.T) {
 	equal(t, "the host", run.Host, "node-0017")
 	equal(t, "the exit code", *run.ExitCode, 1)
 	matches(t, h.onlyIncident().Summary, `failed with \[redacted\]: name 'mistake'`)
+	// The evidence has lost the error's type, so the replay cannot agree with the run, and must say why.
+	matches(t, h.run(0, "analyze", today).stdout.String(), `ANOTHER outcome`, `Note: .* error was redacted`)
 
 	h.run(75, "--node-name", "node-0017", "--check", "false", "true")
 	h.wantCordonedNodes("node-0017")

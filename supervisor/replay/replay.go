@@ -8,10 +8,12 @@ package replay
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"stepwatch/diagnose"
 	"stepwatch/internal/guard"
+	"stepwatch/internal/secret"
 	"stepwatch/record"
 	"stepwatch/supervisor/evidence"
 	"stepwatch/supervisor/incident"
@@ -53,6 +55,8 @@ const (
 		"nothing shows what the job would have done next"
 	noteNoDecision = "this version would have ended the job, which the run did not; " +
 		"nothing shows what would have followed the kill"
+	noteRedacted = "a part of the job's error was redacted in the evidence, which may explain the other outcome; " +
+		"the run read the whole error"
 	noteNoProbe  = "the run did not check the nodes, so they were taken to be healthy"
 	noteNoCordon = "the run did not ask whether it may cordon a node, so that was taken to be allowed"
 )
@@ -108,7 +112,15 @@ func FromEvidence(rules *diagnose.Rules, file *evidence.File) Result {
 		r.finishWith(*r.builder.Current(r.now()))
 	}
 	r.result.Same = r.result.Outcome.String() == r.result.Recorded.String()
+	if !r.result.Same && r.result.HasRedactedError() {
+		r.note(noteRedacted)
+	}
 	return r.result
+}
+
+// HasRedactedError reports whether the replay has had to judge an error of which a part was redacted.
+func (r Result) HasRedactedError() bool {
+	return r.Incident != nil && strings.Contains(r.Incident.Error, secret.Marker)
 }
 
 func (r *replayer) replaySegment(segment evidence.Segment) {
