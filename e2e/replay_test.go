@@ -153,3 +153,12 @@ func TestRestartOnRequestWhileTheOutputIsBlocked(t *testing.T) {
 	j.wantExit(0)
 	h.wantRunSummary("2 attempts; output-blocked [] restart")
 }
+
+func TestAFixtureListsItsEvidenceAsItsRunDoes(t *testing.T) {
+	h := quickTest(t)
+	h.run(0, splitArgs(shortTimeoutFlags+" --dir run", "sh", "-c", hangsOnceScript)...)
+	h.run(0, "analyze", "--fixture", "case", "run")
+	const order = `(?ms)\Aincident-0001: .*^end: no incident`
+	matches(t, h.read("case/want.txt"), order)
+	matches(t, h.run(0, "analyze", "case").stdout.String(), order)
+}

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -139,6 +140,7 @@ func findRunEvidence(name string) ([]EvidenceFile, error) {
 	return nil, &NoEvidenceError{run.Dir, "the run has had no incident and no long pause, and none was kept of its end"}
 }
 
+// evidenceFilesIn lists a folder in the order of a run's own list: by name, but with the end of the run last.
 func evidenceFilesIn(dir string) []EvidenceFile {
 	entries, _ := os.ReadDir(dir)
 	var files []EvidenceFile
@@ -147,6 +149,10 @@ func evidenceFilesIn(dir string) []EvidenceFile {
 		if strings.HasSuffix(entry.Name(), EvidenceExtension) && !strings.HasPrefix(entry.Name(), ".") {
 			files = append(files, evidenceFileAt(filepath.Join(dir, entry.Name())))
 		}
+	}
+	if i := slices.IndexFunc(files, func(file EvidenceFile) bool { return file.Name == endEvidence }); i >= 0 {
+		end := files[i]
+		files = append(slices.Delete(files, i, i+1), end)
 	}
 	return files
 }

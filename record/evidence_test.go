@@ -48,7 +48,7 @@ func TestALongerPauseReplacesAShorterOne(t *testing.T) {
 	w.SavePauseEvidence(3, 1, encoded("third"))
 	w.SaveEndEvidence(encoded("end"))
 	w.Close(time.Minute)
-	if got := evidenceNames(t, w.Dir()); got != "end pause-0002 pause-0003" {
+	if got := evidenceNames(t, w.Dir()); got != "pause-0002 pause-0003 end" {
 		t.Errorf("the run has the evidence %q", got)
 	}
 }
