@@ -291,4 +291,7 @@ func checkSuspension(h *home, includeStepwatch bool) {
 	h.write("done", "")
 	j.wantExit(0)
 	h.wantRunSummary("1 attempts")
+	if !includeStepwatch {
+		matches(h.t, h.run(0, "analyze", h.latestRun().Dir).stdout.String(), `\d+ looks from .*: suspended`)
+	}
 }

@@ -84,6 +84,7 @@ type fakeJob struct {
 	line     int
 	errors   []diagnose.ErrorLine
 	exitCode *int
+	stopped  bool
 	// lookPanics makes every look panic.
 	lookPanics bool
 }
@@ -155,8 +156,12 @@ func (j *fakeJob) Snapshot(context.Context) diagnose.Look {
 	}
 	rank := func(number int, frames ...stacks.Frame) stacks.Process {
 		pid := 100 + number
-		main := stacks.Thread{ID: pid, State: "S", Frames: frames}
-		return stacks.Process{PID: pid, Rank: number, Name: "python", State: "S", Threads: []stacks.Thread{main}}
+		state := "S"
+		if j.stopped {
+			state = "T"
+		}
+		main := stacks.Thread{ID: pid, State: state, Frames: frames}
+		return stacks.Process{PID: pid, Rank: number, Name: "python", State: state, Threads: []stacks.Thread{main}}
 	}
 	const c10d = "/home/ada/venv/lib/python3.12/site-packages/torch/distributed/distributed_c10d.py"
 	const script = "/home/ada/train.py"

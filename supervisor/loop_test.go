@@ -9,6 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"stepwatch/diagnose"
 	"stepwatch/internal/secret"
 	"stepwatch/probes"
 	"stepwatch/report"
@@ -53,9 +54,26 @@ func TestALongEvaluationIsLeftAloneAndKeptAsAPause(t *testing.T) {
 			finishes(j)
 		})
 		f.lead(0)
-		replays := f.wantReplays("end: no incident, exit code 0", "pause-0001: no incident")
+		replays := f.wantReplays("pause-0001: no incident", "end: no incident, exit code 0")
 		if looks := len(replays["pause-0001"].Looks); looks < 100 || f.printed != "" {
 			t.Errorf("the pause has %d looks, and the run printed %q", looks, f.printed)
+		}
+	})
+}
+
+func TestASuspensionIsKeptAsOnePause(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, func(j *fakeJob) {
+			j.train(10)
+			j.locked(func() { j.stopped = true })
+			time.Sleep(20 * time.Minute)
+			j.locked(func() { j.stopped = false })
+			finishes(j)
+		})
+		f.lead(0)
+		looks := f.wantReplays("pause-0001: no incident", "end: no incident, exit code 0")["pause-0001"].Looks
+		if len(looks) < 100 || looks[len(looks)/2].Activity != diagnose.Suspended {
+			t.Errorf("the pause has the looks %v", looks)
 		}
 	})
 }
@@ -71,8 +89,8 @@ func TestOnlyTheLongestPausesAreKept(t *testing.T) {
 		})
 		f.lead(0)
 		f.wantReplays(
-			"end: no incident, exit code 0", "pause-0001: no incident", "pause-0003: no incident",
-			"pause-0004: no incident", "pause-0005: no incident", "pause-0006: no incident",
+			"pause-0001: no incident", "pause-0003: no incident", "pause-0004: no incident",
+			"pause-0005: no incident", "pause-0006: no incident", "end: no incident, exit code 0",
 		)
 	})
 }
@@ -173,7 +191,7 @@ func TestASignalEndsTheRunWithoutAnIncident(t *testing.T) {
 		f := newFixture(t, hangs)
 		time.AfterFunc(time.Minute, func() { f.signals <- syscall.SIGTERM })
 		f.lead(143)
-		f.wantReplays("end: no incident, exit code 143", "pause-0001: no incident")
+		f.wantReplays("end: no incident, exit code 143")
 	})
 }
 

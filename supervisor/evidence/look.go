@@ -105,7 +105,7 @@ func NewCompactor() *Compactor { return &Compactor{seed: maphash.MakeSeed()} }
 // Compact returns the compact form of a look, and leaves the look as it is.
 func (c *Compactor) Compact(look diagnose.Look, fresh bool) *Look {
 	c.previous = c.current
-	if fresh { // A new recording begins, whose size must count all that it holds.
+	if fresh { // A new recording may begin here, and its size must count all that it holds.
 		c.previous = parts{}
 	}
 	c.current = parts{processes: map[processID]*process{}, stacks: map[uint64]*stack{}}

@@ -44,6 +44,7 @@ func (m *Machine) progressed(e Progressed) {
 	}
 	watch.ProgressAt = now
 	watch.ActiveAt = now
+	watch.DeadlinesReset = false
 	watch.Proof = ""
 	watch.Warned = false
 	watch.Reported = false
@@ -87,6 +88,7 @@ func (m *Machine) resetDeadlines() {
 	now := m.state.Clock
 	watch.ProgressAt = now
 	watch.ActiveAt = now
+	watch.DeadlinesReset = true
 	watch.Proof = ""
 	for number, rank := range watch.Ranks {
 		watch.Ranks[number] = rankState{ProgressAt: now, ActiveAt: now, Reported: rank.Reported}

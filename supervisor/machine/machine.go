@@ -68,7 +68,7 @@ func (m *Machine) Watching() bool { return m.state.Stage == stageRunning && !m.s
 // Advancing reports whether the job is running and makes progress, so that the machine is not looking at it.
 func (m *Machine) Advancing() bool {
 	watch := &m.state.Watch
-	return m.Watching() && !watch.HasSample && !watch.Looking && watch.FaultDeadline == 0
+	return m.Watching() && !watch.HasSample && !watch.Looking && !watch.DeadlinesReset && watch.FaultDeadline == 0
 }
 
 // Budget returns what the next run of the same job should know of this run's restarts.

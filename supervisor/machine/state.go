@@ -83,6 +83,9 @@ type watchState struct {
 	// ProgressAt is the time of the last progress. ActiveAt is the time of the last progress or work.
 	ProgressAt time.Duration `json:"progress_at"`
 	ActiveAt   time.Duration `json:"active_at"`
+	// DeadlinesReset means that ProgressAt is not the time of real progress, but that of a new start of the deadlines,
+	// as during a suspension. The quiet period then goes on.
+	DeadlinesReset bool `json:"deadlines_reset,omitempty"`
 	// RecentGaps are the times between the last signs of progress, the newest first.
 	RecentGaps [8]time.Duration `json:"recent_gaps"`
 	// PhaseTimeout is the timeout that the job's declared phases ask for, or nil.
