@@ -187,6 +187,7 @@ func endsJobOnPurpose(signal syscall.Signal) bool {
 	switch signal {
 	case syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGPIPE:
 		return true
+	default:
+		return false
 	}
-	return false
 }

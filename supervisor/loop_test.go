@@ -179,7 +179,7 @@ func TestTheBudgetOutlastsTheRun(t *testing.T) {
 		f.lead(127) // The restart has no script.
 
 		f.config.IsRerun = true
-		f.nodes.scripts = []script{func(j *fakeJob) {}}
+		f.nodes.scripts = []script{func(*fakeJob) {}}
 		f.lead(machine.ExitStalled)
 		f.wantPrinted("no new progress after restart 1 of 1")
 		f.wantReplays("incident-0001: rank-stuck, rank 1, trigger idle, action stop")

@@ -22,10 +22,10 @@ func (l *Leader) handle(event membership.Event) []membership.Effect {
 	return effects
 }
 
-func (l *Leader) lockAndHandle(event membership.Event) []membership.Effect {
+func (l *Leader) lockAndHandle(event membership.Event) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.handle(event)
+	l.handle(event)
 }
 
 func (l *Leader) carryOut(effect membership.Effect) {

@@ -289,11 +289,11 @@ func gzipped(text string) []byte {
 
 func TestBadFilesGetAClearError(t *testing.T) {
 	good := asJSON(fileOf(lookAtProcesses(rankAt(0, 0))))
-	changed := func(old, new string) []byte {
+	changed := func(old, replacement string) []byte {
 		if !strings.Contains(good, old) {
 			t.Fatalf("the file has no %s", old)
 		}
-		return gzipped(strings.Replace(good, old, new, 1))
+		return gzipped(strings.Replace(good, old, replacement, 1))
 	}
 	whole := gzipped(good)
 	for _, c := range []struct {

@@ -99,6 +99,7 @@ func (r *progressReader) reportedOrigin(history heartbeat.History) optional.Valu
 			origin, known = r.lines.Origin()
 		case fromOptimizer, noSource:
 			origin, known = history.Origins[heartbeat.Optimizer]
+		case fromFile, fromBar, fromBeat: // Files and bars have no origin, and the beats have reported none.
 		}
 	}
 	return optional.Value[int64]{Value: origin, Set: known}

@@ -88,7 +88,7 @@ func (j *fakeServedJob) AwaitExit() (code int, exited bool) {
 func (j *fakeServedJob) Release()                                        { j.note("release") }
 func (j *fakeServedJob) Close()                                          { j.note("close") }
 func (*fakeServedJob) AwaitResult() AttemptResult                        { return AttemptResult{} }
-func (*fakeServedJob) FatalFault() probes.Fault                               { return probes.Fault{} }
+func (*fakeServedJob) FatalFault() probes.Fault                          { return probes.Fault{} }
 func (*fakeServedJob) Snapshot(context.Context) diagnose.Evidence        { return diagnose.Evidence{} }
 func (*fakeServedJob) Pace(context.Context) map[int]diagnose.PythonState { return nil }
 

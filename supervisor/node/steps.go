@@ -97,6 +97,7 @@ func (m *stepMerger) merge(signs progressSigns) []machine.Progressed {
 	}
 
 	switch signs.output.Strength {
+	case output.Nothing:
 	case output.Text:
 		addActivity(machine.ProgressOutput, launcher.NoRank)
 	case output.Activity:

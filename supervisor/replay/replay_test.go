@@ -42,10 +42,11 @@ func wantedOutcomes(t *testing.T, dir string) (text string, outcomes map[string]
 	if err != nil {
 		t.Fatal(err)
 	}
-	text = strings.ReplaceAll(string(data), "\r\n", "\n")
+	text = string(data)
 	outcomes = map[string]string{}
 	for line := range strings.Lines(text) {
-		if name, outcome, found := strings.Cut(line, ":"); found && !strings.HasPrefix(line, "\t") {
+		isIndented := strings.TrimLeft(line, " \t") != line
+		if name, outcome, found := strings.Cut(line, ":"); found && !isIndented {
 			outcomes[name] = strings.TrimSpace(outcome)
 		}
 	}
@@ -79,8 +80,10 @@ func checkFixture(t *testing.T, rules *diagnose.Rules, dir string) {
 		}
 		got += wantEntry(file.Name, outcomes[file.Name], result)
 	}
+	// People edit the file, so its white space does not count.
+	sameWords := slices.Equal(strings.Fields(got), strings.Fields(want))
 	switch {
-	case t.Failed() || got == want:
+	case t.Failed() || sameWords:
 	case *update:
 		if err := os.WriteFile(filepath.Join(dir, wantFile), []byte(got), 0o644); err != nil {
 			t.Fatal(err)
