@@ -24,7 +24,8 @@ type exitCode int
 func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
 
 // Main runs the program and returns its exit code. stepwatch starts itself under other names for its helper
-// processes, so args[0] says whether this process is a helper.
+// processes, so args[0] says whether this process is the keeper or a helper of package inspect. sw-guard and sw-relay
+// never get here, since init functions in packages proc and output take them over. The witness runs no Go code at all.
 func Main(args []string) int {
 	time.AfterFunc(time.Second, proc.DropCodePages) // Any process that lasts this long is done with its start-up code.
 	var err error

@@ -34,13 +34,13 @@ func runFlags() []cli.Flag {
 	)
 	return []cli.Flag{
 		stalls.value("timeout", "auto: 5m, or more", "the longest `TIME` idle with no progress"),
-		stalls.value("startup-timeout", "30m, or --timeout", "the same `TIME` before the first step"),
+		stalls.value("startup-timeout", "30m, or --timeout", "like --timeout, but the `TIME` before the first step"),
 		stalls.value("busy-timeout", "2h", "the longest `TIME` with no progress while visibly working"),
 		stalls.toggle("per-rank", "one silent, idle rank is a stall even while others advance"),
 
 		actions.value("max-restarts", "3", "stop after `N` restarts that bring no progress"),
 		actions.value("backoff", "0, then growing", "the `TIME` to wait before a restart"),
-		actions.value("kill-after", "5s", "the `TIME` from our TERM to our KILL"),
+		actions.value("kill-after", "5s", "the `TIME` from stepwatch's TERM to its KILL"),
 		actions.value("reap-timeout", "60s", "the `TIME` after KILL at which a process is a survivor"),
 		actions.value("save-timeout", "10m", "the `TIME` that a kill waits for a growing checkpoint"),
 		actions.toggle("observe", "diagnose and report, but never kill, restart or cordon"),
@@ -50,11 +50,11 @@ func runFlags() []cli.Flag {
 		progress.repeatable("progress-file", "a change of a file that matches `GLOB` is a step"),
 		progress.repeatable("checkpoint", "a new file that matches `GLOB` renews the restart budget"),
 		progress.toggle("no-inject", "do not hook into Python"),
-		progress.toggle("no-capture", "give the job our own stdout and stderr, and do not read them"),
+		progress.toggle("no-capture", "give the job stepwatch's own stdout and stderr, and do not read them"),
 
 		reporting.value("dir", "", "keep the record in `DIR`"),
 		reporting.value("collect", "", "run `CMD` for each culprit before the kill, with STEPWATCH_PID set"),
-		reporting.value("on-incident", "", "run `CMD` after each incident, with that on stdin as JSON"),
+		reporting.value("on-incident", "", "run `CMD` after each incident, with the incident as JSON on stdin"),
 		reporting.value("metrics-listen", "", "serve Prometheus metrics at `HOST:PORT`"),
 		reporting.value("metrics-file", "", "keep Prometheus metrics in `FILE`"),
 		reporting.toggle("verbose", "log each look at the job, and each decision"),

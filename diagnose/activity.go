@@ -22,7 +22,7 @@ const (
 
 // String describes the activity for a log.
 func (a Activity) String() string {
-	return [...]string{"first sample", "idle", "working", "suspended", "held up"}[a]
+	return [...]string{"unknown", "idle", "working", "suspended", "waiting for the user"}[a]
 }
 
 // storedActivityNames returns the names under which the activities are stored, by value. They must never change.

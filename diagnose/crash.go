@@ -11,7 +11,7 @@ import (
 )
 
 // Crash explains why a job has exited with an error. status is a result of DescribeExit.
-func (r *Rules) Crash(evidence Evidence, status string) Diagnosis {
+func (r *Rules) Crash(evidence Sample, status string) Diagnosis {
 	d := Diagnosis{Cause: Crash, Culprits: []int{}, Summary: "the job ended with " + status}
 	// killedFromOutside means that the first process to fail may have been killed, for example by the kernel.
 	killedFromOutside := status == statusKilled
@@ -47,12 +47,12 @@ func (r *Rules) LauncherWasSignalled(lines []ErrorLine) bool {
 }
 
 // isSingleProcess reports whether the job was one process, for which "rank 0 died" would say nothing.
-func isSingleProcess(evidence Evidence) bool {
+func isSingleProcess(evidence Sample) bool {
 	return len(evidence.RankExits) == 1 && evidence.WorldSize <= 1 && len(exitsReportedByLauncher(evidence.Errors)) == 0
 }
 
 // firstToBlame finds the rank that has brought a job down, by the best evidence that there is.
-func (r *Rules) firstToBlame(evidence Evidence) (RankExit, bool) {
+func (r *Rules) firstToBlame(evidence Sample) (RankExit, bool) {
 	exits := evidence.RankExits
 	if first, failed := r.firstFailure(exits, evidence.Errors); failed {
 		return first, true

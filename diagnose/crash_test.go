@@ -11,12 +11,12 @@ func TestCrash(t *testing.T) {
 	unlabelled := func(text string) []ErrorLine { return []ErrorLine{{Rank: launcher.NoRank, Text: text}} }
 	for _, c := range []struct {
 		name     string
-		evidence Evidence
+		evidence Sample
 		want     string
 	}{
 		{
 			"a secondary failure that ends first",
-			Evidence{RankExits: []RankExit{
+			Sample{RankExits: []RankExit{
 				{Rank: 0, PID: 1, Error: lostPeer},
 				{Rank: 1, PID: 2, Error: "KeyError: 1"},
 			}},
@@ -24,12 +24,12 @@ func TestCrash(t *testing.T) {
 		},
 		{
 			"a clean exit that the others did not expect",
-			Evidence{RankExits: []RankExit{{Rank: 1, PID: 2}, {Rank: 0, PID: 1, Error: lostPeer}}},
+			Sample{RankExits: []RankExit{{Rank: 1, PID: 2}, {Rank: 0, PID: 1, Error: lostPeer}}},
 			"rank-died [1]: rank 1 has exited",
 		},
 		{
 			"sys.exit, and the launcher's clean-up",
-			Evidence{
+			Sample{
 				RankExits: []RankExit{{Rank: 1, PID: 2}, {Rank: 0, PID: 1, Sudden: true}},
 				Errors:    unlabelled("failed (exitcode: 3) local_rank: 1 (pid: 2) of binary"),
 			},
@@ -37,22 +37,22 @@ func TestCrash(t *testing.T) {
 		},
 		{
 			"Open MPI names no signal",
-			Evidence{Errors: unlabelled("process rank 2 with PID 0 on node a exited on")},
+			Sample{Errors: unlabelled("process rank 2 with PID 0 on node a exited on")},
 			"rank-died [2]: rank 2 died with a signal",
 		},
 		{
 			"lines alone",
-			Evidence{Errors: []ErrorLine{{0, lostPeer}, {2, "torch.OutOfMemoryError: CUDA out of memory."}}},
+			Sample{Errors: []ErrorLine{{0, lostPeer}, {2, "torch.OutOfMemoryError: CUDA out of memory."}}},
 			"oom [2] transient: rank 2 failed with torch.OutOfMemoryError",
 		},
 		{
 			"the hint about assertions",
-			Evidence{Errors: unlabelled("RuntimeError: unspecified launch failure; enable device-side assertions")},
+			Sample{Errors: unlabelled("RuntimeError: unspecified launch failure; enable device-side assertions")},
 			"crash [] transient: the job ended with exit code 1: RuntimeError",
 		},
 		{
 			"a real assertion",
-			Evidence{Errors: []ErrorLine{{0, "RuntimeError: CUDA error: device-side assert triggered"}}},
+			Sample{Errors: []ErrorLine{{0, "RuntimeError: CUDA error: device-side assert triggered"}}},
 			"crash [0] no-retry:",
 		},
 	} {

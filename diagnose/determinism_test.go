@@ -73,7 +73,7 @@ func TestALookIsJudgedTheSameAfterStorage(t *testing.T) {
 		before := toJSON(t, look)
 		stored := roundTrip(t, look)
 		for i, node := range look.Nodes {
-			restoreUnkeyedFields(stored.Nodes[i].Evidence.Processes, node.Evidence.Processes)
+			restoreUnkeyedFields(stored.Nodes[i].Sample.Processes, node.Sample.Processes)
 		}
 		want := judge(look)
 		for _, got := range []string{judge(look), judge(stored)} {

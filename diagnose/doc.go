@@ -6,9 +6,10 @@
 //
 // A stall goes through the package in three steps:
 //
-//  1. On each node, a WorkTracker compares each sample (an Evidence) with the earlier ones of the quiet period.
+//  1. On each node, a WorkTracker compares each Sample with the earlier ones of the quiet period.
 //  2. Rules.JudgeLook joins the reports of all nodes (a Look), and decides whether the job is working.
-//  3. Rules.Stall classifies each rank by its stack, and tries the rules of stall.go in order to find a Diagnosis.
+//  3. On every look, JudgeLook also calls Rules.Stall. Stall classifies each rank by its stack, and tries the rules of
+//     stall.go in order to find a Diagnosis.
 //
 // An exit goes through Rules.JudgeEnding, which finds the node that failed first, and Rules.Crash, which finds the
 // rank that failed first.

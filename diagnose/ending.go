@@ -31,8 +31,8 @@ type NodeEnding struct {
 	FirstToFail bool `json:"first_to_fail,omitempty"`
 	// LastHeard is when the leader last heard from the node.
 	LastHeard time.Time `json:"last_heard,omitzero"`
-	// Unanswering means that the node has fallen silent with its connection open.
-	Unanswering bool `json:"unanswering,omitempty"`
+	// SilentWithOpenConnection means that the node has fallen silent with its connection open.
+	SilentWithOpenConnection bool `json:"unanswering,omitempty"`
 	// FatalFault is a fault of the hardware that has ended the attempt on this node.
 	FatalFault probes.Fault `json:"fatal_fault,omitzero"`
 }
@@ -62,7 +62,7 @@ func (e Ending) judge(judgeExit func(ExitEvidence) ExitJudgement) ExitJudgement 
 	}
 	var unanswering []string
 	for _, node := range e.Nodes {
-		if node.Unanswering {
+		if node.SilentWithOpenConnection {
 			unanswering = append(unanswering, node.Name)
 		}
 	}

@@ -11,7 +11,7 @@ func TestJudgeEnding(t *testing.T) {
 	// failed is a node whose only rank has failed at some second of the node's own clock.
 	failed := func(name string, rank int, second int64) NodeEnding {
 		exits := []RankExit{{Rank: rank, PID: 7, Error: "KeyError: 1", Time: time.Unix(second, 0)}}
-		exit := &ExitEvidence{Evidence: Evidence{RankExits: exits}, Code: 1}
+		exit := &ExitEvidence{Sample: Sample{RankExits: exits}, Code: 1}
 		return NodeEnding{Name: name, Exit: exit, Failed: true, ExitedAt: time.Unix(100, 0)}
 	}
 	const (
@@ -33,7 +33,10 @@ func TestJudgeEnding(t *testing.T) {
 		{"a node that has not failed", func(b *NodeEnding) { b.Failed = false }, blamesA},
 		{"a node killed first", killedAt(10), "node-lost [] on b: stepwatch was killed on b, and its ranks with it"},
 		{"a node killed later", killedAt(30), blamesA},
-		{"a silent node", func(b *NodeEnding) { b.Unanswering = true }, "node-lost [] on b: no word from b"},
+		{
+			"a silent node", func(b *NodeEnding) { b.SilentWithOpenConnection = true },
+			"node-lost [] on b: no word from b",
+		},
 		{
 			"a fault of the hardware",
 			func(b *NodeEnding) { b.FatalFault = probes.Fault{Message: "lost"} },

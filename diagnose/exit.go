@@ -11,8 +11,8 @@ import (
 
 // ExitEvidence holds what one node knows about the exit of its command.
 type ExitEvidence struct {
-	// Evidence has the ranks' exits, the error lines, the world size, and any fault or OOM kill.
-	Evidence Evidence `json:"evidence"`
+	// Sample has the ranks' exits, the error lines, the world size, and any fault or OOM kill.
+	Sample Sample `json:"evidence"`
 	// Code is the command's exit code as a shell would show it, which is 128+N after a death by signal N.
 	Code int `json:"code"`
 	// CodeOnly means that the node has not examined the command's processes. Code is then taken as a plain number,
@@ -63,14 +63,14 @@ type ExitJudgement struct {
 // ExitWithoutProcesses returns the evidence of a node that knows only its exit code, because its command never
 // started or because gathering the rest has failed.
 func ExitWithoutProcesses(code int, fault probes.Fault) ExitEvidence {
-	return ExitEvidence{Evidence: Evidence{Fault: fault}, Code: code, CodeOnly: true}
+	return ExitEvidence{Sample: Sample{Fault: fault}, Code: code, CodeOnly: true}
 }
 
 // JudgeExit explains the exit of one node's command.
 func (r *Rules) JudgeExit(exit ExitEvidence) ExitJudgement {
 	return ExitJudgement{
 		Diagnosis:        r.Crash(exit.WithCommandAsRank(), exit.status()),
-		EndedFromOutside: exit.endedFromOutside() || r.LauncherWasSignalled(exit.Evidence.Errors),
+		EndedFromOutside: exit.endedFromOutside() || r.LauncherWasSignalled(exit.Sample.Errors),
 	}
 }
 
@@ -83,10 +83,10 @@ func (e ExitEvidence) judgeByCode() ExitJudgement {
 	}
 }
 
-// WithCommandAsRank returns e.Evidence. If the command is itself one rank of a larger job, the command's exit is
+// WithCommandAsRank returns e.Sample. If the command is itself one rank of a larger job, the command's exit is
 // entered there as the exit of that rank. Entering the exit a second time changes nothing.
-func (e ExitEvidence) WithCommandAsRank() Evidence {
-	evidence := e.Evidence
+func (e ExitEvidence) WithCommandAsRank() Sample {
+	evidence := e.Sample
 	command := e.CommandRank
 	if command == nil || command.WorldSize <= 1 {
 		return evidence
@@ -140,7 +140,7 @@ func (e ExitEvidence) failureBeforeGroupKill() string {
 		return failure
 	}
 	// The last command may be only the tee of a pipeline, so the ranks count too.
-	for _, rank := range e.Evidence.RankExits {
+	for _, rank := range e.Sample.RankExits {
 		exit, endedBefore := e.GroupKill.exitOf(rank.PID)
 		if failure := exit.failure(); failure != "" {
 			return failure

@@ -13,7 +13,7 @@ import (
 func exitAfterGroupKill(endedBefore []ProcessExit, ranks ...RankExit) ExitEvidence {
 	return ExitEvidence{
 		Code:      143,
-		Evidence:  Evidence{RankExits: ranks},
+		Sample:    Sample{RankExits: ranks},
 		GroupKill: &GroupKill{LastCommand: 10, EndedBefore: endedBefore},
 	}
 }
@@ -72,7 +72,7 @@ func TestExitStatusAndWhoEndedTheJob(t *testing.T) {
 
 func TestASignalledLauncherWasEndedFromOutside(t *testing.T) {
 	lines := []ErrorLine{{Rank: -1, Text: "SignalException: Process 7 got signal: 15"}}
-	if !NewRules().JudgeExit(ExitEvidence{Code: 1, Evidence: Evidence{Errors: lines}}).EndedFromOutside {
+	if !NewRules().JudgeExit(ExitEvidence{Code: 1, Sample: Sample{Errors: lines}}).EndedFromOutside {
 		t.Error("the exit counts as a crash")
 	}
 }
@@ -80,18 +80,18 @@ func TestASignalledLauncherWasEndedFromOutside(t *testing.T) {
 func TestWithCommandAsRank(t *testing.T) {
 	exitedAt := time.Unix(100, 0)
 	rank3 := &CommandRank{Rank: 3, WorldSize: 4, PID: 10, ExitedAt: exitedAt}
-	twoRanks := Evidence{RankExits: []RankExit{{Rank: 0}, {Rank: 1}}}
+	twoRanks := Sample{RankExits: []RankExit{{Rank: 0}, {Rank: 1}}}
 	for _, test := range []struct {
 		name       string
 		command    *CommandRank
-		seen, want Evidence
+		seen, want Sample
 	}{
 		{name: "no launcher above"},
 		{name: "a job of one task", command: &CommandRank{WorldSize: 1}},
 		{
 			name:    "a rank that never connected",
 			command: rank3,
-			want: Evidence{
+			want: Sample{
 				WorldSize: 4,
 				RankExits: []RankExit{{Rank: 3, PID: 10, Time: exitedAt, Status: "SIGSEGV"}},
 			},
@@ -99,18 +99,18 @@ func TestWithCommandAsRank(t *testing.T) {
 		{
 			name:    "a rank below a wrapper",
 			command: rank3,
-			seen:    Evidence{RankExits: []RankExit{{Rank: 3, PID: 11}}},
-			want:    Evidence{WorldSize: 4, RankExits: []RankExit{{Rank: 3, PID: 11, Status: "SIGSEGV"}}},
+			seen:    Sample{RankExits: []RankExit{{Rank: 3, PID: 11}}},
+			want:    Sample{WorldSize: 4, RankExits: []RankExit{{Rank: 3, PID: 11, Status: "SIGSEGV"}}},
 		},
 		{name: "a launcher of two ranks", command: rank3, seen: twoRanks, want: twoRanks},
-		{name: "a larger inner job", command: rank3, seen: Evidence{WorldSize: 8}, want: Evidence{WorldSize: 8}},
+		{name: "a larger inner job", command: rank3, seen: Sample{WorldSize: 8}, want: Sample{WorldSize: 8}},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			exit := ExitEvidence{Code: 139, Evidence: test.seen, CommandRank: test.command}
+			exit := ExitEvidence{Code: 139, Sample: test.seen, CommandRank: test.command}
 			for _, round := range []string{"first", "second"} {
-				exit.Evidence = exit.WithCommandAsRank()
-				if !reflect.DeepEqual(exit.Evidence, test.want) {
-					t.Errorf("the %s call gives %+v", round, exit.Evidence)
+				exit.Sample = exit.WithCommandAsRank()
+				if !reflect.DeepEqual(exit.Sample, test.want) {
+					t.Errorf("the %s call gives %+v", round, exit.Sample)
 				}
 			}
 		})

@@ -34,8 +34,8 @@ func thread(stack string) stacks.Thread {
 }
 
 // job returns the evidence of a job with one rank for each stack. Rank n has the pid 100+n.
-func job(mainStacks ...string) Evidence {
-	e := Evidence{PythonStates: map[int]PythonState{}}
+func job(mainStacks ...string) Sample {
+	e := Sample{PythonStates: map[int]PythonState{}}
 	for rank, stack := range mainStacks {
 		p := stacks.Process{PID: 100 + rank, Rank: rank, Name: "python", State: "S"}
 		p.Threads = []stacks.Thread{thread(stack)}
@@ -44,19 +44,19 @@ func job(mainStacks ...string) Evidence {
 	return e
 }
 
-func (e Evidence) with(change func(*Evidence)) Evidence {
+func (e Sample) with(change func(*Sample)) Sample {
 	change(&e)
 	return e
 }
 
-func (e Evidence) withPending(op Operation, ranks ...int) Evidence {
+func (e Sample) withPending(op Operation, ranks ...int) Sample {
 	for _, rank := range ranks {
 		e.PythonStates[100+rank] = PythonState{Pending: []Operation{op}}
 	}
 	return e
 }
 
-func (e Evidence) withSizes(worldSize, localSize int) Evidence {
+func (e Sample) withSizes(worldSize, localSize int) Sample {
 	e.WorldSize = worldSize
 	e.LocalSize = localSize
 	return e

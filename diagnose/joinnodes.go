@@ -17,17 +17,17 @@ const pidBits = 22
 func RealPID(pid int) int { return pid & (1<<pidBits - 1) }
 
 // joinNodes returns the evidence and the activity of the whole job.
-func (r *Rules) joinNodes(look Look) (Evidence, Work) {
+func (r *Rules) joinNodes(look Look) (Sample, Work) {
 	own := look.Nodes[0]
 	if !look.ManyNodes {
-		evidence := own.Evidence
+		evidence := own.Sample
 		evidence.RanksOutOfSight = evidence.RanksOutOfSight || look.RanksOutOfSight
 		return evidence, own.work()
 	}
 
-	joined := Evidence{
-		Time:            own.Evidence.Time,
-		Interactive:     own.Evidence.Interactive,
+	joined := Sample{
+		Time:            own.Sample.Time,
+		Interactive:     own.Sample.Interactive,
 		RanksOutOfSight: look.RanksOutOfSight,
 		PythonStates:    map[int]PythonState{},
 		Devices:         map[int]string{},
@@ -35,9 +35,9 @@ func (r *Rules) joinNodes(look Look) (Evidence, Work) {
 	}
 	for index, node := range look.Nodes {
 		joined.addAbsence(node)
-		sample := node.Evidence
+		sample := node.Sample
 		if node.LauncherOnly {
-			sample = Evidence{OutputBlocked: sample.OutputBlocked, Phases: sample.Phases}
+			sample = Sample{OutputBlocked: sample.OutputBlocked, Phases: sample.Phases}
 		} else if node.Remote && node.WholeSample {
 			sample = r.Essentials(sample)
 		}
@@ -56,7 +56,7 @@ func (r *Rules) joinNodes(look Look) (Evidence, Work) {
 }
 
 // addAbsence records what it means for the job if a node is absent or has not answered.
-func (e *Evidence) addAbsence(node NodeLook) {
+func (e *Sample) addAbsence(node NodeLook) {
 	switch {
 	case node.Absence == NodeSilent, !node.Answered && node.Absence == NodeExited:
 		e.SilentNodes = append(e.SilentNodes, node.Name)
@@ -69,7 +69,7 @@ func (e *Evidence) addAbsence(node NodeLook) {
 
 // addSample adds the sample of the node with this index. It makes the node's pids unique in the job, and moves the
 // node's times to the leader's clock.
-func (e *Evidence) addSample(index int, node NodeLook, sample Evidence) {
+func (e *Sample) addSample(index int, node NodeLook, sample Sample) {
 	uniquePID := func(pid int) int { return index<<pidBits | pid }
 	for _, p := range sample.Processes {
 		p.PID = uniquePID(p.PID)
@@ -105,7 +105,7 @@ func (e *Evidence) addSample(index int, node NodeLook, sample Evidence) {
 }
 
 // holdsAllRanks reports whether every rank of the job is in the evidence, alive or ended.
-func (e *Evidence) holdsAllRanks() bool {
+func (e *Sample) holdsAllRanks() bool {
 	count := len(e.RankExits)
 	for _, p := range e.Processes {
 		if isRank(p) {

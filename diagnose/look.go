@@ -22,7 +22,7 @@ type Look struct {
 // NodeLook is one node's part of a Look.
 type NodeLook struct {
 	Name string `json:"name,omitempty"`
-	// Answered means that the node has sent Evidence and Work.
+	// Answered means that the node has sent its Sample and Work.
 	Answered bool `json:"answered,omitempty"`
 	// Absence is empty for a node that is in touch with the leader and still has processes.
 	Absence Absence `json:"absence,omitempty"`
@@ -37,9 +37,9 @@ type NodeLook struct {
 	// ClockSkew is the leader's time minus the node's time.
 	ClockSkew time.Duration `json:"clock_skew,omitempty"`
 
-	// Evidence is the node's sample. For a finished node it has only RankExits and WorldSize.
-	Evidence Evidence `json:"evidence,omitzero"`
-	// WholeSample means that Evidence is exactly what the node gave its WorkTracker. Otherwise the node has
+	// Sample is the node's sample. For a finished node it has only RankExits and WorldSize.
+	Sample Sample `json:"evidence,omitzero"`
+	// WholeSample means that Sample is exactly what the node gave its WorkTracker. Otherwise the node has
 	// reduced the sample with Essentials, or has taken none.
 	WholeSample bool `json:"whole_sample,omitempty"`
 	// Work is what the node's WorkTracker made of the whole sample.
@@ -65,7 +65,7 @@ const (
 type Judgement struct {
 	// Work says whether the job is working or idle.
 	Work Work
-	// Diagnosis explains the stall, in case the job stays as it is.
+	// Diagnosis explains the stall, if the job stays as it is.
 	Diagnosis Diagnosis
 	// Processes are the snapshots that an incident keeps.
 	Processes []stacks.Process
@@ -98,7 +98,7 @@ func (r *Rules) JudgeLook(look Look) Judgement {
 	case judgement.Diagnosis.WaitsForUser:
 		work.Activity = WaitingForUser
 	case work.Activity == Idle && judgement.Diagnosis.WaitsForUnseenRanks:
-		work = Work{Activity: Working, Reason: "ranks on other nodes may be"}
+		work = Work{Activity: Working, Reason: "ranks on other nodes may be working"}
 	}
 	judgement.Work = work
 	return judgement

@@ -9,7 +9,7 @@ import (
 func idleNode(name string, rank int, stack string) NodeLook {
 	evidence := job(stack).withSizes(2, 1)
 	evidence.Processes[0].Rank = rank
-	return NodeLook{Name: name, Answered: true, Evidence: evidence, Work: Work{Activity: Idle}}
+	return NodeLook{Name: name, Answered: true, Sample: evidence, Work: Work{Activity: Idle}}
 }
 
 func TestJudgeLook(t *testing.T) {
@@ -28,9 +28,9 @@ func TestJudgeLook(t *testing.T) {
 		{"one node works", func(b *NodeLook) { b.Work.Activity = Working }, Working, blamesB},
 		{"a first sample", func(b *NodeLook) { b.Work = Work{} }, ActivityUnknown, blamesB},
 		{"progress is unread", func(b *NodeLook) { b.ProgressUnread = true }, ActivityUnknown, blamesB},
-		{"stacks are unread", func(b *NodeLook) { b.Evidence.Processes[0].ReaderError = "crashed" }, Working, blamesB},
-		{"a debugger", func(b *NodeLook) { b.Evidence.Processes[0].State = "t" }, Suspended, blamesB},
-		{"blocked output", func(b *NodeLook) { b.Evidence.OutputBlocked = true }, WaitingForUser, "output-blocked"},
+		{"stacks are unread", func(b *NodeLook) { b.Sample.Processes[0].ReaderError = "crashed" }, Working, blamesB},
+		{"a debugger", func(b *NodeLook) { b.Sample.Processes[0].State = "t" }, Suspended, blamesB},
+		{"blocked output", func(b *NodeLook) { b.Sample.OutputBlocked = true }, WaitingForUser, "output-blocked"},
 		{"a late answer", absent(""), ActivityUnknown, "collective-hang [] unseen-ranks:"},
 		{"a silent node", absent(NodeSilent), Idle, "node-lost [1] on b: no word from b (rank 1)"},
 		{"a node that has exited", absent(NodeExited), Idle, "node-lost [1] on b: no word from b (rank 1)"},
@@ -39,7 +39,7 @@ func TestJudgeLook(t *testing.T) {
 			"a node whose rank has failed",
 			func(b *NodeLook) {
 				exits := []RankExit{{Rank: 1, PID: 100, Status: "SIGSEGV"}}
-				*b = NodeLook{Name: "b", Absence: NodeFinished, Evidence: Evidence{RankExits: exits}}
+				*b = NodeLook{Name: "b", Absence: NodeFinished, Sample: Sample{RankExits: exits}}
 			},
 			Idle,
 			"rank-died [1] on b proven: rank 1 died with SIGSEGV; rank 0 waits in MPI_Allreduce",

@@ -26,7 +26,7 @@ type rank struct {
 }
 
 // liveRanks classifies the ranks that are alive, and returns them in ascending order.
-func (r *Rules) liveRanks(evidence Evidence) []*rank {
+func (r *Rules) liveRanks(evidence Sample) []*rank {
 	classifier := newStackClassifier(r)
 	rankPIDs := owningRankPIDs(evidence.Processes)
 	var ranks []*rank

@@ -21,7 +21,7 @@ const (
 
 // Essentials returns a copy of a node's sample with no more than a diagnosis can use: the main threads, the other
 // threads that a rank may be waiting for, and the last error lines of known ranks. A WorkTracker cannot use the copy.
-func (r *Rules) Essentials(sample Evidence) Evidence {
+func (r *Rules) Essentials(sample Sample) Sample {
 	rankPIDs := owningRankPIDs(sample.Processes)
 	processes := slices.Clone(sample.Processes)
 	for i, p := range processes {

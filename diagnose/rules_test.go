@@ -36,7 +36,7 @@ func TestRulesShareNoState(t *testing.T) {
 	extended := newRules(append(builtinFrameRules(), frame), append(builtinErrorRules(), failure))
 	builtin := NewRules()
 	stalled := job("my_sync@train.py", "my_sync@train.py")
-	crashed := Evidence{Errors: []ErrorLine{{Rank: 0, Text: "MyError: 1"}}}
+	crashed := Sample{Errors: []ErrorLine{{Rank: 0, Text: "MyError: 1"}}}
 	for _, rules := range []*Rules{builtin, extended, builtin} {
 		knowsFrame := rules.Stall(stalled).Cause == CollectiveHang
 		knowsError := rules.Crash(crashed, "exit code 1").Assess().RetryOnce

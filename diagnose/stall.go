@@ -12,7 +12,7 @@ import (
 // of those methods returns a Diagnosis without a Cause if it does not apply.
 type stall struct {
 	rules    *Rules
-	evidence Evidence
+	evidence Sample
 	// ranks are the live ranks, in ascending order. Each of them is in either waiting or notWaiting.
 	ranks []*rank
 	// waiting are the ranks that wait for other ranks.
@@ -24,7 +24,7 @@ type stall struct {
 }
 
 // Stall explains why a job makes no progress.
-func (r *Rules) Stall(evidence Evidence) Diagnosis {
+func (r *Rules) Stall(evidence Sample) Diagnosis {
 	s := r.newStall(evidence)
 	d := s.explain()
 	if d.Culprits == nil {
@@ -50,7 +50,7 @@ func (r *Rules) Stall(evidence Evidence) Diagnosis {
 
 // SavedStacks explains stacks that other tools have saved. There is no telling which ranks those stacks leave out.
 func (r *Rules) SavedStacks(processes []stacks.Process) Diagnosis {
-	d := r.Stall(Evidence{Processes: processes})
+	d := r.Stall(Sample{Processes: processes})
 	if len(processes) == 1 && d.Cause == CollectiveHang {
 		d.Summary = fmt.Sprintf("rank %d waits in %s; only the stacks of the others can show for whom",
 			processes[0].Rank, d.Groups[0].Waits)
@@ -58,7 +58,7 @@ func (r *Rules) SavedStacks(processes []stacks.Process) Diagnosis {
 	return d
 }
 
-func (r *Rules) newStall(evidence Evidence) *stall {
+func (r *Rules) newStall(evidence Sample) *stall {
 	s := &stall{rules: r, evidence: evidence, ranks: r.liveRanks(evidence), missingCache: map[string][]*rank{}}
 	for _, live := range s.ranks {
 		if live.waitsForOthers() {

@@ -14,7 +14,7 @@ import (
 // stallCase is a stall, and the beginning of what describe should make of its diagnosis.
 type stallCase struct {
 	name     string
-	evidence Evidence
+	evidence Sample
 	want     string
 }
 
@@ -53,7 +53,7 @@ func TestStallFollowsTheWaits(t *testing.T) {
 		},
 		{
 			"NCCL's own counts",
-			job(inCUDA, asleep).with(func(e *Evidence) {
+			job(inCUDA, asleep).with(func(e *Sample) {
 				counts := map[int]map[string]int64{100: {"AllReduce": 12}, 101: {"AllReduce": 9}}
 				e.Communicators = []nccl.Communicator{{ID: "0xab", Counts: counts}}
 			}),
@@ -61,7 +61,7 @@ func TestStallFollowsTheWaits(t *testing.T) {
 		},
 		{
 			"the flight recorder switched off",
-			job(inCUDA, asleep).with(func(e *Evidence) {
+			job(inCUDA, asleep).with(func(e *Sample) {
 				e.PythonStates[100] = PythonState{Joined: map[string]int64{"0": 12}}
 				e.PythonStates[101] = PythonState{Joined: map[string]int64{"0": 9}}
 			}),
@@ -104,7 +104,7 @@ func TestOnlyADeadlockIsProven(t *testing.T) {
 }
 
 func TestStallWithRanksOnOtherNodes(t *testing.T) {
-	srun := Evidence{Processes: []stacks.Process{{PID: 1, Name: "srun", Rank: launcher.NoRank}}}
+	srun := Sample{Processes: []stacks.Process{{PID: 1, Name: "srun", Rank: launcher.NoRank}}}
 	checkStalls(t, []stallCase{
 		{"a mismatch", job(barrier, allreduce, allreduce).withSizes(6, 3), "collective-mismatch [0] unseen-ranks:"},
 		{"waiting for other nodes", job(allreduce, allreduce).withSizes(4, 2), "collective-hang [] unseen-ranks:"},
@@ -118,26 +118,26 @@ func TestStallWithRanksThatHaveEnded(t *testing.T) {
 	checkStalls(t, []stallCase{
 		{
 			"a rank that is done, and one that is late",
-			job(allreduce, asleep).with(func(e *Evidence) { e.RankExits = []RankExit{{Rank: 2, PID: 9}} }),
+			job(allreduce, asleep).with(func(e *Sample) { e.RankExits = []RankExit{{Rank: 2, PID: 9}} }),
 			"rank-stuck [1]:",
 		},
 		{"a rank that is missing", job(allreduce, allreduce).withSizes(3, 3), "rank-died [2] proven:"},
 		{
 			"a rank that may be there",
-			job(allreduce, allreduce, asleep).withSizes(3, 3).with(func(e *Evidence) {
+			job(allreduce, allreduce, asleep).withSizes(3, 3).with(func(e *Sample) {
 				e.Processes[2].Rank = launcher.NoRank
 			}),
 			"collective-hang []:",
 		},
 		{
 			"an error that was survived",
-			job(allreduce, asleep).with(func(e *Evidence) { e.PythonStates[101] = PythonState{Error: "KeyError: 1"} }),
+			job(allreduce, asleep).with(func(e *Sample) { e.PythonStates[101] = PythonState{Error: "KeyError: 1"} }),
 			"rank-stuck [1]:",
 		},
 		{"only aborting ranks", job(aborting, aborting), "rank-died []: ranks 0-1 are stuck in an abort"},
 		{
 			"mpirun outlives a failed rank",
-			Evidence{
+			Sample{
 				Processes: []stacks.Process{{PID: 1, Name: "mpirun", Rank: launcher.NoRank}},
 				RankExits: []RankExit{{Rank: 1, PID: 2, Status: "SIGSEGV"}},
 			},
@@ -151,28 +151,28 @@ func TestStallOfARankThatWaitsForNoOther(t *testing.T) {
 	checkStalls(t, []stallCase{
 		{
 			"a prompt with a person at it",
-			job(atPrompt).with(func(e *Evidence) { e.Interactive = true }),
+			job(atPrompt).with(func(e *Sample) { e.Interactive = true }),
 			"input-wait [0] waits-for-user",
 		},
 		{"a prompt with nobody at it", job(atPrompt), "input-wait [0] no-retry:"},
 		{"a loader", job("_get_data@dataloader.py"), "dataloader [0]: rank 0 waits for a loader worker"},
 		{
 			"a lock that another rank holds",
-			job(asleep, allreduce).with(func(e *Evidence) {
+			job(asleep, allreduce).with(func(e *Sample) {
 				e.Processes[0].Threads[0].Lock = &stacks.Lock{Path: "/a", Holder: 101}
 			}),
 			"lock [0]: rank 0 waits for a file lock on /a, held by rank 1 (pid 101), and never joined MPI_Allreduce",
 		},
 		{
 			"a second thread that reads a file",
-			job(asleep).with(func(e *Evidence) {
+			job(asleep).with(func(e *Sample) {
 				reader := stacks.Thread{Call: &stacks.Call{Name: "read", FD: 5, Path: "/d/a", Mount: "/d", FS: "nfs"}}
 				e.Processes[0].Threads = append(e.Processes[0].Threads, reader)
 			}),
 			"storage [0]: rank 0 is blocked on a file system: read of /d/a on /d (nfs)",
 		},
-		{"a fault in a CUDA hang", job(inCUDA).with(func(e *Evidence) { e.Fault = fault }), "gpu-fault [0] proven"},
-		{"a fault beside a sleep", job(asleep).with(func(e *Evidence) { e.Fault = fault }), "rank-stuck [0]:"},
+		{"a fault in a CUDA hang", job(inCUDA).with(func(e *Sample) { e.Fault = fault }), "gpu-fault [0] proven"},
+		{"a fault beside a sleep", job(asleep).with(func(e *Sample) { e.Fault = fault }), "rank-stuck [0]:"},
 	})
 }
 
@@ -187,12 +187,12 @@ func TestSeveralCommunicatorsAreMentioned(t *testing.T) {
 	}
 }
 
-func deepJob() Evidence {
+func deepJob() Sample {
 	return job(slices.Repeat([]string{asleep + strings.Repeat(" visit@tree.py", 10000)}, 8)...)
 }
 
 // largeJob has 8,192 ranks that share one slice of frames, and a last rank for which the others wait.
-func largeJob() Evidence {
+func largeJob() Sample {
 	const ranks = 8192
 	e := job(append(make([]string, ranks-1), asleep)...)
 	shared := thread(inCUDA)
@@ -207,7 +207,7 @@ func largeJob() Evidence {
 func BenchmarkStallOfDeepStacks(b *testing.B) { benchmarkStall(b, deepJob()) }
 func BenchmarkStallOfALargeJob(b *testing.B)  { benchmarkStall(b, largeJob()) }
 
-func benchmarkStall(b *testing.B, e Evidence) {
+func benchmarkStall(b *testing.B, e Sample) {
 	rules := NewRules()
 	for b.Loop() {
 		rules.Stall(e)

@@ -32,7 +32,7 @@ const (
 type WorkTracker struct {
 	rules *Rules
 	// previous is the last sample.
-	previous Evidence
+	previous Sample
 	// seen holds the facts that the samples have shown so far. It is nil before the first sample.
 	seen map[any]struct{}
 	// peakRSS has the largest resident size of each process so far, by pid.
@@ -76,7 +76,7 @@ type (
 func (r *Rules) NewWorkTracker() *WorkTracker { return &WorkTracker{rules: r} }
 
 // Observe takes the next sample, and says what the node has been doing since the previous sample.
-func (t *WorkTracker) Observe(sample Evidence) Work {
+func (t *WorkTracker) Observe(sample Sample) Work {
 	isFirst := t.seen == nil
 	if isFirst || len(t.seen) > maxSeenFacts {
 		t.seen = map[any]struct{}{}
@@ -108,14 +108,14 @@ func (t *WorkTracker) Observe(sample Evidence) Work {
 }
 
 // isReplacingRanks reports whether the launcher may still start a missing rank again.
-func isReplacingRanks(sample Evidence) bool {
+func isReplacingRanks(sample Sample) bool {
 	missingSince := sample.ReplaceableRankMissingSince
 	return !missingSince.IsZero() && asStored(sample.Time).Sub(missingSince) < launcher.RankReplacementTime
 }
 
 // compareWithPrevious remembers the facts of a sample. It returns the first sign of work, or "", and the pids of the
 // ranks that work themselves or have a descendant that works.
-func (t *WorkTracker) compareWithPrevious(sample Evidence) (firstSign string, workingRankPIDs map[int]bool) {
+func (t *WorkTracker) compareWithPrevious(sample Sample) (firstSign string, workingRankPIDs map[int]bool) {
 	previousByPID := map[int]stacks.Process{}
 	for _, p := range t.previous.Processes {
 		previousByPID[p.PID] = p

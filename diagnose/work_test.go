@@ -66,24 +66,24 @@ func TestWork(t *testing.T) {
 
 func TestWorkThatOnlyTheWholeSampleShows(t *testing.T) {
 	for name, c := range map[string]struct {
-		change func(e *Evidence, n int)
+		change func(e *Sample, n int)
 		want   Work
 	}{
-		"a busy GPU": {func(e *Evidence, _ int) { e.GPUWork = "busy" }, Work{Activity: Working, Reason: "busy"}},
+		"a busy GPU": {func(e *Sample, _ int) { e.GPUWork = "busy" }, Work{Activity: Working, Reason: "busy"}},
 		"new collectives": {
-			func(e *Evidence, n int) { e.PythonStates[100] = PythonState{Joined: map[string]int64{"0": int64(n)}} },
+			func(e *Sample, n int) { e.PythonStates[100] = PythonState{Joined: map[string]int64{"0": int64(n)}} },
 			Work{Activity: Working, Reason: "pid 100 (python) issues collectives"},
 		},
 		"a native loop over one collective": {
-			func(e *Evidence, n int) { e.Processes[0].Threads[0].Frames[2].Locals = uint64(n) },
+			func(e *Sample, n int) { e.Processes[0].Threads[0].Frames[2].Locals = uint64(n) },
 			Work{Activity: Working, Reason: "pid 100 (python) goes from one MPI_Allreduce to the next"},
 		},
 		"a rank that has just gone": {
-			func(e *Evidence, _ int) { e.ReplaceableRankMissingSince = e.Time.Add(-time.Second) },
+			func(e *Sample, _ int) { e.ReplaceableRankMissingSince = e.Time.Add(-time.Second) },
 			Work{Activity: Working, Reason: "torchrun is replacing its ranks"},
 		},
 		"a rank that went long ago": {
-			func(e *Evidence, _ int) { e.ReplaceableRankMissingSince = e.Time.Add(-time.Minute) },
+			func(e *Sample, _ int) { e.ReplaceableRankMissingSince = e.Time.Add(-time.Minute) },
 			Work{Activity: Idle},
 		},
 	} {

@@ -25,7 +25,7 @@ type EncodeFunc func() ([]byte, error)
 // the pause with the number replaces is deleted, unless that is 0.
 func (w *Writer) SavePauseEvidence(number, replaces int, encode EncodeFunc) {
 	path := func(number int) string { return w.evidencePath(fmt.Sprintf("pause-%04d", number)) }
-	w.Enqueue(func() error {
+	w.enqueueInRunDir(func() error {
 		if replaces != 0 {
 			_ = os.Remove(path(replaces))
 		}
@@ -35,7 +35,7 @@ func (w *Writer) SavePauseEvidence(number, replaces int, encode EncodeFunc) {
 
 // SaveEndEvidence stores the evidence of a run that has ended without an incident.
 func (w *Writer) SaveEndEvidence(encode EncodeFunc) {
-	w.Enqueue(func() error { return writeEvidence(w.evidencePath(endEvidence), encode) })
+	w.enqueueInRunDir(func() error { return writeEvidence(w.evidencePath(endEvidence), encode) })
 }
 
 func (w *Writer) evidencePath(name string) string {

@@ -51,7 +51,7 @@ func (w *Writer) SaveStatus(status Status) {
 	if len(w.tasks) > 0 {
 		return
 	}
-	w.Enqueue(func() error {
+	w.enqueueInRunDir(func() error {
 		data, err := json.Marshal(Redacted(status))
 		if err != nil {
 			return err

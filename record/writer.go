@@ -46,9 +46,7 @@ func Create(dir string, isLeader bool, warn func(error)) *Writer {
 		defer close(w.done)
 		w.run(func() error { return w.open(dir, isLeader) })
 		for task := range w.tasks {
-			if w.log != nil {
-				w.run(task)
-			}
+			w.run(task)
 		}
 		w.log.Close()
 	}()
@@ -108,10 +106,21 @@ func (w *Writer) Enqueue(task func() error) {
 	}
 }
 
+// enqueueInRunDir is Enqueue for a task that writes into the run directory. Without such a directory, the task is
+// dropped.
+func (w *Writer) enqueueInRunDir(task func() error) {
+	w.Enqueue(func() error {
+		if w.log == nil {
+			return nil
+		}
+		return task()
+	})
+}
+
 // Append adds an event to the log, without its secrets. An event without a time gets the present time.
 func (w *Writer) Append(event Event) {
 	event.Time = cmp.Or(event.Time, time.Now())
-	w.Enqueue(func() error {
+	w.enqueueInRunDir(func() error {
 		line, err := json.Marshal(Redacted(event))
 		if err != nil {
 			return err
@@ -129,7 +138,7 @@ func (w *Writer) Append(event Event) {
 // both, since the same incident goes to other places too. The evidence is added last, so that a failure to store the
 // evidence never costs the incident.
 func (w *Writer) SaveIncident(incident Incident, stacksText string, evidence EncodeFunc) {
-	w.Enqueue(func() error {
+	w.enqueueInRunDir(func() error {
 		w.incidentCount++
 		folder := filepath.Join(w.Dir(), incidentsDir, fmt.Sprintf("%04d", w.incidentCount))
 		if err := writeIncidentFolder(folder, incident, stacksText); err != nil {

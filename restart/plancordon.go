@@ -11,8 +11,8 @@ import (
 // NodeCordon is the decision to cordon one node.
 type NodeCordon struct {
 	Node string
-	// Evidence holds the unhealthy findings about the node. It is never empty.
-	Evidence []probes.Finding
+	// Findings holds the unhealthy findings about the node. It is never empty.
+	Findings []probes.Finding
 	// AvoidOnly forbids draining the node, even if the user has asked for drains.
 	AvoidOnly bool
 }
@@ -27,7 +27,7 @@ func PlanCordon(incident record.Incident) []NodeCordon {
 	var cordons []NodeCordon
 	for _, node := range incident.BlamedNodes() {
 		evidence := evidenceAgainst(node, incident)
-		cordons = append(cordons, NodeCordon{Node: node, Evidence: evidence, AvoidOnly: avoidOnly})
+		cordons = append(cordons, NodeCordon{Node: node, Findings: evidence, AvoidOnly: avoidOnly})
 	}
 	return cordons
 }

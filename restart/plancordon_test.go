@@ -33,30 +33,30 @@ func TestPlanCordon(t *testing.T) {
 	}{{
 		name: "only the unhealthy GPU is evidence",
 		gpus: []gpu.GPU{device("", 0, probes.Healthy), device("", 1, probes.Unhealthy)},
-		want: []NodeCordon{{Node: "a", Evidence: finding("", probes.Unhealthy, "GPU 1: Xid 79")}},
+		want: []NodeCordon{{Node: "a", Findings: finding("", probes.Unhealthy, "GPU 1: Xid 79")}},
 	}, {
 		name:   "each node gets its own evidence, and the leader is spared",
 		checks: finding("b", probes.Unhealthy, "the link is down"),
 		gpus:   []gpu.GPU{remoteGPU, device("a", 0, probes.Healthy)},
 		want: []NodeCordon{
-			{Node: "b", Evidence: finding("b", probes.Unhealthy, "the link is down")},
-			{Node: "c", Evidence: finding("c", probes.Unhealthy, remoteGPU.String()+": Xid 79")},
+			{Node: "b", Findings: finding("b", probes.Unhealthy, "the link is down")},
+			{Node: "c", Findings: finding("c", probes.Unhealthy, remoteGPU.String()+": Xid 79")},
 		},
 	}, {
 		name:      "survivors blame their node once, and an unknown verdict blames none",
 		cause:     diagnose.GPUFault,
 		checks:    finding("b", probes.Unknown, "no answer"),
 		survivors: []stacks.Process{{Host: "c"}, {Host: "c"}},
-		want:      []NodeCordon{{Node: "c", Evidence: diagnosis(diagnose.GPUFault)}},
+		want:      []NodeCordon{{Node: "c", Findings: diagnosis(diagnose.GPUFault)}},
 	}, {
 		name:  "without findings the diagnosis is the evidence",
 		cause: diagnose.GPUFault,
-		want:  []NodeCordon{{Node: "a", Evidence: diagnosis(diagnose.GPUFault)}},
+		want:  []NodeCordon{{Node: "a", Findings: diagnosis(diagnose.GPUFault)}},
 	}, {
 		name:   "a lost node is never drained",
 		cause:  diagnose.NodeLost,
 		checks: finding("b", probes.Unhealthy, "silent"),
-		want:   []NodeCordon{{Node: "b", Evidence: finding("b", probes.Unhealthy, "silent"), AvoidOnly: true}},
+		want:   []NodeCordon{{Node: "b", Findings: finding("b", probes.Unhealthy, "silent"), AvoidOnly: true}},
 	}}
 	for _, test := range tests {
 		incident := record.Incident{Host: "a", Checks: test.checks, GPUs: test.gpus, Survivors: test.survivors}

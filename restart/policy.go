@@ -41,7 +41,8 @@ type Failure struct {
 	// ResumeEvidence tells of the checkpoints that the attempt loaded and saved.
 	ResumeEvidence ResumeEvidence `json:"resume,omitzero"`
 
-	// Stepped means that the attempt made a real step. The next three fields have a meaning only then.
+	// Stepped means that the attempt made a step, even if only that of a progress bar. The next three fields have a
+	// meaning only then.
 	Stepped bool `json:"stepped,omitempty"`
 	// BestStep is the attempt's highest step.
 	BestStep int64 `json:"best_step,omitempty"`

@@ -17,8 +17,8 @@ import (
 
 // attempt is the loop's view of one start of the job. Other goroutines may use the fields of the first group.
 type attempt struct {
-	number int
-	job    job
+	number  int
+	onNodes clusterAttempt
 	// ctx ends when the job's processes are gone.
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -44,7 +44,7 @@ func (a *attempt) forAttempt() machine.ForAttempt { return machine.ForAttempt{At
 
 // lastOutput returns the last lines that the job has printed on the leader's node.
 func (a *attempt) lastOutput() []string {
-	if local := a.job.Local(); local != nil {
+	if local := a.onNodes.Local(); local != nil {
 		return local.Output()
 	}
 	return nil
@@ -66,24 +66,24 @@ func (r *run) awaitEnd(a *attempt) {
 	const task = "explaining the job's exit"
 	var result cluster.AttemptResult
 	guard.Run(task, func() {
-		if code, exited := a.job.AwaitExit(); exited {
+		if code, exited := a.onNodes.AwaitExit(); exited {
 			r.postFor(a, func() {
 				a.exitCode = &code
 				r.handle(machine.Exited{ForAttempt: a.forAttempt(), Code: code})
 			})
 		}
-		result = a.job.AwaitResult()
+		result = a.onNodes.AwaitResult()
 	})
 	var exit diagnose.ExitJudgement
 	judged := guard.Run(task, func() { exit = r.rules.JudgeEnding(result.Ending) })
 	if !judged {
 		guard.Run(task, func() { exit = result.Ending.JudgeWithoutRules() })
 	}
-	r.postFor(a, func() { r.endAttempt(result, exit) })
+	r.postFor(a, func() { r.handleProcessesGone(result, exit) })
 }
 
-// endAttempt tells the record and the machine that the attempt's processes are gone.
-func (r *run) endAttempt(result cluster.AttemptResult, exit diagnose.ExitJudgement) {
+// handleProcessesGone tells the record and the machine that the attempt's processes are gone.
+func (r *run) handleProcessesGone(result cluster.AttemptResult, exit diagnose.ExitJudgement) {
 	a := r.attempt
 	r.pollProgress() // The last steps may have come after the last tick.
 	a.cancel()

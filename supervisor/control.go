@@ -29,8 +29,8 @@ func (r *run) answerCommand(a *attempt, command control.Command) (*record.Incide
 
 // dump diagnoses the job as if it were stalled. The machine does not hear of it.
 func (r *run) dump(a *attempt) *record.Incident {
-	judgement := r.judge(a.job.Snapshot(a.ctx))
-	dumped := incident.FromJudgement(r.host, a.job.Number(), judgement, time.Now())
+	judgement := r.judge(a.onNodes.Snapshot(a.ctx))
+	dumped := incident.FromJudgement(r.host, a.onNodes.Number(), judgement, time.Now())
 	step := make(chan *int64, 1)
 	r.post(func() { step <- a.progress.step })
 	select {

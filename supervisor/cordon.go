@@ -47,7 +47,7 @@ func (r *run) checkNode() {
 
 // requeueIfCordoned returns the requeue that takes the job off this node, if the node is on the user's list.
 func (r *run) requeueIfCordoned() (requeue *cordon.Requeue) {
-	if r.config.Machine.Observe || r.leaderIsBack != nil {
+	if r.config.Machine.Observe || r.isLeaderlessAgent() {
 		return nil
 	}
 	guard.Run("reading the list of bad nodes", func() {
@@ -68,6 +68,7 @@ func (r *run) reserveCordon() {
 
 func (r *run) reserveNodes(blamed []string) (answer machine.CordonReserved) {
 	for _, name := range blamed {
+		// If the list does not answer in time, the cordon is allowed, since the job cannot run on this node.
 		refusal := guard.WithTimeout(stateFolderTimeout, nil, func() error { return r.config.Cordon.Reserve(name) })
 		if refusal != nil {
 			answer.Refusal = refusal.Error()
@@ -88,23 +89,23 @@ func (r *run) cordonNodes(closed record.Incident, runEnds bool) {
 			config.Mode = cordon.Avoid
 		}
 		entry := cordon.Entry{
-			Node: planned.Node, Reason: closed.Reason, Run: r.record.Dir(), Evidence: planned.Evidence,
+			Node: planned.Node, Reason: closed.Reason, Run: r.record.Dir(), Evidence: planned.Findings,
 		}
-		// A job whose cordons are not counted could requeue itself for ever.
-		counted := guard.WithTimeout(stateFolderTimeout+cordon.SchedulerTimeout, false, func() bool {
-			return config.Cordon(r.hooksCtx, entry, r.postWarning)
+		// After a timeout the cordon may not have been counted, and such a job could requeue itself for ever.
+		allowsRequeue := guard.WithTimeout(stateFolderTimeout+cordon.SchedulerTimeout, false, func() bool {
+			return config.Cordon(r.followUpsCtx, entry, r.postWarning)
 		})
-		mayRequeue = mayRequeue && counted
+		mayRequeue = mayRequeue && allowsRequeue
 		cordoned = append(cordoned, planned.Node)
 
 		forNode := closed
 		forNode.Host = planned.Node
-		r.runHook("--on-cordon", r.config.OnCordon, forNode)
+		r.runUserCommand("--on-cordon", r.config.OnCordon, forNode)
 	}
-	if !mayRequeue || r.hooksCtx.Err() != nil {
+	if !mayRequeue || r.followUpsCtx.Err() != nil {
 		return
 	}
-	requeue, err := cordon.PlanRequeue(r.hooksCtx, append(cordoned, r.nodes.ReplacedNodes()...)...)
+	requeue, err := cordon.PlanRequeue(r.followUpsCtx, append(cordoned, r.nodes.ReplacedNodes()...)...)
 	if err != nil {
 		r.postWarning(err.Error())
 	}

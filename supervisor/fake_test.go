@@ -47,7 +47,7 @@ func (n *fakeNodes) ReplaceNodes([]string) bool        { return false }
 func (n *fakeNodes) ReplacedNodes() []string           { return nil }
 func (n *fakeNodes) Close(int)                         {}
 
-func (n *fakeNodes) Launch(number int) (job, int, error) {
+func (n *fakeNodes) Launch(number int) (clusterAttempt, int, error) {
 	if n.launchBlocked != nil {
 		<-n.launchBlocked
 	}
@@ -144,7 +144,7 @@ func (j *fakeJob) Look(ctx context.Context, fresh bool) diagnose.Look {
 	}
 	look := j.Snapshot(ctx)
 	look.Nodes[0].WholeSample = true
-	look.Nodes[0].Work = j.tracker.Observe(look.Nodes[0].Evidence)
+	look.Nodes[0].Work = j.tracker.Observe(look.Nodes[0].Sample)
 	return look
 }
 
@@ -165,11 +165,11 @@ func (j *fakeJob) Snapshot(context.Context) diagnose.Look {
 	}
 	const c10d = "/home/ada/venv/lib/python3.12/site-packages/torch/distributed/distributed_c10d.py"
 	const script = "/home/ada/train.py"
-	evidence := diagnose.Evidence{Time: time.Now(), WorldSize: 2, LocalSize: 2, Processes: []stacks.Process{
+	evidence := diagnose.Sample{Time: time.Now(), WorldSize: 2, LocalSize: 2, Processes: []stacks.Process{
 		rank(0, stacks.Frame{Function: "all_reduce", File: c10d, Line: 9}, stacks.Frame{File: script, Line: 3}),
 		rank(1, stacks.Frame{Function: "load", File: script, Line: 10 + j.line}),
 	}}
-	return diagnose.Look{Nodes: []diagnose.NodeLook{{Name: "gpu-17", Answered: true, Evidence: evidence}}}
+	return diagnose.Look{Nodes: []diagnose.NodeLook{{Name: "gpu-17", Answered: true, Sample: evidence}}}
 }
 
 func (j *fakeJob) AwaitExit() (int, bool) {
@@ -180,7 +180,7 @@ func (j *fakeJob) AwaitExit() (int, bool) {
 func (j *fakeJob) AwaitResult() cluster.AttemptResult {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	exit := diagnose.ExitEvidence{Code: *j.exitCode, Evidence: diagnose.Evidence{Errors: j.errors}}
+	exit := diagnose.ExitEvidence{Code: *j.exitCode, Sample: diagnose.Sample{Errors: j.errors}}
 	return cluster.AttemptResult{Ending: diagnose.Ending{Nodes: []diagnose.NodeEnding{{Name: "gpu-17", Exit: &exit}}}}
 }
 
@@ -234,8 +234,18 @@ func newFixture(t *testing.T, scripts ...script) *fixture {
 	return &fixture{t: t, config: config, nodes: nodes, signals: make(chan os.Signal, 1)}
 }
 
-// lead runs the loop to its end, and checks the exit code.
+// lead runs the loop to its end, checks the exit code, and reads the record.
 func (f *fixture) lead(wantCode int) {
+	f.t.Helper()
+	f.leadWithoutReading(wantCode)
+	var err error
+	f.record, err = record.Read(f.config.Dir)
+	if err != nil {
+		f.t.Fatal(err)
+	}
+}
+
+func (f *fixture) leadWithoutReading(wantCode int) {
 	f.t.Helper()
 	var printed strings.Builder
 	log := newLogger(func(text []byte) { printed.Write(text) }, f.config.Verbose)
@@ -244,11 +254,6 @@ func (f *fixture) lead(wantCode int) {
 	f.printed = printed.String()
 	if code != wantCode {
 		f.t.Errorf("the exit code is %d, want %d; the run printed:\n%s", code, wantCode, f.printed)
-	}
-	var err error
-	f.record, err = record.Read(f.config.Dir)
-	if err != nil {
-		f.t.Fatal(err)
 	}
 }
 

@@ -84,7 +84,7 @@ func (r *run) kill(leftovers bool) {
 
 func (a *attempt) kill(options cluster.KillOptions) {
 	options.Stepped = a.progress.stepped()
-	guard.Go("ending the job", func() { a.job.Kill(options) })
+	guard.Go("ending the job", func() { a.onNodes.Kill(options) })
 }
 
 // collect runs the user's --collect command. Each node's command gets the incident with that node's processes only.
@@ -99,7 +99,7 @@ func (r *run) collect(a *attempt, stall record.Incident) []record.Collected {
 		document, _ := json.Marshal(forNode)
 		return document
 	}
-	return a.job.Collect(a.ctx, stall.Cause, incident.ProcessesToCollect(stall), stdin)
+	return a.onNodes.Collect(a.ctx, stall.Cause, incident.ProcessesToCollect(stall), stdin)
 }
 
 // probeNodes checks the health of all nodes, and answers the machine with Probed.
@@ -107,7 +107,7 @@ func (r *run) probeNodes(cause diagnose.Cause) {
 	stepped := r.attempt.progress.stepped()
 	r.inBackground(func(a *attempt) func() {
 		var health host.Report
-		r.guardReporting("checking the nodes", func() { health = a.job.Probe(cause, stepped) })
+		r.guardReporting("checking the nodes", func() { health = a.onNodes.Probe(cause, stepped) })
 		return func() {
 			event := machine.Probed{ForAttempt: a.forAttempt(), Fault: health.Fault()}
 			r.guardReporting("reporting an incident", func() {
@@ -126,7 +126,7 @@ func (r *run) closeIncident(effect machine.CloseIncident) {
 	closed := record.Redacted(r.incidents.Close(effect, time.Now()))
 	r.saveBudget()
 	r.status.incidentCounts[string(closed.Cause)]++
-	r.hooks.Go(func() { r.runHook("--on-incident", r.config.OnIncident, closed) })
+	r.followUps.Go(func() { r.runUserCommand("--on-incident", r.config.OnIncident, closed) })
 
 	encodeEvidence := encoderOf(r.recorder.Take(), evidence.OutcomeOf(closed))
 	r.guardReporting("saving an incident", func() {
@@ -137,7 +137,7 @@ func (r *run) closeIncident(effect machine.CloseIncident) {
 		r.log.printBlock(report.Headline(closed), report.Incident(closed, r.record.Dir()))
 	})
 	if effect.Decision.Action == restart.Cordon {
-		r.hooks.Go(func() {
+		r.followUps.Go(func() {
 			r.guardReporting("cordoning a node", func() { r.cordonNodes(closed, !effect.Continues) })
 		})
 	}

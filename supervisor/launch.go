@@ -78,7 +78,7 @@ func (r *run) startAttempt(number int) (*attempt, int, error) {
 	}
 	a := &attempt{
 		number:     number,
-		job:        started,
+		onNodes:    started,
 		compactor:  evidence.NewCompactor(),
 		launchedAt: time.Now(),
 		progress:   progressTracker{ranks: map[int]*rateMeter{}},
@@ -100,10 +100,10 @@ func (r *run) startAttempt(number int) (*attempt, int, error) {
 func (r *run) beginAttempt(a *attempt) {
 	r.attempt = a
 	r.attemptCount = a.number
-	r.incidents = incident.NewBuilder(r.host, a.job.Number(), a.launchedAt)
+	r.incidents = incident.NewBuilder(r.host, a.onNodes.Number(), a.launchedAt)
 	go r.awaitEnd(a)
 	var pid int
-	if local := a.job.Local(); local != nil {
+	if local := a.onNodes.Local(); local != nil {
 		pid = local.PID()
 	}
 	r.appendEvent(record.Event{Kind: record.AttemptStarted, PID: pid, Control: a.controlPath})

@@ -94,7 +94,7 @@ func jobText(key, text string) zap.Field {
 	return zap.String(key, report.Plain(text))
 }
 
-// look logs what a look has found. The cause, the culprits and the summary hold in case the job stays as it is.
+// look logs what a look has found. The cause, the culprits and the summary hold if the job stays as it is.
 func (l *logger) look(attempt int, look diagnose.Look, judgement diagnose.Judgement) {
 	if !l.verbose() {
 		return
@@ -112,7 +112,7 @@ func (l *logger) look(attempt int, look diagnose.Look, judgement diagnose.Judgem
 	)
 }
 
-// decision logs an effect of the machine. A Look is left out, since its result has an entry.
+// decision logs an effect of the machine, under the name "decision". A Look is left out, since its result has an entry.
 func (l *logger) decision(effect machine.Effect) {
 	log := func(name string, fields ...zap.Field) {
 		l.debug("decision", append([]zap.Field{zap.String("effect", name)}, fields...)...)

@@ -13,7 +13,7 @@ import (
 func (r *run) look(fresh bool) {
 	r.inBackground(func(a *attempt) func() {
 		var look diagnose.Look
-		guard.Run("looking at the job", func() { look = a.job.Look(a.ctx, fresh) })
+		guard.Run("looking at the job", func() { look = a.onNodes.Look(a.ctx, fresh) })
 		judgement := r.judge(look)
 		event := machine.NewLooked(a.number, judgement)
 		event.Assessment = withRedactedKey(event.Assessment)
@@ -27,7 +27,8 @@ func (r *run) look(fresh bool) {
 		return func() {
 			r.incidents.AddLook(judgement, time.Now())
 			r.warnIfStacksUnreadable(judgement.ReaderError)
-			r.pollProgress() // A step during the look must reach the machine first, since the step outranks the look.
+			// A step during the look must reach the machine first, since a step makes the look obsolete.
+			r.pollProgress()
 			r.handleInput(input)
 		}
 	})

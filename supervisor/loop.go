@@ -34,7 +34,7 @@ func (r *run) loop() {
 
 // canHandBackToLeader reports whether an agent's leader is back, and the agent has begun nothing it must finish.
 func (r *run) canHandBackToLeader() bool {
-	return r.leaderIsBack != nil && r.launching == nil && r.leaderIsBack() && r.machine.Watching()
+	return r.isLeaderlessAgent() && r.launching == nil && r.leaderIsBack() && r.machine.Watching()
 }
 
 func (r *run) tick() {
@@ -60,7 +60,7 @@ func (r *run) handleInput(input evidence.Input) {
 	for _, effect := range r.recorder.Handle(input) {
 		r.guardLoop(func() { r.carryOut(effect) })
 	}
-	if r.machine.Advancing() {
+	if r.machine.IsUneventful() {
 		r.savePauseEvidence()
 	}
 }
@@ -82,7 +82,7 @@ func (r *run) carryOut(effect machine.Effect) {
 	case machine.Kill:
 		r.kill(e.Leftovers)
 	case machine.Release:
-		r.attempt.job.Release()
+		r.attempt.onNodes.Release()
 	case machine.Probe:
 		r.probeNodes(e.Cause)
 	case machine.ReserveCordon:

@@ -2,6 +2,9 @@ package supervisor
 
 import (
 	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -12,6 +15,7 @@ import (
 	"stepwatch/diagnose"
 	"stepwatch/internal/secret"
 	"stepwatch/probes"
+	"stepwatch/record"
 	"stepwatch/report"
 	"stepwatch/restart/cordon"
 	"stepwatch/supervisor/machine"
@@ -183,6 +187,44 @@ func TestTheBudgetOutlastsTheRun(t *testing.T) {
 		f.lead(machine.ExitStalled)
 		f.wantPrinted("no new progress after restart 1 of 1")
 		f.wantReplays("incident-0001: rank-stuck, rank 1, trigger idle, action stop")
+	})
+}
+
+func TestTheBudgetIsStoredWithoutARunDirectory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, hangs)
+		f.config.Dir = "/dev/null/run"
+		f.config.BudgetName = "test"
+		f.config.Machine.Policy.MaxRestarts = 1
+		f.leadWithoutReading(127) // The restart has no script.
+		f.wantPrinted("cannot keep the record")
+
+		f.config.IsRerun = true
+		f.nodes.scripts = []script{func(*fakeJob) {}}
+		f.leadWithoutReading(machine.ExitStalled)
+		f.wantPrinted("no new progress after restart 1 of 1")
+	})
+}
+
+func TestAFailedWriteLeavesTheLastMetrics(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, finishes)
+		f.config.MetricsFile = filepath.Join(t.TempDir(), "metrics")
+		const earlier = "the earlier metrics"
+		if err := os.WriteFile(f.config.MetricsFile, []byte(earlier), 0o644); err != nil {
+			t.Fatal(err)
+		}
+		r := newRun(f.config, nil, newLogger(func([]byte) {}, false))
+		defer close(r.log.queue)
+		r.status.latest.Store(&record.Status{})
+		// Every write to /dev/full fails as on a full disk.
+		if err := os.Symlink("/dev/full", fmt.Sprintf("%s.%d.new", f.config.MetricsFile, os.Getpid())); err != nil {
+			t.Fatal(err)
+		}
+		r.writeMetricsFile()
+		if info, err := os.Lstat(f.config.MetricsFile); err != nil || info.Size() != int64(len(earlier)) {
+			t.Errorf("the file is now %v: %v", info, err)
+		}
 	})
 }
 

@@ -1,7 +1,6 @@
 package supervisor
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -48,14 +47,21 @@ func (r *run) metricsText() string {
 	return report.Metrics(*r.status.latest.Load(), r.config.Cluster.Job)
 }
 
-// writeMetricsFile leaves the file readable for all, since an exporter runs as another user.
+// writeMetricsFile replaces the file whole, or leaves the file as it was. Unlike the record, the file is readable for
+// all if the user's umask allows that, since an exporter runs as another user.
 func (r *run) writeMetricsFile() {
 	path := r.config.MetricsFile
 	draft := fmt.Sprintf("%s.%d.new", path, os.Getpid())
-	err := cmp.Or(os.WriteFile(draft, []byte(r.metricsText()), 0o644), os.Rename(draft, path))
-	if err != nil && !r.status.metricsFileFailed {
+	err := os.WriteFile(draft, []byte(r.metricsText()), 0o644)
+	if err == nil {
+		err = os.Rename(draft, path)
+	}
+	if err == nil {
+		return
+	}
+	_ = os.Remove(draft)
+	if !r.status.metricsFileFailed {
 		r.status.metricsFileFailed = true
-		_ = os.Remove(draft)
 		r.log.warn("warning: cannot write the metrics: " + err.Error())
 	}
 }
@@ -92,7 +98,7 @@ func (r *run) serveMetrics() (stop func()) {
 }
 
 // goroutineMetric lets a leak in stepwatch be seen from outside.
-const goroutineMetric = `# HELP go_goroutines Those of stepwatch.
+const goroutineMetric = `# HELP go_goroutines The number of goroutines in stepwatch.
 # TYPE go_goroutines gauge
 go_goroutines %d
 `

@@ -15,15 +15,15 @@ import (
 // nodes is all nodes of a run, as the loop uses them. The methods are those of cluster.Leader.
 type nodes interface {
 	Check(ctx context.Context) host.Report
-	Launch(attempt int) (started job, exitCode int, err error)
+	Launch(attempt int) (started clusterAttempt, exitCode int, err error)
 	Signal(sig syscall.Signal) (concernsJob bool)
 	ReplaceNodes(bad []string) (replaced bool)
 	ReplacedNodes() []string
 	Close(exitCode int)
 }
 
-// job is the processes of one attempt on all nodes. The methods are those of cluster.Attempt.
-type job interface {
+// clusterAttempt is one attempt on all nodes. The methods are those of cluster.Attempt.
+type clusterAttempt interface {
 	Number() int
 	Local() *node.Attempt
 	Poll() cluster.JobUpdate
@@ -44,4 +44,4 @@ type job interface {
 // leader adapts a cluster.Leader to nodes. Only the result of Launch differs.
 type leader struct{ *cluster.Leader }
 
-func (l leader) Launch(attempt int) (job, int, error) { return l.Leader.Launch(attempt) }
+func (l leader) Launch(attempt int) (clusterAttempt, int, error) { return l.Leader.Launch(attempt) }

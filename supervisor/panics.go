@@ -8,7 +8,8 @@ import (
 
 // A panic in stepwatch must cost only the result of the work that panicked. There are three kinds of work:
 //
-//   - Sensing runs under guard.Run. A panic there may have hidden progress, so the machine resets its deadlines.
+//   - Sensing, and all other work that touches the job, runs under guard.Run. A panic there may have hidden progress,
+//     so the machine resets its deadlines.
 //   - Reporting runs under guardReporting. A panic there hides no progress, so the deadlines stay.
 //   - The loop's own work runs under guardLoop, which is guard.Run with a way out for a run that has no job left.
 
@@ -47,6 +48,7 @@ func (r *run) guardLoop(work func()) {
 	if finished || r.launching != nil || r.jobIsRunning() || r.exitCode != nil {
 		return
 	}
+	r.log.warn("the run ends after this internal error, and the job is not started again")
 	r.exitCode = new(ExitOwnError)
 	if r.attempt != nil && r.attempt.exitCode != nil {
 		r.exitCode = r.attempt.exitCode

@@ -26,7 +26,7 @@ func (r *run) pollProgress() {
 
 func (r *run) handleJobUpdate() {
 	a := r.attempt
-	update := a.job.Poll()
+	update := a.onNodes.Poll()
 	now := time.Now()
 	for _, progress := range update.Progress {
 		hadStepped := a.progress.stepped()

@@ -53,11 +53,11 @@ type run struct {
 	// epochs is what was last known of RETURNN's epochs. It is nil for other jobs.
 	epochs *restart.Epochs
 
-	// hooks counts the cordons and the user's commands that are under way. hooksCtx ends if the user does not want
-	// to wait for those.
-	hooks       sync.WaitGroup
-	hooksCtx    context.Context
-	cancelHooks context.CancelFunc
+	// followUps counts the cordons and the user's commands that are under way. followUpsCtx ends if the user does not
+	// want to wait for those.
+	followUps       sync.WaitGroup
+	followUpsCtx    context.Context
+	cancelFollowUps context.CancelFunc
 
 	status statusOutputs
 	panics panicState
@@ -86,7 +86,7 @@ func newRun(config Config, signals <-chan os.Signal, log *logger) *run {
 		machine: machine.New(config.Machine),
 	}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
-	r.hooksCtx, r.cancelHooks = context.WithCancel(r.ctx)
+	r.followUpsCtx, r.cancelFollowUps = context.WithCancel(r.ctx)
 	r.recorder = evidence.NewRecorder(r.machine, evidence.Run{
 		Version: config.Cluster.Version, Host: r.host, Started: r.started, Config: config.Machine,
 	})
@@ -96,7 +96,11 @@ func newRun(config Config, signals <-chan os.Signal, log *logger) *run {
 	return r
 }
 
-// lead supervises the job on the given nodes. The run is over when lead returns, unless an agent's leader is back.
+// isLeaderlessAgent reports whether this is an agent that has lost its leader, and supervises its own node.
+func (r *run) isLeaderlessAgent() bool { return r.leaderIsBack != nil }
+
+// lead supervises the job on the given nodes until the run is over. It also returns, with over false, when the leader
+// of a leaderless agent is back.
 func (r *run) lead(nodes nodes) (exitCode int, over bool) {
 	r.nodes = nodes
 	r.openRecord()
@@ -111,7 +115,7 @@ func (r *run) lead(nodes nodes) (exitCode int, over bool) {
 	r.guardReporting("summing up the run", r.sumUpRETURNN)
 	r.guardReporting("publishing the status", r.exportFinalMetrics)
 	r.closeAttempt()
-	r.awaitHooks()
+	r.awaitFollowUps()
 	// The peers are dismissed after the requeue, because a scheduler may end the job as soon as one peer has exited.
 	defer nodes.Close(exitCode)
 	requeues := r.requeue != nil && !r.cancelled
@@ -127,7 +131,7 @@ func (r *run) lead(nodes nodes) (exitCode int, over bool) {
 }
 
 func (r *run) openRecord() {
-	isLeader := r.leaderIsBack == nil
+	isLeader := !r.isLeaderlessAgent()
 	r.record = record.Create(r.config.Dir, isLeader, func(err error) { r.log.warn(err.Error()) })
 	machineID, processStart := node.Identity()
 	r.record.Append(record.Event{

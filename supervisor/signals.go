@@ -20,8 +20,8 @@ func mayMeanNewWindowSize(sig syscall.Signal) bool {
 // handleSignal passes a signal on to the job, and tells the machine what the signal means.
 func (r *run) handleSignal(sig syscall.Signal) {
 	if mayMeanNewWindowSize(sig) {
-		if r.attempt != nil && r.attempt.job.Local() != nil {
-			r.attempt.job.Local().Resize()
+		if r.attempt != nil && r.attempt.onNodes.Local() != nil {
+			r.attempt.onNodes.Local().Resize()
 		}
 		return
 	}

@@ -47,7 +47,7 @@ func findSlowRank(a *attempt) (rank int, share float64, found bool) {
 		case <-time.After(pause/2 + rand.N(pause)):
 		}
 		pause = paceSamplePeriod
-		rank, share, roundDone := pace.Sample(a.job.Pace(a.ctx))
+		rank, share, roundDone := pace.Sample(a.onNodes.Pace(a.ctx))
 		switch {
 		case !roundDone:
 		case share == 0:

@@ -91,7 +91,7 @@ func (a *attempt) quietSeconds(meter *rateMeter, now time.Time) float64 {
 // rankStatuses returns the status of each rank, with the ranks that lag behind first.
 func (a *attempt) rankStatuses(now time.Time) []record.RankStatus {
 	statuses := []record.RankStatus{}
-	ranks := a.job.Ranks()
+	ranks := a.onNodes.Ranks()
 	for number, rank := range ranks {
 		meter := a.progress.ranks[number]
 		if meter == nil && len(ranks) == 1 { // A lone rank's steps may come from output that names no rank.

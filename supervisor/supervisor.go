@@ -1,9 +1,10 @@
 // Package supervisor is the event loop of a run. It hands what the nodes report to the machine, and carries out the
-// machine's effects. It decides nothing, and it never waits: whatever takes time runs on a goroutine, and posts its
-// result back to the loop.
+// machine's effects. The loop never waits: whatever takes time runs on a goroutine, and posts its result back. The
+// loop decides by itself only where the machine cannot: it ends a run whose launch stays blocked (launch.go), or in
+// which a panic has left no job to watch (panics.go).
 //
-// Begin with loop.go. One stall then goes through progress.go, look.go, incident.go and launch.go. A stepwatch that
-// is not the leader of its job runs agent.go instead.
+// Begin with loop.go. One stall then goes through progress.go, look.go, incident.go, attempt.go and launch.go. A
+// stepwatch that is not the leader of its job runs agent.go instead.
 package supervisor
 
 import (

@@ -34,8 +34,8 @@ type Config struct {
 	Checks []string
 	// Timeout is the deadline of each child process. 0 means no deadline.
 	Timeout time.Duration
-	// HasPeers means that the job has a stepwatch on another node.
-	HasPeers bool
+	// SpansNodes means that the job has a stepwatch on another node.
+	SpansNodes bool
 }
 
 // Monitor follows the health of one node. It is safe for concurrent use. A method returns at once, unless it takes a
@@ -68,7 +68,7 @@ func newMonitor(config Config, environ []string, gpus gpuSensor, host hostSensor
 		config: config,
 		gpus:   gpus,
 		host:   host,
-		state:  newNodeState(placementOf(environ, config.HasPeers), warn),
+		state:  newNodeState(placementOf(environ, config.SpansNodes), warn),
 	}
 }
 

@@ -2,7 +2,7 @@
 // InfiniBand ports and OOM kills. A check that an ordinary user may not make has the verdict "unknown", with the
 // reason. The package also reads the present environment of a process, which decides the links that a job uses.
 //
-// Begin with host.go, whose one type has the checks as its methods. Report sums up their findings.
+// The checks are methods of Root, in pci.go, infiniband.go, kernellog.go and oom.go. Report sums up their findings.
 package host
 
 import (

@@ -117,7 +117,7 @@ func SelectedGPUs(ctx context.Context, inventory gpu.Inventory) []gpu.GPU {
 
 // RunCUDAProbe runs the CUDA probe. A selection that is not empty replaces our CUDA_VISIBLE_DEVICES.
 func RunCUDAProbe(ctx context.Context, plan gpu.ProbePlan, selection string) ([]gpu.ProbeUpdate, error) {
-	child := proc.Helper{Name: exerciseRole, Env: []string{
+	child := proc.Helper{Name: cudaProbeRole, Env: []string{
 		// The driver would keep the compiled kernel below $HOME/.nv, on a file system that can stall.
 		"CUDA_CACHE_DISABLE=1",
 		// cuLaunchKernel must return before the CUDA kernel has finished, or a stuck kernel would look like

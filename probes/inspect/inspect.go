@@ -9,18 +9,18 @@ package inspect
 
 // The names of the children, as ps shows them.
 const (
-	stacksRole   = "sw-stacks"
-	surveyRole   = "sw-nvml"
-	watchRole    = "sw-watch"
-	exerciseRole = "sw-cuda"
-	hostRole     = "sw-host"
+	stacksRole    = "sw-stacks"
+	surveyRole    = "sw-nvml"
+	watchRole     = "sw-watch"
+	cudaProbeRole = "sw-cuda"
+	hostRole      = "sw-host"
 )
 
 // Roles holds the main functions of the children, by their argv[0].
 var Roles = map[string]func() error{
-	stacksRole:   stacksMain,
-	surveyRole:   surveyMain,
-	watchRole:    watchMain,
-	exerciseRole: cudaProbeMain,
-	hostRole:     hostMain,
+	stacksRole:    stacksMain,
+	surveyRole:    surveyMain,
+	watchRole:     watchMain,
+	cudaProbeRole: cudaProbeMain,
+	hostRole:      hostMain,
 }

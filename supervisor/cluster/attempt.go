@@ -90,15 +90,15 @@ func (a *Attempt) AwaitResult() AttemptResult {
 	}
 	for _, m := range l.membersFor(l.membership.Members()) {
 		ending := diagnose.NodeEnding{
-			Name:         m.nodeName(),
-			LauncherOnly: !m.isAgent() && l.membership.HasInnerAgents(),
-			ClockSkew:    m.clockSkew,
-			Failed:       m.state.Failed(),
-			ExitedAt:     m.state.ExitedAt,
-			FirstToFail:  m.state == firstToFail,
-			LastHeard:    m.state.LastHeard,
-			Unanswering:  m.state.Unanswering(),
-			FatalFault:   m.reports.status.FatalFault,
+			Name:                     m.nodeName(),
+			LauncherOnly:             !m.isAgent() && l.membership.HasInnerAgents(),
+			ClockSkew:                m.clockSkew,
+			Failed:                   m.state.Failed(),
+			ExitedAt:                 m.state.ExitedAt,
+			FirstToFail:              m.state == firstToFail,
+			LastHeard:                m.state.LastHeard,
+			SilentWithOpenConnection: m.state.SilentWithOpenConnection(),
+			FatalFault:               m.reports.status.FatalFault,
 		}
 		if result := m.reports.status.Result; result != nil {
 			ending.Exit = &result.Exit

@@ -90,7 +90,7 @@ func (a *Attempt) lookAtNode(ctx context.Context, m *member, call node.LookCall,
 	l.takeStatus(m, reply.Status)
 	return diagnose.NodeLook{
 		Answered:       true,
-		Evidence:       reply.Sample,
+		Sample:         reply.Sample,
 		WholeSample:    reply.WholeSample,
 		Work:           reply.Work,
 		Launching:      reply.Launching,
@@ -105,8 +105,8 @@ func (m *member) describe(look *diagnose.NodeLook) {
 	look.ClockSkew = m.clockSkew
 	look.Absence = m.state.Absence(look.Answered)
 	if result := m.reports.status.Result; result != nil && look.Absence == diagnose.NodeFinished {
-		exit := result.Exit.Evidence
-		look.Evidence = diagnose.Evidence{RankExits: exit.RankExits, WorldSize: exit.WorldSize}
+		exit := result.Exit.Sample
+		look.Sample = diagnose.Sample{RankExits: exit.RankExits, WorldSize: exit.WorldSize}
 	}
 }
 

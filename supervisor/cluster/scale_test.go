@@ -134,7 +134,7 @@ func flightRecorderAnswer(rank, worldSize int) []byte {
 }
 
 func (n *simulatedNode) Look(_ context.Context, call node.LookCall) (node.LookReply, error) {
-	sample := diagnose.Evidence{
+	sample := diagnose.Sample{
 		WorldSize:    n.job.nodes * ranksPerNode,
 		LocalSize:    ranksPerNode,
 		PythonStates: map[int]diagnose.PythonState{},

@@ -24,7 +24,7 @@ type nodeReports struct {
 	progress []machine.Progressed
 	// steps is the highest Status.Steps so far.
 	steps int
-	// noticesReturned is the Status.Notices of which Poll has told.
+	// noticesReturned is how many of Status.Notices Poll has already returned.
 	noticesReturned int
 	// health is the result of the node's probe.
 	health host.Report
@@ -157,7 +157,7 @@ func (a *Attempt) Poll() JobUpdate {
 func (a *Attempt) appendProgress(list []machine.Progressed, reports *nodeReports) []machine.Progressed {
 	source := reports.status.Progress.Source
 	for _, progress := range reports.progress {
-		// Numbers from a weaker source would not compare. The launcher's output, for one, has the agents' lines.
+		// Step numbers from a weaker source are ignored, such as those in the launcher's copy of the agents' output.
 		if progress.Kind >= machine.ProgressBar && source >= a.stepSource {
 			a.stepSource = source
 			a.step = progress.Step

@@ -43,7 +43,7 @@ func recordLooks(count int, lookAt func(second int) diagnose.Look) *Recording {
 }
 
 func lookAtProcesses(processes ...stacks.Process) diagnose.Look {
-	node := diagnose.NodeLook{Name: "gpu-17", Evidence: diagnose.Evidence{Processes: processes}}
+	node := diagnose.NodeLook{Name: "gpu-17", Sample: diagnose.Sample{Processes: processes}}
 	return diagnose.Look{Nodes: []diagnose.NodeLook{node}}
 }
 
@@ -65,7 +65,7 @@ func throughDisk(t *testing.T, file *File) *File {
 
 func inputsOf(file *File) []Input {
 	var inputs []Input
-	for _, segment := range file.Inputs() {
+	for _, segment := range file.LoadSegments() {
 		inputs = slices.AppendSeq(inputs, segment.Inputs)
 	}
 	return inputs
@@ -124,7 +124,7 @@ func TestEveryFactSurvivesStorage(t *testing.T) {
 	ending := filled[diagnose.Ending]()
 	recorder := NewRecorder(runningMachine(), Run{})
 	recorder.Handle(Input{Event: machine.Looked{}, Look: NewCompactor().Compact(look, true)})
-	ending.Nodes[0].Exit.Evidence.Processes = nil // A node whose processes are gone lists none.
+	ending.Nodes[0].Exit.Sample.Processes = nil // A node whose processes are gone lists none.
 	recorder.Handle(Input{Event: machine.ProcessesGone{}, Ending: &ending})
 
 	inputs := inputsOf(throughDisk(t, recorder.Take().File(Outcome{})))
@@ -173,7 +173,7 @@ func TestEveryEventOfTheMachineCanBeStored(t *testing.T) {
 func TestRegistersKeepOnlyTheirEquality(t *testing.T) {
 	thread := stacks.Thread{Samples: [][]uint64{{0xdead, 0, 0xbeef}, {0xbeef}, {}}, Frames: []stacks.Frame{{Locals: 7}}}
 	file := throughDisk(t, fileOf(lookAtProcesses(stacks.Process{Threads: []stacks.Thread{thread}})))
-	got := inputsOf(file)[0].Look.Expand().Nodes[0].Evidence.Processes[0].Threads[0]
+	got := inputsOf(file)[0].Look.Expand().Nodes[0].Sample.Processes[0].Threads[0]
 	if text := fmt.Sprint(got.Frames[0].Locals, got.Samples); text != "1 [[2 0 3] [3] []]" {
 		t.Errorf("the locals and the registers are %s", text)
 	}
@@ -188,8 +188,8 @@ func TestSecretsAreRedactedInEveryPart(t *testing.T) {
 		Usage:    stacks.Usage{Files: []stacks.OpenFile{{Path: token}}},
 		Threads:  []stacks.Thread{{Call: &stacks.Call{Path: token}, Frames: []stacks.Frame{{File: token}}}},
 	})
-	look.Nodes[0].Evidence.Errors = []diagnose.ErrorLine{{Text: token}}
-	look.Nodes[0].Evidence.PythonStates = map[int]diagnose.PythonState{1: {Error: token}}
+	look.Nodes[0].Sample.Errors = []diagnose.ErrorLine{{Text: token}}
+	look.Nodes[0].Sample.PythonStates = map[int]diagnose.PythonState{1: {Error: token}}
 	look.Nodes[0].Work.Reason = token
 	text := asJSON(fileOf(look))
 	if strings.Contains(text, token) || strings.Count(text, secret.Marker) != 8 {

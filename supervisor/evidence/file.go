@@ -3,7 +3,7 @@
 //
 // The event loop hands every Input to a Recorder, which keeps the inputs of the current quiet period in memory, up
 // to a bound. When that period ends in an incident, or is worth keeping for another reason, the loop takes the
-// Recording and encodes it as a File. Read opens such a file, and File.Inputs gives the inputs back.
+// Recording and encodes it as a File. Read opens such a file, and File.LoadSegments gives the inputs back.
 package evidence
 
 import (

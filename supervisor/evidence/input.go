@@ -104,8 +104,8 @@ type Segment struct {
 	Inputs iter.Seq[Input]
 }
 
-// Inputs returns all that the machine was given, in order.
-func (f *File) Inputs() []Segment {
+// LoadSegments returns all that the machine was given, in order.
+func (f *File) LoadSegments() []Segment {
 	var segments []Segment
 	for _, stored := range f.Segments {
 		segments = append(segments, Segment{State: stored.State, Inputs: f.loadInputs(stored.Inputs)})

@@ -47,7 +47,7 @@ func (l *Look) Expand() diagnose.Look {
 	look.Nodes = slices.Clone(look.Nodes)
 	for i, processes := range l.processes {
 		for _, p := range processes {
-			look.Nodes[i].Evidence.Processes = append(look.Nodes[i].Evidence.Processes, p.expand())
+			look.Nodes[i].Sample.Processes = append(look.Nodes[i].Sample.Processes, p.expand())
 		}
 	}
 	return look
@@ -115,11 +115,11 @@ func (c *Compactor) Compact(look diagnose.Look, fresh bool) *Look {
 	compact := &Look{Fresh: fresh, withoutProcesses: look, processes: make([][]*process, len(look.Nodes))}
 	for i := range look.Nodes {
 		node := &look.Nodes[i]
-		for _, p := range node.Evidence.Processes {
+		for _, p := range node.Sample.Processes {
 			compact.processes[i] = append(compact.processes[i], c.compactProcess(node.Name, p))
 		}
-		c.addedBytes += wordBytes * len(node.Evidence.Processes)
-		node.Evidence.Processes = nil
+		c.addedBytes += wordBytes * len(node.Sample.Processes)
+		node.Sample.Processes = nil
 	}
 	compact.addedBytes = c.addedBytes + sizeAsJSON(look)
 	c.previous = parts{}

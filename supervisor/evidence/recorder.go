@@ -27,8 +27,8 @@ type Run struct {
 	Config  machine.Config
 }
 
-// Recorder stands between the event loop and the machine, and keeps the machine's inputs while the job is quiet or
-// is ending. While the job makes progress, it keeps nothing: the machine's state sums that time up.
+// Recorder stands between the event loop and the machine, and keeps the machine's inputs from the first look at a job,
+// or from the job's end. While all ranks make progress, it keeps nothing: the machine's state sums that time up.
 type Recorder struct {
 	run     Run
 	machine *machine.Machine

@@ -5,14 +5,15 @@ import "slices"
 // Progress says that some counter of a rank has changed.
 type Progress struct {
 	Rank int
-	// Source is Beats or Optimizer if the rank has made a step. Source is Batches for a change of any other counter.
+	// Source is Beats or Optimizer if the rank has made a step. All other counters, such as those of saves
+	// and compilations, are reported as Batches, since no reader tells them apart.
 	Source Counter
 	// Step is the number of the step. It is 0 if Source is Batches.
 	Step int64
 }
 
 // isBetterThan reports whether p says more about a rank than other does. A step that the job has reported itself is
-// better than an optimizer step, and either is better than other progress. Of two steps, the later one is better.
+// better than an optimizer step, and either is better than other progress. Of two steps, the higher one is better.
 func (p Progress) isBetterThan(other Progress) bool {
 	if p.Source != other.Source {
 		return p.Source < other.Source

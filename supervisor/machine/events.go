@@ -28,8 +28,8 @@ type ProgressKind int
 const (
 	// ProgressOutput is new text from the job. Text counts only until the attempt's first real step.
 	ProgressOutput ProgressKind = iota
-	// ProgressActivity is a counter that moved without a step: a batch, a save, a compilation or a new phase.
-	ProgressActivity
+	// ProgressCounter is a counter that moved without a step: a batch, a save, a compilation or a new phase.
+	ProgressCounter
 	// ProgressRelaunch is a launcher's own restart of its ranks, which then start up again.
 	ProgressRelaunch
 	// ProgressBar is a progress bar that advanced, and is taken for a step. The bar may count something else, in
@@ -119,7 +119,7 @@ type ProcessesGone struct {
 	ForAttempt
 	// Survivors counts the processes that outlived SIGKILL.
 	Survivors int `json:"survivors,omitempty"`
-	// Assessment explains the exit, in case the exit was a crash.
+	// Assessment explains the exit, if the exit was a crash.
 	Assessment diagnose.Assessment `json:"assessment"`
 	// EndedFromOutside means that someone else has ended the job, or has stopped reading its output.
 	EndedFromOutside bool                   `json:"ended_from_outside,omitempty"`

@@ -23,8 +23,8 @@ func (m *Machine) detect(trigger diagnose.Trigger) Detection {
 	}
 }
 
-// endAttempt kills a job that has stalled, runs on failed hardware, or is to be restarted on request.
-func (m *Machine) endAttempt(detection Detection, assessment diagnose.Assessment) []Effect {
+// killAttempt kills a job that has stalled, runs on failed hardware, or is to be restarted on request.
+func (m *Machine) killAttempt(detection Detection, assessment diagnose.Assessment) []Effect {
 	m.state.Watch.FaultDeadline = 0
 	if m.config.Observe {
 		m.state.Watch.Reported = true

@@ -33,9 +33,15 @@ func (m *Machine) lookIfDue() []Effect {
 	case watch.RestartRequested, watch.FaultDeadline != 0:
 		due = true
 	case unusuallyQuiet:
+		if watch.SeriesFollowsLaggingRanks {
+			// That series has sampled the other ranks as they trained, so it would not take their work for new.
+			watch.SeriesFollowsLaggingRanks = false
+			watch.HasSample = false
+		}
 		due = !watch.HasSample || sinceLook >= m.lookInterval(quiet)
 	case len(m.laggingRanks()) > 0:
 		due = !watch.HasSample || sinceLook >= max(m.idleTimeout()/4, minLookInterval)
+		watch.SeriesFollowsLaggingRanks = watch.SeriesFollowsLaggingRanks || due
 	case watch.LookBeganAt < watch.ProgressAt: // The job advances again, so the series of looks is over.
 		watch.HasSample = false
 	}
@@ -79,10 +85,10 @@ func (m *Machine) looked(e Looked) []Effect {
 	watch.Looking = false
 	watch.LookEndedAt = m.state.Clock
 	if watch.FaultDeadline != 0 {
-		return m.endAttempt(m.detect(diagnose.TriggerFault), e.Assessment)
+		return m.killAttempt(m.detect(diagnose.TriggerFault), e.Assessment)
 	}
 	if watch.RestartRequested {
-		return m.endAttempt(m.detect(diagnose.TriggerRequested), e.Assessment)
+		return m.killAttempt(m.detect(diagnose.TriggerRequested), e.Assessment)
 	}
 
 	switch e.Activity {
@@ -122,7 +128,7 @@ func (m *Machine) checkDeadlines(e Looked) []Effect {
 	watch := &m.state.Watch
 	for _, d := range m.deadlines() {
 		if watch.LookBeganAt >= d.at {
-			return m.endAttempt(m.detect(d.trigger), e.Assessment)
+			return m.killAttempt(m.detect(d.trigger), e.Assessment)
 		}
 	}
 
@@ -132,7 +138,7 @@ func (m *Machine) checkDeadlines(e Looked) []Effect {
 		detection.SilentRanks = silent
 		detection.Quiet = m.state.Clock - watch.Ranks[silent[0]].ProgressAt
 		if m.config.PerRank {
-			return m.endAttempt(detection, e.Assessment)
+			return m.killAttempt(detection, e.Assessment)
 		}
 		return []Effect{Warn{Detection: detection}}
 	}

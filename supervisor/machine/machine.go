@@ -4,10 +4,12 @@
 // A run goes through these stages, and may finish from any of them:
 //
 //	checking → running → killing → probing → backoff → running
-//	    ↓                             ↓
-//	cordoning                     cordoning
 //
-// So a launch always follows the ProcessesGone of the attempt before it, and no two attempts overlap.
+// A job whose processes have all exited skips killing. If checking or probing finds a bad node, the run goes to
+// cordoning. From there it usually finishes. It goes on to backoff if a spare takes the node's place, and to running if
+// the job has yet to start and the cordon is refused.
+//
+// A launch always follows the ProcessesGone of the attempt before it, and no two attempts overlap.
 package machine
 
 import (
@@ -65,8 +67,8 @@ func New(config Config) *Machine { return Restore(config, State{}) }
 // Watching reports whether the job is running, and nothing has been done to it.
 func (m *Machine) Watching() bool { return m.state.Stage == stageRunning && !m.state.Attempt.Exited }
 
-// Advancing reports whether the job is running and makes progress, so that the machine is not looking at it.
-func (m *Machine) Advancing() bool {
+// IsUneventful reports whether the job is running and gives no reason to look: it is not quiet, and no rank lags.
+func (m *Machine) IsUneventful() bool {
 	watch := &m.state.Watch
 	return m.Watching() && !watch.HasSample && !watch.Looking && !watch.DeadlinesReset && watch.FaultDeadline == 0
 }
@@ -139,7 +141,9 @@ func (m *Machine) toldToExit() bool { return m.cancelled() || m.state.Attempt.Ex
 
 func (m *Machine) whileChecking(event Event) []Effect {
 	e, checked := event.(Checked)
-	m.state.Budget = e.Budget
+	if checked {
+		m.state.Budget = e.Budget
+	}
 	switch {
 	case m.cancelled():
 		return m.finish(128 + m.state.CancelSignal)
@@ -209,7 +213,7 @@ func (m *Machine) whileRunning(event Event) []Effect {
 		m.resetDeadlines()
 	}
 	if watch.FaultDeadline != 0 && m.state.Clock >= watch.FaultDeadline {
-		return m.endAttempt(m.detect(diagnose.TriggerFault), diagnose.Assessment{})
+		return m.killAttempt(m.detect(diagnose.TriggerFault), diagnose.Assessment{})
 	}
 	return m.lookIfDue()
 }

@@ -83,8 +83,8 @@ type watchState struct {
 	// ProgressAt is the time of the last progress. ActiveAt is the time of the last progress or work.
 	ProgressAt time.Duration `json:"progress_at"`
 	ActiveAt   time.Duration `json:"active_at"`
-	// DeadlinesReset means that ProgressAt is not the time of real progress, but that of a new start of the deadlines,
-	// as during a suspension. The quiet period then goes on.
+	// DeadlinesReset means that resetDeadlines, and not progress, has last set ProgressAt, as during a suspension. The
+	// quiet period is then not over.
 	DeadlinesReset bool `json:"deadlines_reset,omitempty"`
 	// RecentGaps are the times between the last signs of progress, the newest first.
 	RecentGaps [8]time.Duration `json:"recent_gaps"`
@@ -92,8 +92,11 @@ type watchState struct {
 	PhaseTimeout *time.Duration    `json:"phase_timeout,omitempty"`
 	Ranks        map[int]rankState `json:"ranks,omitempty"`
 
-	// HasSample means that a series of looks has begun, so the next look has a sample to compare with.
+	// HasSample means that a series of looks has begun, so the next look has a sample to compare with. Each look of a
+	// series is compared with the earlier ones, and a series ends when all ranks make progress again.
 	HasSample bool `json:"has_sample,omitempty"`
+	// SeriesFollowsLaggingRanks means that the series has had a look while the job advanced and only some ranks lagged.
+	SeriesFollowsLaggingRanks bool `json:"series_follows_lagging_ranks,omitempty"`
 	// Looking means that a Look has not been answered yet.
 	Looking     bool          `json:"looking,omitempty"`
 	LookBeganAt time.Duration `json:"look_began_at,omitempty"`

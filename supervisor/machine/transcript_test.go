@@ -96,7 +96,7 @@ func (o options) assessment() diagnose.Assessment {
 var progressKinds = map[string]ProgressKind{
 	"step":     ProgressStep,
 	"bar":      ProgressBar,
-	"activity": ProgressActivity,
+	"activity": ProgressCounter,
 	"output":   ProgressOutput,
 	"relaunch": ProgressRelaunch,
 }
@@ -139,7 +139,7 @@ func (p *player) play(words []string) {
 		if o[""] != "ends" {
 			timeout = new(o.duration("", 0))
 		}
-		p.handle(Progressed{ForAttempt: attempt, Kind: ProgressActivity, Rank: launcher.NoRank})
+		p.handle(Progressed{ForAttempt: attempt, Kind: ProgressCounter, Rank: launcher.NoRank})
 		p.handle(PhaseChanged{attempt, timeout})
 	case "looks":
 		p.look = Looked{Assessment: o.assessment(), IdleRanks: []int{o.number("idle", -1)}}

@@ -16,7 +16,7 @@ type slot struct {
 }
 
 func (m *Machine) slotOf(agent Identity) slot {
-	if m.hasPeers() { // Peers may have been started by a launcher each.
+	if m.hasPeers() { // Each peer may have its own srun, so the Slurm step is ignored.
 		return slot{index: agent.Index}
 	}
 	return slot{slurmStep: agent.SlurmStep, index: agent.Index}
@@ -72,6 +72,8 @@ func (m *Machine) refuse(agent Identity, refusal Refuse) {
 	if !m.warnedOfRefusal[refusal.Reason] && len(m.warnedOfRefusal) < maxRefusalWarnings {
 		m.warnedOfRefusal[refusal.Reason] = true
 		m.warn("warning: %s cannot join: %s", agent.Node, refusal.Reason)
+	}
+	if m.warnedOfRefusal[refusal.Reason] {
 		m.refusedPeers[agent.Index] = true
 	}
 }

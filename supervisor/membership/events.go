@@ -42,7 +42,7 @@ type Disconnected struct {
 // ExitChecked answers CheckExit.
 type ExitChecked struct {
 	Member ID
-	// ProcessGone means that the agent ran on the leader's machine, and that the agent's process has exited.
+	// ProcessGone means that the agent ran on the leader's host, and that the agent's process has exited.
 	ProcessGone bool
 	// ReportedKilled means that the launcher has printed that the agent's task was killed.
 	ReportedKilled bool

@@ -5,7 +5,7 @@
 // effects that come back, and asks the Machine questions in between. Begin with events.go and presence.go. The
 // scenarios in testdata show the Machine at work. LeaderWatch is the other side: an agent's view of its leader.
 //
-// One rule runs through the package: a broken connection is no evidence of an exit. A firewall can reset a
+// One rule runs through the package: a broken connection is by itself no evidence of an exit. A firewall can reset a
 // connection and a proxy can close one, while the node's processes run on.
 package membership
 
@@ -19,10 +19,10 @@ type Topology int
 
 // The four topologies.
 const (
-	// OneNode is a leader whose command is a trainer. No agent can join.
+	// OneNode is a leader whose command is known to start no agents, such as python or torchrun. No agent can join.
 	OneNode Topology = iota
-	// InnerAgents is a leader whose command may start agents, as srun or a script does. Each such agent lasts for one
-	// attempt. For as long as no agent has joined, the leader behaves as on one node.
+	// InnerAgents is a leader whose command may start agents, as srun, a script or any unknown program may. Each such
+	// agent lasts for one attempt. For as long as no agent has joined, the leader behaves as on one node.
 	InnerAgents
 	// Peers is a leader that the user's launcher has started beside its agents. The peers last for the whole run, and
 	// each starts its own command again when the leader says so.
@@ -67,7 +67,7 @@ type Machine struct {
 	sinceLastJoin stopwatch
 	// warnedOfRefusal holds the reasons for a refusal that the user has been told.
 	warnedOfRefusal map[string]bool
-	// refusedPeers holds the indexes of the peers whose refusal the user has been told.
+	// refusedPeers holds the indexes of the peers that were refused for one of those reasons.
 	refusedPeers    map[int]bool
 	warnedOfMissing bool
 

@@ -76,9 +76,9 @@ func (m *Member) Failed() bool {
 	return m.Report.Exited && m.Report.ExitCode != 0
 }
 
-// Unanswering reports whether the member has fallen silent with its connection open. Only such a silence counts
-// against a node. A connection that was closed or reset does not, since the agent alone may have been killed.
-func (m *Member) Unanswering() bool {
+// SilentWithOpenConnection reports whether the member has fallen silent although its connection is open. Only then is
+// the node taken to be unhealthy. If the connection was closed or reset, the agent alone may have been killed.
+func (m *Member) SilentWithOpenConnection() bool {
 	return m.Presence == Silent && !m.connection.closedWhilePresent
 }
 

@@ -115,10 +115,10 @@ func (m *Machine) LostNodes() []string {
 	if 2*len(silent) > len(nodesOf(m.members)) {
 		return nil
 	}
-	return nodesOf(filter(m.members, (*Member).Unanswering))
+	return nodesOf(filter(m.members, (*Member).SilentWithOpenConnection))
 }
 
-// useSpares excludes bad nodes from later attempts, unless a new attempt could start beside the rest of the old one.
+// useSpares excludes bad nodes from later attempts, unless processes of the old attempt may still be running.
 func (m *Machine) useSpares(e SparesRequested) {
 	mayHaveProcesses := func(agent *Member) bool { return agent.Presence == Silent || agent.Report.HasSurvivors }
 	if !e.EnoughNodes || !m.HasInnerAgents() || slices.ContainsFunc(m.Agents(), mayHaveProcesses) {

@@ -106,7 +106,7 @@ func TestResultOfACrash(t *testing.T) {
 	if code != 3 || !exited || result.Exit.Code != 3 {
 		t.Errorf("the code is %d, exited is %v, and the result has %+v", code, exited, result.Exit)
 	}
-	errorLines := result.Exit.Evidence.Errors
+	errorLines := result.Exit.Sample.Errors
 	if len(errorLines) != 1 || errorLines[0].Text != "ValueError: attempt 1" {
 		t.Errorf("the error lines are %v", errorLines)
 	}
@@ -123,7 +123,7 @@ func TestResultOfACommandThatIsARank(t *testing.T) {
 	t.Setenv("SLURM_PROCID", "2")
 	t.Setenv("SLURM_STEP_NUM_TASKS", "4")
 	attempt := newShellNode(t).launch("exit 139")
-	evidence := attempt.AwaitResult().Exit.Evidence
+	evidence := attempt.AwaitResult().Exit.Sample
 	if evidence.WorldSize != 4 || len(evidence.RankExits) != 1 {
 		t.Fatalf("the evidence is %+v", evidence)
 	}

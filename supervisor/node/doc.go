@@ -1,8 +1,11 @@
 // Package node senses and acts on one node. It starts the job, reads the job's progress, samples its processes and
-// ends them. It decides nothing: it reports facts as plain data, and packages diagnose, restart and machine judge them.
+// ends them. It judges nothing: it reports facts as plain data, and packages diagnose, restart and machine judge them.
 //
-// A Node lasts for a run, and launches one Attempt after another. Begin reading at attempt.go, where an Attempt is put
-// together from parts that each have one job:
+// The leader's way in is the interface Service (service.go). LocalService carries its calls out on this node: it starts
+// attempts in service_launch.go, answers Status in service_local.go, and answers looks, kills and probes in
+// service_calls.go. Behind LocalService is a Node, which lasts for a run and launches one Attempt after another.
+//
+// attempt.go puts an Attempt together from parts that each have one job:
 //
 //   - privateFolder (folder.go) holds the sockets and the Python client.
 //   - heartbeats (heartbeats.go) is the socket on which the job's processes report.

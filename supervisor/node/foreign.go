@@ -14,12 +14,12 @@ import (
 )
 
 // SampleUnsupervised samples processes that were started without stepwatch, and all their descendants.
-func SampleUnsupervised(ctx context.Context, pids []int) (diagnose.Evidence, error) {
+func SampleUnsupervised(ctx context.Context, pids []int) (diagnose.Sample, error) {
 	var roots []proc.Process
 	for _, pid := range pids {
 		root, err := proc.Find(pid)
 		if err != nil {
-			return diagnose.Evidence{}, fmt.Errorf("cannot find process %d", pid)
+			return diagnose.Sample{}, fmt.Errorf("cannot find process %d", pid)
 		}
 		roots = append(roots, root)
 	}
@@ -45,7 +45,7 @@ func SampleUnsupervised(ctx context.Context, pids []int) (diagnose.Evidence, err
 
 // numberRanksAsListed makes ranks of processes that the user has listed one by one, in the order of that list. It does
 // nothing if the processes have ranks of their own.
-func numberRanksAsListed(evidence diagnose.Evidence, pids []int) {
+func numberRanksAsListed(evidence diagnose.Sample, pids []int) {
 	ranks := 0
 	for _, p := range evidence.Processes {
 		if p.Rank != launcher.NoRank {

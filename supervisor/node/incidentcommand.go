@@ -13,9 +13,11 @@ import (
 	"stepwatch/report"
 )
 
-// RunHook runs a command of the user's, such as that of --on-incident, for an incident that has been redacted. The
-// facts reach the command in variables and on its standard input, never in the command's text.
-func RunHook(ctx context.Context, timeout time.Duration, command string, incident record.Incident, dir string) error {
+// RunIncidentCommand runs a command of the user's, such as that of --on-incident, for an incident that has been
+// redacted. The facts reach the command in variables and on its standard input, never in the command's text.
+func RunIncidentCommand(
+	ctx context.Context, timeout time.Duration, command string, incident record.Incident, dir string,
+) error {
 	ctx, cancel := proc.WithOptionalTimeout(ctx, timeout)
 	defer cancel()
 	incidentJSON, _ := json.Marshal(incident)

@@ -69,7 +69,7 @@ type Node struct {
 
 // New returns a node. Call Check before the first launch.
 func New(config Config) *Node {
-	healthConfig := health.Config{Checks: config.Checks, Timeout: config.ProbeTimeout, HasPeers: config.SpansNodes}
+	healthConfig := health.Config{Checks: config.Checks, Timeout: config.ProbeTimeout, SpansNodes: config.SpansNodes}
 	return &Node{config: config, health: health.New(healthConfig, config.Warn)}
 }
 
@@ -77,9 +77,9 @@ func New(config Config) *Node {
 // limit that is too low.
 func Prepare() error { return proc.PrepareSupervisor() }
 
-// Identity tells this process from any other that has the same pid. machine names the running kernel and the pid
+// Identity tells this process from any other that has the same pid. machineID names the running kernel and the pid
 // namespace, and startTime is in clock ticks since boot.
-func Identity() (machine string, startTime uint64) {
+func Identity() (machineID string, startTime uint64) {
 	self, _ := proc.Find(os.Getpid())
 	return proc.MachineID(), self.Start
 }

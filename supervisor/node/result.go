@@ -88,7 +88,7 @@ func (a *Attempt) readSurvivors() []stacks.Process {
 func (a *Attempt) addExitDetails(exit *diagnose.ExitEvidence, exitedAt time.Time) {
 	rankExits := a.processes.rankExits()
 	worldSize, _ := a.processes.census.sizes()
-	exit.Evidence = diagnose.Evidence{
+	exit.Sample = diagnose.Sample{
 		RankExits: rankExits,
 		WorldSize: worldSize,
 		Errors:    a.recentErrors(),
@@ -99,8 +99,8 @@ func (a *Attempt) addExitDetails(exit *diagnose.ExitEvidence, exitedAt time.Time
 	if own := launcher.RankInfoOf(os.Environ()); own.Rank != launcher.NoRank {
 		exit.CommandRank = &diagnose.CommandRank{Rank: own.Rank, WorldSize: own.World, PID: a.PID(), ExitedAt: exitedAt}
 	}
-	// While other nodes are still running, the leader's looks take this node's ranks from exit.Evidence.
-	exit.Evidence = exit.WithCommandAsRank()
+	// While other nodes are still running, the leader's looks take this node's ranks from exit.Sample.
+	exit.Sample = exit.WithCommandAsRank()
 }
 
 // readGroupKill returns nil unless the command has died of the job's own "kill 0".

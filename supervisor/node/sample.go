@@ -33,13 +33,13 @@ type sampler struct {
 	rankMissingSince time.Time
 }
 
-// Look samples the job, and compares the sample with those of the earlier looks. newQuietPeriod means that the job has
-// made progress since those looks, which are then forgotten.
-func (a *Attempt) Look(ctx context.Context, newQuietPeriod bool) (diagnose.Evidence, diagnose.Work) {
+// Look samples the job, and compares the sample with those of the earlier looks. fresh begins a new series of looks,
+// so the earlier samples are forgotten.
+func (a *Attempt) Look(ctx context.Context, fresh bool) (diagnose.Sample, diagnose.Work) {
 	s := a.sampler
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if newQuietPeriod || s.tracker == nil {
+	if fresh || s.tracker == nil {
 		s.tracker = a.config.Rules.NewWorkTracker()
 	}
 	sample := a.sample(ctx)
@@ -53,14 +53,14 @@ func (a *Attempt) Look(ctx context.Context, newQuietPeriod bool) (diagnose.Evide
 }
 
 // Snapshot samples the job without any effect on later looks.
-func (a *Attempt) Snapshot(ctx context.Context) diagnose.Evidence {
+func (a *Attempt) Snapshot(ctx context.Context) diagnose.Sample {
 	a.sampler.mu.Lock()
 	defer a.sampler.mu.Unlock()
 	return a.sample(ctx)
 }
 
 // sample reads all that can be seen of the job on this node. The caller must hold a.sampler.mu.
-func (a *Attempt) sample(ctx context.Context) diagnose.Evidence {
+func (a *Attempt) sample(ctx context.Context) diagnose.Sample {
 	clients := a.beats.clients()
 	all := a.processes.listWith(clients)
 	// An agent's activity is not the job's work. An agent only shows that there are ranks out of sight.
@@ -127,7 +127,7 @@ type processReading struct {
 // evidence completes the reading with the ranks, the ranks' exits and the state of the GPUs.
 func (r processReading) evidence(
 	ctx context.Context, inspector *inspect.Inspector, census *census, ncclAddress string,
-) diagnose.Evidence {
+) diagnose.Sample {
 	addVariables(r.states, r.snapshots)
 	environments := inspector.Environments(ctx, r.processes)
 	for _, environ := range environments {
@@ -139,7 +139,7 @@ func (r processReading) evidence(
 			r.snapshots[i].Rank = rank
 		}
 	}
-	evidence := diagnose.Evidence{
+	evidence := diagnose.Sample{
 		Processes:    r.snapshots,
 		PythonStates: r.states,
 		RankExits:    census.rankExits(r.clients, r.processes, time.Now()),

@@ -61,7 +61,7 @@ type StatusCall struct {
 // LookCall is the argument of Service.Look.
 type LookCall struct {
 	Call Call
-	// Fresh begins a new quiet period, so the sample is not compared with earlier samples.
+	// Fresh begins a new series of looks, so the sample is not compared with earlier samples.
 	Fresh bool
 	// SnapshotOnly means that the sample has no effect on later looks.
 	SnapshotOnly bool
@@ -71,7 +71,7 @@ type LookCall struct {
 
 // LookReply is the result of Service.Look.
 type LookReply struct {
-	Sample diagnose.Evidence
+	Sample diagnose.Sample
 	// WholeSample means that Sample is exactly what Work was judged from.
 	WholeSample bool
 	Work        diagnose.Work

@@ -32,7 +32,7 @@ func callJob[Reply any](
 	var none Reply
 	s.mu.Lock()
 	attempt, err := s.attemptFor(call)
-	started := err == nil && attempt.job != nil
+	started := err == nil && attempt.onNode != nil
 	s.mu.Unlock()
 	if !started {
 		return none, err
@@ -88,10 +88,10 @@ func (s *LocalService) Look(ctx context.Context, call LookCall) (LookReply, erro
 
 func (s *LocalService) takeSample(attempt *servedAttempt, call LookCall) LookReply {
 	if call.SnapshotOnly {
-		return LookReply{Sample: attempt.job.Snapshot(attempt.running)}
+		return LookReply{Sample: attempt.onNode.Snapshot(attempt.running)}
 	}
 	reply := attempt.lookReply.once(call.Call, func() LookReply {
-		sample, work := attempt.job.Look(attempt.running, call.Fresh)
+		sample, work := attempt.onNode.Look(attempt.running, call.Fresh)
 		return LookReply{Sample: sample, WholeSample: true, Work: work}
 	})
 	reply.Status = s.takeStatus(attempt)
@@ -103,7 +103,7 @@ func (s *LocalService) takeSample(attempt *servedAttempt, call LookCall) LookRep
 
 // Pace implements Service.
 func (s *LocalService) Pace(ctx context.Context, call Call) (map[int]diagnose.PythonState, error) {
-	ask := func(attempt *servedAttempt) map[int]diagnose.PythonState { return attempt.job.Pace(attempt.running) }
+	ask := func(attempt *servedAttempt) map[int]diagnose.PythonState { return attempt.onNode.Pace(attempt.running) }
 	return callJob(ctx, s, call, "comparing the ranks' pace", ask)
 }
 
@@ -111,7 +111,7 @@ func (s *LocalService) Pace(ctx context.Context, call Call) (map[int]diagnose.Py
 func (s *LocalService) Collect(ctx context.Context, call CollectCall) ([]record.Collected, error) {
 	return callJob(ctx, s, call.Call, "running --collect", func(attempt *servedAttempt) []record.Collected {
 		return attempt.collectReply.once(call.Call, func() []record.Collected {
-			return attempt.job.Collect(attempt.running, call.Request)
+			return attempt.onNode.Collect(attempt.running, call.Request)
 		})
 	})
 }
@@ -120,7 +120,7 @@ func (s *LocalService) Collect(ctx context.Context, call CollectCall) ([]record.
 func (s *LocalService) Probe(ctx context.Context, call ProbeCall) (host.Report, error) {
 	s.mu.Lock()
 	attempt, err := s.attemptFor(call.Call)
-	keptFromStarting := err == nil && attempt.job == nil && attempt.status.FatalFault.Found()
+	keptFromStarting := err == nil && attempt.onNode == nil && attempt.status.FatalFault.Found()
 	baseline := s.baseline
 	s.mu.Unlock()
 	if keptFromStarting {
@@ -129,7 +129,7 @@ func (s *LocalService) Probe(ctx context.Context, call ProbeCall) (host.Report, 
 	return callJob(ctx, s, call.Call, "checking the node", func(attempt *servedAttempt) host.Report {
 		return attempt.probeReply.once(call.Call, func() host.Report {
 			// The probe outlasts ctx, so that a repeated call finds a whole result.
-			return attempt.job.Probe(context.WithoutCancel(ctx), call.Cause, call.Stepped)
+			return attempt.onNode.Probe(context.WithoutCancel(ctx), call.Cause, call.Stepped)
 		})
 	})
 }
@@ -150,7 +150,7 @@ func (s *LocalService) Kill(ctx context.Context, call KillCall) error {
 		attempt.killed = attempt.killed || !exited
 		sample := attempt.lastSample
 		s.mu.Unlock()
-		killInBackground(attempt.job, call.Leftovers && exited)
+		killInBackground(attempt.onNode, call.Leftovers && exited)
 		if call.RunDir != "" && !call.Leftovers && len(sample.Processes) > 0 {
 			s.saveStacks(call, sample)
 		}
@@ -160,7 +160,7 @@ func (s *LocalService) Kill(ctx context.Context, call KillCall) error {
 }
 
 // saveStacks writes the stacks of all of the node's processes, of which the leader's incident may hold only some.
-func (s *LocalService) saveStacks(call KillCall, sample diagnose.Evidence) {
+func (s *LocalService) saveStacks(call KillCall, sample diagnose.Sample) {
 	name := fmt.Sprintf("attempt-%d-%s-%d.txt", call.Call.Attempt, filepath.Base(s.config.Name), os.Getpid())
 	text := report.Stacks(record.Incident{Processes: record.Redacted(sample.Processes)})
 	// The node may not share the leader's file system, so a failure is no news.
@@ -172,7 +172,7 @@ func (s *LocalService) saveStacks(call KillCall, sample diagnose.Evidence) {
 // Release implements Service.
 func (s *LocalService) Release(ctx context.Context, call Call) error {
 	_, err := callJob(ctx, s, call, "releasing the job", func(attempt *servedAttempt) struct{} {
-		attempt.job.Release()
+		attempt.onNode.Release()
 		return struct{}{}
 	})
 	return err

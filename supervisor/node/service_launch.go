@@ -101,9 +101,9 @@ func (s *LocalService) beginAttempt(number int) *servedAttempt {
 
 // beginLaunch returns at once. The caller must hold s.mu.
 func (s *LocalService) beginLaunch(number int, command, env []string) *servedAttempt {
-	var previousJob servedJob
+	var previousJob nodeAttempt
 	if s.attempt != nil {
-		previousJob = s.attempt.job
+		previousJob = s.attempt.onNode
 	}
 	attempt := s.beginAttempt(number)
 	if s.cancelledBy != 0 {
@@ -125,7 +125,7 @@ func (s *LocalService) startCommand(attempt *servedAttempt, number int, command,
 		return
 	default:
 	}
-	var job servedJob
+	var job nodeAttempt
 	var err error
 	exitCode := exitLaunchPanicked
 	panicked := guard.Catch("launching the job", func() { job, exitCode, err = s.startJob(number, command, env) })
@@ -136,7 +136,7 @@ func (s *LocalService) startCommand(attempt *servedAttempt, number int, command,
 }
 
 // acceptLaunch takes the result of a launch. It returns false if the launch has been given up meanwhile.
-func (s *LocalService) acceptLaunch(attempt *servedAttempt, job servedJob, exitCode int, err error) bool {
+func (s *LocalService) acceptLaunch(attempt *servedAttempt, job nodeAttempt, exitCode int, err error) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !attempt.launch.pending {
@@ -148,7 +148,7 @@ func (s *LocalService) acceptLaunch(attempt *servedAttempt, job servedJob, exitC
 		return true
 	}
 	running, stopRunning := context.WithCancel(context.Background())
-	attempt.job = job
+	attempt.onNode = job
 	attempt.running = running
 	for _, sig := range attempt.launch.heldSignals {
 		job.Signal(sig)
@@ -197,12 +197,12 @@ func (s *LocalService) finishLaunch(attempt *servedAttempt) {
 
 // awaitEnd records the exit of the attempt's command, and then the end of the attempt's last process.
 func (s *LocalService) awaitEnd(attempt *servedAttempt, stopRunning context.CancelFunc) {
-	exitCode, exited := attempt.job.AwaitExit()
+	exitCode, exited := attempt.onNode.AwaitExit()
 	if exited {
 		s.recordExit(attempt, exitCode)
 	}
 	result := AttemptResult{Exit: diagnose.ExitWithoutProcesses(exitCode, probes.Fault{})}
-	guard.Run("explaining the job's exit", func() { result = attempt.job.AwaitResult() })
+	guard.Run("explaining the job's exit", func() { result = attempt.onNode.AwaitResult() })
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	attempt.status.Result = &result
@@ -220,9 +220,9 @@ func (s *LocalService) recordExit(attempt *servedAttempt, exitCode int) {
 	switch {
 	case !s.oneOfMany:
 	case !s.config.Restarts:
-		attempt.job.Release()
+		attempt.onNode.Release()
 	case !signalled: // After a signal, the remaining processes may be saving.
-		killInBackground(attempt.job, true)
+		killInBackground(attempt.onNode, true)
 	}
 }
 
@@ -233,16 +233,16 @@ func (s *LocalService) Abandon(reason string) bool {
 	attempt := s.attempt
 	s.mu.Unlock()
 	<-attempt.launch.done
-	if attempt.job == nil || !s.config.Restarts {
+	if attempt.onNode == nil || !s.config.Restarts {
 		return false
 	}
 	s.config.Warn(fmt.Errorf("ending the job on this node: %s", reason))
-	killInBackground(attempt.job, false)
+	killInBackground(attempt.onNode, false)
 	<-attempt.running.Done()
 	return true
 }
 
-func killInBackground(job servedJob, leftovers bool) {
+func killInBackground(job nodeAttempt, leftovers bool) {
 	guard.Go("ending the job", func() { job.Kill(leftovers) })
 }
 

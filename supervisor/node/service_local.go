@@ -23,7 +23,7 @@ type LocalService struct {
 	config Config
 	// checkNode and startJob are the methods of a Node. Tests replace them.
 	checkNode func(context.Context) host.Report
-	startJob  func(number int, command, env []string) (job servedJob, exitCode int, err error)
+	startJob  func(number int, command, env []string) (job nodeAttempt, exitCode int, err error)
 	// oneOfMany makes the service deal with its command's leftovers by itself, since the leader waits for all nodes.
 	oneOfMany bool
 	dismissed chan *ExitCode
@@ -49,12 +49,12 @@ type LocalService struct {
 
 var _ Service = (*LocalService)(nil)
 
-// servedJob is the part of an Attempt that a LocalService uses.
-type servedJob interface {
+// nodeAttempt is the part of an Attempt that a LocalService uses.
+type nodeAttempt interface {
 	Poll() ProgressReport
 	FatalFault() probes.Fault
-	Look(ctx context.Context, fresh bool) (diagnose.Evidence, diagnose.Work)
-	Snapshot(ctx context.Context) diagnose.Evidence
+	Look(ctx context.Context, fresh bool) (diagnose.Sample, diagnose.Work)
+	Snapshot(ctx context.Context) diagnose.Sample
 	Pace(ctx context.Context) map[int]diagnose.PythonState
 	Collect(ctx context.Context, request CollectRequest) []record.Collected
 	Probe(ctx context.Context, cause diagnose.Cause, stepped bool) host.Report
@@ -71,15 +71,15 @@ type servedAttempt struct {
 	// status holds all of the attempt's Status that outlasts one call.
 	status Status
 	launch launchState
-	// job is nil while the command is being launched, and stays nil if the command does not start. Once job is set,
-	// job and running never change.
-	job servedJob
+	// onNode is nil while the command is being launched, and stays nil if the command does not start. Once job is set,
+	// onNode and running never change.
+	onNode nodeAttempt
 	// running is a context that ends with the job's last process.
 	running context.Context
 	// killed means that the attempt was told to end before its command had exited.
 	killed bool
 	// lastSample is the whole sample of the latest look.
-	lastSample diagnose.Evidence
+	lastSample diagnose.Sample
 
 	lookReply    keptReply[LookReply]
 	collectReply keptReply[[]record.Collected]
@@ -93,7 +93,7 @@ func NewLocalService(config Config, oneOfMany bool) *LocalService {
 	return &LocalService{
 		config:    config,
 		checkNode: node.Check,
-		startJob: func(number int, command, env []string) (servedJob, int, error) {
+		startJob: func(number int, command, env []string) (nodeAttempt, int, error) {
 			job, exitCode, err := node.Launch(number, command, env...)
 			if err != nil {
 				return nil, exitCode, err
@@ -130,7 +130,7 @@ type LocalState struct {
 	Killed bool
 }
 
-// State returns the state of the current attempt. Unlike Status, State takes no progress away from the leader.
+// State returns the state of the current attempt. Unlike Status, State does not consume the pending progress.
 func (s *LocalService) State() LocalState {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -138,7 +138,7 @@ func (s *LocalService) State() LocalState {
 	if attempt == nil {
 		return LocalState{}
 	}
-	job, _ := attempt.job.(*Attempt)
+	job, _ := attempt.onNode.(*Attempt)
 	return LocalState{Status: attempt.status, Job: job, Launching: attempt.launch.pending, Killed: attempt.killed}
 }
 
@@ -172,7 +172,7 @@ func (s *LocalService) takeStatus(attempt *servedAttempt) Status {
 	s.statuses++
 	status := attempt.status
 	status.Sequence = s.statuses
-	job := attempt.job
+	job := attempt.onNode
 	s.mu.Unlock()
 	status.Time = time.Now()
 	if job == nil {
@@ -213,9 +213,9 @@ func (s *LocalService) attemptFor(call Call) (*servedAttempt, error) {
 // Close frees the current attempt. It does not wait for a launch that is under way, and nothing starts afterwards.
 func (s *LocalService) Close() {
 	s.mu.Lock()
-	var job servedJob
+	var job nodeAttempt
 	if attempt := s.attempt; attempt != nil {
-		job = attempt.job
+		job = attempt.onNode
 		if attempt.launch.pending {
 			s.endWithoutCommand(attempt, exitCodeOfSignal(syscall.SIGKILL), probes.Fault{})
 		}

@@ -70,8 +70,8 @@ func (s *LocalService) passSignal(arrival signalArrival) bool {
 
 // signalJob reports whether the signal means anything to the job. The caller must hold s.mu.
 func (s *LocalService) signalJob(sig syscall.Signal) bool {
-	if s.attempt != nil && s.attempt.job != nil {
-		return s.attempt.job.Signal(sig)
+	if s.attempt != nil && s.attempt.onNode != nil {
+		return s.attempt.onNode.Signal(sig)
 	}
 	var betweenAttempts *Attempt
 	return betweenAttempts.Signal(sig)

@@ -49,10 +49,10 @@ func (j *fakeServedJob) Poll() ProgressReport {
 	return report
 }
 
-func (j *fakeServedJob) Look(context.Context, bool) (diagnose.Evidence, diagnose.Work) {
+func (j *fakeServedJob) Look(context.Context, bool) (diagnose.Sample, diagnose.Work) {
 	j.during()
 	j.note("look")
-	return diagnose.Evidence{Processes: []stacks.Process{{PID: 7, Name: "trainer"}}}, diagnose.Work{}
+	return diagnose.Sample{Processes: []stacks.Process{{PID: 7, Name: "trainer"}}}, diagnose.Work{}
 }
 
 func (j *fakeServedJob) Collect(context.Context, CollectRequest) []record.Collected {
@@ -89,7 +89,7 @@ func (j *fakeServedJob) Release()                                        { j.not
 func (j *fakeServedJob) Close()                                          { j.note("close") }
 func (*fakeServedJob) AwaitResult() AttemptResult                        { return AttemptResult{} }
 func (*fakeServedJob) FatalFault() probes.Fault                          { return probes.Fault{} }
-func (*fakeServedJob) Snapshot(context.Context) diagnose.Evidence        { return diagnose.Evidence{} }
+func (*fakeServedJob) Snapshot(context.Context) diagnose.Sample          { return diagnose.Sample{} }
 func (*fakeServedJob) Pace(context.Context) map[int]diagnose.PythonState { return nil }
 
 // serviceFixture is a LocalService of an agent, each of whose launches yields the same fake job.
@@ -113,7 +113,7 @@ func runServiceTest(t *testing.T, test func(*testing.T, *serviceFixture)) {
 		defer close(f.job.exit)
 		config := Config{Name: "node1", Restarts: true, Warn: func(err error) { f.warnings <- err }}
 		f.service = NewLocalService(config, true)
-		f.service.startJob = func(int, []string, []string) (servedJob, int, error) {
+		f.service.startJob = func(int, []string, []string) (nodeAttempt, int, error) {
 			if err := f.launching(); err != nil {
 				return nil, 127, err
 			}

@@ -58,11 +58,12 @@ type stepMerger struct {
 func (m *stepMerger) merge(signs progressSigns) []machine.Progressed {
 	hadStepped := m.source != noSource
 	stepBefore := m.step
-	// A number below wrapLimit has begun again. A rank that merely lags behind another is not that far back.
+	// A step below wrapLimit means that the counter was reset, as at a new epoch. A rank that merely lags behind
+	// another is not that far back.
 	wrapLimit := stepBefore/2 - 1
 
 	var events []machine.Progressed
-	addActivity := func(kind machine.ProgressKind, rank int) {
+	addProgress := func(kind machine.ProgressKind, rank int) {
 		events = append(events, machine.Progressed{Kind: kind, Rank: rank})
 	}
 	addStep := func(kind machine.ProgressKind, rank int, source StepSource, step int64) {
@@ -80,7 +81,7 @@ func (m *stepMerger) merge(signs progressSigns) []machine.Progressed {
 	if signs.generation > m.generation {
 		m.generation = signs.generation
 		wrapLimit = -1 // New ranks may count from 0.
-		addActivity(machine.ProgressRelaunch, launcher.NoRank)
+		addProgress(machine.ProgressRelaunch, launcher.NoRank)
 	}
 
 	// The highest number comes last, and so becomes the node's.
@@ -92,20 +93,20 @@ func (m *stepMerger) merge(signs progressSigns) []machine.Progressed {
 		case heartbeat.Optimizer:
 			addStep(machine.ProgressStep, beat.Rank, fromOptimizer, beat.Step)
 		default:
-			addActivity(machine.ProgressActivity, beat.Rank)
+			addProgress(machine.ProgressCounter, beat.Rank)
 		}
 	}
 
 	switch signs.output.Strength {
 	case output.Nothing:
 	case output.Text:
-		addActivity(machine.ProgressOutput, launcher.NoRank)
-	case output.Activity:
-		addActivity(machine.ProgressActivity, launcher.NoRank)
+		addProgress(machine.ProgressOutput, launcher.NoRank)
+	case output.OtherCounter:
+		addProgress(machine.ProgressCounter, launcher.NoRank)
 	case output.Bar:
 		// A bar may be counting anything, so it is taken for steps only where no optimizer is watched.
 		if signs.watchesOptimizers {
-			addActivity(machine.ProgressActivity, launcher.NoRank)
+			addProgress(machine.ProgressCounter, launcher.NoRank)
 		} else {
 			addStep(machine.ProgressBar, launcher.NoRank, fromBar, signs.output.Step)
 		}
@@ -117,7 +118,7 @@ func (m *stepMerger) merge(signs progressSigns) []machine.Progressed {
 		addStep(machine.ProgressStep, launcher.NoRank, fromFile, m.step+1)
 	}
 	if signs.checkpointChanged {
-		addActivity(machine.ProgressActivity, launcher.NoRank)
+		addProgress(machine.ProgressCounter, launcher.NoRank)
 	}
 
 	if hadStepped && m.step != stepBefore && m.secondStep.IsZero() {

@@ -28,7 +28,7 @@ func outputSigns(strength output.Strength, step int64) progressSigns {
 func describeProgress(events []machine.Progressed) string {
 	kinds := map[machine.ProgressKind]string{
 		machine.ProgressOutput:   "output",
-		machine.ProgressActivity: "activity",
+		machine.ProgressCounter:  "activity",
 		machine.ProgressRelaunch: "relaunch",
 		machine.ProgressBar:      "bar",
 		machine.ProgressStep:     "step",

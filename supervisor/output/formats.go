@@ -18,8 +18,8 @@ const (
 	Nothing Strength = iota
 	// Text is output that has not been seen before.
 	Text
-	// Activity is a counter that moves, but counts something other than training steps.
-	Activity
+	// OtherCounter is a counter that moves, but counts something other than training steps.
+	OtherCounter
 	// Bar is a progress bar, which may count steps or anything else.
 	Bar
 	// Step is a training step.
@@ -44,7 +44,7 @@ var progressFormats = []progressFormat{
 		pattern: lazy.Compile(
 			`^(?:Loading|Download|Fetching|Resolving|Generating|Extracting|Map|Filter|Tokeniz|Sanity)` +
 				`[^|]*\|[^|]*\| *([\d.]+)[kMGT]?/`),
-		strength: Activity,
+		strength: OtherCounter,
 	},
 	{ // Lightning.
 		hint:     "Epoch ",
@@ -93,7 +93,7 @@ var progressFormats = []progressFormat{
 	{ // RETURNN, while it evaluates.
 		hint:     ", step ",
 		pattern:  lazy.Compile(`(?:ep \d+ \S+ eval|epoch \d+), step (\d+),`),
-		strength: Activity,
+		strength: OtherCounter,
 	},
 }
 
@@ -129,7 +129,7 @@ func readKnownFormat(line []byte) (counterReading, bool) {
 		}
 		// A progress bar that is drawn at 0 has not completed a step yet.
 		if reading.value == "0" && bytes.Contains(line, []byte(" [")) {
-			reading.strength = Activity
+			reading.strength = OtherCounter
 		}
 		return reading, true
 	}

@@ -14,8 +14,8 @@ func TestKnownLines(t *testing.T) {
 	}{
 		{"\r 38%|███▊      | 320/852 [32:12<53:25, 16.59it/s]", ProgressSign{Bar, 320}},
 		{"\rtrain: 17it [00:03,  5.21it/s, loss=0.5]", ProgressSign{Bar, 17}},
-		{"\r  0%|          | 0/852 [00:00<?, ?it/s]", ProgressSign{Activity, 0}},
-		{"\rLoading checkpoint shards:  50%|█████     | 2/4 [00:03<00:03]", ProgressSign{Activity, 2}},
+		{"\r  0%|          | 0/852 [00:00<?, ?it/s]", ProgressSign{OtherCounter, 0}},
+		{"\rLoading checkpoint shards:  50%|█████     | 2/4 [00:03<00:03]", ProgressSign{OtherCounter, 2}},
 		{"\rEpoch 3:  45%|████▌     | 45/100 [00:02<00:02, 21.1it/s, v_num=0]", ProgressSign{Step, 45}},
 		{" [2026-01-01 10:00:00] iteration      241/  250000 | consumed samples: 9\n", ProgressSign{Step, 241}},
 		{"[rank0]:[titan] - INFO - \x1b[31mstep: 10  \x1b[32mloss:  8.1\x1b[39m\n", ProgressSign{Step, 10}},
@@ -27,7 +27,7 @@ func TestKnownLines(t *testing.T) {
 		{"45/100 [=====>......] - ETA: 3s", ProgressSign{Step, 45}},
 		{"ep 1 train, step 7, ce 3.1, 0.2 sec/step\n", ProgressSign{Step, 7}},
 		{"train epoch 3, step 11, cost:output 1.2\n", ProgressSign{Step, 11}},
-		{"ep 1 dev eval, step 4, ce 3.1\n", ProgressSign{Activity, 4}},
+		{"ep 1 dev eval, step 4, ce 3.1\n", ProgressSign{OtherCounter, 4}},
 		{"Retrying 3/10 in 5 seconds\n", ProgressSign{Text, 0}},
 		{"[rank1]:  File \"a.py\", line 3, in step\n", ProgressSign{Text, 0}},
 	} {

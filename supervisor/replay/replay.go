@@ -1,5 +1,5 @@
 // Package replay makes the decisions of a run again, from the evidence that the run has stored. It uses today's
-// rules, machine and restart policy, and needs nothing of the machine on which the job ran.
+// rules, state machine and restart policy, and needs nothing of the host on which the job ran.
 //
 // FromFile replays one evidence file. WriteFixture turns the files of a run into a test case, and the folders in
 // testdata are such cases.
@@ -72,7 +72,7 @@ type replayer struct {
 
 	// at is the time of the current input.
 	at time.Duration
-	// request is the last effect that waits for an answer which the replay can assume, or nil.
+	// request is the pending Probe or ReserveCordon, or nil. assumeAnswers answers it if the evidence does not.
 	request machine.Effect
 	// killed means that the replay has ended the attempt, and finished that the replay has its outcome.
 	killed, finished bool
@@ -95,7 +95,7 @@ func FromFile(rules *diagnose.Rules, path string) (Result, error) {
 // FromEvidence works the outcome of an evidence file out again.
 func FromEvidence(rules *diagnose.Rules, file *evidence.File) Result {
 	r := &replayer{rules: rules, file: file, result: Result{Recorded: file.Outcome, Looks: []Look{}}}
-	for i, segment := range file.Inputs() {
+	for i, segment := range file.LoadSegments() {
 		if r.finished || r.killed && segment.State.IsRunning() {
 			break
 		}

@@ -226,7 +226,7 @@ func TestAfterAGapTheNodesOwnAnswersAreUsed(t *testing.T) {
 	}
 	file.Segments[0].Inputs = whole.Inputs[:lastLook]
 	m := machine.Restore(file.Config, whole.State)
-	for input := range file.Inputs()[0].Inputs {
+	for input := range file.LoadSegments()[0].Inputs {
 		m.Handle(input.At, input.Event)
 	}
 	tail := whole

@@ -59,6 +59,8 @@ func (l Look) describe() string {
 	switch {
 	case l.Activity == diagnose.Idle:
 		return fmt.Sprintf("idle; the cause would be %s", l.Cause)
+	case l.Activity == diagnose.ActivityUnknown:
+		return "no earlier sample to compare with"
 	case l.Reason != "":
 		return fmt.Sprintf("%s: %s", l.Activity, l.Reason)
 	}

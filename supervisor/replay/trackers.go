@@ -40,7 +40,7 @@ func (t *nodeTrackers) repeatWork(look *diagnose.Look, fresh bool) (complete boo
 			complete = false
 			continue
 		}
-		node.Work = tracker.Observe(node.Evidence)
+		node.Work = tracker.Observe(node.Sample)
 		t.byNode[id] = tracker
 	}
 	return complete

@@ -50,6 +50,7 @@ class Link:
 
     def __init__(self) -> None:
         self.socket_path = os.environ.get("STEPWATCH_SOCKET", "")
+        # "farewell" promises the supervisor that this client will report its exit.
         self.hello_line = "hello 1 farewell"
         # phases lists the open phases, the innermost last.
         self.phases: list[Phase] = []

@@ -9,11 +9,12 @@ import (
 	"stepwatch/probes/stacks"
 )
 
-// Evidence is what was seen of a job at one moment. Any field but Processes may be missing.
+// Sample is what was seen of a job at one moment, on one node or joined from all nodes. Any field but Processes may be
+// missing.
 //
-// Evidence is stored so that a judgement can be replayed. Its JSON keys, and those of every type that a Look or an
+// A Sample is stored so that a judgement can be replayed. Its JSON keys, and those of every type that a Look or an
 // Ending holds, must never change.
-type Evidence struct {
+type Sample struct {
 	Time time.Time `json:"time,omitzero"`
 	// Processes lists parents before their children. Only a rank's own process carries the rank's number.
 	Processes []stacks.Process `json:"processes,omitempty"`
