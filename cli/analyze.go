@@ -45,7 +45,7 @@ func analyze(c *cli.Context) error {
 	case !c.IsSet("fixture") && !slices.ContainsFunc(paths, record.HoldsEvidence):
 		return analyzeStackDumps(c, paths)
 	case len(paths) > 1:
-		return usageError(c.Command, errors.New("give either stack dumps, or one run directory"))
+		return usageError(c.Command, errors.New("give only one run directory, incident or evidence file at a time"))
 	case c.IsSet("fixture"):
 		return writeFixture(c, paths[0])
 	}

@@ -62,15 +62,22 @@ func writeFixture(c *cli.Context, path string) error {
 		return usageError(c.Command, errors.New("--fixture needs a value"))
 	}
 	files, err := record.FindEvidence(path)
-	if err == nil {
-		err = replay.WriteFixture(diagnose.NewRules(), folder, files)
+	if err != nil {
+		return err
+	}
+	leftOut, err := replay.WriteFixture(diagnose.NewRules(), folder, files)
+	for _, reason := range leftOut {
+		printError(reason.Error())
 	}
 	if err != nil {
 		return err
 	}
 	const advice = "wrote the fixture %s\n" +
 		"If the run was wrong, correct the unindented lines of its want.txt.\n" +
-		"Hosts and folders have new names. Files, functions and the job's error messages are as they were.\n"
+		"The job's nodes and folders have new names. Files, functions and the rest of its errors are as they were.\n"
 	_, err = fmt.Printf(advice, report.Quote(folder))
+	if err == nil && len(leftOut) > 0 {
+		return exitCode(exitOwnError)
+	}
 	return err
 }

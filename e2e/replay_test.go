@@ -71,8 +71,8 @@ func (h *home) captureFixture(runIndex int, files []record.EvidenceFile) {
 	for _, path := range append(earlier, dir+"/want.txt") {
 		_ = os.Remove(path)
 	}
-	if err := replay.WriteFixture(replayRules, dir, files); err != nil {
-		h.t.Error(err)
+	if leftOut, err := replay.WriteFixture(replayRules, dir, files); err != nil || len(leftOut) > 0 {
+		h.t.Error(err, leftOut)
 	}
 }
 
@@ -106,6 +106,12 @@ func TestAnalyzeNamesADamagedFileAndReplaysTheOthers(t *testing.T) {
 	j := h.run(125, "analyze", "copy/run")
 	matches(t, j.stderr.String(), `cannot read \S*incidents/0001/evidence.json.gz`)
 	matches(t, j.stdout.String(), `(?m)^end: no incident`)
+
+	matches(t, h.run(125, "analyze", "--fixture", "case", "copy/run").stderr.String(), `cannot read \S*incidents/0001/`)
+	matches(t, h.read("case/want.txt"), `(?m)^end: no incident`)
+
+	h.shell(0, "rm -r copy/run/incidents")
+	matches(t, h.run(125, "analyze", "copy/run").stderr.String(), `incidents/0001/evidence.json.gz: no such file`)
 }
 
 func TestAHealthyRunBecomesAFixture(t *testing.T) {

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"stepwatch/internal/lazy"
 )
 
 // This file says where a run keeps its evidence. The contents belong to package supervisor/evidence.
@@ -59,7 +61,7 @@ func writeEvidence(path string, encode EncodeFunc) error {
 type EvidenceFile struct {
 	// Name is unique within a run, as in "incident-0001", "pause-0002" and "end".
 	Name string
-	// Path does not exist if an incident has lost its evidence.
+	// Path does not exist if the run's log tells of evidence that has been lost.
 	Path string
 }
 
@@ -79,8 +81,15 @@ func HoldsEvidence(path string) bool {
 	if isDir(path) || name == eventsFile || name == incidentFile {
 		return true
 	}
-	return strings.HasSuffix(name, EvidenceExtension)
+	isMistake := unpackedEvidence().MatchString(name) || archive().MatchString(name)
+	return strings.HasSuffix(name, EvidenceExtension) || isMistake
 }
+
+// These patterns match what users pass by mistake, so that the error can name the remedy.
+var (
+	unpackedEvidence = lazy.Compile(`^(?:evidence|end|pause-\d+|incident-\d+)\.json$`)
+	archive          = lazy.Compile(`\.(?:zip|tgz|tar(?:\.\w+)?)$`)
+)
 
 // FindEvidence lists the evidence of a run, of an incident or of a folder of evidence files. A run can be named by
 // its log, and an incident by its file. The path of an evidence file gives that file alone.
@@ -94,14 +103,21 @@ func FindEvidence(path string) ([]EvidenceFile, error) {
 		return findIncidentEvidence(filepath.Dir(path))
 	case name == eventsFile, exists(filepath.Join(path, eventsFile)):
 		return findRunEvidence(path)
+	case !isDir(path) && archive().MatchString(name):
+		return nil, fmt.Errorf("cannot read %s: it is an archive; unpack it, and name the run directory", path)
 	case !isDir(path):
 		return []EvidenceFile{evidenceFileAt(path)}, nil
 	case exists(filepath.Join(path, incidentFile)):
 		return findIncidentEvidence(path)
 	case name == incidentsDir:
-		return findRunEvidence(filepath.Join(filepath.Dir(path), eventsFile))
+		return FindEvidence(filepath.Dir(path))
 	}
-	files := evidenceFilesIn(path)
+	// The folder holds evidence files, or is a run directory that has lost its log.
+	files := slices.Concat(
+		evidenceOfIncidents(incidentFolders(path)),
+		evidenceFilesIn(filepath.Join(path, evidenceDir)),
+		evidenceFilesIn(path),
+	)
 	if len(files) == 0 {
 		return nil, fmt.Errorf("cannot read %s: it is not a run directory, and not the folder of an incident", path)
 	}
@@ -123,14 +139,24 @@ func findRunEvidence(name string) ([]EvidenceFile, error) {
 	if err != nil {
 		return nil, err
 	}
-	var files []EvidenceFile
 	if run.EvidenceFormat == 0 {
 		return nil, &NoEvidenceError{run.Dir, storedWithoutEvidence}
 	}
-	for _, folder := range incidentFolders(run.Dir) {
-		files = append(files, evidenceFileAt(filepath.Join(folder, evidenceFile)))
+	// What the log tells of is listed even if its file has gone, so that the loss is reported.
+	var folders []string
+	for number := 1; number <= run.decisions; number++ {
+		folders = append(folders, incidentFolder(run.Dir, number))
 	}
-	files = append(files, evidenceFilesIn(filepath.Join(run.Dir, evidenceDir))...)
+	for _, folder := range incidentFolders(run.Dir) {
+		if !slices.Contains(folders, folder) {
+			folders = append(folders, folder)
+		}
+	}
+	files := append(evidenceOfIncidents(folders), evidenceFilesIn(filepath.Join(run.Dir, evidenceDir))...)
+	endPath := filepath.Join(run.Dir, evidenceDir, endEvidence+EvidenceExtension)
+	if run.ExitCode != nil && run.endedUndecided && !exists(endPath) {
+		files = append(files, evidenceFileAt(endPath))
+	}
 	if len(files) > 0 {
 		return files, nil
 	}
@@ -138,6 +164,14 @@ func findRunEvidence(name string) ([]EvidenceFile, error) {
 		return nil, &NoEvidenceError{run.Dir, "the run has had no incident and no long pause, and has no recorded end"}
 	}
 	return nil, &NoEvidenceError{run.Dir, "the run has had no incident and no long pause, and none was kept of its end"}
+}
+
+func evidenceOfIncidents(folders []string) []EvidenceFile {
+	var files []EvidenceFile
+	for _, folder := range folders {
+		files = append(files, evidenceFileAt(filepath.Join(folder, evidenceFile)))
+	}
+	return files
 }
 
 // evidenceFilesIn lists a folder in the order of a run's own list: by name, but with the end of the run last.

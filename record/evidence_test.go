@@ -53,6 +53,45 @@ func TestALongerPauseReplacesAShorterOne(t *testing.T) {
 	}
 }
 
+func TestLostEvidenceIsStillListed(t *testing.T) {
+	t.Setenv("XDG_STATE_HOME", t.TempDir())
+	w := Create("", true, func(err error) { t.Error(err) })
+	w.Append(Event{Kind: RunStarted, Format: Format, EvidenceFormat: 1})
+	for _, kind := range []Kind{AttemptEnded, Decided, AttemptEnded, Decided, AttemptEnded} {
+		w.Append(Event{Kind: kind})
+	}
+	w.Append(Event{Kind: RunEnded, ExitCode: new(0)})
+	w.Close(time.Minute)
+	if got := evidenceNames(t, w.Dir()); got != "incident-0001 incident-0002 end" {
+		t.Errorf("the run has the evidence %q", got)
+	}
+}
+
+func TestARunWithoutItsLogKeepsItsEvidence(t *testing.T) {
+	dir := writeRun(t)
+	if err := os.Remove(filepath.Join(dir, eventsFile)); err != nil {
+		t.Fatal(err)
+	}
+	for _, path := range []string{dir, filepath.Join(dir, incidentsDir)} {
+		if got := evidenceNames(t, path); got != "incident-0001 incident-0002" {
+			t.Errorf("%s has the evidence %q", path, got)
+		}
+	}
+}
+
+func TestAnArchiveMustBeUnpacked(t *testing.T) {
+	for _, name := range []string{"run.zip", "run.tar", "run.tar.gz", "run.tgz"} {
+		path := filepath.Join(t.TempDir(), name)
+		if err := os.WriteFile(path, nil, 0o600); err != nil {
+			t.Fatal(err)
+		}
+		_, err := FindEvidence(path)
+		if !HoldsEvidence(path) || err == nil || !strings.Contains(err.Error(), "unpack") {
+			t.Errorf("%s gives %v", name, err)
+		}
+	}
+}
+
 func TestTheFirstReleaseHasNoEvidence(t *testing.T) {
 	run := filepath.Join(releasedFiles, "run")
 	for _, path := range []string{run, incidentFolders(run)[0]} {

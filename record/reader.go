@@ -94,6 +94,11 @@ func (r *Run) readIncidents(repairer *redactionRepairer) {
 	})
 }
 
+// incidentFolder returns where an incident belongs. Incidents are numbered from 1.
+func incidentFolder(runDir string, number int) string {
+	return filepath.Join(runDir, incidentsDir, fmt.Sprintf("%04d", number))
+}
+
 // incidentFolders returns the paths of a run's incident folders, the earliest first.
 func incidentFolders(runDir string) []string {
 	entries, _ := os.ReadDir(filepath.Join(runDir, incidentsDir))

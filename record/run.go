@@ -26,6 +26,11 @@ type Run struct {
 	Notices []Event `json:"notices"`
 	// Damage lists the parts that could not be read, or were estimated.
 	Damage []string `json:"damage,omitempty"`
+
+	// decisions counts the incidents that the log tells of. endedUndecided means that no incident has followed the end
+	// of the last attempt.
+	decisions      int
+	endedUndecided bool
 }
 
 // Attempt is one start of the command.
@@ -76,12 +81,15 @@ func (r *Run) apply(e Event) {
 		attempt.Ended = e.Time
 		attempt.LastStep = e.Step
 		attempt.ExitCode = e.ExitCode
+		r.endedUndecided = true
 	case RunEnded:
 		r.Ended = e.Time
 		r.ExitCode = e.ExitCode
 	case Warned, Signalled, Stalled:
 		r.Notices = append(r.Notices, e)
 	case Decided:
+		r.decisions++
+		r.endedUndecided = false
 	}
 }
 

@@ -140,7 +140,7 @@ func (w *Writer) Append(event Event) {
 func (w *Writer) SaveIncident(incident Incident, stacksText string, evidence EncodeFunc) {
 	w.enqueueInRunDir(func() error {
 		w.incidentCount++
-		folder := filepath.Join(w.Dir(), incidentsDir, fmt.Sprintf("%04d", w.incidentCount))
+		folder := incidentFolder(w.Dir(), w.incidentCount)
 		if err := writeIncidentFolder(folder, incident, stacksText); err != nil {
 			return err
 		}

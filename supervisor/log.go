@@ -123,7 +123,11 @@ func (l *logger) decision(effect machine.Effect) {
 	case machine.Launch:
 		log("launch", zap.Int("attempt", e.Attempt))
 	case machine.Warn:
-		log("warn", append(detectionFields(e.Detection), zap.Duration("action_in_seconds", e.Left))...)
+		fields := detectionFields(e.Detection)
+		if e.Left > 0 {
+			fields = append(fields, zap.Duration("action_in_seconds", e.Left))
+		}
+		log("warn", fields...)
 	case machine.OpenIncident:
 		log("open-incident", detectionFields(e.Detection)...)
 	case machine.Kill:

@@ -3,6 +3,7 @@ package supervisor
 import (
 	"encoding/json"
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -61,6 +62,11 @@ func TestALongEvaluationIsLeftAloneAndKeptAsAPause(t *testing.T) {
 		replays := f.wantReplays("pause-0001: no incident", "end: no incident, exit code 0")
 		if looks := len(replays["pause-0001"].Looks); looks < 100 || f.printed != "" {
 			t.Errorf("the pause has %d looks, and the run printed %q", looks, f.printed)
+		}
+		// Each look finds work and so moves the idle deadline, and the looks are 10 s apart.
+		pause := replays["pause-0001"]
+		if math.Abs(pause.QuietSeconds-20*60) > 2 || math.Abs(*pause.ClosestSeconds-(5*60-10)) > 1 {
+			t.Errorf("the pause took %v s, and had %v s left", pause.QuietSeconds, *pause.ClosestSeconds)
 		}
 	})
 }

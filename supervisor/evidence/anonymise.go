@@ -5,30 +5,21 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
-	"strings"
 
 	"stepwatch/internal/lazy"
 )
 
-var (
-	// absolutePath matches a path with the character before it. That character keeps URLs and "1/2" out.
-	absolutePath = lazy.Compile(`(?:^|[\s"'(\[=,])(?:/[^\s/"'()\[\],:;]+)+`)
-	// systemPath matches the paths that are the same on every machine.
-	systemPath = lazy.Compile(`^/(?:usr|lib|lib64|bin|sbin|etc|dev|proc|sys|memfd)(?:/|$)`)
-	// libraryRoot matches the folder of a Python installation. What lies below that folder is not the user's.
-	libraryRoot = lazy.Compile(`^(?:site-packages|dist-packages|python3[.\dt]*)$`)
-	// commonFolder matches the names that say nothing about a user, among them those that the rules look for.
-	commonFolder = lazy.Compile(`^(?:lib|lib64|bin|src|tmp|var|home|stepwatch|torch|cuda|logs?|stdout|stderr)$`)
-	gpuUUID      = lazy.Compile(`\b(?:GPU|MIG)-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b`)
-	hostWord     = lazy.Compile(`[\w.-]*\w`)
-)
+// This file walks through the strings of a file. anonymise_paths.go and anonymise_hosts.go rewrite them.
+
+var gpuUUID = lazy.Compile(`\b(?:GPU|MIG)-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b`)
 
 // Anonymiser replaces the names of hosts and folders, and the UUIDs of GPUs, with numbered names. It keeps the names
 // of files and functions, and the rest of the job's messages. The same name gets the same number in every file.
 type Anonymiser struct {
-	hosts, folders, gpus aliases
+	hosts   hostRenamer
+	folders folderRenamer
+	gpus    aliases
 }
 
 // aliases numbers names in the order in which they are met.
@@ -43,15 +34,15 @@ func (a aliases) numberOf(name string) int {
 
 // NewAnonymiser returns an anonymiser that has met no name.
 func NewAnonymiser() *Anonymiser {
-	return &Anonymiser{hosts: aliases{}, folders: aliases{}, gpus: aliases{}}
+	return &Anonymiser{
+		hosts:   hostRenamer{numbers: aliases{}},
+		folders: folderRenamer{numbers: aliases{}, known: map[string]string{}},
+		gpus:    aliases{},
+	}
 }
 
 // Anonymise returns an anonymised copy of a file.
 func (a *Anonymiser) Anonymise(file *File) (*File, error) {
-	// The hosts are numbered in the order of their names, since the rules sort by name.
-	for _, host := range slices.Sorted(maps.Keys(file.hostNames())) {
-		a.hosts.numberOf(host)
-	}
 	data, err := json.Marshal(file)
 	if err != nil {
 		return nil, err
@@ -62,7 +53,17 @@ func (a *Anonymiser) Anonymise(file *File) (*File, error) {
 	if err := decoder.Decode(&document); err != nil {
 		return nil, err
 	}
-	data, err = json.Marshal(a.rewrite(document))
+
+	// Only a field that holds a whole path shows where a folder's name ends. So those fields are read first, and
+	// their folders are then recognised in messages too.
+	rewriteStrings("", document, func(key, text string) string {
+		if holdsPath(key) {
+			a.folders.learn(text)
+		}
+		return text
+	})
+	a.hosts.learn(file.hostNames())
+	data, err = json.Marshal(rewriteStrings("", document, a.rewriteField))
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +71,10 @@ func (a *Anonymiser) Anonymise(file *File) (*File, error) {
 	return anonymised, json.Unmarshal(data, anonymised)
 }
 
-func (f *File) hostNames() map[string]bool {
+// holdsPath reports whether the value of a JSON key is one whole path.
+func holdsPath(key string) bool { return key == "file" || key == "path" || key == "mount" }
+
+func (f *File) hostNames() []string {
 	names := map[string]bool{f.Host: true}
 	for _, segment := range f.Segments {
 		for _, input := range segment.Inputs {
@@ -87,58 +91,37 @@ func (f *File) hostNames() map[string]bool {
 		}
 	}
 	delete(names, "")
-	return names
+	return slices.Sorted(maps.Keys(names))
 }
 
-// rewrite anonymises every string in a decoded JSON value, in place.
-func (a *Anonymiser) rewrite(value any) any {
+// rewriteStrings replaces every string in a decoded JSON value, in place. key is the JSON key of the value.
+func rewriteStrings(key string, value any, rewrite func(key, text string) string) any {
 	switch value := value.(type) {
 	case string:
-		return a.rewriteText(value)
+		return rewrite(key, value)
 	case []any:
 		for i := range value {
-			value[i] = a.rewrite(value[i])
+			value[i] = rewriteStrings(key, value[i], rewrite)
 		}
 	case map[string]any:
 		for _, key := range slices.Sorted(maps.Keys(value)) {
-			value[key] = a.rewrite(value[key])
+			value[key] = rewriteStrings(key, value[key], rewrite)
 		}
 	}
 	return value
 }
 
-func (a *Anonymiser) rewriteText(text string) string {
-	replace := func(pattern *regexp.Regexp, with func(string) string) {
-		text = pattern.ReplaceAllStringFunc(text, with)
+func (a *Anonymiser) rewriteField(key, text string) string {
+	switch {
+	case key == "function": // A host that is called "train" must not rename the function train, or train.py below.
+		return text
+	case key == "file":
+		return a.folders.renamePath(text)
+	case holdsPath(key): // The names of logs often hold the name of their host.
+		return a.hosts.renameIn(a.folders.renamePath(text))
 	}
-	replace(absolutePath(), func(match string) string {
-		start := strings.Index(match, "/")
-		return match[:start] + a.rewritePath(match[start:])
-	})
-	replace(gpuUUID(), func(uuid string) string {
+	text = gpuUUID().ReplaceAllStringFunc(text, func(uuid string) string {
 		return fmt.Sprintf("%s00000000-0000-0000-0000-%012d", uuid[:len("GPU-")], a.gpus.numberOf(uuid))
 	})
-	replace(hostWord(), func(word string) string {
-		shortName, _, _ := strings.Cut(word, ".")
-		if number := max(a.hosts[word], a.hosts[shortName]); number > 0 {
-			return fmt.Sprintf("node%02d", number)
-		}
-		return word
-	})
-	return text
-}
-
-func (a *Anonymiser) rewritePath(path string) string {
-	if systemPath().MatchString(path) {
-		return path
-	}
-	parts := strings.Split(path, "/")
-	for i := 1; i < len(parts) && !libraryRoot().MatchString(parts[i]); i++ {
-		// A last part without a dot may be a folder, such as a user's home.
-		isFile := i == len(parts)-1 && strings.Contains(parts[i], ".") && a.folders[parts[i]] == 0
-		if !isFile && !commonFolder().MatchString(parts[i]) {
-			parts[i] = fmt.Sprintf("dir%d", a.folders.numberOf(parts[i]))
-		}
-	}
-	return strings.Join(parts, "/")
+	return a.hosts.renameIn(a.folders.renameIn(text))
 }

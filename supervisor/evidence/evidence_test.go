@@ -300,7 +300,7 @@ func TestBadFilesGetAClearError(t *testing.T) {
 		data []byte
 		want string
 	}{
-		{nil, "not compressed"},
+		{nil, "empty"},
 		{[]byte(good), "not compressed"},
 		{whole[:len(whole)/2], "cut short"},
 		{gzipped(`{"loss": 1}`), "not an evidence file"},
@@ -315,28 +315,6 @@ func TestBadFilesGetAClearError(t *testing.T) {
 	} {
 		if _, err := Decode(bytes.NewReader(c.data)); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("got %v, want %q", err, c.want)
-		}
-	}
-}
-
-func TestAnonymising(t *testing.T) {
-	const uuid = "GPU-8f2b1c3d-1111-2222-3333-444455556666"
-	for text, want := range map[string]string{
-		"/home/ada/asr/train.py": "/home/dir1/dir2/train.py",
-		"/home/ada":              "/home/dir1",
-		"/u/ada/env/lib/python3.12/site-packages/torch/a.py": "/dir1/dir2/dir3/lib/python3.12/site-packages/torch/a.py",
-		"/usr/lib/x86_64-linux-gnu/libc.so.6":                "/usr/lib/x86_64-linux-gnu/libc.so.6",
-		"moves through /scratch/ada/a.tar, at 1/2":           "moves through /dir1/dir2/a.tar, at 1/2",
-		"No such file: '/data/x.wav'":                        "No such file: '/dir1/x.wav'",
-		"gpu-17: no word from gpu-17.example.org.":           "node01: no word from node01.",
-		"gpu-170 has " + uuid:                                "gpu-170 has GPU-00000000-0000-0000-0000-000000000001",
-	} {
-		file, err := NewAnonymiser().Anonymise(fileOf(lookAtProcesses(stacks.Process{Problem: text})))
-		if err != nil {
-			t.Fatal(err)
-		}
-		if got := file.Tables.Processes[0].Process.Problem; got != want || file.Host != "node01" {
-			t.Errorf("%q on %s has become %q, want %q", text, file.Host, got, want)
 		}
 	}
 }

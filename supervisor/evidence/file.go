@@ -72,6 +72,9 @@ func Read(path string) (*File, error) {
 // Decode reads what Encode has written.
 func Decode(stored io.Reader) (*File, error) {
 	decompressor, err := gzip.NewReader(stored)
+	if errors.Is(err, io.EOF) {
+		return nil, errors.New("it is empty")
+	}
 	if err != nil {
 		return nil, errors.New("it is not compressed with gzip, as an evidence file is")
 	}

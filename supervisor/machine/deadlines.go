@@ -158,6 +158,9 @@ func (m *Machine) deadlines() []deadline {
 	return all
 }
 
+// Quiet returns the time since the last progress, or since the deadlines last began again.
+func (m *Machine) Quiet() time.Duration { return m.state.Clock - m.state.Watch.ProgressAt }
+
 // TimeLeft returns the time until a job that stays as it is would be ended. due is false if it never would.
 func (m *Machine) TimeLeft() (left time.Duration, due bool) {
 	deadlines := m.deadlines()

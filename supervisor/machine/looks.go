@@ -25,7 +25,7 @@ func (m *Machine) lookIfDue() []Effect {
 	if watch.Looking {
 		return nil
 	}
-	quiet := m.state.Clock - watch.ProgressAt
+	quiet := m.Quiet()
 	sinceLook := m.state.Clock - watch.LookEndedAt
 	unusuallyQuiet := quiet >= m.fitIntoTimeouts(max(safetyFactor*m.usualGap(), shortLookInterval), 5)
 	var due bool

@@ -18,10 +18,11 @@ import (
 const wantFile = "want.txt"
 
 // WriteFixture makes a test case in dir, which must be new or empty. The case holds anonymised copies of the
-// evidence files, and expects the outcomes that the run came to.
-func WriteFixture(rules *diagnose.Rules, dir string, sources []record.EvidenceFile) error {
+// evidence files, and expects the outcomes that the run came to. A file that cannot be read or anonymised is left
+// out, and leftOut says why.
+func WriteFixture(rules *diagnose.Rules, dir string, sources []record.EvidenceFile) (leftOut []error, err error) {
 	if entries, _ := os.ReadDir(dir); len(entries) > 0 {
-		return fmt.Errorf("cannot write a fixture into %s: the folder is not empty", dir)
+		return nil, fmt.Errorf("cannot write a fixture into %s: the folder is not empty", dir)
 	}
 	contents := map[string][]byte{}
 	var want strings.Builder
@@ -29,23 +30,27 @@ func WriteFixture(rules *diagnose.Rules, dir string, sources []record.EvidenceFi
 	for _, source := range sources {
 		data, result, err := anonymisedCopy(rules, anonymiser, source.Path)
 		if err != nil {
-			return err
+			leftOut = append(leftOut, err)
+			continue
 		}
 		contents[source.Name+record.EvidenceExtension] = data
 		want.WriteString(wantEntry(source.Name, result.Recorded.String(), result))
 	}
+	if len(contents) == 0 {
+		return leftOut, errors.New("no evidence is left for a fixture")
+	}
 	contents[wantFile] = []byte(want.String())
 
-	err := os.MkdirAll(dir, 0o755)
+	err = os.MkdirAll(dir, 0o755)
 	for name, data := range contents {
 		if err == nil {
 			err = os.WriteFile(filepath.Join(dir, name), data, 0o644)
 		}
 	}
 	if err != nil {
-		return fmt.Errorf("cannot write the fixture: %w", err)
+		return leftOut, fmt.Errorf("cannot write the fixture: %w", err)
 	}
-	return nil
+	return leftOut, nil
 }
 
 // anonymisedCopy returns the encoded copy of an evidence file, and the result of replaying that copy.
@@ -66,7 +71,7 @@ func anonymisedCopy(rules *diagnose.Rules, anonymiser *evidence.Anonymiser, path
 		data, err = anonymised.Encode()
 	}
 	if err == nil && result.Outcome.String() != expected.Outcome.String() {
-		err = errors.New("its outcome depends on the name of a host or a folder; use the file as it is")
+		err = errors.New("the rules read the name of one of its hosts or folders, so a new name changes the outcome")
 	}
 	if err != nil {
 		return nil, Result{}, fmt.Errorf("cannot anonymise %s: %w", path, err)

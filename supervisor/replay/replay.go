@@ -30,6 +30,10 @@ type Result struct {
 	// Incident is nil if the replay has had none.
 	Incident *record.Incident `json:"incident,omitempty"`
 	Looks    []Look           `json:"looks"`
+	// QuietSeconds is the longest time without progress. ClosestSeconds is the least time that was left until the
+	// job would have been ended, or nil if no deadline was in force.
+	QuietSeconds   float64  `json:"quiet_seconds"`
+	ClosestSeconds *float64 `json:"closest_seconds,omitempty"`
 	// Notes say where the evidence did not suffice, and what the replay did there.
 	Notes []string `json:"notes,omitempty"`
 }
@@ -49,8 +53,8 @@ type Look struct {
 const (
 	noteGap = "the middle of the quiet period was not kept, " +
 		"so the replay went on from the state that the run had after it"
-	noteRecordedWork = "the samples of some looks were not kept whole, " +
-		"so for those the nodes' own answer to \"working or idle\" was used"
+	noteRecordedWork = "this file lacks some samples of its series of looks, " +
+		"so for some looks the nodes' own answer to \"working or idle\" was used"
 	noteSpared = "the run ended the job at a point where this version would have waited; " +
 		"nothing shows what the job would have done next"
 	noteNoDecision = "this version would have ended the job, which the run did not; " +
@@ -129,6 +133,7 @@ func (r *replayer) replaySegment(segment evidence.Segment) {
 	for input := range segment.Inputs {
 		r.at = input.At
 		r.handle(r.rejudge(input))
+		r.measureQuietPeriod()
 		if input.Killed && !r.killed {
 			r.note(noteSpared)
 			r.finished = true
@@ -136,6 +141,20 @@ func (r *replayer) replaySegment(segment evidence.Segment) {
 		if r.finished {
 			return
 		}
+	}
+}
+
+// measureQuietPeriod notes how long the job has been quiet, and how close it has come to a deadline.
+func (r *replayer) measureQuietPeriod() {
+	// A file ends with the progress that ended its pause. The deadlines of that progress are no part of the pause.
+	hasJustProgressed := r.machine.Quiet() == 0 || r.machine.IsUneventful()
+	if !r.machine.Watching() || hasJustProgressed {
+		return
+	}
+	r.result.QuietSeconds = max(r.result.QuietSeconds, r.machine.Quiet().Seconds())
+	left, due := r.machine.TimeLeft()
+	if due && (r.result.ClosestSeconds == nil || left.Seconds() < *r.result.ClosestSeconds) {
+		r.result.ClosestSeconds = new(left.Seconds())
 	}
 }
 

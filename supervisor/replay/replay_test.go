@@ -3,6 +3,7 @@ package replay
 import (
 	"flag"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -10,6 +11,9 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"stepwatch/diagnose"
 	"stepwatch/record"
@@ -19,12 +23,13 @@ import (
 
 var update = flag.Bool("update", false, "rewrite the indented lines of each want.txt")
 
-// fixtureDirs returns the folders in testdata that hold a want.txt.
+// fixtureDirs returns the folders in testdata that hold evidence or a want.txt.
 func fixtureDirs(t *testing.T) []string {
 	t.Helper()
 	var dirs []string
 	err := filepath.WalkDir("testdata", func(path string, _ fs.DirEntry, err error) error {
-		if filepath.Base(path) == wantFile {
+		isPart := filepath.Base(path) == wantFile || strings.HasSuffix(path, record.EvidenceExtension)
+		if isPart && !slices.Contains(dirs, filepath.Dir(path)) {
 			dirs = append(dirs, filepath.Dir(path))
 		}
 		return err
@@ -42,7 +47,7 @@ func wantedOutcomes(t *testing.T, dir string) (text string, outcomes map[string]
 	if err != nil {
 		t.Fatal(err)
 	}
-	text = string(data)
+	text, _, _ = transform.String(unicode.BOMOverride(transform.Nop), string(data))
 	outcomes = map[string]string{}
 	for line := range strings.Lines(text) {
 		isIndented := strings.TrimLeft(line, " \t") != line
@@ -66,8 +71,15 @@ func TestFixtures(t *testing.T) {
 func checkFixture(t *testing.T, rules *diagnose.Rules, dir string) {
 	want, outcomes := wantedOutcomes(t, dir)
 	files, err := record.FindEvidence(dir)
-	if err != nil || len(files) != len(outcomes) {
-		t.Fatalf("%s lists %d outcomes for %d files: %v", wantFile, len(outcomes), len(files), err)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var names []string
+	for _, file := range files {
+		names = append(names, file.Name)
+	}
+	if listed := slices.Sorted(maps.Keys(outcomes)); !slices.Equal(listed, slices.Sorted(slices.Values(names))) {
+		t.Fatalf("%s has outcomes for %q, but the evidence files are %q", wantFile, listed, names)
 	}
 	var got string
 	for _, file := range files {
@@ -244,11 +256,11 @@ func TestAfterAGapTheNodesOwnAnswersAreUsed(t *testing.T) {
 func TestAFixtureNeverOverwritesAnother(t *testing.T) {
 	files, _ := record.FindEvidence(filepath.Join("testdata", sleepingRank))
 	dir := filepath.Join(t.TempDir(), "case")
-	if err := WriteFixture(diagnose.NewRules(), dir, files); err != nil {
+	if _, err := WriteFixture(diagnose.NewRules(), dir, files); err != nil {
 		t.Fatal(err)
 	}
 	checkFixture(t, diagnose.NewRules(), dir)
-	if err := WriteFixture(diagnose.NewRules(), dir, files); err == nil {
+	if _, err := WriteFixture(diagnose.NewRules(), dir, files); err == nil {
 		t.Error("a second fixture was written into the same folder")
 	}
 }

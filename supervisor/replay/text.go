@@ -24,11 +24,23 @@ func (r Result) Text(name string) string {
 	for _, stretch := range r.stretches() {
 		line("  %s", stretch)
 	}
+	if r.Incident == nil && len(r.Looks) > 0 {
+		line("  %s", r.describeMargin())
+	}
 	if r.Incident != nil {
 		line("%s", report.Headline(*r.Incident))
 		text.WriteString(report.Incident(*r.Incident, ""))
 	}
 	return text.String()
+}
+
+// describeMargin says how close a job without an incident has come to being ended.
+func (r Result) describeMargin() string {
+	quiet := fmt.Sprintf("The job made no progress for %.1f s", r.QuietSeconds)
+	if r.ClosestSeconds == nil {
+		return quiet + ", and had no deadline."
+	}
+	return quiet + fmt.Sprintf(", and came within %.1f s of a deadline.", *r.ClosestSeconds)
 }
 
 // stretches sums the looks up. Each line stands for consecutive looks with the same activity, and idle looks must
