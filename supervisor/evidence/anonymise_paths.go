@@ -16,6 +16,8 @@ const wordDelimiters = " \t\r\n\"'`()[]{}<>"
 var (
 	// wordWithSlash matches what may be a path in a message.
 	wordWithSlash = lazy.Compile("[^\\s\"'`()\\[\\]{}<>]*/[^\\s\"'`()\\[\\]{}<>]*")
+	// quotedPath matches a path as Python quotes it in an exception. The quotes show where the path ends.
+	quotedPath = lazy.Compile(`'/[^'\n]*'|"/[^"\n]*"`)
 	// plainRatio matches words such as "1/2", "it/s" and "I/O", which are no paths.
 	plainRatio = lazy.Compile(`^[\w.%#]*\w/(?:\w+|[\d.]+)[.,:;]*$`)
 	// nextPath matches where a list such as $PATH, or an assignment, goes on to an absolute path.
@@ -80,6 +82,10 @@ func (f *folderRenamer) renameIn(message string) string {
 	for _, dir := range longestFirst(slices.Collect(maps.Keys(f.known))) {
 		message = strings.ReplaceAll(message, dir, f.known[dir])
 	}
+	message = quotedPath().ReplaceAllStringFunc(message, func(quoted string) string {
+		quote := quoted[:1]
+		return quote + f.renamePath(strings.Trim(quoted, quote)) + quote
+	})
 	return wordWithSlash().ReplaceAllStringFunc(message, f.renameWord)
 }
 

@@ -33,6 +33,7 @@ func TestAnonymisingMessages(t *testing.T) {
 		{"moves through /scratch/ada/a.tar, at 1/2", "moves through /dir1/dir2/a.tar, at 1/2"},
 		{"I/O at 3.5it/s, or 0.5/1.0.", "I/O at 3.5it/s, or 0.5/1.0."},
 		{"No such file: '/data/x.wav'", "No such file: '/dir1/x.wav'"},
+		{"No such file: '/my data/ada b/x.wav'", "No such file: '/dir1/dir2/x.wav'"},
 		{"see `/home/ada/x.txt`", "see `/home/dir1/x.txt`"},
 		{"PATH=/usr/bin:/home/ada/bin", "PATH=/usr/bin:/home/dir1/bin"},
 		{"/runs/lr=0.1,bs=4/12:00:00/ada/x.py", "/dir1/dir2/dir3/dir4/x.py"},
