@@ -116,19 +116,21 @@ func TestAnalyzeNamesADamagedFileAndReplaysTheOthers(t *testing.T) {
 
 func TestAHealthyRunBecomesAFixture(t *testing.T) {
 	h := quickTest(t)
-	// The job computes without a step until the test has seen enough looks.
+	// The job writes a file without a step until the test has seen enough looks.
 	script := h.write("private-folder/job.py", `
-import os, stepwatch
+import os, time, stepwatch
 stepwatch.beat(1)
-count = 0
-while not os.path.exists("done"):
-    count += 1
+with open("results.bin", "wb") as results:
+    while not os.path.exists("done"):
+        results.write(os.urandom(8192))
+        time.sleep(0.02)
 stepwatch.beat(2)
 `)
 	j := h.start("--verbose", "--dir", "run", "--timeout", "4", "--startup-timeout", "120", "python", script)
 	j.awaitOutput(`(?s)first step:(.*?stepwatch: look: ){4}`)
 	h.write("done", "")
 	j.wantExit(0)
+	h.wantRunSummary("1 attempts")
 
 	h.run(0, "analyze", "--fixture", "case", "run")
 	matches(t, h.read("case/want.txt"), `(?m)^(pause-\d+|end): no incident`, `looks? .*: working`)
