@@ -1,8 +1,11 @@
 package supervisor
 
 import (
+	"time"
+
 	"stepwatch/record"
 	"stepwatch/supervisor/evidence"
+	"stepwatch/supervisor/node"
 )
 
 // This file stores the evidence that belongs to no incident. closeIncident stores the rest.
@@ -17,6 +20,24 @@ func (r *run) savePauseEvidence() {
 	if number, replaces, keep := r.pauses.Offer(recording); keep {
 		r.record.SavePauseEvidence(number, replaces, encoderOf(recording, evidence.Outcome{}))
 	}
+	if recording.Looks() > 0 {
+		r.releaseMemoryIfDue()
+	}
+}
+
+// releaseMemoryPeriod keeps a job whose every step is a pause from causing a garbage collection with each step.
+const releaseMemoryPeriod = time.Minute
+
+// releaseMemoryIfDue gives back the memory that the looks of a pause have used, once their evidence has been written.
+func (r *run) releaseMemoryIfDue() {
+	if time.Since(r.memoryReleasedAt) < releaseMemoryPeriod {
+		return
+	}
+	r.memoryReleasedAt = time.Now()
+	r.record.Enqueue(func() error {
+		node.ReleaseMemory()
+		return nil
+	})
 }
 
 // saveEndEvidence stores why the run has ended, unless an incident has just taken that evidence.

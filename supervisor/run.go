@@ -41,6 +41,8 @@ type run struct {
 	// recorder passes every event on to the machine, and keeps the evidence.
 	recorder *evidence.Recorder
 	pauses   evidence.Pauses
+	// memoryReleasedAt is the last time at which the end of a pause has released memory.
+	memoryReleasedAt time.Time
 	// incidents builds the incidents of the latest attempt.
 	incidents *incident.Builder
 

@@ -3,6 +3,7 @@ package node
 import (
 	"os"
 	"regexp"
+	"runtime/debug"
 	"time"
 
 	"stepwatch/diagnose"
@@ -76,6 +77,12 @@ func New(config Config) *Node {
 // Prepare readies this process to supervise, and must succeed before a job is started. Its error names a resource
 // limit that is too low.
 func Prepare() error { return proc.PrepareSupervisor() }
+
+// ReleaseMemory gives this process's unused heap and code pages back to the kernel.
+func ReleaseMemory() {
+	debug.FreeOSMemory()
+	proc.DropCodePages()
+}
 
 // Identity tells this process from any other that has the same pid. machineID names the running kernel and the pid
 // namespace, and startTime is in clock ticks since boot.
