@@ -63,6 +63,10 @@ type flagReader struct {
 	err     error
 }
 
+// isGiven reports whether a flag was given, on the command line or by its variable. Context.IsSet would run a regular
+// expression on the names of all flags each time, which adds a millisecond to every launch.
+func isGiven(c *cli.Context, name string) bool { return slices.Contains(c.LocalFlagNames(), name) }
+
 // parse calls read with a flag's value, if the flag was given. An empty variable counts as not given.
 func (f *flagReader) parse(name string, read func(text string) error) {
 	text := f.context.String(name)
@@ -72,7 +76,7 @@ func (f *flagReader) parse(name string, read func(text string) error) {
 	if fromVariable {
 		source = variableOf(name)
 	}
-	if !f.context.IsSet(name) || fromVariable && text == "" {
+	if !isGiven(f.context, name) || fromVariable && text == "" {
 		return
 	}
 	if err := read(text); err != nil {

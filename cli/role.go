@@ -25,7 +25,7 @@ func readRole(flags *flagReader) (cluster.Role, error) {
 		return role, err
 	}
 	for name, values := range role.Outer.Flags {
-		if flags.context.IsSet(name) {
+		if isGiven(flags.context, name) {
 			continue
 		}
 		for _, value := range values {
@@ -41,7 +41,7 @@ func flagsForAgents(c *cli.Context) map[string][]string {
 	given := map[string][]string{}
 	for _, flag := range c.Command.Flags {
 		name := flag.Names()[0]
-		if !c.IsSet(name) || slices.Contains(identityFlags, name) {
+		if !isGiven(c, name) || slices.Contains(identityFlags, name) {
 			continue
 		}
 		if _, repeats := flag.(*cli.StringSliceFlag); repeats {

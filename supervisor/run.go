@@ -146,6 +146,7 @@ func (r *run) openRecord() {
 		MachineID:      machineID,
 		ProcessStart:   processStart,
 	})
+	r.record.Enqueue(evidence.PrepareEncoding)
 }
 
 func (r *run) closeRecord() {

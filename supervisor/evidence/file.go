@@ -25,6 +25,9 @@ const Format = 1
 // maxUnpackedBytes is far above the size of any file that a Recorder makes.
 const maxUnpackedBytes = 256 << 20
 
+// diskBlockBytes is the least space that a file takes on most disks.
+const diskBlockBytes = 4096
+
 // File is the stored form of one Recording.
 type File struct {
 	Format int `json:"evidence_format"`
@@ -49,10 +52,26 @@ type storedSegment struct {
 
 // Encode returns the file as JSON, compressed with gzip.
 func (f *File) Encode() ([]byte, error) {
+	document, err := json.Marshal(f)
+	if err != nil {
+		return nil, err
+	}
+	level := gzip.DefaultCompression
+	if len(document) <= diskBlockBytes {
+		level = gzip.NoCompression // Compressing would save no space, and would delay the exit of every run.
+	}
 	var data bytes.Buffer
-	compressor := gzip.NewWriter(&data)
-	err := errors.Join(json.NewEncoder(compressor).Encode(f), compressor.Close())
+	compressor, _ := gzip.NewWriterLevel(&data, level)
+	_, err = compressor.Write(append(document, '\n'))
+	err = errors.Join(err, compressor.Close())
 	return data.Bytes(), err
+}
+
+// PrepareEncoding has package json analyse the types of a File, which takes a millisecond. A run calls it in the
+// background as it starts, so that its exit does not wait for that.
+func PrepareEncoding() error {
+	_, err := json.Marshal(&File{})
+	return err
 }
 
 // Read opens an evidence file.
