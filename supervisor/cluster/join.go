@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
+	"runtime/debug"
 	"time"
 
 	"stepwatch/internal/guard"
@@ -95,13 +97,24 @@ func (l *Leader) admit(hello transport.Hello) (*member, membership.Refuse) {
 }
 
 // statusPeriod returns how often an agent is asked for its status. The leader's work grows with the statuses a second,
-// so the agents of a large job are asked less often.
+// so the agents of a large job are asked less often. That delays their steps and their faults by up to one period. It
+// cannot cause a stall, since the answer to a look has a status too. An agent reports an exit or a signal at once.
 func statusPeriod(agents int) time.Duration {
-	return min(max(time.Duration(agents)*time.Millisecond, 200*time.Millisecond), time.Second)
+	return min(max(time.Duration(agents)*3*time.Millisecond, 200*time.Millisecond), 1500*time.Millisecond)
+}
+
+// limitHeapGrowth has the garbage collector of a large job's leader run sooner. Most of that leader's heap is the
+// state of its connections, and by default the heap would grow to twice that size between collections.
+func limitHeapGrowth(agents int) {
+	const manyAgents = 64
+	if agents >= manyAgents && os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50)
+	}
 }
 
 // followAgent asks an agent for one status after another, until the connection ends.
 func (l *Leader) followAgent(agent *member, client *transport.Client) {
+	l.limitingHeap.Do(func() { limitHeapGrowth(agent.state.Identity.Size) })
 	call := node.StatusCall{Wait: statusPeriod(agent.state.Identity.Size)}
 	for {
 		calledAt := time.Now()

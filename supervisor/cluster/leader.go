@@ -29,6 +29,8 @@ type Leader struct {
 	// contact gets its addresses under listening, and does not change afterwards.
 	contact   Contact
 	listening sync.Once
+	// limitingHeap calls limitHeapGrowth when the first agent tells how large the job is.
+	limitingHeap sync.Once
 	// ticking starts the clock of the membership, which a run without agents does not need.
 	ticking sync.Once
 	// ctx ends when Close has dismissed the peers.

@@ -19,7 +19,7 @@ const (
 	// With more than maxMembersWithoutPause members, a look first waits lookPausePerMember for each member, so that
 	// looks take a bounded share of a core.
 	maxMembersWithoutPause = 256
-	lookPausePerMember     = time.Millisecond
+	lookPausePerMember     = 2 * time.Millisecond
 	// maxWholeSamples is the most agents that send their whole samples, with which a replay can repeat their work.
 	maxWholeSamples = 16
 	// maxMembersForPace bounds the jobs whose pace is compared. In a larger job the answers would be too many, and

@@ -83,6 +83,20 @@ type Compactor struct {
 type parts struct {
 	processes map[processID]*process
 	stacks    map[uint64]*stack
+	// byFrames has the compact form of each list of frames. In a large job, most threads share one such list.
+	byFrames map[framesID]compactFrames
+}
+
+// framesID is the identity of a slice of frames.
+type framesID struct {
+	first  *stacks.Frame
+	length int
+}
+
+// compactFrames is the part of a thread that comes from its frames.
+type compactFrames struct {
+	stack  *stack
+	locals []uint64
 }
 
 type processID struct {
@@ -108,7 +122,11 @@ func (c *Compactor) Compact(look diagnose.Look, fresh bool) *Look {
 	if fresh { // A new recording may begin here, and its size must count all that it holds.
 		c.previous = parts{}
 	}
-	c.current = parts{processes: map[processID]*process{}, stacks: map[uint64]*stack{}}
+	c.current = parts{
+		processes: map[processID]*process{},
+		stacks:    map[uint64]*stack{},
+		byFrames:  map[framesID]compactFrames{},
+	}
 	c.addedBytes = 0
 
 	look.Nodes = slices.Clone(look.Nodes)
@@ -123,6 +141,7 @@ func (c *Compactor) Compact(look diagnose.Look, fresh bool) *Look {
 	}
 	compact.addedBytes = c.addedBytes + sizeAsJSON(look)
 	c.previous = parts{}
+	c.current.byFrames = nil // Its keys would keep the frames of this look in memory.
 	return compact
 }
 
@@ -153,19 +172,32 @@ func (c *Compactor) compactProcess(node string, p stacks.Process) *process {
 }
 
 func (c *Compactor) compactThread(t stacks.Thread) *thread {
-	frames := make(stack, len(t.Frames))
+	id := framesID{length: len(t.Frames)}
+	if id.length > 0 {
+		id.first = &t.Frames[0]
+	}
+	frames, known := c.current.byFrames[id]
+	if !known {
+		frames = c.compactFrames(t.Frames)
+		c.current.byFrames[id] = frames
+	}
+	t.Frames = nil
+	return &thread{withoutFrames: t, stack: frames.stack, locals: frames.locals}
+}
+
+func (c *Compactor) compactFrames(original []stacks.Frame) compactFrames {
+	frames := make(stack, len(original))
 	var locals []uint64
-	for i, frame := range t.Frames {
+	for i, frame := range original {
 		if frame.Locals != 0 && locals == nil {
-			locals = make([]uint64, len(t.Frames))
+			locals = make([]uint64, len(original))
 		}
 		if frame.Locals != 0 {
 			locals[i] = frame.Locals
 		}
 		frames[i] = withoutLocals(frame)
 	}
-	t.Frames = nil
-	return &thread{withoutFrames: t, stack: c.shareStack(frames), locals: locals}
+	return compactFrames{stack: c.shareStack(frames), locals: locals}
 }
 
 // withoutLocals returns only those fields of a frame that are equal in all processes at the same line.

@@ -48,10 +48,11 @@ func invoke[Reply any](ctx context.Context, c *Client, method string, argument a
 	}
 	// Even sending can block, if the agent has stopped reading.
 	reply := new(Reply)
-	done := make(chan error, 1)
-	go func() { done <- c.rpc.Call(handlerName+"."+method, argument, reply) }()
+	done := make(chan *rpc.Call, 1)
+	go c.rpc.Go(handlerName+"."+method, argument, reply, done)
 	select {
-	case err := <-done:
+	case call := <-done:
+		err := call.Error
 		if err == nil {
 			return *reply, nil
 		}
