@@ -20,6 +20,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // nobody is the number of the user and of the group "nobody".
@@ -60,10 +62,22 @@ func fillStageDir() error {
 		}
 	}
 	return errors.Join(
+		evictFromPageCache(filepath.Join(stageDir, "plain", "stepwatch")),
 		os.Chmod(stageDir, 0o755),
 		os.CopyFS(filepath.Join(stageDir, "examples"), os.DirFS("../examples")),
 		os.CopyFS(filepath.Join(stageDir, "site"), os.DirFS("testdata/site")),
 	)
+}
+
+// evictFromPageCache makes the next start read a binary from the disk, as that of an installed program does. The cache
+// of a file that has just been written has pages of varying size, which change a process's RSS by several MiB.
+func evictFromPageCache(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return errors.Join(file.Sync(), unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED))
 }
 
 // quickTest begins a test that needs little CPU time. Its stepwatch runs under the race detector.
