@@ -88,7 +88,7 @@ func HoldsEvidence(path string) bool {
 // These patterns match what users pass by mistake, so that the error can name the remedy.
 var (
 	unpackedEvidence = lazy.Compile(`^(?:evidence|end|pause-\d+|incident-\d+)\.json$`)
-	archive          = lazy.Compile(`\.(?:zip|tgz|tar(?:\.\w+)?)$`)
+	archive          = lazy.Compile(`\.(?:zip|tgz|tar\.\w+)$`) // A plain tar file of stack dumps can be read as text.
 )
 
 // FindEvidence lists the evidence of a run, of an incident or of a folder of evidence files. A run can be named by

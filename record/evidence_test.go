@@ -80,7 +80,7 @@ func TestARunWithoutItsLogKeepsItsEvidence(t *testing.T) {
 }
 
 func TestAnArchiveMustBeUnpacked(t *testing.T) {
-	for _, name := range []string{"run.zip", "run.tar", "run.tar.gz", "run.tgz"} {
+	for _, name := range []string{"run.zip", "run.tar.gz", "run.tgz"} {
 		path := filepath.Join(t.TempDir(), name)
 		if err := os.WriteFile(path, nil, 0o600); err != nil {
 			t.Fatal(err)
