@@ -26,7 +26,7 @@ type EncodeFunc func() ([]byte, error)
 // SavePauseEvidence stores the evidence of a quiet period that the job has survived. Pauses are numbered from 1, and
 // the pause with the number replaces is deleted, unless that is 0.
 func (w *Writer) SavePauseEvidence(number, replaces int, encode EncodeFunc) {
-	path := func(number int) string { return w.evidencePath(fmt.Sprintf("pause-%04d", number)) }
+	path := func(number int) string { return evidencePath(w.Dir(), fmt.Sprintf("pause-%04d", number)) }
 	w.enqueueInRunDir(func() error {
 		if replaces != 0 {
 			_ = os.Remove(path(replaces))
@@ -37,11 +37,11 @@ func (w *Writer) SavePauseEvidence(number, replaces int, encode EncodeFunc) {
 
 // SaveEndEvidence stores the evidence of a run that has ended without an incident.
 func (w *Writer) SaveEndEvidence(encode EncodeFunc) {
-	w.enqueueInRunDir(func() error { return writeEvidence(w.evidencePath(endEvidence), encode) })
+	w.enqueueInRunDir(func() error { return writeEvidence(evidencePath(w.Dir(), endEvidence), encode) })
 }
 
-func (w *Writer) evidencePath(name string) string {
-	return filepath.Join(w.Dir(), evidenceDir, name+EvidenceExtension)
+func evidencePath(runDir, name string) string {
+	return filepath.Join(runDir, evidenceDir, name+EvidenceExtension)
 }
 
 // writeEvidence does not wait for the disk, because every run writes evidence as it exits. A file that a power
@@ -153,7 +153,7 @@ func findRunEvidence(name string) ([]EvidenceFile, error) {
 		}
 	}
 	files := append(evidenceOfIncidents(folders), evidenceFilesIn(filepath.Join(run.Dir, evidenceDir))...)
-	endPath := filepath.Join(run.Dir, evidenceDir, endEvidence+EvidenceExtension)
+	endPath := evidencePath(run.Dir, endEvidence)
 	if run.ExitCode != nil && run.endedUndecided && !exists(endPath) {
 		files = append(files, evidenceFileAt(endPath))
 	}

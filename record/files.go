@@ -32,12 +32,19 @@ func writeFile(path string, data []byte) error {
 
 // replaceWithoutSync lets no reader see half a file, but does not wait for the disk.
 func replaceWithoutSync(path string, data []byte) error {
-	draft := path + ".new"
-	if err := os.WriteFile(draft, data, 0o600); err != nil {
-		_ = os.Remove(draft)
-		return err
+	return ReplaceByDraft(path, path+".new", data, 0o600)
+}
+
+// ReplaceByDraft writes a draft and renames it to path. After a failure, path is as it was and the draft is gone.
+func ReplaceByDraft(path, draft string, data []byte, mode os.FileMode) error {
+	err := os.WriteFile(draft, data, mode)
+	if err == nil {
+		err = os.Rename(draft, path)
 	}
-	return os.Rename(draft, path)
+	if err != nil {
+		_ = os.Remove(draft)
+	}
+	return err
 }
 
 // ReadJSON reads a file that a person may have edited.

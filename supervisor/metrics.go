@@ -52,15 +52,8 @@ func (r *run) metricsText() string {
 func (r *run) writeMetricsFile() {
 	path := r.config.MetricsFile
 	draft := fmt.Sprintf("%s.%d.new", path, os.Getpid())
-	err := os.WriteFile(draft, []byte(r.metricsText()), 0o644)
-	if err == nil {
-		err = os.Rename(draft, path)
-	}
-	if err == nil {
-		return
-	}
-	_ = os.Remove(draft)
-	if !r.status.metricsFileFailed {
+	err := record.ReplaceByDraft(path, draft, []byte(r.metricsText()), 0o644)
+	if err != nil && !r.status.metricsFileFailed {
 		r.status.metricsFileFailed = true
 		r.log.warn("warning: cannot write the metrics: " + err.Error())
 	}

@@ -62,7 +62,7 @@ func (f *folderRenamer) renamePath(wholePath string) string {
 	for i := 0; i < len(parts) && !libraryRoot().MatchString(parts[i]); i++ {
 		// A last part without a dot may be a folder, such as a user's home.
 		isFile := i == len(parts)-1 && strings.Contains(parts[i], ".") && f.numbers[parts[i]] == 0
-		if !isFile && !commonFolder().MatchString(parts[i]) && !f.isNewName(parts[i]) {
+		if !isFile && !commonFolder().MatchString(parts[i]) && !isNewName(parts[i]) {
 			parts[i] = fmt.Sprintf("dir%d", f.numbers.numberOf(parts[i]))
 		}
 	}
@@ -70,7 +70,7 @@ func (f *folderRenamer) renamePath(wholePath string) string {
 }
 
 // isNewName reports whether a folder has been renamed already.
-func (f *folderRenamer) isNewName(name string) bool {
+func isNewName(name string) bool {
 	return strings.HasPrefix(name, "dir") && strings.Trim(name[len("dir"):], "0123456789") == ""
 }
 

@@ -16,7 +16,7 @@ func (m *Machine) detect(trigger diagnose.Trigger) Detection {
 	return Detection{
 		Attempt:  attempt.Number,
 		Trigger:  trigger,
-		Quiet:    m.state.Clock - m.state.Watch.ProgressAt,
+		Quiet:    m.Quiet(),
 		Stepped:  attempt.Stepped,
 		Step:     attempt.LastStep,
 		ExitCode: attempt.ExitCode,

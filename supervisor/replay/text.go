@@ -24,12 +24,11 @@ func (r Result) Text(name string) string {
 	for _, stretch := range r.stretches() {
 		line("  %s", stretch)
 	}
-	if r.Incident == nil && len(r.Looks) > 0 {
-		line("  %s", r.describeMargin())
-	}
 	if r.Incident != nil {
 		line("%s", report.Headline(*r.Incident))
 		text.WriteString(report.Incident(*r.Incident, ""))
+	} else if len(r.Looks) > 0 {
+		line("  %s", r.describeMargin())
 	}
 	return text.String()
 }
