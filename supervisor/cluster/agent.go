@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"stepwatch/internal/guard"
 	"stepwatch/probes"
 	"stepwatch/supervisor/machine"
 	"stepwatch/supervisor/membership"
@@ -58,7 +59,7 @@ func (a *Agent) Start(ctx context.Context, fault probes.Fault) {
 	} else {
 		a.own.StartInBackground(number)
 	}
-	go a.stayJoined(ctx, hello)
+	guard.Go("answering the leader", func() { a.stayJoined(ctx, hello) })
 }
 
 func (a *Agent) stayJoined(ctx context.Context, hello transport.Hello) {

@@ -22,10 +22,15 @@ func (l *Leader) handle(event membership.Event) []membership.Effect {
 	return effects
 }
 
-func (l *Leader) lockAndHandle(event membership.Event) {
+// locked runs work under l.mu, and releases the lock even if work panics.
+func (l *Leader) locked(work func()) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.handle(event)
+	work()
+}
+
+func (l *Leader) lockAndHandle(event membership.Event) {
+	l.locked(func() { l.handle(event) })
 }
 
 func (l *Leader) carryOut(effect membership.Effect) {
@@ -43,9 +48,12 @@ func (l *Leader) carryOut(effect membership.Effect) {
 		l.members[e.Member].renewRoute()
 	case membership.CheckExit:
 		agent := l.members[e.Member]
-		go l.checkExit(agent, agent.client.Conn())
+		conn := agent.client.Conn()
+		guard.Go(checkingExit, func() { l.checkExit(agent, conn) })
 	case membership.Dismiss:
-		go l.attempt.dismissFinished(l.members[e.Member], e.ProbeFirst)
+		attempt := l.attempt
+		agent := l.members[e.Member]
+		guard.Go("dismissing an agent", func() { attempt.dismissFinished(agent, e.ProbeFirst) })
 	}
 }
 
@@ -58,16 +66,19 @@ func findEffect[Wanted membership.Effect](effects []membership.Effect) (wanted W
 	return wanted, false
 }
 
-// checkExit gathers the evidence that a disconnected agent has exited.
+// checkingExit names the task of checkExit in the warning of a panic.
+const checkingExit = "checking whether an agent has exited"
+
+// checkExit gathers the signs that a disconnected agent has exited.
 func (l *Leader) checkExit(agent *member, conn *transport.Conn) {
-	evidence := membership.ExitChecked{Member: agent.state.ID}
-	guard.Run("checking whether an agent has exited", func() {
-		evidence.ProcessGone = conn.OtherProcessIsGone()
+	check := membership.ExitChecked{Member: agent.state.ID}
+	guard.Run(checkingExit, func() {
+		check.ProcessGone = conn.OtherProcessIsGone()
 		if job := l.own.State().Job; job != nil {
-			evidence.ReportedKilled = l.command.ReportsKilledTask(job.Output(), agent.state.Identity.Index)
+			check.ReportedKilled = l.command.ReportsKilledTask(job.Output(), agent.state.Identity.Index)
 		}
 	})
-	l.lockAndHandle(evidence)
+	l.lockAndHandle(check)
 }
 
 // dismissFinished lets an inner agent exit whose processes have ended by themselves.

@@ -25,7 +25,7 @@ func (l *Leader) listenForPeers() {
 	l.listen(l.config.Role.hasPeersOnOtherNodes())
 	l.startTicking() // The leader waits for its peers even if none ever dials.
 	if l.config.needsContactFile() {
-		go l.publishContact()
+		guard.Go("telling the peers where the leader is", l.publishContact)
 	}
 }
 
@@ -40,7 +40,9 @@ func (l *Leader) listen(otherNodes bool) {
 		}
 		l.contact.Addresses = append(l.contact.Addresses, addresses...)
 		l.atClose(func() { listener.Close() })
-		go guard.AcceptAll(listener, func(conn net.Conn) { go l.serveAgent(acceptor, conn) })
+		go guard.AcceptAll(listener, func(conn net.Conn) {
+			guard.Go("following an agent", func() { l.serveAgent(acceptor, conn) })
+		})
 	}
 	address := l.config.Role.Address
 	if address == "" {
@@ -74,11 +76,12 @@ func (l *Leader) serveAgent(acceptor *transport.Acceptor, conn net.Conn) {
 	}
 	defer client.Close()
 
-	l.mu.Lock()
-	dropped := agent.dropped
-	agent.connect(client)
-	l.handle(membership.Connected{Member: agent.state.ID, WelcomedAt: welcomedAt})
-	l.mu.Unlock()
+	var dropped bool
+	l.locked(func() {
+		dropped = agent.dropped
+		agent.connect(client)
+		l.handle(membership.Connected{Member: agent.state.ID, WelcomedAt: welcomedAt})
+	})
 	if !dropped {
 		l.followAgent(agent, client)
 	}

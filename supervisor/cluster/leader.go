@@ -6,6 +6,7 @@ import (
 	"syscall"
 	"time"
 
+	"stepwatch/internal/guard"
 	"stepwatch/launcher"
 	"stepwatch/probes"
 	"stepwatch/probes/host"
@@ -94,29 +95,32 @@ func (l *Leader) Launch(number int) (*Attempt, int, error) {
 	if l.topology == membership.Leaderless {
 		a.numberOnNodes = l.own.State().Status.Attempt
 	}
-	l.mu.Lock()
-	l.attempt = a
-	l.handle(membership.AttemptBegan{Attempt: number})
-	for _, m := range l.members {
-		m.reports = nodeReports{}
-	}
-	l.mu.Unlock()
+	l.locked(func() {
+		l.attempt = a
+		l.handle(membership.AttemptBegan{Attempt: number})
+		for _, m := range l.members {
+			m.reports = nodeReports{}
+		}
+	})
 
 	if exitCode, err := a.start(); err != nil {
 		return nil, exitCode, err
 	}
 	a.local = l.own.State().Job
-	go a.followOwnNode()
+	guard.Go("following this node", a.followOwnNode)
 	return a, 0, nil
 }
 
 // Signal passes on a signal that this process has received, and reports whether the signal means anything to the job.
 func (l *Leader) Signal(sig syscall.Signal) bool {
-	l.mu.Lock()
-	attempt := l.attempt
-	route := l.membership.RouteSignal(sig == syscall.SIGTERM)
-	agents := l.membersFor(route.Agents)
-	l.mu.Unlock()
+	var attempt *Attempt
+	var route membership.SignalRoute
+	var agents []*member
+	l.locked(func() {
+		attempt = l.attempt
+		route = l.membership.RouteSignal(sig == syscall.SIGTERM)
+		agents = l.membersFor(route.Agents)
+	})
 	if route.OwnCommand && !l.own.ForwardSignal(sig) {
 		return false
 	}
@@ -200,7 +204,7 @@ func (l *Leader) startTicking() {
 			for {
 				select {
 				case <-ticker.C:
-					l.lockAndHandle(membership.Ticked{})
+					guard.Run("following the nodes", func() { l.lockAndHandle(membership.Ticked{}) })
 					l.changed.Broadcast()
 				case <-l.ctx.Done():
 					return

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"stepwatch/diagnose"
+	"stepwatch/internal/guard"
 	"stepwatch/launcher"
 	"stepwatch/probes"
 	"stepwatch/probes/host"
@@ -200,6 +201,32 @@ func TestProbeBlamesANodeThatHasStoppedAnswering(t *testing.T) {
 		}
 		if reason := f.attempt.AwaitResult().CannotRestartReason; !strings.HasSuffix(reason, "without pod1") {
 			t.Errorf("the reason against a restart is %q", reason)
+		}
+	})
+}
+
+func TestLeaderOutlivesAPanicOfItsClock(t *testing.T) {
+	runWithPeer(t, func(t *testing.T, f peerFixture) {
+		f.leader.mu.Lock()
+		f.leader.config.Node.Warn = func(error) { panic("on purpose") }
+		f.leader.mu.Unlock()
+		panicsBefore := guard.PanicCount()
+		f.connect(answerAtOnce)
+		f.leader.await(func() bool { return f.peer.state.Presence == membership.Silent })
+		if guard.PanicCount() == panicsBefore {
+			t.Error("the warning of the silent peer has not panicked")
+		}
+	})
+}
+
+func TestLeaderOutlivesAPanicOfAnOrder(t *testing.T) {
+	runWithPeer(t, func(t *testing.T, f peerFixture) {
+		peer := f.connect(func(context.Context) error { panic("on purpose") })
+		f.leader.Signal(syscall.SIGUSR1)
+		f.leader.Signal(syscall.SIGUSR2)
+		synctest.Wait()
+		if len(peer.signals) != 2 {
+			t.Errorf("the peer has got %v", peer.signals)
 		}
 	})
 }

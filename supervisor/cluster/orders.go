@@ -8,6 +8,7 @@ import (
 	"errors"
 	"time"
 
+	"stepwatch/internal/guard"
 	"stepwatch/supervisor/membership"
 	"stepwatch/supervisor/node"
 )
@@ -44,13 +45,13 @@ func (l *Leader) send(members []*member, o order) []chan struct{} {
 		previous := m.lastOrder
 		done[i] = make(chan struct{})
 		m.lastOrder = done[i]
-		go func() {
+		guard.Go("giving a node an order", func() {
 			defer close(done[i])
 			if previous != nil {
 				<-previous
 			}
 			l.deliver(m, o)
-		}()
+		})
 	}
 	return done
 }

@@ -100,13 +100,15 @@ func (a *Attempt) startPeers() {
 // Kill ends the attempt's processes on all nodes. AwaitResult tells when they are gone.
 func (a *Attempt) Kill(options KillOptions) {
 	l := a.leader
-	l.mu.Lock()
-	isCurrent := l.attempt == a
-	l.handle(membership.KillBegan{Attempt: a.number})
-	workers := l.membersFor(l.membership.ToKill(options.Leftovers))
-	hasAgents := len(l.membership.Agents()) > 0
-	hasInnerAgents := l.membership.HasInnerAgents()
-	l.mu.Unlock()
+	var isCurrent, hasAgents, hasInnerAgents bool
+	var workers []*member
+	l.locked(func() {
+		isCurrent = l.attempt == a
+		l.handle(membership.KillBegan{Attempt: a.number})
+		workers = l.membersFor(l.membership.ToKill(options.Leftovers))
+		hasAgents = len(l.membership.Agents()) > 0
+		hasInnerAgents = l.membership.HasInnerAgents()
+	})
 	if !isCurrent {
 		return
 	}
@@ -134,11 +136,11 @@ func (a *Attempt) endInnerAgents(agents []*member, options KillOptions) {
 	own := l.ownMember
 	dismissedAt := time.Now()
 	l.await(func() bool { return own.state.Report.Exited || time.Since(dismissedAt) > launcherExitTimeout })
-	l.mu.Lock()
-	if !own.state.Report.Exited {
-		l.handle(membership.LauncherKilled{Attempt: a.number})
-	}
-	l.mu.Unlock()
+	l.locked(func() {
+		if !own.state.Report.Exited {
+			l.handle(membership.LauncherKilled{Attempt: a.number})
+		}
+	})
 	l.sendAndWait([]*member{own}, orderTimeout, killOrder(node.KillCall{Call: a.newCall(), Leftovers: true}))
 }
 
