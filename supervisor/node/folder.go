@@ -240,7 +240,11 @@ func (f *privateFolder) listen(name string, serve func(*net.UnixListener)) error
 // bind opens a socket in the folder, replacing any earlier listener of that name. The caller must hold
 // f.mu.
 func (f *privateFolder) bind(name string, serve func(*net.UnixListener)) error {
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: filepath.Join(f.inner, name), Net: "unix"})
+	path := filepath.Join(f.inner, name)
+	if f.listeners[name] != nil {
+		_ = os.Remove(path) // If the earlier socket is still there after this, ListenUnix says so.
+	}
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path, Net: "unix"})
 	if err != nil {
 		return err
 	}

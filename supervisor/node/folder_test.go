@@ -82,6 +82,27 @@ func TestFolderIsRestoredUntilItIsRemoved(t *testing.T) {
 	})
 }
 
+// An agent opens its control socket each time that it loses its leader.
+func TestASecondListenerReplacesTheFirst(t *testing.T) {
+	folder, err := newPrivateFolder([]string{shortTempDir(t)}, func(err error) { t.Error(err) })
+	failOnError(t, err)
+	defer folder.remove()
+	failOnError(t, folder.listen("socket", func(*net.UnixListener) {}))
+	accepted := make(chan error)
+	failOnError(t, folder.listen("socket", func(listener *net.UnixListener) {
+		conn, err := listener.Accept()
+		if err == nil {
+			conn.Close()
+		}
+		accepted <- err
+	}))
+
+	conn, err := net.Dial("unix", filepath.Join(folder.inner, "socket"))
+	failOnError(t, err)
+	defer conn.Close()
+	failOnError(t, <-accepted)
+}
+
 func TestNoParentForTheFolderWorks(t *testing.T) {
 	missing := filepath.Join(t.TempDir(), "missing")
 	_, err := newPrivateFolder([]string{missing, missing + "2"}, func(err error) { t.Error(err) })
