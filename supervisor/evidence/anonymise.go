@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"stepwatch/internal/lazy"
 )
@@ -36,7 +37,7 @@ func (a aliases) numberOf(name string) int {
 func NewAnonymiser() *Anonymiser {
 	return &Anonymiser{
 		hosts:   hostRenamer{numbers: aliases{}},
-		folders: folderRenamer{numbers: aliases{}, known: map[string]string{}},
+		folders: folderRenamer{numbers: aliases{}, names: map[string]bool{}, known: map[string]string{}},
 		gpus:    aliases{},
 	}
 }
@@ -54,11 +55,13 @@ func (a *Anonymiser) Anonymise(file *File) (*File, error) {
 		return nil, err
 	}
 
-	// Only a field that holds a whole path shows where a folder's name ends. So those fields are read first, and
-	// their folders are then recognised in messages too.
+	// One string can show where a folder's name ends, or that a name with a dot is a folder, when another string does
+	// not. So all strings are read before any is changed.
 	rewriteStrings("", document, func(key, text string) string {
 		if holdsPath(key) {
-			a.folders.learn(text)
+			a.folders.learnPath(text)
+		} else {
+			a.folders.learnMessage(text)
 		}
 		return text
 	})
@@ -73,6 +76,13 @@ func (a *Anonymiser) Anonymise(file *File) (*File, error) {
 
 // holdsPath reports whether the value of a JSON key is one whole path.
 func holdsPath(key string) bool { return key == "file" || key == "path" || key == "mount" }
+
+// holdsOwnWord reports whether the value of a JSON key is one of stepwatch's fixed words, such as a cause. A host that
+// is called "gpu" must not change "gpu-fault".
+func holdsOwnWord(key string) bool {
+	keys := []string{"absence", "action", "activity", "cause", "check", "stage", "trigger", "verdict"}
+	return slices.Contains(keys, key)
+}
 
 func (f *File) hostNames() []string {
 	names := map[string]bool{f.Host: true}
@@ -113,10 +123,14 @@ func rewriteStrings(key string, value any, rewrite func(key, text string) string
 
 func (a *Anonymiser) rewriteField(key, text string) string {
 	switch {
-	case key == "function": // A host that is called "train" must not rename the function train, or train.py below.
+	case holdsOwnWord(key):
 		return text
-	case key == "file":
+	case key == "function": // A host that is called "train" must not rename the function train.
+		return text
+	case key == "file": // Nor must that host rename train.py.
 		return a.folders.renamePath(text)
+	case key == "mount": // The slash marks the last name as a folder's, even if that name has a dot.
+		return a.hosts.renameIn(strings.TrimSuffix(a.folders.renamePath(text+"/"), "/"))
 	case holdsPath(key): // The names of logs often hold the name of their host.
 		return a.hosts.renameIn(a.folders.renamePath(text))
 	}

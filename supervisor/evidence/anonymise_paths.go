@@ -39,16 +39,46 @@ var (
 // folderRenamer gives folders the names dir1, dir2 and so on.
 type folderRenamer struct {
 	numbers aliases
-	// known maps the path of a folder to its new path. It holds only the paths that a message would hide, because
-	// they have a space or a bracket in them.
+	// names holds the names that some path has shown to be those of folders.
+	names map[string]bool
+	// known maps the path of a folder to its new path. It holds only the paths with a space or a bracket, whose end
+	// cannot be found in a message.
 	known map[string]string
 }
 
-// learn notes the folders of a whole path.
-func (f *folderRenamer) learn(wholePath string) {
+// learnPath notes the folders of a string that is one whole path.
+func (f *folderRenamer) learnPath(wholePath string) {
+	f.learnNames(wholePath)
 	for dir := path.Dir(wholePath); strings.ContainsAny(dir, wordDelimiters); dir = path.Dir(dir) {
 		if strings.Contains(dir, "/") {
 			f.known[dir] = strings.TrimSuffix(f.renamePath(dir+"/"), "/")
+		}
+	}
+}
+
+// learnMessage notes the folders of the paths in a message.
+func (f *folderRenamer) learnMessage(message string) {
+	if !strings.Contains(message, "/") {
+		return
+	}
+	for _, word := range wordWithSlash().FindAllString(message, -1) {
+		if !plainRatio().MatchString(word) {
+			f.learnNames(word)
+		}
+	}
+}
+
+// learnNames notes the names of those folders of a path that renamePath would rename.
+func (f *folderRenamer) learnNames(wholePath string) {
+	if systemPath().MatchString(wholePath) {
+		return
+	}
+	for name := range strings.SplitSeq(path.Dir(wholePath), "/") {
+		if libraryRoot().MatchString(name) {
+			return
+		}
+		if !commonFolder().MatchString(name) {
+			f.names[name] = true
 		}
 	}
 }
@@ -60,8 +90,9 @@ func (f *folderRenamer) renamePath(wholePath string) string {
 	}
 	parts := strings.Split(wholePath, "/")
 	for i := 0; i < len(parts) && !libraryRoot().MatchString(parts[i]); i++ {
-		// A last part without a dot may be a folder, such as a user's home.
-		isFile := i == len(parts)-1 && strings.Contains(parts[i], ".") && f.numbers[parts[i]] == 0
+		// A last part is taken for a folder if it has no dot, is a user's home, or is a folder in another path.
+		isHome := i > 0 && parts[i-1] == "home"
+		isFile := i == len(parts)-1 && strings.Contains(parts[i], ".") && !isHome && !f.names[parts[i]]
 		if !isFile && !commonFolder().MatchString(parts[i]) && !isNewName(parts[i]) {
 			parts[i] = fmt.Sprintf("dir%d", f.numbers.numberOf(parts[i]))
 		}
@@ -89,8 +120,16 @@ func (f *folderRenamer) renameIn(message string) string {
 	return wordWithSlash().ReplaceAllStringFunc(message, f.renameWord)
 }
 
+// namesFolder reports whether the first half of a word such as "ada/exp1" is a folder. A number or a short word is not
+// trusted, or a folder called "1" or "it" would change "1/2" and "it/s".
+func (f *folderRenamer) namesFolder(name string) bool {
+	const minLength = 3
+	return f.names[name] && len(name) >= minLength && strings.Trim(name, "0123456789.") != ""
+}
+
 func (f *folderRenamer) renameWord(word string) string {
-	if plainRatio().MatchString(word) {
+	first, _, _ := strings.Cut(word, "/")
+	if plainRatio().MatchString(word) && !f.namesFolder(first) {
 		return word
 	}
 	if scheme := urlScheme().FindString(word); scheme != "" {

@@ -27,6 +27,10 @@ func TestAnonymisingMessages(t *testing.T) {
 	for _, c := range []struct{ message, want string }{
 		{"/home/ada/asr/train.py", "/home/dir1/dir2/train.py"},
 		{"/home/ada", "/home/dir1"},
+		{"/home/ada.lovelace", "/home/dir1"},
+		{"/work/ada.l has no /work/ada.l/x.bin", "/dir1/dir2 has no /dir1/dir2/x.bin"},
+		{"ada/exp1 is not in /home/ada/asr", "dir1/dir2 is not in /home/dir1/dir3"},
+		{"Input/output error in /home/ada/output/x.bin", "Input/output error in /home/dir1/dir2/x.bin"},
 		{"/u/ada/lib/python3.12/site-packages/torch/nn/a.py", "/dir1/dir2/lib/python3.12/site-packages/torch/nn/a.py"},
 		{"/usr/lib/x86_64-linux-gnu/libc.so.6", "/usr/lib/x86_64-linux-gnu/libc.so.6"},
 		{"/usr/users/ada/a.py and /dev/shm/ada/a.bin", "/usr/dir1/dir2/a.py and /dev/shm/dir2/a.bin"},
@@ -69,6 +73,12 @@ func TestAnyFolderOfAFrameIsHiddenInMessagesToo(t *testing.T) {
 				t.Errorf("%q is still in %s", private, whole)
 			}
 		}
+	}
+}
+
+func TestAMountIsAFolderEvenWithADot(t *testing.T) {
+	if got := NewAnonymiser().rewriteField("mount", "/mnt/acme.corp"); got != "/dir1/dir2" {
+		t.Errorf("the mount has become %q", got)
 	}
 }
 
