@@ -53,7 +53,8 @@ func (a *Activity) UnmarshalText(text []byte) error {
 // Work is the result of comparing a sample with the earlier samples of the same quiet period.
 type Work struct {
 	Activity Activity `json:"activity,omitzero"`
-	// Reason is the first sign of work that was found.
+	// Reason is the first sign of work that was found. For an unknown activity it says why a node could not tell, and
+	// it is empty at a first sample.
 	Reason string `json:"reason,omitempty"`
 	// IdleRanks are the ranks that neither work nor wait for others. Ranks that wait while rank 0 evaluates the model
 	// are not among them.

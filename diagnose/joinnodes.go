@@ -130,6 +130,9 @@ func joinWork(nodes []NodeLook) Work {
 			joined.Reason = node.Name + ": " + work.Reason
 		} else if mayBeWorking && joined.Activity == Idle {
 			joined.Activity = ActivityUnknown
+			if work.Reason != "" {
+				joined.Reason = node.Name + ": " + work.Reason
+			}
 		}
 	}
 	return joined
@@ -139,7 +142,9 @@ func joinWork(nodes []NodeLook) Work {
 func (n NodeLook) work() Work {
 	switch {
 	case n.ProgressUnread:
-		return Work{Activity: ActivityUnknown}
+		return Work{Activity: ActivityUnknown, Reason: "the job's progress could not be read"}
+	case n.missedItsAnswer():
+		return Work{Activity: ActivityUnknown, Reason: "the node has not answered"}
 	case n.Launching:
 		return Work{Activity: Idle}
 	}

@@ -62,6 +62,19 @@ func TestJudgeLook(t *testing.T) {
 	}
 }
 
+func TestAnUnknownActivityNamesTheNodeThatCouldNotTell(t *testing.T) {
+	for want, b := range map[string]NodeLook{
+		"b: the node has not answered":            {Name: "b"},
+		"b: the job's progress could not be read": {Name: "b", Answered: true, ProgressUnread: true},
+		"": {Name: "b", Answered: true},
+	} {
+		look := Look{Nodes: []NodeLook{idleNode("a", 0, allreduce), b}, ManyNodes: true}
+		if work := NewRules().JudgeLook(look).Work; work.Activity != ActivityUnknown || work.Reason != want {
+			t.Errorf("got %+v, want the reason %q", work, want)
+		}
+	}
+}
+
 func TestJudgeLookWithRanksOutOfSight(t *testing.T) {
 	waiting := []NodeLook{idleNode("a", 0, allreduce)}
 	for name, c := range map[string]struct {

@@ -10,9 +10,9 @@ import (
 
 // This file stores the evidence that belongs to no incident. closeIncident stores the rest.
 
-// savePauseEvidence ends the recording of a quiet period that the job has survived. It stores the recording if that
-// period is among the run's longest.
-func (r *run) savePauseEvidence() {
+// endRecording ends the recording of a quiet period that the job has survived, if there is one. It stores the recording
+// if that period is among the run's longest.
+func (r *run) endRecording() {
 	recording := r.recorder.Take()
 	if recording == nil {
 		return

@@ -87,6 +87,8 @@ type fakeJob struct {
 	stopped  bool
 	// lookPanics makes every look panic.
 	lookPanics bool
+	// lookHangs makes every look last as long as the attempt.
+	lookHangs bool
 }
 
 func (j *fakeJob) locked(change func()) {
@@ -139,6 +141,11 @@ func (j *fakeJob) Poll() (update cluster.JobUpdate) {
 }
 
 func (j *fakeJob) Look(ctx context.Context, fresh bool) diagnose.Look {
+	var hangs bool
+	j.locked(func() { hangs = j.lookHangs })
+	if hangs {
+		<-ctx.Done()
+	}
 	if fresh || j.tracker == nil {
 		j.tracker = j.nodes.rules.NewWorkTracker()
 	}

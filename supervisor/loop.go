@@ -61,7 +61,8 @@ func (r *run) handleInput(input evidence.Input) {
 		r.guardLoop(func() { r.carryOut(effect) })
 	}
 	if r.machine.IsUneventful() {
-		r.savePauseEvidence()
+		r.incidents.ForgetLook()
+		r.endRecording()
 	}
 }
 

@@ -146,6 +146,40 @@ func TestObserveReportsAStallAndKillsNothing(t *testing.T) {
 	})
 }
 
+func TestAPauseUnderObserveShowsHowCloseADeadlineWas(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, func(j *fakeJob) {
+			j.train(10)
+			time.Sleep(4 * time.Minute)
+			finishes(j)
+		})
+		f.config.Machine.Observe = true
+		f.lead(0)
+		pause := f.wantReplays("pause-0001: no incident", "end: no incident, exit code 0")["pause-0001"]
+		if pause.ClosestSeconds == nil || math.Abs(*pause.ClosestSeconds-60) > 2 {
+			t.Errorf("got\n%s", pause.Text("the pause"))
+		}
+	})
+}
+
+func TestAFaultDoesNotShowTheStacksOfAnEarlierPause(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, func(j *fakeJob) {
+			j.train(10)
+			j.evaluate(time.Minute)
+			j.train(600)
+			j.locked(func() {
+				j.lookHangs = true
+				j.update.FatalFault = probes.Fault{Message: "the GPU has fallen off the bus"}
+			})
+		})
+		f.lead(machine.ExitCordoned)
+		if incident := f.record.Incidents[0]; len(incident.Groups) > 0 || len(incident.Processes) > 0 {
+			t.Errorf("the incident has the stacks\n%s", report.Stacks(incident))
+		}
+	})
+}
+
 func TestAnUnhealthyNodeIsCordoned(t *testing.T) {
 	for name, prepare := range map[string]func(*fixture) (want string){
 		"before the launch": func(f *fixture) string {
@@ -250,6 +284,25 @@ func TestABlockedLaunchIsWarnedOfAndGivenUp(t *testing.T) {
 		defer close(f.nodes.launchBlocked)
 		f.lead(machine.ExitStalled)
 		f.wantPrinted("warning: the command has not started after 10s", "may be hung; giving up")
+	})
+}
+
+func TestTheStatusOfASlowRestartIsRestarting(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, hangs, finishes)
+		f.nodes.launchBlocked = make(chan struct{}, 1)
+		f.nodes.launchBlocked <- struct{}{} // The first launch goes through.
+		var status record.Status
+		time.AfterFunc(10*time.Minute, func() {
+			if run, err := record.Read(f.config.Dir); err == nil {
+				status = run.Status(nil)
+			}
+			close(f.nodes.launchBlocked)
+		})
+		f.lead(0)
+		if status.State != record.Restarting || status.Attempt != 1 {
+			t.Errorf("the status was %+v", status)
+		}
 	})
 }
 

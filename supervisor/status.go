@@ -65,6 +65,10 @@ func (r *run) currentStatus() record.Status {
 	}
 	a := r.attempt
 	if a == nil {
+		if r.attemptCount > 0 { // The next attempt is being launched.
+			status.Attempt = r.attemptCount
+			status.State = record.Restarting
+		}
 		return status
 	}
 	status.Attempt = a.number
@@ -77,7 +81,7 @@ func (r *run) currentStatus() record.Status {
 	case status.Step != nil:
 		status.State = record.Running
 	}
-	if left, due := r.machine.TimeLeft(); due {
+	if left, due := r.machine.TimeLeft(); due && !r.config.Machine.Observe {
 		status.ActionInSeconds = new(left.Seconds())
 	}
 	return status

@@ -23,6 +23,8 @@ type Builder struct {
 	attempt int
 	// lastLook is the incident that the last look would make, if the job stayed as it was then.
 	lastLook record.Incident
+	// noLook is the value of lastLook in a quiet period that has had no look.
+	noLook record.Incident
 	// fault is the fault of the hardware that is ending the attempt.
 	fault probes.Fault
 	// exit explains the end of the attempt's processes, and survivors are those that outlived SIGKILL.
@@ -34,9 +36,8 @@ type Builder struct {
 
 // NewBuilder returns a builder for one attempt. The check before the first launch counts as attempt 0.
 func NewBuilder(host string, attempt int, now time.Time) *Builder {
-	b := &Builder{host: host, attempt: attempt}
-	b.lastLook = FromJudgement(host, attempt, diagnose.Judgement{}, now)
-	return b
+	noLook := FromJudgement(host, attempt, diagnose.Judgement{}, now)
+	return &Builder{host: host, attempt: attempt, lastLook: noLook, noLook: noLook}
 }
 
 // FromJudgement returns the incident that one look shows, with no trigger and no action.
@@ -53,6 +54,10 @@ func (b *Builder) AddLook(judgement diagnose.Judgement, now time.Time) {
 	b.lastLook = FromJudgement(b.host, b.attempt, judgement, now)
 	b.lastLook.Work = judgement.Work.Reason
 }
+
+// ForgetLook is called when the job advances again. A fault of the hardware can end an attempt without a new look,
+// and its incident must not show the stacks of an earlier pause.
+func (b *Builder) ForgetLook() { b.lastLook = b.noLook }
 
 // AddFault takes the fault of the hardware with which the attempt cannot go on.
 func (b *Builder) AddFault(fault probes.Fault) { b.fault = fault }

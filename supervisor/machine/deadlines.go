@@ -161,10 +161,11 @@ func (m *Machine) deadlines() []deadline {
 // Quiet returns the time since the last progress, or since the deadlines last began again.
 func (m *Machine) Quiet() time.Duration { return m.state.Clock - m.state.Watch.ProgressAt }
 
-// TimeLeft returns the time until a job that stays as it is would be ended. due is false if it never would.
+// TimeLeft returns the time until the next deadline of a job that stays as it is. due is false if no deadline is in
+// force. Under Config.Observe a deadline brings an incident, but does not end the job.
 func (m *Machine) TimeLeft() (left time.Duration, due bool) {
 	deadlines := m.deadlines()
-	if len(deadlines) == 0 || m.state.Stage != stageRunning || m.config.Observe {
+	if len(deadlines) == 0 || m.state.Stage != stageRunning {
 		return 0, false
 	}
 	earliest := deadlines[0].at

@@ -43,7 +43,7 @@ type Look struct {
 	// Seconds is the time since the run began.
 	Seconds  float64           `json:"seconds"`
 	Activity diagnose.Activity `json:"activity"`
-	// Reason is the first sign of work, if there was one.
+	// Reason is as in diagnose.Work.
 	Reason string `json:"reason,omitempty"`
 	// Cause is what the diagnosis would have been, had the job been ended at this look.
 	Cause diagnose.Cause `json:"cause"`
@@ -53,8 +53,8 @@ type Look struct {
 const (
 	noteGap = "the middle of the quiet period was not kept, " +
 		"so the replay went on from the state that the run had after it"
-	noteRecordedWork = "this file lacks some samples of its series of looks, " +
-		"so for some looks the nodes' own answer to \"working or idle\" was used"
+	noteRecordedWork = "some samples were not stored, " +
+		"so for some looks the replay used the nodes' recorded answer to \"working or idle\""
 	noteSpared = "the run ended the job at a point where this version would have waited; " +
 		"nothing shows what the job would have done next"
 	noteNoDecision = "this version would have ended the job, which the run did not; " +
@@ -80,6 +80,8 @@ type replayer struct {
 	request machine.Effect
 	// killed means that the replay has ended the attempt, and finished that the replay has its outcome.
 	killed, finished bool
+	// runKilled means that the run itself has ended the attempt, at or before the current input.
+	runKilled bool
 }
 
 // FromFile reads an evidence file and replays it. A file that someone has edited can hold states that no run gets
@@ -131,7 +133,11 @@ func (r *replayer) replaySegment(segment evidence.Segment) {
 	r.machine = machine.Restore(r.file.Config, segment.State)
 	r.trackers = newNodeTrackers(r.rules)
 	for input := range segment.Inputs {
+		if r.killed && !r.runKilled && isEnd(input.Event) {
+			return // The job has ended by itself, so this end shows nothing of what the replay's kill would have done.
+		}
 		r.at = input.At
+		r.runKilled = r.runKilled || input.Killed
 		r.handle(r.rejudge(input))
 		r.measureQuietPeriod()
 		if input.Killed && !r.killed {
@@ -144,9 +150,18 @@ func (r *replayer) replaySegment(segment evidence.Segment) {
 	}
 }
 
+// isEnd reports whether an event is the exit of the command, or the end of the attempt's last process.
+func isEnd(event machine.Event) bool {
+	switch event.(type) {
+	case machine.Exited, machine.ProcessesGone:
+		return true
+	}
+	return false
+}
+
 // measureQuietPeriod notes how long the job has been quiet, and how close it has come to a deadline.
 func (r *replayer) measureQuietPeriod() {
-	// A file ends with the progress that ended its pause. The deadlines of that progress are no part of the pause.
+	// The last input of a pause is the progress that has ended it. It is skipped, since it resets the deadlines.
 	hasJustProgressed := r.machine.Quiet() == 0 || r.machine.IsUneventful()
 	if !r.machine.Watching() || hasJustProgressed {
 		return

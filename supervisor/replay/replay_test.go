@@ -217,6 +217,47 @@ func TestAKillThatWouldNotHappenEndsTheReplay(t *testing.T) {
 	}
 }
 
+func TestAJobsOwnEndIsNotTakenForTheResultOfTheReplaysKill(t *testing.T) {
+	file := readFixture(t, sleepingRank+"/incident-0001")
+	// The file now says that the run has killed nothing, and that the job has ended by itself.
+	for i := range file.Segments[0].Inputs {
+		file.Segments[0].Inputs[i].Killed = false
+	}
+	result := FromEvidence(diagnose.NewRules(), file)
+	const want = "rank-stuck, rank 1, trigger idle, action none"
+	if result.Outcome.String() != want || !slices.Equal(result.Notes, []string{noteNoDecision}) {
+		t.Errorf("got\n%s", result.Text("the changed file"))
+	}
+}
+
+func TestAnUnknownActivityIsExplained(t *testing.T) {
+	file := readFixture(t, sleepingRank+"/incident-0001")
+	for _, input := range file.Segments[0].Inputs {
+		if input.Look != nil {
+			input.Look.Facts.Nodes[0].ProgressUnread = true
+		}
+	}
+	text := FromEvidence(diagnose.NewRules(), file).Text("the changed file")
+	if !strings.Contains(text, "unknown: the job's progress could not be read") {
+		t.Errorf("got\n%s", text)
+	}
+}
+
+func TestAHostMayBeCalledByAnyWordOfAnOutcome(t *testing.T) {
+	for _, host := range []string{"rank", "idle", "stop", "running", "healthy"} {
+		file := readFixture(t, sleepingRank+"/incident-0001")
+		file.Host = host
+		anonymised, err := evidence.NewAnonymiser().Anonymise(file)
+		if err != nil {
+			t.Fatalf("%s: %v", host, err)
+		}
+		result := FromEvidence(diagnose.NewRules(), anonymised)
+		if !result.Same || result.Recorded.String() != file.Outcome.String() || anonymised.Host == host {
+			t.Errorf("got\n%s", result.Text("a file from the host "+host))
+		}
+	}
+}
+
 func TestTheDecisionFollowsThePolicy(t *testing.T) {
 	file := readFixture(t, sleepingRank+"/incident-0001")
 	file.Config.Policy.MaxRestarts = 3

@@ -43,7 +43,7 @@ func (r Result) describeMargin() string {
 }
 
 // stretches sums the looks up. Each line stands for consecutive looks with the same activity, and idle looks must
-// have the same cause too. A working stretch gives the reason of its first look.
+// have the same cause too, and unknown ones the same reason. A working stretch gives the reason of its first look.
 func (r Result) stretches() []string {
 	var lines []string
 	for start := 0; start < len(r.Looks); {
@@ -63,17 +63,25 @@ func (r Result) stretches() []string {
 }
 
 func sameStretch(a, b Look) bool {
-	return a.Activity == b.Activity && (a.Activity != diagnose.Idle || a.Cause == b.Cause)
+	switch {
+	case a.Activity != b.Activity:
+		return false
+	case a.Activity == diagnose.Idle:
+		return a.Cause == b.Cause
+	case a.Activity == diagnose.ActivityUnknown:
+		return a.Reason == b.Reason
+	}
+	return true
 }
 
 func (l Look) describe() string {
 	switch {
 	case l.Activity == diagnose.Idle:
 		return fmt.Sprintf("idle; the cause would be %s", l.Cause)
-	case l.Activity == diagnose.ActivityUnknown:
-		return "no earlier sample to compare with"
 	case l.Reason != "":
 		return fmt.Sprintf("%s: %s", l.Activity, l.Reason)
+	case l.Activity == diagnose.ActivityUnknown:
+		return "no earlier sample to compare with"
 	}
 	return l.Activity.String()
 }
