@@ -42,7 +42,7 @@ func analyze(c *cli.Context) error {
 	switch {
 	case len(paths) == 0:
 		return usageError(c.Command, errors.New("no file or run directory to analyze"))
-	case !c.IsSet("fixture") && !slices.ContainsFunc(paths, record.HoldsEvidence):
+	case !c.IsSet("fixture") && !slices.ContainsFunc(paths, record.IsForReplay):
 		return analyzeStackDumps(c, paths)
 	case len(paths) > 1:
 		return usageError(c.Command, errors.New("give only one run directory, incident or evidence file at a time"))

@@ -11,33 +11,33 @@ import (
 )
 
 // Crash explains why a job has exited with an error. status is a result of DescribeExit.
-func (r *Rules) Crash(evidence Sample, status string) Diagnosis {
+func (r *Rules) Crash(sample Sample, status string) Diagnosis {
 	d := Diagnosis{Cause: Crash, Culprits: []int{}, Summary: "the job ended with " + status}
 	// killedFromOutside means that the first process to fail may have been killed, for example by the kernel.
 	killedFromOutside := status == statusKilled
 
-	first, found := r.firstToBlame(evidence)
+	first, found := r.firstToBlame(sample)
 	if found {
 		d = r.explainRankExit(first)
 		killedFromOutside = killedFromOutside || first.mayHaveBeenKilled()
 		if first.Error != "" {
 			d.Cause = r.errorRuleFor(first.Error).cause
-		} else if isSingleProcess(evidence) {
+		} else if isSingleProcess(sample) {
 			d.Cause = Crash
 			d.Summary = "the job ended with " + status
 		}
-	} else if line, printed := r.firstPrimaryError(evidence.Errors); printed {
+	} else if line, printed := r.firstPrimaryError(sample.Errors); printed {
 		rule := r.errorRuleFor(line.Text)
 		d.Cause = rule.cause
 		d.Summary += ": " + line.Text
 		d.setError(line.Text, rule)
 	}
-	if evidence.OOMKill != "" && killedFromOutside {
+	if sample.OOMKill != "" && killedFromOutside {
 		d.Cause = OOM
-		d.Summary += "; " + evidence.OOMKill
+		d.Summary += "; " + sample.OOMKill
 	}
 	d.Groups = []Group{}
-	d.Transient = evidence.Fault.Found() || d.Cause == OOM || r.errorRuleFor(d.Error).retry != retryAfterAStep
+	d.Transient = sample.Fault.Found() || d.Cause == OOM || r.errorRuleFor(d.Error).retry != retryAfterAStep
 	return d
 }
 
@@ -47,17 +47,17 @@ func (r *Rules) LauncherWasSignalled(lines []ErrorLine) bool {
 }
 
 // isSingleProcess reports whether the job was one process, for which "rank 0 died" would say nothing.
-func isSingleProcess(evidence Sample) bool {
-	return len(evidence.RankExits) == 1 && evidence.WorldSize <= 1 && len(exitsReportedByLauncher(evidence.Errors)) == 0
+func isSingleProcess(sample Sample) bool {
+	return len(sample.RankExits) == 1 && sample.WorldSize <= 1 && len(exitsReportedByLauncher(sample.Errors)) == 0
 }
 
 // firstToBlame finds the rank that has brought a job down, by the best evidence that there is.
-func (r *Rules) firstToBlame(evidence Sample) (RankExit, bool) {
-	exits := evidence.RankExits
-	if first, failed := r.firstFailure(exits, evidence.Errors); failed {
+func (r *Rules) firstToBlame(sample Sample) (RankExit, bool) {
+	exits := sample.RankExits
+	if first, failed := r.firstFailure(exits, sample.Errors); failed {
 		return first, true
 	}
-	if line, printed := r.firstPrimaryError(evidence.Errors); printed && line.Rank >= 0 {
+	if line, printed := r.firstPrimaryError(sample.Errors); printed && line.Rank >= 0 {
 		return RankExit{Rank: line.Rank, Error: line.Text}, true
 	}
 	if len(exits) > 1 && exits[0].Error == "" && r.isSecondary(exits[1].Error) {

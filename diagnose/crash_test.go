@@ -10,9 +10,9 @@ import (
 func TestCrash(t *testing.T) {
 	unlabelled := func(text string) []ErrorLine { return []ErrorLine{{Rank: launcher.NoRank, Text: text}} }
 	for _, c := range []struct {
-		name     string
-		evidence Sample
-		want     string
+		name   string
+		sample Sample
+		want   string
 	}{
 		{
 			"a secondary failure that ends first",
@@ -56,7 +56,7 @@ func TestCrash(t *testing.T) {
 			"crash [0] no-retry:",
 		},
 	} {
-		if got := describe(NewRules().Crash(c.evidence, "exit code 1")); !strings.HasPrefix(got, c.want) {
+		if got := describe(NewRules().Crash(c.sample, "exit code 1")); !strings.HasPrefix(got, c.want) {
 			t.Errorf("%s:\n got %s\nwant %s", c.name, got, c.want)
 		}
 	}

@@ -12,7 +12,7 @@ import (
 // explainLostNode applies if a node does not answer or its stepwatch was killed, unless a visible rank is to blame.
 // Silence is no proof: the network may be cut for a short time, or only the node's agent may be stopped.
 func (s *stall) explainLostNode() Diagnosis {
-	e := s.evidence
+	e := s.sample
 	if len(s.notWaiting) > 0 {
 		return Diagnosis{}
 	}
@@ -48,19 +48,19 @@ func Vanished(nodes []string) Diagnosis {
 	}
 }
 
-// explainNoLiveRanks applies if the evidence has no live rank.
+// explainNoLiveRanks applies if the sample has no live rank.
 func (s *stall) explainNoLiveRanks() Diagnosis {
 	if len(s.ranks) > 0 {
 		return Diagnosis{}
 	}
-	if s.evidence.RanksOutOfSight {
+	if s.sample.RanksOutOfSight {
 		return Diagnosis{Cause: Unknown, Summary: "the ranks are out of sight"}
 	}
 	if name := s.findProcessName(launcher.StartsRemoteRanks); name != "" {
 		summary := "the ranks that " + name + " has started are out of sight"
 		return Diagnosis{Cause: Unknown, Summary: summary, WaitsForUnseenRanks: true}
 	}
-	if first, failed := s.rules.firstFailure(s.evidence.RankExits, s.evidence.Errors); failed {
+	if first, failed := s.rules.firstFailure(s.sample.RankExits, s.sample.Errors); failed {
 		d := s.rules.explainRankExit(first)
 		d.Summary += ", but the launcher has not exited"
 		if s.findProcessName(launcher.ExitsWithRanks) != "" {
@@ -68,7 +68,7 @@ func (s *stall) explainNoLiveRanks() Diagnosis {
 		}
 		return d
 	}
-	if len(s.evidence.RankExits) > 0 {
+	if len(s.sample.RankExits) > 0 {
 		return Diagnosis{
 			Cause:               ExitHang,
 			Summary:             "all ranks have ended, but the launcher has not",
@@ -81,7 +81,7 @@ func (s *stall) explainNoLiveRanks() Diagnosis {
 
 // findProcessName returns the first name of a process that passes a test, or "".
 func (s *stall) findProcessName(test func(name string) bool) string {
-	for _, p := range s.evidence.Processes {
+	for _, p := range s.sample.Processes {
 		if test(p.Name) {
 			return p.Name
 		}
@@ -106,7 +106,7 @@ func (s *stall) explainDeadRank() Diagnosis {
 
 	survivorsWaitOrExit := every(survivors, func(r *rank) bool { return r.waitsForOthers() || r.isExiting() })
 	othersAreHeldUp := len(s.waiting) > 0 && survivorsWaitOrExit
-	first, failed := s.rules.firstFailure(exits, s.evidence.Errors)
+	first, failed := s.rules.firstFailure(exits, s.sample.Errors)
 	if !failed {
 		if !othersAreHeldUp {
 			return Diagnosis{} // The rank has only finished early, and something else holds up the job.
@@ -141,7 +141,7 @@ func (s *stall) explainAllAborting() Diagnosis {
 
 // deadRanks returns the ranks that should be running on the covered nodes and are not.
 func (s *stall) deadRanks() []RankExit {
-	e := s.evidence
+	e := s.sample
 	var dead []RankExit
 	accountedFor := setOf(rankNumbers(s.ranks))
 	for _, exit := range e.RankExits {
@@ -163,7 +163,7 @@ func (s *stall) deadRanks() []RankExit {
 // That is so during a rendezvous, and while a rank has a live sibling that is not known as a rank.
 func (s *stall) moreRanksMayAppear() bool {
 	hasUnrecognisedChild := map[int]bool{}
-	for _, p := range s.evidence.Processes {
+	for _, p := range s.sample.Processes {
 		if !isRank(p) && !isDead(p) {
 			hasUnrecognisedChild[p.Parent] = true
 		}

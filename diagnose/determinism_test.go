@@ -111,7 +111,7 @@ func TestWorkIsTrackedTheSameAfterStorage(t *testing.T) {
 		live := rules.NewWorkTracker()
 		replayed := rules.NewWorkTracker()
 		for n := range 5 {
-			sample := g.evidence(0, 1, 1)
+			sample := g.sample(0, 1, 1)
 			sample.Time = g.start.Add(time.Duration(n) * time.Second)
 			stored := roundTrip(t, sample)
 			restoreUnkeyedFields(stored.Processes, sample.Processes)

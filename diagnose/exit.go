@@ -86,23 +86,23 @@ func (e ExitEvidence) judgeByCode() ExitJudgement {
 // WithCommandAsRank returns e.Sample. If the command is itself one rank of a larger job, the command's exit is
 // entered there as the exit of that rank. Entering the exit a second time changes nothing.
 func (e ExitEvidence) WithCommandAsRank() Sample {
-	evidence := e.Sample
+	sample := e.Sample
 	command := e.CommandRank
 	if command == nil || command.WorldSize <= 1 {
-		return evidence
+		return sample
 	}
-	launchedOwnRanks := evidence.WorldSize > command.WorldSize || len(evidence.RankExits) > 1
+	launchedOwnRanks := sample.WorldSize > command.WorldSize || len(sample.RankExits) > 1
 	if launchedOwnRanks {
-		return evidence
+		return sample
 	}
 	exit := RankExit{Rank: command.Rank, PID: command.PID, Time: command.ExitedAt}
-	if len(evidence.RankExits) == 1 {
-		exit = evidence.RankExits[0]
+	if len(sample.RankExits) == 1 {
+		exit = sample.RankExits[0]
 	}
 	exit.Status = e.status()
-	evidence.RankExits = []RankExit{exit}
-	evidence.WorldSize = command.WorldSize
-	return evidence
+	sample.RankExits = []RankExit{exit}
+	sample.WorldSize = command.WorldSize
+	return sample
 }
 
 // status describes the exit, as in "exit code 3" or "SIGSEGV".

@@ -49,7 +49,7 @@ func (s *stall) newGroup(ranks []*rank) Group {
 	group := Group{
 		Frames:   append([]stacks.Frame{}, first.main.thread.Frames...),
 		Location: first.main.location(),
-		GPU:      s.evidence.Devices[first.process.PID],
+		GPU:      s.sample.Devices[first.process.PID],
 	}
 	for _, r := range ranks {
 		group.Ranks = append(group.Ranks, r.number)

@@ -10,19 +10,19 @@ import (
 
 // This file joins the samples of many nodes, so that the rules can read them as the sample of one large node.
 
-// pidBits is enough bits for any pid of Linux. In joined evidence, the bits above those hold the index of the node.
+// pidBits is enough bits for any pid of Linux. In a joined sample, the bits above those hold the index of the node.
 const pidBits = 22
 
-// RealPID turns a pid of joined evidence back into the pid that the process has on its own node.
+// RealPID turns a pid of a joined sample back into the pid that the process has on its own node.
 func RealPID(pid int) int { return pid & (1<<pidBits - 1) }
 
-// joinNodes returns the evidence and the activity of the whole job.
+// joinNodes returns the sample and the activity of the whole job.
 func (r *Rules) joinNodes(look Look) (Sample, Work) {
 	own := look.Nodes[0]
 	if !look.ManyNodes {
-		evidence := own.Sample
-		evidence.RanksOutOfSight = evidence.RanksOutOfSight || look.RanksOutOfSight
-		return evidence, own.work()
+		sample := own.Sample
+		sample.RanksOutOfSight = sample.RanksOutOfSight || look.RanksOutOfSight
+		return sample, own.work()
 	}
 
 	joined := Sample{
@@ -104,7 +104,7 @@ func (e *Sample) addSample(index int, node NodeLook, sample Sample) {
 	maps.Copy(e.Phases, sample.Phases)
 }
 
-// holdsAllRanks reports whether every rank of the job is in the evidence, alive or ended.
+// holdsAllRanks reports whether every rank of the job is in the sample, alive or ended.
 func (e *Sample) holdsAllRanks() bool {
 	count := len(e.RankExits)
 	for _, p := range e.Processes {

@@ -80,10 +80,10 @@ func (r *Rules) JudgeLook(look Look) Judgement {
 	if len(look.Nodes) == 0 { // Only damaged evidence has no node. The activity is then unknown.
 		look.Nodes = []NodeLook{{}}
 	}
-	evidence, work := r.joinNodes(look)
-	judgement := Judgement{Diagnosis: r.Stall(evidence), Processes: evidence.Processes, Phases: evidence.Phases}
+	sample, work := r.joinNodes(look)
+	judgement := Judgement{Diagnosis: r.Stall(sample), Processes: sample.Processes, Phases: sample.Phases}
 	if look.ManyNodes {
-		judgement.Processes = processesToKeep(judgement.Diagnosis, evidence.Processes)
+		judgement.Processes = processesToKeep(judgement.Diagnosis, sample.Processes)
 	}
 	if look.LeaderExited { // The leader's ranks have ended with the leader.
 		judgement.Diagnosis.WaitsForUnseenRanks = false

@@ -7,9 +7,9 @@ import (
 
 // idleNode is a node with one idle rank of a job of two ranks.
 func idleNode(name string, rank int, stack string) NodeLook {
-	evidence := job(stack).withSizes(2, 1)
-	evidence.Processes[0].Rank = rank
-	return NodeLook{Name: name, Answered: true, Sample: evidence, Work: Work{Activity: Idle}}
+	sample := job(stack).withSizes(2, 1)
+	sample.Processes[0].Rank = rank
+	return NodeLook{Name: name, Answered: true, Sample: sample, Work: Work{Activity: Idle}}
 }
 
 func TestJudgeLook(t *testing.T) {

@@ -126,8 +126,8 @@ func (g *generator) pythonState(hasFlightRecorder bool) PythonState {
 	return state
 }
 
-// evidence returns the sample of a node that should have count ranks, numbered from firstRank.
-func (g *generator) evidence(firstRank, count, worldSize int) Sample {
+// sample returns the sample of a node that should have count ranks, numbered from firstRank.
+func (g *generator) sample(firstRank, count, worldSize int) Sample {
 	e := Sample{
 		Time:         g.time(),
 		WorldSize:    pick(g, 0, worldSize, worldSize),
@@ -190,7 +190,7 @@ func (g *generator) look() Look {
 			WholeSample:    g.oneIn(2),
 		}
 		if node.Answered {
-			node.Sample = g.evidence(i*ranksPerNode, ranksPerNode, nodes*ranksPerNode)
+			node.Sample = g.sample(i*ranksPerNode, ranksPerNode, nodes*ranksPerNode)
 			node.Work = pick(g, Work{}, Work{Activity: Idle, IdleRanks: []int{i}}, Work{Activity: Working, Reason: "x"})
 		}
 		look.Nodes = append(look.Nodes, node)
@@ -202,7 +202,7 @@ func (g *generator) ending() Ending {
 	nodes := pick(g, 1, 2, 3)
 	ending := Ending{ManyNodes: nodes > 1}
 	for i := range nodes {
-		exit := &ExitEvidence{Sample: g.evidence(4*i, pick(g, 1, 4), 4*nodes), Code: pick(g, 1, 137, 143)}
+		exit := &ExitEvidence{Sample: g.sample(4*i, pick(g, 1, 4), 4*nodes), Code: pick(g, 1, 137, 143)}
 		exit.Sample.Processes = nil
 		ending.Nodes = append(ending.Nodes, NodeEnding{
 			Name:                     fmt.Sprint("node", i),

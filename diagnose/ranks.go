@@ -26,22 +26,22 @@ type rank struct {
 }
 
 // liveRanks classifies the ranks that are alive, and returns them in ascending order.
-func (r *Rules) liveRanks(evidence Sample) []*rank {
+func (r *Rules) liveRanks(sample Sample) []*rank {
 	classifier := newStackClassifier(r)
-	rankPIDs := owningRankPIDs(evidence.Processes)
+	rankPIDs := owningRankPIDs(sample.Processes)
 	var ranks []*rank
 	byPID := map[int]*rank{}
-	for _, p := range evidence.Processes {
+	for _, p := range sample.Processes {
 		if !isRank(p) {
 			if owner := byPID[rankPIDs[p.PID]]; owner != nil {
 				owner.descendants = append(owner.descendants, p)
 			}
 		} else if !isDead(p) {
-			byPID[p.PID] = newRank(p, evidence.PythonStates[p.PID], classifier)
+			byPID[p.PID] = newRank(p, sample.PythonStates[p.PID], classifier)
 			ranks = append(ranks, byPID[p.PID])
 		}
 	}
-	inferPending(byPID, evidence.Communicators)
+	inferPending(byPID, sample.Communicators)
 	for _, live := range ranks {
 		// A collective on a GPU is only queued. The rank then waits in whichever call needs the result.
 		if live.hasPending() && (live.main.kind == kindCUDA || live.main.kind == kindBackward) {
@@ -59,7 +59,7 @@ func newRank(p stacks.Process, python PythonState, classifier stackClassifier) *
 		exception:  python.Error,
 		rendezvous: python.Rendezvous,
 		lastIssued: python.Joined,
-		pending:    slices.Clip(python.Pending), // An append must not write into the evidence.
+		pending:    slices.Clip(python.Pending), // An append must not write into the sample.
 	}
 	r.main, r.callSiteID = classifier.classify(p.MainThread())
 	for _, thread := range p.Threads {

@@ -67,7 +67,7 @@ func reduceThread(thread stacks.Thread) stacks.Thread {
 	return thread
 }
 
-// processesToKeep picks from joined evidence the culprits and one rank of each group, with their descendants, and
+// processesToKeep picks from a joined sample the culprits and one rank of each group, with their descendants, and
 // gives those processes their real pids back. In a small job it picks all ranks.
 func processesToKeep(d Diagnosis, processes []stacks.Process) []stacks.Process {
 	wantedRanks := map[int]bool{}

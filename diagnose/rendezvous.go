@@ -12,7 +12,7 @@ func (s *stall) explainRendezvous() Diagnosis {
 	if len(inRendezvous) == 0 || len(s.notWaiting) > 0 {
 		return Diagnosis{}
 	}
-	worldSize := s.evidence.WorldSize
+	worldSize := s.sample.WorldSize
 	present := map[int]bool{}
 	var duplicates []int
 	for _, r := range s.ranks {

@@ -20,7 +20,7 @@ type Sample struct {
 	Processes []stacks.Process `json:"processes,omitempty"`
 	// WorldSize is the number of ranks in the whole job, or 0 if that is unknown.
 	WorldSize int `json:"world_size,omitempty"`
-	// LocalSize is the number of ranks on the nodes that the evidence covers, or 0 if that is unknown.
+	// LocalSize is the number of ranks on the nodes that the sample covers, or 0 if that is unknown.
 	LocalSize int `json:"local_size,omitempty"`
 	// PythonStates holds the state of each Python process, by pid.
 	PythonStates map[int]PythonState `json:"python_states,omitempty"`

@@ -8,11 +8,11 @@ import (
 	"stepwatch/probes/stacks"
 )
 
-// stall holds the evidence of a stall, with the ranks classified. Its explain methods are the rules for stalls. Each
+// stall holds the sample of a stall, with the ranks classified. Its explain methods are the rules for stalls. Each
 // of those methods returns a Diagnosis without a Cause if it does not apply.
 type stall struct {
-	rules    *Rules
-	evidence Sample
+	rules  *Rules
+	sample Sample
 	// ranks are the live ranks, in ascending order. Each of them is in either waiting or notWaiting.
 	ranks []*rank
 	// waiting are the ranks that wait for other ranks.
@@ -24,8 +24,8 @@ type stall struct {
 }
 
 // Stall explains why a job makes no progress.
-func (r *Rules) Stall(evidence Sample) Diagnosis {
-	s := r.newStall(evidence)
+func (r *Rules) Stall(sample Sample) Diagnosis {
+	s := r.newStall(sample)
 	d := s.explain()
 	if d.Culprits == nil {
 		d.Culprits = []int{}
@@ -41,9 +41,9 @@ func (r *Rules) Stall(evidence Sample) Diagnosis {
 
 	// A fault explains a stall only if a rank hangs on its GPU or in a collective, and no other rank may be to blame.
 	mayHangOnGPU := d.Cause == DeviceHang || d.Cause == CollectiveHang
-	if evidence.Fault.Found() && mayHangOnGPU && !d.WaitsForUnseenRanks {
-		d = d.WithFault(evidence.Fault)
-		d.Proof = evidence.Fault.String()
+	if sample.Fault.Found() && mayHangOnGPU && !d.WaitsForUnseenRanks {
+		d = d.WithFault(sample.Fault)
+		d.Proof = sample.Fault.String()
 	}
 	return d
 }
@@ -58,8 +58,8 @@ func (r *Rules) SavedStacks(processes []stacks.Process) Diagnosis {
 	return d
 }
 
-func (r *Rules) newStall(evidence Sample) *stall {
-	s := &stall{rules: r, evidence: evidence, ranks: r.liveRanks(evidence), missingCache: map[string][]*rank{}}
+func (r *Rules) newStall(sample Sample) *stall {
+	s := &stall{rules: r, sample: sample, ranks: r.liveRanks(sample), missingCache: map[string][]*rank{}}
 	for _, live := range s.ranks {
 		if live.waitsForOthers() {
 			s.waiting = append(s.waiting, live)
@@ -78,9 +78,9 @@ func (s *stall) addPrintedExceptions() {
 		if !r.isExiting() || r.exception != "" {
 			continue
 		}
-		r.exception = s.rules.lastExceptionOf(r.number, s.evidence.Errors)
+		r.exception = s.rules.lastExceptionOf(r.number, s.sample.Errors)
 		if r.exception == "" && len(s.waiting) > 0 {
-			r.exception = s.rules.lastExceptionOf(launcher.NoRank, s.evidence.Errors)
+			r.exception = s.rules.lastExceptionOf(launcher.NoRank, s.sample.Errors)
 		}
 	}
 }
@@ -108,10 +108,10 @@ func (s *stall) explainBlockedOutput() Diagnosis {
 	writesOutput := func(thread stacks.Thread) bool {
 		call := thread.Call
 		return call != nil && call.Name == "write" && !isOnDisk(call.Path) &&
-			slices.Contains(s.evidence.Outputs, call.Path)
+			slices.Contains(s.sample.Outputs, call.Path)
 	}
 	isBlocked := func(p stacks.Process) bool { return slices.ContainsFunc(p.Threads, writesOutput) }
-	if !s.evidence.OutputBlocked && !slices.ContainsFunc(s.evidence.Processes, isBlocked) {
+	if !s.sample.OutputBlocked && !slices.ContainsFunc(s.sample.Processes, isBlocked) {
 		return Diagnosis{}
 	}
 	return Diagnosis{Cause: OutputBlocked, Summary: "nobody reads the job's output", WaitsForUser: true}
@@ -158,40 +158,40 @@ func (s *stall) explainNobodyWaiting() Diagnosis {
 	return Diagnosis{Cause: Unknown, Summary: "no rank advances, and none waits for another; no single culprit"}
 }
 
-// seesAllRanks reports whether the evidence covers every rank of the job, alive or dead.
+// seesAllRanks reports whether the sample covers every rank of the job, alive or dead.
 func (s *stall) seesAllRanks() bool {
-	e := s.evidence
+	e := s.sample
 	if e.RanksOutOfSight || len(e.SilentNodes) > 0 {
 		return false
 	}
 	return e.WorldSize <= e.LocalSize || e.WorldSize <= len(rankNumbers(s.ranks))+len(s.deadRanks())
 }
 
-// culpritMayBeOutOfSight reports whether the ranks in the evidence may be held up by a rank on a node that the
+// culpritMayBeOutOfSight reports whether the ranks in the sample may be held up by a rank on a node that the
 // evidence does not cover.
 func (s *stall) culpritMayBeOutOfSight(d Diagnosis) bool {
-	if !s.evidence.RanksOutOfSight || d.Cause == NodeLost || d.Proof != "" {
+	if !s.sample.RanksOutOfSight || d.Cause == NodeLost || d.Proof != "" {
 		return false
 	}
 	return len(s.notWaiting) == 0 || d.Cause == Unknown || d.Cause == RankStuck && len(s.waiting) == 0
 }
 
-// coveredNodes names, for a summary, the nodes that the evidence covers.
+// coveredNodes names, for a summary, the nodes that the sample covers.
 func (s *stall) coveredNodes() string {
-	if len(s.evidence.Processes) > 0 && s.evidence.Processes[0].Host != "" {
+	if len(s.sample.Processes) > 0 && s.sample.Processes[0].Host != "" {
 		return "the nodes that have joined"
 	}
 	return "this node"
 }
 
-// hostOf names the node of a rank. It returns "" unless the evidence covers many nodes.
+// hostOf names the node of a rank. It returns "" unless the sample covers many nodes.
 func (s *stall) hostOf(number int) string {
-	for _, exit := range s.evidence.RankExits {
+	for _, exit := range s.sample.RankExits {
 		if exit.Rank == number {
 			return exit.Host
 		}
 	}
-	for _, p := range s.evidence.Processes {
+	for _, p := range s.sample.Processes {
 		if isRank(p) && p.Rank == number {
 			return p.Host
 		}

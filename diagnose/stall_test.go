@@ -13,16 +13,16 @@ import (
 
 // stallCase is a stall, and the beginning of what describe should make of its diagnosis.
 type stallCase struct {
-	name     string
-	evidence Sample
-	want     string
+	name   string
+	sample Sample
+	want   string
 }
 
 func checkStalls(t *testing.T, cases []stallCase) {
 	t.Helper()
 	rules := NewRules()
 	for _, c := range cases {
-		if got := describe(rules.Stall(c.evidence)); !strings.HasPrefix(got, c.want) {
+		if got := describe(rules.Stall(c.sample)); !strings.HasPrefix(got, c.want) {
 			t.Errorf("%s:\n got %s\nwant %s", c.name, got, c.want)
 		}
 	}

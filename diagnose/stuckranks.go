@@ -84,7 +84,7 @@ func (s *stall) explainStuckRanks(culprits []*rank, missedOperation string) Diag
 	switch {
 	case d.Cause == InputWait:
 		d.Summary = ranksWait + " for input, at a prompt or a breakpoint" + andNeverJoined
-		d.WaitsForUser = s.evidence.Interactive || blocked.class.promptsOnTerminal()
+		d.WaitsForUser = s.sample.Interactive || blocked.class.promptsOnTerminal()
 		d.NoRetryReason = "the job waits for input, and nobody can type any"
 	case d.Cause == Lock:
 		details, noRetryReason := s.describeLock(blocked.class.thread.Lock, example.process.Host)
@@ -98,7 +98,7 @@ func (s *stall) explainStuckRanks(culprits []*rank, missedOperation string) Diag
 		d.Summary = ranksAre + " stuck in " + cmp.Or(blocked.class.doing(), "a CUDA call") + andNeverJoined
 		d.Notes = []string{"CUDA runs ahead, so the fault may be in any kernel that was launched before this call"}
 		if len(alike) == 1 {
-			d.Device = cmp.Or(s.evidence.Devices[example.process.PID], "the GPU of "+FormatRanks(alike))
+			d.Device = cmp.Or(s.sample.Devices[example.process.PID], "the GPU of "+FormatRanks(alike))
 		}
 	case example.main.isStopped():
 		d.Summary = ranksAre + " stopped" + andNeverJoined
@@ -129,7 +129,7 @@ func (s *stall) describeLock(lock *stacks.Lock, host string) (details, noRetryRe
 }
 
 func (s *stall) describeLockHolder(pid int, host string) string {
-	for _, p := range s.evidence.Processes {
+	for _, p := range s.sample.Processes {
 		if RealPID(p.PID) != pid || p.Host != host {
 			continue
 		}

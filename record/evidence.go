@@ -75,8 +75,8 @@ func (e *NoEvidenceError) Error() string {
 	return fmt.Sprintf("there is no evidence to replay in %s: %s", e.Path, e.Reason)
 }
 
-// HoldsEvidence reports whether FindEvidence is the right reader for a path. It does not look into files.
-func HoldsEvidence(path string) bool {
+// IsForReplay reports whether FindEvidence is the right reader for a path. It does not look into files.
+func IsForReplay(path string) bool {
 	name := filepath.Base(path)
 	if isDir(path) || name == eventsFile || name == incidentFile {
 		return true

@@ -33,7 +33,7 @@ func TestEvidenceIsFoundByAnyPartOfTheRecord(t *testing.T) {
 		"incidents/0002/evidence.json.gz": "incident-0002",
 	} {
 		path = dir + "/" + path
-		if got := evidenceNames(t, path); got != want || !HoldsEvidence(path) {
+		if got := evidenceNames(t, path); got != want || !IsForReplay(path) {
 			t.Errorf("%s has the evidence %q, want %q", path, got, want)
 		}
 	}
@@ -86,7 +86,7 @@ func TestAnArchiveMustBeUnpacked(t *testing.T) {
 			t.Fatal(err)
 		}
 		_, err := FindEvidence(path)
-		if !HoldsEvidence(path) || err == nil || !strings.Contains(err.Error(), "unpack") {
+		if !IsForReplay(path) || err == nil || !strings.Contains(err.Error(), "unpack") {
 			t.Errorf("%s gives %v", name, err)
 		}
 	}

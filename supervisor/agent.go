@@ -79,7 +79,7 @@ func (a *agentRun) start(ctx context.Context, fault probes.Fault) {
 // actIfLeaderless does nothing while the agent has a leader. Otherwise it returns when the job has ended on this
 // node, or the leader is back.
 func (a *agentRun) actIfLeaderless() (exitCode int, over bool) {
-	problem := a.agent.Leaderless()
+	problem := a.agent.CheckLeader()
 	if problem == nil || a.agent.Launching() {
 		return 0, false
 	}
@@ -94,7 +94,7 @@ func (a *agentRun) actIfLeaderless() (exitCode int, over bool) {
 	finished := guard.Run("watching this node alone", func() { exitCode, over = a.superviseAlone() })
 	a.cannotSuperviseAlone = !finished
 	// A leader that has come back meanwhile decides what follows the end of the command.
-	return exitCode, over && a.agent.Leaderless() != nil
+	return exitCode, over && a.agent.CheckLeader() != nil
 }
 
 // superviseAlone runs the leader's loop over this node only. The budget and the metrics stay the real leader's.
@@ -104,6 +104,6 @@ func (a *agentRun) superviseAlone() (exitCode int, over bool) {
 	config.MetricsAddress = ""
 	config.MetricsFile = ""
 	r := newRun(config, a.signals, a.log)
-	r.leaderIsBack = func() bool { return a.agent.Leaderless() == nil }
+	r.leaderIsBack = func() bool { return a.agent.CheckLeader() == nil }
 	return r.lead(leader{a.agent.Alone()})
 }

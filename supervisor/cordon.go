@@ -58,7 +58,7 @@ func (r *run) requeueIfCordoned() (requeue *cordon.Requeue) {
 
 // reserveCordon asks whether the job may cordon the blamed nodes, and answers the machine with CordonReserved.
 func (r *run) reserveCordon() {
-	blamed := r.currentIncident().BlamedNodes()
+	blamed := r.ensureIncident().BlamedNodes()
 	go func() {
 		answer := machine.CordonReserved{Refusal: "stepwatch has had an internal error"}
 		guard.Run("cordoning a node", func() { answer = r.reserveNodes(blamed) })

@@ -52,10 +52,10 @@ func (r *run) openIncident(detection machine.Detection) {
 	}
 }
 
-// currentIncident returns the open incident. It opens one for a crash or an unhealthy node.
-func (r *run) currentIncident() *record.Incident {
+// ensureIncident returns the open incident. It opens one for a crash or an unhealthy node.
+func (r *run) ensureIncident() *record.Incident {
 	wasOpen := r.incidents.IsOpen()
-	current := r.incidents.Current(time.Now())
+	current := r.incidents.Ensure(time.Now())
 	if !wasOpen && r.attempt != nil {
 		current.Output = r.attempt.lastOutput()
 	}
@@ -68,7 +68,7 @@ func (r *run) kill(leftovers bool) {
 		r.attempt.kill(cluster.KillOptions{Leftovers: true})
 		return
 	}
-	stall := *r.currentIncident()
+	stall := *r.ensureIncident()
 	r.inBackground(func(a *attempt) func() {
 		var collected []record.Collected
 		r.guardReporting("running the --collect command", func() { collected = r.collect(a, stall) })
@@ -76,7 +76,7 @@ func (r *run) kill(leftovers bool) {
 			if !r.incidents.IsOpen() {
 				return // The job has ended by itself meanwhile, and its incident is closed.
 			}
-			r.currentIncident().Collected = collected
+			r.ensureIncident().Collected = collected
 			a.kill(cluster.KillOptions{RunDir: r.record.Dir(), Cause: stall.Cause})
 		}
 	})
@@ -111,7 +111,7 @@ func (r *run) probeNodes(cause diagnose.Cause) {
 		return func() {
 			event := machine.Probed{ForAttempt: a.forAttempt(), Fault: health.Fault()}
 			r.guardReporting("reporting an incident", func() {
-				r.currentIncident()
+				r.ensureIncident()
 				event.Fault = r.incidents.AddHealth(health, time.Now())
 			})
 			r.handleInput(evidence.Input{Event: event, Health: &health})
@@ -122,7 +122,7 @@ func (r *run) probeNodes(cause diagnose.Cause) {
 // closeIncident stores and prints the incident with the machine's decision, and begins a cordon if that is the
 // decision. A restart is the machine's next Launch.
 func (r *run) closeIncident(effect machine.CloseIncident) {
-	r.currentIncident()
+	r.ensureIncident()
 	closed := record.Redacted(r.incidents.Close(effect, time.Now()))
 	r.saveBudget()
 	r.status.incidentCounts[string(closed.Cause)]++

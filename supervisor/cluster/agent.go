@@ -102,9 +102,9 @@ func (a *Agent) noteStatusSent(status node.Status) {
 	}
 }
 
-// Leaderless says why the agent is without a leader, if it has been so for too long. Otherwise it returns nil.
-// Leaderless must be called a few times a second.
-func (a *Agent) Leaderless() error {
+// CheckLeader says why the agent is without a leader, if it has been so for too long. Otherwise it returns nil.
+// CheckLeader must be called a few times a second, since it also closes a connection that has fallen silent.
+func (a *Agent) CheckLeader() error {
 	own := a.own.State()
 	failed := own.Killed || own.Status.Exit != nil && own.Status.Exit.Code != 0
 	mayRestart := a.config.Role.Peers && a.config.Node.Restarts && own.Status.CancelledBy == 0
@@ -137,8 +137,8 @@ func (a *Agent) Signal(sig syscall.Signal) bool {
 	return a.own.ForwardSignal(sig)
 }
 
-// Outcome returns the exit code of the agent's attempt. over means that the attempt has ended, and has left nothing to
-// do: a fault that has kept the command from starting still needs a cordon.
+// Outcome returns the exit code of the agent's attempt. over is false while the attempt runs. It is also false after a
+// fatal fault, which still needs a cordon.
 func (a *Agent) Outcome() (code int, over bool) {
 	own := a.own.State()
 	code = machine.ExitStalled

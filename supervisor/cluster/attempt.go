@@ -71,7 +71,7 @@ func (a *Attempt) AwaitExit() (code int, exited bool) {
 		exit, decided = a.leader.membership.Exit(time.Now())
 		return decided
 	})
-	return exit.Code, exit.Exited
+	return exit.Code, exit.HasCode
 }
 
 // AwaitResult returns once no node that answers has a process left, except survivors.

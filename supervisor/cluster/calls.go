@@ -47,7 +47,7 @@ func callMember[Argument, Reply any](
 	for {
 		l.mu.Lock()
 		service := m.service
-		route := m.route
+		unchanged := m.unchanged
 		present := m.state.Presence == membership.Present
 		l.mu.Unlock()
 		if !present {
@@ -55,7 +55,7 @@ func callMember[Argument, Reply any](
 		}
 		if service != nil {
 			callCtx, endCall := context.WithCancel(ctx)
-			stopWatching := context.AfterFunc(route, endCall)
+			stopWatching := context.AfterFunc(unchanged, endCall)
 			reply, err := method(service, callCtx, argument)
 			stopWatching()
 			endCall()
@@ -65,7 +65,7 @@ func callMember[Argument, Reply any](
 			}
 		}
 		select {
-		case <-route.Done():
+		case <-unchanged.Done():
 		case <-ctx.Done():
 			return none, ctx.Err()
 		}

@@ -1,8 +1,8 @@
 // Package cluster makes the nodes of a job look like one node to the supervisor.
 //
 // One stepwatch is the Leader. Every other stepwatch is an Agent, which dials the leader and then answers its calls.
-// The leader reaches each node, its own too, through a node.Service. It gives what it learns to a membership.Machine,
-// which makes the decisions, and carries out that machine's effects. Begin with topology.go, which shows the four ways
+// The leader reaches each node, its own too, through a node.Service. It gives what it learns to a membership.Roster,
+// which makes the decisions, and carries out that roster's effects. Begin with topology.go, which shows the four ways
 // in which stepwatches are arranged, and go on to leader.go and attempt.go.
 //
 // Every stepwatch starts its first command at once, so no job waits for the stepwatches to find each other.

@@ -45,7 +45,7 @@ func (l *Leader) carryOut(effect membership.Effect) {
 		l.members[e.Member].drop()
 		delete(l.members, e.Member)
 	case membership.SetPresence:
-		l.members[e.Member].renewRoute()
+		l.members[e.Member].wakeCalls()
 	case membership.CheckExit:
 		agent := l.members[e.Member]
 		conn := agent.client.Conn()

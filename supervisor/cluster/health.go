@@ -31,7 +31,7 @@ func (a *Attempt) Probe(cause diagnose.Cause, stepped bool) host.Report {
 }
 
 func (a *Attempt) probeWorkers(cause diagnose.Cause, stepped bool) {
-	workers := a.leader.selectMembers((*membership.Machine).ToProbe)
+	workers := a.leader.selectMembers((*membership.Roster).ToProbe)
 	forEach(workers, func(_ int, worker *member) { a.probe(worker, cause, stepped) })
 }
 

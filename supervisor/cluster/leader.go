@@ -22,8 +22,9 @@ type Leader struct {
 	// own is the leader's own node, and ownMember is that node as a member.
 	own       *node.LocalService
 	ownMember *member
-	// refusedFault keeps the first command of a leader of peers from starting. Check sets it.
-	refusedFault probes.Fault
+	// startupFault is a fault that Check has found on the node of a leader of peers. The first attempt then fails
+	// without starting the command.
+	startupFault probes.Fault
 	// leaderExited is set in the Leaderless topology. It reports whether the real leader is known to have exited.
 	leaderExited func() bool
 
@@ -42,7 +43,7 @@ type Leader struct {
 	mu sync.Mutex
 	// changed is signalled when a condition that await tests may have become true.
 	changed    sync.Cond
-	membership *membership.Machine
+	membership *membership.Roster
 	members    map[membership.ID]*member
 	// attempt is the latest attempt, or nil before the first.
 	attempt  *Attempt
@@ -79,7 +80,7 @@ func (l *Leader) Check(ctx context.Context) host.Report {
 	}
 	health := l.own.Check(ctx)
 	if l.topology == membership.Peers && l.config.RefuseUnhealthyNode {
-		l.refusedFault = health.Fault()
+		l.startupFault = health.Fault()
 		return host.Report{}
 	}
 	return health
@@ -130,7 +131,7 @@ func (l *Leader) Signal(sig syscall.Signal) bool {
 	return true
 }
 
-// ReplaceNodes reports whether the next attempt can do without some nodes. If it can, the nodes are left out.
+// ReplaceNodes leaves bad nodes out of later attempts if spares can replace them, and reports whether it did.
 func (l *Leader) ReplaceNodes(bad []string) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -34,7 +34,7 @@ func TestPeersOnUnhealthyNodesEndTogether(t *testing.T) {
 		}
 	}
 	leader := NewLeader(configOf(0, "pod0", "127.0.0.1:0"))
-	leader.refusedFault = brokenGPU
+	leader.startupFault = brokenGPU
 	attempt, _, err := leader.Launch(1)
 	must(t, err)
 	agent := NewAgent(configOf(1, "pod1", leader.contact.Addresses[0]))
@@ -53,7 +53,7 @@ func TestPeersOnUnhealthyNodesEndTogether(t *testing.T) {
 	if checks := attempt.Probe("", false).Checks; len(checks) != 2 || checks[1].Host != "pod1" {
 		t.Errorf("the checks are %+v", checks)
 	}
-	must(t, agent.Leaderless())
+	must(t, agent.CheckLeader())
 
 	leader.Close(42)
 	if exit := <-agent.Dismissed(); exit.Code != 42 {
@@ -108,7 +108,7 @@ func runWithPeer(t *testing.T, test func(*testing.T, peerFixture)) {
 		leader := newLeader(config, membership.Peers, command, "", node.NewLocalService(config.Node, true))
 		defer leader.Close(0)
 		leader.listening.Do(leader.startTicking) // No socket is opened.
-		leader.refusedFault = brokenGPU
+		leader.startupFault = brokenGPU
 		attempt, _, err := leader.Launch(1)
 		must(t, err)
 		peer, _ := leader.admit(transport.Hello{Node: "pod1", Index: 1, Size: 2})
@@ -122,7 +122,7 @@ func (f peerFixture) connect(answer func(context.Context) error) *fakePeer {
 	f.leader.mu.Lock()
 	defer f.leader.mu.Unlock()
 	f.peer.service = service
-	f.peer.renewRoute()
+	f.peer.wakeCalls()
 	f.leader.handle(membership.Connected{Member: f.peer.state.ID, WelcomedAt: time.Now()})
 	return service
 }

@@ -75,7 +75,7 @@ func (a *Attempt) look(ctx context.Context, call node.LookCall) diagnose.Look {
 func (a *Attempt) lookAtNode(ctx context.Context, m *member, call node.LookCall, pool *stackPool) diagnose.NodeLook {
 	l := a.leader
 	l.mu.Lock()
-	nothingToSee := m.isAgent() && m.state.Done()
+	nothingToSee := m.isAgent() && m.state.NothingToAwait()
 	l.mu.Unlock()
 	if nothingToSee {
 		return diagnose.NodeLook{}
@@ -113,7 +113,7 @@ func (m *member) describe(look *diagnose.NodeLook) {
 // Pace asks all ranks at one moment how many collectives they have issued, and returns the answers by rank.
 func (a *Attempt) Pace(ctx context.Context) map[int]diagnose.PythonState {
 	merged := map[int]diagnose.PythonState{}
-	members := a.leader.selectMembers((*membership.Machine).Members)
+	members := a.leader.selectMembers((*membership.Roster).Members)
 	if len(members) > maxMembersForPace {
 		return merged
 	}
@@ -134,7 +134,7 @@ func (a *Attempt) Collect(
 	ctx context.Context, cause diagnose.Cause, chosen []stacks.Process, stdin func([]stacks.Process) []byte,
 ) []record.Collected {
 	l := a.leader
-	members := l.selectMembers((*membership.Machine).Members)
+	members := l.selectMembers((*membership.Roster).Members)
 	answers := make([][]record.Collected, len(members))
 	forEach(members, func(i int, m *member) {
 		onNode := slices.DeleteFunc(slices.Clone(chosen), func(p stacks.Process) bool {

@@ -12,7 +12,8 @@ import (
 	"stepwatch/supervisor/transport"
 )
 
-// member is the leader's way to one node, with what that node has reported. Leader.mu guards all fields but dismissal.
+// member is the leader's way to one stepwatch, with what that stepwatch has reported. Leader.mu guards all fields but
+// dismissal.
 type member struct {
 	// state belongs to the membership. Its ID and Identity may be read without the lock.
 	state *membership.Member
@@ -20,23 +21,24 @@ type member struct {
 	service node.Service
 	// client is an agent's latest connection.
 	client *transport.Client
-	// route ends, and is replaced, when the member's connection or presence changes. Calls then look at both again.
-	route    context.Context
-	endRoute context.CancelFunc
+	// unchanged is cancelled and replaced whenever the member's connection or presence changes. Calls that wait then
+	// look at both again.
+	unchanged      context.Context
+	announceChange context.CancelFunc
 	// dropped means that the agent is no longer a member.
 	dropped bool
 	// lastOrder is closed when all orders so far have been delivered. It is nil before the first order.
 	lastOrder chan struct{}
 	// clockSkew is the leader's time minus the node's time.
 	clockSkew time.Duration
-	// dismissal lets an inner agent be dismissed once, and makes a kill wait for the probe before that dismissal.
+	// dismissal runs an inner agent's probe and dismissal once. A kill meanwhile blocks in Do until both are done.
 	dismissal sync.Once
 	reports   nodeReports
 }
 
 func newMember(state *membership.Member) *member {
 	m := &member{state: state}
-	m.route, m.endRoute = context.WithCancel(context.Background())
+	m.unchanged, m.announceChange = context.WithCancel(context.Background())
 	return m
 }
 
@@ -48,9 +50,9 @@ func (m *member) nodeName() string {
 	return m.state.Identity.Node
 }
 
-func (m *member) renewRoute() {
-	m.endRoute()
-	m.route, m.endRoute = context.WithCancel(context.Background())
+func (m *member) wakeCalls() {
+	m.announceChange()
+	m.unchanged, m.announceChange = context.WithCancel(context.Background())
 }
 
 // connect makes client the agent's connection, and closes the connection before it.
@@ -58,13 +60,13 @@ func (m *member) connect(client *transport.Client) {
 	m.closeClient()
 	m.client = client
 	m.service = client
-	m.renewRoute()
+	m.wakeCalls()
 }
 
 func (m *member) drop() {
 	m.dropped = true
 	m.closeClient()
-	m.renewRoute()
+	m.wakeCalls()
 }
 
 func (m *member) closeClient() {
@@ -83,7 +85,7 @@ func (l *Leader) membersFor(states []*membership.Member) []*member {
 }
 
 // selectMembers returns the members that a method of the membership names.
-func (l *Leader) selectMembers(choose func(*membership.Machine) []*membership.Member) []*member {
+func (l *Leader) selectMembers(choose func(*membership.Roster) []*membership.Member) []*member {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.membersFor(choose(l.membership))
@@ -91,7 +93,7 @@ func (l *Leader) selectMembers(choose func(*membership.Machine) []*membership.Me
 
 // allDone needs Leader.mu.
 func allDone(members []*member) bool {
-	return !slices.ContainsFunc(members, func(m *member) bool { return !m.state.Done() })
+	return !slices.ContainsFunc(members, func(m *member) bool { return !m.state.NothingToAwait() })
 }
 
 // forEach calls work for all members at once, and waits. If work panics, only that member's result is lost.

@@ -85,12 +85,12 @@ func (l *Leader) awaitPresence(m *member) bool {
 		l.mu.Lock()
 		present := m.state.Presence == membership.Present
 		dropped := m.dropped
-		route := m.route
+		unchanged := m.unchanged
 		l.mu.Unlock()
 		if present || dropped {
 			return !dropped
 		}
-		<-route.Done()
+		<-unchanged.Done()
 	}
 }
 
@@ -98,13 +98,13 @@ func (l *Leader) awaitDelivery(ctx context.Context, m *member, done <-chan struc
 	for {
 		l.mu.Lock()
 		present := m.state.Presence == membership.Present
-		route := m.route
+		unchanged := m.unchanged
 		l.mu.Unlock()
 		if !present {
 			return
 		}
 		select {
-		case <-route.Done():
+		case <-unchanged.Done():
 		case <-done:
 			return
 		case <-ctx.Done():

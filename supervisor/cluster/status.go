@@ -33,7 +33,8 @@ type nodeReports struct {
 // add takes in a status, and reports whether that status is the newest. Statuses can overtake each other, because
 // they come with looks too.
 func (r *nodeReports) add(status node.Status) bool {
-	// Steps have been missed if a status was lost, or if the agent has watched its node alone.
+	// The node may have counted steps that never arrived, because a status was lost or the agent has watched its node
+	// alone. The latest of those steps then tells the machine that the job has stepped.
 	if status.EarlierStep != nil && status.Steps-status.NewSteps() > r.steps {
 		r.progress = append(r.progress, *status.EarlierStep)
 	}
@@ -54,11 +55,11 @@ func (r *nodeReports) forMembership() membership.Report {
 		HasFatalFault: r.status.FatalFault.Found(),
 	}
 	if exit := r.status.Exit; exit != nil {
-		report.Exited = true
+		report.CommandExited = true
 		report.ExitCode = exit.Code
 	}
 	if result := r.status.Result; result != nil {
-		report.Finished = true
+		report.ProcessesGone = true
 		report.HasSurvivors = len(result.Survivors) > 0
 		report.UsedMPI = result.UsedMPI
 	}
@@ -136,7 +137,7 @@ func (a *Attempt) Poll() JobUpdate {
 	for _, m := range members {
 		status := &m.reports.status
 		update.Progress = a.appendProgress(update.Progress, &m.reports)
-		if status.Progress.Phase.Set && !m.state.Done() {
+		if status.Progress.Phase.Set && !m.state.NothingToAwait() {
 			update.Phase = node.LongerTimeout(update.Phase, status.Progress.Phase.Pointer())
 		}
 		if status.FatalFault.Found() && !update.FatalFault.Found() {

@@ -87,14 +87,14 @@ func (a *Attempt) startLauncher() (exitCode int, err error) {
 func (a *Attempt) startPeers() {
 	l := a.leader
 	l.listening.Do(l.listenForPeers)
-	if a.number == 1 && l.refusedFault.Found() {
-		l.own.RecordFailedLaunch(a.number, machine.ExitCordoned, l.refusedFault)
+	if a.number == 1 && l.startupFault.Found() {
+		l.own.RecordFailedLaunch(a.number, machine.ExitCordoned, l.startupFault)
 		return
 	}
 	if _, err := l.own.Start(a.number, l.config.Node.Command, nil); err != nil {
 		l.config.Node.Warn(err)
 	}
-	l.send(l.selectMembers((*membership.Machine).Agents), launchOrder(a.newCall()))
+	l.send(l.selectMembers((*membership.Roster).Agents), launchOrder(a.newCall()))
 }
 
 // Kill ends the attempt's processes on all nodes. AwaitResult tells when they are gone.
@@ -135,9 +135,9 @@ func (a *Attempt) endInnerAgents(agents []*member, options KillOptions) {
 
 	own := l.ownMember
 	dismissedAt := time.Now()
-	l.await(func() bool { return own.state.Report.Exited || time.Since(dismissedAt) > launcherExitTimeout })
+	l.await(func() bool { return own.state.Report.CommandExited || time.Since(dismissedAt) > launcherExitTimeout })
 	l.locked(func() {
-		if !own.state.Report.Exited {
+		if !own.state.Report.CommandExited {
 			l.handle(membership.LauncherKilled{Attempt: a.number})
 		}
 	})

@@ -4,6 +4,7 @@
 // The event loop hands every Input to a Recorder, which keeps the inputs of the current quiet period in memory, up
 // to a bound. When that period ends in an incident, or is worth keeping for another reason, the loop takes the
 // Recording and encodes it as a File. Read opens such a file, and File.LoadSegments gives the inputs back.
+// An Anonymiser makes a copy of a file that a user can share.
 package evidence
 
 import (
@@ -126,7 +127,7 @@ func Decode(stored io.Reader) (*File, error) {
 	return file, nil
 }
 
-// validate makes sure that Inputs can follow every reference in the file.
+// validate makes sure that LoadSegments can follow every reference in the file.
 func (f *File) validate() error {
 	if len(f.Segments) == 0 {
 		return errors.New("it has no inputs")

@@ -27,8 +27,9 @@ type Run struct {
 	Config  machine.Config
 }
 
-// Recorder stands between the event loop and the machine, and keeps the machine's inputs from the first look at a job,
-// or from the job's end. While all ranks make progress, it keeps nothing: the machine's state sums that time up.
+// Recorder stands between the event loop and the machine, and keeps the machine's inputs. A recording begins with the
+// first event that is not routine, such as the answer to a look or the job's exit, and lasts until Take. While all
+// ranks make progress, nothing is kept: the machine's state sums that time up.
 type Recorder struct {
 	run     Run
 	machine *machine.Machine

@@ -70,7 +70,7 @@ func (b *Builder) AddEnd(exit diagnose.Diagnosis, survivors []stacks.Process) {
 
 // AddHealth adds the nodes' health to the incident. It returns the fault on which the decision depends, if any.
 func (b *Builder) AddHealth(health host.Report, now time.Time) probes.Fault {
-	incident := b.Current(now)
+	incident := b.Ensure(now)
 	incident.Survivors = b.survivors
 	b.survivors = nil
 	incident.AddHealth(health)
@@ -101,9 +101,9 @@ func (b *Builder) Open(detection machine.Detection, now time.Time) *record.Incid
 // IsOpen reports whether an incident has begun and has yet to be closed.
 func (b *Builder) IsOpen() bool { return b.open != nil }
 
-// Current returns the open incident. A crash and an unhealthy node leave no stacks to look at, so the machine opens
-// no incident for them. Current then opens one with the diagnosis of the exit.
-func (b *Builder) Current(now time.Time) *record.Incident {
+// Ensure returns the open incident. A crash and an unhealthy node leave no stacks to look at, so the machine opens
+// no incident for them. Ensure then opens one with the diagnosis of the exit.
+func (b *Builder) Ensure(now time.Time) *record.Incident {
 	if b.open == nil {
 		b.open = new(FromJudgement(b.host, b.attempt, diagnose.Judgement{Diagnosis: b.exit}, now))
 	}
@@ -112,7 +112,7 @@ func (b *Builder) Current(now time.Time) *record.Incident {
 
 // Close returns the finished incident, with the machine's decision.
 func (b *Builder) Close(closed machine.CloseIncident, now time.Time) record.Incident {
-	incident := *b.Current(now)
+	incident := *b.Ensure(now)
 	b.open = nil
 	if incident.Trigger == "" {
 		incident = withDetection(incident, closed.Detection)

@@ -48,7 +48,7 @@ type Checked struct {
 	Fault probes.Fault `json:"fault,omitzero"`
 	// Avoided means that the node was cordoned before, and that the job is being requeued away from it.
 	Avoided bool `json:"avoided,omitempty"`
-	// Budget is what earlier runs of the same job have left of the restart budget.
+	// Budget is what earlier runs of the same job have used of the restart budget.
 	Budget restart.Budget `json:"budget"`
 }
 

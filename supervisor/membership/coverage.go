@@ -14,37 +14,38 @@ type Coverage struct {
 	ManyNodes bool
 	// OwnIsLauncherOnly means that the leader's own node runs only the launcher.
 	OwnIsLauncherOnly bool
-	// RanksOutOfSight means that some ranks, or all that count steps, may be on nodes that the look has not seen.
+	// RanksOutOfSight means that some ranks may be on nodes that the look has not seen. Those may be all the ranks
+	// that report steps.
 	RanksOutOfSight bool
 }
 
 // CoverageOf describes a look. The argument is what Members returned when the look began.
-func (m *Machine) CoverageOf(members []*Member) Coverage {
+func (r *Roster) CoverageOf(members []*Member) Coverage {
 	// Once its agents have all finished, a script is on its own again.
 	agentsMayRun := slices.ContainsFunc(members[1:], isSilent) || slices.ContainsFunc(members[1:], isRunning)
-	if !m.hasPeers() && !agentsMayRun {
-		// The steps of an agent's job may all be counted on other nodes.
-		return Coverage{RanksOutOfSight: m.config.Topology == Leaderless && !m.own().Report.Stepped}
+	if !r.hasPeers() && !agentsMayRun {
+		// An agent that has seen no step cannot tell a stall from a job that reports its steps on other nodes.
+		return Coverage{RanksOutOfSight: r.config.Topology == Leaderless && !r.own().Report.Stepped}
 	}
 	return Coverage{
 		ManyNodes:         true,
-		OwnIsLauncherOnly: !m.hasPeers(),
-		RanksOutOfSight:   m.missing() > 0 || m.progressIsOutOfSight(),
+		OwnIsLauncherOnly: !r.hasPeers(),
+		RanksOutOfSight:   r.missing() > 0 || r.progressIsOutOfSight(),
 	}
 }
 
 // progressIsOutOfSight reports whether the job's steps may all be counted on nodes that have fallen silent. A lack of
 // steps is then no sign of a stall.
-func (m *Machine) progressIsOutOfSight() bool {
+func (r *Roster) progressIsOutOfSight() bool {
 	var anySilent, silentHasStepped, anyRunning bool
-	for _, worker := range m.Workers() {
+	for _, worker := range r.Workers() {
 		switch {
 		case worker.Presence == Silent:
 			anySilent = true
 			silentHasStepped = silentHasStepped || worker.Report.Stepped
 		case worker.Failed():
 			return false
-		case worker.Done():
+		case worker.NothingToAwait():
 		case worker.Report.Stepped:
 			return false
 		default:
@@ -61,7 +62,7 @@ func (m *Member) Absence(answered bool) diagnose.Absence {
 		return diagnose.NodeSilent
 	case answered:
 		return ""
-	case m.Report.Finished:
+	case m.Report.ProcessesGone:
 		return diagnose.NodeFinished
 	case m.connection.killed:
 		return diagnose.NodeKilled

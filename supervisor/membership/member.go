@@ -34,11 +34,11 @@ type Identity struct {
 type Report struct {
 	// Stepped means that the node has seen a training step.
 	Stepped bool
-	// Exited means that the command has exited, with ExitCode.
-	Exited   bool
-	ExitCode int
-	// Finished means that the node has no process left, except those that cannot be killed.
-	Finished bool
+	// CommandExited means that the command has exited, with ExitCode.
+	CommandExited bool
+	ExitCode      int
+	// ProcessesGone means that the node has no process left, except those that cannot be killed.
+	ProcessesGone bool
 	// HasSurvivors means that some of the node's processes cannot be killed.
 	HasSurvivors bool
 	// Cancelled means that a signal has told the node's command to end.
@@ -66,14 +66,14 @@ type Member struct {
 	connection connection
 }
 
-// Done reports whether the leader has nothing more to wait for from the member in this attempt.
-func (m *Member) Done() bool {
-	return m.Report.Finished || m.Presence != Present
+// NothingToAwait reports whether the leader has nothing more to wait for from the member in this attempt.
+func (m *Member) NothingToAwait() bool {
+	return m.Report.ProcessesGone || m.Presence != Present
 }
 
 // Failed reports whether the member's command has exited with an error.
 func (m *Member) Failed() bool {
-	return m.Report.Exited && m.Report.ExitCode != 0
+	return m.Report.CommandExited && m.Report.ExitCode != 0
 }
 
 // SilentWithOpenConnection reports whether the member has fallen silent although its connection is open. Only then is
@@ -87,7 +87,7 @@ func isSilent(member *Member) bool {
 }
 
 func isRunning(member *Member) bool {
-	return !member.Done()
+	return !member.NothingToAwait()
 }
 
 // filter returns the members for which keep is true, in a new list.

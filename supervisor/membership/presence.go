@@ -69,33 +69,33 @@ func (m *Member) disconnect(now time.Time, e Disconnected) {
 }
 
 // updatePresence notices the agents that have fallen silent or come back, and asks about those that may have exited.
-func (m *Machine) updatePresence(now time.Time) {
+func (r *Roster) updatePresence(now time.Time) {
 	var lost, found []*Member
-	for _, agent := range m.Agents() {
+	for _, agent := range r.Agents() {
 		before := agent.Presence
-		m.setPresence(agent, m.presenceAt(now, agent))
+		r.setPresence(agent, r.presenceAt(now, agent))
 		if before != Silent && agent.Presence == Silent {
 			lost = append(lost, agent)
 		}
 		if before == Silent && agent.Presence == Present {
 			found = append(found, agent)
 		}
-		m.askAboutExit(now, agent)
+		r.askAboutExit(now, agent)
 	}
 	if len(lost) > 0 {
-		m.warn("warning: no word from %s for %v", formatNodesOf(lost), SilenceTimeout)
+		r.warn("warning: no word from %s for %v", formatNodesOf(lost), SilenceTimeout)
 	}
 	if len(found) > 0 {
-		m.warn("in touch with %s again", formatNodesOf(found))
+		r.warn("in touch with %s again", formatNodesOf(found))
 	}
 }
 
-func (m *Machine) presenceAt(now time.Time, agent *Member) Presence {
+func (r *Roster) presenceAt(now time.Time, agent *Member) Presence {
 	silence := agent.silence.read(now)
 	switch {
 	case agent.disconnected() && agent.Presence == Exited:
 		return Exited
-	case agent.disconnected() && m.isInnerAgent(agent) && agent.Report.Finished:
+	case agent.disconnected() && r.isInnerAgent(agent) && agent.Report.ProcessesGone:
 		return Exited
 	case silence > SilenceTimeout:
 		return Silent
@@ -104,24 +104,24 @@ func (m *Machine) presenceAt(now time.Time, agent *Member) Presence {
 	}
 }
 
-func (m *Machine) setPresence(agent *Member, presence Presence) {
+func (r *Roster) setPresence(agent *Member, presence Presence) {
 	if agent.Presence != presence {
 		agent.Presence = presence
-		m.emit(SetPresence{Member: agent.ID, Presence: presence})
+		r.emit(SetPresence{Member: agent.ID, Presence: presence})
 	}
 }
 
 // askAboutExit emits CheckExit for an agent that has had the time to dial again, and has not done so.
-func (m *Machine) askAboutExit(now time.Time, agent *Member) {
+func (r *Roster) askAboutExit(now time.Time, agent *Member) {
 	overdue := agent.disconnected() && now.Sub(agent.connection.endedAt) > rejoinTimeout
 	if overdue && agent.Presence != Exited && !agent.connection.checkingExit {
 		agent.connection.checkingExit = true
-		m.emit(CheckExit{Member: agent.ID})
+		r.emit(CheckExit{Member: agent.ID})
 	}
 }
 
-// judgeExit decides whether the evidence shows that a disconnected agent has exited, and whether it was killed.
-func (m *Machine) judgeExit(now time.Time, agent *Member, evidence ExitChecked) {
+// judgeExit decides whether a check shows that a disconnected agent has exited, and whether it was killed.
+func (r *Roster) judgeExit(now time.Time, agent *Member, check ExitChecked) {
 	if !agent.connection.checkingExit { // The agent has connected again since the question was asked.
 		return
 	}
@@ -129,19 +129,19 @@ func (m *Machine) judgeExit(now time.Time, agent *Member, evidence ExitChecked) 
 	// An agent that has had no call for SilenceTimeout closes its connection and carries on alone, and exits when its
 	// command does. Before that time, an agent closes its connection or exits only if it is killed.
 	calledRecently := now.Sub(agent.connection.lastCallAt) < SilenceTimeout
-	vanished := evidence.ProcessGone || agent.connection.closedByItsKernel
-	agent.connection.killed = evidence.ReportedKilled || calledRecently && vanished
-	if agent.connection.killed || evidence.ProcessGone || m.launcherHasExited() {
-		m.setPresence(agent, Exited)
+	vanished := check.ProcessGone || agent.connection.closedByItsKernel
+	agent.connection.killed = check.ReportedKilled || calledRecently && vanished
+	if agent.connection.killed || check.ProcessGone || r.launcherHasExited() {
+		r.setPresence(agent, Exited)
 	}
 }
 
 // launcherHasExited reports whether the launcher of the inner agents has exited by itself, as srun and mpirun do when
 // all their tasks have exited.
-func (m *Machine) launcherHasExited() bool {
-	return !m.hasPeers() && m.own().Report.Exited && !m.attempt.launcherKilled
+func (r *Roster) launcherHasExited() bool {
+	return !r.hasPeers() && r.own().Report.CommandExited && !r.attempt.launcherKilled
 }
 
-func (m *Machine) warn(format string, args ...any) {
-	m.emit(Warn{Message: fmt.Sprintf(format, args...)})
+func (r *Roster) warn(format string, args ...any) {
+	r.emit(Warn{Message: fmt.Sprintf(format, args...)})
 }

@@ -11,7 +11,7 @@ import (
 	"pgregory.net/rapid"
 )
 
-// simulatedAgent is the truth about one agent's process, of which the Machine sees only the events.
+// simulatedAgent is the truth about one agent's process, of which the Roster sees only the events.
 type simulatedAgent struct {
 	identity Identity
 	// member is nil until the agent has been admitted.
@@ -21,13 +21,13 @@ type simulatedAgent struct {
 	// cutOff means that the network drops all packets of the agent.
 	cutOff bool
 	dead   bool
-	// lastHeard is when an event last told the Machine of the agent.
+	// lastHeard is when an event last told the Roster of the agent.
 	lastHeard time.Time
 	// dismissals counts the Dismiss effects for the agent.
 	dismissals int
 }
 
-// timedEvent is an input of the Machine.
+// timedEvent is an input of the Roster.
 type timedEvent struct {
 	time  time.Time
 	event Event
@@ -37,7 +37,7 @@ type timedEvent struct {
 type simulation struct {
 	config  Config
 	size    int
-	machine *Machine
+	machine *Roster
 	now     time.Time
 	attempt int
 	ending  bool
@@ -72,7 +72,7 @@ func (s *simulation) handle(event Event) []Effect {
 			agent.connected = false
 		case Dismiss:
 			s.agentOf(e.Member).dismissals++
-		case CheckExit: // The agents with an even index share the leader's machine.
+		case CheckExit: // The agents with an even index share the leader's host.
 			agent := s.agentOf(e.Member)
 			s.handle(ExitChecked{Member: e.Member, ProcessGone: agent.dead && agent.identity.Index%2 == 0})
 		}
@@ -178,8 +178,10 @@ func (s *simulation) KillAgent(t *rapid.T) {
 }
 
 func (s *simulation) EndCommand(t *rapid.T) {
-	agent := s.pick(t, func(agent *simulatedAgent) bool { return agent.canAnswer() && !agent.member.Report.Exited })
-	report := Report{Exited: true, ExitCode: rapid.IntRange(0, 2).Draw(t, "exit code"), Finished: true}
+	agent := s.pick(t, func(agent *simulatedAgent) bool {
+		return agent.canAnswer() && !agent.member.Report.CommandExited
+	})
+	report := Report{CommandExited: true, ExitCode: rapid.IntRange(0, 2).Draw(t, "exit code"), ProcessesGone: true}
 	s.handle(Reported{Member: agent.member.ID, Attempt: s.attempt, Report: report})
 }
 
@@ -188,11 +190,11 @@ func (s *simulation) BeginKill(*rapid.T) {
 	s.handle(KillBegan{Attempt: s.attempt})
 }
 
-// Restart begins the next attempt if the Machine allows that.
+// Restart begins the next attempt if the Roster allows that.
 func (s *simulation) Restart(t *rapid.T) {
 	for _, agent := range s.agents {
-		if agent.canAnswer() && !agent.member.Report.Finished {
-			report := Report{Exited: true, ExitCode: 143, Finished: true}
+		if agent.canAnswer() && !agent.member.Report.ProcessesGone {
+			report := Report{CommandExited: true, ExitCode: 143, ProcessesGone: true}
 			s.handle(Reported{Member: agent.member.ID, Attempt: s.attempt, Report: report})
 		}
 	}
@@ -201,7 +203,7 @@ func (s *simulation) Restart(t *rapid.T) {
 		return
 	}
 	for _, agent := range s.agents {
-		if agent.member != nil && !agent.dead && !agent.member.Report.Finished {
+		if agent.member != nil && !agent.dead && !agent.member.Report.ProcessesGone {
 			t.Fatalf("the job restarts while the processes of %s may run", agent.identity.Node)
 		}
 	}
@@ -252,11 +254,11 @@ func (s *simulation) Check(t *rapid.T) {
 			continue
 		}
 		// A broken connection is no evidence of an exit.
-		hungUpWithNothingLeft := s.config.Topology == InnerAgents && member.Report.Finished
+		hungUpWithNothingLeft := s.config.Topology == InnerAgents && member.Report.ProcessesGone
 		if !agent.dead && (member.connection.killed || member.Presence == Exited && !hungUpWithNothingLeft) {
 			t.Fatalf("%s is alive, and counts as gone", agent.identity.Node)
 		}
-		if !member.Report.Finished && member.Presence != Exited {
+		if !member.Report.ProcessesGone && member.Presence != Exited {
 			holders[agent.identity.Index]++
 		}
 	}

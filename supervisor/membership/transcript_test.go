@@ -26,7 +26,7 @@ var update = flag.Bool("update", false, "rewrite the transcripts with what the m
 //	evidence NODE     later checks for an exit find process-gone or reported-killed
 //	report NODE       the node's command changes; see updateReport for the options
 //	kill, kill-launcher, end, spares NODE, close
-//	ask QUESTION      prints an answer of the machine; see answer for the questions
+//	ask QUESTION      prints an answer of the roster; see answer for the questions
 //
 // The leader's own node is named "leader".
 func TestTranscripts(t *testing.T) {
@@ -121,7 +121,7 @@ type player struct {
 	t      *testing.T
 	output strings.Builder
 
-	machine *Machine
+	machine *Roster
 	now     time.Time
 	size    int
 	attempt int
@@ -244,12 +244,12 @@ func updateReport(report Report, c command) Report {
 		report = Report{}
 	}
 	if c.has("exit") {
-		report.Exited = true
+		report.CommandExited = true
 		report.ExitCode = c.number("exit", 0)
 	}
 	for option, field := range map[string]*bool{
 		"stepped":   &report.Stepped,
-		"finished":  &report.Finished,
+		"finished":  &report.ProcessesGone,
 		"survivors": &report.HasSurvivors,
 		"cancelled": &report.Cancelled,
 		"blocked":   &report.LaunchBlocked,

@@ -115,7 +115,7 @@ func FromEvidence(rules *diagnose.Rules, file *evidence.File) Result {
 	r.assumeAnswers()
 	if !r.finished && r.builder.IsOpen() {
 		r.note(noteNoDecision)
-		r.finishWith(*r.builder.Current(r.now()))
+		r.finishWith(*r.builder.Ensure(r.now()))
 	}
 	r.result.Same = r.result.Outcome.String() == r.result.Recorded.String()
 	if !r.result.Same && r.result.HasRedactedError() {
@@ -204,7 +204,7 @@ func (r *replayer) rejudge(input evidence.Input) machine.Event {
 
 func (r *replayer) judgeLook(stored *evidence.Look) diagnose.Judgement {
 	look := stored.Expand()
-	if !r.trackers.repeatWork(&look, stored.Fresh) {
+	if !r.trackers.recomputeWork(&look, stored.Fresh) {
 		r.note(noteRecordedWork)
 	}
 	judgement := r.rules.JudgeLook(look)

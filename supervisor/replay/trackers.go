@@ -20,8 +20,8 @@ func newNodeTrackers(rules *diagnose.Rules) *nodeTrackers {
 	return &nodeTrackers{rules: rules, byNode: map[nodeID]*diagnose.WorkTracker{}}
 }
 
-// repeatWork replaces the Work of each node in a look. It returns false if a node has had to keep its recorded Work.
-func (t *nodeTrackers) repeatWork(look *diagnose.Look, fresh bool) (complete bool) {
+// recomputeWork replaces the Work of each node in a look. It returns false if a node has had to keep its recorded Work.
+func (t *nodeTrackers) recomputeWork(look *diagnose.Look, fresh bool) (complete bool) {
 	complete = true
 	previous := t.byNode
 	t.byNode = map[nodeID]*diagnose.WorkTracker{}

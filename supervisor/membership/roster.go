@@ -1,9 +1,9 @@
 // Package membership decides which nodes belong to a job, which of them are present, silent or known to have exited,
 // and what follows from that: the exit code, the node that failed first, and whether the job may start again.
 //
-// The package has no clock and does no I/O. Package cluster gives a Machine the time and an event, carries out the
-// effects that come back, and asks the Machine questions in between. Begin with events.go and presence.go. The
-// scenarios in testdata show the Machine at work. LeaderWatch is the other side: an agent's view of its leader.
+// The package has no clock and does no I/O. Package cluster gives a Roster the time and an event, carries out the
+// effects that come back, and asks the Roster questions in between. Begin with events.go and presence.go. The
+// scenarios in testdata show the Roster at work. LeaderWatch is the other side: an agent's view of its leader.
 //
 // One rule runs through the package: a broken connection is by itself no evidence of an exit. A firewall can reset a
 // connection and a proxy can close one, while the node's processes run on.
@@ -48,8 +48,8 @@ type Config struct {
 	CannotRestartReason string
 }
 
-// Machine is the leader's knowledge of all nodes, for the length of a run. It is not safe for concurrent use.
-type Machine struct {
+// Roster is the leader's knowledge of all nodes, for the length of a run. It is not safe for concurrent use.
+type Roster struct {
 	config Config
 
 	// members has the leader's own node first, and then the agents in the order in which they have joined.
@@ -84,10 +84,10 @@ type attempt struct {
 	launcherKilled bool
 }
 
-// New returns a Machine whose only member is the leader's own node.
-func New(config Config) *Machine {
+// New returns a Roster whose only member is the leader's own node.
+func New(config Config) *Roster {
 	own := &Member{ID: Own, Identity: config.Self}
-	return &Machine{
+	return &Roster{
 		config:          config,
 		members:         []*Member{own},
 		byID:            map[ID]*Member{Own: own},
@@ -98,135 +98,135 @@ func New(config Config) *Machine {
 }
 
 // Handle applies an event that has happened at the time now, and returns what the caller must do, in order.
-func (m *Machine) Handle(now time.Time, event Event) []Effect {
-	m.effects = nil
+func (r *Roster) Handle(now time.Time, event Event) []Effect {
+	r.effects = nil
 	switch e := event.(type) {
 	case Ticked:
-		m.updatePresence(now)
-		m.warnOfOverdueAgents(now)
+		r.updatePresence(now)
+		r.warnOfOverdueAgents(now)
 	case AttemptBegan:
-		m.beginAttempt(now, e.Attempt)
+		r.beginAttempt(now, e.Attempt)
 	case JoinRequested:
-		m.admit(now, e.Agent)
+		r.admit(now, e.Agent)
 	case Connected:
-		m.withAgent(e.Member, func(agent *Member) { agent.connect(now, e.WelcomedAt) })
+		r.withAgent(e.Member, func(agent *Member) { agent.connect(now, e.WelcomedAt) })
 	case Answered:
-		m.withAgent(e.Member, func(agent *Member) { agent.hear(now, e.CalledAt) })
+		r.withAgent(e.Member, func(agent *Member) { agent.hear(now, e.CalledAt) })
 	case Disconnected:
-		m.withAgent(e.Member, func(agent *Member) { agent.disconnect(now, e) })
+		r.withAgent(e.Member, func(agent *Member) { agent.disconnect(now, e) })
 	case ExitChecked:
-		m.withAgent(e.Member, func(agent *Member) { m.judgeExit(now, agent, e) })
+		r.withAgent(e.Member, func(agent *Member) { r.judgeExit(now, agent, e) })
 	case Reported:
-		m.takeReport(now, e)
+		r.takeReport(now, e)
 	case KillBegan:
-		m.withAttempt(e.Attempt, func() { m.attempt.ending = true })
+		r.withAttempt(e.Attempt, func() { r.attempt.ending = true })
 	case LauncherKilled:
-		m.withAttempt(e.Attempt, func() { m.attempt.launcherKilled = true })
+		r.withAttempt(e.Attempt, func() { r.attempt.launcherKilled = true })
 	case AttemptEnded:
-		m.withAttempt(e.Attempt, m.endAttempt)
+		r.withAttempt(e.Attempt, r.endAttempt)
 	case SparesRequested:
-		m.useSpares(e)
+		r.useSpares(e)
 	case Closed:
-		m.closed = true
-		m.dropAgents()
+		r.closed = true
+		r.dropAgents()
 	}
-	return m.effects
+	return r.effects
 }
 
-func (m *Machine) emit(effect Effect) {
-	m.effects = append(m.effects, effect)
+func (r *Roster) emit(effect Effect) {
+	r.effects = append(r.effects, effect)
 }
 
 // withAgent calls apply, unless the agent has been dropped.
-func (m *Machine) withAgent(id ID, apply func(*Member)) {
-	agent := m.byID[id]
+func (r *Roster) withAgent(id ID, apply func(*Member)) {
+	agent := r.byID[id]
 	if agent != nil && id != Own {
 		apply(agent)
 	}
 }
 
 // withAttempt calls apply, unless another attempt has begun since.
-func (m *Machine) withAttempt(number int, apply func()) {
-	if number == m.attempt.number {
+func (r *Roster) withAttempt(number int, apply func()) {
+	if number == r.attempt.number {
 		apply()
 	}
 }
 
-func (m *Machine) beginAttempt(now time.Time, number int) {
-	m.attempt = attempt{number: number}
-	m.sinceLastJoin.restart(now)
-	if !m.hasPeers() {
-		m.dropAgents()
+func (r *Roster) beginAttempt(now time.Time, number int) {
+	r.attempt = attempt{number: number}
+	r.sinceLastJoin.restart(now)
+	if !r.hasPeers() {
+		r.dropAgents()
 	}
-	for _, member := range m.members {
+	for _, member := range r.members {
 		member.Report = Report{}
 		member.ExitedAt = time.Time{}
 	}
 }
 
-func (m *Machine) endAttempt() {
-	m.attempt.ending = true
-	if m.hasPeers() && !m.own().Report.Cancelled {
-		m.warnOfMissingPeers()
+func (r *Roster) endAttempt() {
+	r.attempt.ending = true
+	if r.hasPeers() && !r.own().Report.Cancelled {
+		r.warnOfMissingPeers()
 	}
 }
 
 // takeReport notes the state of a member's command. An exit, or the end of the last process, is never taken back.
-func (m *Machine) takeReport(now time.Time, e Reported) {
-	member := m.byID[e.Member]
-	if member == nil || e.Attempt != m.attempt.number {
+func (r *Roster) takeReport(now time.Time, e Reported) {
+	member := r.byID[e.Member]
+	if member == nil || e.Attempt != r.attempt.number {
 		return
 	}
 	before := member.Report
-	if before.Exited && !e.Report.Exited || before.Finished && !e.Report.Finished {
+	if before.CommandExited && !e.Report.CommandExited || before.ProcessesGone && !e.Report.ProcessesGone {
 		return
 	}
 	member.Report = e.Report
-	if e.Report.Exited && !before.Exited {
+	if e.Report.CommandExited && !before.CommandExited {
 		member.ExitedAt = now
 	}
-	if e.Report.Finished && !before.Finished && m.isInnerAgent(member) && !m.attempt.ending {
-		m.emit(Dismiss{Member: member.ID, ProbeFirst: member.Failed() && !e.Report.Cancelled})
+	if e.Report.ProcessesGone && !before.ProcessesGone && r.isInnerAgent(member) && !r.attempt.ending {
+		r.emit(Dismiss{Member: member.ID, ProbeFirst: member.Failed() && !e.Report.Cancelled})
 	}
 }
 
 // Members returns all members, with the leader's own node first. The caller must not change them. The list stays as
 // it is when agents join or are dropped, but Handle goes on changing the members in it.
-func (m *Machine) Members() []*Member {
-	return slices.Clip(m.members)
+func (r *Roster) Members() []*Member {
+	return slices.Clip(r.members)
 }
 
 // Agents returns all members but the leader's own node.
-func (m *Machine) Agents() []*Member {
-	return m.Members()[1:]
+func (r *Roster) Agents() []*Member {
+	return r.Members()[1:]
 }
 
 // Workers returns the members that run the job's ranks. A leader with inner agents runs only their launcher.
-func (m *Machine) Workers() []*Member {
-	if m.HasInnerAgents() {
-		return m.Agents()
+func (r *Roster) Workers() []*Member {
+	if r.HasInnerAgents() {
+		return r.Agents()
 	}
-	return m.Members()
+	return r.Members()
 }
 
 // HasInnerAgents reports whether an agent that the leader's command has started is a member.
-func (m *Machine) HasInnerAgents() bool {
-	return !m.hasPeers() && len(m.members) > 1
+func (r *Roster) HasInnerAgents() bool {
+	return !r.hasPeers() && len(r.members) > 1
 }
 
 // ManyNodes reports whether the job has a stepwatch besides the leader, or ought to have one.
-func (m *Machine) ManyNodes() bool {
-	return m.hasPeers() || m.HasInnerAgents()
+func (r *Roster) ManyNodes() bool {
+	return r.hasPeers() || r.HasInnerAgents()
 }
 
-func (m *Machine) own() *Member {
-	return m.members[0]
+func (r *Roster) own() *Member {
+	return r.members[0]
 }
 
-func (m *Machine) hasPeers() bool {
-	return m.config.Topology == Peers
+func (r *Roster) hasPeers() bool {
+	return r.config.Topology == Peers
 }
 
-func (m *Machine) isInnerAgent(member *Member) bool {
-	return member.ID != Own && !m.hasPeers()
+func (r *Roster) isInnerAgent(member *Member) bool {
+	return member.ID != Own && !r.hasPeers()
 }
