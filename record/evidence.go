@@ -101,7 +101,7 @@ func FindEvidence(path string) ([]EvidenceFile, error) {
 	switch name := filepath.Base(path); {
 	case name == incidentFile:
 		return findIncidentEvidence(filepath.Dir(path))
-	case name == eventsFile, exists(filepath.Join(path, eventsFile)):
+	case name == eventsFile, hasContent(filepath.Join(path, eventsFile)):
 		return findRunEvidence(path)
 	case !isDir(path) && archive().MatchString(name):
 		return nil, fmt.Errorf("cannot read %s: it is an archive; unpack it, and name the run directory", path)
@@ -112,7 +112,7 @@ func FindEvidence(path string) ([]EvidenceFile, error) {
 	case name == incidentsDir:
 		return FindEvidence(filepath.Dir(path))
 	}
-	// The folder holds evidence files, or is a run directory that has lost its log.
+	// The folder holds evidence files, or is a run directory that has lost its log. A full disk can leave a log empty.
 	files := slices.Concat(
 		evidenceOfIncidents(incidentFolders(path)),
 		evidenceFilesIn(filepath.Join(path, evidenceDir)),
@@ -122,6 +122,14 @@ func FindEvidence(path string) ([]EvidenceFile, error) {
 		return nil, fmt.Errorf("cannot read %s: it is not a run directory, and not the folder of an incident", path)
 	}
 	return files, nil
+}
+
+// hasContent is like exists, but false for an empty file.
+func hasContent(path string) bool {
+	if info, err := os.Stat(path); err == nil {
+		return info.Size() > 0
+	}
+	return exists(path)
 }
 
 const storedWithoutEvidence = "it was written by a version of stepwatch that stored none"

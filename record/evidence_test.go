@@ -79,6 +79,16 @@ func TestARunWithoutItsLogKeepsItsEvidence(t *testing.T) {
 	}
 }
 
+func TestARunWithAnEmptyLogKeepsItsEvidence(t *testing.T) {
+	dir := writeRun(t)
+	if err := os.Truncate(filepath.Join(dir, eventsFile), 0); err != nil {
+		t.Fatal(err)
+	}
+	if got := evidenceNames(t, dir); got != "incident-0001 incident-0002" {
+		t.Errorf("the run has the evidence %q", got)
+	}
+}
+
 func TestAnArchiveMustBeUnpacked(t *testing.T) {
 	for _, name := range []string{"run.zip", "run.tar.gz", "run.tgz"} {
 		path := filepath.Join(t.TempDir(), name)
