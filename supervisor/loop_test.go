@@ -20,6 +20,7 @@ import (
 	"stepwatch/report"
 	"stepwatch/restart/cordon"
 	"stepwatch/supervisor/machine"
+	"stepwatch/supervisor/replay"
 )
 
 func hangs(j *fakeJob) { j.train(10) }
@@ -63,9 +64,9 @@ func TestALongEvaluationIsLeftAloneAndKeptAsAPause(t *testing.T) {
 		if looks := len(replays["pause-0001"].Looks); looks < 100 || f.printed != "" {
 			t.Errorf("the pause has %d looks, and the run printed %q", looks, f.printed)
 		}
-		// Each look finds work and so moves the idle deadline, and the looks are 10 s apart.
+		// Each look finds work, so only the busy timeout of two hours comes closer.
 		pause := replays["pause-0001"]
-		if math.Abs(pause.QuietSeconds-20*60) > 2 || math.Abs(*pause.ClosestSeconds-(5*60-10)) > 1 {
+		if math.Abs(pause.QuietSeconds-20*60) > 2 || math.Abs(*pause.ClosestSeconds-100*60) > 2 {
 			t.Errorf("the pause took %v s, and had %v s left", pause.QuietSeconds, *pause.ClosestSeconds)
 		}
 	})
@@ -158,6 +159,22 @@ func TestAPauseUnderObserveShowsHowCloseADeadlineWas(t *testing.T) {
 		pause := f.wantReplays("pause-0001: no incident", "end: no incident, exit code 0")["pause-0001"]
 		if pause.ClosestSeconds == nil || math.Abs(*pause.ClosestSeconds-60) > 2 {
 			t.Errorf("got\n%s", pause.Text("the pause"))
+		}
+	})
+}
+
+func TestTheRestOfAnObservedStallIsNotSaidToHaveKeptItsDeadline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, func(j *fakeJob) {
+			j.train(10)
+			time.Sleep(10 * time.Minute)
+			finishes(j)
+		})
+		f.config.Machine.Observe = true
+		f.lead(0)
+		pause, err := replay.FromFile(diagnose.NewRules(), filepath.Join(f.config.Dir, "evidence/pause-0001.json.gz"))
+		if text := pause.Text("the pause"); err != nil || !strings.Contains(text, "had passed a deadline") {
+			t.Errorf("got %v and\n%s", err, text)
 		}
 	})
 }

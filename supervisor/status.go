@@ -81,7 +81,7 @@ func (r *run) currentStatus() record.Status {
 	case status.Step != nil:
 		status.State = record.Running
 	}
-	if left, due := r.machine.TimeLeft(); due && !r.config.Machine.Observe {
+	if left, due := r.machine.TimeLeft(); due {
 		status.ActionInSeconds = new(left.Seconds())
 	}
 	return status

@@ -161,16 +161,28 @@ func (m *Machine) deadlines() []deadline {
 // Quiet returns the time since the last progress, or since the deadlines last began again.
 func (m *Machine) Quiet() time.Duration { return m.state.Clock - m.state.Watch.ProgressAt }
 
-// TimeLeft returns the time until the next deadline of a job that stays as it is. due is false if no deadline is in
-// force. Under Config.Observe a deadline brings an incident, but does not end the job.
+// TimeLeft returns the time until a job that is idle from now on would be ended. due is false if it never would.
 func (m *Machine) TimeLeft() (left time.Duration, due bool) {
-	deadlines := m.deadlines()
-	if len(deadlines) == 0 || m.state.Stage != stageRunning {
-		return 0, false
-	}
-	earliest := deadlines[0].at
-	for _, d := range deadlines {
-		earliest = min(earliest, d.at)
-	}
-	return max(earliest-m.state.Clock, 0), true
+	trigger, left := m.NextDeadline(diagnose.Idle)
+	return left, trigger != "" && !m.config.Observe
 }
+
+// NextDeadline returns the first deadline that a job would meet if it kept an activity, and the time until then. The
+// trigger is empty if there is none. A job that is not idle meets only the busy timeout.
+func (m *Machine) NextDeadline(activity diagnose.Activity) (trigger diagnose.Trigger, left time.Duration) {
+	if m.state.Stage != stageRunning {
+		return "", 0
+	}
+	for _, d := range m.deadlines() {
+		applies := activity == diagnose.Idle || d.trigger == diagnose.TriggerBusy
+		until := max(d.at-m.state.Clock, 0)
+		if applies && (trigger == "" || until < left) {
+			trigger = d.trigger
+			left = until
+		}
+	}
+	return trigger, left
+}
+
+// PassedDeadline reports whether the current quiet period has had its incident already, as under Config.Observe.
+func (m *Machine) PassedDeadline() bool { return m.state.Watch.Reported }

@@ -30,10 +30,14 @@ type Result struct {
 	// Incident is nil if the replay has had none.
 	Incident *record.Incident `json:"incident,omitempty"`
 	Looks    []Look           `json:"looks"`
-	// QuietSeconds is the longest time without progress. ClosestSeconds is the least time that was left until the
-	// job would have been ended, or nil if no deadline was in force.
-	QuietSeconds   float64  `json:"quiet_seconds"`
-	ClosestSeconds *float64 `json:"closest_seconds,omitempty"`
+	// QuietSeconds is the longest time without progress.
+	QuietSeconds float64 `json:"quiet_seconds"`
+	// ClosestSeconds is the least time that was left until a deadline, had the job kept the activity of its latest
+	// look. ClosestTrigger is the trigger of that deadline. Both are empty if no deadline applied.
+	ClosestSeconds *float64         `json:"closest_seconds,omitempty"`
+	ClosestTrigger diagnose.Trigger `json:"closest_trigger,omitempty"`
+	// AfterIncident means that the evidence begins after an incident of the same quiet period, as under --observe.
+	AfterIncident bool `json:"after_incident,omitempty"`
 	// Notes say where the evidence did not suffice, and what the replay did there.
 	Notes []string `json:"notes,omitempty"`
 }
@@ -132,6 +136,7 @@ func (r Result) HasRedactedError() bool {
 func (r *replayer) replaySegment(segment evidence.Segment) {
 	r.machine = machine.Restore(r.file.Config, segment.State)
 	r.trackers = newNodeTrackers(r.rules)
+	r.result.AfterIncident = r.result.AfterIncident || r.machine.PassedDeadline()
 	for input := range segment.Inputs {
 		if r.killed && !r.runKilled && isEnd(input.Event) {
 			return // The job has ended by itself, so this end shows nothing of what the replay's kill would have done.
@@ -167,9 +172,13 @@ func (r *replayer) measureQuietPeriod() {
 		return
 	}
 	r.result.QuietSeconds = max(r.result.QuietSeconds, r.machine.Quiet().Seconds())
-	left, due := r.machine.TimeLeft()
-	if due && (r.result.ClosestSeconds == nil || left.Seconds() < *r.result.ClosestSeconds) {
+	if len(r.result.Looks) == 0 {
+		return
+	}
+	trigger, left := r.machine.NextDeadline(r.result.Looks[len(r.result.Looks)-1].Activity)
+	if trigger != "" && (r.result.ClosestSeconds == nil || left.Seconds() < *r.result.ClosestSeconds) {
 		r.result.ClosestSeconds = new(left.Seconds())
+		r.result.ClosestTrigger = trigger
 	}
 }
 

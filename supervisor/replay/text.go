@@ -27,7 +27,7 @@ func (r Result) Text(name string) string {
 	if r.Incident != nil {
 		line("%s", report.Headline(*r.Incident))
 		text.WriteString(report.Incident(*r.Incident, ""))
-	} else if len(r.Looks) > 0 {
+	} else if len(r.Looks) > 0 && r.QuietSeconds > 0 {
 		line("  %s", r.describeMargin())
 	}
 	return text.String()
@@ -36,10 +36,13 @@ func (r Result) Text(name string) string {
 // describeMargin says how close a job without an incident has come to being ended.
 func (r Result) describeMargin() string {
 	quiet := fmt.Sprintf("The job made no progress for %.1f s", r.QuietSeconds)
-	if r.ClosestSeconds == nil {
-		return quiet + ", and had no deadline."
+	switch {
+	case r.AfterIncident:
+		return quiet + ", and had passed a deadline: this is the rest of an incident's quiet period."
+	case r.ClosestSeconds == nil:
+		return quiet + "."
 	}
-	return quiet + fmt.Sprintf(", and came within %.1f s of a deadline.", *r.ClosestSeconds)
+	return quiet + fmt.Sprintf(", and came within %.1f s of the trigger %s.", *r.ClosestSeconds, r.ClosestTrigger)
 }
 
 // stretches sums the looks up. Each line stands for consecutive looks with the same activity, and idle looks must
