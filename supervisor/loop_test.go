@@ -132,15 +132,22 @@ func TestACrashIsRestartedButATypoIsNot(t *testing.T) {
 	})
 }
 
+// observeIdlePause runs a job under --observe that trains, is idle for a while, and then finishes.
+func observeIdlePause(t *testing.T, pause time.Duration) *fixture {
+	t.Helper()
+	f := newFixture(t, func(j *fakeJob) {
+		j.train(10)
+		time.Sleep(pause)
+		finishes(j)
+	})
+	f.config.Machine.Observe = true
+	f.lead(0)
+	return f
+}
+
 func TestObserveReportsAStallAndKillsNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		f := newFixture(t, func(j *fakeJob) {
-			j.train(10)
-			time.Sleep(10 * time.Minute)
-			finishes(j)
-		})
-		f.config.Machine.Observe = true
-		f.lead(0)
+		f := observeIdlePause(t, 10*time.Minute)
 		if len(f.record.Attempts) != 1 || len(f.record.Incidents) != 1 || f.record.Incidents[0].Reason != "--observe" {
 			t.Errorf("the run is %+v", f.record)
 		}
@@ -149,13 +156,7 @@ func TestObserveReportsAStallAndKillsNothing(t *testing.T) {
 
 func TestAPauseUnderObserveShowsHowCloseADeadlineWas(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		f := newFixture(t, func(j *fakeJob) {
-			j.train(10)
-			time.Sleep(4 * time.Minute)
-			finishes(j)
-		})
-		f.config.Machine.Observe = true
-		f.lead(0)
+		f := observeIdlePause(t, 4*time.Minute)
 		pause := f.wantReplays("pause-0001: no incident", "end: no incident, exit code 0")["pause-0001"]
 		if pause.ClosestSeconds == nil || math.Abs(*pause.ClosestSeconds-60) > 2 {
 			t.Errorf("got\n%s", pause.Text("the pause"))
@@ -165,13 +166,7 @@ func TestAPauseUnderObserveShowsHowCloseADeadlineWas(t *testing.T) {
 
 func TestTheRestOfAnObservedStallIsNotSaidToHaveKeptItsDeadline(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		f := newFixture(t, func(j *fakeJob) {
-			j.train(10)
-			time.Sleep(10 * time.Minute)
-			finishes(j)
-		})
-		f.config.Machine.Observe = true
-		f.lead(0)
+		f := observeIdlePause(t, 10*time.Minute)
 		pause, err := replay.FromFile(diagnose.NewRules(), filepath.Join(f.config.Dir, "evidence/pause-0001.json.gz"))
 		if text := pause.Text("the pause"); err != nil || !strings.Contains(text, "had passed a deadline") {
 			t.Errorf("got %v and\n%s", err, text)

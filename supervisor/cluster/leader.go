@@ -150,21 +150,24 @@ func (l *Leader) ReplacedNodes() []string {
 
 // Close dismisses the peers with the run's exit code, and frees all that belongs to the leader.
 func (l *Leader) Close(exitCode int) {
-	l.mu.Lock()
-	attempt := l.attempt
-	peers := l.membersFor(l.membership.ToDismiss(exitCode))
-	l.mu.Unlock()
+	var attempt *Attempt
+	var peers []*member
+	l.locked(func() {
+		attempt = l.attempt
+		peers = l.membersFor(l.membership.ToDismiss(exitCode))
+	})
 	if len(peers) > 0 {
 		dismissal := node.DismissCall{Call: attempt.newCall(), Exit: &node.ExitCode{Code: exitCode}}
 		l.sendAndWait(peers, dismissTimeout, dismissOrder(dismissal))
 	}
 
-	l.mu.Lock()
-	l.cancel()
-	l.handle(membership.Closed{})
-	l.changed.Broadcast()
-	cleanups := l.cleanups
-	l.mu.Unlock()
+	var cleanups []func()
+	l.locked(func() {
+		l.cancel()
+		l.handle(membership.Closed{})
+		l.changed.Broadcast()
+		cleanups = l.cleanups
+	})
 	for _, cleanup := range cleanups {
 		cleanup()
 	}

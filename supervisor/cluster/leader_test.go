@@ -207,9 +207,7 @@ func TestProbeBlamesANodeThatHasStoppedAnswering(t *testing.T) {
 
 func TestLeaderOutlivesAPanicOfItsClock(t *testing.T) {
 	runWithPeer(t, func(t *testing.T, f peerFixture) {
-		f.leader.mu.Lock()
-		f.leader.config.Node.Warn = func(error) { panic("on purpose") }
-		f.leader.mu.Unlock()
+		f.leader.locked(func() { f.leader.config.Node.Warn = func(error) { panic("on purpose") } })
 		panicsBefore := guard.PanicCount()
 		f.connect(answerAtOnce)
 		f.leader.await(func() bool { return f.peer.state.Presence == membership.Silent })

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"stepwatch/internal/lazy"
 )
@@ -129,8 +128,8 @@ func (a *Anonymiser) rewriteField(key, text string) string {
 		return text
 	case key == "file": // Nor must that host rename train.py.
 		return a.folders.renamePath(text)
-	case key == "mount": // The slash marks the last name as a folder's, even if that name has a dot.
-		return a.hosts.renameIn(strings.TrimSuffix(a.folders.renamePath(text+"/"), "/"))
+	case key == "mount":
+		return a.hosts.renameIn(a.folders.renameFolder(text))
 	case holdsPath(key): // The names of logs often hold the name of their host.
 		return a.hosts.renameIn(a.folders.renamePath(text))
 	}

@@ -51,7 +51,7 @@ func (f *folderRenamer) learnPath(wholePath string) {
 	f.learnNames(wholePath)
 	for dir := path.Dir(wholePath); strings.ContainsAny(dir, wordDelimiters); dir = path.Dir(dir) {
 		if strings.Contains(dir, "/") {
-			f.known[dir] = strings.TrimSuffix(f.renamePath(dir+"/"), "/")
+			f.known[dir] = f.renameFolder(dir)
 		}
 	}
 }
@@ -98,6 +98,11 @@ func (f *folderRenamer) renamePath(wholePath string) string {
 		}
 	}
 	return strings.Join(parts, "/")
+}
+
+// renameFolder is renamePath for a path whose last name is known to be a folder's, even if that name has a dot.
+func (f *folderRenamer) renameFolder(dir string) string {
+	return strings.TrimSuffix(f.renamePath(dir+"/"), "/")
 }
 
 // isNewName reports whether a folder has been renamed already.
