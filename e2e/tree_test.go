@@ -72,6 +72,11 @@ else:
 // awaitNoProcesses waits until all that was started in this home has ended, except for stepwatch's helpers.
 func (h *home) awaitNoProcesses() {
 	h.t.Helper()
+	// A scan of /proc can miss a process that keeps changing its pid. The keeper keeps its pid, and outlives the job.
+	isKeeper := func(process proc.Process) bool { return process.Name == proc.KeeperName }
+	eventually(h.t, "the keeper to end", func() bool {
+		return !slices.ContainsFunc(h.processesWithHelpers(), isKeeper)
+	})
 	eventually(h.t, "all processes to end", func() bool { return len(h.processes()) == 0 })
 }
 
