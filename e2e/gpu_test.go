@@ -80,6 +80,7 @@ func TestProbe(t *testing.T) {
 		{fault: "no-jit", code: 2, want: "0 healthy ok, 1 unknown no-jit"},
 		{fault: "hot", visible: "1", code: 2, want: "1 unknown slowdown"},
 		{fault: "peer-slow", code: 1, want: "0 healthy ok, 1 unhealthy peer-slow"},
+		{fault: "busy-host", code: 0, want: "0 healthy ok, 1 healthy ok"},
 		{fault: "peer-drops", code: 1, want: "0 healthy ok, 1 unhealthy peer-wrong-result"},
 		{fault: "peer-hangs", code: 1, want: "0 healthy ok, 1 unhealthy peer-timeout"},
 		{fault: "no-peers", code: 0, want: "0 healthy ok, 1 healthy ok"},

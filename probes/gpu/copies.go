@@ -10,10 +10,12 @@ import (
 
 const (
 	// A copy between GPUs is too slow if its best rate is under minCopyRate, in bytes a second, and also under half the
-	// rate of a copy to the host. So neither a narrow slot nor a busy machine makes a copy look broken.
+	// rate of a copy to the host. So a narrow slot does not make a copy look broken.
 	minCopyRate = 1e9
-	// copyRepeats is how often each copy is made.
+	// copyRepeats is how often each copy is made and checked.
 	copyRepeats = 5
+	// slowCopyPatience is how long a copy that seems too slow is timed again.
+	slowCopyPatience = 500 * time.Millisecond
 )
 
 // copyAroundRing copies each GPU's result to the next GPU in the ring to which one of the paths leads.
@@ -69,11 +71,27 @@ func measureCopies(from, to *probedGPU) *probes.Finding {
 			return copyFinding(probes.Unhealthy, "peer-wrong-result", "a copy to %s arrived damaged", to.name)
 		}
 	}
-	rateToGPU := probeBytes / fastestToGPU.Seconds()
-	rateToHost := probeBytes / fastestToHost.Seconds()
-	if rateToGPU < min(minCopyRate, rateToHost/2) {
+	rateToHost := copyRate(fastestToHost)
+	requiredRate := min(minCopyRate, rateToHost/2)
+	// A round of the loop above lasts about one time slice, so a busy machine can take the CPU away during the same
+	// copy in every round. Of copies that follow each other directly, some fit into a slice. Each of them counts as no
+	// longer than the fastest, so that time without the CPU does not use up the patience.
+	var spent time.Duration
+	for copyRate(fastestToGPU) < requiredRate && spent < slowCopyPatience {
+		began := time.Now()
+		if failure := from.context.sendResultTo(&to.context); failure != nil {
+			return failure
+		}
+		fastestToGPU = min(fastestToGPU, time.Since(began))
+		spent += fastestToGPU
+	}
+	rateToGPU := copyRate(fastestToGPU)
+	if rateToGPU < requiredRate {
 		return copyFinding(probes.Unhealthy, "peer-slow",
 			"copies to %s run at %.2f GB/s, and those to the host at %.1f GB/s", to.name, rateToGPU/1e9, rateToHost/1e9)
 	}
 	return copyFinding(probes.Healthy, "ok", "copies to %s arrive whole, at %.0f GB/s", to.name, rateToGPU/1e9)
 }
+
+// copyRate returns the rate, in bytes a second, of a copy of the probe's result that took this long.
+func copyRate(took time.Duration) float64 { return probeBytes / took.Seconds() }
