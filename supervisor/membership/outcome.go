@@ -120,8 +120,10 @@ func (r *Roster) LostNodes() []string {
 
 // useSpares excludes bad nodes from later attempts, unless processes of the old attempt may still be running.
 func (r *Roster) useSpares(e SparesRequested) {
-	mayHaveProcesses := func(agent *Member) bool { return agent.Presence == Silent || agent.Report.HasSurvivors }
-	if !e.EnoughNodes || !r.HasInnerAgents() || slices.ContainsFunc(r.Agents(), mayHaveProcesses) {
+	mayHaveProcesses := func(member *Member) bool {
+		return member.Presence == Silent || member.Report.HasSurvivors || member.Report.LaunchBlocked
+	}
+	if !e.EnoughNodes || !r.HasInnerAgents() || slices.ContainsFunc(r.members, mayHaveProcesses) {
 		return
 	}
 	r.excluded = append(r.excluded, e.BadNodes...)
