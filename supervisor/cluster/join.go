@@ -75,6 +75,9 @@ func (l *Leader) serveAgent(acceptor *transport.Acceptor, conn net.Conn) {
 		return
 	}
 	defer client.Close()
+	// After a panic it is the leader that closes the connection. The node is not to blame for any silence after that.
+	end := membership.Disconnected{Member: agent.state.ID, ClosedOrReset: true}
+	defer func() { l.noteOnConnection(agent, client, end) }()
 
 	var dropped bool
 	l.locked(func() {
@@ -83,7 +86,7 @@ func (l *Leader) serveAgent(acceptor *transport.Acceptor, conn net.Conn) {
 		l.handle(membership.Connected{Member: agent.state.ID, WelcomedAt: welcomedAt})
 	})
 	if !dropped {
-		l.followAgent(agent, client)
+		end = l.followAgent(agent, client)
 	}
 }
 
@@ -115,8 +118,8 @@ func limitHeapGrowth(agents int) {
 	}
 }
 
-// followAgent asks an agent for one status after another, until the connection ends.
-func (l *Leader) followAgent(agent *member, client *transport.Client) {
+// followAgent asks an agent for one status after another, and returns how the connection has ended.
+func (l *Leader) followAgent(agent *member, client *transport.Client) membership.Disconnected {
 	l.limitingHeap.Do(func() { limitHeapGrowth(agent.state.Identity.Size) })
 	call := node.StatusCall{Wait: statusPeriod(agent.state.Identity.Size)}
 	for {
@@ -126,12 +129,11 @@ func (l *Leader) followAgent(agent *member, client *transport.Client) {
 		case errors.Is(err, context.DeadlineExceeded):
 			// The connection stays open. The agent may be frozen, and how the connection ends is evidence.
 		case err != nil:
-			l.noteOnConnection(agent, client, membership.Disconnected{
+			return membership.Disconnected{
 				Member:            agent.state.ID,
 				ClosedOrReset:     client.Conn().ClosedOrReset(),
 				ClosedByItsKernel: client.Conn().ClosedByOtherKernel(),
-			})
-			return
+			}
 		default:
 			l.noteOnConnection(agent, client, membership.Answered{Member: agent.state.ID, CalledAt: calledAt})
 			l.takeStatus(agent, status)
