@@ -42,6 +42,9 @@ type CapturedThread struct {
 	Stack []byte
 	// Syscall says in which system call the thread is blocked, if in any.
 	Syscall procfs.Syscall
+	// PathArgument is the path that the system call was given, if it takes one. It is copied while the call lasts,
+	// because afterwards its memory may hold any of the job's data.
+	PathArgument string
 	// Samples has the register values from each time that the thread was halted.
 	Samples [][]uint64
 }
@@ -141,6 +144,7 @@ func captureBlocked(pid, tid int) (CapturedThread, error) {
 		return thread, errRunning
 	}
 	stack := copyStack(tid, before.SP)
+	pathArgument := copyPathArgument(pid, before)
 	after, err := dir.Syscall()
 	if err != nil || after != before {
 		return thread, errRunning
@@ -149,6 +153,7 @@ func captureBlocked(pid, tid int) (CapturedThread, error) {
 	thread.Registers.set(regSP, before.SP)
 	thread.Stack = stack
 	thread.Syscall = before
+	thread.PathArgument = pathArgument
 	return thread, nil
 }
 

@@ -61,14 +61,19 @@ func isAsleep(pid int) bool {
 
 func takeSnapshot(t *testing.T, pid int) Process {
 	t.Helper()
-	memory, err := OpenMemory(pid)
+	return readCapture(t, CaptureThreads(pid, 3))
+}
+
+func readCapture(t *testing.T, capture Capture) Process {
+	t.Helper()
+	memory, err := OpenMemory(capture.PID)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer memory.Close()
 	var reader Reader
 	defer reader.Close()
-	return reader.Read(CaptureThreads(pid, 3), memory)
+	return reader.Read(capture, memory)
 }
 
 // targetFunctions lists the functions of target.c on the main thread's stack.

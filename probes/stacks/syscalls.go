@@ -76,21 +76,48 @@ var blockingSyscalls = map[uint64]syscallInfo{
 	unix.SYS_EPOLL_PWAIT:     {"epoll_wait", noFile},
 }
 
+// lookUpSyscall describes the system call in which a thread is blocked. known is false for a thread outside any call.
+func lookUpSyscall(state procfs.Syscall) (info syscallInfo, known bool) {
+	if !state.InCall {
+		return syscallInfo{}, false
+	}
+	info, known = blockingSyscalls[state.Number]
+	if !known {
+		info, known = legacySyscalls[state.Number]
+	}
+	return info, known
+}
+
+// copyPathArgument returns the path that a system call was given. It is empty if the call takes no path.
+func copyPathArgument(pid int, state procfs.Syscall) string {
+	info, _ := lookUpSyscall(state)
+	if info.file != pathInFirstArg && info.file != pathInSecondArg {
+		return ""
+	}
+	address := state.Args[0]
+	if info.file == pathInSecondArg {
+		address = state.Args[1]
+	}
+	memory, err := OpenMemory(pid)
+	if err != nil {
+		return ""
+	}
+	defer memory.Close()
+	return newRemoteMemory(memory).cString(address, unix.PathMax)
+}
+
 // readSyscalls says for each blocked thread of the snapshot in which call it waits, on which file and for which lock.
 func readSyscalls(snapshot *Process, capture Capture, memory *remoteMemory) {
 	process := procfs.Process(snapshot.PID)
 	mounts := sync.OnceValue(process.Mounts)
 	for i, captured := range capture.Threads {
 		state := captured.Syscall
-		info, known := blockingSyscalls[state.Number]
+		info, known := lookUpSyscall(state)
 		if !known {
-			info, known = legacySyscalls[state.Number]
-		}
-		if !state.InCall || !known {
 			continue
 		}
 		call := &Call{Name: info.name}
-		call.FD, call.Path = fileOfCall(process, info.file, state.Args, memory)
+		call.FD, call.Path = fileOfCall(process, info.file, captured, memory)
 		if path.IsAbs(call.Path) {
 			mount := mounts().Holding(call.Path)
 			call.Mount = mount.Point
@@ -114,15 +141,16 @@ func waitsForLock(call procfs.Syscall) bool {
 }
 
 // fileOfCall returns the descriptor that a system call uses, or -1, and the path of the call's file, or "".
-func fileOfCall(process procfs.Dir, where fileArgument, args [6]uint64, memory *remoteMemory) (fd int, file string) {
+func fileOfCall(process procfs.Dir, where fileArgument, thread CapturedThread, memory *remoteMemory) (int, string) {
+	args := thread.Syscall.Args
 	firstArgAsFD := int(int32(args[0]))
 	switch where {
 	case fdInFirstArg:
 		return firstArgAsFD, targetOf(process, firstArgAsFD)
 	case pathInFirstArg:
-		return -1, absolutePath(process, unix.AT_FDCWD, memory.cString(args[0], unix.PathMax))
+		return -1, absolutePath(process, unix.AT_FDCWD, thread.PathArgument)
 	case pathInSecondArg:
-		return -1, absolutePath(process, firstArgAsFD, memory.cString(args[1], unix.PathMax))
+		return -1, absolutePath(process, firstArgAsFD, thread.PathArgument)
 	case fdsInPollArray, fdsInSelectSet:
 		// The file is named only if it is a terminal and the only one, because such a wait is a prompt with a timeout.
 		if awaited, isOnly := onlyAwaitedFD(where, args, memory); isOnly {

@@ -11,14 +11,12 @@ import (
 	"stepwatch/internal/procfs"
 )
 
-// threadIn describes a thread of this process that is said to be in a system call. The thread's memory holds the
-// string "shard.tar" at address 0.
+// threadIn describes a thread of this process that is said to be in a system call. If the call takes a path, that
+// is "shard.tar".
 func threadIn(call procfs.Syscall) Thread {
-	memory := make([]byte, pageSize)
-	copy(memory, "shard.tar")
 	snapshot := Process{PID: os.Getpid(), Threads: make([]Thread, 1)}
-	capture := Capture{Threads: []CapturedThread{{Syscall: call}}}
-	readSyscalls(&snapshot, capture, newRemoteMemory(bytes.NewReader(memory)))
+	capture := Capture{Threads: []CapturedThread{{Syscall: call, PathArgument: "shard.tar"}}}
+	readSyscalls(&snapshot, capture, newRemoteMemory(bytes.NewReader(nil)))
 	return snapshot.MainThread()
 }
 
@@ -48,5 +46,21 @@ func TestSyscallsNameTheirFiles(t *testing.T) {
 	}
 	if outside := threadIn(procfs.Syscall{}); outside.Call != nil {
 		t.Errorf("a thread outside any call gives %+v", outside.Call)
+	}
+}
+
+func TestPathOfACallIsFromTheMomentOfTheCapture(t *testing.T) {
+	fifo := filepath.Join(t.TempDir(), "fifo")
+	if err := unix.Mkfifo(fifo, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("FIFO", fifo)
+	target, _ := startTarget(t, buildTarget(t), "open")
+	capture := CaptureThreads(target.Process.Pid, 1)
+	if _, err := os.ReadFile(fifo); err != nil {
+		t.Fatal(err)
+	}
+	if call := readCapture(t, capture).MainThread().Call; call == nil || call.Path != fifo {
+		t.Errorf("the call is %+v, want one on %s", call, fifo)
 	}
 }

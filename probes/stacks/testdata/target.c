@@ -2,6 +2,7 @@
 
 #define _GNU_SOURCE
 #include <alloca.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -36,6 +37,16 @@ KEEP void polls(void) {
   }
 }
 
+// It blocks until $FIFO has a reader. It then uses the memory of the path for other text, and closes the FIFO.
+KEEP void opens_fifo(void) {
+  char *path = strdup(getenv("FIFO"));
+  ready();
+  int fifo = open(path, O_WRONLY);
+  strcpy(path, "/other");
+  close(fifo);
+  blocks();
+}
+
 KEEP void leaves_litter(int depth) {
   if (depth) leaves_litter(depth - 1);
   count++;
@@ -67,6 +78,7 @@ KEEP void outer(const char *how) {
   if (!strcmp(how, "block")) blocks();
   if (!strcmp(how, "spin")) spins();
   if (!strcmp(how, "poll")) polls();
+  if (!strcmp(how, "open")) opens_fifo();
   if (!strcmp(how, "alloca")) sized_at_run_time(400 + strlen(how));
   if (!strcmp(how, "assembly")) hand_written(blocks);
   if (!strcmp(how, "signal")) signal(SIGUSR1, handler), raise(SIGUSR1);
