@@ -370,13 +370,12 @@ int cuMemcpyHtoD_v2(void *to, const void *from, size_t size) {
   return SUCCESS;
 }
 
-// The fault "busy-host" is a machine whose time slices fall in step with the probe's rounds: the probe loses the CPU in
-// each copy between GPUs that follows a copy to the host.
-static _Atomic bool time_slice_is_over;
+// The fault "busy-host" simulates a busy CPU: a copy between GPUs is delayed if it directly follows a copy to the host.
+static _Atomic bool last_copy_was_to_host;
 
 int cuMemcpyDtoH_v2(void *to, const void *from, size_t size) {
   memcpy(to, from, size);
-  time_slice_is_over = true;
+  last_copy_was_to_host = true;
   return SUCCESS;
 }
 
@@ -408,8 +407,8 @@ int cuCtxEnablePeerAccess(intptr_t peer, unsigned flags) {
 int cuMemcpyPeer(void *to, intptr_t receiver, const void *from, intptr_t sender, size_t size) {
   if (has_fault(sender, "peer-hangs")) hang();
   if (has_fault(sender, "peer-slow")) usleep(size / 50);  // This is 50 MB/s.
-  if (fault_is("busy-host") && time_slice_is_over) usleep(40000);
-  time_slice_is_over = false;
+  if (has_fault(sender, "busy-host") && last_copy_was_to_host) usleep(500000);
+  last_copy_was_to_host = false;
   if (!has_fault(sender, "peer-drops")) memcpy(to, from, size);
   return SUCCESS;
 }

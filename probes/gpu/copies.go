@@ -10,12 +10,14 @@ import (
 
 const (
 	// A copy between GPUs is too slow if its best rate is under minCopyRate, in bytes a second, and also under half the
-	// rate of a copy to the host. So a narrow slot does not make a copy look broken.
+	// rate of a copy to the host. So a PCIe slot with few lanes does not make a copy look broken.
 	minCopyRate = 1e9
-	// copyRepeats is how often each copy is made and checked.
-	copyRepeats = 5
-	// slowCopyPatience is how long a copy that seems too slow is timed again.
-	slowCopyPatience = 500 * time.Millisecond
+	// checkedCopyRounds is how often the data is copied and compared.
+	checkedCopyRounds = 5
+	// A copy that seems too slow is retried at least minCopyRetries times, and as often as the fastest copy fits into
+	// copyRetryBudget. The budget is not wall time, which would run out soonest on the busiest machine.
+	minCopyRetries  = 5
+	copyRetryBudget = 500 * time.Millisecond
 )
 
 // copyAroundRing copies each GPU's result to the next GPU in the ring to which one of the paths leads.
@@ -42,56 +44,84 @@ func checkCopy(from, to *probedGPU, report func(ProbeUpdate)) *probes.Finding {
 		return copyFinding(probes.Healthy, "no-peer-access",
 			"it has no direct path to %s, so their data goes through the host", to.name)
 	}
-	var finding *probes.Finding
 	stuck := copyFinding(probes.Unhealthy, "peer-timeout", "a copy to %s did not finish in time", to.name)
-	reportIfStuck(
-		func() { finding = measureCopies(from, to) },
-		func() { report(ProbeUpdate{Ordinal: from.ordinal, Finding: stuck, Provisional: true}) },
-	)
-	return finding
+	test := copyTest{
+		from:          from,
+		to:            to,
+		reportStuck:   func() { report(ProbeUpdate{Ordinal: from.ordinal, Finding: stuck, Provisional: true}) },
+		fastestToGPU:  math.MaxInt64,
+		fastestToHost: math.MaxInt64,
+	}
+	return test.run()
 }
 
-// measureCopies checks that copies between two connected GPUs arrive whole, and fast enough.
-func measureCopies(from, to *probedGPU) *probes.Finding {
-	received := make([]uint32, probeWords)
-	fastestToGPU := time.Duration(math.MaxInt64)
-	fastestToHost := time.Duration(math.MaxInt64)
-	for range copyRepeats {
-		began := time.Now()
-		if failure := from.context.sendResultTo(&to.context); failure != nil {
-			return failure
-		}
-		sent := time.Now()
-		if failure := to.context.fetchReceived(received); failure != nil {
-			return failure
-		}
-		fastestToGPU = min(fastestToGPU, sent.Sub(began))
-		fastestToHost = min(fastestToHost, time.Since(sent))
-		if !slices.Equal(received, from.result) {
-			return copyFinding(probes.Unhealthy, "peer-wrong-result", "a copy to %s arrived damaged", to.name)
-		}
+// copyTest checks that copies between two connected GPUs arrive whole, and fast enough.
+type copyTest struct {
+	from, to    *probedGPU
+	reportStuck func()
+	// fastestToGPU and fastestToHost are the shortest times that a copy has taken so far.
+	fastestToGPU, fastestToHost time.Duration
+}
+
+func (c *copyTest) run() *probes.Finding {
+	var failure *probes.Finding
+	reportIfStuck(func() { failure = c.copyAndCompare() }, c.reportStuck)
+	if failure == nil {
+		failure = c.retryWhileTooSlow()
 	}
-	rateToHost := copyRate(fastestToHost)
-	requiredRate := min(minCopyRate, rateToHost/2)
-	// A round of the loop above lasts about one time slice, so a busy machine can take the CPU away during the same
-	// copy in every round. Of copies that follow each other directly, some fit into a slice. Each of them counts as no
-	// longer than the fastest, so that time without the CPU does not use up the patience.
-	var spent time.Duration
-	for copyRate(fastestToGPU) < requiredRate && spent < slowCopyPatience {
-		began := time.Now()
-		if failure := from.context.sendResultTo(&to.context); failure != nil {
-			return failure
-		}
-		fastestToGPU = min(fastestToGPU, time.Since(began))
-		spent += fastestToGPU
-	}
-	rateToGPU := copyRate(fastestToGPU)
-	if rateToGPU < requiredRate {
+	switch {
+	case failure != nil:
+		return failure
+	case c.isTooSlow():
 		return copyFinding(probes.Unhealthy, "peer-slow",
-			"copies to %s run at %.2f GB/s, and those to the host at %.1f GB/s", to.name, rateToGPU/1e9, rateToHost/1e9)
+			"copies to %s run at %.2f GB/s, and those to the host at %.1f GB/s",
+			c.to.name, copyRate(c.fastestToGPU)/1e9, copyRate(c.fastestToHost)/1e9)
 	}
-	return copyFinding(probes.Healthy, "ok", "copies to %s arrive whole, at %.0f GB/s", to.name, rateToGPU/1e9)
+	return copyFinding(probes.Healthy, "ok",
+		"copies to %s arrive whole, at %.0f GB/s", c.to.name, copyRate(c.fastestToGPU)/1e9)
 }
 
-// copyRate returns the rate, in bytes a second, of a copy of the probe's result that took this long.
+// copyAndCompare copies the result to the other GPU and from there to the host, and checks the data that arrives.
+func (c *copyTest) copyAndCompare() *probes.Finding {
+	received := make([]uint32, probeWords)
+	for range checkedCopyRounds {
+		if failure := c.copyToGPU(); failure != nil {
+			return failure
+		}
+		began := time.Now()
+		if failure := c.to.context.fetchReceived(received); failure != nil {
+			return failure
+		}
+		c.fastestToHost = min(c.fastestToHost, time.Since(began))
+		if !slices.Equal(received, c.from.result) {
+			return copyFinding(probes.Unhealthy, "peer-wrong-result", "a copy to %s arrived damaged", c.to.name)
+		}
+	}
+	return nil
+}
+
+// retryWhileTooSlow repeats the copy to the other GPU back to back, until one copy is fast enough. On a busy machine
+// the scheduler can interrupt that copy in every round of copyAndCompare, because a round lasts about one time slice.
+func (c *copyTest) retryWhileTooSlow() (failure *probes.Finding) {
+	for retries := 0; failure == nil && c.isTooSlow(); retries++ {
+		if retries >= minCopyRetries && time.Duration(retries)*c.fastestToGPU >= copyRetryBudget {
+			break
+		}
+		reportIfStuck(func() { failure = c.copyToGPU() }, c.reportStuck)
+	}
+	return failure
+}
+
+func (c *copyTest) copyToGPU() *probes.Finding {
+	began := time.Now()
+	failure := c.from.context.sendResultTo(&c.to.context)
+	c.fastestToGPU = min(c.fastestToGPU, time.Since(began))
+	return failure
+}
+
+func (c *copyTest) isTooSlow() bool {
+	return copyRate(c.fastestToGPU) < min(minCopyRate, copyRate(c.fastestToHost)/2)
+}
+
+// copyRate converts the duration of one copy to bytes a second.
 func copyRate(took time.Duration) float64 { return probeBytes / took.Seconds() }
