@@ -120,10 +120,10 @@ func (r *Roster) LostNodes() []string {
 
 // useSpares excludes bad nodes from later attempts, unless processes of the old attempt may still be running.
 func (r *Roster) useSpares(e SparesRequested) {
-	mayHaveProcesses := func(member *Member) bool {
-		return member.Presence == Silent || member.Report.HasSurvivors || member.Report.LaunchBlocked
+	mayStillRunOldAttempt := func(member *Member) bool {
+		return isRunning(member) || isSilent(member) || member.Report.HasSurvivors || member.Report.LaunchBlocked
 	}
-	if !e.EnoughNodes || !r.HasInnerAgents() || slices.ContainsFunc(r.members, mayHaveProcesses) {
+	if !e.EnoughNodes || !r.HasInnerAgents() || slices.ContainsFunc(r.members, mayStillRunOldAttempt) {
 		return
 	}
 	r.excluded = append(r.excluded, e.BadNodes...)
