@@ -48,8 +48,8 @@ func (l *Leader) carryOut(effect membership.Effect) {
 		l.members[e.Member].wakeCalls()
 	case membership.CheckExit:
 		agent := l.members[e.Member]
-		conn := agent.client.Conn()
-		guard.Go(checkingExit, func() { l.checkExit(agent, conn) })
+		client := agent.client
+		guard.Go(checkingExit, func() { l.checkExit(agent, client) })
 	case membership.Dismiss:
 		attempt := l.attempt
 		agent := l.members[e.Member]
@@ -69,11 +69,11 @@ func findEffect[Wanted membership.Effect](effects []membership.Effect) (wanted W
 // checkingExit names the task of checkExit in the warning of a panic.
 const checkingExit = "checking whether an agent has exited"
 
-// checkExit gathers the signs that a disconnected agent has exited.
-func (l *Leader) checkExit(agent *member, conn *transport.Conn) {
+// checkExit gathers the signs that a disconnected agent has exited. client is nil if the agent was never welcomed.
+func (l *Leader) checkExit(agent *member, client *transport.Client) {
 	check := membership.ExitChecked{Member: agent.state.ID}
 	guard.Run(checkingExit, func() {
-		check.ProcessGone = conn.OtherProcessIsGone()
+		check.ProcessGone = client != nil && client.Conn().OtherProcessIsGone()
 		if job := l.own.State().Job; job != nil {
 			check.ReportedKilled = l.command.ReportsKilledTask(job.Output(), agent.state.Identity.Index)
 		}

@@ -70,14 +70,16 @@ func (l *Leader) serveAgent(acceptor *transport.Acceptor, conn net.Conn) {
 		return
 	}
 	welcomedAt := time.Now()
+	// This default is reported if the welcome fails, or if the code below panics. Without a report, the node would
+	// count as silent on an open connection, and be cordoned.
+	disconnected := membership.Disconnected{Member: agent.state.ID, ClosedByLeader: true}
 	client, err := request.Admit()
 	if err != nil {
+		l.noteOnConnection(agent, nil, disconnected)
 		return
 	}
 	defer client.Close()
-	// After a panic it is the leader that closes the connection. The node is not to blame for any silence after that.
-	end := membership.Disconnected{Member: agent.state.ID, ClosedOrReset: true}
-	defer func() { l.noteOnConnection(agent, client, end) }()
+	defer func() { l.noteOnConnection(agent, client, disconnected) }()
 
 	var dropped bool
 	l.locked(func() {
@@ -86,7 +88,7 @@ func (l *Leader) serveAgent(acceptor *transport.Acceptor, conn net.Conn) {
 		l.handle(membership.Connected{Member: agent.state.ID, WelcomedAt: welcomedAt})
 	})
 	if !dropped {
-		end = l.followAgent(agent, client)
+		disconnected = l.followAgent(agent, client)
 	}
 }
 
@@ -118,7 +120,7 @@ func limitHeapGrowth(agents int) {
 	}
 }
 
-// followAgent asks an agent for one status after another, and returns how the connection has ended.
+// followAgent asks an agent for one status after another until the connection ends, and returns how it has ended.
 func (l *Leader) followAgent(agent *member, client *transport.Client) membership.Disconnected {
 	l.limitingHeap.Do(func() { limitHeapGrowth(agent.state.Identity.Size) })
 	call := node.StatusCall{Wait: statusPeriod(agent.state.Identity.Size)}
@@ -129,8 +131,10 @@ func (l *Leader) followAgent(agent *member, client *transport.Client) membership
 		case errors.Is(err, context.DeadlineExceeded):
 			// The connection stays open. The agent may be frozen, and how the connection ends is evidence.
 		case err != nil:
+			// The connection may be intact, as when the agent has answered with an error.
 			return membership.Disconnected{
 				Member:            agent.state.ID,
+				ClosedByLeader:    !client.Conn().Broken(),
 				ClosedOrReset:     client.Conn().ClosedOrReset(),
 				ClosedByItsKernel: client.Conn().ClosedByOtherKernel(),
 			}
@@ -142,7 +146,8 @@ func (l *Leader) followAgent(agent *member, client *transport.Client) membership
 	}
 }
 
-// noteOnConnection gives an event to the membership, unless the agent has a newer connection.
+// noteOnConnection gives an event to the membership, if client is the agent's latest connection. A nil client
+// matches an agent that has never had one.
 func (l *Leader) noteOnConnection(agent *member, client *transport.Client, event membership.Event) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

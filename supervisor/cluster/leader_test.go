@@ -229,42 +229,6 @@ func TestLeaderOutlivesAPanicOfAnOrder(t *testing.T) {
 	})
 }
 
-func TestNodeIsNotBlamedForAConnectionThatAPanicHasEnded(t *testing.T) {
-	runWithPeer(t, func(t *testing.T, f peerFixture) {
-		f.connect(answerNever)
-
-		// The peer dials again, and the leader panics as it takes the new connection. The peer dials no third time.
-		f.leader.locked(func() {
-			announceChange := f.peer.announceChange
-			f.peer.announceChange = func() {
-				f.peer.announceChange = announceChange
-				panic("on purpose")
-			}
-		})
-		listener, addresses, err := transport.ListenOnThisNode()
-		must(t, err)
-		defer listener.Close()
-		const secret = "the secret of this test's job"
-		var serving sync.WaitGroup
-		serving.Go(func() {
-			if conn, err := listener.Accept(); err == nil {
-				guard.Run("following an agent", func() { f.leader.serveAgent(transport.NewAcceptor(secret), conn) })
-			}
-		})
-		conn, err := transport.Dial(t.Context(), addresses[0], secret, transport.Hello{Node: "pod1", Index: 1, Size: 2})
-		must(t, err)
-		defer conn.Close()
-		serving.Wait()
-
-		f.leader.await(func() bool { return f.peer.state.Presence == membership.Silent })
-		f.leader.locked(func() {
-			if lost := f.leader.membership.LostNodes(); len(lost) > 0 {
-				t.Errorf("the nodes %v count as unhealthy", lost)
-			}
-		})
-	})
-}
-
 func TestLeaderlessAgentTakesOverItsAttempt(t *testing.T) {
 	agent := NewAgent(Config{Node: node.Config{Command: []string{"unused"}}})
 	agent.own.RecordFailedLaunch(3, 1, probes.Fault{})

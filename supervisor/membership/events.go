@@ -33,8 +33,9 @@ type Answered struct {
 // Disconnected says that an agent's connection has ended.
 type Disconnected struct {
 	Member ID
-	// ClosedOrReset means that a FIN or a reset has come, which a node that has died never sends, or that the leader
-	// itself has given the connection up.
+	// ClosedByLeader means that the leader has given the connection up, which says nothing about the node.
+	ClosedByLeader bool
+	// ClosedOrReset means that a FIN or a reset has come. A node that has died sends neither.
 	ClosedOrReset bool
 	// ClosedByItsKernel means that a FIN has come, on a connection with no proxy in it.
 	ClosedByItsKernel bool

@@ -64,7 +64,9 @@ func (m *Member) hear(now, calledAt time.Time) {
 
 func (m *Member) disconnect(now time.Time, e Disconnected) {
 	m.connection.endedAt = now
-	m.connection.closedWhilePresent = e.ClosedOrReset && m.Presence == Present
+	// m.Presence changes only at a tick, so it may still be Silent for an agent that has just connected again.
+	present := m.silence.read(now) <= SilenceTimeout
+	m.connection.closedWhilePresent = present && (e.ClosedOrReset || e.ClosedByLeader)
 	m.connection.closedByItsKernel = e.ClosedByItsKernel
 }
 

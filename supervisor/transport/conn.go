@@ -53,14 +53,19 @@ func (c *Conn) Close() error {
 	return c.stream.Close()
 }
 
-// endedWith reports whether a read has failed with this error.
-func (c *Conn) endedWith(target error) bool {
+// Broken reports whether a read has failed.
+func (c *Conn) Broken() bool {
 	select {
 	case <-c.broken:
-		return errors.Is(c.readErr, target)
+		return true
 	default:
 		return false
 	}
+}
+
+// endedWith reports whether a read has failed with this error.
+func (c *Conn) endedWith(target error) bool {
+	return c.Broken() && errors.Is(c.readErr, target)
 }
 
 func (c *Conn) endedWithFIN() bool {
