@@ -64,7 +64,8 @@ func (r *run) closeAttempt() {
 // a goroutine.
 func (r *run) awaitEnd(a *attempt) {
 	const task = "explaining the job's exit"
-	var result cluster.AttemptResult
+	// This default stays after a panic. Nothing then shows that the attempt's processes are gone.
+	result := cluster.AttemptResult{CannotRestartReason: "after an internal error, the job may still have processes"}
 	guard.Run(task, func() {
 		if code, exited := a.onNodes.AwaitExit(); exited {
 			r.postFor(a, func() {

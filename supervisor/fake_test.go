@@ -87,6 +87,8 @@ type fakeJob struct {
 	stopped  bool
 	// lookPanics makes every look panic.
 	lookPanics bool
+	// resultPanics makes the wait for the attempt's result panic.
+	resultPanics bool
 	// lookHangs makes every look last as long as the attempt.
 	lookHangs bool
 }
@@ -187,6 +189,9 @@ func (j *fakeJob) AwaitExit() (int, bool) {
 func (j *fakeJob) AwaitResult() cluster.AttemptResult {
 	j.mu.Lock()
 	defer j.mu.Unlock()
+	if j.resultPanics {
+		panic("on purpose")
+	}
 	exit := diagnose.ExitEvidence{Code: *j.exitCode, Sample: diagnose.Sample{Errors: j.errors}}
 	return cluster.AttemptResult{Ending: diagnose.Ending{Nodes: []diagnose.NodeEnding{{Name: "gpu-17", Exit: &exit}}}}
 }

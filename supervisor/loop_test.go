@@ -331,6 +331,18 @@ func TestLooksThatPanicEndNoJob(t *testing.T) {
 	})
 }
 
+func TestNoRestartAfterAPanicInTheWaitForTheLastProcess(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		hangsWithoutResult := func(j *fakeJob) {
+			j.train(10)
+			j.locked(func() { j.resultPanics = true })
+		}
+		f := newFixture(t, hangsWithoutResult, finishes)
+		f.lead(machine.ExitStalled)
+		f.wantPrinted("after an internal error, the job may still have processes")
+	})
+}
+
 func TestVerboseLogsEachLookAndDecisionAsJSON(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFixture(t, hangs, finishes)

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"stepwatch/diagnose"
+	"stepwatch/internal/guard"
 	"stepwatch/internal/proc"
 	"stepwatch/restart"
 	"stepwatch/supervisor/output"
@@ -166,6 +167,26 @@ func TestPollReportsBeats(t *testing.T) {
 	}
 	if time.Since(attempt.progress.lastAdvance()) > time.Minute {
 		t.Error("the beat does not count as an advance")
+	}
+}
+
+func TestResultOutlivesAPanicOfAWarning(t *testing.T) {
+	attempt := newShellNode(t).launch("exec sleep 600")
+	client, err := net.Dial("unix", attempt.beats.path)
+	failOnError(t, err)
+	defer client.Close()
+	_, err = fmt.Fprint(client, "hello 1\nstep many\nstep 41\n")
+	failOnError(t, err)
+	pollUntil(t, "the beat arrives", func() bool { return attempt.Poll().Source == fromBeat })
+	attempt.Kill(false)
+
+	panicsBefore := guard.PanicCount()
+	attempt.config.Warn = func(error) { panic("on purpose") }
+	if result := attempt.AwaitResult(); result.Exit.Code != 128+int(syscall.SIGTERM) {
+		t.Errorf("the result is %+v", result)
+	}
+	if guard.PanicCount() == panicsBefore {
+		t.Error("the warning of the malformed line has not panicked")
 	}
 }
 

@@ -53,11 +53,9 @@ func (a *Attempt) AwaitResult() AttemptResult {
 	case <-a.terminator.finished:
 		result.Survivors = a.readSurvivors()
 	}
-	if dropped := a.beats.drain(); dropped > 0 {
-		const message = "%d lines or connections on the heartbeat socket broke its protocol, and were dropped"
-		a.config.Warn(fmt.Errorf(message, dropped))
-	}
-	a.output.finish(a.cancelled.Load)
+	// Survivors forbid a restart, so no panic below may lose the result.
+	guard.Run("reading the last heartbeats", a.drainBeats)
+	guard.Run("passing on the last output", func() { a.output.finish(a.cancelled.Load) })
 
 	result.UsedMPI = a.terminator.usedMPIConnection.Load()
 	result.Exit.Code, _ = a.AwaitExit()
@@ -65,6 +63,13 @@ func (a *Attempt) AwaitResult() AttemptResult {
 	guard.Run("explaining the job's exit", func() { a.addExitDetails(&result.Exit, exitedAt) })
 	guard.Run("checking what the job has saved", func() { result.Resume = a.progress.resumeEvidence() })
 	return result
+}
+
+func (a *Attempt) drainBeats() {
+	if dropped := a.beats.drain(); dropped > 0 {
+		const message = "%d lines or connections on the heartbeat socket broke its protocol, and were dropped"
+		a.config.Warn(fmt.Errorf(message, dropped))
+	}
 }
 
 // readSurvivors returns the survivors with their stacks. Survivors forbid a restart, so they are listed even if reading
