@@ -42,9 +42,8 @@ type CapturedThread struct {
 	Stack []byte
 	// Syscall says in which system call the thread is blocked, if in any.
 	Syscall procfs.Syscall
-	// PathArgument is the path that the system call was given, if it takes one. It is copied while the call lasts,
-	// because afterwards its memory may hold any of the job's data.
-	PathArgument string
+	// Arguments holds what the pointers among the call's arguments lead to.
+	Arguments CopiedArguments
 	// Samples has the register values from each time that the thread was halted.
 	Samples [][]uint64
 }
@@ -144,7 +143,10 @@ func captureBlocked(pid, tid int) (CapturedThread, error) {
 		return thread, errRunning
 	}
 	stack := copyStack(tid, before.SP)
-	pathArgument := copyPathArgument(pid, before)
+	arguments, err := copyArguments(pid, tid, before)
+	if err != nil {
+		return thread, err
+	}
 	after, err := dir.Syscall()
 	if err != nil || after != before {
 		return thread, errRunning
@@ -153,7 +155,7 @@ func captureBlocked(pid, tid int) (CapturedThread, error) {
 	thread.Registers.set(regSP, before.SP)
 	thread.Stack = stack
 	thread.Syscall = before
-	thread.PathArgument = pathArgument
+	thread.Arguments = arguments
 	return thread, nil
 }
 

@@ -61,10 +61,10 @@ func isAsleep(pid int) bool {
 
 func takeSnapshot(t *testing.T, pid int) Process {
 	t.Helper()
-	return readCapture(t, CaptureThreads(pid, 3))
+	return snapshotFromCapture(t, CaptureThreads(pid, 3))
 }
 
-func readCapture(t *testing.T, capture Capture) Process {
+func snapshotFromCapture(t *testing.T, capture Capture) Process {
 	t.Helper()
 	memory, err := OpenMemory(capture.PID)
 	if err != nil {

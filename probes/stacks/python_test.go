@@ -55,6 +55,21 @@ func TestCycleOfFramesIsAnIncompleteRead(t *testing.T) {
 	}
 }
 
+func TestTextThatChangesWhileItIsReadIsDropped(t *testing.T) {
+	memory := repeatedMemory("ValueError\x00")
+	read := func(objects objectReader) string { return objects.memory.cString(0, 100) }
+	if text := confirmedText(nil, memory, read); text != "ValueError" {
+		t.Errorf("memory that stays the same gives %q", text)
+	}
+	readAndOverwrite := func(objects objectReader) string {
+		defer copy(memory, "other data")
+		return read(objects)
+	}
+	if text := confirmedText(nil, memory, readAndOverwrite); text != "" {
+		t.Errorf("memory that changes gives %q", text)
+	}
+}
+
 func TestLineTables(t *testing.T) {
 	// Each table has four bytes of code one line down, and then code two lines above that.
 	for version, lineAt := range map[string]func(offset int) int{

@@ -1,6 +1,7 @@
 package stacks
 
 import (
+	"io"
 	"path"
 	"slices"
 	"strings"
@@ -28,6 +29,16 @@ func (r objectReader) uncaughtException(runtime uint64) string {
 	}
 	sysDict := r.memory.u64(interpreterState + r.layout.interpreter.sysDict)
 	return r.describeException(r.dictItem(sysDict, "last_value"))
+}
+
+// confirmedText returns the text that read finds, if a second reading of the memory gives the same. The job runs on
+// while it is read, so it may free an object and put other data in its place.
+func confirmedText(layout *pythonLayout, source io.ReaderAt, read func(objectReader) string) string {
+	text := read(objectReader{layout: layout, memory: newRemoteMemory(source)})
+	if text == "" || text != read(objectReader{layout: layout, memory: newRemoteMemory(source)}) {
+		return ""
+	}
+	return text
 }
 
 // excInfoOffsets leads from a thread state to a list of _PyErr_StackItem. The list has one item for the thread, and

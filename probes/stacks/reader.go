@@ -38,7 +38,7 @@ func (r *Reader) Read(capture Capture, memory io.ReaderAt) Process {
 	}
 
 	space := newAddressSpace(process, maps, memory, &r.modules)
-	readSyscalls(&snapshot, capture, space.memory)
+	readSyscalls(&snapshot, capture)
 	// Python comes first, so that its stacks are read as soon after the capture as possible.
 	pythonStacks, interpreterModule := readPython(&snapshot, space)
 	for i, native := range unwindThreads(space, capture.Threads) {
@@ -71,7 +71,9 @@ func readPython(snapshot *Process, space *addressSpace) (map[int]pythonStack, *m
 	}
 	objects := objectReader{layout: &python.layout, memory: newRemoteMemory(space.memory.source)}
 	snapshot.Uncaught = objects.uncaughtException(python.runtimeAddress)
-	snapshot.Handling = objects.handledException(reader.threadStates[snapshot.PID])
+	snapshot.Handling = confirmedText(&python.layout, space.memory.source, func(objects objectReader) string {
+		return objects.handledException(reader.threadStates[snapshot.PID])
+	})
 	objects.explainWaits(snapshot, stacks)
 	return stacks, python.module
 }

@@ -1,7 +1,6 @@
 package stacks
 
 import (
-	"math/bits"
 	"path"
 	"strings"
 	"sync"
@@ -76,7 +75,8 @@ var blockingSyscalls = map[uint64]syscallInfo{
 	unix.SYS_EPOLL_PWAIT:     {"epoll_wait", noFile},
 }
 
-// lookUpSyscall describes the system call in which a thread is blocked. known is false for a thread outside any call.
+// lookUpSyscall describes the system call in which a thread is blocked. known is false if the thread is in no
+// call, or in one that the tables do not list.
 func lookUpSyscall(state procfs.Syscall) (info syscallInfo, known bool) {
 	if !state.InCall {
 		return syscallInfo{}, false
@@ -88,26 +88,8 @@ func lookUpSyscall(state procfs.Syscall) (info syscallInfo, known bool) {
 	return info, known
 }
 
-// copyPathArgument returns the path that a system call was given. It is empty if the call takes no path.
-func copyPathArgument(pid int, state procfs.Syscall) string {
-	info, _ := lookUpSyscall(state)
-	if info.file != pathInFirstArg && info.file != pathInSecondArg {
-		return ""
-	}
-	address := state.Args[0]
-	if info.file == pathInSecondArg {
-		address = state.Args[1]
-	}
-	memory, err := OpenMemory(pid)
-	if err != nil {
-		return ""
-	}
-	defer memory.Close()
-	return newRemoteMemory(memory).cString(address, unix.PathMax)
-}
-
 // readSyscalls says for each blocked thread of the snapshot in which call it waits, on which file and for which lock.
-func readSyscalls(snapshot *Process, capture Capture, memory *remoteMemory) {
+func readSyscalls(snapshot *Process, capture Capture) {
 	process := procfs.Process(snapshot.PID)
 	mounts := sync.OnceValue(process.Mounts)
 	for i, captured := range capture.Threads {
@@ -117,7 +99,7 @@ func readSyscalls(snapshot *Process, capture Capture, memory *remoteMemory) {
 			continue
 		}
 		call := &Call{Name: info.name}
-		call.FD, call.Path = fileOfCall(process, info.file, captured, memory)
+		call.FD, call.Path = fileOfCall(process, info.file, captured)
 		if path.IsAbs(call.Path) {
 			mount := mounts().Holding(call.Path)
 			call.Mount = mount.Point
@@ -141,25 +123,22 @@ func waitsForLock(call procfs.Syscall) bool {
 }
 
 // fileOfCall returns the descriptor that a system call uses, or -1, and the path of the call's file, or "".
-func fileOfCall(process procfs.Dir, where fileArgument, thread CapturedThread, memory *remoteMemory) (int, string) {
-	args := thread.Syscall.Args
-	firstArgAsFD := int(int32(args[0]))
-	switch where {
-	case fdInFirstArg:
+func fileOfCall(process procfs.Dir, where fileArgument, thread CapturedThread) (fd int, file string) {
+	firstArgAsFD := int(int32(thread.Syscall.Args[0]))
+	arguments := thread.Arguments
+	switch {
+	case where == fdInFirstArg:
 		return firstArgAsFD, targetOf(process, firstArgAsFD)
-	case pathInFirstArg:
-		return -1, absolutePath(process, unix.AT_FDCWD, thread.PathArgument)
-	case pathInSecondArg:
-		return -1, absolutePath(process, firstArgAsFD, thread.PathArgument)
-	case fdsInPollArray, fdsInSelectSet:
-		// The file is named only if it is a terminal and the only one, because such a wait is a prompt with a timeout.
-		if awaited, isOnly := onlyAwaitedFD(where, args, memory); isOnly {
-			target := targetOf(process, awaited)
-			if target == "/dev/tty" || strings.HasPrefix(target, "/dev/pts/") {
-				return awaited, target
-			}
+	case where == pathInFirstArg && arguments.Path.Set:
+		return -1, absolutePath(process, unix.AT_FDCWD, arguments.Path.Value)
+	case where == pathInSecondArg && arguments.Path.Set:
+		return -1, absolutePath(process, firstArgAsFD, arguments.Path.Value)
+	case arguments.OnlyAwaitedFD.Set:
+		// The file is named only if it is a terminal, because such a wait is a prompt with a timeout.
+		target := targetOf(process, arguments.OnlyAwaitedFD.Value)
+		if target == "/dev/tty" || strings.HasPrefix(target, "/dev/pts/") {
+			return arguments.OnlyAwaitedFD.Value, target
 		}
-	case noFile:
 	}
 	return -1, ""
 }
@@ -177,20 +156,4 @@ func absolutePath(process procfs.Dir, directoryFD int, file string) string {
 		return file
 	}
 	return path.Join(targetOf(process, directoryFD), file)
-}
-
-// onlyAwaitedFD returns the descriptor for which poll or select waits, if there is exactly one.
-func onlyAwaitedFD(where fileArgument, args [6]uint64, memory *remoteMemory) (fd int, isOnly bool) {
-	if where == fdsInPollArray {
-		if args[1] != 1 {
-			return -1, false
-		}
-		return int(int32(memory.u32(args[0]))), true
-	}
-	count := uint64(uint32(args[0]))
-	if count == 0 || count > 64 || args[1] == 0 {
-		return -1, false
-	}
-	set := memory.u64(args[1]) & (1<<count - 1)
-	return bits.TrailingZeros64(set), bits.OnesCount64(set) == 1
 }

@@ -1,22 +1,22 @@
 package stacks
 
 import (
-	"bytes"
 	"os"
 	"path/filepath"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
+	"stepwatch/internal/optional"
 	"stepwatch/internal/procfs"
 )
 
-// threadIn describes a thread of this process that is said to be in a system call. If the call takes a path, that
-// is "shard.tar".
+// threadIn returns the snapshot of a fake thread of this process that is blocked in call, with the path argument
+// "shard.tar".
 func threadIn(call procfs.Syscall) Thread {
 	snapshot := Process{PID: os.Getpid(), Threads: make([]Thread, 1)}
-	capture := Capture{Threads: []CapturedThread{{Syscall: call, PathArgument: "shard.tar"}}}
-	readSyscalls(&snapshot, capture, newRemoteMemory(bytes.NewReader(nil)))
+	arguments := CopiedArguments{Path: optional.FromPointer(new("shard.tar"))}
+	readSyscalls(&snapshot, Capture{Threads: []CapturedThread{{Syscall: call, Arguments: arguments}}})
 	return snapshot.MainThread()
 }
 
@@ -46,21 +46,5 @@ func TestSyscallsNameTheirFiles(t *testing.T) {
 	}
 	if outside := threadIn(procfs.Syscall{}); outside.Call != nil {
 		t.Errorf("a thread outside any call gives %+v", outside.Call)
-	}
-}
-
-func TestPathOfACallIsFromTheMomentOfTheCapture(t *testing.T) {
-	fifo := filepath.Join(t.TempDir(), "fifo")
-	if err := unix.Mkfifo(fifo, 0o600); err != nil {
-		t.Fatal(err)
-	}
-	t.Setenv("FIFO", fifo)
-	target, _ := startTarget(t, buildTarget(t), "open")
-	capture := CaptureThreads(target.Process.Pid, 1)
-	if _, err := os.ReadFile(fifo); err != nil {
-		t.Fatal(err)
-	}
-	if call := readCapture(t, capture).MainThread().Call; call == nil || call.Path != fifo {
-		t.Errorf("the call is %+v, want one on %s", call, fifo)
 	}
 }

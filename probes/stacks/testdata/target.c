@@ -3,11 +3,13 @@
 #define _GNU_SOURCE
 #include <alloca.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/select.h>
 #include <unistd.h>
 
 #define KEEP __attribute__((noinline, noclone, optimize("no-optimize-sibling-calls")))
@@ -37,7 +39,7 @@ KEEP void polls(void) {
   }
 }
 
-// It blocks until $FIFO has a reader. It then uses the memory of the path for other text, and closes the FIFO.
+// opens_fifo blocks in open() until $FIFO has a reader. It then overwrites the path buffer, and closes the FIFO.
 KEEP void opens_fifo(void) {
   char *path = strdup(getenv("FIFO"));
   ready();
@@ -45,6 +47,22 @@ KEEP void opens_fifo(void) {
   strcpy(path, "/other");
   close(fifo);
   blocks();
+}
+
+// polls_stdin waits in poll() again after each byte of input, always with the same arguments.
+KEEP void polls_stdin(void) {
+  struct pollfd input = {.fd = 0, .events = POLLIN};
+  char byte;
+  ready();
+  while (poll(&input, 1, -1) == 1 && read(0, &byte, 1) == 1) count++;
+}
+
+KEEP void selects_stdin(void) {
+  fd_set input;
+  FD_ZERO(&input);
+  FD_SET(0, &input);
+  ready();
+  select(1, &input, NULL, NULL, NULL);
 }
 
 KEEP void leaves_litter(int depth) {
@@ -79,6 +97,8 @@ KEEP void outer(const char *how) {
   if (!strcmp(how, "spin")) spins();
   if (!strcmp(how, "poll")) polls();
   if (!strcmp(how, "open")) opens_fifo();
+  if (!strcmp(how, "poll-stdin")) polls_stdin();
+  if (!strcmp(how, "select-stdin")) selects_stdin();
   if (!strcmp(how, "alloca")) sized_at_run_time(400 + strlen(how));
   if (!strcmp(how, "assembly")) hand_written(blocks);
   if (!strcmp(how, "signal")) signal(SIGUSR1, handler), raise(SIGUSR1);
