@@ -118,7 +118,7 @@ func (d Diagnosis) Assess() Assessment {
 }
 
 // WithFault makes a fault of the hardware the cause, and keeps the earlier cause as a note on how the fault showed.
-// A lost node stays the cause.
+// A lost node stays the cause. If the fault is only that a node does not answer, the cause is that lost node.
 func (d Diagnosis) WithFault(fault probes.Fault) Diagnosis {
 	if d.Cause == NodeLost {
 		return d
@@ -129,8 +129,14 @@ func (d Diagnosis) WithFault(fault probes.Fault) Diagnosis {
 	d.Cause = GPUFault
 	d.Summary = fault.String()
 	d.NoRetryReason = ""
+	if IsLostNode(fault.Reason) {
+		d = d.blameLostNodes([]string{fault.Host})
+	}
 	return d
 }
+
+// IsLostNode reports whether the reason of a fault or a finding is that its node does not answer.
+func IsLostNode(reason string) bool { return reason == string(NodeLost) }
 
 // WithSilentRanks blames the ranks that have stopped making progress while the others advance, and drops the groups
 // of the others. A more specific cause stays if it blames exactly the same ranks.
@@ -151,6 +157,10 @@ func (d Diagnosis) WithSilentRanks(silent []int) Diagnosis {
 // WithLostNodes adapts the diagnosis of a crash to nodes that had stopped answering before that crash.
 func (d Diagnosis) WithLostNodes(nodes []string) Diagnosis {
 	d.Notes = append(slices.Clone(d.Notes), "the job then failed: "+d.Summary)
+	return d.blameLostNodes(nodes)
+}
+
+func (d Diagnosis) blameLostNodes(nodes []string) Diagnosis {
 	d.Cause = NodeLost
 	d.Summary = "no word from " + FormatNodes(nodes)
 	d.Node = nodes[0]

@@ -21,15 +21,19 @@ type NodeCordon struct {
 // These are the nodes with an unhealthy GPU, a failed check or a process that survived SIGKILL. If there is no
 // such node, the incident's own node is cordoned.
 func PlanCordon(incident record.Incident) []NodeCordon {
-	// A silent node is a reason to keep this job away from it, but not a reason to take it from other users.
-	avoidOnly := incident.Cause == diagnose.NodeLost
-
 	var cordons []NodeCordon
 	for _, node := range incident.BlamedNodes() {
 		evidence := evidenceAgainst(node, incident)
+		// A silent node is a reason to keep this job away from it, but not a reason to take it from other users.
+		avoidOnly := incident.Cause == diagnose.NodeLost || showsOnlySilence(evidence)
 		cordons = append(cordons, NodeCordon{Node: node, Findings: evidence, AvoidOnly: avoidOnly})
 	}
 	return cordons
+}
+
+func showsOnlySilence(evidence []probes.Finding) bool {
+	isOtherFault := func(finding probes.Finding) bool { return !diagnose.IsLostNode(finding.Reason) }
+	return !slices.ContainsFunc(evidence, isOtherFault)
 }
 
 // evidenceAgainst returns the incident's unhealthy findings about one node. If no check has failed there, the

@@ -22,6 +22,7 @@ func TestPlanCordon(t *testing.T) {
 		return []probes.Finding{{Check: "job", Verdict: probes.Unhealthy, Reason: string(cause), Message: "summary"}}
 	}
 	remoteGPU := device("c", 0, probes.Unhealthy)
+	silence := []probes.Finding{{Host: "b", Verdict: probes.Unhealthy, Reason: string(diagnose.NodeLost)}}
 
 	tests := []struct {
 		name      string
@@ -57,6 +58,15 @@ func TestPlanCordon(t *testing.T) {
 		cause:  diagnose.NodeLost,
 		checks: finding("b", probes.Unhealthy, "silent"),
 		want:   []NodeCordon{{Node: "b", Findings: finding("b", probes.Unhealthy, "silent"), AvoidOnly: true}},
+	}, {
+		name:   "a lost node is not drained for a fault of another node",
+		cause:  diagnose.GPUFault,
+		checks: silence,
+		gpus:   []gpu.GPU{remoteGPU},
+		want: []NodeCordon{
+			{Node: "b", Findings: silence, AvoidOnly: true},
+			{Node: "c", Findings: finding("c", probes.Unhealthy, remoteGPU.String()+": Xid 79")},
+		},
 	}}
 	for _, test := range tests {
 		incident := record.Incident{Host: "a", Checks: test.checks, GPUs: test.gpus, Survivors: test.survivors}
