@@ -67,7 +67,7 @@ func waitsForInput(call *stacks.Call) bool {
 	switch call.Name {
 	case "read":
 		return onTerminal || call.FD == stdinFD && !isOnDisk(call.Path)
-	case "poll", "select":
+	case "poll", "select", "epoll_wait":
 		return onTerminal
 	}
 	return false

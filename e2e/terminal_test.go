@@ -300,6 +300,12 @@ print("answer?")
 poller = select.poll()
 poller.register(0, select.POLLIN)
 poller.poll()`},
+		"epoll": {"python", "-c", `
+import select
+print("answer?")
+poller = select.epoll()
+poller.register(0, select.EPOLLIN)
+poller.poll()`},
 		"read with a limit": {"bash", "-c", "read -t 600 -p answer? word"},
 		"with piped input":  {"bash", "-c", "read -p answer? word </dev/tty"},
 	} {

@@ -3,6 +3,7 @@ package procfs
 import (
 	"os"
 	"strconv"
+	"strings"
 )
 
 // FDs lists the open file descriptors of a process, in ascending order. The list for Self includes the descriptor
@@ -38,4 +39,22 @@ func parseFDInfo(text string) (FDInfo, error) {
 		return FDInfo{}, ErrMalformed
 	}
 	return FDInfo{Offset: offset, Flags: int(flags)}, nil
+}
+
+// EpollFDs lists the descriptors that an epoll descriptor watches.
+func (d Dir) EpollFDs(fd int) []int {
+	return parseEpollFDs(readText(d.path("fdinfo/" + strconv.Itoa(fd))))
+}
+
+// parseEpollFDs reads the lines that begin as in "tfd:        5 events:       19".
+func parseEpollFDs(text string) []int {
+	var watched []int
+	for line := range strings.Lines(text) {
+		var fields [2]string
+		splitFields(line, fields[:])
+		if fields[0] == "tfd:" {
+			watched = append(watched, int(decimal(fields[1])))
+		}
+	}
+	return watched
 }

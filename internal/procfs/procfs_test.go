@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"testing"
 )
 
@@ -40,6 +41,22 @@ func TestReadsAnOpenFile(t *testing.T) {
 	expect(t, "offset", info.Offset, 5)
 	content, _ := os.ReadFile(Self.InRoot(file.Name()))
 	expect(t, "content", string(content), "12345")
+}
+
+func TestEpollFDs(t *testing.T) {
+	epoll, err := syscall.EpollCreate1(syscall.EPOLL_CLOEXEC)
+	expect(t, "creating the epoll", err, nil)
+	defer syscall.Close(epoll)
+	expect(t, "an empty epoll", Self.EpollFDs(epoll), nil)
+
+	reader, writer, err := os.Pipe()
+	expect(t, "creating the pipe", err, nil)
+	defer reader.Close()
+	defer writer.Close()
+	fd := int(reader.Fd())
+	err = syscall.EpollCtl(epoll, syscall.EPOLL_CTL_ADD, fd, &syscall.EpollEvent{Events: syscall.EPOLLIN})
+	expect(t, "adding the pipe", err, nil)
+	expect(t, "an epoll with one descriptor", Self.EpollFDs(epoll), []int{fd})
 }
 
 func TestProcessThatIsGone(t *testing.T) {

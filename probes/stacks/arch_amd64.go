@@ -32,7 +32,7 @@ var legacySyscalls = map[uint64]syscallInfo{
 	unix.SYS_READLINK:   {"readlink", pathInFirstArg},
 	unix.SYS_POLL:       {"poll", fdsInPollArray},
 	unix.SYS_SELECT:     {"select", fdsInSelectSet},
-	unix.SYS_EPOLL_WAIT: {"epoll_wait", noFile},
+	unix.SYS_EPOLL_WAIT: {"epoll_wait", fdsInEpoll},
 	unix.SYS_PAUSE:      {"pause", noFile},
 }
 

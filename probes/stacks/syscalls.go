@@ -2,6 +2,7 @@ package stacks
 
 import (
 	"path"
+	"slices"
 	"strings"
 	"sync"
 
@@ -20,6 +21,7 @@ const (
 	pathInSecondArg // The first argument is the descriptor of a directory.
 	fdsInPollArray  // The arguments are an array of struct pollfd, and its length.
 	fdsInSelectSet  // The arguments are a count of descriptors, and the set of those to read from.
+	fdsInEpoll      // The first argument is an epoll descriptor.
 )
 
 // syscallInfo describes a system call. The variants of a call share one name.
@@ -72,7 +74,7 @@ var blockingSyscalls = map[uint64]syscallInfo{
 	unix.SYS_CLOCK_NANOSLEEP: {"sleep", noFile},
 	unix.SYS_PPOLL:           {"poll", fdsInPollArray},
 	unix.SYS_PSELECT6:        {"select", fdsInSelectSet},
-	unix.SYS_EPOLL_PWAIT:     {"epoll_wait", noFile},
+	unix.SYS_EPOLL_PWAIT:     {"epoll_wait", fdsInEpoll},
 }
 
 // lookUpSyscall describes the system call in which a thread is blocked. known is false if the thread is in no
@@ -101,7 +103,7 @@ func readSyscalls(snapshot *Process, capture Capture) {
 		call := &Call{Name: info.name}
 		call.FD, call.Path = fileOfCall(process, info.file, captured)
 		if path.IsAbs(call.Path) {
-			mount := mounts().Holding(call.Path)
+			mount := mounts().Holding(path.Clean(call.Path))
 			call.Mount = mount.Point
 			call.FS = mount.Type
 		}
@@ -134,14 +136,26 @@ func fileOfCall(process procfs.Dir, where fileArgument, thread CapturedThread) (
 	case where == pathInSecondArg && arguments.Path.Set:
 		return -1, absolutePath(process, firstArgAsFD, arguments.Path.Value)
 	case arguments.OnlyAwaitedFD.Set:
-		// The file is named only if it is a terminal, because such a wait is a prompt with a timeout.
-		target := targetOf(process, arguments.OnlyAwaitedFD.Value)
-		if target == "/dev/tty" || strings.HasPrefix(target, "/dev/pts/") {
-			return arguments.OnlyAwaitedFD.Value, target
+		return awaitedTerminal(process, arguments.OnlyAwaitedFD.Value)
+	case where == fdsInEpoll && isTerminal(process.FDTarget(unix.Stdin)):
+		// The kernel locks an epoll while it lists the descriptors, so a job that has no terminal is spared that.
+		if watched := process.EpollFDs(firstArgAsFD); len(watched) == 1 {
+			return awaitedTerminal(process, watched[0])
 		}
 	}
 	return -1, ""
 }
+
+// awaitedTerminal is fileOfCall for a poll, select or epoll_wait on one descriptor. It names the file only if that is
+// a terminal, because such a wait is a prompt.
+func awaitedTerminal(process procfs.Dir, awaited int) (fd int, file string) {
+	if target := process.FDTarget(awaited); isTerminal(target) {
+		return awaited, target
+	}
+	return -1, ""
+}
+
+func isTerminal(file string) bool { return file == "/dev/tty" || strings.HasPrefix(file, "/dev/pts/") }
 
 // targetOf returns what a descriptor refers to. AT_FDCWD stands for the working directory.
 func targetOf(process procfs.Dir, fd int) string {
@@ -151,9 +165,14 @@ func targetOf(process procfs.Dir, fd int) string {
 	return process.FDTarget(fd)
 }
 
+// absolutePath keeps each "..", because after a symbolic link ".." does not undo the name before it.
 func absolutePath(process procfs.Dir, directoryFD int, file string) string {
 	if path.IsAbs(file) {
 		return file
 	}
-	return path.Join(targetOf(process, directoryFD), file)
+	directory := targetOf(process, directoryFD)
+	if slices.Contains(strings.Split(file, "/"), "..") {
+		return strings.TrimSuffix(directory, "/") + "/" + file
+	}
+	return path.Join(directory, file)
 }

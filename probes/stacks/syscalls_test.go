@@ -48,3 +48,12 @@ func TestSyscallsNameTheirFiles(t *testing.T) {
 		t.Errorf("a thread outside any call gives %+v", outside.Call)
 	}
 }
+
+func TestRelativePathsKeepTheirParentSteps(t *testing.T) {
+	t.Chdir("/")
+	for file, want := range map[string]string{"./a/b": "/a/b", "link/../b": "/link/../b", "/a/../b": "/a/../b"} {
+		if got := absolutePath(procfs.Self, unix.AT_FDCWD, file); got != want {
+			t.Errorf("%s gives %s, want %s", file, got, want)
+		}
+	}
+}
