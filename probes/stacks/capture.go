@@ -230,17 +230,19 @@ func captureIfBlocksSoon(pid int, thread *CapturedThread) bool {
 	return false
 }
 
-// copyStack copies memory from sp up to the first page that cannot be read. It asks for each page separately, because
-// process_vm_readv does not promise to deliver a part of one range.
-func copyStack(tid int, sp uint64) []byte {
+func copyStack(tid int, sp uint64) []byte { return copyMemory(tid, sp, stackCopySize) }
+
+// copyMemory copies at most limit bytes from an address, up to the first page that cannot be read. It asks for each
+// page separately, because process_vm_readv does not promise to deliver a part of one range.
+func copyMemory(tid int, address, limit uint64) []byte {
 	var remote []unix.RemoteIovec
-	end := sp + stackCopySize
-	for start := sp; start < end; {
+	end := address + limit
+	for start := address; start < end; {
 		next := min(pageStart(start)+pageSize, end)
 		remote = append(remote, unix.RemoteIovec{Base: uintptr(start), Len: int(next - start)})
 		start = next
 	}
-	buffer := make([]byte, stackCopySize)
+	buffer := make([]byte, limit)
 	local := []unix.Iovec{{Base: &buffer[0]}}
 	local[0].SetLen(len(buffer))
 	size, err := unix.ProcessVMReadv(tid, local, remote, 0)

@@ -1,6 +1,8 @@
 package stacks
 
 import (
+	"bytes"
+	"encoding/binary"
 	"math/bits"
 
 	"golang.org/x/sys/unix"
@@ -21,38 +23,63 @@ type CopiedArguments struct {
 // copyArguments copies the arguments of the call in which a thread is blocked. The error is errRunning if the thread
 // has woken meanwhile.
 func copyArguments(pid, tid int, call procfs.Syscall) (arguments CopiedArguments, err error) {
-	const bitsInWord = 64
 	info, _ := lookUpSyscall(call)
-	fdCount := uint64(uint32(call.Args[0]))
-	switch {
-	case info.file == pathInFirstArg:
+	switch info.file {
+	case pathInFirstArg:
 		arguments.Path, err = copyPath(pid, tid, call, call.Args[0])
-	case info.file == pathInSecondArg:
+	case pathInSecondArg:
 		arguments.Path, err = copyPath(pid, tid, call, call.Args[1])
-	case info.file == fdsInPollArray && call.Args[1] == 1:
-		fd := copyFromMemory(pid, func(memory *remoteMemory) int { return int(int32(memory.u32(call.Args[0]))) })
-		arguments.OnlyAwaitedFD = fd
-	case info.file == fdsInSelectSet && fdCount > 0 && fdCount <= bitsInWord && call.Args[1] != 0:
-		word := copyFromMemory(pid, func(memory *remoteMemory) uint64 { return memory.u64(call.Args[1]) })
-		awaited := word.Value & (1<<fdCount - 1)
-		if bits.OnesCount64(awaited) == 1 {
-			arguments.OnlyAwaitedFD = optional.Value[int]{Value: bits.TrailingZeros64(awaited), Set: true}
-		}
+	case fdsInPollArray:
+		arguments.OnlyAwaitedFD = onlyPolledFD(tid, call)
+	case fdsInSelectSet:
+		arguments.OnlyAwaitedFD = onlySelectedFD(tid, call)
+	case noFile, fdInFirstArg, fdsInEpoll:
 	}
 	return arguments, err
+}
+
+func onlyPolledFD(tid int, call procfs.Syscall) optional.Value[int] {
+	const fdSize = 4 // The descriptor is the first field of a struct pollfd.
+	if call.Args[1] != 1 {
+		return optional.Value[int]{}
+	}
+	data := copyMemory(tid, call.Args[0], fdSize)
+	if len(data) < fdSize {
+		return optional.Value[int]{}
+	}
+	return optional.Value[int]{Value: int(int32(binary.LittleEndian.Uint32(data))), Set: true}
+}
+
+// onlySelectedFD looks only at a set that fits into one word.
+func onlySelectedFD(tid int, call procfs.Syscall) optional.Value[int] {
+	const wordSize = 8
+	count := uint64(uint32(call.Args[0]))
+	if count == 0 || count > 8*wordSize || call.Args[1] == 0 {
+		return optional.Value[int]{}
+	}
+	data := copyMemory(tid, call.Args[1], wordSize)
+	if len(data) < wordSize {
+		return optional.Value[int]{}
+	}
+	awaited := binary.LittleEndian.Uint64(data) & (1<<count - 1)
+	if bits.OnesCount64(awaited) != 1 {
+		return optional.Value[int]{}
+	}
+	return optional.Value[int]{Value: bits.TrailingZeros64(awaited), Set: true}
 }
 
 // copyPath copies the string at an address. That text is stored with an incident, so it must not be other data of the
 // job's, which the buffer may hold between two calls.
 func copyPath(pid, tid int, call procfs.Syscall, address uint64) (optional.Value[string], error) {
-	var path optional.Value[string]
-	stayed := staysInCall(procfs.Thread(pid, tid), call, func() {
-		path = copyFromMemory(pid, func(memory *remoteMemory) string { return memory.cString(address, unix.PathMax) })
-	})
-	if !stayed {
+	var data []byte
+	if !staysInCall(procfs.Thread(pid, tid), call, func() { data = copyMemory(tid, address, unix.PathMax) }) {
 		return optional.Value[string]{}, errRunning
 	}
-	return path, nil
+	path, _, whole := bytes.Cut(data, []byte{0})
+	if !whole {
+		return optional.Value[string]{}, nil
+	}
+	return optional.Value[string]{Value: string(path), Set: true}, nil
 }
 
 // staysInCall runs work, and reports whether the thread was blocked in the call all the while. Equal registers do not
@@ -62,19 +89,4 @@ func staysInCall(thread procfs.Dir, call procfs.Syscall, work func()) bool {
 	work()
 	callAfter, err := thread.Syscall()
 	return err == nil && callAfter == call && thread.Status().VoluntarySwitches == sleepsBefore
-}
-
-// copyFromMemory returns what read finds in a process's memory. The value is missing if a read has failed.
-func copyFromMemory[T any](pid int, read func(*remoteMemory) T) optional.Value[T] {
-	file, err := OpenMemory(pid)
-	if err != nil {
-		return optional.Value[T]{}
-	}
-	defer file.Close()
-	memory := newRemoteMemory(file)
-	value := read(memory)
-	if memory.failed {
-		return optional.Value[T]{}
-	}
-	return optional.Value[T]{Value: value, Set: true}
 }
