@@ -126,12 +126,12 @@ func (d Diagnosis) WithFault(fault probes.Fault) Diagnosis {
 	if d.Cause != "" && d.Summary != fault.String() {
 		d.Notes = append(slices.Clone(d.Notes), fmt.Sprintf("it showed as %s: %s", d.Cause, d.Summary))
 	}
-	d.Cause = GPUFault
-	d.Summary = fault.String()
 	d.NoRetryReason = ""
 	if IsLostNode(fault.Reason) {
-		d = d.blameLostNodes([]string{fault.Host})
+		return d.blameLostNodes([]string{fault.Host})
 	}
+	d.Cause = GPUFault
+	d.Summary = fault.String()
 	return d
 }
 
