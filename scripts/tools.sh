@@ -85,6 +85,11 @@ install_kubernetes() {
   conda_env kubernetes kubernetes-server=1.34 kubernetes-client=1.34 etcd
 }
 
+install_apptainer() {
+  command -v micromamba >/dev/null || { say "no micromamba, so no Apptainer"; return; }
+  conda_env apptainer apptainer=1.4
+}
+
 install_peers() {
   [ -e "$tools/peers/bin/ft_launcher" ] ||
     "$tools/venv/bin/pip" install -q --no-deps --target "$tools/peers" \
@@ -117,5 +122,6 @@ venv_job=$!
 install_golangci
 install_pythons
 install_kubernetes
+install_apptainer
 wait "$debian_job"
 wait "$venv_job"

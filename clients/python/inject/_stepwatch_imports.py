@@ -25,6 +25,7 @@ INSTALLERS = {
     "torch.distributed.checkpoint._async_process_executor": ("_checkpoints", "watch_saves_in_subprocess"),
     "safetensors": ("_checkpoints", "watch_safetensors"),
     "returnn.log": ("_returnn", "watch_returnn"),
+    "submitit.core.utils": ("_submitit", "watch_results"),
 }
 
 # These modules are watched only in a process that has become a client for another reason, and in its forked children.
@@ -39,6 +40,10 @@ CLIENT_INSTALLERS = {
     "asyncio.base_events": ("_tasks", "watch_tasks"),
     "multiprocessing.popen_fork": ("_children", "watch_children"),
 }
+
+# A process connects to its supervisor before it imports one of these. So a process that has loaded their libraries, and
+# has not connected, is sure to lack the hook.
+FRAMEWORKS = ("torch", "jax")
 
 
 class ImportWatcher:
@@ -70,6 +75,8 @@ def wrap_loader(spec: ModuleSpec) -> None:
         return
 
     def exec_module(module: ModuleType) -> None:
+        if module.__name__ in FRAMEWORKS:
+            connect()
         original(module)
         if module.__name__ == spec.name:  # A loader may serve many modules.
             if loader.exec_module is exec_module:
@@ -80,6 +87,18 @@ def wrap_loader(spec: ModuleSpec) -> None:
         loader.exec_module = exec_module
     except (AttributeError, TypeError):
         pass
+
+
+def connect() -> None:
+    """Make this process a client of the supervisor."""
+    try:
+        from stepwatch._errors import ignore_errors
+    except (ImportError, SyntaxError):
+        return
+    with ignore_errors:
+        from stepwatch._link import link
+
+        link.open(at_once=True)
 
 
 def run_installer(module: ModuleType) -> None:
@@ -107,4 +126,6 @@ def watch_client_libraries() -> None:
 
 
 def install() -> None:
-    sys.meta_path.insert(0, ImportWatcher())
+    """Start the hook, unless that has been done. Both sitecustomize and stepwatch.pth call this function."""
+    if not any(isinstance(finder, ImportWatcher) for finder in sys.meta_path):
+        sys.meta_path.insert(0, ImportWatcher())
