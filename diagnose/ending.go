@@ -23,6 +23,8 @@ type NodeEnding struct {
 	// LauncherOnly and ClockSkew are as in NodeLook.
 	LauncherOnly bool          `json:"launcher_only,omitempty"`
 	ClockSkew    time.Duration `json:"clock_skew,omitempty"`
+	// Step tells the agents of one srun or mpirun from those of another.
+	Step string `json:"launcher_step,omitempty"`
 	// Failed means that the node's command has exited with an error.
 	Failed bool `json:"failed,omitempty"`
 	// ExitedAt is when the leader heard of that exit.
@@ -65,6 +67,7 @@ func (e Ending) judge(judgeExit func(ExitEvidence) ExitJudgement) ExitJudgement 
 	first, found := e.judgeFirstFailure(judgeExit)
 	if found {
 		judgement = first
+		judgement.FailureHidden = first.FailureHidden || first.Diagnosis.Error != "" && e.lastStepHasFailed()
 	}
 	var unanswering []string
 	for _, node := range e.Nodes {
@@ -88,10 +91,13 @@ func (e Ending) judge(judgeExit func(ExitEvidence) ExitJudgement) ExitJudgement 
 func (e Ending) judgeFirstFailure(judgeExit func(ExitEvidence) ExitJudgement) (first ExitJudgement, found bool) {
 	var firstAt time.Time
 	for _, node := range e.Nodes {
-		if node.Exit == nil || !node.Failed || node.LauncherOnly {
+		if node.Exit == nil || node.LauncherOnly || !node.Failed && node.Exit.FinalFailures == nil {
 			continue
 		}
 		judgement := judgeExit(*node.Exit)
+		if !node.Failed && !judgement.FailureHidden {
+			continue
+		}
 		failedAt := asStored(node.ExitedAt)
 		if !judgement.Diagnosis.FailedAt.IsZero() {
 			failedAt = judgement.Diagnosis.FailedAt.Add(node.ClockSkew)

@@ -24,6 +24,10 @@ type ExitEvidence struct {
 	GroupKill *GroupKill `json:"group_kill,omitempty"`
 	// CommandRank is set if a launcher above stepwatch has given the command a rank.
 	CommandRank *CommandRank `json:"command_rank,omitempty"`
+	// FinalFailures is set only if Code is 0.
+	FinalFailures *FinalFailures `json:"final_failures,omitempty"`
+	// ImageLacksShell means that a container has not started, because stepwatch had put a shell before its command.
+	ImageLacksShell bool `json:"image_lacks_shell,omitempty"`
 }
 
 // GroupKill holds what a node saw of a job before the job ran "kill 0".
@@ -58,6 +62,8 @@ type ExitJudgement struct {
 	Diagnosis Diagnosis
 	// EndedFromOutside means that someone else has ended the job, or has stopped reading its output.
 	EndedFromOutside bool
+	// FailureHidden means that a rank has failed, even if the command has exited with 0.
+	FailureHidden bool
 	// Kernels has the GPU kernels that the ranks of all nodes were running when stepwatch killed them.
 	Kernels []RankKernels
 	// RevisesStall means that Diagnosis is that of the stall for which the job was killed, as Kernels have changed it.
@@ -72,6 +78,15 @@ func ExitWithoutProcesses(code int, fault probes.Fault) ExitEvidence {
 
 // JudgeExit explains the exit of one node's command.
 func (r *Rules) JudgeExit(exit ExitEvidence) ExitJudgement {
+	if exit.ImageLacksShell {
+		diagnosis := Unstarted("the image has no /bin/sh, through which stepwatch brings its hook into a container")
+		diagnosis.Notes = []string{"the container is now started without the hook"}
+		diagnosis.Transient = true
+		return ExitJudgement{Diagnosis: diagnosis}
+	}
+	if diagnosis, found := r.explainHiddenFailure(exit); found {
+		return ExitJudgement{Diagnosis: diagnosis, FailureHidden: true, EndedFromOutside: exit.endedFromOutside()}
+	}
 	return ExitJudgement{
 		Diagnosis:        r.Crash(exit.WithCommandAsRank(), exit.status()),
 		EndedFromOutside: exit.endedFromOutside() || r.LauncherWasSignalled(exit.Sample.Errors),

@@ -7,7 +7,8 @@ import (
 
 var wrappers = []string{
 	"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "env", "time", "timeout", "nice", "nohup", "stdbuf", "setsid",
-	"numactl", "taskset", "uv", "conda", "pixi", "poetry", "nsys", "starter", "starter-suid", "tee",
+	"numactl", "taskset", "uv", "conda", "pixi", "poetry", "nsys", "starter", "starter-suid", "appinit", "sinit",
+	"tee",
 }
 
 // IsWrapper reports whether a process of this name is one that people put between a launcher and a rank.

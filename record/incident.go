@@ -38,6 +38,8 @@ type Incident struct {
 	QuietSeconds float64 `json:"quiet_seconds,omitempty"`
 	// Step is the attempt's last step, or nil if the attempt made none.
 	Step *int64 `json:"step,omitempty"`
+	// StepsUnknown means that Step is nil only because nothing has counted the attempt's steps.
+	StepsUnknown bool `json:"steps_unknown,omitempty"`
 	// ExitCode is the command's, if the trigger was a crash.
 	ExitCode *int `json:"exit_code,omitempty"`
 	// Diagnosis is embedded because its keys stand at the top level of the stored incident.

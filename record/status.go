@@ -14,6 +14,8 @@ type Status struct {
 	State   string `json:"state"`
 	Attempt int    `json:"attempt"`
 	Step    *int64 `json:"step"`
+	// StepSource says where Step comes from. It is one of the constants below, or empty before the first attempt.
+	StepSource string `json:"step_source,omitempty"`
 	// Rate is in steps a second.
 	Rate float64 `json:"rate"`
 	// QuietSeconds is the time since the last progress.
@@ -33,6 +35,18 @@ const (
 	Restarting = "restarting"
 	Ended      = "ended"
 	Dead       = "dead"
+)
+
+// The sources of a run's steps.
+const (
+	StepsFromBeats  = "beats"
+	StepsFromHook   = "hook"
+	StepsFromOutput = "output"
+	StepsFromBar    = "progress-bar"
+	StepsFromFile   = "progress-file"
+	// NoStepsYet means that no step has been seen. StepsUnknown means that the job may be making steps all the same.
+	NoStepsYet   = "none"
+	StepsUnknown = "unknown"
 )
 
 // RankStatus is one rank's part of a Status.

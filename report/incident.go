@@ -35,7 +35,7 @@ func Headline(incident record.Incident) string {
 	case diagnose.TriggerRequested:
 		what = "restart requested"
 	case diagnose.TriggerCrashed:
-		what = describeCrash(incident.ExitCode)
+		what = describeCrash(incident)
 	default:
 		what = "snapshot"
 		if incident.Attempt == 0 { // The processes were not started by stepwatch, so their step is not known.
@@ -47,16 +47,22 @@ func Headline(incident record.Incident) string {
 
 // describeStep says how far the attempt had come.
 func describeStep(incident record.Incident) string {
+	if incident.StepsUnknown {
+		return "at an unknown step"
+	}
 	if incident.Step == nil {
 		return "before the first step"
 	}
 	return fmt.Sprintf("after step %d", *incident.Step)
 }
 
-func describeCrash(exitCode *int) string {
+func describeCrash(incident record.Incident) string {
+	exitCode := incident.ExitCode
 	switch {
 	case exitCode == nil:
 		return "the job crashed"
+	case *exitCode == 0 && (incident.Error != "" || incident.Cause == diagnose.RankDied):
+		return "the command exited with 0, but the training failed"
 	case *exitCode == 0:
 		return "the job ended early"
 	}

@@ -29,6 +29,9 @@ func Status(run *record.Run, status record.Status, maxRanks int, colour bool) st
 	var w textWriter
 	w.line("%s on %s", Quote(run.Command...), run.Host)
 	w.line("%s", describeState(run, status))
+	if source := describeStepSource(status.StepSource); source != "" {
+		w.line("steps: %s", source)
+	}
 	if count := len(run.Incidents); count > 0 {
 		last := run.Incidents[count-1]
 		w.line("incidents: %d; the last was %s: %s", count, last.Cause, last.Summary)
@@ -77,6 +80,19 @@ func describeState(run *record.Run, status record.Status) string {
 		text += " (as of " + Duration(age) + " ago)"
 	}
 	return text
+}
+
+// describeStepSource returns "" for a status that names no source.
+func describeStepSource(source string) string {
+	return map[string]string{
+		record.StepsFromBeats:  "from the job's own beats",
+		record.StepsFromHook:   "from the Python hook",
+		record.StepsFromOutput: "from lines of output",
+		record.StepsFromBar:    "from a progress bar",
+		record.StepsFromFile:   "from --progress-file",
+		record.NoStepsYet:      "none seen so far",
+		record.StepsUnknown:    "unknown, since nothing counts them; the job is judged by its stacks",
+	}[source]
 }
 
 // rankTable returns a header line and one line for each rank, with the columns aligned.

@@ -112,7 +112,7 @@ func (b *Budget) record(failure Failure, comparison comparison) {
 func (l *Ledger) decideByProgress(failure Failure, comparison comparison) Decision {
 	budget := &l.Budget
 	savedEarlyTwice := comparison.previous.SavedEarly && budget.Previous.SavedEarly
-	stepsAmbiguous := failure.Stepped && !comparison.globalSteps
+	stepsAmbiguous := failure.Stepped && !comparison.globalSteps || failure.StepsUnknown
 	nothingNew := !failure.ResumeEvidence.SavedNew && !comparison.newBestStep
 	budgetSpent := budget.Restarts >= l.Policy.MaxRestarts
 

@@ -50,6 +50,10 @@ type Failure struct {
 	LastStep int64 `json:"last_step,omitempty"`
 	// SteppingTime is the time from the attempt's first step to its last.
 	SteppingTime time.Duration `json:"stepping_time_ns,omitempty"`
+	// StepsUnknown means that no step was seen, but that the attempt may have made some.
+	StepsUnknown bool `json:"steps_unknown,omitempty"`
+	// ActiveTime is the time from the attempt's launch to its last sign of progress or work.
+	ActiveTime time.Duration `json:"active_time_ns,omitempty"`
 
 	// Crashed means that the attempt ended by itself, and was not killed for a stall.
 	Crashed bool `json:"crashed,omitempty"`

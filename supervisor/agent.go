@@ -33,7 +33,7 @@ func runAgent(config Config, signals <-chan os.Signal, log *logger) (exitCode in
 	a := &agentRun{config: config, signals: signals, log: log}
 	config.Cluster.Node.Warn = func(err error) { a.warn(err.Error()) }
 	a.agent = cluster.NewAgent(config.Cluster)
-	defer a.agent.Close()
+	defer func() { a.agent.Close(exitCode) }()
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 

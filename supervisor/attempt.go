@@ -13,6 +13,7 @@ import (
 	"stepwatch/supervisor/cluster"
 	"stepwatch/supervisor/evidence"
 	"stepwatch/supervisor/machine"
+	"stepwatch/supervisor/node"
 )
 
 // attempt is the loop's view of one start of the job. Other goroutines may use the fields of the first group.
@@ -29,6 +30,9 @@ type attempt struct {
 	// controlPath is the socket for "stepwatch dump" and "stepwatch restart", or is empty.
 	controlPath string
 	progress    progressTracker
+	// stepSource and survey are what the nodes have last reported.
+	stepSource node.StepSource
+	survey     node.Survey
 	// phaseTimeout and faultSeen are what the machine has last been told of the job's phases and of its hardware.
 	phaseTimeout *time.Duration
 	faultSeen    bool

@@ -23,7 +23,18 @@ func (r *run) answerCommand(a *attempt, command control.Command) (*record.Incide
 	case r.config.Machine.Observe:
 		return nil, errors.New("it was started with --observe")
 	}
-	r.postFor(a, func() { r.handle(machine.RestartRequested{ForAttempt: a.forAttempt()}) })
+	detachedBy := make(chan string, 1)
+	r.postFor(a, func() {
+		detachedBy <- a.survey.Visibility.DetachedBy
+		r.handle(machine.RestartRequested{ForAttempt: a.forAttempt()})
+	})
+	select {
+	case program := <-detachedBy:
+		if program != "" {
+			return nil, fmt.Errorf("it cannot end the ranks that %s has started", program)
+		}
+	case <-a.ctx.Done():
+	}
 	return nil, nil
 }
 

@@ -29,6 +29,8 @@ const (
 
 // pendingLaunch is a launch that has not returned. A hung file system can block a launch for ever.
 type pendingLaunch struct {
+	// number is the number of the attempt.
+	number int
 	// waited is counted in ticks, so that a suspension does not add to it.
 	waited time.Duration
 	// queued has the events that reach the machine when the launch has returned.
@@ -41,7 +43,7 @@ type pendingLaunch struct {
 // launch starts an attempt on a goroutine.
 func (r *run) launch(number int) {
 	r.closeAttempt()
-	pending := &pendingLaunch{}
+	pending := &pendingLaunch{number: number}
 	r.launching = pending
 	go func() {
 		var a *attempt
@@ -58,8 +60,7 @@ func (r *run) launch(number int) {
 			}
 			r.launching = nil
 			if err != nil {
-				r.warn(err.Error())
-				r.handle(machine.LaunchFailed{ForAttempt: machine.ForAttempt{Attempt: number}, Code: exitCode})
+				r.failLaunch(number, exitCode, err.Error())
 				return
 			}
 			r.beginAttempt(a)
@@ -68,6 +69,14 @@ func (r *run) launch(number int) {
 			}
 		})
 	}()
+}
+
+// failLaunch tells the user and the machine that an attempt's command cannot be started.
+func (r *run) failLaunch(number, exitCode int, problem string) {
+	r.warn(problem)
+	r.incidents = incident.NewBuilder(r.host, number, time.Now())
+	r.incidents.AddLaunchFailure(problem)
+	r.handle(machine.LaunchFailed{ForAttempt: machine.ForAttempt{Attempt: number}, Code: exitCode, Problem: problem})
 }
 
 // startAttempt does all of a launch that can block. If the launch fails, it returns the exit code for that failure.
@@ -131,8 +140,8 @@ func (r *run) checkPendingLaunch() {
 		r.warn(blocked)
 		r.exitCode = new(128 + int(pending.cancelledBy))
 	case timeoutApplies && pending.waited >= max(limits.StartupTimeout, minLaunchTimeout):
-		r.warn(blocked + "; giving up")
-		r.exitCode = new(machine.ExitStalled)
+		r.launching = nil
+		r.failLaunch(pending.number, machine.ExitStalled, blocked+"; giving up")
 	case pending.waited == slowLaunch:
 		r.warn("warning: " + blocked)
 	}

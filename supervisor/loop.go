@@ -84,6 +84,8 @@ func (r *run) carryOut(effect machine.Effect) {
 		r.guardReporting("reporting a stall", func() { r.warnOfStall(e) })
 	case machine.WarnBusy:
 		r.guardReporting("reporting a busy job", func() { r.warnOfBusyJob(e) })
+	case machine.WarnNoStep:
+		r.guardReporting("reporting a job without steps", func() { r.warnOfNoStep(e) })
 	case machine.OpenIncident:
 		r.guardReporting("reporting a stall", func() { r.openIncident(e.Detection) })
 	case machine.Kill:

@@ -42,6 +42,8 @@ func (r *run) handleJobUpdate() {
 		a.phaseTimeout = update.Phase
 		r.handle(machine.PhaseChanged{ForAttempt: a.forAttempt(), Timeout: update.Phase})
 	}
+	a.stepSource = update.Source
+	r.handleSurvey(update.Survey)
 	a.origin = update.Origin
 	r.guardReporting("checking where the job resumed", r.warnIfNotResumed)
 	if update.FatalFault.Found() && !a.faultSeen {

@@ -64,7 +64,7 @@ type run struct {
 	status statusOutputs
 	panics panicState
 	// warned lists the warnings that a run gives only once.
-	warned struct{ slowRank, noResume, unreadableStacks bool }
+	warned struct{ slowRank, noResume, unreadableStacks, missingHook, ranksOutOfSight bool }
 	// unreadableLooks counts the looks in a row at which the reader of stacks has failed.
 	unreadableLooks int
 

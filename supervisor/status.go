@@ -74,17 +74,27 @@ func (r *run) currentStatus() record.Status {
 	status.Attempt = a.number
 	status.QuietSeconds = a.quietSeconds(&a.progress.job, now)
 	status.Step, status.Rate = a.progress.job.read(now)
+	status.StepSource = a.describeStepSource()
 	status.Ranks = a.rankStatuses(now)
 	switch {
 	case a.processesGone || r.incidents.IsOpen():
 		status.State = record.Restarting
-	case status.Step != nil:
+	case status.Step != nil || a.survey.Visibility.InTrainingLoop:
 		status.State = record.Running
 	}
 	if left, due := r.machine.TimeLeft(); due {
 		status.ActionInSeconds = new(left.Seconds())
 	}
 	return status
+}
+
+// describeStepSource returns the value for record.Status.StepSource.
+func (a *attempt) describeStepSource() string {
+	visibility := a.survey.Visibility
+	if !a.progress.stepped() && (visibility.StepsUnknown || visibility.DetachedBy != "") {
+		return record.StepsUnknown
+	}
+	return a.stepSource.String()
 }
 
 // quietSeconds is the time since a meter's last progress, or since the launch if the meter has seen none.

@@ -144,6 +144,9 @@ func Exec(argv []string) error {
 	return &StartError{Command: argv[0], Errno: errnoOf(err, unix.ENOENT)}
 }
 
+// IsOnPath reports whether a command of this name is installed. It can block.
+func IsOnPath(name string) bool { return lookPath(name) != "" }
+
 // lookPath returns the file for a command's name, or "". It prefers an executable file. Failing that, it returns a file
 // that is not executable, so that the user's error is "permission denied".
 func lookPath(name string) string {

@@ -60,6 +60,12 @@ func (d Dir) WorkingDir() string {
 	return directory
 }
 
+// Args returns the process's command line. It can block.
+func (d Dir) Args() []string {
+	args, _ := d.gopsutilProcess().CmdlineSliceWithContext(gopsutilContext())
+	return args
+}
+
 // Environ returns the environment that the process was started with. It can block.
 func (d Dir) Environ() []string {
 	entries, _ := d.gopsutilProcess().EnvironWithContext(gopsutilContext())

@@ -40,13 +40,20 @@ type Status struct {
 	VoluntarySwitches uint64
 	// InvoluntarySwitches counts the times that the thread has yielded its CPU or lost it.
 	InvoluntarySwitches uint64
+	// InnerID is the id by which the thread knows itself, if it is in a pid namespace below ours. Otherwise it is 0.
+	InnerID int
 }
 
 // Status reads the status file.
 func (d Dir) Status() Status { return parseStatus(readText(d.path("status"))) }
 
 func parseStatus(text string) Status {
+	var innerID int
+	if ids := strings.Fields(valueOf(text, "NSpid")); len(ids) > 1 {
+		innerID = int(decimal(ids[len(ids)-1]))
+	}
 	return Status{
+		InnerID:             innerID,
 		VoluntarySwitches:   decimal(valueOf(text, "voluntary_ctxt_switches")),
 		InvoluntarySwitches: decimal(valueOf(text, "nonvoluntary_ctxt_switches")),
 	}

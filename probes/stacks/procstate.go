@@ -11,13 +11,19 @@ import (
 // maxOpenFiles bounds the descriptors that are examined in each process.
 const maxOpenFiles = 2048
 
-// readThreadState returns a thread without its frames, system call and lock.
-func readThreadState(pid int, captured CapturedThread) Thread {
+// readThreadState returns a thread without its frames, system call and lock. hasOwnPIDs means that the process is in
+// a pid namespace below ours.
+func readThreadState(pid int, captured CapturedThread, hasOwnPIDs bool) Thread {
 	dir := procfs.Thread(pid, captured.ID)
 	stat, _ := dir.Stat()
 	schedstat := dir.Schedstat()
 	transferred := dir.IO()
+	var innerID int
+	if hasOwnPIDs {
+		innerID = dir.Status().InnerID
+	}
 	return Thread{
+		InnerID:     innerID,
 		ID:          captured.ID,
 		Name:        stat.Name,
 		State:       stat.State,

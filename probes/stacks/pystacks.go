@@ -56,6 +56,7 @@ func newPythonStackReader(python *interpreter, memory io.ReaderAt) *pythonStackR
 }
 
 // readStacks returns the Python stacks by thread id. tids lists the threads that exist, the main thread first.
+// All ids are those by which the process itself knows its threads.
 func (r *pythonStackReader) readStacks(tids []int) (stacks map[int]pythonStack, complete bool) {
 	var states []uint64
 	complete = r.retry(func() { states = r.listThreadStates() })
@@ -74,7 +75,7 @@ func (r *pythonStackReader) readStacks(tids []int) (stacks map[int]pythonStack, 
 			complete = false
 			continue
 		}
-		// In another pid namespace the ids differ from ours, but the oldest thread state is the main thread's.
+		// Where no id can be found, the oldest thread state is still known to be the main thread's.
 		if tid == 0 && i == len(states)-1 {
 			tid = tids[0]
 		}

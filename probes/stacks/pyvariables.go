@@ -87,7 +87,7 @@ func (r objectReader) explainWaits(snapshot *Process, stacks map[int]pythonStack
 		if snapshot.Rendezvous == nil {
 			snapshot.Rendezvous = r.rendezvous(frames)
 		}
-		snapshot.Threads[i].Joins = r.joinedThread(frames)
+		snapshot.Threads[i].Joins = snapshot.OuterID(r.joinedThread(frames))
 		r.addLoopPositions(thread, stacks[thread.ID])
 	}
 }

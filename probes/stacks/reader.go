@@ -1,6 +1,7 @@
 package stacks
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -38,8 +39,9 @@ func (r *Reader) Read(capture Capture, memory io.ReaderAt) Process {
 	snapshot.Descriptors.Sockets = connectedSockets(snapshot.Descriptors.Held, r.socketTable)
 	maps := process.Maps()
 	snapshot.CUDA = maps.HasCUDADriver()
+	hasOwnPIDs := process.Status().InnerID != 0
 	for _, captured := range capture.Threads {
-		snapshot.Threads = append(snapshot.Threads, readThreadState(capture.PID, captured))
+		snapshot.Threads = append(snapshot.Threads, readThreadState(capture.PID, captured, hasOwnPIDs))
 	}
 	snapshot.State = snapshot.MainThread().State
 	snapshot.Wchan = snapshot.MainThread().Wchan
@@ -75,17 +77,21 @@ func readPython(snapshot *Process, space *addressSpace) (map[int]pythonStack, *m
 	}
 	tids := make([]int, len(snapshot.Threads))
 	for i, thread := range snapshot.Threads {
-		tids[i] = thread.ID
+		tids[i] = cmp.Or(thread.InnerID, thread.ID)
 	}
 	reader := newPythonStackReader(python, space.memory.source)
-	stacks, complete := reader.readStacks(tids)
+	stacksByInnerID, complete := reader.readStacks(tids)
+	stacks := map[int]pythonStack{}
+	for id, stack := range stacksByInnerID {
+		stacks[snapshot.OuterID(id)] = stack
+	}
 	if !complete {
 		snapshot.Problem = "a Python stack kept changing while it was read"
 	}
 	objects := objectReader{layout: &python.layout, memory: newRemoteMemory(space.memory.source)}
 	snapshot.Uncaught = objects.uncaughtException(python.runtimeAddress)
 	snapshot.Handling = confirmedText(&python.layout, space.memory.source, func(objects objectReader) string {
-		return objects.handledException(reader.threadStates[snapshot.PID])
+		return objects.handledException(reader.threadStates[cmp.Or(snapshot.MainThread().InnerID, snapshot.PID)])
 	})
 	objects.explainWaits(snapshot, stacks)
 	return stacks, python.module

@@ -63,6 +63,20 @@ func (p Process) MainThread() Thread {
 	return p.Threads[0]
 }
 
+// OuterID returns the id by which we know the thread that the process itself calls id. The two differ in a container with
+// its own pids. It returns 0 if there is no such thread in that container.
+func (p Process) OuterID(id int) int {
+	if p.MainThread().InnerID == 0 {
+		return id
+	}
+	for _, thread := range p.Threads {
+		if thread.InnerID == id {
+			return thread.ID
+		}
+	}
+	return 0
+}
+
 // Thread is one thread of a process.
 type Thread struct {
 	ID   int    `json:"id"`
@@ -78,6 +92,8 @@ type Thread struct {
 	// Frames has the innermost call first.
 	Frames []Frame `json:"frames"`
 
+	// InnerID is the id by which the thread knows itself, if it is in a container with its own pids. Otherwise it is 0.
+	InnerID int `json:"-"`
 	// Runnable is the time that the thread has spent on a CPU or waiting for one.
 	Runnable time.Duration `json:"-"`
 	// Transferred counts the bytes that the thread has moved with read, write and similar calls.

@@ -154,6 +154,9 @@ func (a *Agent) Launching() bool {
 }
 
 // Close frees all that belongs to the agent.
-func (a *Agent) Close() {
+func (a *Agent) Close(exitCode int) {
+	if a.config.Role.Peers { // An inner agent ends with each attempt, and does not know whether another follows.
+		a.own.PublishHeldError(exitCode)
+	}
 	a.own.Close()
 }

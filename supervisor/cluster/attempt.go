@@ -97,6 +97,7 @@ func (a *Attempt) AwaitResult() AttemptResult {
 			Name:                     m.nodeName(),
 			LauncherOnly:             !m.isAgent() && l.membership.HasInnerAgents(),
 			ClockSkew:                m.clockSkew,
+			Step:                     m.state.Identity.SlurmStep,
 			Failed:                   m.state.Failed(),
 			ExitedAt:                 m.state.ExitedAt,
 			FirstToFail:              m.state == firstToFail,
@@ -106,6 +107,9 @@ func (a *Attempt) AwaitResult() AttemptResult {
 		}
 		if result := m.reports.status.Result; result != nil {
 			ending.Exit = &result.Exit
+			if result.Exit.ImageLacksShell {
+				l.imageLacksShell.Store(true)
+			}
 			merged.Resume = merged.Resume.Merge(result.Resume)
 			for _, survivor := range result.Survivors {
 				if manyNodes {

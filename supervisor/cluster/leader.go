@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -33,6 +34,8 @@ type Leader struct {
 	listening sync.Once
 	// limitingHeap calls limitHeapGrowth when the first agent tells how large the job is.
 	limitingHeap sync.Once
+	// imageLacksShell means that an attempt has found no shell in the image of the job's container.
+	imageLacksShell atomic.Bool
 	// ticking starts the clock of the membership, which a run without agents does not need.
 	ticking sync.Once
 	// ctx ends when Close has dismissed the peers.
@@ -156,6 +159,7 @@ func (l *Leader) Close(exitCode int) {
 		attempt = l.attempt
 		peers = l.membersFor(l.membership.ToDismiss(exitCode))
 	})
+	l.own.PublishHeldError(exitCode)
 	if len(peers) > 0 {
 		dismissal := node.DismissCall{Call: attempt.newCall(), Exit: &node.ExitCode{Code: exitCode}}
 		l.sendAndWait(peers, dismissTimeout, dismissOrder(dismissal))

@@ -38,7 +38,7 @@ func TestPeersOnUnhealthyNodesEndTogether(t *testing.T) {
 	attempt, _, err := leader.Launch(1)
 	must(t, err)
 	agent := NewAgent(configOf(1, "pod1", leader.contact.Addresses[0]))
-	defer agent.Close()
+	defer agent.Close(0)
 	agent.Start(t.Context(), brokenGPU)
 	leader.await(func() bool { return len(leader.membership.Agents()) == 1 })
 

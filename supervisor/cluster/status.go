@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"stepwatch/diagnose"
 	"stepwatch/probes"
 	"stepwatch/probes/host"
 	"stepwatch/supervisor/machine"
@@ -118,6 +119,10 @@ type JobUpdate struct {
 	Phase *time.Duration
 	// Origin is the number of steps that were done before the attempt's first step, or nil if that is unknown.
 	Origin *int64
+	// Source is where the job's step numbers come from.
+	Source node.StepSource
+	// Survey is what the nodes have found out about the job's programs.
+	Survey node.Survey
 	// FatalFault is a fault of the hardware with which the attempt cannot go on.
 	FatalFault probes.Fault
 	// Signal is a signal that a peer has received from its scheduler, or 0.
@@ -151,7 +156,36 @@ func (a *Attempt) Poll() JobUpdate {
 		}
 	}
 	update.Origin = mergeOrigins(members, a.stepSource)
+	update.Source = a.stepSource
+	update.Survey = l.mergeSurveys(members)
 	return update
+}
+
+// mergeSurveys combines the surveys of all members. The caller must hold l.mu.
+func (l *Leader) mergeSurveys(members []*member) node.Survey {
+	var merged node.Survey
+	for _, m := range members {
+		survey := m.reports.status.Progress.Survey
+		if m.isAgent() && m.state.NothingToAwait() && !m.state.Failed() { // A script has gone on to its next command.
+			survey.Visibility = diagnose.Visibility{IsTraining: survey.Visibility.IsTraining}
+		}
+		merged.Visibility = merged.Visibility.Merge(survey.Visibility)
+		merged.HasJAX = merged.HasJAX || survey.HasJAX
+		if merged.HookWarning == "" && survey.HookWarning != "" {
+			merged.HookWarning = survey.HookWarning
+			if l.membership.ManyNodes() {
+				merged.HookWarning = m.nodeName() + ": " + survey.HookWarning
+			}
+		}
+	}
+	// Where agents are expected, the roster tells of those that are missing. Command.Warning covers a plain srun.
+	expectsAgents := len(members) > 1 || l.config.Role.Peers || l.topology == membership.Leaderless
+	if !expectsAgents && !l.command.Traits().StartsTasksTogether && l.config.Role.Index == 0 {
+		own := l.ownMember.reports.status.Progress.Survey
+		merged.RemoteLauncher = own.RemoteLauncher
+		merged.RanksElsewhere = own.RanksElsewhere
+	}
+	return merged
 }
 
 // appendProgress moves a node's progress to the list, with the step numbers of the job as a whole.

@@ -38,6 +38,7 @@ func NewLeader(config Config) *Leader {
 		topology = membership.InnerAgents
 	}
 	config.Node.OnlyLaunches = command.Traits().TasksHaveAgents
+	config.Node.StartsRemoteTasks = !config.Role.Peers && command.Traits().MaySpanNodes
 	config.Node.SpansNodes = config.Role.hasPeersOnOtherNodes()
 
 	l := newLeader(config, topology, command, binary, node.NewLocalService(config.Node, config.Role.Peers))
@@ -74,6 +75,9 @@ func (a *Attempt) startLauncher() (exitCode int, err error) {
 	l := a.leader
 	l.listening.Do(l.listenForInnerAgents)
 	args, variables := l.command.ForAttempt(l.ReplacedNodes())
+	if l.imageLacksShell.Load() {
+		variables = append(variables, node.NoShellVariable+"=1")
+	}
 	if a.number == 1 {
 		if warning := l.command.Warning(); warning != "" {
 			l.config.Node.Warn(errors.New(warning))

@@ -44,21 +44,22 @@ type storedInput struct {
 
 // storedEvent has a field for each type of machine.Event, of which exactly one is set.
 type storedEvent struct {
-	Ticked           *machine.Ticked           `json:"ticked,omitempty"`
-	Checked          *machine.Checked          `json:"checked,omitempty"`
-	LaunchFailed     *machine.LaunchFailed     `json:"launch_failed,omitempty"`
-	Progressed       *machine.Progressed       `json:"progressed,omitempty"`
-	PhaseChanged     *machine.PhaseChanged     `json:"phase_changed,omitempty"`
-	Looked           *machine.Looked           `json:"looked,omitempty"`
-	Faulted          *machine.Faulted          `json:"faulted,omitempty"`
-	Exited           *machine.Exited           `json:"exited,omitempty"`
-	ProcessesGone    *machine.ProcessesGone    `json:"processes_gone,omitempty"`
-	Probed           *machine.Probed           `json:"probed,omitempty"`
-	CordonReserved   *machine.CordonReserved   `json:"cordon_reserved,omitempty"`
-	Cancelled        *machine.Cancelled        `json:"cancelled,omitempty"`
-	Notified         *machine.Notified         `json:"notified,omitempty"`
-	SensingFailed    *machine.SensingFailed    `json:"sensing_failed,omitempty"`
-	RestartRequested *machine.RestartRequested `json:"restart_requested,omitempty"`
+	Ticked            *machine.Ticked            `json:"ticked,omitempty"`
+	Checked           *machine.Checked           `json:"checked,omitempty"`
+	LaunchFailed      *machine.LaunchFailed      `json:"launch_failed,omitempty"`
+	Progressed        *machine.Progressed        `json:"progressed,omitempty"`
+	PhaseChanged      *machine.PhaseChanged      `json:"phase_changed,omitempty"`
+	VisibilityChanged *machine.VisibilityChanged `json:"visibility_changed,omitempty"`
+	Looked            *machine.Looked            `json:"looked,omitempty"`
+	Faulted           *machine.Faulted           `json:"faulted,omitempty"`
+	Exited            *machine.Exited            `json:"exited,omitempty"`
+	ProcessesGone     *machine.ProcessesGone     `json:"processes_gone,omitempty"`
+	Probed            *machine.Probed            `json:"probed,omitempty"`
+	CordonReserved    *machine.CordonReserved    `json:"cordon_reserved,omitempty"`
+	Cancelled         *machine.Cancelled         `json:"cancelled,omitempty"`
+	Notified          *machine.Notified          `json:"notified,omitempty"`
+	SensingFailed     *machine.SensingFailed     `json:"sensing_failed,omitempty"`
+	RestartRequested  *machine.RestartRequested  `json:"restart_requested,omitempty"`
 }
 
 // storeEvent sets the field that has the event's type.

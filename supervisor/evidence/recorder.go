@@ -88,7 +88,7 @@ func (r *Recorder) Handle(input Input) []machine.Effect {
 // isRoutine reports whether an event comes all the time in a healthy job, and so begins no recording.
 func isRoutine(event machine.Event) bool {
 	switch event.(type) {
-	case machine.Ticked, machine.Progressed, machine.PhaseChanged:
+	case machine.Ticked, machine.Progressed, machine.PhaseChanged, machine.VisibilityChanged:
 		return true
 	}
 	return false

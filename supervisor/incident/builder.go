@@ -75,6 +75,9 @@ func (b *Builder) ForgetStall() { b.memory = diagnose.StallMemory{} }
 // AddFault takes the fault of the hardware with which the attempt cannot go on.
 func (b *Builder) AddFault(fault probes.Fault) { b.fault = fault }
 
+// AddLaunchFailure takes the reason why the attempt's command could not be started.
+func (b *Builder) AddLaunchFailure(problem string) { b.exit.Diagnosis = diagnose.Unstarted(problem) }
+
 // AddEnd takes the judgement of the attempt's exit, and the processes that outlived SIGKILL. It returns that judgement
 // as the looks before the exit have revised it. The kernels that the kill has found revise the open incident in turn.
 func (b *Builder) AddEnd(exit diagnose.ExitJudgement, survivors []stacks.Process) diagnose.ExitJudgement {
@@ -180,6 +183,10 @@ func withDetection(incident record.Incident, detection machine.Detection) record
 	incident.SilentRanks = detection.SilentRanks
 	if detection.Stepped {
 		incident.Step = &detection.Step
+	}
+	incident.StepsUnknown = detection.StepsUnknown || !detection.Stepped && detection.DetachedBy != ""
+	if detection.DetachedBy != "" && detection.Trigger != diagnose.TriggerCrashed {
+		incident.Diagnosis = diagnose.Detached(detection.DetachedBy)
 	}
 	if detection.Trigger == diagnose.TriggerCrashed {
 		incident.ExitCode = &detection.ExitCode

@@ -25,6 +25,9 @@ func (m *Machine) stepGapIsLong() bool {
 	if watch.WarnedBusy || watch.Reported || attempt.Exited || m.cancelled() {
 		return false
 	}
+	if m.stepsUnknown() { // The job may be making a step all the time.
+		return false
+	}
 	limit := safetyFactor * m.idleTimeout()
 	// A phase says how long it may take.
 	if half := m.config.BusyTimeout / 2; half > 0 && watch.PhaseTimeout == nil && (limit == 0 || half < limit) {
@@ -55,7 +58,7 @@ func (m *Machine) warnIfBusyForLong(e Looked) []Effect {
 	m.state.Watch.WarnedBusy = true
 	warning := WarnBusy{Detection: m.detect(diagnose.TriggerBusy), BatchesGoBy: batchesGoBy}
 	warning.Detection.Quiet = m.stepGap()
-	if !batchesGoBy && !m.config.Observe {
+	if !batchesGoBy && !m.onlyObserves() {
 		_, warning.Left = m.NextDeadline(diagnose.Working)
 	}
 	return []Effect{warning}

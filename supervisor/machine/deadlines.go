@@ -121,7 +121,7 @@ func (m *Machine) idleTimeout() time.Duration {
 		return max(m.config.LeftoverTimeout, minLookInterval)
 	case m.state.Watch.PhaseTimeout != nil:
 		return *m.state.Watch.PhaseTimeout
-	case attempt.Stepped && !attempt.Relaunched:
+	case m.hasBegunTraining():
 		return timeout
 	case m.config.LearnStartup && m.state.SlowestStart > 0 && timeout > 0:
 		return max(timeout, min(safetyFactor*m.state.SlowestStart, m.config.StartupTimeout))
@@ -193,7 +193,7 @@ func (m *Machine) Quiet() time.Duration { return m.state.Clock - m.state.Watch.P
 // TimeLeft returns the time until a job that is idle from now on would be ended. due is false if it never would.
 func (m *Machine) TimeLeft() (left time.Duration, due bool) {
 	trigger, left := m.NextDeadline(diagnose.Idle)
-	return left, trigger != "" && !m.config.Observe
+	return left, trigger != "" && !m.onlyObserves()
 }
 
 // NextDeadline returns the first deadline that a job would meet if it kept an activity, and the time until then. The

@@ -19,6 +19,10 @@ type Detection struct {
 	// Stepped means that the attempt has made a step, and Step is then its last.
 	Stepped bool  `json:"stepped,omitempty"`
 	Step    int64 `json:"step,omitempty"`
+	// StepsUnknown means that no step has been seen, but that the attempt may have made some.
+	StepsUnknown bool `json:"steps_unknown,omitempty"`
+	// DetachedBy is as in diagnose.Visibility.
+	DetachedBy string `json:"detached_by,omitempty"`
 	// SilentRanks are the ranks that fell silent while the others advanced, if that was the trigger.
 	SilentRanks []int `json:"silent_ranks,omitempty"`
 	// ExitCode is the command's, if the trigger was a crash.
@@ -52,6 +56,9 @@ type WarnBusy struct {
 	// Left is the time until the job would be ended, or 0 if no action is due.
 	Left time.Duration
 }
+
+// WarnNoStep tells the user that the run has shown no step in the time since the attempt's launch.
+type WarnNoStep struct{ Elapsed time.Duration }
 
 // OpenIncident begins an incident with the last look, before anything is killed.
 type OpenIncident struct{ Detection Detection }

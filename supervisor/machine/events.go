@@ -71,6 +71,14 @@ type CordonReserved struct {
 type LaunchFailed struct {
 	ForAttempt
 	Code int `json:"code"`
+	// Problem says why.
+	Problem string `json:"problem,omitempty"`
+}
+
+// VisibilityChanged says what the nodes can now see of the attempt.
+type VisibilityChanged struct {
+	ForAttempt
+	Visibility diagnose.Visibility `json:"visibility"`
 }
 
 // Progressed says that a counter has changed.
@@ -130,6 +138,8 @@ type ProcessesGone struct {
 	Survivors int `json:"survivors,omitempty"`
 	// Assessment explains the exit, if the exit was a crash.
 	Assessment diagnose.Assessment `json:"assessment"`
+	// FailureHidden means that a rank has failed, even if the command has exited with 0.
+	FailureHidden bool `json:"failure_hidden,omitempty"`
 	// RevisesStall means that Assessment replaces that of the stall for which the job was killed.
 	RevisesStall bool `json:"revises_stall,omitempty"`
 	// EndedFromOutside means that someone else has ended the job, or has stopped reading its output.
@@ -142,6 +152,7 @@ type ProcessesGone struct {
 // WithExit returns the event with the judgement of the attempt's exit filled in.
 func (e ProcessesGone) WithExit(exit diagnose.ExitJudgement) ProcessesGone {
 	e.Assessment = exit.Diagnosis.Assess()
+	e.FailureHidden = exit.FailureHidden
 	e.RevisesStall = exit.RevisesStall
 	e.EndedFromOutside = exit.EndedFromOutside
 	return e

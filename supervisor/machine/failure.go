@@ -1,14 +1,13 @@
 package machine
 
 import (
+	"cmp"
+
 	"stepwatch/diagnose"
 	"stepwatch/restart"
 )
 
 // This file follows a failed attempt from the kill to the decision about what comes next.
-
-// onlyObserved is the decision about every incident under --observe.
-var onlyObserved = restart.Decision{Action: restart.None, Reason: "--observe"}
 
 // detect describes the attempt as it is now.
 func (m *Machine) detect(trigger diagnose.Trigger) Detection {
@@ -20,15 +19,18 @@ func (m *Machine) detect(trigger diagnose.Trigger) Detection {
 		Stepped:  attempt.Stepped,
 		Step:     attempt.LastStep,
 		ExitCode: attempt.ExitCode,
+
+		StepsUnknown: m.stepsUnknown(),
+		DetachedBy:   attempt.Visibility.DetachedBy,
 	}
 }
 
 // killAttempt kills a job that has stalled, runs on failed hardware, or is to be restarted on request.
 func (m *Machine) killAttempt(detection Detection, assessment diagnose.Assessment) []Effect {
 	m.state.Watch.FaultDeadline = 0
-	if m.config.Observe {
+	if m.onlyObserves() {
 		m.state.Watch.Reported = true
-		return []Effect{OpenIncident{detection}, CloseIncident{Detection: detection, Decision: onlyObserved}}
+		return []Effect{OpenIncident{detection}, CloseIncident{Detection: detection, Decision: m.observedDecision()}}
 	}
 	m.state.Stage = stageKilling
 	if m.state.Attempt.Exited {
@@ -47,7 +49,7 @@ func (m *Machine) processesGone(end ProcessesGone) []Effect {
 	attempt := &m.state.Attempt
 	endedByItself := attempt.Detection.Trigger == ""
 	if endedByItself {
-		if !m.isCrash(end) {
+		if !m.isFailure(end) {
 			return m.finish(attempt.ExitCode)
 		}
 		attempt.Detection = m.detect(diagnose.TriggerCrashed)
@@ -55,29 +57,71 @@ func (m *Machine) processesGone(end ProcessesGone) []Effect {
 	if endedByItself || end.RevisesStall {
 		attempt.Assessment = end.Assessment
 	}
-	if m.config.Observe {
-		closed := CloseIncident{Detection: attempt.Detection, Decision: onlyObserved}
+	if m.onlyObserves() {
+		closed := CloseIncident{Detection: attempt.Detection, Decision: m.observedDecision()}
 		return append([]Effect{closed}, m.finish(attempt.ExitCode)...)
+	}
+	if endedByItself && !m.restartMayHelp(end) {
+		attempt.Decision = restart.Decision{Action: restart.Stop, Reason: m.whyNoRestart()}
+		return m.closeIncident(false)
 	}
 	m.state.Stage = stageProbing
 	attempt.End = end
 	return []Effect{Probe{Cause: attempt.Assessment.Cause}}
 }
 
-// isCrash reports whether a job that has ended by itself gets an incident, and so perhaps a restart.
-func (m *Machine) isCrash(end ProcessesGone) bool {
-	if m.toldToExit() || end.EndedFromOutside {
+// isFailure reports whether a job that has ended by itself gets an incident. A plain command that simply fails does not.
+func (m *Machine) isFailure(end ProcessesGone) bool {
+	attempt := &m.state.Attempt
+	switch {
+	case m.toldToExit() || end.EndedFromOutside:
 		return false
+	case m.restartMayHelp(end):
+		return true
+	case attempt.ExitCode == 0:
+		return end.FailureHidden
 	}
+	return attempt.Visibility.IsTraining || m.isRestart()
+}
+
+// isRestart reports whether the attempt follows a failure, in this run or before a requeue.
+func (m *Machine) isRestart() bool {
+	return m.state.Attempt.Number > 1 || m.state.Budget.Previous.FailureKey != ""
+}
+
+// restartMayHelp reports whether the restart policy is asked about a job that has ended by itself.
+func (m *Machine) restartMayHelp(end ProcessesGone) bool {
 	if end.Resume.Epochs.Unfinished() {
 		return true
 	}
 	// A failure before the first step is most likely a typo, and its author is waiting to see the error.
 	rewroteCheckpointTwice := end.Resume.Saved && m.state.Budget.Previous.SavedEarly
-	trained := m.state.Attempt.Stepped || end.Resume.SavedNew || end.Resume.SavedLate
+	mayHaveTrained := m.state.Attempt.Stepped || m.stepsUnknown() || end.Resume.SavedNew || end.Resume.SavedLate
 	errorIsKnown := end.Assessment.Transient || end.Assessment.NeedsExplaining
-	likelyTypo := !trained && !rewroteCheckpointTwice && end.Survivors == 0 && !errorIsKnown
+	likelyTypo := !mayHaveTrained && !rewroteCheckpointTwice && end.Survivors == 0 && !errorIsKnown
 	return m.state.Attempt.ExitCode != 0 && !likelyTypo
+}
+
+// whyNoRestart explains the end of a job about which the restart policy is not asked.
+func (m *Machine) whyNoRestart() string {
+	attempt := &m.state.Attempt
+	if attempt.ExitCode == 0 {
+		return "the command has exited with 0, so it is not restarted; " +
+			"a script passes a failure on with set -e, and through a pipe with set -o pipefail"
+	}
+	return cmp.Or(attempt.Assessment.NoRetryReason, "it has failed before its first step, and would do so again")
+}
+
+// launchFailed ends the run. If the command has run before, the user was last told of a restart, and so gets an incident.
+func (m *Machine) launchFailed(e LaunchFailed) []Effect {
+	attempt := &m.state.Attempt
+	if attempt.Number == 1 || m.cancelled() {
+		return m.finish(e.Code)
+	}
+	attempt.ExitCode = e.Code
+	attempt.Detection = m.detect(diagnose.TriggerCrashed)
+	attempt.Decision = restart.Decision{Action: restart.Stop, Reason: "the command cannot be started again"}
+	return m.closeIncident(false)
 }
 
 // probed asks the restart ledger what to do, now that all about the failure is known.
@@ -88,6 +132,8 @@ func (m *Machine) probed(e Probed) []Effect {
 		Assessment:          attempt.Assessment,
 		ResumeEvidence:      attempt.End.Resume,
 		Stepped:             attempt.Stepped,
+		StepsUnknown:        m.stepsUnknown(),
+		ActiveTime:          m.state.Watch.ActiveAt - attempt.StartedAt,
 		BestStep:            attempt.BestStep,
 		LastStep:            attempt.LastStep,
 		SteppingTime:        attempt.LastStepAt - attempt.FirstStepAt,

@@ -113,7 +113,7 @@ func (m *Machine) looked(e Looked) []Effect {
 		m.noteProof(e.Assessment.Proof)
 		return m.warnIfBusyForLong(e)
 	case diagnose.Working:
-		if m.state.Attempt.Stepped && watch.ActiveAt > watch.ProgressAt {
+		if m.hasBegunTraining() && watch.ActiveAt > watch.ProgressAt {
 			m.learnIdleTime()
 		}
 		if !watch.GPUBusyInSameCall {
@@ -208,7 +208,7 @@ func (m *Machine) warnOnce(left time.Duration) []Effect {
 		return nil
 	}
 	watch.Warned = true
-	if m.config.Observe {
+	if m.onlyObserves() {
 		left = 0
 	}
 	return []Effect{Warn{Detection: m.detect(diagnose.TriggerIdle), Left: left}}

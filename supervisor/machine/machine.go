@@ -131,6 +131,8 @@ func (m *Machine) remember(event Event) {
 		attempt.ExitedAfterNotice = attempt.Exited
 	case Progressed:
 		m.progressed(e)
+	case VisibilityChanged:
+		m.visibilityChanged(e)
 	case Exited:
 		attempt.Exited = true
 		attempt.ExitCode = e.Code
@@ -191,12 +193,12 @@ func (m *Machine) whileRunning(event Event) []Effect {
 	watch := &m.state.Watch
 	switch e := event.(type) {
 	case LaunchFailed:
-		return m.finish(e.Code)
+		return m.launchFailed(e)
 	case PhaseChanged:
 		watch.PhaseTimeout = e.Timeout
 		m.beginStepGap()
 	case RestartRequested:
-		watch.RestartRequested = !m.config.Observe && !m.state.Attempt.Exited
+		watch.RestartRequested = !m.onlyObserves() && !m.state.Attempt.Exited
 	case Progressed:
 		return nil // Thousands of these events may come at once, and a tick follows them.
 	case Faulted:
@@ -206,7 +208,7 @@ func (m *Machine) whileRunning(event Event) []Effect {
 	case ProcessesGone:
 		return m.processesGone(e)
 	case Exited:
-		if m.config.Observe {
+		if m.onlyObserves() {
 			m.state.Stage = stageKilling
 			return []Effect{Release{}}
 		}
@@ -220,7 +222,7 @@ func (m *Machine) whileRunning(event Event) []Effect {
 	if watch.FaultDeadline != 0 && m.state.Clock >= watch.FaultDeadline {
 		return m.killAttempt(m.detect(diagnose.TriggerFault), diagnose.Assessment{})
 	}
-	return m.lookIfDue()
+	return append(m.warnIfNoStep(), m.lookIfDue()...)
 }
 
 func (m *Machine) finish(code int) []Effect {

@@ -30,6 +30,8 @@ type State struct {
 	SlowestStart time.Duration `json:"slowest_start,omitempty"`
 	// LongestStepGap is the longest time between two steps that the job has survived.
 	LongestStepGap time.Duration `json:"longest_step_gap,omitempty"`
+	// WarnedNoStep means that the user has been told that the run has shown no step.
+	WarnedNoStep bool `json:"warned_no_step,omitempty"`
 
 	// Attempt and Watch begin anew at each launch.
 	Attempt attemptState `json:"attempt"`
@@ -54,6 +56,9 @@ const (
 type attemptState struct {
 	Number    int           `json:"number"`
 	StartedAt time.Duration `json:"started_at"`
+
+	// Visibility is what the nodes have last said of what they can see.
+	Visibility diagnose.Visibility `json:"visibility,omitzero"`
 
 	// Stepped means that the attempt has made a step or advanced a progress bar. MadeRealStep leaves bars out.
 	Stepped      bool `json:"stepped,omitempty"`

@@ -163,7 +163,7 @@ func (p *player) event(name string, attempt ForAttempt, o options) {
 		"sensing-fails": SensingFailed{attempt},
 		"probed":        Probed{attempt, probes.Fault{Message: o["fault"]}},
 		"fault":         Faulted{ForAttempt: attempt},
-		"cannot-launch": LaunchFailed{attempt, o.number("", 0)},
+		"cannot-launch": LaunchFailed{ForAttempt: attempt, Code: o.number("", 0)},
 		"cancel":        Cancelled{Signal: o.number("", 0)},
 		"notify":        Notified{},
 		"request":       RestartRequested{attempt},

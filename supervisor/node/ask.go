@@ -88,7 +88,26 @@ func (a *Attempt) ask(ctx context.Context, snapshots []stacks.Process) map[int]d
 		}
 		stateByPID[pid] = state
 	}
+	for pid, state := range stateByPID {
+		stateByPID[pid] = withOuterThreadIDs(state, snapshotByPID[pid])
+	}
 	return stateByPID
+}
+
+// withOuterThreadIDs translates the ids that a process has reported, which differ from ours in a container with its own
+// pids.
+func withOuterThreadIDs(state diagnose.PythonState, snapshot *stacks.Process) diagnose.PythonState {
+	for i, operation := range state.Pending {
+		state.Pending[i].Thread = snapshot.OuterID(operation.Thread)
+	}
+	if len(state.Requests) > 0 {
+		requests := map[int]diagnose.Requests{}
+		for id, counts := range state.Requests {
+			requests[snapshot.OuterID(id)] = counts
+		}
+		state.Requests = requests
+	}
+	return state
 }
 
 // isRunnable reports whether a process is neither stopped nor dead.
@@ -126,7 +145,10 @@ func lacksPythonStacks(snapshot *stacks.Process) bool {
 func addStacksFromHook(snapshot *stacks.Process, fromHook []stacks.Thread) {
 	snapshot.Problem += "; its Python stacks come from the hook"
 	for _, reported := range fromHook {
-		i := slices.IndexFunc(snapshot.Threads, func(thread stacks.Thread) bool { return thread.ID == reported.ID })
+		i := slices.IndexFunc(snapshot.Threads, func(thread stacks.Thread) bool {
+
+			return thread.ID == snapshot.OuterID(reported.ID)
+		})
 		if i >= 0 {
 			snapshot.Threads[i].Frames = reported.Frames
 		}

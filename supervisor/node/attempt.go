@@ -9,7 +9,9 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"stepwatch/internal/guard"
 	"stepwatch/internal/proc"
+	"stepwatch/launcher"
 	"stepwatch/probes/health"
 	"stepwatch/probes/nccl"
 )
@@ -19,17 +21,23 @@ const exitCannotLaunch = 125
 
 // Attempt is one start of the job on this node. Its methods are safe for concurrent use.
 type Attempt struct {
-	number int
-	config *Config
-	health *health.Monitor
+	number  int
+	config  *Config
+	health  *health.Monitor
+	history *runHistory
 
 	// folder is nil if no folder could be made, and beats is nil if no socket could be opened.
 	folder *privateFolder
 	beats  *heartbeats
+	// leftPythonPathUnset means that the job's script has a default for PYTHONPATH, which stepwatch has respected.
+	leftPythonPathUnset bool
+	// changedContainers means that the containers which the job starts with Apptainer get the socket and the hook.
+	changedContainers bool
 
 	output       *jobOutput
 	processes    *jobProcesses
 	progress     *progressReader
+	surveyor     *surveyor
 	sampler      *sampler
 	sharedMemory *sharedMemory
 	terminator   *terminator
@@ -37,9 +45,9 @@ type Attempt struct {
 
 	// cancelled means that a signal which ends the run has been passed on to the job.
 	cancelled atomic.Bool
-	// stopWatchingFiles ends the goroutines that watch the progress files and the checkpoints.
-	stopWatchingFiles context.CancelFunc
-	closeOnce         sync.Once
+	// stopWatching ends the goroutines that watch the progress files and the checkpoints, and survey the job.
+	stopWatching context.CancelFunc
+	closeOnce    sync.Once
 }
 
 // Launch starts the attempt with this number. env has variables to add to the command's environment. If the launch
@@ -51,12 +59,17 @@ func (n *Node) Launch(number int, command []string, env ...string) (attempt *Att
 	job.Env, ncclAddress = nccl.PrivateAddress(jobEnvironment(number, config.Restarts, env))
 
 	ctx, cancel := context.WithCancel(context.Background())
-	a := &Attempt{number: number, config: config, health: n.health, stopWatchingFiles: cancel}
+	a := &Attempt{number: number, config: config, health: n.health, history: &n.history, stopWatching: cancel}
 	err = a.openSocket(&job)
 	if err != nil {
 		config.Warn(fmt.Errorf("%w; only the job's output and its work are watched", err))
 	}
 	job.Env = withCollectiveTimeout(job.Env, config.CollectiveTimeout)
+	if config.Restarts && launcher.IsSubmititTask(command) {
+		job.Env = withVariable(job.Env, holdErrorVariable, "on")
+	}
+	a.changedContainers = a.reachIntoContainers(&job)
+	a.surveyor = newSurveyor(a, command)
 	a.dumps.arm(config, &job)
 	a.output = newJobOutput(config, &job)
 	a.processes = &jobProcesses{beats: a.beats, census: newCensus(config.Rank)}
@@ -76,6 +89,7 @@ func (n *Node) Launch(number int, command []string, env ...string) (attempt *Att
 		return nil, exitCode, err
 	}
 	n.health.FollowJob(monitoredJob{processes: a.processes, progress: a.progress})
+	guard.Go("finding out what the job runs", func() { a.surveyor.keepSurveying(ctx) })
 	return a, 0, nil
 }
 
@@ -96,7 +110,7 @@ func (a *Attempt) PID() int { return a.processes.tree.PID() }
 // Close frees all that belongs to the attempt. It does not wait long for a hung file system.
 func (a *Attempt) Close() {
 	a.closeOnce.Do(func() {
-		a.stopWatchingFiles()
+		a.stopWatching()
 		a.closeSocket()
 		if a.processes.tree != nil {
 			a.processes.tree.Close()

@@ -12,9 +12,11 @@
 //   - jobOutput (output.go) relays and reads what the job prints.
 //   - jobProcesses (processes.go) lists the processes, and its census (census.go, ranks.go) knows which are ranks.
 //   - progressReader (progress.go) polls all sources of progress, and its stepMerger (steps.go) merges them.
+//   - surveyor (survey.go) finds out from outside what the job runs, and whether it has the hook (missinghook.go).
 //   - sampler (sample.go) takes this node's part of a look.
 //   - terminator (kill.go) ends the processes, once they have written their checkpoints (saving.go).
 //   - sharedMemory (shm.go) removes what killed processes leave in /dev/shm.
 //
-// result.go and resume.go gather the facts about an attempt that has ended.
+// pythonpath.go and apptainer.go get the hook into the job. result.go, resume.go, checkpointsearch.go and
+// finalfailures.go gather the facts about an attempt that has ended.
 package node

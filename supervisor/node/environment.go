@@ -1,14 +1,12 @@
 package node
 
 import (
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"stepwatch/internal/proc"
-	"stepwatch/supervisor/heartbeat"
 )
 
 // jobEnvironment returns the environment for an attempt: stepwatch's own, the extra variables, and the variables that
@@ -28,17 +26,6 @@ func withCollectiveTimeout(environ []string, timeout time.Duration) []string {
 		return environ
 	}
 	return withVariable(environ, "STEPWATCH_COLLECTIVE_TIMEOUT", strconv.FormatInt(int64(timeout/time.Second), 10))
-}
-
-// pythonPath returns a PYTHONPATH with stepwatch's entries before those in environ. It leaves out the entries of an
-// outer stepwatch, whose hook would count everything a second time.
-func pythonPath(ours, environ []string) string {
-	outerSocket, _ := lookupVariable(environ, heartbeat.SocketVariable)
-	inherited, _ := lookupVariable(environ, "PYTHONPATH")
-	kept := slices.DeleteFunc(filepath.SplitList(inherited), func(path string) bool {
-		return outerSocket != "" && strings.HasPrefix(path, filepath.Dir(outerSocket)+"/python")
-	})
-	return strings.Join(slices.Concat(ours, kept), ":")
 }
 
 // withVariable sets a variable. It may overwrite environ.

@@ -1,7 +1,6 @@
 package node
 
 import (
-	"strings"
 	"testing"
 )
 
@@ -16,17 +15,5 @@ func TestJobEnvironmentOverridesAnOuterStepwatch(t *testing.T) {
 	}
 	if got, _ := lookupVariable(jobEnvironment(1, false, nil), "STEPWATCH_RESTARTS"); got != "off" {
 		t.Errorf("without restarts, STEPWATCH_RESTARTS is %q", got)
-	}
-}
-
-func TestPythonPath(t *testing.T) {
-	for _, test := range []struct{ environ, want string }{
-		{"", "/ours"},
-		{"PYTHONPATH=src:/python", "/ours:src:/python"},
-		{"PYTHONPATH=/outer/python/hook:/outer/python:src STEPWATCH_SOCKET=/outer/beat", "/ours:src"},
-	} {
-		if got := pythonPath([]string{"/ours"}, strings.Fields(test.environ)); got != test.want {
-			t.Errorf("%q gives %q, want %q", test.environ, got, test.want)
-		}
 	}
 }

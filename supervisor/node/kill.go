@@ -27,6 +27,8 @@ type terminator struct {
 	finished chan struct{}
 	// survivors are the processes that KILL did not end. The field may be read once finished is closed.
 	survivors []proc.Process
+	// killedCommand means that the command had not exited when the kill began.
+	killedCommand atomic.Bool
 	// usedMPIConnection means that the ranks had used a connection to a launcher above stepwatch.
 	usedMPIConnection atomic.Bool
 }
@@ -59,6 +61,7 @@ func (a *Attempt) Release() {
 
 func (a *Attempt) kill(leftovers, dumpKernels bool) {
 	tree := a.processes.tree
+	a.terminator.killedCommand.Store(!leftovers)
 	if leftovers {
 		select {
 		case <-tree.Empty():

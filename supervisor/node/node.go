@@ -9,6 +9,7 @@ import (
 	"stepwatch/diagnose"
 	"stepwatch/internal/proc"
 	"stepwatch/probes/health"
+	"stepwatch/restart"
 	"stepwatch/supervisor/output"
 )
 
@@ -25,6 +26,8 @@ type Config struct {
 	// OnlyLaunches means that the command only starts tasks which have agents, as srun does. Those agents check the
 	// health of their nodes, so this stepwatch checks nothing.
 	OnlyLaunches bool
+	// StartsRemoteTasks means that the command may start processes on other nodes.
+	StartsRemoteTasks bool
 	// SpansNodes means that the job has a stepwatch on another node, so the job may need the network.
 	SpansNodes bool
 	// Restarts is false if stepwatch only observes. Whatever else restarts the job must then stay switched on.
@@ -75,7 +78,11 @@ type Node struct {
 // New returns a node. Call Check before the first launch.
 func New(config Config) *Node {
 	healthConfig := health.Config{Checks: config.Checks, Timeout: config.ProbeTimeout, SpansNodes: config.SpansNodes}
-	return &Node{config: config, health: health.New(healthConfig, config.Warn)}
+	return &Node{
+		config:  config,
+		health:  health.New(healthConfig, config.Warn),
+		history: runHistory{checkpointNames: restart.CheckpointNames{}},
+	}
 }
 
 // Prepare readies this process to supervise, and must succeed before a job is started. Its error names a resource

@@ -31,6 +31,8 @@ type ProgressReport struct {
 	Phase optional.Value[time.Duration]
 	// Ranks lists the ranks on this node, by number.
 	Ranks []RankStatus
+	// Survey is what has been found out about the job's programs.
+	Survey Survey
 }
 
 // RankStatus says where a rank runs, and what it is doing.
@@ -82,7 +84,18 @@ func newProgressReader(ctx context.Context, a *Attempt, run *runHistory) *progre
 }
 
 // Poll returns the progress since the last call.
-func (a *Attempt) Poll() ProgressReport { return a.progress.poll(a.PID(), a.health.GPUOf) }
+func (a *Attempt) Poll() ProgressReport {
+	report := a.progress.poll(a.PID(), a.health.GPUOf)
+	report.Survey = a.surveyor.result(report.Source >= fromOptimizer)
+	return report
+}
+
+// stepsAreCounted reports whether the hook, or the job itself, has reported a step.
+func (r *progressReader) stepsAreCounted() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.steps.source >= fromOptimizer
+}
 
 // poll returns the progress since the last call. gpuOf lists the GPUs of a process.
 func (r *progressReader) poll(commandPID int, gpuOf func(pid int) string) ProgressReport {

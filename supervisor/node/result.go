@@ -61,7 +61,13 @@ func (a *Attempt) AwaitResult() AttemptResult {
 	result.Exit.Code, _ = a.AwaitExit()
 	result.Exit.OutputClosed = a.config.Stdout.Broken() || a.config.Stderr.Broken()
 	guard.Run("explaining the job's exit", func() { a.addExitDetails(&result.Exit, exitedAt) })
-	guard.Run("checking what the job has saved", func() { result.Resume = a.progress.resumeEvidence() })
+	guard.Run("checking what the job has saved", func() {
+		var folders []string
+		if result.Exit.Code != 0 && !a.cancelled.Load() || a.terminator.killedCommand.Load() {
+			folders = a.surveyor.foldersToSearch()
+		}
+		result.Resume = a.progress.resumeEvidence(folders)
+	})
 	return result
 }
 
@@ -108,6 +114,11 @@ func (a *Attempt) addExitDetails(exit *diagnose.ExitEvidence, exitedAt time.Time
 		CoreDumpArmed: a.dumps.dumper != nil,
 		Fault:         a.health.ExplainingFault(),
 		OOMKill:       a.health.OOMKill(append([]int{a.PID()}, pidsOfExits(rankExits)...)),
+	}
+	if exit.Code == 0 {
+		exit.FinalFailures = a.finalFailures()
+	} else {
+		exit.ImageLacksShell = a.noteImageWithoutShell()
 	}
 	exit.GroupKill = readGroupKill(a.processes.tree, pidsOfExits(rankExits))
 	if own := launcher.RankInfoOf(os.Environ()); own.Rank != launcher.NoRank {

@@ -25,6 +25,10 @@ type runHistory struct {
 	stepsWrap atomic.Bool
 	// firstStart is nil until an attempt has made a step and ended. Later attempts are compared with that attempt.
 	firstStart atomic.Pointer[attemptStart]
+	// imageLacksShell means that the job's container cannot be given the hook.
+	imageLacksShell atomic.Bool
+	// checkpointNames has what the searches for checkpoints have found. Only the end of an attempt uses it.
+	checkpointNames restart.CheckpointNames
 }
 
 // attemptStart is the starting point of one attempt.
@@ -106,14 +110,14 @@ func (r *progressReader) reportedOrigin(history heartbeat.History) optional.Valu
 }
 
 // resumeEvidence sums up the checkpoints of an attempt that has ended. If the file server hangs, the evidence lacks
-// what only the files can show.
-func (r *progressReader) resumeEvidence() restart.ResumeEvidence {
+// what only the files can show. foldersToSearch may hold checkpoints that nothing has watched.
+func (r *progressReader) resumeEvidence(foldersToSearch []string) restart.ResumeEvidence {
 	history := r.beats.history()
 	writes := r.checkpoints.Scan()
 	ownFormat := writes.Count > 0 && !history.SavedFile
 	final := r.finish(history, ownFormat)
 
-	evidence := restart.CheckpointActivity{
+	activity := restart.CheckpointActivity{
 		Launched:        r.launched,
 		SecondStep:      final.secondStep,
 		HookSawLoad:     history.Loaded,
@@ -122,7 +126,14 @@ func (r *progressReader) resumeEvidence() restart.ResumeEvidence {
 		FileWrites:      writes.Count,
 		LastFileWrite:   writes.Last,
 		NewFileExists:   writes.NewFileExists,
-	}.ResumeEvidence()
+	}
+	if writes.Count == 0 && len(foldersToSearch) > 0 {
+		found := guard.WithTimeout(fileServerTimeout, nil, func() []restart.FoundCheckpoint {
+			return searchCheckpoints(foldersToSearch)
+		})
+		activity = r.run.checkpointNames.AddTo(activity, found)
+	}
+	evidence := activity.ResumeEvidence()
 	evidence.OriginInferred = final.originInferred
 
 	return guard.WithTimeout(fileServerTimeout, evidence, func() restart.ResumeEvidence {

@@ -44,6 +44,7 @@ func (a *Attempt) Look(ctx context.Context, fresh, askNCCL bool) (diagnose.Sampl
 		s.tracker = a.config.Rules.NewWorkTracker()
 	}
 	sample := a.sample(ctx, askNCCL)
+	a.surveyor.noteLook(ctx, sample.Processes)
 	if len(sample.RankExits) == 0 || !a.processes.census.launcherReplacesRanks() {
 		s.rankMissingSince = time.Time{}
 	} else if s.rankMissingSince.IsZero() {
@@ -171,6 +172,11 @@ func (r processReading) evidence(
 		Trainers:     trainingThreads(r.clients),
 		PythonStates: r.states,
 		RankExits:    census.rankExits(r.clients, r.processes, time.Now()),
+	}
+	for _, p := range r.snapshots {
+		if threadID, isTrainer := evidence.Trainers[p.PID]; isTrainer {
+			evidence.Trainers[p.PID] = p.OuterID(threadID)
+		}
 	}
 	evidence.WorldSize, evidence.LocalSize = census.sizes()
 	if !slices.ContainsFunc(r.snapshots, func(p stacks.Process) bool { return p.CUDA }) {

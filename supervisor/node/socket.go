@@ -6,7 +6,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"stepwatch/clients"
 	"stepwatch/internal/guard"
 	"stepwatch/internal/proc"
 	"stepwatch/supervisor/heartbeat"
@@ -17,6 +16,7 @@ import (
 func (a *Attempt) openSocket(job *proc.Job) error {
 	// Under another stepwatch, that stepwatch's socket must not get this job's heartbeats.
 	job.Env = withoutVariable(job.Env, heartbeat.SocketVariable)
+	job.Env = withoutVariable(job.Env, hookVariable)
 	var err error
 	a.folder, err = newPrivateFolder(folderParents(os.TempDir()), a.config.Warn)
 	if err != nil {
@@ -24,8 +24,7 @@ func (a *Attempt) openSocket(job *proc.Job) error {
 	}
 	job.TempDir = a.folder.outer
 	if a.folder.hasPython {
-		ours := clients.PythonPath(a.folder.inner, a.config.Inject)
-		job.Env = withVariable(job.Env, "PYTHONPATH", pythonPath(ours, os.Environ()))
+		a.offerPythonClient(job)
 	}
 
 	a.beats, err = listenForHeartbeats(a.folder)

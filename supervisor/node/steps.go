@@ -8,6 +8,7 @@ import (
 	"stepwatch/internal/optional"
 	"stepwatch/joblog"
 	"stepwatch/launcher"
+	"stepwatch/record"
 	"stepwatch/supervisor/heartbeat"
 	"stepwatch/supervisor/machine"
 )
@@ -24,6 +25,18 @@ const (
 	fromOptimizer
 	fromBeat
 )
+
+// String returns the name under which a status shows the source.
+func (s StepSource) String() string {
+	return [...]string{
+		noSource:      record.NoStepsYet,
+		fromFile:      record.StepsFromFile,
+		fromBar:       record.StepsFromBar,
+		fromLine:      record.StepsFromOutput,
+		fromOptimizer: record.StepsFromHook,
+		fromBeat:      record.StepsFromBeats,
+	}[s]
+}
 
 // progressSigns is what all sources of progress have shown since the last poll.
 type progressSigns struct {

@@ -196,6 +196,8 @@ func (r *replayer) rejudge(input evidence.Input) machine.Event {
 		if input.Look != nil && !r.killed {
 			return machine.NewLooked(event.Attempt, r.judgeLook(input.Look))
 		}
+	case machine.LaunchFailed:
+		r.builder.AddLaunchFailure(event.Problem)
 	case machine.Faulted:
 		r.builder.AddFault(event.Fault)
 	case machine.ProcessesGone:

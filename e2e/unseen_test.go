@@ -1,0 +1,185 @@
+package e2e
+
+// These tests run jobs of which stepwatch cannot see everything.
+
+import (
+	"strings"
+	"testing"
+
+	"stepwatch/record"
+)
+
+// unseenTest begins a test whose jobs can import a stand-in for PyTorch.
+func unseenTest(t *testing.T) *home {
+	t.Helper()
+	h := quickTest(t)
+	h.copyTestdata("unseen")
+	return h
+}
+
+// awaitNotice is Python code that waits until stepwatch has noticed that the current attempt's steps are unknown.
+const awaitNotice = `
+import json, os, subprocess
+def is_noticed():
+    status = json.loads(subprocess.run(["stepwatch", "status", "--json"], capture_output=True).stdout or "{}")
+    return status.get("step_source") == "unknown" and status["attempt"] == int(os.environ["STEPWATCH_ATTEMPT"])
+while not is_noticed():
+    pass
+`
+
+func TestTrainingWithoutTheHookHangsAndCrashes(t *testing.T) {
+	h := slowTest(t).withOlderTorch()
+	h.copyTestdata("faulty_training.py")
+	h.write("job.sh", "export PYTHONPATH=.\n"+strings.Join(torchrun(2, "faulty_training.py"), " "))
+	j := h.run(0, splitArgs("--timeout 4 --startup-timeout 1h --backoff 0 bash job.sh")...)
+	h.wantRunSummary("3 attempts; rank-stuck [1] restart; rank-died [1] restart")
+	matches(t, j.stderr.String(),
+		`has loaded PyTorch without stepwatch's hook, because PYTHONPATH has been replaced.*PYTHONPATH=src:\$PYTHONPATH`,
+		`no progress for \S+ at an unknown step \(attempt 1\)`,
+		`rank 1 failed with OSError: the batch is damaged`)
+	equal(t, "the number of warnings", strings.Count(j.stderr.String(), "without stepwatch's hook"), 1)
+}
+
+func TestMissingHookIsExplained(t *testing.T) {
+	t.Parallel()
+	for command, want := range map[string]string{
+		"python3 -E job.py":                                  `ignores PYTHONPATH under -I and -E.*with pip`,
+		"python3 -uS job.py":                                 `runs with -S.*leave that option out`,
+		"env -i /usr/bin/python3 job.py":                     `has cleared its environment.*put stepwatch inside it`,
+		`sh -c 'PYTHONPATH=${PYTHONPATH:-a} python3 job.py'`: `has a default for PYTHONPATH.*with pip`,
+	} {
+		t.Run(command, func(t *testing.T) {
+			h := unseenTest(t)
+			h.write("job.py", "import torch, sys; sys.stdin.read()")
+			j := h.command("bash", "-c", "exec stepwatch "+command)
+			stdin := j.openStdin()
+			j.start().awaitOutput(`python3 \(pid \d+\) has loaded PyTorch without stepwatch's hook, because .*` + want)
+			must(t, stdin.Close())
+			j.wantExit(0)
+		})
+	}
+}
+
+func TestDefaultForPythonPathKeepsItsMeaning(t *testing.T) {
+	h := quickTest(t)
+	h.write("scripts/env.sh", `export PYTHONPATH="${PYTHONPATH:-$PWD/src}"`)
+	h.write("scripts/job", "#!/bin/bash\n"+`source "$(dirname "$0")/env.sh"; echo "$PYTHONPATH"`)
+	equal(t, "the default", h.run(0, "scripts/job").stdout.String(), h.path("src")+"\n")
+	matches(t, h.shell(0, "PYTHONPATH=mine stepwatch scripts/job").stdout.String(), `/inject:.*:mine\n`)
+}
+
+func TestUnknownStepsAndTheRestartBudget(t *testing.T) {
+	t.Parallel()
+	const save = `
+os.makedirs(os.path.dirname(path), exist_ok=True)
+open(path, "w").write("weights")
+`
+	for name, c := range map[string]struct {
+		script string
+		code   int
+		want   string
+	}{
+		"new checkpoints": {
+			script: `path = f"out/checkpoint-{attempt}00/model.bin"` + save + `assert attempt == 4`,
+			want:   "4 attempts",
+		},
+		"a rewritten checkpoint": {script: `path = "out/last.pt"` + save + `assert attempt == 4`, want: "4 attempts"},
+		"only logs":              {script: `path = f"out/{attempt}.log"` + save + `assert False`, code: 1, want: "2 attempts"},
+		"a mistake":              {script: `misspelt()`, code: 1, want: "1 attempts"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			skipIfShort(t)
+			h := unseenTest(t)
+			h.write("job.py", "import torch"+awaitNotice+`attempt = int(os.environ["STEPWATCH_ATTEMPT"])`+"\n"+c.script)
+			h.run(c.code, splitArgs("--max-restarts 1 --backoff 0 python3 -E job.py")...)
+			matches(t, h.runSummary(), "^"+c.want+"; crash")
+		})
+	}
+}
+
+// Both jobs are idle for longer than the timeout. Only the one that has reached its training loop has stalled.
+func TestOnlyATrainingLoopEndsTheStartUpOfAJobWithoutTheHook(t *testing.T) {
+	h := unseenTest(t)
+	h.write("job.py", `
+import torch, time
+for shard in range(1):
+    time.sleep(5)
+print("prepared", flush=True)
+for batch in range(100):
+    time.sleep(600)
+    loss.backward()`)
+	j := h.run(124, splitArgs("--timeout 2 --startup-timeout 1h --max-restarts 0 python3 -E job.py")...)
+	equal(t, "the output", j.stdout.String(), "prepared\n")
+	matches(t, h.onlyIncident().Summary, `job.py:7`)
+}
+
+func TestRunWithoutStepsIsWarnedOfOnce(t *testing.T) {
+	h := quickTest(t)
+	j := h.start(splitArgs("--timeout 0.2 --startup-timeout 1h sh -c", "until [ -e go ]; do sleep 0.1; done")...)
+	j.awaitOutput(`warning: no step has been seen in 1\S*s: no process has loaded PyTorch.*--progress-regex`)
+	eventually(t, "a status", func() bool {
+		return strings.Contains(h.run(0, "status").stdout.String(), "steps: none seen so far")
+	})
+	h.write("go", "")
+	j.wantExit(0)
+	equal(t, "the number of messages", strings.Count(j.stderr.String(), "stepwatch:"), 1)
+}
+
+func TestStatusNamesTheSourceOfSteps(t *testing.T) {
+	t.Parallel()
+	for step, want := range map[string]string{
+		"stepwatch beat":              record.StepsFromBeats,
+		`echo "step $((++i)) loss 1"`: record.StepsFromOutput,
+	} {
+		t.Run(want, func(t *testing.T) {
+			h := quickTest(t)
+			j := h.start("bash", "-c", "until [ -e go ]; do "+step+"; touch up; sleep 0.1; done")
+			eventually(t, "the source "+want, func() bool {
+				return strings.Contains(h.shell(0, "stepwatch status --json || true").stdout.String(), `"`+want+`"`)
+			})
+			h.write("go", "")
+			j.wantExit(0)
+		})
+	}
+}
+
+// No Docker engine can run here. The stand-in prints steps as the client of one would, and goes on when told to.
+const dockerStandIn = `#!/bin/bash
+for step in 1 2 3; do echo "step $step loss 0.$step"; done
+read -r
+exit 3`
+
+func TestJobUnderDockerIsNeitherKilledNorRestarted(t *testing.T) {
+	t.Parallel()
+	for _, command := range []string{"docker run --rm image train", "bash job.sh"} {
+		t.Run(command, func(t *testing.T) {
+			h := quickTest(t)
+			h.prependPath(h.path("bin"))
+			h.write("bin/docker", dockerStandIn)
+			h.write("job.sh", "docker run --rm image train || exit")
+			j := h.command(splitArgs("stepwatch --timeout 1 --startup-timeout 1h " + command)...)
+			stdin := j.openStdin()
+			j.start().awaitOutput(`action +none: stepwatch cannot end the ranks that docker has started`)
+			matches(t, h.run(125, "restart").stderr.String(), `cannot end the ranks that docker`)
+			must(t, stdin.Close())
+			j.wantExit(3)
+			matches(t, j.stderr.String(), `entry point: docker run \.\.\. IMAGE stepwatch COMMAND`)
+			h.wantRunSummary("1 attempts; unknown [] none; crash [] none")
+		})
+	}
+}
+
+func TestRanksOnOtherNodesAreWarnedOf(t *testing.T) {
+	h := quickTest(t)
+	const rank = "RANK=0 WORLD_SIZE=16 LOCAL_WORLD_SIZE=8 sh -c 'until [ -e go ]; do stepwatch beat; sleep 0.1; done'"
+	j := h.start("sh", "-c", rank)
+	j.awaitOutput(`some of the job's ranks are on other nodes.*--nodes`)
+	h.write("go", "")
+	j.wantExit(0)
+}
+
+func TestSrunInAScriptIsWarnedOf(t *testing.T) {
+	h := multiNodeTest(t)
+	h.write("train.sh", `srun bash -c 'until grep -q "have no agents" log; do echo "step $((++i)) loss 1"; sleep 0.2; done'`)
+	matches(t, h.sbatch(2, "stepwatch bash train.sh").stdout.String(), `srun \.\.\. stepwatch COMMAND`)
+}

@@ -1,0 +1,129 @@
+package node
+
+// This file gets the socket and the hook into the containers that a job starts with Apptainer or Singularity.
+//
+// A command that is itself "apptainer exec" is rewritten at the launch. For a script, the folder has a shim: a link to
+// stepwatch under Apptainer's name, which comes first on the script's PATH. The shim rewrites its own command line, and
+// executes the real program. Unlike Apptainer's variables, a shim has no effect on other nodes or on later jobs, where
+// the folder does not exist.
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"stepwatch/clients"
+	"stepwatch/internal/proc"
+	"stepwatch/internal/procfs"
+	"stepwatch/launcher"
+	"stepwatch/supervisor/heartbeat"
+)
+
+const (
+	// shimFolderName is the folder of the shims, within the private folder.
+	shimFolderName = "shims"
+	// NoShellVariable tells an inner agent, which lasts for one attempt only, that the job's image has no shell.
+	NoShellVariable = "STEPWATCH_IMAGE_LACKS_SHELL"
+)
+
+// variablesForContainers are the variables that the hook and the job's script may read.
+var variablesForContainers = []string{
+	heartbeat.SocketVariable, hookVariable, holdErrorVariable,
+	"STEPWATCH_ATTEMPT", "STEPWATCH_RESTARTS", "STEPWATCH_COLLECTIVE_TIMEOUT",
+}
+
+// reachIntoContainers prepares a job that may start a container, and reports whether it has changed anything.
+func (a *Attempt) reachIntoContainers(job *proc.Job) (changed bool) {
+	switch {
+	case a.beats == nil || !a.folder.hasPython || !a.config.Inject || a.imageLacksShell():
+		return false
+	case launcher.IsApptainer(job.Argv[0]):
+		job.Argv = throughApptainer(job.Argv, job.Env)
+		return true
+	case a.config.StartsRemoteTasks: // A launcher may send the shim's full path to a node that lacks the shim.
+		return false
+	case a.config.OnlyLaunches || isPython(job.Argv[0]):
+		return false
+	}
+	shims := filepath.Join(a.folder.inner, shimFolderName)
+	self, _ := os.Executable()
+	for _, name := range launcher.ApptainerNames() {
+		// A script that asks which of the two is installed must get the true answer.
+		if proc.IsOnPath(name) && os.MkdirAll(shims, 0o700) == nil && os.Symlink(self, filepath.Join(shims, name)) == nil {
+			changed = true
+		}
+	}
+	if changed {
+		job.Env = withVariable(job.Env, "PATH", shims+":"+os.Getenv("PATH"))
+	}
+	return changed
+}
+
+// throughApptainer rewrites a command line for the attempt whose variables are in environ.
+func throughApptainer(args, environ []string) []string {
+	socket, isSet := lookupVariable(environ, heartbeat.SocketVariable)
+	if _, err := os.Stat(filepath.Dir(socket)); err != nil || !isSet {
+		return args
+	}
+	needs := launcher.ContainerNeeds{Folder: filepath.Dir(socket)}
+	for _, name := range variablesForContainers {
+		if value, found := lookupVariable(environ, name); found {
+			needs.Variables = append(needs.Variables, name+"="+value)
+		}
+	}
+	if !hasDefaultForPythonPath(args) {
+		needs.PythonPath = clients.PythonPath(needs.Folder, true)
+	}
+	return launcher.ThroughApptainer(args, environ, needs)
+}
+
+// init takes the process over if it has been started as a shim.
+func init() {
+	if !launcher.IsApptainer(os.Args[0]) {
+		return
+	}
+	isShimFolder := func(dir string) bool { return filepath.Base(dir) == shimFolderName && isInPrivateFolder(dir) }
+	path := slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), isShimFolder)
+	_ = os.Setenv("PATH", strings.Join(path, ":"))
+
+	args := append([]string{filepath.Base(os.Args[0])}, os.Args[1:]...)
+	if launcher.ApptainerMayRunPython(args, os.Environ()) && !isStartedByPython() {
+		args = throughApptainer(args, os.Environ())
+	}
+	fmt.Fprintln(os.Stderr, "stepwatch:", proc.Exec(args))
+	os.Exit(exitCannotLaunch)
+}
+
+// isStartedByPython reports whether a Python program of the job, other than torchrun, has started this process. Its
+// container may be a sandbox for code that a model has written, and must stay as it is.
+func isStartedByPython() bool {
+	for _, pid := range proc.Ancestors(os.Getpid()) {
+		ancestor, _ := proc.Find(pid)
+		if ancestor.Name == proc.KeeperName {
+			break
+		}
+		if isPython(procfs.Process(pid).Exe()) && !launcher.IsTorchrun(ancestor.Name) {
+			return true
+		}
+	}
+	return false
+}
+
+func isPython(program string) bool { return strings.HasPrefix(filepath.Base(program), "python") }
+
+// imageLacksShell reports whether an earlier attempt has shown that the job's image has no shell.
+func (a *Attempt) imageLacksShell() bool {
+	return a.history.imageLacksShell.Load() || os.Getenv(NoShellVariable) != ""
+}
+
+// noteImageWithoutShell reports whether the attempt has failed because its image lacks the shell that stepwatch has put
+// before the job. Later attempts then leave the command as it is.
+func (a *Attempt) noteImageWithoutShell() bool {
+	lacksShell := a.changedContainers && slices.ContainsFunc(a.Output(), launcher.ReportsImageWithoutShell)
+	if lacksShell {
+		a.history.imageLacksShell.Store(true)
+	}
+	return lacksShell
+}

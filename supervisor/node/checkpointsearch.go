@@ -1,0 +1,92 @@
+package node
+
+// This file looks for the checkpoints of a failed attempt whose saves the hook has not seen.
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"stepwatch/probes/inspect"
+	"stepwatch/restart"
+)
+
+// These bounds keep a search short on a file server, and in a folder that holds a data set.
+const (
+	maxCheckpointFolders = 16
+	maxSearchDepth       = 6
+	maxSearchedFolders   = 2000
+	maxEntriesPerFolder  = 2000
+	searchTimeout        = 3 * time.Second
+)
+
+// checkpointFoldersOf lists the paths below which a trainer may write checkpoints: its working directory, the absolute
+// paths among its arguments, and the folders of the files that it is writing, such as its logs.
+func checkpointFoldersOf(program inspect.Program) []string {
+	folders := []string{program.WorkingDir}
+	for _, arg := range program.Args[min(len(program.Args), 1):] {
+		value := arg[strings.Index(arg, "=")+1:]
+		if filepath.IsAbs(value) || strings.HasPrefix(value, "../") {
+			if !filepath.IsAbs(value) {
+				value = filepath.Join(program.WorkingDir, value)
+			}
+			folders = append(folders, value)
+		}
+	}
+	for _, file := range program.FilesBeingWritten {
+		folders = append(folders, filepath.Dir(file.Path))
+	}
+	// Everybody's files are in these folders.
+	shared := []string{"", "/", "/tmp", "/var/tmp", sharedMemoryDir}
+	return slices.DeleteFunc(folders, func(folder string) bool { return slices.Contains(shared, folder) })
+}
+
+// searchCheckpoints lists the files below some folders that are named like checkpoints. It searches the shallow folders
+// first, and can block.
+func searchCheckpoints(roots []string) []restart.FoundCheckpoint {
+	type folder struct {
+		path string
+		// relative is the path from the root's own name on.
+		relative string
+	}
+	var queue []folder
+	for _, root := range roots {
+		queue = append(queue, folder{path: root, relative: filepath.Base(root)})
+	}
+	var found []restart.FoundCheckpoint
+	deadline := time.Now().Add(searchTimeout)
+	for i := 0; i < min(len(queue), maxSearchedFolders) && time.Now().Before(deadline); i++ {
+		for _, entry := range firstEntries(queue[i].path) {
+			child := folder{filepath.Join(queue[i].path, entry.Name()), filepath.Join(queue[i].relative, entry.Name())}
+			mayBeFolder := entry.IsDir() || entry.Type() == os.ModeSymlink // Outputs are often a link to scratch space.
+			switch {
+			case holdsNoCheckpoints(entry.Name()):
+			case mayBeFolder && strings.Count(child.relative, "/") <= maxSearchDepth:
+				queue = append(queue, child)
+			case entry.Type().IsRegular() && restart.IsNamedLikeCheckpoint(child.relative):
+				if info, err := entry.Info(); err == nil && info.Size() > 0 {
+					found = append(found, restart.FoundCheckpoint{Path: child.path, Modified: info.ModTime()})
+				}
+			}
+		}
+	}
+	return found
+}
+
+// holdsNoCheckpoints recognises hidden files, which include caches and stepwatch's own records, and installed code.
+func holdsNoCheckpoints(name string) bool {
+	return strings.HasPrefix(name, ".") || slices.Contains([]string{"site-packages", "__pycache__", "node_modules"}, name)
+}
+
+// firstEntries returns nothing for a path that is no folder.
+func firstEntries(path string) []os.DirEntry {
+	dir, err := os.Open(path + "/") // With the slash, a named pipe gives an error and does not block.
+	if err != nil {
+		return nil
+	}
+	defer dir.Close()
+	entries, _ := dir.ReadDir(maxEntriesPerFolder)
+	return entries
+}

@@ -1,0 +1,70 @@
+package node
+
+// This file gathers the failures that a command may have hidden behind its exit code 0.
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"stepwatch/diagnose"
+	"stepwatch/joblog"
+	"stepwatch/supervisor/heartbeat"
+)
+
+// pollDelay is how much later than an error a step may be noticed that was made before that error.
+const pollDelay = 500 * time.Millisecond
+
+// finalFailures returns the failures after which the job has done no more training, or nil if there are none.
+func (a *Attempt) finalFailures() *diagnose.FinalFailures {
+	final := &diagnose.FinalFailures{}
+	for _, client := range unrecoveredClients(a.beats.clients()) {
+		if client.PID != a.PID() { // The command's own exit code tells how that process has ended.
+			final.RankExits = append(final.RankExits, diagnose.RankExit{
+				Rank:          a.processes.census.rankOrFallback(client),
+				PID:           client.PID,
+				Error:         client.Error,
+				ErrorLocation: client.ErrorLocation,
+				Time:          client.EndedAt,
+			})
+		}
+	}
+
+	s := a.surveyor
+	isTraining := s.result(false).Visibility.IsTraining
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	final.LacksHook = s.lacksHook
+	for _, line := range a.output.lines.Errors() {
+		isFinal := line.Time.After(a.progress.lastAdvance().Add(-pollDelay)) && line.Time.After(s.newestTrainerAt)
+		if isFinal && isTraining && !s.commandHasFramework && !strings.HasPrefix(line.Text, joblog.Interrupt) {
+			final.Errors = append(final.Errors, diagnose.ErrorLineOf(line))
+		}
+	}
+	if len(final.RankExits) == 0 && len(final.Errors) == 0 {
+		return nil
+	}
+	return final
+}
+
+// unrecoveredClients lists the clients that have ended with an uncaught exception, and whose rank has not been taken
+// over by a later client. The earliest comes first.
+func unrecoveredClients(clients []heartbeat.Client) []heartbeat.Client {
+	// A script's other programs, which may probe for a GPU or upload the results, are free to fail.
+	jobHasStepped := slices.ContainsFunc(clients, func(client heartbeat.Client) bool { return client.Stepped })
+	trainers := slices.DeleteFunc(slices.Clone(clients), func(client heartbeat.Client) bool {
+		return !client.Closed || jobHasStepped && !client.Stepped || isLauncherOfClients(client, clients)
+	})
+	slices.SortStableFunc(trainers, func(a, b heartbeat.Client) int { return a.EndedAt.Compare(b.EndedAt) })
+	var failed []heartbeat.Client
+	for _, client := range trainers {
+		failed = slices.DeleteFunc(failed, func(earlier heartbeat.Client) bool {
+			// A rank that torchrun has replaced by itself, or that a script has started again, has the same number.
+			return earlier.Rank == client.Rank
+		})
+		if client.Error != "" && !strings.HasPrefix(client.Error, joblog.Interrupt) {
+			failed = append(failed, client)
+		}
+	}
+	return failed
+}

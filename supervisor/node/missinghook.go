@@ -1,0 +1,77 @@
+package node
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"stepwatch/launcher"
+	"stepwatch/probes/inspect"
+	"stepwatch/supervisor/heartbeat"
+)
+
+// missingHookWarning tells the user why a process that has loaded a framework lacks the hook, and what to do about it.
+func (a *Attempt) missingHookWarning(program inspect.Program) string {
+	const (
+		pipInstall = "install stepwatch with pip in that Python's environment"
+		moveInside = "put stepwatch inside it, directly before the training command"
+	)
+	socket, hasSocket := lookupVariable(program.Environ, heartbeat.SocketVariable)
+	pythonPath, _ := lookupVariable(program.Environ, "PYTHONPATH")
+	hasOurPath := hasSocket && strings.Contains(pythonPath, filepath.Dir(socket))
+	flags := interpreterFlags(program.Args)
+
+	var reason, remedy string
+	switch {
+	case launcher.InApptainer(program.Environ) && !hasOurPath && a.imageLacksShell():
+		reason = "its image has no /bin/sh"
+		remedy = moveInside
+	case launcher.InApptainer(program.Environ) && !hasSocket:
+		reason = "its container has not got stepwatch's variables"
+		remedy = "put stepwatch directly before apptainer or singularity, or inside the container"
+	case !hasSocket:
+		reason = "a wrapper or a container has cleared its environment"
+		remedy = moveInside
+	case strings.Contains(flags, "S"):
+		reason = "Python runs with -S"
+		remedy = "leave that option out"
+	case strings.ContainsAny(flags, "IE"):
+		reason = "Python ignores PYTHONPATH under -I and -E"
+		remedy = pipInstall
+	case !hasOurPath && a.leftPythonPathUnset:
+		reason = "the script has a default for PYTHONPATH, which stepwatch must not override"
+		remedy = pipInstall + ", or set PYTHONPATH before you call stepwatch"
+	case !hasOurPath && launcher.InApptainer(program.Environ):
+		reason = "its container, or a script in it, has replaced PYTHONPATH"
+		remedy = pipInstall + ", or put stepwatch directly before the training command"
+	case !hasOurPath:
+		reason = "PYTHONPATH has been replaced"
+		remedy = "keep the old value, as in PYTHONPATH=src:$PYTHONPATH, or " + pipInstall
+	default:
+		reason = "it cannot see " + filepath.Dir(filepath.Dir(filepath.Dir(socket))) + ", or its Python is older than 3.9"
+		remedy = "if it runs in a container, " + moveInside
+	}
+	const format = "warning: %s (pid %d) has loaded %s without stepwatch's hook, because %s. " +
+		"Its steps and checkpoints can only be guessed from outside; %s"
+	return fmt.Sprintf(format, program.Process.Name, program.Process.PID, program.Framework(), reason, remedy)
+}
+
+// interpreterFlags returns the letters of the options with which a Python was started.
+func interpreterFlags(args []string) (letters string) {
+	for i := 1; i < len(args) && strings.HasPrefix(args[i], "-"); i++ {
+		option := args[i][1:]
+		valueAt := strings.IndexAny(option, "cmWX-")
+		if valueAt < 0 {
+			letters += option
+			continue
+		}
+		letters += option[:valueAt]
+		switch option[valueAt:] {
+		case "W", "X": // The value is the next argument.
+			i++
+		case "c", "m":
+			return letters
+		}
+	}
+	return letters
+}

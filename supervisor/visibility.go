@@ -1,0 +1,93 @@
+package supervisor
+
+// This file tells the user what stepwatch cannot see of the job. Each warning is given once in a run.
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"stepwatch/launcher"
+	"stepwatch/report"
+	"stepwatch/supervisor/machine"
+	"stepwatch/supervisor/node"
+)
+
+// agentJoinTime is how long after the first step the agents of a script's launcher may take to join.
+const agentJoinTime = 2 * time.Second
+
+// handleSurvey takes in what the nodes have found out about the job's programs.
+func (r *run) handleSurvey(survey node.Survey) {
+	a := r.attempt
+	hasChanged := survey.Visibility != a.survey.Visibility
+	a.survey = survey
+	if hasChanged {
+		r.handle(machine.VisibilityChanged{ForAttempt: a.forAttempt(), Visibility: survey.Visibility})
+	}
+	if survey.HookWarning != "" && !r.warned.missingHook {
+		r.warned.missingHook = true
+		r.warn(survey.HookWarning)
+	}
+	hasSteppedForAWhile := a.progress.stepped() && time.Since(a.progress.firstStepAt) > agentJoinTime
+	if survey.Visibility.DetachedBy != "" || hasSteppedForAWhile {
+		r.warnIfRanksOutOfSight()
+	}
+}
+
+func (r *run) warnIfRanksOutOfSight() {
+	warning := outOfSightWarning(r.attempt.survey)
+	if warning != "" && !r.warned.ranksOutOfSight {
+		r.warned.ranksOutOfSight = true
+		r.warn("warning: " + warning)
+	}
+}
+
+// outOfSightWarning says which ranks stepwatch cannot see, with the remedy. It is empty if there are none.
+func outOfSightWarning(survey node.Survey) string {
+	const (
+		notKilled = "so stepwatch cannot see or end them, and will neither kill nor restart this job; "
+		notSeen   = "so stepwatch cannot see their stacks or GPUs, and may miss a stall; "
+	)
+	detachedBy := survey.Visibility.DetachedBy
+	switch {
+	case detachedBy == launcher.Submitit:
+		return "the jobs that submitit has submitted run elsewhere, " + notKilled +
+			`start the driver without stepwatch, and give its executor slurm_python="stepwatch python"`
+	case detachedBy != "":
+		return fmt.Sprintf("the ranks in %s's container are not stepwatch's descendants, %s"+
+			"make stepwatch the container's entry point: %[1]s run ... IMAGE stepwatch COMMAND", detachedBy, notKilled)
+	case survey.RemoteLauncher == "srun":
+		return "the tasks of the job's srun have no agents, " + notSeen +
+			"put stepwatch before their command too: srun ... stepwatch COMMAND"
+	case survey.RemoteLauncher != "":
+		return "the ranks that " + survey.RemoteLauncher + " has started are on other nodes, " + notSeen +
+			"start them with srun, or under mpirun put stepwatch before their command too"
+	case survey.RanksElsewhere:
+		return "some of the job's ranks are on other nodes, " + notSeen +
+			"put stepwatch both before srun or mpirun and before the ranks' command, or give each node's " +
+			"stepwatch --nodes, --node-rank and --leader"
+	}
+	return ""
+}
+
+// warnOfNoStep tells of a run in which no step has been seen, unless another warning explains that.
+func (r *run) warnOfNoStep(warning machine.WarnNoStep) {
+	r.warnIfRanksOutOfSight()
+	if r.warned.missingHook || r.warned.ranksOutOfSight {
+		return
+	}
+	survey := r.attempt.survey
+	remedy := "call stepwatch.beat() or `stepwatch beat` at each step, or pass --progress-regex or --progress-file"
+	var finding string
+	switch {
+	case !r.config.Cluster.Node.Inject && survey.Visibility.IsTraining:
+		finding = "--no-inject has switched the hook off"
+	case survey.HasJAX:
+		finding = "in JAX the hook counts only the steps of optax and Keras"
+	case survey.Visibility.IsTraining:
+		finding = "the hook is loaded, but no optimizer of torch.optim has stepped"
+	}
+	finding = cmp.Or(finding, "no process has loaded PyTorch or JAX, and no line of output looks like a step")
+	const format = "warning: no step has been seen in %s: %s. If the job is still starting, all is well; if not, %s"
+	r.warn(fmt.Sprintf(format, report.Duration(warning.Elapsed), finding, remedy))
+}
