@@ -20,17 +20,6 @@ var srun = launcher{
 	parseCommand:      parseSrunCommand,
 }
 
-// agentScript is the shell script that stepwatch puts before a task. $0 is the stepwatch binary, and $@ the task's
-// command. Like Slurm, the script looks in the working directory for a program that is not on PATH. The command runs
-// alone where the binary is missing or cannot run, as in a container or on another architecture.
-const agentScript = `command -v -- "$1" >/dev/null || [ "${1#/}" != "$1" ] || [ ! -f "$1" ] || set -- ./"$@"; ` +
-	`"$0" --version </dev/null >/dev/null 2>&1 && exec "$0" run --` + AgentFlag + ` -- "$@"; ` +
-	`[ "$SLURM_PROCID $STEPWATCH_ATTEMPT" != "0 1" ] || ` +
-	`echo "stepwatch: warning: the tasks cannot run $0, so ` + lostWithoutAgents +
-	`; make that file visible to them" >&2; exec "$@"`
-
-const lostWithoutAgents = "their stacks and GPUs are not watched, and a stall may go unnoticed"
-
 // srunCommand puts an agent before each task of srun, where that is safe.
 type srunCommand struct {
 	line srunLine
@@ -58,12 +47,17 @@ func (c srunCommand) Traits() Traits {
 
 func (c srunCommand) ForAttempt(excludedNodes []string) (args, variables []string) {
 	args = slices.Clone(c.line.args)
-	if c.insertsAgent() {
+	if c.insertsAgent() || c.mountsStepwatch() && c.programIsStepwatch() {
 		args = slices.Insert(args, c.line.programIndex, c.agentArgs()...)
 		// srun would name a new job after the agent's shell, and not after the user's program.
 		if !c.line.has("job-name") && !InSlurmJob(c.host.Environ) {
 			variables = []string{"SLURM_JOB_NAME=" + filepath.Base(c.line.args[c.line.programIndex])}
 		}
+	}
+	if c.mountsStepwatch() {
+		var mountVariables []string
+		args, mountVariables = c.withPyxisMount(args)
+		variables = append(variables, mountVariables...)
 	}
 	if len(excludedNodes) > 0 {
 		args = slices.Insert(args, 1, "--exclude="+strings.Join(excludedNodes, ","))
@@ -150,6 +144,12 @@ func (c srunCommand) userWroteAgent() bool {
 	return false
 }
 
+// programIsStepwatch reports whether the user has made stepwatch the first word of the tasks' command.
+func (c srunCommand) programIsStepwatch() bool {
+	program := c.line.args[c.line.programIndex]
+	return c.userWroteAgent() && (filepath.Base(program) == "stepwatch" || program == c.host.Stepwatch)
+}
+
 // multiProgFileHasAgent reports whether the user has put stepwatch into the file of --multi-prog.
 func (c srunCommand) multiProgFileHasAgent() bool {
 	if !c.line.has("multi-prog") || c.line.programIndex == 0 {
@@ -159,24 +159,4 @@ func (c srunCommand) multiProgFileHasAgent() bool {
 		commands, _ := os.ReadFile(c.line.args[c.line.programIndex])
 		return strings.Contains(string(commands), "stepwatch ")
 	})
-}
-
-// agentArgs returns the words that go before the tasks' command.
-func (c srunCommand) agentArgs() []string {
-	return append(c.shell(), "-c", agentScript, c.host.Stepwatch)
-}
-
-var shellVariable = lazy.Compile(`^[A-Za-z_]\w*=`)
-
-// shell returns the shell for agentScript. Debian's sh drops variables with unusual names, among them bash's exported
-// functions, such as "module". bash keeps those variables, but a container may have no bash.
-func (c srunCommand) shell() []string {
-	hasUnusualName := slices.ContainsFunc(c.host.Environ, func(entry string) bool {
-		return !shellVariable.Matches(entry)
-	})
-	_, err := os.Stat("/bin/bash")
-	if !hasUnusualName || c.line.mayUseContainer() || err != nil {
-		return []string{"/bin/sh"}
-	}
-	return []string{"/bin/bash", "-p"} // -p keeps bash from running $BASH_ENV.
 }

@@ -13,6 +13,8 @@ type srunLine struct {
 	programIndex int
 	// options has the values by long name, from the command line and from the environment.
 	options map[string]string
+	// valueIndex has, for each long option with a value on the command line, the last argument that ends in its value.
+	valueIndex map[string]int
 	// unknownOption is the option that has kept the parser from finding the tasks' command.
 	unknownOption string
 	// hasSiteOption means that an option is not one of Slurm's own.
@@ -20,7 +22,7 @@ type srunLine struct {
 }
 
 func parseSrunLine(args []string, env environment) srunLine {
-	line := srunLine{args: args, options: map[string]string{}}
+	line := srunLine{args: args, options: map[string]string{}, valueIndex: map[string]int{}}
 	for _, entry := range srunVariables {
 		if value, set := env.lookup(entry.variable); set {
 			line.options[entry.option] = value
@@ -32,7 +34,7 @@ func parseSrunLine(args []string, env environment) srunLine {
 			rest = rest[1:]
 			break
 		}
-		needsValue, sure := line.readOption(rest[0])
+		needsValue, sure := line.readOption(len(args) - len(rest))
 		if !sure {
 			line.unknownOption = rest[0]
 			return line
@@ -40,6 +42,7 @@ func parseSrunLine(args []string, env environment) srunLine {
 		rest = rest[1:]
 		if needsValue != "" && len(rest) > 0 {
 			line.options[needsValue] = rest[0]
+			line.valueIndex[needsValue] = len(args) - len(rest)
 			rest = rest[1:]
 		}
 	}
@@ -49,9 +52,10 @@ func parseSrunLine(args []string, env environment) srunLine {
 	return line
 }
 
-// readOption parses one argument that starts with a dash. needsValue names the option that takes the next argument
-// as its value, if any. sure is false if the parser cannot tell whether the next argument is a value.
-func (l *srunLine) readOption(arg string) (needsValue string, sure bool) {
+// readOption parses the argument at an index, which starts with a dash. needsValue names the option that takes the next
+// argument as its value, if any. sure is false if the parser cannot tell whether the next argument is a value.
+func (l *srunLine) readOption(index int) (needsValue string, sure bool) {
+	arg := l.args[index]
 	long, isLong := strings.CutPrefix(arg, "--")
 	if !isLong {
 		return l.readShortOptions(arg[1:])
@@ -63,6 +67,9 @@ func (l *srunLine) readOption(arg string) (needsValue string, sure bool) {
 	l.hasSiteOption = l.hasSiteOption || !known
 	if option != "" {
 		l.options[option] = value
+	}
+	if option != "" && attached {
+		l.valueIndex[option] = index
 	}
 	if !attached && slices.Contains(srunOptionsWithValue, option) {
 		return option, known
@@ -117,7 +124,7 @@ func (l *srunLine) exports(variable string) bool {
 	})
 }
 
-// mayUseContainer reports whether Pyxis or a site's own plugin may start the tasks in a container.
+// mayUseContainer reports whether pyxis or a site's own plugin may start the tasks in a container.
 func (l *srunLine) mayUseContainer() bool {
 	for option := range l.options {
 		if strings.HasPrefix(option, "container-") {

@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// These are the options of srun in Slurm 20.02 to 26.05, and of the container plugin Pyxis. srun reads them
+// These are the options of srun in Slurm 20.02 to 26.05, and of the container plugin pyxis. srun reads them
 // with getopt_long. An option with an optional value is a switch here, since that value must be attached.
 var (
 	srunOptionsWithValue = strings.Fields(`
@@ -20,7 +20,8 @@ var (
 		resources segment signal slurmd-debug sockets-per-node switches task-epilog task-prolog tasks-per-node
 		thread-spec threads threads-per-core time time-min tmp treewidth tres-bind tres-per-task uid wait wckey
 
-		container-env container-image container-mounts container-name container-save container-workdir`)
+		container-env container-image container-mounts container-name container-save container-unshare
+		container-workdir`)
 
 	srunSwitches = strings.Fields(`
 		async bcast compress consolidate-segments contiguous debugger-test disable-status exact exclusive
@@ -50,6 +51,9 @@ var (
 		{"SLURM_SRUN_MULTI", "multi-prog"},
 		{"SRUN_CONTAINER", "container"},
 		{"PYXIS_CONTAINER_IMAGE", "container-image"},
+		{"PYXIS_CONTAINER_NAME", "container-name"},
+		{"SLURM_SPANK__SLURM_SPANK_OPTION_pyxis_container_image", "container-image"},
+		{"SLURM_SPANK__SLURM_SPANK_OPTION_pyxis_container_name", "container-name"},
 		{"SLURM_EXPORT_ENV", "export"},
 		{"SRUN_EXPORT_ENV", "export"},
 		{"SLURM_JOB_NAME", "job-name"},

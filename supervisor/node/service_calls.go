@@ -169,6 +169,10 @@ func (s *LocalService) saveStacks(call KillCall, sample diagnose.Sample) {
 	text := report.Stacks(record.Incident{Processes: record.Redacted(sample.Processes)})
 	// The node may not share the leader's file system, so a failure is no news.
 	_ = guard.WithTimeout(saveStacksTimeout, nil, func() error {
+		// A container or another node may lack the run directory, and must not be littered with a copy of its path.
+		if _, err := os.Stat(call.RunDir); err != nil {
+			return err
+		}
 		return record.WriteAtomically(filepath.Join(call.RunDir, "nodes", name), []byte(text))
 	})
 }
