@@ -19,6 +19,14 @@ struct option {
 int slurm_spank_init(void) { return 0; }
 `
 
+// compileSpankPlugin returns the lines with which a script of runInSlurm, run as root, installs a plugin.
+func compileSpankPlugin(source string) string {
+	return `
+		IFS=' .' read -r _ major minor micro < <(srun --version)
+		cc -shared -fPIC -DVERSION=$((major << 16 | 10#$minor << 8 | micro)) -o plugin.so ` + source + `
+		echo "optional $PWD/plugin.so" >/run/plugstack.conf`
+}
+
 // stepwatch puts an agent around each of srun's tasks, without changing the task's name, arguments or exported
 // functions. Where stepwatch cannot do so, it warns and lets srun run unchanged. The task prints its parent's name,
 // which is sw-keeper under an agent, and slurmstepd without one.
@@ -32,10 +40,7 @@ echo "$SLURM_JOB_NAME: $* $(greet) under $(cat /proc/$PPID/comm)"
 		echo "not a program here" >broken
 		chmod +x broken
 		mv broken unusable`)
-	j := h.runInSlurm(1, `
-		IFS=' .' read -r _ major minor micro < <(srun --version)
-		cc -shared -fPIC -DVERSION=$((major << 16 | 10#$minor << 8 | micro)) -o site.so site.c
-		echo "optional $PWD/site.so" >/run/plugstack.conf
+	j := h.runInSlurm(1, compileSpankPlugin("site.c")+`
 		greet() { echo hello; }
 		export -f greet
 

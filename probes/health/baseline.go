@@ -53,7 +53,11 @@ func (m *Monitor) Baseline(ctx context.Context) host.Report {
 	m.state.baseline.ports = ports
 	report := host.Report{Checks: checks}
 	report.GPUs = m.state.recordBaselineGPUs(inventory, visible)
-	m.state.recordBaselineChecks(m.config.Checks, checks)
+	if m.config.ChecksMayNotFit {
+		m.state.discountUnfitChecks(m.config.Checks, checks)
+	} else {
+		m.state.recordBaselineChecks(m.config.Checks, checks)
+	}
 	report.SetVerdicts()
 	return report
 }
@@ -105,6 +109,21 @@ func (s *nodeState) recordBaselineChecks(commands []string, findings []probes.Fi
 		if finding.Verdict == probes.Unknown {
 			s.warnings.once(finding.Message, finding.Message)
 		}
+	}
+}
+
+// discountUnfitChecks is recordBaselineChecks in a container. It gives the verdict Unknown to each finding of a check
+// that has not passed, and such a check never counts as a fault.
+func (s *nodeState) discountUnfitChecks(commands []string, findings []probes.Finding) {
+	for i := range findings {
+		finding := &findings[i]
+		if finding.Verdict == probes.Healthy {
+			continue
+		}
+		s.baseline.failedChecks[commands[i]] = true
+		finding.Verdict = probes.Unknown
+		s.warnings.once(finding.Message, finding.Message+"; it runs in the task's container, so it is ignored. "+
+			"Mount what it needs, or give it to a stepwatch before the task's command")
 	}
 }
 

@@ -54,3 +54,20 @@ func TestFaultsOfTheBaselineDoNotCountAgain(t *testing.T) {
 		wantEqual(t, "the check", report.Checks[0].Message, "check, as at the launch")
 	})
 }
+
+func TestInAContainerACheckCountsOnlyIfItHasPassedAtTheLaunch(t *testing.T) {
+	for atLaunch, wantLater := range map[probes.Verdict]probes.Verdict{
+		probes.Healthy:   probes.Unhealthy,
+		probes.Unknown:   probes.Unknown,
+		probes.Unhealthy: probes.Unknown,
+	} {
+		withNode(t, 1, func(t *testing.T, node *fakeNode) {
+			node.checkVerdict = atLaunch
+			monitor := node.newMonitor(t)
+			monitor.config.ChecksMayNotFit = true
+			wantEqual(t, "whether the launch has a fault", monitor.Baseline(t.Context()).Fault().Found(), false)
+			later := monitor.state.baseline.discountCheck("check", probes.Finding{Verdict: probes.Unhealthy})
+			wantEqual(t, "the verdict of a later failure", later.Verdict, wantLater)
+		})
+	}
+}
