@@ -72,7 +72,7 @@ func dispatch(args []string) error {
 		args = []string{"--help"}
 	case command == nil:
 		args = append([]string{runCommandName}, args...)
-	case command.Name != runCommandName:
+	case command.Name != runCommandName && command.Name != doctorCommandName: // These two end in a user's command.
 		args = append([]string{first}, moveFlagsFirst(command, args[1:])...)
 	}
 	return app.Run(append([]string{app.Name}, args...))

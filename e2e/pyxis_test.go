@@ -56,7 +56,7 @@ func TestAJobInPyxisContainersIsDiagnosedAndRestarted(t *testing.T) {
 	h := pyxisTest(t)
 	h.write("site.rules", "error retry the second attempt crashes\n")
 	j := h.runWithPyxis(`
-		stepwatch --timeout 2 --dir records --rules site.rules --check "test -e $PWD/site.rules" \
+		stepwatch --timeout 2 --backoff 0 --dir records --rules site.rules --check "test -e $PWD/site.rules" \
 			srun --kill-on-bad-exit $image --container-mounts "$PWD/data:/data" python3 /opt/train.py`)
 
 	run := h.latestRun()

@@ -35,6 +35,8 @@ wait_for_doctor()`
 // heartbeat, and the job stays alive so that native stacks can still be read.
 const shellScript = `"$0" -c "$1" 2>/dev/null || { "$2" beat --step 3 && exec sleep 60; }`
 
+const remedyPtrace = "diagnoses will be coarser; allow ptrace, in a container with CAP_SYS_PTRACE"
+
 // checkTestJob launches a small job in the same way as a user's job, and checks that its stacks can be read and that
 // the hook loads.
 func checkTestJob(ctx context.Context, python string) []Result {
@@ -85,8 +87,7 @@ func hookResult(step int64, python string) Result {
 
 // stacksResult says which kinds of stacks could be read from the test job's rank.
 func stacksResult(processes []stacks.Process) Result {
-	result := failure("stacks", "no process could be read",
-		"diagnoses will be coarser; allow ptrace, in a container with CAP_SYS_PTRACE")
+	result := failure("stacks", "no process could be read", remedyPtrace)
 	for _, process := range processes {
 		frames := process.MainThread().Frames
 		switch {
