@@ -39,8 +39,8 @@ func (c srunCommand) agentScript() string {
 		statements = append(statements, runs+` && exec `+binary+` run --`+AgentFlag+` -- "$@"`)
 	}
 	statements = append(statements, `[ "$SLURM_PROCID $STEPWATCH_ATTEMPT" = "0 1" ] || exec "$@"`)
-	const remedyForUnusableBinary = "it needs its own CPU architecture, and a glibc no older than it was built for, " +
-		"which is 2.28 for the released packages"
+	const remedyForUnusableBinary = "use a build of stepwatch for their CPU architecture and their glibc, " +
+		"or a newer image. The released packages need glibc 2.28"
 	exists := `[ -e ` + strings.Join(binaries, ` ] || [ -e `) + ` ]`
 	warning := `if ` + exists + `; then ` + warnOfNoAgent("cannot run", remedyForUnusableBinary) +
 		`; else ` + warnOfNoAgent("cannot find", c.remedyForMissingBinary()) + `; fi`
