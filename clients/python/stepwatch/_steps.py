@@ -1,4 +1,4 @@
-"""Counts a PyTorch process's optimizer steps, and finds the step from which the process has resumed."""
+"""Counts a process's optimizer steps, and finds the step from which the process has resumed."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ MAX_WARMUP_STEPS = 32
 
 
 class StepCounter:
-    """Turns the calls of optimizers and the replays of CUDA graphs into a number of training steps."""
+    """Turns the calls of optimizers, of CUDA graphs and of jitted functions into a number of training steps."""
 
     def __init__(self) -> None:
         # origin is the number of steps that earlier processes have done.
@@ -31,6 +31,9 @@ class StepCounter:
         # captured_ids holds the ids of the optimizers that have stepped in the latest CUDA graph. The capture of that
         # graph may still be under way.
         self.captured_ids: list[int] | None = None
+        # keras_calls counts the calls of Keras's fit and train_on_batch that are under way. Only Keras's batches are
+        # steps during those calls.
+        self.keras_calls = 0
 
     def after_step(self, optimizer: Any) -> None:
         if self.is_initialising_state:
@@ -43,16 +46,20 @@ class StepCounter:
             link.name_stepping_thread()
             with ignore_errors:  # The stored number already includes the step that has just been done.
                 self.resume_at(stored_step(optimizer, may_wait_for_gpu=False) - 1)
-        self.count_step(id(optimizer))
+        if self.keras_calls == 0:
+            self.count_step(id(optimizer))
 
-    def count_step(self, optimizer_id: int) -> None:
+    def count_step(self, optimizer_id: int, steps: int = 1) -> bool:
+        """Count an optimizer's step, or several that it has made in one call. Return whether the count has risen."""
         # A GAN steps two optimizers in turn, and ZeRO steps one inside another. So a new training step begins only when
         # an optimizer steps for the second time.
-        if not self.stepped_ids or optimizer_id in self.stepped_ids:
+        is_new_step = not self.stepped_ids or optimizer_id in self.stepped_ids or steps > 1
+        if is_new_step:
             self.stepped_ids.clear()
-            self.steps += 1
+            self.steps += steps
             link.add_to_counter(OPTIMIZER, self.origin + self.steps - link.counters[OPTIMIZER])
         self.stepped_ids.add(optimizer_id)
+        return is_new_step
 
     def after_optimizer_load(self, optimizer: Any, *_args: object, **_kwargs: object) -> None:
         if self.steps <= MAX_WARMUP_STEPS:
@@ -68,6 +75,10 @@ class StepCounter:
         self.stepped_ids.clear()
         link.set_status("loaded", "loaded")
         link.set_status("optimizer origin", f"origin {origin} optimizer")
+
+    def report_unknown_origin(self) -> None:
+        """Keep the supervisor from assuming that this process has started from step 0."""
+        link.set_status("loaded undated", "loaded undated")
 
     def begin_state_initialisation(self, *_args: object, **_kwargs: object) -> OnFinish:
         """Ignore the step with which torch.distributed.checkpoint makes an optimizer create its state."""
@@ -85,7 +96,7 @@ class StepCounter:
 
     def after_replay(self, graph: Any, *_args: object, **_kwargs: object) -> None:
         optimizer_ids = getattr(graph, "_stepwatch_optimizers", None)
-        if not optimizer_ids:
+        if not optimizer_ids or self.keras_calls > 0:
             link.add_to_counter(BATCHES)  # The graph may update the weights without an optimizer.
             return
         for optimizer_id in optimizer_ids:

@@ -18,6 +18,8 @@ OnFinish = Callable[[bool], None]
 
 # These wrappers have not yet been hidden from torch.compile. Each comes with its owner and its attribute's name.
 wrappers_to_hide: list[tuple[object, str, Function]] = []
+# torch.compile never meets the wrappers of these packages. Hiding those would only add Dynamo's frames to JAX's traces.
+PACKAGES_NOT_HIDDEN = ("jax", "optax", "equinox", "keras")
 
 
 def call_after(owner: object, name: str, callback: Function) -> None:
@@ -32,6 +34,20 @@ def call_after(owner: object, name: str, callback: Function) -> None:
         except Exception as error:
             if raised_by_signal_handler(error):
                 raise
+        return result
+
+    install_wrapper(owner, name, wrapper)
+
+
+def call_with_result(owner: object, name: str, callback: Function) -> None:
+    """Wrap the function `owner.name`, so that `callback` gets each result, followed by the call's arguments."""
+    original: Any = getattr(owner, name, None)
+
+    @functools.wraps(original)
+    def wrapper(*args: object, **kwargs: object) -> object:
+        result = original(*args, **kwargs)
+        with ignore_errors:
+            callback(result, *args, **kwargs)
         return result
 
     install_wrapper(owner, name, wrapper)
@@ -64,4 +80,5 @@ def install_wrapper(owner: object, name: str, wrapper: Function) -> None:
         with ignore_errors:  # inspect.getfullargspec looks at this attribute, but not at __wrapped__.
             wrapper.__dict__["__signature__"] = inspect.signature(getattr(owner, name))
         setattr(owner, name, wrapper)
-        wrappers_to_hide.append((owner, name, wrapper))
+        if str(wrapper.__module__).partition(".")[0] not in PACKAGES_NOT_HIDDEN:
+            wrappers_to_hide.append((owner, name, wrapper))
