@@ -32,6 +32,10 @@ func (r *Rules) Crash(sample Sample, status string) Diagnosis {
 	case first.Rank == launcher.NoRank:
 		rule := r.errorRuleFor(first.Error)
 		d.Cause = rule.cause
+		if worker := first.rayWorker; worker.PID != 0 {
+			d.Summary = describeRayWorker(worker.PID, worker.Name) + " failed"
+			beforeError = " with "
+		}
 		d.Summary += beforeError + first.Error
 		d.setError(first.Error, rule)
 	case first.Error != "":
@@ -91,6 +95,9 @@ func isSingleProcess(sample Sample) bool {
 // and its rank is not, the result has the rank launcher.NoRank.
 func (r *Rules) firstToBlame(sample Sample, lines []ErrorLine) (RankExit, bool) {
 	exits := sample.RankExits
+	if failure, found := r.failureOfRayWorker(exits, lines); found {
+		return failure, true
+	}
 	first, failed := r.firstFailure(exits, lines)
 	line, printed := r.firstPrimaryError(lines)
 	// The one process that stepwatch has seen may only have passed on the errors of ranks that it has started
@@ -225,6 +232,9 @@ func (e RankExit) isReportedBy(report RankExit) bool {
 }
 
 func (e RankExit) isFailureOfKnownRank() bool {
+	if e.IsRayWorker && e.Error == "" {
+		return false
+	}
 	return e.Rank >= 0 && e.Status != statusSuccess && (e.Error != "" || e.Sudden || e.Status != "")
 }
 
@@ -234,10 +244,10 @@ func (e RankExit) diedWithoutWarning() bool {
 	return isSignal(e.Status) && e.Status != statusAborted && e.Status != statusTerminated
 }
 
-// mayHaveBeenKilled reports whether the rank, or a worker of its data loader, may have been ended by SIGKILL.
+// mayHaveBeenKilled reports whether the rank, a worker of its data loader or an actor may have been ended by SIGKILL.
 func (e RankExit) mayHaveBeenKilled() bool {
 	if e.Error != "" {
-		return strings.Contains(e.Error, "killed by signal: Killed")
+		return strings.Contains(e.Error, "killed by signal: Killed") || launcher.ReportsActorDeath(e.Error)
 	}
 	return e.Status == statusKilled || e.Status == ""
 }

@@ -123,6 +123,13 @@ func builtinFrameRules() []frameRule {
 			file:      torchDistributed,
 			operation: "$1",
 		},
+		{
+			kind:      kindCollective,
+			function:  re(`^(?:barrier|broadcast_from_rank_zero)$`),
+			file:      re(`/ray/train/.*/collective_impl\.py$`),
+			operation: "Ray Train's barrier",
+			partial:   true,
+		},
 		{kind: kindCollective, function: re(`^c10d::Reducer::finalize_backward$`), operation: "all_reduce"},
 		{
 			kind: kindCollective,

@@ -26,7 +26,9 @@ func describePlace(numbers []int, location string) string {
 // describeWhatHoldsUp continues a summary that speaks of some ranks, with what holds up one of them.
 func (s *stall) describeWhatHoldsUp(numbers []int, r *rank) string {
 	var clauses []string
-	if location := r.main.location(); location != "" {
+	if r.isIdleRayWorker() {
+		clauses = append(clauses, "waits for its next task from Ray")
+	} else if location := r.main.location(); location != "" {
 		clauses = append(clauses, "is in "+location)
 	}
 	last := threadOfRank{process: r.process, class: r.main}
@@ -53,11 +55,15 @@ func (s *stall) describeWhatHoldsUp(numbers []int, r *rank) string {
 type threadOfRank struct {
 	process stacks.Process
 	class   threadClass
+	// isRayTask means that the process is a worker of Ray's, which need not descend from the rank.
+	isRayTask bool
 }
 
 func (t threadOfRank) describe(owner *rank) string {
 	name := "a thread"
-	if t.process.PID != owner.process.PID {
+	if t.isRayTask {
+		name = describeRayWorker(t.process.PID, t.process.Name)
+	} else if t.process.PID != owner.process.PID {
 		name = fmt.Sprintf("child %d (%s)", RealPID(t.process.PID), t.process.Name)
 	}
 	if !slices.ContainsFunc(t.class.thread.Frames, isPython) {
@@ -71,6 +77,9 @@ func (t threadOfRank) describe(owner *rank) string {
 func (s *stall) awaitedBy(r *rank) (awaited threadOfRank, found bool) {
 	if blocked := s.blockerOf(r); blocked.process.PID != 0 {
 		return threadOfRank{process: blocked.process, class: blocked.class}, true
+	}
+	if tasks := s.tasksAwaitedBy(r); len(tasks) > 0 {
+		return firstIfAtOnePlace(tasks)
 	}
 	call := r.main.thread.Call
 	var threads []stacks.Thread
@@ -89,7 +98,7 @@ func (s *stall) awaitedBy(r *rank) (awaited threadOfRank, found bool) {
 					slices.Contains(thread.Call.PeerPIDs, RealPID(p.PID))
 			})
 		})
-	case call != nil && call.Name == "futex": // A native library, such as Ray's, passes the wait on too.
+	case call != nil && call.Name == "futex": // A native library may pass the wait on too.
 		children = filter(s.nonIdleDescendants(r), s.runsUserPython)
 	case call != nil:
 		children = filter(s.nonIdleDescendants(r), func(p stacks.Process) bool {
@@ -105,7 +114,11 @@ func (s *stall) awaitedBy(r *rank) (awaited threadOfRank, found bool) {
 	for _, child := range filter(children, func(p stacks.Process) bool { return !isDead(p) }) {
 		candidates = append(candidates, threadOfRank{process: child, class: s.rules.classifyThread(child.MainThread())})
 	}
-	// The workers of a pool are often all stuck at one line.
+	return firstIfAtOnePlace(candidates)
+}
+
+// firstIfAtOnePlace picks one of some threads if they are all at one line, as the workers of a pool often are.
+func firstIfAtOnePlace(candidates []threadOfRank) (first threadOfRank, found bool) {
 	if len(groupBy(candidates, func(t threadOfRank) string { return t.class.location() })) != 1 {
 		return threadOfRank{}, false
 	}
@@ -120,6 +133,7 @@ func (s *stall) reasonForWait(r *rank, last threadOfRank) string {
 	mayWaitForFailed := r.main.kind == kindDataLoader || r.main.kind == kindOther && r.main.thread.Call != nil &&
 		(r.main.thread.Call.Name != "sleep" || r.main.isPolling())
 	switch {
+	case waitsForRayTask(last.class.thread):
 	case requests.LastFailure != "" && (connection != nil || last.class.isPolling() || last.class.thread.Call == nil):
 		return "its last request failed with " + requests.LastFailure
 	case connection != nil:
@@ -154,7 +168,9 @@ func describeConnection(connection stacks.Connection) string {
 // have failed.
 func (s *stall) stuckRankNotes(r *rank, cause Cause) []string {
 	var notes []string
-	if call := r.main.thread.Call; cause == Dataloader || call != nil && call.Name != "sleep" {
+	if tasks := s.tasksAwaitedBy(r); len(tasks) > 0 {
+		notes = rayTaskNotes(tasks)
+	} else if call := r.main.thread.Call; cause == Dataloader || call != nil && call.Name != "sleep" {
 		notes = s.childNotes(r)
 	}
 	for _, thread := range otherThreads(r.process) {
@@ -190,7 +206,9 @@ func (s *stall) childNotes(r *rank) []string {
 // nonIdleDescendants returns the descendants of a rank, dead or alive, that do not merely wait for their next task.
 // Those that run the user's own code come first.
 func (s *stall) nonIdleDescendants(r *rank) []stacks.Process {
-	busy := filter(r.descendants, func(p stacks.Process) bool { return !s.isResourceTracker(p) && !s.isIdleWorker(p) })
+	busy := filter(r.descendants, func(p stacks.Process) bool {
+		return !s.isResourceTracker(p) && !s.isIdleWorker(p) && !s.isRayAtRest(p)
+	})
 	inUserCode := filter(busy, s.runsUserPython)
 	return append(inUserCode, slices.DeleteFunc(busy, s.runsUserPython)...)
 }

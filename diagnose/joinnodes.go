@@ -24,7 +24,7 @@ func RealPID(pid int) int {
 func (r *Rules) joinNodes(look Look) (Sample, Work) {
 	own := look.Nodes[0]
 	if !look.ManyNodes {
-		sample := own.Sample
+		sample := r.withRayTasksFirst(own.Sample)
 		sample.RanksOutOfSight = sample.RanksOutOfSight || look.RanksOutOfSight
 		return sample, own.work().withoutSpinningCollective(own.work().IdleRanks)
 	}
@@ -40,7 +40,7 @@ func (r *Rules) joinNodes(look Look) (Sample, Work) {
 	}
 	for index, node := range look.Nodes {
 		joined.addAbsence(node)
-		sample := node.Sample
+		sample := r.withRayTasksFirst(node.Sample)
 		if node.LauncherOnly {
 			sample = Sample{OutputBlocked: sample.OutputBlocked, Phases: sample.Phases}
 		} else if node.Remote && node.WholeSample {

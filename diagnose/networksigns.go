@@ -75,7 +75,7 @@ func (c processChange) hasNewFailure(threadID int) bool {
 // connectionSign finds data that moves, however slowly, on a connection for which the thread waits.
 func (c threadChange) connectionSign() string {
 	// A rank that waits for others may poll the store all the while.
-	if c.now.Call == nil || c.isMain && c.process.awaited.isWaitingRank(c.process.now.PID) {
+	if c.now.Call == nil || c.isMain && c.process.awaited.isWaitingRank(c.process.now.PID) || isInRayCore(c.now) {
 		return ""
 	}
 	tracker := c.process.tracker

@@ -22,15 +22,18 @@ const (
 // Essentials returns a copy of a node's sample with no more than a diagnosis can use: the main threads, the other
 // threads that a rank may be waiting for, and the last error lines of known ranks. A WorkTracker cannot use the copy.
 func (r *Rules) Essentials(sample Sample) Sample {
+	sample = r.withRayTasksFirst(sample)
 	rankPIDs := owningRankPIDs(sample.Processes)
+	roles := rayRoles(sample.Processes)
 	processes := slices.Clone(sample.Processes)
 	for i, p := range processes {
+		isRayDriverOrWorker := roles[p.PID] != rayDaemon && usesRay(p)
 		var threads []stacks.Thread
 		for j, thread := range p.Threads {
 			if j > 0 && !r.mayHoldUpRank(thread) && thread.ID != p.MainThread().Joins {
 				continue
 			}
-			if rankPIDs[p.PID] == 0 {
+			if rankPIDs[p.PID] == 0 && !isRayDriverOrWorker {
 				thread.Frames = nil // No rule reads the stack of a launcher.
 			}
 			threads = append(threads, reduceThread(thread))

@@ -7,6 +7,7 @@ import (
 
 	"stepwatch/internal/optional"
 	"stepwatch/joblog"
+	"stepwatch/launcher"
 	"stepwatch/probes"
 	"stepwatch/probes/nccl"
 	"stepwatch/probes/stacks"
@@ -187,9 +188,13 @@ type RankExit struct {
 	Time time.Time `json:"time,omitzero"`
 	// Host is set only in a job of many nodes.
 	Host string `json:"host,omitempty"`
+	// IsRayWorker means that the rank was a worker of Ray's. Ray kills the workers that it no longer needs.
+	IsRayWorker bool `json:"is_ray_worker,omitempty"`
 
 	// rankIsLocal means that Rank comes from a line of output, and counts only the ranks of one node.
 	rankIsLocal bool
+	// rayWorker is set only for the failure of a worker that is no rank.
+	rayWorker launcher.RayWorker
 }
 
 // ErrorLine is a failure that the job has printed, put on one line.
@@ -198,14 +203,22 @@ type ErrorLine struct {
 	Rank int    `json:"rank"`
 	Text string `json:"text,omitempty"`
 	// The remaining fields are as in joblog.Error. Kind is empty in the evidence of versions that kept single lines.
-	Kind        joblog.Kind `json:"form,omitempty"`
-	RankIsLocal bool        `json:"rank_is_local,omitempty"`
-	Location    string      `json:"exception_location,omitempty"`
+	Kind        joblog.Kind        `json:"form,omitempty"`
+	RayWorker   launcher.RayWorker `json:"ray_worker,omitzero"`
+	RankIsLocal bool               `json:"rank_is_local,omitempty"`
+	Location    string             `json:"exception_location,omitempty"`
 }
 
 // ErrorLineOf returns what the rules need of an error.
 func ErrorLineOf(e joblog.Error) ErrorLine {
-	return ErrorLine{Rank: e.Rank, Text: e.Text, Kind: e.Kind, RankIsLocal: e.RankIsLocal, Location: e.Location}
+	return ErrorLine{
+		Rank:        e.Rank,
+		Text:        e.Text,
+		Kind:        e.Kind,
+		RayWorker:   e.RayWorker,
+		RankIsLocal: e.RankIsLocal,
+		Location:    e.Location,
+	}
 }
 
 // asStored returns a time as it comes back from storage: without its monotonic reading, and in UTC. The rules pass a

@@ -20,6 +20,8 @@ type stall struct {
 	notWaiting []*rank
 	// missingCache holds the results of missingFrom.
 	missingCache map[string][]*rank
+	// rayRoles has the roles of Ray's own processes, by pid.
+	rayRoles map[int]rayRole
 }
 
 // Stall explains why a job makes no progress.
@@ -34,7 +36,7 @@ func (s *stall) diagnose() Diagnosis {
 	if len(d.Culprits) > 0 && d.Node == "" {
 		d.Node = s.hostOf(d.Culprits[0])
 	}
-	if s.culpritMayBeOutOfSight(d) {
+	if s.culpritMayBeOutOfSight(d) || s.mayWaitForUnseenRay(d) {
 		d.WaitsForUnseenRanks = true
 	}
 	d.Groups = s.groups(d.Culprits)
@@ -54,7 +56,10 @@ func (s *stall) diagnose() Diagnosis {
 }
 
 func (r *Rules) newStall(sample Sample) *stall {
+	roles := rayRoles(sample.Processes)
+	sample = withoutGuessedRayRanks(r.withRayTasksFirst(sample), roles)
 	s := &stall{rules: r, sample: sample, ranks: r.liveRanks(sample), missingCache: map[string][]*rank{}}
+	s.rayRoles = roles
 	for _, live := range s.ranks {
 		if live.waitsForOthers() {
 			s.waiting = append(s.waiting, live)
@@ -85,6 +90,7 @@ func (s *stall) explain() Diagnosis {
 	for _, rule := range []func() Diagnosis{
 		s.explainBlockedOutput,
 		s.explainLostNode,
+		s.explainIdleRayRanks,
 		s.explainNoLiveRanks,
 		s.explainDeadRank,
 		s.explainRendezvous,
@@ -156,6 +162,9 @@ func (s *stall) explainNobodyWaiting() Diagnosis {
 	unfinished := filter(s.ranks, func(r *rank) bool { return !r.isExiting() || r.main.isStopped() })
 	if len(unfinished) == 0 {
 		return s.explainExitHang()
+	}
+	if withTask := filter(unfinished, func(r *rank) bool { return !r.isIdleRayWorker() }); len(withTask) > 0 {
+		unfinished = withTask
 	}
 	visiblyBlocked := filter(unfinished, func(r *rank) bool {
 		return r.main.isStopped() || s.blockerOf(r).cause != RankStuck

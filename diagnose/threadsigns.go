@@ -202,7 +202,7 @@ func (c threadChange) runsProgram() bool {
 func (c threadChange) wakingSign() string {
 	call := c.now.Call
 	waitsForData := call != nil && call.HasUnknownPeer && len(call.Connections) == 0 && c.class.kind == kindOther
-	wokeEarly := waitsForData && c.wasScheduled() && call.Timeout > 2*c.process.elapsed
+	wokeEarly := waitsForData && !isInRayCore(c.now) && c.wasScheduled() && call.Timeout > 2*c.process.elapsed
 	if c.process.tracker.trueTwiceInARow(wakesEarly, c.now.ID, wokeEarly) && c.certainty == surelyAwaited {
 		return "keeps getting data in " + c.class.describe()
 	}

@@ -69,6 +69,7 @@ func (t *WorkTracker) Observe(sample Sample) Work {
 		t.connectionBytes = map[string]uint64{}
 		t.streaks = map[streakKey]int{}
 	}
+	sample = t.rules.withRayTasksFirst(sample)
 	t.noteSlowPollers(sample)
 	ranks := t.rules.liveRanks(sample)
 	awaited := t.rules.findAwaitedThreads(sample, ranks, t.slowPollers)
@@ -214,6 +215,7 @@ func (t *WorkTracker) compareWithPrevious(sample Sample, awaited *awaitedThreads
 	// If the clock was set back, no time has passed, and any CPU time counts as busy.
 	elapsed := max(asStored(sample.Time).Sub(t.previous.Time), 0)
 	rankPIDs := awaited.rankPIDs
+	roles := rayRoles(sample.Processes)
 	var signs []sign
 	for _, p := range sample.Processes {
 		change := processChange{
@@ -227,7 +229,11 @@ func (t *WorkTracker) compareWithPrevious(sample Sample, awaited *awaitedThreads
 			rank:         awaited.byPID[rankPIDs[p.PID]].Rank,
 			elapsed:      elapsed,
 		}
-		if found := change.signOfWork(); found.text != "" {
+		signOfWork := change.signOfWork
+		if roles[p.PID] == rayDaemon {
+			signOfWork = change.rayDaemonSign
+		}
+		if found := signOfWork(); found.text != "" {
 			found.process = p
 			found.owner = awaited.ranks[rankPIDs[p.PID]]
 			signs = append(signs, found)

@@ -85,6 +85,7 @@ func (a *assembler) read(line lineInContext) {
 	switch {
 	case found != noMarker && (u == nil || !u.isSourceCode(line, found)):
 		a.readMarker(found, line)
+	case u != nil && a.readRayTrainLine(u, line):
 	case a.readFrame(line):
 	case u != nil && u.inTraceback && a.readInTraceback(u, line):
 	case u != nil && a.readDetail(u, line):
@@ -204,6 +205,9 @@ func (e Error) replacedBy(next Error) Error {
 	if hadHeading && !nextIsSurer {
 		next.Kind = e.Kind
 	}
+	if wrapperExceptions.Matches(e.Text) {
+		next.RayWorker = cmp.Or(next.RayWorker, e.RayWorker)
+	}
 	if e.hasSureRank() && !next.hasSureRank() {
 		next.Rank = e.Rank
 		next.RankIsLocal = e.RankIsLocal
@@ -216,6 +220,12 @@ func (e Error) replacedBy(next Error) Error {
 func (a *assembler) readDetail(u *unfinished, line lineInContext) bool {
 	if u.last.Kind == "" || u.last.Kind == Exit || u.inTraceback || u.idleLines > maxDetailDistance || line.isLogged {
 		return false
+	}
+	if launcher.ReportsActorDeath(u.last.Text) {
+		if worker, found := u.last.RayWorker.WithDetail(line.text); found {
+			u.last.RayWorker = worker
+			return true
+		}
 	}
 	if line.text == "Last error:" || strings.Trim(line.text, "=-*") == "" {
 		u.awaitsDetail = u.awaitsDetail || line.text == "Last error:"
@@ -277,6 +287,7 @@ func newError(kind Kind, text string, line lineInContext) Error {
 		Rank:        line.Rank,
 		RankIsLocal: line.Numbering == launcher.LocalRank,
 		Text:        shortened(text, maxErrorLength),
+		RayWorker:   launcher.ParseRayTaskError(text),
 		Time:        line.time,
 		counts:      line.counts,
 	}

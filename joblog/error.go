@@ -49,6 +49,8 @@ type Error struct {
 	Text string
 	// Location is the innermost frame of the user's own code, as in "load (data.py:14)", or is empty.
 	Location string
+	// RayWorker is the worker in which the error has happened, if Ray has carried the error to another process.
+	RayWorker launcher.RayWorker
 	// Time is when the error was last printed.
 	Time time.Time
 

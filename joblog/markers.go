@@ -96,6 +96,8 @@ func markerOf(line lineInContext) marker {
 var wrapperExceptions = patternset.New(
 	`Caught \w+ in (?:DataLoader worker|replica|pin memory thread)`,
 	`RayTaskError`,
+	`error raised in its creation task`,
+	`Training failed due to worker errors`,
 	`ProcessRaisedException`,
 	`CheckpointException ranks`,
 )
@@ -164,6 +166,26 @@ func (a *assembler) readMarker(found marker, line lineInContext) {
 		a.finishedAt = line.counts
 	case noMarker:
 	}
+}
+
+// readRayTrainLine reports whether a line gives a structure to the exception in which Ray Train lists the errors of its
+// ranks. Each of those errors is as fatal as the whole exception.
+func (a *assembler) readRayTrainLine(u *unfinished, line lineInContext) bool {
+	switch {
+	case u.hasError() && launcher.IsRayTrainHeading(line.Whole):
+		heading := newError(u.last.Kind, "Training failed due to worker errors", line)
+		heading.RayWorker.Name = launcher.RayTrainWorker
+		if !u.replaceable {
+			a.keepError(u)
+		}
+		u.openError = openError{last: heading, replaceable: true}
+		u.idleLines = 0
+	case u.replaceable && u.last.RayWorker.Name == launcher.RayTrainWorker && launcher.ReportsActorDeath(line.text):
+		a.begin(u, u.last.Kind, line.text, line)
+	default:
+		return false
+	}
+	return true
 }
 
 // withoutCommand shortens the report of an exit that begins with a whole command line, as a list of Python's.

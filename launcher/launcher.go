@@ -39,7 +39,7 @@ type launcher struct {
 	reportsOwnSignal func(line string) bool
 }
 
-var launchers = []launcher{srun, torchrun, mpirun, spawn, deepSpeed, remoteShells}
+var launchers = []launcher{srun, torchrun, mpirun, spawn, deepSpeed, ray, remoteShells}
 
 // remoteShells start ranks on other nodes, and stepwatch knows nothing more about them.
 var remoteShells = launcher{

@@ -59,6 +59,9 @@ func RankInfoOf(environ []string) RankInfo {
 	return RankInfo{Rank: NoRank, Source: len(rankVariables)}
 }
 
+// IsFromSlurm reports whether the rank is only the number of a Slurm task.
+func (info RankInfo) IsFromSlurm() bool { return info.Source == len(rankVariables)-1 }
+
 // ParseRankList reads a list such as "0-3, 7". It returns nil for any other text, and for an absurdly long list.
 func ParseRankList(list string) []int {
 	const maxRanks = 1 << 16

@@ -7,6 +7,7 @@
 #   scripts/tools.sh                 installs all that the tests and linters need
 #   scripts/tools.sh compiler-ARCH   installs only the compiler that dist.sh needs for amd64 or arm64
 #   scripts/tools.sh peers           installs only the tools with which the benchmarks compare stepwatch
+#   scripts/tools.sh trainers        installs only DeepSpeed and Ray, for "make trainers"
 set -euo pipefail
 
 here=$(dirname "$(readlink -f "$0")")
@@ -96,6 +97,20 @@ install_peers() {
       nvidia-resiliency-ext defusedxml nvidia-ml-py psutil pyyaml
 }
 
+# DeepSpeed and Ray get an environment of their own, which sees the packages of the main one. In the main environment,
+# Lightning and Transformers would import them, and so slow down other tests.
+install_trainers() {
+  local prefix=$tools/trainers wanted=(deepspeed==0.20.4 'ray[default,train]==2.61.0')
+  local print_site='import sysconfig; print(sysconfig.get_path("purelib"))'
+  [ "$(cat "$prefix/.done" 2>/dev/null)" != "${wanted[*]}" ] || return 0
+  say "installing DeepSpeed and Ray, once"
+  "$tools/venv/bin/python" -m venv --clear "$prefix"
+  echo "import site; site.addsitedir('$("$tools/venv/bin/python" -c "$print_site")')" \
+    >"$("$prefix/bin/python" -c "$print_site")/main-environment.pth"
+  DS_ACCELERATOR=cpu "$prefix/bin/pip" install -q "${wanted[@]}"
+  echo "${wanted[*]}" >"$prefix/.done"
+}
+
 install_golangci() {
   if command -v micromamba >/dev/null; then
     conda_env golangci-lint "golangci-lint=$golangci"
@@ -111,6 +126,7 @@ case ${1:-} in
 compiler-amd64) install_compiler amd64 64; exit ;;
 compiler-arm64) install_compiler arm64 aarch64; exit ;;
 peers) install_peers; exit ;;
+trainers) install_trainers; exit ;;
 esac
 # apt, pip and micromamba wait for different things, so they run side by side. The calls of micromamba run one after
 # another. Python 3.12 comes first, because the venv is made from it.

@@ -24,6 +24,8 @@ type census struct {
 	pidOfRank map[int]int
 	// launcherPIDs has the parents of ranks.
 	launcherPIDs map[int]bool
+	// rayletPIDs has the processes that start Ray's workers.
+	rayletPIDs map[int]bool
 	// rankInfos keeps what each process's environment has said. The environment of a stuck process may be unreadable,
 	// and setproctitle overwrites an environment.
 	rankInfos map[processID]launcher.RankInfo
@@ -40,7 +42,12 @@ type processID struct {
 }
 
 func newCensus(fallbackRank int) *census {
-	return &census{fallbackRank: fallbackRank, pidOfRank: map[int]int{}, launcherPIDs: map[int]bool{}}
+	return &census{
+		fallbackRank: fallbackRank,
+		pidOfRank:    map[int]int{},
+		launcherPIDs: map[int]bool{},
+		rayletPIDs:   map[int]bool{},
+	}
 }
 
 // update finds the ranks among the processes, and returns their numbers by pid. all has the command's own process
@@ -50,6 +57,11 @@ func (c *census) update(
 ) map[int]int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	for _, p := range all {
+		if launcher.IsRaylet(p.Name) {
+			c.rayletPIDs[p.PID] = true
+		}
+	}
 	c.rememberClosedClients(clients)
 	c.rememberRankInfos(all, environments)
 
@@ -89,7 +101,7 @@ func declaredRank(client heartbeat.Client, state diagnose.PythonState) int {
 // rememberClosedClients notes the ranks that have ended, which no census may have seen alive.
 func (c *census) rememberClosedClients(clients []heartbeat.Client) {
 	for _, client := range clients {
-		if !client.Closed || client.Rank == launcher.NoRank || len(client.Ancestors) == 0 {
+		if !client.Closed || client.Rank == launcher.NoRank || len(client.Ancestors) == 0 || c.isRayWorkerWithoutRank(client) {
 			continue
 		}
 		parent := client.Ancestors[0]
@@ -100,6 +112,16 @@ func (c *census) rememberClosedClients(clients []heartbeat.Client) {
 	}
 }
 
+func (c *census) isRayWorker(client heartbeat.Client) bool {
+	return len(client.Ancestors) > 0 && c.rayletPIDs[client.Ancestors[0]]
+}
+
+// isRayWorkerWithoutRank recognises a worker that has joined no process group. Any rank in its environment is only that
+// of the Slurm task that has started Ray.
+func (c *census) isRayWorkerWithoutRank(client heartbeat.Client) bool {
+	return c.isRayWorker(client) && !client.RankDeclared
+}
+
 func (c *census) rememberRankInfos(all []proc.Process, environments [][]string) {
 	infos := map[processID]launcher.RankInfo{}
 	for i, p := range all {
@@ -108,6 +130,9 @@ func (c *census) rememberRankInfos(all []proc.Process, environments [][]string) 
 		earlier, known := c.rankInfos[id]
 		if known && info.Rank == launcher.NoRank && !p.Dead() {
 			info = earlier
+		}
+		if c.rayletPIDs[p.PID] || c.rayletPIDs[p.Parent] { // Ray's workers only inherit the variables of a Slurm task.
+			info = launcher.RankInfoOf(nil)
 		}
 		infos[id] = info
 	}
@@ -189,6 +214,7 @@ func (c *census) rankExits(clients []heartbeat.Client, all []proc.Process, now t
 				ErrorLocation: client.ErrorLocation,
 				Sudden:        client.ExitReport == "",
 				Time:          client.EndedAt,
+				IsRayWorker:   c.isRayWorker(client),
 			})
 		}
 	}
@@ -216,6 +242,10 @@ func (c *census) rankExits(clients []heartbeat.Client, all []proc.Process, now t
 
 // clientsThatReportTheirEnd returns, by rank, the latest client that is a rank and has promised to say how it ends.
 func (c *census) clientsThatReportTheirEnd(clients []heartbeat.Client) map[int]heartbeat.Client {
+	clients = slices.DeleteFunc(slices.Clone(clients), c.isRayWorkerWithoutRank)
+	if slices.ContainsFunc(clients, c.isRayWorker) { // The ranks are Ray's workers, so its driver is none.
+		clients = slices.DeleteFunc(clients, func(client heartbeat.Client) bool { return !client.RankDeclared })
+	}
 	jobHasRanks := slices.ContainsFunc(clients, hasRank)
 	latest := map[int]heartbeat.Client{}
 	// Closed clients come first in the list, so a replacement overwrites the client that it replaces.
