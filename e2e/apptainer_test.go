@@ -79,7 +79,7 @@ func TestTrainingInAContainerHangsAndCrashes(t *testing.T) {
 	command[0] = toolsDir + "/torch2.4/bin/torchrun"
 	const container = "apptainer exec --containall --env OMP_NUM_THREADS=1,GLOO_SOCKET_IFNAME=lo image"
 	j := h.run(0, splitArgs("--timeout 4 --startup-timeout 120 "+container, command...)...)
-	h.wantRunSummary("3 attempts; rank-stuck [1] restart; rank-died [1] restart")
+	h.wantRunSummary("3 attempts; rank-stuck [1] restart; crash [1] restart")
 	matches(t, j.stdout.String(), `done with /opt/image\n`)
 	matches(t, j.stderr.String(),
 		`no progress for \S+ after step 24`,
@@ -100,7 +100,7 @@ if attempt == "1" and os.uname().nodename == "node2":
 assert attempt != "2" or os.uname().nodename == "node1", "on purpose"
 print("done on", os.uname().nodename)`)
 	j := h.sbatch(2, "stepwatch srun apptainer exec --containall image python3 job.py")
-	h.wantRunSummary("3 attempts; rank-stuck [1] restart; rank-died [1] restart")
+	h.wantRunSummary("3 attempts; rank-stuck [1] restart; crash [1] restart")
 	matches(t, j.stdout.String(), `after step 20`, `node2: rank 1 failed with AssertionError: on purpose`, `done on node2`)
 }
 

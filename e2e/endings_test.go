@@ -45,6 +45,7 @@ func TestFailureBehindExitCodeZero(t *testing.T) {
 		"python3 fail.py >log 2>&1; echo done":     true,
 		"python3 fail.py; python3 evaluate.py":     true,
 		"python3 fail.py || python3 succeed.py":    false,
+		"python3 fail.py || python3 succeed.py; :": false,
 		"python3 succeed.py; python3 upload.py; :": false,
 		"python3 -c 1/0 | tee log":                 false,
 		"python3 catch.py | tee log":               false,
@@ -68,6 +69,14 @@ func TestFailureBehindExitCodeZero(t *testing.T) {
 	}
 }
 
+// bash executes its last command in its own process, which is the parent of the first command.
+func TestLastCommandOfAScriptGetsTheBlameForItsOwnFailure(t *testing.T) {
+	h := quickTest(t)
+	h.write("job.py", "import stepwatch, sys; stepwatch.beat(5); raise ValueError(sys.argv[1])")
+	h.run(1, "--max-restarts=0", "bash", "-c", "python3 job.py first || python3 job.py second")
+	equal(t, "the error", h.onlyIncident().Error, "ValueError: second")
+}
+
 func TestTorchrunIntoTee(t *testing.T) {
 	t.Parallel()
 	for name, prefix := range map[string]string{"with the hook": "", "without": "PYTHONPATH=. "} {
@@ -79,7 +88,7 @@ dist.init_process_group("gloo")
 assert os.environ["RANK"] == "0", "bad batch"
 dist.barrier()`)
 			h.run(0, "bash", "-c", prefix+strings.Join(torchrun(2, "job.py"), " ")+" 2>&1 | tee log")
-			h.wantRunSummary("1 attempts; rank-died [1] stop")
+			h.wantRunSummary("1 attempts; crash [1] stop")
 			matches(t, h.onlyIncident().Error, `AssertionError: bad batch`)
 		})
 	}

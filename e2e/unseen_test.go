@@ -32,7 +32,7 @@ func TestTrainingWithoutTheHookHangsAndCrashes(t *testing.T) {
 	h.copyTestdata("faulty_training.py")
 	h.write("job.sh", "export PYTHONPATH=.\n"+strings.Join(torchrun(2, "faulty_training.py"), " "))
 	j := h.run(0, splitArgs("--timeout 4 --startup-timeout 1h --backoff 0 bash job.sh")...)
-	h.wantRunSummary("3 attempts; rank-stuck [1] restart; rank-died [1] restart")
+	h.wantRunSummary("3 attempts; rank-stuck [1] restart; crash [1] restart")
 	matches(t, j.stderr.String(),
 		`has loaded PyTorch without stepwatch's hook, because PYTHONPATH has been replaced.*PYTHONPATH=src:\$PYTHONPATH`,
 		`no progress for \S+ at an unknown step \(attempt 1\)`,

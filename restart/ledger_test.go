@@ -3,6 +3,7 @@ package restart
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -64,6 +65,19 @@ func TestSequencesOfFailures(t *testing.T) {
 		crashAt(90, fromZero), crashAt(90, fromFifty, afterAnHour))
 	check("another kind of failure at the same step is no repeat", "restart restart",
 		crashAt(90, fromZero), crashAt(90, fromFifty, afterAnHour, outOfMemory))
+
+	unknownSteps := func(resume ResumeEvidence, activeTime time.Duration) Failure {
+		failure := Failure{ResumeEvidence: resume, Crashed: true, StepsUnknown: true, ActiveTime: activeTime}
+		failure.Assessment.FailureKey = "crash"
+		return failure
+	}
+	check("unknown steps with nothing saved spend the budget", "restart stop",
+		unknownSteps(relative, time.Minute), unknownSteps(relative, time.Minute))
+	savedNew := unknownSteps(ResumeEvidence{Saved: true, SavedNew: true}, time.Minute)
+	check("unknown steps with new checkpoints renew the budget", strings.Repeat("restart ", 19)+"restart",
+		slices.Repeat([]Failure{savedNew}, 20)...)
+	check("unknown steps after long work are restarted on trust, but not for ever", strings.Repeat("restart ", 11)+"stop",
+		slices.Repeat([]Failure{unknownSteps(relative, time.Hour)}, 12)...)
 
 	check("an earlier hang on the same GPU blames the GPU", "restart cordon",
 		crashAt(90, fromZero, hungOnGPU), crashAt(60, fromFifty, hungOnGPU))

@@ -130,7 +130,9 @@ func TestACrashIsRestartedButATypoIsNot(t *testing.T) {
 		}
 		f := newFixture(t, crashes, func(j *fakeJob) { j.fail("NameError: name 'tourch' is not defined") })
 		f.lead(1)
-		f.wantReplays("incident-0001: crash, rank 1, trigger crashed, action restart", "end: no incident, exit code 1")
+		f.wantReplays(
+			"incident-0001: crash, rank 1, trigger crashed, action restart",
+			"incident-0002: crash, rank 1, trigger crashed, action stop")
 	})
 }
 

@@ -121,6 +121,7 @@ func filled[T any]() (value T) {
 func filledLook() diagnose.Look {
 	look := filled[diagnose.Look]()
 	look.Nodes[0].Sample.Processes[0].Descriptors = stacks.Descriptors{} // FindPeers drops them before any rule runs.
+	look.Nodes[0].Sample.Processes[0].Threads[0].InnerID = 0             // The node has translated all ids by then.
 	return look
 }
 

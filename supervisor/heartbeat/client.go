@@ -21,7 +21,9 @@ type Client struct {
 	RankInherited bool
 	// Ancestors holds the pids of the process's parent, of its grandparent, and so on.
 	Ancestors []int
-	Phase     Phase
+	// ConnectedAt is the time at which the client's "hello" line was read.
+	ConnectedAt time.Time
+	Phase       Phase
 	// Stepped means that the client has counted a beat or a step of an optimizer.
 	Stepped bool
 	// SteppingThread is the kernel's id of the thread that has counted the first step, or 0 if that is unknown.

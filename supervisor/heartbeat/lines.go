@@ -49,6 +49,7 @@ func (s *Server) handleHello(c *clientState, fields []string) bool {
 	c.environRank = launcher.RankInfoOf(environ)
 	c.info.Rank = c.environRank.Rank
 	c.info.Ancestors = ancestors
+	c.info.ConnectedAt = time.Now()
 	c.info.RankInherited = slices.ContainsFunc(s.clients, c.inheritsRankFrom)
 	s.history.Generation = max(s.history.Generation, c.environRank.Generation)
 	for _, option := range fields[1:] {

@@ -76,7 +76,9 @@ func TestPageIsReadAfterItsConnectionHasClosed(t *testing.T) {
 	page.write(phaseOffset, []byte("upload"))
 	f.wantProgress(Progress{9, Batches, 0})
 	want := []Client{{PID: os.Getpid(), Rank: environRank, Phase: Phase{Name: "upload"}, Stepped: true, Saving: true}}
-	wantEqual(t, "the clients", f.server.Clients(), want)
+	clients := f.server.Clients()
+	want[0].ConnectedAt = clients[0].ConnectedAt
+	wantEqual(t, "the clients", clients, want)
 
 	must(t, page.file.Truncate(0))
 	f.wantProgress()

@@ -12,16 +12,19 @@ import (
 // detect describes the attempt as it is now.
 func (m *Machine) detect(trigger diagnose.Trigger) Detection {
 	attempt := &m.state.Attempt
+	quiet := m.Quiet()
+	if m.stepsUnknown() { // The job may have made steps for as long as it has worked.
+		quiet = m.state.Clock - m.state.Watch.ActiveAt
+	}
 	return Detection{
-		Attempt:  attempt.Number,
-		Trigger:  trigger,
-		Quiet:    m.Quiet(),
-		Stepped:  attempt.Stepped,
-		Step:     attempt.LastStep,
-		ExitCode: attempt.ExitCode,
-
+		Attempt:      attempt.Number,
+		Trigger:      trigger,
+		Quiet:        quiet,
+		Stepped:      attempt.Stepped,
+		Step:         attempt.LastStep,
 		StepsUnknown: m.stepsUnknown(),
 		DetachedBy:   attempt.Visibility.DetachedBy,
+		ExitCode:     attempt.ExitCode,
 	}
 }
 

@@ -167,12 +167,19 @@ func (p *player) event(name string, attempt ForAttempt, o options) {
 		"cancel":        Cancelled{Signal: o.number("", 0)},
 		"notify":        Notified{},
 		"request":       RestartRequested{attempt},
+		"sees": VisibilityChanged{attempt, diagnose.Visibility{
+			IsTraining:     o.has("training"),
+			StepsUnknown:   o.has("steps-unknown"),
+			InTrainingLoop: o.has("in-loop"),
+			DetachedBy:     o["detached"],
+		}},
 		"empty": ProcessesGone{
 			ForAttempt:       attempt,
 			Survivors:        o.number("survivors", 0),
 			EndedFromOutside: o.has("ended"),
 			Assessment:       o.assessment(),
 			RevisesStall:     o.has("revises"),
+			FailureHidden:    o.has("hidden"),
 			Resume:           resumedAtStep1,
 		},
 	}[name]

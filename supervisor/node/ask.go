@@ -146,7 +146,6 @@ func addStacksFromHook(snapshot *stacks.Process, fromHook []stacks.Thread) {
 	snapshot.Problem += "; its Python stacks come from the hook"
 	for _, reported := range fromHook {
 		i := slices.IndexFunc(snapshot.Threads, func(thread stacks.Thread) bool {
-
 			return thread.ID == snapshot.OuterID(reported.ID)
 		})
 		if i >= 0 {

@@ -6,18 +6,13 @@ package node
 import (
 	"context"
 	"maps"
-	"os"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"stepwatch/diagnose"
-	"stepwatch/internal/guard"
-	"stepwatch/internal/procfs"
 	"stepwatch/launcher"
 	"stepwatch/probes/inspect"
-	"stepwatch/probes/stacks"
 	"stepwatch/supervisor/heartbeat"
 )
 
@@ -30,9 +25,6 @@ const (
 	surveySlowdown = 20
 	// maxSurveyedProcesses bounds the processes that one survey reads. Parents come first.
 	maxSurveyedProcesses = 128
-	// sourceTimeout bounds the reading of the source files on the stacks of one look.
-	sourceTimeout = time.Second
-	maxSourceSize = 1 << 20
 )
 
 // Survey is what a node has found out about the programs of an attempt.
@@ -56,15 +48,15 @@ type surveyor struct {
 
 	mu    sync.Mutex // guards the fields below, and is never held during a read
 	found Survey
-	// lacksHook means that a process has loaded a framework without the hook, and hasPyTorch that any has loaded PyTorch.
-	lacksHook, hasPyTorch bool
+	// lacksHook means that a process has loaded a framework without the hook.
+	lacksHook bool
+	// hasPyTorch means that a process has loaded PyTorch, with or without the hook.
+	hasPyTorch bool
 	// commandHasFramework means that the command's own process has loaded a framework, and so is no mere wrapper.
 	commandHasFramework bool
 	// trainers has the processes that have been seen with a framework. newestTrainerAt is when the last was first seen.
 	trainers        map[processID]bool
 	newestTrainerAt time.Time
-	// hasTrainerInTree means that the last survey has found a framework or a client among stepwatch's descendants.
-	hasTrainerInTree bool
 	// waitsForSubmitit means that the last look has found a driver of submitit waiting for its jobs.
 	waitsForSubmitit bool
 	// folders has the folders in which the trainers may be writing checkpoints.
@@ -109,27 +101,36 @@ func (s *surveyor) survey(ctx context.Context) {
 	// The clients are listed after the programs, since the hook connects before it lets a framework load.
 	clients := job.beats.clients()
 	select {
-	case <-job.tree.Exited(): // What the job was when it ended is what counts.
+	case <-job.tree.Exited(): // The programs may have been read as they ended, so the last survey stands.
 		return
 	default:
+	}
+	isClient := func(program inspect.Program) bool {
+		return slices.ContainsFunc(clients, func(c heartbeat.Client) bool { return c.PID == program.Process.PID })
 	}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.hasTrainerInTree = false
-	var containerClient, remoteLauncher string
-	var hasTrainer bool
-	isInTree := map[int]bool{}
-	for i, program := range programs {
-		process := program.Process
-		isInTree[process.PID] = i == 0 || isInTree[process.Parent] || process.Parent == programs[0].Process.Parent
-		isClient := slices.ContainsFunc(clients, func(c heartbeat.Client) bool { return c.PID == process.PID })
+	for _, program := range programs {
 		if program.Framework() != "" {
-			s.noteTrainer(program, isClient)
+			s.noteTrainer(program, isClient(program))
 		}
-		if program.Framework() != "" || isClient {
+	}
+	s.noteRanksOutOfSight(programs, isClient)
+}
+
+// noteRanksOutOfSight looks for programs that start ranks where stepwatch cannot see them. The caller must hold s.mu.
+func (s *surveyor) noteRanksOutOfSight(programs []inspect.Program, isClient func(inspect.Program) bool) {
+	var containerClient, remoteLauncher string
+	var hasTrainer, hasDescendantTrainer bool
+	// A client of the socket is listed even if it is no descendant, as is a task that the job's srun has started here.
+	isDescendant := map[int]bool{}
+	for _, program := range programs {
+		process := program.Process
+		isDescendant[process.PID] = isDescendant[process.Parent] || process.Parent == programs[0].Process.Parent
+		if program.Framework() != "" || isClient(program) {
 			hasTrainer = true
-			s.hasTrainerInTree = s.hasTrainerInTree || isInTree[process.PID]
+			hasDescendantTrainer = hasDescendantTrainer || isDescendant[process.PID]
 		}
 		if launcher.IsContainerClient(process.Name) && launcher.ContainerClientOf(program.Args) != "" {
 			containerClient = process.Name
@@ -138,13 +139,13 @@ func (s *surveyor) survey(ctx context.Context) {
 			remoteLauncher = process.Name
 		}
 		rank := launcher.RankInfoOf(program.Environ)
-		isTaskOfOwnSrun := !isInTree[process.PID] && launcher.SlurmStepSpansNodes(program.Environ)
+		isTaskOfOwnSrun := !isDescendant[process.PID] && launcher.SlurmStepSpansNodes(program.Environ)
 		if rank.Local > 0 && rank.World > rank.Local || isTaskOfOwnSrun {
 			s.found.RanksElsewhere = true
 		}
 	}
 	// A job that trains here may use docker or ssh for something else.
-	if s.hasTrainerInTree {
+	if hasDescendantTrainer {
 		containerClient = ""
 	}
 	if hasTrainer && !s.found.RanksElsewhere {
@@ -178,25 +179,6 @@ func (s *surveyor) noteTrainer(program inspect.Program, isClient bool) {
 	}
 }
 
-// noteLook surveys the job as it is at a look, and finds out from the look's stacks whether training has begun.
-func (s *surveyor) noteLook(ctx context.Context, processes []stacks.Process) {
-	if s.attempt.progress.stepsAreCounted() {
-		return
-	}
-	s.survey(ctx)
-	visibility := s.result(false).Visibility
-	inLoop := visibility.InTrainingLoop
-	if visibility.StepsUnknown && !inLoop {
-		inLoop = guard.WithTimeout(sourceTimeout, false, func() bool {
-			return slices.ContainsFunc(processes, isInTrainingLoop)
-		})
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.found.Visibility.InTrainingLoop = inLoop
-	s.waitsForSubmitit = slices.ContainsFunc(processes, waitsForSubmitit) && !slices.ContainsFunc(processes, runsSubmititTask)
-}
-
 // result returns what the surveys have found. stepsAreCounted means that the hook or the job itself has counted a step.
 func (s *surveyor) result(stepsAreCounted bool) Survey {
 	watchesOptimizers := s.attempt.beats.watchesOptimizers()
@@ -225,36 +207,4 @@ func (s *surveyor) foldersToSearch() []string {
 		return nil
 	}
 	return slices.Sorted(maps.Keys(s.folders))
-}
-
-// isInTrainingLoop reads source files, and so can block.
-func isInTrainingLoop(process stacks.Process) bool {
-	dir := procfs.Process(process.PID)
-	readSource := func(file string) []string {
-		if !strings.HasPrefix(file, "/") {
-			file = dir.WorkingDir() + "/" + file
-		}
-		info, err := os.Stat(dir.InRoot(file))
-		if err != nil || !info.Mode().IsRegular() || info.Size() > maxSourceSize {
-			return nil
-		}
-		text, _ := os.ReadFile(dir.InRoot(file))
-		return strings.Split(string(text), "\n")
-	}
-	return slices.ContainsFunc(process.Threads, func(thread stacks.Thread) bool {
-		return diagnose.IsInTrainingLoop(thread, readSource)
-	})
-}
-
-func waitsForSubmitit(process stacks.Process) bool {
-	return slices.ContainsFunc(process.MainThread().Frames, func(frame stacks.Frame) bool {
-		return launcher.WaitsForSubmittedJob(frame.Function, frame.File)
-	})
-}
-
-// runsSubmititTask is true for a task of submitit's local executor, which is the driver's descendant.
-func runsSubmititTask(process stacks.Process) bool {
-	return slices.ContainsFunc(process.MainThread().Frames, func(frame stacks.Frame) bool {
-		return launcher.IsSubmititTaskSource(frame.File)
-	})
 }

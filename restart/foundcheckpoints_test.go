@@ -1,0 +1,44 @@
+package restart
+
+import (
+	"testing"
+	"time"
+)
+
+func TestNamesOfFoundCheckpoints(t *testing.T) {
+	for path, want := range map[string]bool{
+		"out/last.pt":                          true,
+		"out/model.safetensors":                true,
+		"out/state.pkl":                        true,
+		"out/checkpoint-500/pytorch_model.bin": true,
+		"data/train.bin":                       false,
+		"out/train.log":                        false,
+		"src/checkpoint.py":                    false,
+		"out/checkpoint-500/config.yaml":       false,
+	} {
+		if got := IsNamedLikeCheckpoint(path); got != want {
+			t.Errorf("%s is named like a checkpoint: %v, want %v", path, got, want)
+		}
+	}
+}
+
+func TestOnlyANameThatNoAttemptHasWrittenIsNew(t *testing.T) {
+	launched := time.Unix(1000, 0)
+	known := CheckpointNames{}
+	for _, attempt := range []struct {
+		path           string
+		age            time.Duration
+		written, isNew bool
+	}{
+		{"run1/checkpoint-100/model.bin", -time.Hour, false, false},
+		{"run1/checkpoint-100/model.bin", time.Minute, true, true},
+		{"run1/checkpoint-200/model.bin", time.Minute, true, true},
+		{"run2/checkpoint-100/model.bin", time.Minute, true, false}, // The script has started over in a new folder.
+	} {
+		found := []FoundCheckpoint{{Path: attempt.path, Modified: launched.Add(attempt.age)}}
+		got := known.AddTo(CheckpointActivity{Launched: launched}, found)
+		if (got.FileWrites > 0) != attempt.written || got.NewFileExists != attempt.isNew {
+			t.Errorf("%+v gives %+v", attempt, got)
+		}
+	}
+}
