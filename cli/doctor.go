@@ -25,12 +25,20 @@ func doctorCommand() *cli.Command {
 		Name:      doctorCommandName,
 		Usage:     "say what works on this machine, and how to mend the rest",
 		UsageText: "stepwatch doctor [--json] [--python PATH] [[--timeout TIME] -- COMMAND...]",
-		Description: "With a COMMAND, it runs a tiny Python job through your wrapper or container, and never your training.\n" +
-			"For example: stepwatch doctor -- apptainer exec image.sif",
+		Description: "With a COMMAND, it runs a tiny Python job through your wrapper or container, " +
+			"and never your training.\nFor example: stepwatch doctor -- apptainer exec image.sif",
 		Flags: []cli.Flag{
 			jsonFlag(),
-			&cli.StringFlag{Name: "python", DefaultText: doctor.DefaultPython, Usage: "try the hook in the Python at `PATH`"},
-			&cli.StringFlag{Name: "timeout", DefaultText: "15m", Usage: "the `TIME` that COMMAND may take to start the job"},
+			&cli.StringFlag{
+				Name:        "python",
+				DefaultText: doctor.DefaultPython,
+				Usage:       "try the hook in the Python at `PATH`",
+			},
+			&cli.StringFlag{
+				Name:        "timeout",
+				DefaultText: "15m",
+				Usage:       "the `TIME` that COMMAND may take to start the job",
+			},
 		},
 		Action: func(c *cli.Context) error {
 			results, err := examine(c)

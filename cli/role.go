@@ -47,8 +47,8 @@ func leaderOf(c *cli.Context) *cluster.Contact {
 	return leader
 }
 
-// isInherited reports whether an inner agent has the same values of a repeatable flag as its leader. The values may have
-// come with the contact, or in the flag's variable.
+// isInherited reports whether an inner agent has the same values of a repeatable flag as its leader. The values may
+// have come with the contact, or in the flag's variable.
 func isInherited(c *cli.Context, leader *cluster.Contact, name string) bool {
 	return slices.Equal(c.StringSlice(name), leader.Flags[name])
 }

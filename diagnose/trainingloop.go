@@ -15,8 +15,8 @@ import (
 var (
 	trainingFunction = lazy.Compile(`^(?:backward|_engine_run_backward|train(?:ing)?_step|train_(?:one_)?epoch)$`)
 	// trainingCall matches a statement that computes gradients or updates weights.
-	trainingCall = lazy.Compile(`\.(?:backward|step)\(|\b(?:\w*train(?:ing)?_(?:one_)?(?:step|epoch)\w*|train_on_batch|` +
-		`apply_updates|apply_gradients|value_and_grad|jax\.grad)\(`)
+	trainingCall = lazy.Compile(`\.(?:backward|step)\(|\b(?:\w*train(?:ing)?_(?:one_)?(?:step|epoch)\w*|` +
+		`train_on_batch|apply_updates|apply_gradients|value_and_grad|jax\.grad)\(`)
 	loopHeader = lazy.Compile(`^(?:for|while)\b`)
 	// loopOverSteps matches the header of a loop whose variable is the step or the epoch.
 	loopOverSteps = lazy.Compile(`^for (?:\w+_)?(?:step|epoch)(?:_\w+)? in |^while [\w.]*(?:step|epoch)s? *<`)

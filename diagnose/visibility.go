@@ -2,7 +2,8 @@ package diagnose
 
 // Visibility says what stepwatch can see of an attempt, and do to it. It is stored in evidence files.
 type Visibility struct {
-	// IsTraining means that a process has loaded PyTorch or JAX. Any other job is a plain command until it makes a step.
+	// IsTraining means that a process has loaded PyTorch or JAX. Any other job is a plain command until it makes a
+	// step.
 	IsTraining bool `json:"is_training,omitempty"`
 	// StepsUnknown means that the job may be making steps which nothing counts.
 	StepsUnknown bool `json:"steps_unknown,omitempty"`

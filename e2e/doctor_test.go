@@ -58,22 +58,28 @@ func TestDoctorTriesAWrapper(t *testing.T) {
 			"job heartbeats stacks kill", `hook: PYTHONPATH has been replaced -> pip install .*keep \$PYTHONPATH`,
 		},
 		"isolated Python": {
-			"", "/usr/bin/python3 -I train.py", "job heartbeats stacks kill", `hook: .*-I or -E.* -> pip install stepwatch`,
+			"", "/usr/bin/python3 -I train.py", "job heartbeats stacks kill",
+			`hook: .*-I or -E.* -> pip install stepwatch`,
 		},
 		"environment cleared": {
 			"", "env -i", "job stacks kill", `STEPWATCH_SOCKET is missing.* -> put stepwatch inside the wrapper`,
 		},
 		"socket unreachable": {
-			"", "env STEPWATCH_SOCKET=/nowhere", "job hook stacks kill", `cannot connect.* -> put stepwatch inside the wrapper`,
+			"", "env STEPWATCH_SOCKET=/nowhere", "job hook stacks kill",
+			`cannot connect.* -> put stepwatch inside the wrapper`,
 		},
 		"output and TERM kept back": {`trap : TERM; "$@" >/dev/null`, "./wrapper.sh", allWrapperChecks, ``},
-		"arguments ignored":         {`echo hello`, "./wrapper.sh", "", `ended without running the job.*\nhello -> .*exec`},
-		"a training of its own":     {`python3 train.py`, "./wrapper.sh", "", `wrapper.sh was not run`},
+		"arguments ignored": {
+			`echo hello`, "./wrapper.sh", "", `ended without running the job.*\nhello -> .*exec`,
+		},
+		"a training of its own": {`python3 train.py`, "./wrapper.sh", "", `wrapper.sh was not run`},
 		"steps of its own": {
 			`while stepwatch beat; do sleep 0.1; done`, "./wrapper.sh", "", `has started a training of its own`,
 		},
 		"a missing command": {"", "no-such", "", `missing or cannot run.*\nstepwatch: .*no-such`},
-		"a failure":         {`echo no image >&2; exit 3`, "./wrapper.sh", "", `exit code 3; its last output:\nno image ->`},
+		"a failure": {
+			`echo no image >&2; exit 3`, "./wrapper.sh", "", `exit code 3; its last output:\nno image ->`,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := doctorTest(t).withEnv("STEPWATCH_ON_INCIDENT=touch trained")
@@ -124,5 +130,6 @@ func TestDoctorTriesPyxisOnTwoNodes(t *testing.T) {
 	j := pyxisTest(t).runWithPyxis(`
 		stepwatch doctor -- srun $image python3 /opt/train.py
 		test ! -e .local/state/stepwatch`)
-	matches(t, j.stdout.String(), `^ok  job .*\nok  hook .*\nok  heartbeats .* 2 ranks on 2 nodes\nok  stacks .*\nok  kill .*\n$`)
+	matches(t, j.stdout.String(),
+		`^ok  job .*\nok  hook .*\nok  heartbeats .* 2 ranks on 2 nodes\nok  stacks .*\nok  kill .*\n$`)
 }

@@ -66,7 +66,8 @@ func TestAJobInPyxisContainersIsDiagnosedAndRestarted(t *testing.T) {
 	}
 	equal(t, "whether the hang has a step", run.Incidents[0].Step != nil, true)
 	equal(t, "the cause of the crash", string(run.Incidents[1].Cause), "crash")
-	matches(t, j.stderr.String(), `load_batch \(train.py:\d+\)`, `node2: warning: --check .* container, so it is ignored`)
+	matches(t, j.stderr.String(),
+		`load_batch \(train.py:\d+\)`, `node2: warning: --check .* container, so it is ignored`)
 	equal(t, "whether the rules are missed", strings.Contains(j.stderr.String(), "cannot read the rules"), false)
 	for _, rank := range []string{"0", "1"} {
 		equal(t, "what rank "+rank+" has seen", h.read("data/seen-3-"+rank), "imagelib False")

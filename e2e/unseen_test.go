@@ -34,7 +34,7 @@ func TestTrainingWithoutTheHookHangsAndCrashes(t *testing.T) {
 	j := h.run(0, splitArgs("--timeout 4 --startup-timeout 1h --backoff 0 bash job.sh")...)
 	h.wantRunSummary("3 attempts; rank-stuck [1] restart; crash [1] restart")
 	matches(t, j.stderr.String(),
-		`has loaded PyTorch without stepwatch's hook, because PYTHONPATH has been replaced.*PYTHONPATH=src:\$PYTHONPATH`,
+		`loaded PyTorch without stepwatch's hook, because PYTHONPATH has been replaced.*PYTHONPATH=src:\$PYTHONPATH`,
 		`no progress for \S+ at an unknown step \(attempt 1\)`,
 		`rank 1 failed with OSError: the batch is damaged`)
 	equal(t, "the number of warnings", strings.Count(j.stderr.String(), "without stepwatch's hook"), 1)
@@ -84,8 +84,12 @@ open(path, "w").write("weights")
 			want:   "4 attempts",
 		},
 		"a rewritten checkpoint": {script: `path = "out/last.pt"` + save + `assert attempt == 4`, want: "4 attempts"},
-		"only logs":              {script: `path = f"out/{attempt}.log"` + save + `assert False`, code: 1, want: "2 attempts"},
-		"a mistake":              {script: `misspelt()`, code: 1, want: "1 attempts"},
+		"only logs": {
+			script: `path = f"out/{attempt}.log"` + save + `assert False`,
+			code:   1,
+			want:   "2 attempts",
+		},
+		"a mistake": {script: `misspelt()`, code: 1, want: "1 attempts"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			skipIfShort(t)
@@ -180,6 +184,7 @@ func TestRanksOnOtherNodesAreWarnedOf(t *testing.T) {
 
 func TestSrunInAScriptIsWarnedOf(t *testing.T) {
 	h := multiNodeTest(t)
-	h.write("train.sh", `srun bash -c 'until grep -q "have no agents" log; do echo "step $((++i)) loss 1"; sleep 0.2; done'`)
+	h.write("train.sh", `
+		srun bash -c 'until grep -q "have no agents" log; do echo "step $((++i)) loss 1"; sleep 0.2; done'`)
 	matches(t, h.sbatch(2, "stepwatch bash train.sh").stdout.String(), `srun \.\.\. stepwatch COMMAND`)
 }

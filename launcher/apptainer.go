@@ -70,7 +70,8 @@ func ApptainerMayRunPython(args, environ []string) bool {
 		return false
 	}
 	name := filepath.Base(line.command()[0])
-	return name == "runscript" || isTrainer(name) || IsWrapper(name) || IsNeverARank(name) || filepath.Ext(name) == ".py"
+	isScript := name == "runscript" || filepath.Ext(name) == ".py"
+	return isScript || isTrainer(name) || IsWrapper(name) || IsNeverARank(name)
 }
 
 func (n ContainerNeeds) movedTo(folder string) ContainerNeeds {

@@ -60,7 +60,7 @@ func TestScriptInAContainerExtendsItsPythonPath(t *testing.T) {
 		{"/opt/my code", "/it's $a/*:/opt/my code"},
 		{"src:/it's $a/*", "src:/it's $a/*"},
 	} {
-		shell := exec.Command("/bin/sh", "-c", needs.script(), "sh", "/usr/bin/printenv", "STEPWATCH_SOCKET", "PYTHONPATH")
+		shell := exec.Command("/bin/sh", "-c", needs.script(), "sh", "printenv", "STEPWATCH_SOCKET", "PYTHONPATH")
 		shell.Env = []string{"PYTHONPATH=" + test.before}
 		got, err := shell.Output()
 		if want := "/it's $a/beat\n" + test.want + "\n"; err != nil || string(got) != want {

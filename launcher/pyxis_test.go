@@ -6,8 +6,8 @@ import (
 	"testing"
 )
 
-// withMount returns what becomes of a line of srun when stepwatch is at a path. AGENT stands for the inserted words, and
-// OURS for the mount of the binary. The variables that stepwatch adds follow the user's own.
+// withMount returns what becomes of a line of srun when stepwatch is at a path. AGENT stands for the inserted words,
+// and OURS for the mount of the binary. The variables that stepwatch adds follow the user's own.
 func withMount(line, binary string) string {
 	parsed, variables := parseLine(line)
 	command := parsed.(srunCommand)
@@ -66,7 +66,10 @@ func TestStepwatchIsMountedIntoPyxisContainers(t *testing.T) {
 		{"srun --container-name=n:exec ./a", "srun --container-name=n:exec AGENT ./a"},
 		{image + "--site-switch --container-mounts=/a ./a", image + "--site-switch --container-mounts=/a ./a"},
 		{image + "./a : ./b", image + "./a : ./b"},
-		{image + "--export=ALL,PYXIS_CONTAINER_MOUNTS=/a ./a", image + "--export=ALL,PYXIS_CONTAINER_MOUNTS=/a AGENT ./a"},
+		{
+			image + "--export=ALL,PYXIS_CONTAINER_MOUNTS=/a ./a",
+			image + "--export=ALL,PYXIS_CONTAINER_MOUNTS=/a AGENT ./a",
+		},
 		{longMounts + image + "./a", longMounts + image + "AGENT ./a"},
 	} {
 		if got := withMount(c.line, "/opt/bin/stepwatch"); got != c.want {

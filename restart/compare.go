@@ -64,7 +64,9 @@ func (b Budget) compare(failure Failure) comparison {
 	// The same failure after the same number of steps, with nothing saved, does not get the benefit of the doubt.
 	progressUnknown := failure.Stepped && !result.globalSteps && (saved || !result.repeatedAtSameStep)
 	// Without any steps to go by, the job may have advanced if it has rewritten a checkpoint or has worked for long.
-	progressUnknown = progressUnknown || failure.StepsUnknown && (resume.Saved || failure.ActiveTime >= startupSavePeriod)
+	if failure.StepsUnknown && (resume.Saved || failure.ActiveTime >= startupSavePeriod) {
+		progressUnknown = true
+	}
 	result.progressPossible = progressUnknown && !result.progressProven && b.UnprovenRestarts < maxUnprovenRestarts
 
 	noProgress := !result.progressProven && !result.progressPossible

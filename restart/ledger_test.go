@@ -76,7 +76,7 @@ func TestSequencesOfFailures(t *testing.T) {
 	savedNew := unknownSteps(ResumeEvidence{Saved: true, SavedNew: true}, time.Minute)
 	check("unknown steps with new checkpoints renew the budget", strings.Repeat("restart ", 19)+"restart",
 		slices.Repeat([]Failure{savedNew}, 20)...)
-	check("unknown steps after long work are restarted on trust, but not for ever", strings.Repeat("restart ", 11)+"stop",
+	check("unknown steps after long work get a limited trust", strings.Repeat("restart ", 11)+"stop",
 		slices.Repeat([]Failure{unknownSteps(relative, time.Hour)}, 12)...)
 
 	check("an earlier hang on the same GPU blames the GPU", "restart cordon",

@@ -2,8 +2,8 @@
 
     python examples/trainers/with_submitit.py
 
-Only the executor names stepwatch. The job hangs at step 25, and after the restart it crashes at step 35. The driver sees
-neither failure, and gets the result of the third attempt.
+Only the executor names stepwatch. The job hangs at step 25, and after the restart it crashes at step 35. The driver
+sees neither failure, and gets the result of the third attempt.
 """
 
 from __future__ import annotations

@@ -21,8 +21,8 @@ const (
 
 var (
 	shells = []string{"sh", "bash", "dash", "zsh", "ksh"}
-	// namedScript matches a file that is sourced, or whose name ends in .sh, outside comments. Its groups have the path,
-	// without any part up to a variable such as "$HERE/".
+	// namedScript matches a file that is sourced, or whose name ends in .sh, outside comments. Its groups have the
+	// path, without any part up to a variable such as "$HERE/".
 	namedScript = lazy.Compile(`(?m)^[^#\n]*?(?:(?:^|[\s;&])(?:source|\.) +"?([\w./-]+)|([\w./-]+\.sh)\b)`)
 )
 

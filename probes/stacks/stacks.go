@@ -63,8 +63,8 @@ func (p Process) MainThread() Thread {
 	return p.Threads[0]
 }
 
-// OuterID returns the id by which we know the thread that the process itself calls id. The two differ in a container with
-// its own pids. It returns 0 if there is no such thread in that container.
+// OuterID returns the id by which we know the thread that the process itself calls id. The two differ in a container
+// with its own pids. It returns 0 if there is no such thread in that container.
 func (p Process) OuterID(id int) int {
 	if p.MainThread().InnerID == 0 {
 		return id

@@ -148,7 +148,7 @@ func startsOwnTraining(script string) bool {
 	for line := range strings.Lines(script) {
 		words := shellWord().FindAllString(strings.TrimSpace(line), -1)
 		training := words[findTraining(words):]
-		namesProgram := slices.ContainsFunc(training, func(word string) bool { return isPythonFile(word) || word == "-m" })
+		namesProgram := slices.ContainsFunc(training, isPythonFile) || slices.Contains(training, "-m")
 		if !namesProgram && allArguments.Matches(line) {
 			return false
 		}

@@ -38,11 +38,11 @@ func TestTheTinyJobTakesThePlaceOfTheTraining(t *testing.T) {
 
 func TestTheTrainingIsFoundInAScriptOnTheCommandLine(t *testing.T) {
 	for script, want := range map[string]string{
-		"cd src;python -u train.py --lr 3 | tee log":   `cd src;python -u -c "JOB"`,
-		"module load python && torchrun train.py":      `module load python && python3 -c "JOB"`,
-		"conda activate python3\npython a.py\n./b.py":  "conda activate python3\npython -c \"JOB\"",
-		`module load python; exec "$@"`:                `module load python; exec "$@" sh python3 -c JOB`,
-		`PYTHONPATH=/code:$PYTHONPATH exec "$@" >"$0"`: `PYTHONPATH=/code:$PYTHONPATH exec "$@" >"$0" sh python3 -c JOB`,
+		"cd src;python -u train.py --lr 3 | tee log":  `cd src;python -u -c "JOB"`,
+		"module load python && torchrun train.py":     `module load python && python3 -c "JOB"`,
+		"conda activate python3\npython a.py\n./b.py": "conda activate python3\npython -c \"JOB\"",
+		`module load python; exec "$@"`:               `module load python; exec "$@" sh python3 -c JOB`,
+		`PYTHONPATH=/a:$PYTHONPATH exec "$@" >"$0"`:   `PYTHONPATH=/a:$PYTHONPATH exec "$@" >"$0" sh python3 -c JOB`,
 	} {
 		got := strings.Join(withJob([]string{"bash", "-c", script, "sh"}, "", "JOB")[2:], " ")
 		if got != want {
@@ -65,7 +65,8 @@ func TestAScriptWithItsOwnTrainingIsFound(t *testing.T) {
 		if err := os.WriteFile("job.sh", []byte(text), 0o700); err != nil {
 			t.Fatal(err)
 		}
-		if got := findTrainingScript([]string{"srun", "-l", "./job.sh", "--lr", "3"}); strings.TrimPrefix(got, "./") != want {
+		got := findTrainingScript([]string{"srun", "-l", "./job.sh", "--lr", "3"})
+		if strings.TrimPrefix(got, "./") != want {
 			t.Errorf("with %q the script is %q", text, got)
 		}
 	}

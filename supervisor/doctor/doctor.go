@@ -1,6 +1,6 @@
 // Package doctor is "stepwatch doctor". It checks each thing that stepwatch depends on, and gives a remedy for each
-// thing that does not work. Begin with Examine, which checks the machine, or with Wrapper.Examine, which checks a user's
-// wrapper or container.
+// thing that does not work. Begin with Examine, which checks the machine, or with Wrapper.Examine, which checks a
+// user's wrapper or container.
 package doctor
 
 import (

@@ -64,8 +64,8 @@ func parseReport(line string) (report taskReport, found bool) {
 
 // taskCount returns how many tasks the command has started. A launcher that has started doctor itself does not count.
 func (r taskReport) taskCount() int {
-	isOwnLauncher := launcher.TaskOf(os.Environ()).Launched && launcher.StepName(r.Task) == launcher.StepName(os.Environ())
-	if isOwnLauncher {
+	isOwnStep := launcher.StepName(r.Task) == launcher.StepName(os.Environ())
+	if isOwnStep && launcher.TaskOf(os.Environ()).Launched {
 		return 1
 	}
 	return launcher.TaskOf(r.Task).Count

@@ -152,7 +152,8 @@ func (t *trial) stateVariable() string { return "XDG_STATE_HOME=" + filepath.Joi
 func (t *trial) environment() []string {
 	environ := slices.DeleteFunc(proc.EnvironForChildren(), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
-		return name == "XDG_STATE_HOME" || strings.HasPrefix(name, "STEPWATCH_") && !slices.Contains(keptVariables, name)
+		isSetting := strings.HasPrefix(name, "STEPWATCH_") && !slices.Contains(keptVariables, name)
+		return isSetting || name == "XDG_STATE_HOME"
 	})
 	return append(environ, t.stateVariable())
 }

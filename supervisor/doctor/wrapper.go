@@ -127,7 +127,8 @@ func (w Wrapper) hookResult(seen observation) Result {
 	case state == hookLoaded:
 		return success("hook", "it loads")
 	case state == hookOldPython:
-		return failure("hook", "the job's Python is older than 3.9", "use a newer Python, or rely on the steps in the output")
+		return failure("hook", "the job's Python is older than 3.9",
+			"use a newer Python, or rely on the steps in the output")
 	case state == 0:
 		return failure("hook", "neither output nor a heartbeat has come through to tell", w.remedyForBarrier())
 	case seen.tasksWithSocket(socketMissing) > 0:
@@ -204,7 +205,8 @@ func (w Wrapper) stacksResult(seen observation) Result {
 		case process.Problem != "":
 			return failure("stacks", process.Problem, remedyPtrace)
 		default:
-			return failure("stacks", "only native ones can be read", "diagnoses will be coarser; use CPython 3.9 or later")
+			return failure("stacks", "only native ones can be read",
+				"diagnoses will be coarser; use CPython 3.9 or later")
 		}
 	}
 	return success("stacks", strings.TrimSpace("those of Python "+seen.processes[0].Python)+" can be read")

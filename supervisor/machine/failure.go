@@ -73,7 +73,8 @@ func (m *Machine) processesGone(end ProcessesGone) []Effect {
 	return []Effect{Probe{Cause: attempt.Assessment.Cause}}
 }
 
-// isFailure reports whether a job that has ended by itself gets an incident. A plain command that simply fails does not.
+// isFailure reports whether a job that has ended by itself gets an incident. A plain command that simply fails does
+// not.
 func (m *Machine) isFailure(end ProcessesGone) bool {
 	attempt := &m.state.Attempt
 	switch {
@@ -115,7 +116,8 @@ func (m *Machine) whyNoRestart() string {
 	return cmp.Or(attempt.Assessment.NoRetryReason, "it has failed before its first step, and would do so again")
 }
 
-// launchFailed ends the run. If the command has run before, the user was last told of a restart, and so gets an incident.
+// launchFailed ends the run. If the command has run before, the user was last told of a restart, and so gets an
+// incident.
 func (m *Machine) launchFailed(e LaunchFailed) []Effect {
 	attempt := &m.state.Attempt
 	if attempt.Number == 1 || m.cancelled() {

@@ -51,8 +51,10 @@ func (a *Attempt) reachIntoContainers(job *proc.Job) (changed bool) {
 	self, _ := os.Executable()
 	for _, name := range launcher.ApptainerNames() {
 		// A script that asks which of the two is installed must get the true answer.
-		if proc.IsOnPath(name) && os.MkdirAll(shims, 0o700) == nil && os.Symlink(self, filepath.Join(shims, name)) == nil {
-			changed = true
+		if proc.IsOnPath(name) {
+			_ = os.MkdirAll(shims, 0o700) // If this fails, so does the link.
+			err := os.Symlink(self, filepath.Join(shims, name))
+			changed = changed || err == nil
 		}
 	}
 	if changed {

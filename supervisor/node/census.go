@@ -268,7 +268,8 @@ func standsForRank(client heartbeat.Client, jobHasRanks bool) bool {
 // its workers.
 func isLauncherOfClients(client heartbeat.Client, clients []heartbeat.Client) bool {
 	return !client.RankDeclared && slices.ContainsFunc(clients, func(other heartbeat.Client) bool {
-		// A shell executes its last command in its own process, so that command has the pid of the earlier ones' parent.
+		// A shell executes its last command in its own process, so that command has the pid of the earlier ones'
+		// parent.
 		ranBefore := other.Closed && other.EndedAt.Before(client.ConnectedAt)
 		return !other.RankInherited && !ranBefore && slices.Contains(other.Ancestors, client.PID)
 	})

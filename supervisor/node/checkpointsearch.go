@@ -77,7 +77,8 @@ func searchCheckpoints(roots []string) []restart.FoundCheckpoint {
 
 // holdsNoCheckpoints recognises hidden files, which include caches and stepwatch's own records, and installed code.
 func holdsNoCheckpoints(name string) bool {
-	return strings.HasPrefix(name, ".") || slices.Contains([]string{"site-packages", "__pycache__", "node_modules"}, name)
+	foldersOfCode := []string{"site-packages", "__pycache__", "node_modules"}
+	return strings.HasPrefix(name, ".") || slices.Contains(foldersOfCode, name)
 }
 
 // firstEntries returns nothing for a path that is no folder.

@@ -48,7 +48,7 @@ func (a *Attempt) missingHookWarning(program inspect.Program) string {
 		reason = "PYTHONPATH has been replaced"
 		remedy = "keep the old value, as in PYTHONPATH=src:$PYTHONPATH, or " + pipInstall
 	default:
-		reason = "it cannot see " + filepath.Dir(filepath.Dir(filepath.Dir(socket))) + ", or its Python is older than 3.9"
+		reason = "it cannot see " + filepath.Dir(socket) + ", or its Python is older than 3.9"
 		remedy = "if it runs in a container, " + moveInside
 	}
 	const format = "warning: %s (pid %d) has loaded %s without stepwatch's hook, because %s. " +

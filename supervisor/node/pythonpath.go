@@ -16,7 +16,7 @@ const hookVariable = "STEPWATCH_HOOK"
 
 var (
 	// defaultValue matches ${PYTHONPATH:-src} and its kin, but not ${PYTHONPATH:-}, which only satisfies "set -u".
-	defaultValue = lazy.Compile(`(?m)^[^#\n]*\$\{PYTHONPATH:?[-=](?:""|'')?[^}"']|^[^#\n]*\$\{PYTHONPATH:?[-=]["'][^"']`)
+	defaultValue = lazy.Compile(`(?m)^[^#\n]*\$\{PYTHONPATH:?[-=](?:(?:""|'')?[^}"']|["'][^"'])`)
 	// testForEmpty matches [ -z "$PYTHONPATH" ], and extension matches the other branch that such a test often has.
 	testForEmpty = lazy.Compile(`(?m)^[^#\n]*-z +"?\$\{?PYTHONPATH\b`)
 	extension    = lazy.Compile(`PYTHONPATH=\S*\$\{?PYTHONPATH\b`)

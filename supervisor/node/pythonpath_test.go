@@ -22,7 +22,8 @@ func TestScriptsWithADefaultForPythonPath(t *testing.T) {
 		if err := os.WriteFile("env.sh", []byte(script+"\n"), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		for _, command := range [][]string{{"bash", "-c", script}, {"bash", "-e", "env.sh"}, {"sh", "-c", ". env.sh; t"}} {
+		commands := [][]string{{"bash", "-c", script}, {"bash", "-e", "env.sh"}, {"sh", "-c", ". env.sh; train"}}
+		for _, command := range commands {
 			if got := hasDefaultForPythonPath(command); got != want {
 				t.Errorf("%q with %s: got %v, want %v", command, script, got, want)
 			}
