@@ -55,7 +55,7 @@ func TestDoctorTriesAWrapper(t *testing.T) {
 		"uv run": {"", "uv run --no-project --offline torchrun train.py", allWrapperChecks, `those of Python 3`},
 		"PYTHONPATH replaced": {
 			`PYTHONPATH=/code exec "$@"`, "./wrapper.sh",
-			"job heartbeats stacks kill", `hook: PYTHONPATH has been replaced -> pip install .*keep \$PYTHONPATH`,
+			"job heartbeats stacks kill", `hook: PYTHONPATH has been replaced -> pip install .*keep the old value`,
 		},
 		"isolated Python": {
 			"", "/usr/bin/python3 -I train.py", "job heartbeats stacks kill",

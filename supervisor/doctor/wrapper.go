@@ -141,7 +141,7 @@ func (w Wrapper) hookResult(seen observation) Result {
 		return failure("hook", "Python runs with -I or -E, and so ignores PYTHONPATH", remedyPip)
 	case state == hookPathReplaced:
 		return failure("hook", "PYTHONPATH has been replaced",
-			remedyPip+", or keep $PYTHONPATH in the assignment: PYTHONPATH=$PYTHONPATH:/your/code")
+			remedyPip+", or keep the old value: PYTHONPATH=src:$PYTHONPATH")
 	}
 	return failure("hook", "it is on PYTHONPATH, but is hidden by another sitecustomize or cannot be read",
 		remedyPip+", or put $PYTHONPATH first in the assignment")
