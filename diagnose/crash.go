@@ -228,7 +228,7 @@ func (e RankExit) isReportedBy(report RankExit) bool {
 	if report.PID == 0 {
 		return report.Rank == e.Rank
 	}
-	return report.PID == e.PID
+	return report.PID == e.PID || report.PID == e.InnerPID
 }
 
 func (e RankExit) isFailureOfKnownRank() bool {

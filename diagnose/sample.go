@@ -176,6 +176,8 @@ type RankKernels struct {
 type RankExit struct {
 	Rank int `json:"rank"`
 	PID  int `json:"pid,omitempty"`
+	// InnerPID is the pid by which a launcher in the rank's container knows the rank. It is 0 if that is PID.
+	InnerPID int `json:"inner_pid,omitempty"`
 	// Error is the rank's uncaught exception.
 	Error string `json:"uncaught_exception,omitempty"`
 	// ErrorLocation is where Error was raised, or is empty.

@@ -88,6 +88,19 @@ func TestTrainingInAContainerHangsAndCrashes(t *testing.T) {
 	equal(t, "whether the hook is missed", strings.Contains(j.stderr.String(), "without stepwatch's hook"), false)
 }
 
+// A launcher in the container reports the death of a rank by the pid that the rank has there.
+func TestLauncherInAContainerTellsHowARankHasDied(t *testing.T) {
+	h := slowTest(t).withImage()
+	h.write("rank.py", "import os, stepwatch; stepwatch.beat(1); os.kill(os.getpid(), 9)")
+	h.write("launch.sh", `
+		RANK=1 python3 rank.py &
+		wait
+		echo "failed (exitcode: -9) local_rank: 0 (pid: $!) of binary: python3"
+		exit 1`)
+	h.run(1, splitArgs("--max-restarts 0 apptainer exec --containall image bash launch.sh")...)
+	equal(t, "the summary", h.onlyIncident().Summary, "rank 1 died with SIGKILL")
+}
+
 func TestApptainerUnderSrunOnTwoNodes(t *testing.T) {
 	h := multiNodeTest(t).withImage()
 	h.write("job.py", `

@@ -3,6 +3,7 @@ package e2e
 // These tests run jobs of which stepwatch cannot see everything.
 
 import (
+	"os"
 	"strings"
 	"testing"
 
@@ -187,4 +188,25 @@ func TestSrunInAScriptIsWarnedOf(t *testing.T) {
 	h.write("train.sh", `
 		srun bash -c 'until grep -q "have no agents" log; do echo "step $((++i)) loss 1"; sleep 0.2; done'`)
 	matches(t, h.sbatch(2, "stepwatch bash train.sh").stdout.String(), `srun \.\.\. stepwatch COMMAND`)
+}
+
+func TestEnvironmentManagersAreLookedThrough(t *testing.T) {
+	t.Parallel()
+	for manager, options := range map[string]string{
+		"micromamba": "run --prefix " + toolsDir + "/python3.12",
+		"uv":         "run --no-project --offline",
+	} {
+		t.Run(manager, func(t *testing.T) {
+			h := quickTest(t)
+			if manager == "micromamba" { // It may be installed where the tests' user cannot read it.
+				program, err := os.ReadFile(needProgram(t, manager))
+				must(t, err)
+				h.prependPath(h.dir).write(manager, string(program))
+			}
+			h.write("job.py", "import stepwatch, threading\nstepwatch.beat(3)\nthreading.Event().wait()")
+			flags := "--timeout 1 --startup-timeout 1h --max-restarts 0 "
+			h.run(124, splitArgs(flags+manager+" "+options+" python job.py")...)
+			equal(t, "the summary", h.onlyIncident().Summary, "rank 0 is stuck; it is in <module> (job.py:3)")
+		})
+	}
 }

@@ -12,6 +12,9 @@ import (
 // Client is what is known of a process that has connected to the socket.
 type Client struct {
 	PID int
+	// InnerPID is the pid by which the process knows itself, if it is in a container with its own pids. Otherwise it is
+	// 0.
+	InnerPID int
 	// Rank is launcher.NoRank if neither the client nor its environment names a rank.
 	Rank int
 	// RankDeclared means that the client has sent its rank. A rank that was sent overrides the rank in the environment.

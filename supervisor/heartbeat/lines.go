@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"stepwatch/internal/procfs"
 	"stepwatch/launcher"
 )
 
@@ -42,12 +43,14 @@ func (s *Server) handleHello(c *clientState, fields []string) bool {
 	}
 	_ = c.conn.SetReadDeadline(time.Time{})
 	environ, ancestors := s.identify(c.info.PID) // This call can block, so the lock is not held yet.
+	innerPID := procfs.Process(c.info.PID).Status().InnerID
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	c.saidHello = true
 	c.environRank = launcher.RankInfoOf(environ)
 	c.info.Rank = c.environRank.Rank
+	c.info.InnerPID = innerPID
 	c.info.Ancestors = ancestors
 	c.info.ConnectedAt = time.Now()
 	c.info.RankInherited = slices.ContainsFunc(s.clients, c.inheritsRankFrom)

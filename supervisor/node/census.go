@@ -210,6 +210,7 @@ func (c *census) rankExits(clients []heartbeat.Client, all []proc.Process, now t
 			exits = append(exits, diagnose.RankExit{
 				Rank:          rank,
 				PID:           client.PID,
+				InnerPID:      client.InnerPID,
 				Error:         client.Error,
 				ErrorLocation: client.ErrorLocation,
 				Sudden:        client.ExitReport == "",
