@@ -91,13 +91,17 @@ func TestTrainingInAContainerHangsAndCrashes(t *testing.T) {
 // A launcher in the container reports the death of a rank by the pid that the rank has there.
 func TestLauncherInAContainerTellsHowARankHasDied(t *testing.T) {
 	h := slowTest(t).withImage()
-	h.write("rank.py", "import os, stepwatch; stepwatch.beat(1); os.kill(os.getpid(), 9)")
+	h.write("rank.py", "import os, stepwatch, sys; stepwatch.beat(1); sys.stdin.read(); os.kill(os.getpid(), 9)")
 	h.write("launch.sh", `
-		RANK=1 python3 rank.py &
+		RANK=1 python3 rank.py <&0 &
 		wait
 		echo "failed (exitcode: -9) local_rank: 0 (pid: $!) of binary: python3"
 		exit 1`)
-	h.run(1, splitArgs("--max-restarts 0 apptainer exec --containall image bash launch.sh")...)
+	j := h.command(splitArgs("stepwatch --verbose --max-restarts 0 apptainer exec -C image bash launch.sh")...)
+	stdin := j.openStdin()
+	j.start().awaitOutput(`first step`)
+	must(t, stdin.Close())
+	j.wantExit(1)
 	equal(t, "the summary", h.onlyIncident().Summary, "rank 1 died with SIGKILL")
 }
 
