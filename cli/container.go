@@ -32,8 +32,7 @@ func inheritsChecksInContainer(c *cli.Context) bool {
 	if leader == nil || len(leader.Flags["check"]) == 0 || !isInherited(c, leader, "check") {
 		return false
 	}
-	return os.Getenv("SINGULARITY_CONTAINER") != "" || os.Getenv("APPTAINER_CONTAINER") != "" ||
-		pathExists(launcher.EnrootLockFile)
+	return launcher.InApptainer(os.Environ()) || pathExists(launcher.EnrootLockFile)
 }
 
 // keepRecordOutOfContainer is for an agent that loses its leader, and then keeps a record of its own. If a pyxis

@@ -71,6 +71,15 @@ func TestApptainerGetsTheSocketAndTheHookAndKeepsItsPythonPath(t *testing.T) {
 	}
 }
 
+func TestExportedFunctionReachesBashInAContainer(t *testing.T) {
+	h := slowTest(t).withImage()
+	j := h.shell(0, `
+		train() { echo "attempt $STEPWATCH_ATTEMPT"; }
+		export -f train
+		stepwatch apptainer exec image bash -c train`)
+	equal(t, "the output", j.stdout.String(), "attempt 1\n")
+}
+
 // The container has its own pids, so the ids that its threads know differ from those that stepwatch sees.
 func TestTrainingInAContainerHangsAndCrashes(t *testing.T) {
 	h := slowTest(t).withImage()

@@ -58,8 +58,17 @@ func ThroughApptainer(args, environ []string, needs ContainerNeeds) []string {
 		needs = needs.movedTo(folderInContainer)
 	}
 	throughImage := args[line.verbIndex+1 : line.imageIndex+1]
-	shell := []string{"/bin/sh", "-c", needs.script(), "sh"}
-	return slices.Concat(args[:line.verbIndex], []string{"exec"}, bind, throughImage, shell, line.command())
+	setVariables := append(shellBefore(line.command()), "-c", needs.script(), "sh")
+	return slices.Concat(args[:line.verbIndex], []string{"exec"}, bind, throughImage, setVariables, line.command())
+}
+
+// shellBefore returns the shell that sets the variables for a command in a container. Debian's sh drops bash's exported
+// functions, so bash is used where the command shows that the image has it.
+func shellBefore(command []string) []string {
+	if filepath.Base(command[0]) == "bash" {
+		return []string{command[0], "-p"} // -p keeps bash from running $BASH_ENV.
+	}
+	return []string{"/bin/sh"}
 }
 
 // ApptainerMayRunPython reports whether a command line starts Python, a shell or a launcher in a container. Any other

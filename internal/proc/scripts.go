@@ -44,10 +44,10 @@ func ShellScriptsOf(argv []string) []string {
 				continue
 			}
 			tried[path] = true
-			text := readScript(path)
+			text := ReadScript(path)
 			for _, folder := range folders {
 				if text == "" {
-					text = readScript(filepath.Join(folder, path))
+					text = ReadScript(filepath.Join(folder, path))
 				}
 			}
 			texts = append(texts, text)
@@ -60,19 +60,19 @@ func ShellScriptsOf(argv []string) []string {
 func scriptsOf(argv []string) []string {
 	shellIndex := slices.IndexFunc(argv, func(arg string) bool { return slices.Contains(shells, filepath.Base(arg)) })
 	if shellIndex < 0 {
-		return []string{readScript(lookPath(argv[0]))}
+		return []string{ReadScript(lookPath(argv[0]))}
 	}
 	for _, arg := range argv[shellIndex+1:] {
 		if !strings.HasPrefix(arg, "-") {
 			// After "sh -c" the argument is the script itself. Otherwise the argument is the script's path.
-			return []string{arg, readScript(arg)}
+			return []string{arg, ReadScript(arg)}
 		}
 	}
 	return nil
 }
 
-// readScript returns the text of a small, regular file, or "". Reading a pipe would take the script from the shell.
-func readScript(path string) string {
+// ReadScript returns the text of a small, regular file, or "". Reading a pipe would take the script from the shell.
+func ReadScript(path string) string {
 	info, err := os.Stat(path)
 	if err != nil || !info.Mode().IsRegular() || info.Size() > maxScriptSize {
 		return ""

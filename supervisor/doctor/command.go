@@ -4,13 +4,13 @@ package doctor
 
 import (
 	"cmp"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"stepwatch/internal/guard"
 	"stepwatch/internal/lazy"
+	"stepwatch/internal/proc"
 )
 
 // DefaultPython is the interpreter that runs where the user names none.
@@ -164,27 +164,9 @@ var (
 
 // readShellScript returns "" for a file that is not a short shell script.
 func readShellScript(path string) string {
-	const maxScriptBytes = 1 << 20
-	info, err := os.Stat(path)
-	if err != nil || !info.Mode().IsRegular() || info.Size() > maxScriptBytes {
+	text := proc.ReadScript(path)
+	if !strings.HasSuffix(path, ".sh") && !shellShebang.Matches(text) {
 		return ""
 	}
-	text, _ := os.ReadFile(path)
-	if !strings.HasSuffix(path, ".sh") && !shellShebang.Matches(string(text)) {
-		return ""
-	}
-	return string(text)
-}
-
-var plainWord = lazy.Compile(`^[\w@%+=:,./-]+$`)
-
-// quoteCommand returns a command as one would type it.
-func quoteCommand(command []string) string {
-	quoted := slices.Clone(command)
-	for i, word := range quoted {
-		if !plainWord.Matches(word) {
-			quoted[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
-	}
-	return strings.Join(quoted, " ")
+	return text
 }

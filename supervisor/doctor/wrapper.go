@@ -34,7 +34,7 @@ type Wrapper struct {
 
 // String returns the command that is tried, without its secrets.
 func (w Wrapper) String() string {
-	return quoteCommand(secret.ForThisProcess().RedactCommand(withJob(w.Command, w.Python, "TINY_JOB")))
+	return report.Quote(secret.ForThisProcess().RedactCommand(withJob(w.Command, w.Python, "TINY_JOB"))...)
 }
 
 // Examine tries the wrapper. If ctx ends, Examine cleans up, and its results mean nothing.
