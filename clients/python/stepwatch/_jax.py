@@ -89,6 +89,14 @@ class JittedFunction:
         return hash(tuple(values))
 
 
+class FirstCall:
+    """Holds the process's first call that has made steps."""
+
+    optimizer_id = 0
+    steps = 0
+    is_reported = False
+
+
 # The keys are the plain Python functions, because all results of jax.jit for one function share JAX's caches.
 jitted_functions: ByIdentity[JittedFunction] = ByIdentity()
 steps_of_jaxprs: ByIdentity[int] = ByIdentity()
@@ -118,23 +126,32 @@ def is_tracing() -> bool:
 
 
 def count_call(optimizer_id: int, steps: int) -> None:
+    """Count a call that JAX has handed to the device. A call that adds no step is progress all the same."""
     if steps == 0 or step_counter.keras_calls > 0:
         link.add_to_counter(BATCHES)
         return
-    if step_counter.steps <= 1:
-        announce_steps(step_counter.steps + steps)
+    # The first call may hold the whole training, as one long scan. A step would end the start-up, and the job would
+    # then be killed at --busy-timeout. So that call's steps are reported only when a second call follows.
+    if FirstCall.steps == 0:
+        FirstCall.optimizer_id = optimizer_id
+        FirstCall.steps = steps
+        link.add_to_counter(BATCHES)
+        return
+    if not FirstCall.is_reported:
+        report_first_call()
     if not step_counter.count_step(optimizer_id, steps):
         link.add_to_counter(BATCHES)
 
 
-def announce_steps(steps: int) -> None:
-    """Tell the supervisor that steps are being counted. `steps` includes those that are about to be reported."""
-    # An optimizer's own count lies on the device, and the hook does not see checkpoints being loaded. A job that beats
-    # knows its origin better, and has until its second step to show that.
-    if steps > 1 and link.first_step is None:
+def report_first_call() -> None:
+    FirstCall.is_reported = True
+    # An optimizer's own count lies on the device, and the hook does not see JAX's checkpoints being loaded. A job that
+    # beats has reported its origin by now.
+    if link.first_step is None:
         step_counter.report_unknown_origin()
     link.name_stepping_thread()
     link.set_status("hooked", "hooked")
+    step_counter.count_step(FirstCall.optimizer_id, FirstCall.steps)
 
 
 def find_or_add(function: object) -> JittedFunction:
@@ -174,8 +191,8 @@ def after_slow_call(function: object, args: Arguments, kwargs: Keywords, result:
 def after_fast_call(compiled: Any, args: Arguments, kwargs: Keywords | None, _result: object) -> None:
     try:  # This runs for every operation of JAX, and a try costs less than ignore_errors.
         function = getattr(compiled, "_fun", None)
-        if function is None:  # A jitted function loses its attributes when it is pickled.
-            function = compiled.__getstate__()["fun"]
+        if function is None:  # The attribute is lost in pickling. A program compiled ahead of time has no function.
+            function = compiled.__getstate__().get("fun")
         jitted = jitted_functions.values.get(id(function))
         if jitted is not None:
             steps = jitted.steps_of_variant(args, kwargs or {}) if jitted.variants_differ else jitted.steps
@@ -183,6 +200,7 @@ def after_fast_call(compiled: Any, args: Arguments, kwargs: Keywords | None, _re
     except Exception as error:
         if raised_by_signal_handler(error):
             raise
+        link.add_to_counter(BATCHES)  # A job whose steps can no longer be counted must not seem to hang.
 
 
 def after_lower(lowered: Any, traced: Any, *_args: object, **_kwargs: object) -> None:
