@@ -29,7 +29,8 @@ def frames_of(error: BaseException) -> list[Frame]:
 
 def is_users_code(file: str) -> bool:
     is_installed = "/site-packages/" in file or "/dist-packages/" in file
-    return not is_installed and not file.startswith((STANDARD_LIBRARY, THIS_PACKAGE, "<frozen"))
+    is_hook = file.startswith(THIS_PACKAGE) or file.endswith("/_stepwatch_imports.py")
+    return not is_installed and not is_hook and not file.startswith((STANDARD_LIBRARY, "<frozen"))
 
 
 def where_raised(error: BaseException) -> str:
