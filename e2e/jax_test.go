@@ -21,7 +21,9 @@ func TestJAXAndKerasRecoverFromAHangAndACrash(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			h := slowTest(t).withKeras("jax")
 			script := example("trainers/with_" + name + ".py")
-			j := h.run(0, splitArgs("--timeout 3 --startup-timeout 120 --backoff 0", "python", script)...)
+			// The budget has only one restart, so the second attempt must be credited with its progress.
+			const flags = "--timeout 3 --startup-timeout 120 --backoff 0 --max-restarts 1"
+			j := h.run(0, splitArgs(flags, "python", script)...)
 			matches(t, j.stdout.String()+j.stderr.String(),
 				`finished at step 40`,
 				`no progress for \S+ after step 24 \(attempt 1\)`)
@@ -41,6 +43,15 @@ func TestUnknownJAXAndKerasLoseOnlyFeatures(t *testing.T) {
 	h.write("optax/_src/update.py", "def apply_updates(): return 'trained'")
 	j := h.run(0, "python", "-c", "import jax, keras, optax._src.update as u; print(u.apply_updates())")
 	equal(t, "the output", j.stdout.String()+j.stderr.String(), "trained\n")
+}
+
+// The hook has a frame in the traceback of a framework's import, and must not be named as the place of the error.
+func TestFailedImportOfJAXIsBlamedOnTheJobsLine(t *testing.T) {
+	h := quickTest(t)
+	h.write("site-packages/jax/__init__.py", "import missing_dependency")
+	script := h.write("train.py", "import stepwatch\nstepwatch.beat(1)\nimport jax")
+	h.withEnv("PYTHONPATH=" + h.path("site-packages"))
+	matches(t, h.run(1, "python", script).stderr.String(), `was raised in <module> \(train.py:3\)`)
 }
 
 func TestJAXStylesAreCountedAndUnchanged(t *testing.T) {

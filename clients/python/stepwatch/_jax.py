@@ -188,8 +188,10 @@ def after_slow_call(function: object, args: Arguments, kwargs: Keywords, result:
         jitted.add_variant(steps, args, kwargs)
 
 
-def after_fast_call(compiled: Any, args: Arguments, kwargs: Keywords | None, _result: object) -> None:
+def after_fast_call(*call: Any) -> None:
+    """Count a call that has taken the fast path. JAX calls this function directly, so it must accept any arguments."""
     try:  # This runs for every operation of JAX, and a try costs less than ignore_errors.
+        compiled, args, kwargs, _result = call
         function = getattr(compiled, "_fun", None)
         if function is None:  # The attribute is lost in pickling. A program compiled ahead of time has no function.
             function = compiled.__getstate__().get("fun")
