@@ -1,7 +1,7 @@
 """Tell stepwatch about a job's progress. Without a supervisor these calls do nothing.
 
-The private modules also hold the hook, which counts a PyTorch job's steps by itself. To read the client, begin with
-_link.py. To read the hook, begin with _torch.py.
+The private modules also hold the hook, which counts the steps of PyTorch, JAX and Keras by itself. To read the client,
+begin with _link.py. To read the hook, begin with _torch.py, _jax.py or _keras.py.
 """
 
 from __future__ import annotations

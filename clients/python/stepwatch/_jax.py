@@ -89,12 +89,11 @@ class JittedFunction:
         return hash(tuple(values))
 
 
-class FirstCall:
-    """Holds the process's first call that has made steps."""
-
-    optimizer_id = 0
-    steps = 0
-    is_reported = False
+class ProcessState:
+    is_jit_watched = False
+    # first_call holds the optimizer's id and the steps of the first call that has made steps.
+    first_call: tuple[int, int] | None = None
+    is_first_call_reported = False
 
 
 # The keys are the plain Python functions, because all results of jax.jit for one function share JAX's caches.
@@ -132,26 +131,25 @@ def count_call(optimizer_id: int, steps: int) -> None:
         return
     # The first call may hold the whole training, as one long scan. A step would end the start-up, and the job would
     # then be killed at --busy-timeout. So that call's steps are reported only when a second call follows.
-    if FirstCall.steps == 0:
-        FirstCall.optimizer_id = optimizer_id
-        FirstCall.steps = steps
+    if ProcessState.first_call is None:
+        ProcessState.first_call = optimizer_id, steps
         link.add_to_counter(BATCHES)
         return
-    if not FirstCall.is_reported:
-        report_first_call()
+    if not ProcessState.is_first_call_reported:
+        ProcessState.is_first_call_reported = True
+        report_first_call(*ProcessState.first_call)
     if not step_counter.count_step(optimizer_id, steps):
         link.add_to_counter(BATCHES)
 
 
-def report_first_call() -> None:
-    FirstCall.is_reported = True
+def report_first_call(optimizer_id: int, steps: int) -> None:
     # An optimizer's own count lies on the device, and the hook does not see JAX's checkpoints being loaded. A job that
     # beats has reported its origin by now.
     if link.first_step is None:
         step_counter.report_unknown_origin()
     link.name_stepping_thread()
     link.set_status("hooked", "hooked")
-    step_counter.count_step(FirstCall.optimizer_id, FirstCall.steps)
+    step_counter.count_step(optimizer_id, steps)
 
 
 def find_or_add(function: object) -> JittedFunction:
@@ -255,8 +253,11 @@ def install_post_hook() -> None:
         elif api.jax_jit.thread_local_state().post_hook is not None:
             api.jax_jit.thread_local_state().post_hook = with_counting(api.jax_jit.thread_local_state().post_hook)
 
+    options = (api.config.debug_nans, api.config.debug_infs)
+    if not all(hasattr(option, "_update_global_hook") for option in options):
+        raise NotImplementedError("this version of JAX could remove the post hook unnoticed")
     set_for_process()
-    for option in (api.config.debug_nans, api.config.debug_infs):
+    for option in options:
         call_after(option, "_update_global_hook", set_for_process)
         call_after(option, "_update_thread_local_hook", set_for_thread)
 
@@ -300,19 +301,20 @@ def watch_jax(_jax: ModuleType) -> None:
     modules["jax._src.source_info_util"].register_exclusion(os.path.dirname(__file__) + os.sep)
     with ignore_errors:
         modules["jax._src.traceback_util"].register_exclusion(os.path.dirname(__file__))
+    # A job whose first calls are counted, and whose fast calls are not, would seem to hang. So nothing is watched if
+    # setting the post hook raises an exception.
+    install_post_hook()
+    watch_jit(modules["jax._src.pjit"])
+    ProcessState.is_jit_watched = True
     with ignore_errors:
-        # A job whose first call is counted, and whose fast calls are not, would seem to hang. So the slow paths are
-        # watched only if the post hook could be set.
-        install_post_hook()
-        watch_jit(modules["jax._src.pjit"])
         watch_separate_pmap(modules["jax._src.interpreters.pxla"])
-    with ignore_errors:
-        stages = modules["jax._src.stages"]
-        call_with_result(stages.Traced, "lower", after_lower)
-        call_with_result(stages.Lowered, "compile", after_compile)
-        call_after(stages.Compiled, "__call__", after_compiled_call)
+    stages = modules["jax._src.stages"]
+    call_with_result(stages.Traced, "lower", after_lower)
+    call_with_result(stages.Lowered, "compile", after_compile)
+    call_after(stages.Compiled, "__call__", after_compiled_call)
 
 
 def watch_eager_updates(module: ModuleType) -> None:
     """Watch the apply_updates of optax or of Equinox, before the package imports that function from its module."""
-    call_with_result(module, "apply_updates", after_apply_updates)
+    if ProcessState.is_jit_watched:
+        call_with_result(module, "apply_updates", after_apply_updates)
