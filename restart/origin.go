@@ -21,6 +21,8 @@ type OriginEvidence struct {
 	NewestLoad int64
 	// LoadedUndated means that something without a known time was loaded, such as a stream.
 	LoadedUndated bool
+	// OriginUnknown means that the hook would not have seen a checkpoint being loaded, as in JAX.
+	OriginUnknown bool
 	// FirstStart describes the run's first attempt that made a step. It is zero until such an attempt has ended.
 	FirstStart StartingPoint
 }
@@ -45,7 +47,7 @@ func (e OriginEvidence) Origin() (origin optional.Value[int64], inferred bool) {
 	// A file is taken for the job's own checkpoint if it is newer than all that the first attempt has loaded.
 	// A fine-tune that starts over loads the same pretrained weights every time.
 	loadedCheckpoint := e.NewestLoad > e.FirstStart.NewestLoad
-	mayHaveResumed := loadedCheckpoint || e.LoadedUndated || e.OptimizerResumed
+	mayHaveResumed := loadedCheckpoint || e.LoadedUndated || e.OptimizerResumed || e.OriginUnknown
 
 	if e.Reported.Set {
 		// If a job has resumed but its first step number has not grown, its numbers are relative to an epoch or

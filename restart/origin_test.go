@@ -35,6 +35,7 @@ func TestOrigin(t *testing.T) {
 		},
 		{"an optimizer and no load", evidence{OptimizerSteps: 2}, "inferred 0"},
 		{"a hook and no step yet", evidence{HookAwaitsFirstStep: true}, "inferred 0"},
+		{"an optimizer whose loads cannot be seen", evidence{OptimizerSteps: 2, OriginUnknown: true}, "unknown"},
 		{"a single step", evidence{OptimizerSteps: 1}, "unknown"},
 		{"an optimizer and a checkpoint", evidence{OptimizerSteps: 2, Loaded: true, NewestLoad: 200}, "unknown"},
 		{"a load from an unknown source", evidence{OptimizerSteps: 2, Loaded: true}, "unknown"},

@@ -20,6 +20,8 @@ type History struct {
 	NewestLoad int64
 	// LoadedUndated means that a client has loaded from a source that has no modification time, such as a stream.
 	LoadedUndated bool
+	// OriginUnknown means that a client would not have seen a checkpoint being loaded.
+	OriginUnknown bool
 
 	// Saves counts the "saved" lines. It is above 0 if any checkpoint was written.
 	Saves int
@@ -64,6 +66,10 @@ func (h *History) applyLine(verb, arguments string) bool {
 }
 
 func (h *History) applyOrigin(number, counterName string) bool {
+	if number == "unknown" {
+		h.OriginUnknown = true
+		return true
+	}
 	origin, err := strconv.ParseInt(number, 10, 64)
 	if err != nil {
 		return false

@@ -83,6 +83,7 @@ func (r *progressReader) originEvidence(history heartbeat.History) restart.Origi
 		Loaded:              history.Loaded,
 		NewestLoad:          history.NewestLoad,
 		LoadedUndated:       history.LoadedUndated,
+		OriginUnknown:       history.OriginUnknown,
 	}
 	if r.steps.source == fromOptimizer {
 		evidence.OptimizerSteps = r.steps.step

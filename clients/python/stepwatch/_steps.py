@@ -78,7 +78,7 @@ class StepCounter:
 
     def report_unknown_origin(self) -> None:
         """Keep the supervisor from assuming that this process has started from step 0."""
-        link.set_status("loaded undated", "loaded undated")
+        link.set_status("unknown origin", "origin unknown")
 
     def begin_state_initialisation(self, *_args: object, **_kwargs: object) -> OnFinish:
         """Ignore the step with which torch.distributed.checkpoint makes an optimizer create its state."""
