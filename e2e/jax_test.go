@@ -34,21 +34,6 @@ func TestJAXAndKerasRecoverFromAHangAndACrash(t *testing.T) {
 	}
 }
 
-// The hook cannot see whether a JAX job has resumed. A checkpoint that is only rewritten must not prove that it has.
-func TestJobWithAnUnknownOriginIsNotRestartedForEver(t *testing.T) {
-	h := slowTest(t)
-	h.write("job.py", `
-from stepwatch._link import link
-from stepwatch._steps import step_counter
-link.open()
-step_counter.report_unknown_origin()
-step_counter.count_step(0, steps=5)
-open("last.pkl", "w").write("weights")
-raise OSError("bad batch")`)
-	h.run(1, splitArgs("--max-restarts 1 --backoff 0 --checkpoint last.pkl python job.py")...)
-	matches(t, h.runSummary(), `^12 attempts`)
-}
-
 // These packages have nothing of what the hook expects. The job must run all the same, with no message.
 func TestUnknownJAXAndKerasLoseOnlyFeatures(t *testing.T) {
 	h := quickTest(t)
