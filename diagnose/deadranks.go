@@ -125,7 +125,8 @@ func (s *stall) explainDeadRank() Diagnosis {
 	}
 	d.Summary += first.describeOrigin()
 	// After a clean exit, the others may not need the dead rank, and may be waiting for a live rank out of sight.
-	if othersAreHeldUp && (failed || s.seesAllRanks()) {
+	// Ray may replace a worker that has died.
+	if othersAreHeldUp && (failed || s.seesAllRanks()) && !first.IsRayWorker {
 		d.Proof = d.Summary
 	}
 	return d

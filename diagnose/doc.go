@@ -22,7 +22,7 @@
 //
 // What the package knows of particular libraries is in the tables of framerules.go, errorrules.go and patterns.go,
 // which NewRules puts into a Rules value, and to which Rules.With adds the user's rules. What it knows of srun, mpirun
-// and torchrun comes from package launcher.
+// and torchrun comes from package launcher. ray.go has the rules for jobs that run on Ray.
 //
 // Begin reading at Rules.JudgeLook in look.go, and go on to stall.go, ranks.go and threadclass.go.
 package diagnose

@@ -37,7 +37,7 @@ func waitsForRayTask(thread stacks.Thread) bool {
 }
 
 // waitsInRay reports whether a thread is in a call of Ray's, such as ray.get, and so may wait for any worker.
-func (r *Rules) waitsInRay(thread stacks.Thread) bool {
+func waitsInRay(thread stacks.Thread) bool {
 	for _, frame := range thread.Frames {
 		isOfStandardLibrary := strings.Contains(frame.File, "/lib/python3") && !strings.Contains(frame.File, "-packages/")
 		if isPython(frame) && !isOfStandardLibrary {
@@ -66,7 +66,7 @@ const (
 
 // rayRoles returns the roles of Ray's own processes, by pid. It is empty for a job that has not started Ray.
 func rayRoles(processes []stacks.Process) map[int]rayRole {
-	if !hasProcess(processes, launcher.IsRayDaemon) {
+	if !hasRayDaemon(processes) {
 		return nil
 	}
 	roles := map[int]rayRole{}
@@ -85,8 +85,19 @@ func rayRoles(processes []stacks.Process) map[int]rayRole {
 	return roles
 }
 
-func hasProcess(processes []stacks.Process, hasName func(string) bool) bool {
-	return slices.ContainsFunc(processes, func(p stacks.Process) bool { return hasName(p.Name) })
+func hasRayDaemon(processes []stacks.Process) bool {
+	return slices.ContainsFunc(processes, func(p stacks.Process) bool { return launcher.IsRayDaemon(p.Name) })
+}
+
+// UsesOutsideRayCluster reports whether one of a job's processes has connected to a Ray cluster that the job has not
+// started. A driver has threads that listen to the cluster for as long as it is connected.
+func UsesOutsideRayCluster(processes []stacks.Process) bool {
+	listensToCluster := func(thread stacks.Thread) bool {
+		return slices.ContainsFunc(thread.Frames, func(frame stacks.Frame) bool { return isPython(frame) && isOfRay(frame) })
+	}
+	return !hasRayDaemon(processes) && slices.ContainsFunc(processes, func(p stacks.Process) bool {
+		return slices.ContainsFunc(otherThreads(p), listensToCluster)
+	})
 }
 
 // scriptOf returns the file in which a Python program begins, or "".
@@ -97,6 +108,21 @@ func scriptOf(p stacks.Process) string {
 		}
 	}
 	return ""
+}
+
+// noteRayDaemons remembers Ray's services. Some are known only by their stacks, which not every look can read.
+func (t *WorkTracker) noteRayDaemons(processes []stacks.Process) {
+	for pid, role := range rayRoles(processes) {
+		if role == rayDaemon {
+			t.rayDaemons[pid] = true
+		}
+	}
+}
+
+// isRayWorkerAtRest reports whether a worker has slept without a task at both looks. Such a worker wakes so often that
+// on a crowded node its waits for a CPU alone make it seem busy.
+func (c threadChange) isRayWorkerAtRest() bool {
+	return len(c.now.Samples) == 0 && waitsForRayTask(c.before) && waitsForRayTask(c.now)
 }
 
 // rayDaemonSign is signOfWork for one of Ray's services. Those collect metrics and logs whether or not the job hangs.
@@ -194,16 +220,14 @@ func (s *stall) mayWaitForUnseenRay(d Diagnosis) bool {
 	if d.Proof != "" || d.Cause == NodeLost || s.seesWholeRayCluster() {
 		return false
 	}
-	if slices.ContainsFunc(s.notWaiting, func(r *rank) bool { return s.rules.waitsInRay(r.main.thread) }) {
+	if slices.ContainsFunc(s.notWaiting, func(r *rank) bool { return waitsInRay(r.main.thread) }) {
 		return true
 	}
 	if len(s.waiting) > 0 {
 		return len(s.rayRoles) > 0 && len(s.notWaiting) == 0
 	}
 	return slices.ContainsFunc(s.rayDrivers(), func(p stacks.Process) bool {
-		main := s.rules.classifyThread(p.MainThread())
-		sleepsForLong := main.thread.Call != nil && main.thread.Call.Name == "sleep" && !main.isPolling()
-		return !main.kind.isSpecific() && !sleepsForLong
+		return !s.rules.classifyThread(p.MainThread()).kind.isSpecific()
 	})
 }
 
@@ -233,7 +257,7 @@ func (s *stall) rayTasks(exceptPID int) []threadOfRank {
 		}
 	}
 	for _, isTelling := range []func(threadOfRank) bool{
-		func(task threadOfRank) bool { return !s.rules.waitsInRay(task.class.thread) },
+		func(task threadOfRank) bool { return !waitsInRay(task.class.thread) },
 		func(task threadOfRank) bool { return s.runsUserPython(task.process) },
 	} {
 		if telling := filter(tasks, isTelling); len(telling) > 0 {
@@ -251,7 +275,7 @@ func (s *stall) tasksAwaitedBy(r *rank) []threadOfRank {
 	call := r.main.thread.Call
 	isDriver := s.rayRoles[r.process.PID] == outsideRay && usesRay(r.process)
 	mayPoll := r.main.isPolling() || call != nil && call.Name == "epoll_wait"
-	if s.rules.waitsInRay(r.main.thread) || isDriver && mayPoll {
+	if waitsInRay(r.main.thread) || isDriver && mayPoll {
 		return s.rayTasks(r.process.PID)
 	}
 	return nil
@@ -259,7 +283,12 @@ func (s *stall) tasksAwaitedBy(r *rank) []threadOfRank {
 
 // describeRayWorker names a worker, as in "Ray worker 4711 (Trainer.step)".
 func describeRayWorker(pid int, name string) string {
-	return fmt.Sprintf("Ray worker %d (%s)", RealPID(pid), cmp.Or(strings.TrimPrefix(name, "ray::"), "unnamed"))
+	const maxProcessName = 15
+	title, isProcessName := strings.CutPrefix(name, "ray::")
+	if isProcessName && len(name) == maxProcessName { // The kernel has cut the name short, perhaps within the method.
+		title, _, _ = strings.Cut(title, ".")
+	}
+	return fmt.Sprintf("Ray worker %d (%s)", RealPID(pid), cmp.Or(title, "unnamed"))
 }
 
 // rayTaskNotes says where some tasks are.
@@ -286,7 +315,7 @@ func (s *stall) explainIdleRayRanks() Diagnosis {
 	if drivers := filter(s.rayDrivers(), s.runsUserPython); len(drivers) > 0 {
 		main := s.rules.classifyThread(drivers[len(drivers)-1].MainThread())
 		d.Summary += "; the driver is in " + main.location()
-		mayWaitForTasks = s.rules.waitsInRay(main.thread)
+		mayWaitForTasks = waitsInRay(main.thread)
 	}
 	tasks := s.rayTasks(0)
 	if len(tasks) > 0 && mayWaitForTasks {

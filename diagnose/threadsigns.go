@@ -130,7 +130,7 @@ func (c threadChange) computationSign() string {
 		minNewSamples = 2
 	)
 	// The registers of a known wait are no evidence, because they are full of clock readings.
-	if !c.isMain && !c.isBusy() || c.class.mayBusyWait() {
+	if !c.isMain && !c.isBusy() || c.class.mayBusyWait() || c.isRayWorkerAtRest() {
 		return ""
 	}
 	newSamples := 0

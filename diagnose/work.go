@@ -35,6 +35,8 @@ type WorkTracker struct {
 	registerValues map[int]map[uint64]bool
 	// slowPollers is as in awaitedThreads.
 	slowPollers map[int]string
+	// rayDaemons has the pids of the processes that have been seen to be Ray's services.
+	rayDaemons map[int]bool
 	// streaks counts the samples in a row of which something has been true.
 	streaks map[streakKey]int
 }
@@ -63,6 +65,7 @@ func (t *WorkTracker) Observe(sample Sample) Work {
 	size := len(t.seen) + len(t.connectionBytes) + len(t.streaks) + len(t.slowPollers) + len(t.registerValues)
 	if isFirst || size > maxSeenFacts {
 		t.slowPollers = map[int]string{}
+		t.rayDaemons = map[int]bool{}
 		t.registerValues = map[int]map[uint64]bool{}
 		t.seen = map[any]struct{}{}
 		t.peakRSS = map[int]uint64{}
@@ -70,6 +73,7 @@ func (t *WorkTracker) Observe(sample Sample) Work {
 		t.streaks = map[streakKey]int{}
 	}
 	sample = t.rules.withRayTasksFirst(sample)
+	t.noteRayDaemons(sample.Processes)
 	t.noteSlowPollers(sample)
 	ranks := t.rules.liveRanks(sample)
 	awaited := t.rules.findAwaitedThreads(sample, ranks, t.slowPollers)
@@ -215,7 +219,6 @@ func (t *WorkTracker) compareWithPrevious(sample Sample, awaited *awaitedThreads
 	// If the clock was set back, no time has passed, and any CPU time counts as busy.
 	elapsed := max(asStored(sample.Time).Sub(t.previous.Time), 0)
 	rankPIDs := awaited.rankPIDs
-	roles := rayRoles(sample.Processes)
 	var signs []sign
 	for _, p := range sample.Processes {
 		change := processChange{
@@ -230,7 +233,7 @@ func (t *WorkTracker) compareWithPrevious(sample Sample, awaited *awaitedThreads
 			elapsed:      elapsed,
 		}
 		signOfWork := change.signOfWork
-		if roles[p.PID] == rayDaemon {
+		if t.rayDaemons[p.PID] {
 			signOfWork = change.rayDaemonSign
 		}
 		if found := signOfWork(); found.text != "" {

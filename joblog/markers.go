@@ -172,7 +172,7 @@ func (a *assembler) readMarker(found marker, line lineInContext) {
 // ranks. Each of those errors is as fatal as the whole exception.
 func (a *assembler) readRayTrainLine(u *unfinished, line lineInContext) bool {
 	switch {
-	case u.hasError() && launcher.IsRayTrainHeading(line.Whole):
+	case u.hasError() && launcher.IsRayTrainHeading(line.text):
 		heading := newError(u.last.Kind, "Training failed due to worker errors", line)
 		heading.RayWorker.Name = launcher.RayTrainWorker
 		if !u.replaceable {

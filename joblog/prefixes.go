@@ -55,6 +55,10 @@ func (l *Line) readBrackets(text string) int {
 	if strings.HasPrefix(inside, "PG ") { // The process group is a part of the watchdog's message.
 		return 0
 	}
+	if launcher.IsRayTrainHeading(text) { // The assembler needs this line, which would otherwise be empty.
+		l.nameRank(statedRank(inside), launcher.StatedRank)
+		return 0
+	}
 	if strings.HasPrefix(inside, "pod/") {
 		l.addToSource(inside)
 	}

@@ -84,6 +84,9 @@ func (r *Reader) readErrors(line Line, number int, at time.Time) {
 	r.counts.lines = number
 	r.counts.serial++
 	line = withoutProgressBar(line)
+	if line.Source != 0 {
+		line.Message = launcher.WithoutRayRepeatCount(line.Message)
+	}
 	text := strings.TrimLeft(line.Message, " \t")
 	if text == "" {
 		return

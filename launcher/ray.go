@@ -10,6 +10,9 @@ import (
 // Ray's driver is the user's script. It sends tasks to workers, of which an actor is one kind. The workers of a node
 // are the children of that node's raylet, and one gcs_server holds the whole cluster together.
 
+// Ray is the name by which messages call Ray.
+const Ray = "Ray"
+
 var ray = launcher{
 	hasName:    func(name string) bool { return name == "ray" || IsRayDaemon(name) },
 	neverARank: true,
@@ -68,11 +71,20 @@ func ParseRayTaskError(line string) RayWorker {
 // RayTrainWorker is the name of the workers of Ray Train.
 const RayTrainWorker = "RayTrainWorker"
 
-var rayTrainHeading = lazy.Compile(`\[Rank [\d,]+ Error Snippet\]:$`)
+var rayTrainHeading = lazy.Compile(`^\[Rank [\d, ]+ Error Snippet\]:$`)
 
 // IsRayTrainHeading reports whether a line begins the error of some ranks, in the exception of Ray Train's driver.
 func IsRayTrainHeading(line string) bool {
 	return strings.HasSuffix(line, "Snippet]:") && rayTrainHeading.Matches(line)
+}
+
+// WithoutRayRepeatCount cuts off the note with which Ray's driver sums up like lines of its workers.
+func WithoutRayRepeatCount(line string) string {
+	before, after, found := strings.Cut(line, " [repeated ")
+	if found && strings.Contains(after, "x across cluster]") {
+		return before
+	}
+	return line
 }
 
 // ReportsActorDeath reports whether an error says that the process of an actor has ended without an exception.
