@@ -56,6 +56,9 @@ func outOfSightWarning(survey node.Survey) string {
 	case detachedBy != "":
 		return fmt.Sprintf("the ranks in %s's container are not stepwatch's descendants, %s"+
 			"make stepwatch the container's entry point: %[1]s run ... IMAGE stepwatch COMMAND", detachedBy, notKilled)
+	case survey.RemoteLauncher == launcher.Ray:
+		return "the workers of the job's Ray cluster were started outside stepwatch, " + notSeen +
+			"start the cluster within stepwatch's command, with ray.init() or `ray start`"
 	case survey.RemoteLauncher == "srun":
 		return "the tasks of the job's srun have no agents, " + notSeen +
 			"put stepwatch before their command too: srun ... stepwatch COMMAND"

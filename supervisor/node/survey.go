@@ -59,6 +59,8 @@ type surveyor struct {
 	newestTrainerAt time.Time
 	// waitsForSubmitit means that the last look has found a driver of submitit waiting for its jobs.
 	waitsForSubmitit bool
+	// usesOutsideRay means that a look has found a driver of a Ray cluster which the job has not started.
+	usesOutsideRay bool
 	// folders has the folders in which the trainers may be writing checkpoints.
 	folders map[string]bool
 }
@@ -190,6 +192,9 @@ func (s *surveyor) result(stepsAreCounted bool) Survey {
 	// A training in JAX may use PyTorch only for its data loader, whose optimizers the hook then watches in vain.
 	jaxIsUnwatched := survey.HasJAX && (!watchesOptimizers || s.hasPyTorch)
 	visibility.StepsUnknown = !stepsAreCounted && (s.lacksHook || jaxIsUnwatched)
+	if s.usesOutsideRay {
+		survey.RemoteLauncher = launcher.Ray
+	}
 	switch {
 	case s.detachedCommand != "":
 		visibility.DetachedBy = s.detachedCommand

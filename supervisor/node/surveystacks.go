@@ -24,6 +24,11 @@ const (
 
 // noteLook surveys the job as it is at a look, and finds out from the look's stacks whether training has begun.
 func (s *surveyor) noteLook(ctx context.Context, processes []stacks.Process) {
+	if diagnose.UsesOutsideRayCluster(processes) {
+		s.mu.Lock()
+		s.usesOutsideRay = true
+		s.mu.Unlock()
+	}
 	if s.attempt.progress.stepsAreCounted() {
 		return
 	}
