@@ -97,7 +97,7 @@ func TestOnlyAwaitedWorkCounts(t *testing.T) {
 		{"sidecar", func(s *scene) { s.addProcess(300, 1, "python", s.busyThread()) }},
 		{"launcher", func(s *scene) { s.addProcess(1, 0, "mpirun", s.busyThread()) }},
 		{"daemon", func(s *scene) {
-			s.addProcess(200, 100, "raylet", thread(fmt.Sprintf("handler%d@raylet main@raylet", s.n)))
+			s.addProcess(200, 100, "redis", thread(fmt.Sprintf("handler%d@redis main@redis", s.n)))
 		}},
 	}
 	for _, c := range []struct {

@@ -67,11 +67,10 @@ func TestSummarySaysWhatToFix(t *testing.T) {
 		},
 		{
 			"an actor among Ray's daemons", stuck(func(s *scene) {
-				s.waits(inRayGet, futex)
-				s.addProcess(200, 100, "raylet", thread("main@raylet"))
-				s.addProcess(201, 200, "ray::Actor", thread("step@actor.py"))
+				s.startRay()
+				s.addProcess(300, rayletPID, "ray::Actor", thread("step@actor.py"))
 			}),
-			subject + "f (train.py), and waits for Ray worker 201 (Actor) in step (actor.py)",
+			subject + "f (train.py), and waits for Ray worker 300 (Actor) in step (actor.py)",
 		},
 		{
 			"a named pipe", stuck(func(s *scene) {

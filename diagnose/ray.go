@@ -39,7 +39,8 @@ func waitsForRayTask(thread stacks.Thread) bool {
 // waitsInRay reports whether a thread is in a call of Ray's, such as ray.get, and so may wait for any worker.
 func waitsInRay(thread stacks.Thread) bool {
 	for _, frame := range thread.Frames {
-		isOfStandardLibrary := strings.Contains(frame.File, "/lib/python3") && !strings.Contains(frame.File, "-packages/")
+		isInstalled := strings.Contains(frame.File, "-packages/")
+		isOfStandardLibrary := strings.Contains(frame.File, "/lib/python3") && !isInstalled
 		if isPython(frame) && !isOfStandardLibrary {
 			return isOfRay(frame) && !waitsForRayTask(thread)
 		}
@@ -92,9 +93,8 @@ func hasRayDaemon(processes []stacks.Process) bool {
 // UsesOutsideRayCluster reports whether one of a job's processes has connected to a Ray cluster that the job has not
 // started. A driver has threads that listen to the cluster for as long as it is connected.
 func UsesOutsideRayCluster(processes []stacks.Process) bool {
-	listensToCluster := func(thread stacks.Thread) bool {
-		return slices.ContainsFunc(thread.Frames, func(frame stacks.Frame) bool { return isPython(frame) && isOfRay(frame) })
-	}
+	isPythonOfRay := func(frame stacks.Frame) bool { return isPython(frame) && isOfRay(frame) }
+	listensToCluster := func(thread stacks.Thread) bool { return slices.ContainsFunc(thread.Frames, isPythonOfRay) }
 	return !hasRayDaemon(processes) && slices.ContainsFunc(processes, func(p stacks.Process) bool {
 		return slices.ContainsFunc(otherThreads(p), listensToCluster)
 	})
@@ -174,11 +174,11 @@ func (r *Rules) rayTaskThread(p stacks.Process, steppingID int) int {
 		return isOfRay(frame) && (frame.Function == "_run_target" || path.Base(frame.File) == "function_manager.py")
 	}
 	makesSteps := func(thread stacks.Thread) bool { return thread.ID == steppingID && r.runsUserPython(thread) }
+	runsAnyTask := func(thread stacks.Thread) bool { return slices.ContainsFunc(thread.Frames, beginsTask) }
 	runsUsersTask := func(thread stacks.Thread) bool {
-		isCalledByRay := slices.ContainsFunc(thread.Frames, beginsTask) || slices.ContainsFunc(thread.Frames, isOfRayCore)
+		isCalledByRay := runsAnyTask(thread) || slices.ContainsFunc(thread.Frames, isOfRayCore)
 		return isCalledByRay && r.runsUserPython(thread)
 	}
-	runsAnyTask := func(thread stacks.Thread) bool { return slices.ContainsFunc(thread.Frames, beginsTask) }
 	for _, isWanted := range []func(stacks.Thread) bool{makesSteps, runsUsersTask, runsAnyTask} {
 		if i := slices.IndexFunc(p.Threads, isWanted); i >= 0 {
 			return i

@@ -101,7 +101,10 @@ func declaredRank(client heartbeat.Client, state diagnose.PythonState) int {
 // rememberClosedClients notes the ranks that have ended, which no census may have seen alive.
 func (c *census) rememberClosedClients(clients []heartbeat.Client) {
 	for _, client := range clients {
-		if !client.Closed || client.Rank == launcher.NoRank || len(client.Ancestors) == 0 || c.isRayWorkerWithoutRank(client) {
+		if !client.Closed || client.Rank == launcher.NoRank || len(client.Ancestors) == 0 {
+			continue
+		}
+		if c.isRayWorkerWithoutRank(client) {
 			continue
 		}
 		parent := client.Ancestors[0]

@@ -81,6 +81,23 @@ func TestExitsOfClients(t *testing.T) {
 	}
 }
 
+func TestExitsOfRayWorkers(t *testing.T) {
+	c := newCensus(0)
+	takeCensus(c, "1 0 python SLURM_PROCID=0", "2 1 raylet")
+	// The driver and the actor have their rank only from Slurm.
+	driver := heartbeat.Client{PID: 1, Closed: true, PromisedExitReport: true, ExitReport: "error"}
+	actor := heartbeat.Client{PID: 3, Closed: true, PromisedExitReport: true, Ancestors: []int{2, 1}}
+	want := []diagnose.RankExit{{PID: 1}}
+	if got := c.rankExits([]heartbeat.Client{driver, actor}, nil, time.Time{}); !slices.Equal(got, want) {
+		t.Errorf("with an actor that is no rank, the exits are %+v", got)
+	}
+	actor.RankDeclared = true
+	want = []diagnose.RankExit{{PID: 3, Sudden: true, IsRayWorker: true}}
+	if got := c.rankExits([]heartbeat.Client{actor, driver}, nil, time.Time{}); !slices.Equal(got, want) {
+		t.Errorf("with an actor that is a rank, the exits are %+v", got)
+	}
+}
+
 func TestAnAgentsDescendantsAreLeftToTheAgent(t *testing.T) {
 	all := []proc.Process{
 		{PID: 1, Name: "mpirun"},

@@ -61,6 +61,10 @@ func TestFindRanks(t *testing.T) {
 		{"Lightning", "1 0 python declares=0; 2 1 python LOCAL_RANK=1 declares=1; 3 1 python", "[1:0 2:1]"},
 		{"a daemon of a rank", "1 0 pt_elastic; 9 0 python RANK=1; 2 1 python RANK=0; 3 1 python RANK=1", "[2:0 3:1]"},
 		{"a rank that has detached", "1 0 job.sh; 9 0 python RANK=1", "[9:1]"},
+		{"Ray's actors", "1 0 python SLURM_PROCID=0; 2 1 raylet; 3 2 ray::Actor; 4 3 python", "[1:0]"},
+		{"Ray Train", "1 0 python SLURM_PROCID=0; 2 1 raylet; 3 2 a declares=0; 4 2 a declares=1", "[3:0 4:1]"},
+		{"ray start", "1 0 job.sh SLURM_PROCID=0; 2 0 raylet SLURM_PROCID=0; 3 2 python; 4 1 python", "[4:0]"},
+		{"a node of Ray's", "1 0 ray SLURM_PROCID=1; 2 1 raylet; 3 2 ray::IDLE", "[]"},
 		{"ranks elsewhere", "1 0 bash SLURM_PROCID=0; 2 1 srun", "[]"},
 	} {
 		if got := takeCensus(newCensus(0), strings.Split(test.processes, ";")...); got != test.want {
