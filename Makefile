@@ -10,7 +10,7 @@ BIN := $(TOOLS)/venv/bin
 # The end-to-end tests mostly wait, so more of them than there are cores can run at once.
 PARALLEL ?= 5
 
-.PHONY: build demo dist test warm unit quick lint lint-go lint-scripts tools catalogue reports bench soak fuzz
+.PHONY: build demo dist test warm unit quick lint lint-go lint-scripts tools catalogue trainers reports bench soak fuzz
 
 build:
 	go build -ldflags=$(LDFLAGS) .
@@ -54,6 +54,10 @@ tools:
 
 catalogue: tools
 	go test -count=5 -timeout 0 -parallel $(PARALLEL) -v -run TestCatalogue ./e2e -whole
+
+trainers: tools
+	scripts/tools.sh trainers
+	go test -count=1 -timeout 60m -v -run 'TestDeepSpeed|TestRay' ./e2e -trainers
 
 reports: tools build
 	$(BIN)/python scripts/score_reports.py ./stepwatch e2e/testdata/reports/*/*.py

@@ -4,6 +4,7 @@
     stepwatch --timeout 10 --startup-timeout 300 deepspeed --num_accelerators 2 examples/trainers/with_deepspeed.py
 
 Rank 1 hangs at step 25 in the first attempt, and crashes at step 35 in the second. The third attempt finishes.
+At its first start DeepSpeed compiles an extension, which takes a minute or two.
 """
 
 from __future__ import annotations
