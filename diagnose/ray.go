@@ -188,7 +188,7 @@ func (r *Rules) rayTaskThread(p stacks.Process, steppingID int) int {
 }
 
 // withoutGuessedRayRanks takes the rank from the processes that have it only from Slurm or by a guess. Those are the
-// driver if some workers are ranks, and the shell commands that keep a node's task alive.
+// driver if some workers are ranks, and on a node without a driver, a service of Ray's or a command of the shell.
 func withoutGuessedRayRanks(sample Sample, roles map[int]rayRole) Sample {
 	if len(roles) == 0 {
 		return sample
@@ -199,7 +199,8 @@ func withoutGuessedRayRanks(sample Sample, roles map[int]rayRole) Sample {
 	sample.Processes = slices.Clone(sample.Processes)
 	for i, p := range sample.Processes {
 		isNative := p.Python == "" && p.Problem == ""
-		if isRank(p) && roles[p.PID] != rayWorker && (workersAreRanks || isNative) {
+		isNoDriver := isNative || roles[p.PID] == rayDaemon
+		if isRank(p) && roles[p.PID] != rayWorker && (workersAreRanks || isNoDriver) {
 			sample.Processes[i].Rank = launcher.NoRank
 			sample.WorldSize = 0
 		}
@@ -312,7 +313,8 @@ func (s *stall) explainIdleRayRanks() Diagnosis {
 	}
 	d := Diagnosis{Cause: Unknown, Summary: "no rank has a task from Ray"}
 	mayWaitForTasks := true
-	if drivers := filter(s.rayDrivers(), s.runsUserPython); len(drivers) > 0 {
+	isUsersDriver := func(p stacks.Process) bool { return !launcher.IsNeverARank(p.Name) && s.runsUserPython(p) }
+	if drivers := filter(s.rayDrivers(), isUsersDriver); len(drivers) > 0 {
 		main := s.rules.classifyThread(drivers[len(drivers)-1].MainThread())
 		d.Summary += "; the driver is in " + main.location()
 		mayWaitForTasks = waitsInRay(main.thread)

@@ -88,6 +88,14 @@ func TestStallsOnRay(t *testing.T) {
 			"unknown []: no rank has a task from Ray; the driver is in load (data.py)",
 		},
 		{
+			"a service that was taken for a rank", rayJob(func(s *scene) {
+				s.addProcess(400, 1, "python", thread(inDashboard))
+				s.Processes[3].Python = "3.12"
+				s.Processes[3].Rank = 1
+			}),
+			"rank-stuck [0]: rank 0 is stuck",
+		},
+		{
 			"a dead rank, which Ray may replace", rayJob(func(s *scene) {
 				s.addRayWorker(300, 0, allreduce)
 				s.RankExits = []RankExit{{Rank: 1, PID: 301, Sudden: true, IsRayWorker: true}}
