@@ -314,7 +314,11 @@ func (s *stall) explainIdleRayRanks() Diagnosis {
 	d := Diagnosis{Cause: Unknown, Summary: "no rank has a task from Ray"}
 	mayWaitForTasks := true
 	isUsersDriver := func(p stacks.Process) bool { return !launcher.IsNeverARank(p.Name) && s.runsUserPython(p) }
-	if drivers := filter(s.rayDrivers(), isUsersDriver); len(drivers) > 0 {
+	drivers := filter(s.rayDrivers(), isUsersDriver)
+	if len(drivers) == 0 && len(s.ranks) == 0 { // The job is over or has yet to begin, and only Ray itself runs.
+		return Diagnosis{}
+	}
+	if len(drivers) > 0 {
 		main := s.rules.classifyThread(drivers[len(drivers)-1].MainThread())
 		d.Summary += "; the driver is in " + main.location()
 		mayWaitForTasks = waitsInRay(main.thread)

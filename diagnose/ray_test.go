@@ -96,6 +96,13 @@ func TestStallsOnRay(t *testing.T) {
 			"rank-stuck [0]: rank 0 is stuck",
 		},
 		{
+			"nodes that outlast the driver", rayJob(func(s *scene) {
+				s.Processes = s.Processes[1:]
+				s.RankExits = []RankExit{{Rank: 0, PID: 100}}
+			}),
+			"exit-hang [] no-retry: all ranks have ended",
+		},
+		{
 			"a dead rank, which Ray may replace", rayJob(func(s *scene) {
 				s.addRayWorker(300, 0, allreduce)
 				s.RankExits = []RankExit{{Rank: 1, PID: 301, Sudden: true, IsRayWorker: true}}
