@@ -38,12 +38,11 @@ func (s *scene) startRay() {
 }
 
 // addRayWorker adds a worker whose main thread has the stack. The other threads follow that thread.
-func (s *scene) addRayWorker(pid, rank int, stack string, others ...stacks.Thread) *stacks.Process {
+func (s *scene) addRayWorker(pid, rank int, stack string, others ...stacks.Thread) {
 	s.addProcess(pid, rayletPID, "ray::Trainer.co", blockedThread(stack, futex))
 	worker := &s.Processes[len(s.Processes)-1]
 	worker.Rank = rank
 	worker.Threads = append(worker.Threads, others...)
-	return worker
 }
 
 func rayJob(build func(s *scene)) Sample {
