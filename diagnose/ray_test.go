@@ -153,11 +153,21 @@ func TestOnlyRaysTasksAreWork(t *testing.T) {
 		return t
 	}
 	addBusyTask := func(s *scene) { s.addProcess(300, rayletPID, "ray::Trainer", busy(s, inRayTask)) }
+	// The task wakes between any two looks, and its worker exchanges data with one process.
+	addSleepingTask := func(s *scene, peerPID, bytes int) {
+		main := blockedThread("nap@actor.py ray::ExecuteTask@"+rayCore, shortSleep)
+		main.Runnable = time.Duration(s.n)
+		s.addProcess(300, rayletPID, "ray::nap", main)
+		s.Processes[3].Usage.Connections = []stacks.Connection{{PeerPID: peerPID, Bytes: uint64(s.n * bytes)}}
+	}
 	for name, c := range map[string]struct {
 		build func(s *scene)
 		want  Activity
 	}{
-		"a task": {addBusyTask, Working},
+		"a task":                 {addBusyTask, Working},
+		"many tasks that sleep":  {func(s *scene) { addSleepingTask(s, 100, 900) }, Working},
+		"one task that polls":    {func(s *scene) { addSleepingTask(s, 100, 34) }, Idle},
+		"the same, with metrics": {func(s *scene) { addSleepingTask(s, rayletPID, 900) }, Idle},
 		"a task, while the driver sleeps": {
 			func(s *scene) {
 				s.waits(asleep, longSleep)

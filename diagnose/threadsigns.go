@@ -87,7 +87,7 @@ func (c threadChange) isBusy() bool {
 // remembers every fact.
 func (c threadChange) signOfWork() sign {
 	text := cmp.Or(c.collectiveLoopSign(), c.callSiteSign(), c.computationSign(), c.newFileSign(), c.loopSign(),
-		c.requestsSign(), c.connectionSign(), c.pausedExchangeSign(), c.wakingSign())
+		c.requestsSign(), c.connectionSign(), c.pausedExchangeSign(), c.wakingSign(), c.rayTasksSign())
 	return c.sign(text)
 }
 

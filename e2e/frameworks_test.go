@@ -163,6 +163,9 @@ class Actor:
     def work(self, seconds):
         compute(seconds)
 
+    def nap(self):
+        time.sleep(0.1)
+
     def die(self):
         os.kill(os.getpid(), signal.SIGKILL)
 
@@ -197,6 +200,7 @@ for step, wait_for in enumerate([
     lambda: poll(actor.work.remote(6)),
     lambda: asyncio.run(wait(actor.work.remote(6))),
     lambda: actor.work.remote(6).future().result(),
+    lambda: ray.get([actor.nap.remote() for _ in range(80)]),
 ], start=2):
     wait_for()
     stepwatch.beat(step)
@@ -205,7 +209,7 @@ ray.get(actor.die.remote())
 	h.startOffline(splitArgs(frameworkFlags+" --timeout 3 --max-restarts 0", "python", script)...).wantExit(1)
 	h.wantRunSummary("1 attempts; rank-died [] stop")
 	matches(t, h.onlyIncident().Summary, `^Ray worker \d+ \(Actor\) failed with .*The actor died unexpectedly`)
-	equal(t, "the last steps", h.lastSteps(), "[6]")
+	equal(t, "the last steps", h.lastSteps(), "[7]")
 }
 
 func TestRayClusterOutOfSightIsLeftAlone(t *testing.T) {
