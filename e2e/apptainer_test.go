@@ -125,7 +125,7 @@ if attempt == "1" and os.uname().nodename == "node2":
     time.sleep(600)
 assert attempt != "2" or os.uname().nodename == "node1", "on purpose"
 print("done on", os.uname().nodename)`)
-	j := h.sbatch(2, "stepwatch srun apptainer exec --containall image python3 job.py")
+	j := h.sbatch("stepwatch srun apptainer exec --containall image python3 job.py")
 	h.wantRunSummary("3 attempts; rank-stuck [1] restart; crash [1] restart")
 	matches(t, j.stdout.String(),
 		`after step 20`, `node2: rank 1 failed with AssertionError: on purpose`, `done on node2`)

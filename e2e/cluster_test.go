@@ -55,14 +55,14 @@ func (h *home) runInSlurm(nodes int, script string) *job {
 	return h.withEnv(fmt.Sprint("NODES=", nodes)).slurmCommand("bash", "-ec", slurmShellFunctions+script).start()
 }
 
-// sbatch runs a batch script to its end on all nodes of a Slurm cluster. The result's stdout holds the job's log.
-func (h *home) sbatch(nodes int, script string) *job {
+// sbatch runs a batch script to its end on both nodes of a Slurm cluster. The result's stdout holds the job's log.
+func (h *home) sbatch(script string) *job {
 	h.t.Helper()
 	h.write("job.sh", "#!/bin/bash\n"+script)
-	return h.runInSlurm(nodes, fmt.Sprintf(`
-		sbatch --nodes %d --output log job.sh
+	return h.runInSlurm(2, `
+		sbatch --nodes 2 --output log job.sh
 		drained
-		cat log`, nodes)).wantExit(0)
+		cat log`).wantExit(0)
 }
 
 // multiNodeTest prepares a home for jobs that span the nodes of a Slurm cluster. Each node has a /tmp of its own.

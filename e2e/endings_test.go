@@ -97,7 +97,7 @@ dist.barrier()`)
 func TestFailureBehindExitCodeZeroOnAnotherNode(t *testing.T) {
 	h := multiNodeTest(t)
 	h.write("job.py", "import os, stepwatch; stepwatch.beat(1); assert os.uname().nodename == 'node1', 'bad batch'")
-	log := h.sbatch(2, `
+	log := h.sbatch(`
 		stepwatch srun bash -c 'python job.py | cat'
 		stepwatch bash -c 'srun stepwatch python job.py | cat'`).stdout.String()
 	equal(t, "the number of incidents", strings.Count(log, "the command exited with 0, but the training failed"), 2)

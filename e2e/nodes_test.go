@@ -22,7 +22,7 @@ func TestOneVerdictForManyNodes(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := multiNodeTest(t)
-			log := h.sbatch(2, script).stdout.String()
+			log := h.sbatch(script).stdout.String()
 			matches(t, log,
 				`rank 1 never joined`, `rank 1 +node2, pid \d+: load_batch`, `rank 0 waits in`, `weights \w+`)
 			equal(t, "the number of verdicts", strings.Count(log, "  action "), 1)
@@ -57,7 +57,7 @@ func TestMPIOnManyNodes(t *testing.T) {
 	t.Run("nor inside a step of srun", func(t *testing.T) {
 		h := multiNodeTest(t).withEnv("UCX_TLS=self,tcp")
 		h.compile("mpicc.mpich", "solver", "-I../clients/c", example("trainers/solver.c"))
-		j := h.sbatch(2, "srun --mpi=pmi2 stepwatch ./solver")
+		j := h.sbatch("srun --mpi=pmi2 stepwatch ./solver")
 		matches(t, j.stdout.String(), `stop: MPI cannot start again .*stepwatch srun`)
 	})
 }
@@ -252,7 +252,7 @@ func TestSignalsReachAllNodesOnce(t *testing.T) {
 // The job's script hangs after its srun has succeeded. Once the agents have gone, stepwatch judges the script alone.
 func TestScriptGoesOnAfterItsStep(t *testing.T) {
 	h := multiNodeTest(t)
-	h.sbatch(2, `
+	h.sbatch(`
 		exec stepwatch --max-restarts 0 sh -c '
 			srun stepwatch python -c "import stepwatch; stepwatch.beat()"
 			sleep 600'`)

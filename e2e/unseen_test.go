@@ -187,7 +187,7 @@ func TestSrunInAScriptIsWarnedOf(t *testing.T) {
 	h := multiNodeTest(t)
 	h.write("train.sh", `
 		srun bash -c 'until grep -q "have no agents" log; do echo "step $((++i)) loss 1"; sleep 0.2; done'`)
-	matches(t, h.sbatch(2, "stepwatch bash train.sh").stdout.String(), `srun \.\.\. stepwatch COMMAND`)
+	matches(t, h.sbatch("stepwatch bash train.sh").stdout.String(), `srun \.\.\. stepwatch COMMAND`)
 }
 
 func TestEnvironmentManagersAreLookedThrough(t *testing.T) {

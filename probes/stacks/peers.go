@@ -147,7 +147,20 @@ func (f peerFinder) activeConnections(descriptors Descriptors) []Connection {
 	slices.SortFunc(active, func(a, b Connection) int {
 		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), cmp.Compare(a.Socket, b.Socket))
 	})
-	return active[:min(len(active), maxConnectionsPerProcess)]
+	return firstConnections(active)
+}
+
+// firstConnections cuts a list down to what a snapshot keeps. If any connection leads out of the job, one such is kept,
+// since it may be the only sign of nodes that no stepwatch watches.
+func firstConnections(all []Connection) []Connection {
+	if len(all) <= maxConnectionsPerProcess {
+		return all
+	}
+	outside := slices.IndexFunc(all, func(connection Connection) bool { return connection.PeerPID == 0 })
+	if outside >= maxConnectionsPerProcess {
+		all[maxConnectionsPerProcess-1] = all[outside]
+	}
+	return all[:maxConnectionsPerProcess]
 }
 
 func (f peerFinder) connection(name string, socket sockets.Socket) Connection {
