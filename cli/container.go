@@ -17,7 +17,7 @@ import (
 // statTimeout bounds the look at a path, since its file system may hang.
 const statTimeout = time.Second
 
-// pathExists takes a path on a file system that hangs for one that exists.
+// pathExists reports true also if the file system hangs.
 func pathExists(path string) bool {
 	return guard.WithTimeout(statTimeout, true, func() bool {
 		_, err := os.Stat(path)

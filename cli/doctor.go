@@ -26,7 +26,7 @@ func doctorCommand() *cli.Command {
 		Usage:     "say what works on this machine, and how to mend the rest",
 		UsageText: "stepwatch doctor [--json] [--python PATH] [[--timeout TIME] -- COMMAND...]",
 		Description: "With a COMMAND, it runs a tiny Python job through your wrapper or container, " +
-			"and never your training.\nFor example: stepwatch doctor -- apptainer exec image.sif",
+			"in the place of your training.\nFor example: stepwatch doctor -- apptainer exec image.sif",
 		Flags: []cli.Flag{
 			jsonFlag(),
 			&cli.StringFlag{

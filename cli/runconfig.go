@@ -103,7 +103,7 @@ func readNodeConfig(flags *flagReader, role cluster.Role) node.Config {
 		ProgressFiles: flags.globs("progress-file"),
 		Checkpoints:   flags.globs("checkpoint"),
 	}
-	config.ChecksMayNotFit = inheritsChecksInContainer(c)
+	config.ChecksRunInContainer = inheritsChecksInContainer(c)
 	flags.parse("node-name", cordon.CheckNodeName)
 	flags.parse("progress-regex", func(text string) (err error) {
 		config.ProgressPattern, err = regexp.Compile(text)

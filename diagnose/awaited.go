@@ -276,8 +276,8 @@ func (a *awaitedThreads) followCall(p stacks.Process, class threadClass, how cer
 		// the wait of a native library cannot be seen.
 		return class.waitsForPythonThread() && !mayPoll
 	case "sleep", "pause":
-		// Ray's driver may sleep, for any time, while its tasks run.
-		return !mayPoll && (how != surelyAwaited || !usesRay(p))
+		mayWaitForRayTasks := how == surelyAwaited && usesRay(p) // Ray's driver may sleep while its tasks run.
+		return !mayPoll && !mayWaitForRayTasks
 	case "read", "write", "recv", "send", "connect", "poll", "select", "epoll_wait":
 		// An event loop with a short timeout may have a timer that polls for anything.
 		hasTimers := class.isPolling() && (call.Name == "select" || call.Name == "epoll_wait")

@@ -23,8 +23,8 @@ type NodeEnding struct {
 	// LauncherOnly and ClockSkew are as in NodeLook.
 	LauncherOnly bool          `json:"launcher_only,omitempty"`
 	ClockSkew    time.Duration `json:"clock_skew,omitempty"`
-	// Step tells the agents of one srun or mpirun from those of another.
-	Step string `json:"launcher_step,omitempty"`
+	// LauncherStep tells the agents of one srun or mpirun from those of another.
+	LauncherStep string `json:"launcher_step,omitempty"`
 	// Failed means that the node's command has exited with an error.
 	Failed bool `json:"failed,omitempty"`
 	// ExitedAt is when the leader heard of that exit.
@@ -67,7 +67,7 @@ func (e Ending) judge(judgeExit func(ExitEvidence) ExitJudgement) ExitJudgement 
 	first, found := e.judgeFirstFailure(judgeExit)
 	if found {
 		judgement = first
-		judgement.FailureHidden = first.FailureHidden || first.Diagnosis.Error != "" && e.lastStepHasFailed()
+		judgement.FailureHidden = first.FailureHidden || first.Diagnosis.Error != "" && e.lastLauncherRunFailed()
 	}
 	var unanswering []string
 	for _, node := range e.Nodes {

@@ -79,10 +79,10 @@ func ExitWithoutProcesses(code int, fault probes.Fault) ExitEvidence {
 // JudgeExit explains the exit of one node's command.
 func (r *Rules) JudgeExit(exit ExitEvidence) ExitJudgement {
 	if exit.ImageLacksShell {
-		diagnosis := Unstarted("the image has no /bin/sh, through which stepwatch brings its hook into a container")
-		diagnosis.Notes = []string{"the container is now started without the hook"}
+		diagnosis := ExplainLaunchFailure("the image has no /bin/sh, which stepwatch needs to bring in its hook")
+		diagnosis.Notes = []string{"a restart leaves the container's command as it is, and so does --no-inject"}
 		diagnosis.Transient = true
-		return ExitJudgement{Diagnosis: diagnosis}
+		return ExitJudgement{Diagnosis: diagnosis, FailureHidden: true}
 	}
 	if diagnosis, found := r.explainHiddenFailure(exit); found {
 		return ExitJudgement{Diagnosis: diagnosis, FailureHidden: true, EndedFromOutside: exit.endedFromOutside()}
@@ -209,4 +209,9 @@ func endsJobOnPurpose(signal syscall.Signal) bool {
 	default:
 		return false
 	}
+}
+
+// ExplainLaunchFailure explains an attempt whose command could not be started.
+func ExplainLaunchFailure(problem string) Diagnosis {
+	return Diagnosis{Cause: Crash, Summary: problem, Error: problem, Culprits: []int{}, Groups: []Group{}}
 }

@@ -41,13 +41,15 @@ func (r *Rules) explainHiddenFailure(exit ExitEvidence) (d Diagnosis, found bool
 	return d, !wasEndedOnPurpose
 }
 
-// lastStepHasFailed reports whether the agents that have ended last, which one srun or mpirun had started, include one
-// whose command has failed.
-func (e Ending) lastStepHasFailed() bool {
+// lastLauncherRunFailed reports whether the agents that have ended last, which one srun or mpirun had started, include
+// one whose command has failed.
+func (e Ending) lastLauncherRunFailed() bool {
 	agents := filter(e.Nodes, func(node NodeEnding) bool { return !node.LauncherOnly })
 	if len(agents) == 0 {
 		return false
 	}
 	last := slices.MaxFunc(agents, func(a, b NodeEnding) int { return asStored(a.ExitedAt).Compare(b.ExitedAt) })
-	return slices.ContainsFunc(agents, func(node NodeEnding) bool { return node.Failed && node.Step == last.Step })
+	return slices.ContainsFunc(agents, func(node NodeEnding) bool {
+		return node.Failed && node.LauncherStep == last.LauncherStep
+	})
 }

@@ -133,7 +133,7 @@ func (s *stall) reasonForWait(r *rank, last threadOfRank) string {
 	mayWaitForFailed := r.main.kind == kindDataLoader || r.main.kind == kindOther && r.main.thread.Call != nil &&
 		(r.main.thread.Call.Name != "sleep" || r.main.isPolling())
 	switch {
-	case waitsForRayTask(last.class.thread):
+	case waitsForRayTask(last.class.thread): // The connections of an idle worker explain nothing.
 	case requests.LastFailure != "" && (connection != nil || last.class.isPolling() || last.class.thread.Call == nil):
 		return "its last request failed with " + requests.LastFailure
 	case connection != nil:

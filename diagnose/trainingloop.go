@@ -18,9 +18,10 @@ var (
 	trainingCall = lazy.Compile(`\.(?:backward|step)\(|\b(?:\w*train(?:ing)?_(?:one_)?(?:step|epoch)\w*|` +
 		`train_on_batch|apply_updates|apply_gradients|value_and_grad|jax\.grad)\(`)
 	loopHeader = lazy.Compile(`^(?:for|while)\b`)
-	// loopOverSteps matches the header of a loop whose variable is the step or the epoch.
-	loopOverSteps = lazy.Compile(`^for (?:\w+_)?(?:step|epoch)(?:_\w+)? in |^while [\w.]*(?:step|epoch)s? *<`)
-	calledName    = lazy.Compile(`(\w+)\(`)
+	// loopOverSteps matches the header of a loop that counts steps or epochs.
+	loopOverSteps = lazy.Compile(`^for (?:\w+_)?(?:step|epoch)(?:_\w+)? in .*(?:range|count)\(|` +
+		`^while [\w.]*(?:step|epoch)s? *<`)
+	calledName = lazy.Compile(`(\w+)\(`)
 )
 
 // IsInTrainingLoop reports whether a thread runs inside a training loop. readSource returns the lines of a file on the

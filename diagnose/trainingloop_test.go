@@ -16,6 +16,8 @@ def update(batch):
 def main():
     for shard in shards:
         download(shard)  # starting
+    for step in preprocessing_steps:
+        step(data)  # starting
     while not server.is_up():
         time.sleep(1)  # starting
     for seed in range(3):

@@ -55,11 +55,11 @@ func TestDoctorTriesAWrapper(t *testing.T) {
 		"uv run": {"", "uv run --no-project --offline torchrun train.py", allWrapperChecks, `those of Python 3`},
 		"PYTHONPATH replaced": {
 			`PYTHONPATH=/code exec "$@"`, "./wrapper.sh",
-			"job heartbeats stacks kill", `hook: PYTHONPATH has been replaced -> pip install .*keep the old value`,
+			"job heartbeats stacks kill", `hook: PYTHONPATH has been replaced -> .*with pip.*keep the old value`,
 		},
 		"isolated Python": {
 			"", "/usr/bin/python3 -I train.py", "job heartbeats stacks kill",
-			`hook: .*-I or -E.* -> pip install stepwatch`,
+			`hook: .*-I or -E.* -> install stepwatch with pip`,
 		},
 		"environment cleared": {
 			"", "env -i", "job stacks kill", `STEPWATCH_SOCKET is missing.* -> put stepwatch inside the wrapper`,
@@ -103,7 +103,7 @@ func TestDoctorSaysThatDockerIsOutOfReach(t *testing.T) {
 	h.shell(0, "mkfifo request reply")
 	server := h.command("bash", "-c", `mapfile -d '' command <request; exec "${command[@]}" >reply`).start()
 	text := h.wantDoctor("job", "--", "./docker", "run", "--rm", "image")
-	matches(t, text, `kill: a hung job would not be ended.* -> .*docker run ... IMAGE stepwatch COMMAND`)
+	matches(t, text, `kill: a hung job would not be ended.* -> .*docker run --entrypoint stepwatch`)
 	server.signal(syscall.SIGKILL)
 }
 

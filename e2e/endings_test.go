@@ -69,6 +69,33 @@ func TestFailureBehindExitCodeZero(t *testing.T) {
 	}
 }
 
+func TestOnlyALaterProgramMakesUpForAFailure(t *testing.T) {
+	h := unseenTest(t)
+	h.write("fails.py", `
+import os, stepwatch, time
+stepwatch.beat(1)
+while not os.path.exists("up"):
+    time.sleep(0.01)
+raise ValueError("bad batch")`)
+	h.write("lasts.py", `
+import os, stepwatch, subprocess, sys, time
+stepwatch.beat(1)
+subprocess.run("stepwatch dump >/dev/null; touch up; until [ -e failed ]; do sleep 0.01; done", shell=True)`)
+	j := h.run(0, "bash", "-c", "python3 lasts.py & python3 fails.py; touch failed; wait")
+	matches(t, j.stderr.String(), `the training failed`, `ValueError: bad batch`)
+
+	j = h.run(0, "bash", "-c", `python3 -c "import torch; assert False"; RANK=0 python3 -c "import torch"; true`)
+	equal(t, "whether a failed probe is reported", strings.Contains(j.stderr.String(), "stepwatch:"), false)
+}
+
+func TestFailureAfterATrainingWithoutTheHookIsNotTheTrainings(t *testing.T) {
+	h := unseenTest(t)
+	h.write("train.py", "import torch"+awaitNotice)
+	h.write("upload.py", "import time; time.sleep(1); raise OSError('no network')")
+	j := h.run(0, "bash", "-c", "python3 -E train.py; python3 -E upload.py || true")
+	equal(t, "whether a failure is reported", strings.Contains(j.stderr.String(), "the training failed"), false)
+}
+
 // bash executes its last command in its own process, which is the parent of the first command.
 func TestLastCommandOfAScriptGetsTheBlameForItsOwnFailure(t *testing.T) {
 	h := quickTest(t)

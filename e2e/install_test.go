@@ -35,13 +35,13 @@ func (h *home) wantWorkingVenv() {
 	// The hook survives whatever a wrapper does to PYTHONPATH, and loads only once and only under a supervisor.
 	h.write("hooks.py", `import sys; print(sum(type(finder).__name__ == "ImportWatcher" for finder in sys.meta_path))`)
 	for command, want := range map[string]string{
-		"stepwatch python hooks.py":                                       "1\n",
-		"stepwatch env PYTHONPATH=. python hooks.py":                      "1\n",
-		"stepwatch python -I hooks.py":                                    "1\n",
-		`stepwatch sh -c 'PYTHONPATH=${PYTHONPATH:-src} python hooks.py'`: "1\n",
-		"stepwatch --no-inject python hooks.py":                           "0\n",
-		"python hooks.py":                                                 "0\n",
-		"python -X importtime -c pass 2>&1 | grep -c stepwatch || true":   "0\n",
+		"stepwatch python hooks.py":                                      "1\n",
+		"stepwatch env PYTHONPATH=. python hooks.py":                     "1\n",
+		"stepwatch python -I hooks.py":                                   "1\n",
+		`stepwatch sh -c 'PYTHONPATH=${PYTHONPATH:-$0} python hooks.py'`: "1\n",
+		"stepwatch --no-inject python hooks.py":                          "0\n",
+		"python hooks.py":                                                "0\n",
+		"python -X importtime -c pass 2>&1 | grep -c stepwatch || true":  "0\n",
 	} {
 		equal(h.t, "the output of "+command, h.shell(0, command).stdout.String(), want)
 	}

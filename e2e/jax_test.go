@@ -45,6 +45,21 @@ func TestUnknownJAXAndKerasLoseOnlyFeatures(t *testing.T) {
 	equal(t, "the output", j.stdout.String()+j.stderr.String(), "trained\n")
 }
 
+// Libraries import JAX if it is installed. The steps are unknown only if the hook cannot watch JAX, or the job uses it.
+func TestStepsOfJAXAreUnknownOnlyOnceItComputes(t *testing.T) {
+	h := slowTest(t).withEnv("JAX_PLATFORMS=cpu")
+	h.write("job.py", `
+import jax, os
+if os.environ["STEPWATCH_ATTEMPT"] == "1":
+    update = jax.jit(lambda weights: weights - 1)
+    for step in range(20):
+        update(1.0)
+raise OSError("bad batch")`)
+	j := h.run(1, "python", "job.py")
+	matches(t, j.stderr.String(), `at an unknown step \(attempt 1\)`, `before the first step \(attempt 2\)`)
+	h.wantRunSummary("2 attempts; crash [0] restart; crash [0] stop")
+}
+
 // The hook has a frame in the traceback of a framework's import, and must not be named as the place of the error.
 func TestFailedImportOfJAXIsBlamedOnTheJobsLine(t *testing.T) {
 	h := quickTest(t)

@@ -32,13 +32,15 @@ except submitit.core.utils.FailedJobError as error:
 func TestSubmititDriverUnderStepwatchIsNotKilled(t *testing.T) {
 	h := slowTest(t)
 	h.write("driver.py", `
-import submitit
+import submitit, time
 def train():
-    import time
     while "cannot end the ranks" not in open("log").read():
         time.sleep(0.1)
     return "trained"
-print(submitit.AutoExecutor(folder="logs").submit(train).result())`)
+job = submitit.AutoExecutor(folder="logs").submit(train)
+while not job.done():
+    time.sleep(1)
+print(job.result())`)
 	h.runInSlurm(1, "stepwatch --timeout 3 python driver.py &>log\ndrained").wantExit(0)
 	matches(t, h.read("log"), `slurm_python="stepwatch python"`, `trained\n`)
 	equal(t, "the number of attempts", len(h.latestRun().Attempts), 1)

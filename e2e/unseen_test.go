@@ -44,10 +44,10 @@ func TestTrainingWithoutTheHookHangsAndCrashes(t *testing.T) {
 func TestMissingHookIsExplained(t *testing.T) {
 	t.Parallel()
 	for command, want := range map[string]string{
-		"python3 -E job.py":                                  `ignores PYTHONPATH under -I and -E.*with pip`,
-		"python3 -uS job.py":                                 `runs with -S.*leave that option out`,
-		"env -i /usr/bin/python3 job.py":                     `has cleared its environment.*put stepwatch inside it`,
-		`sh -c 'PYTHONPATH=${PYTHONPATH:-a} python3 job.py'`: `has a default for PYTHONPATH.*with pip`,
+		"python3 -E job.py":                                   `ignores PYTHONPATH under -I and -E.*with pip`,
+		"python3 -uS job.py":                                  `runs with -S.*leave that option out`,
+		"env -i /usr/bin/python3 job.py":                      `has cleared its environment.*put stepwatch inside`,
+		`sh -c 'PYTHONPATH=${PYTHONPATH:-$0} python3 job.py'`: `has a default for PYTHONPATH.*with pip`,
 	} {
 		t.Run(command, func(t *testing.T) {
 			h := unseenTest(t)
@@ -65,7 +65,9 @@ func TestDefaultForPythonPathKeepsItsMeaning(t *testing.T) {
 	h := quickTest(t)
 	h.write("scripts/env.sh", `export PYTHONPATH="${PYTHONPATH:-$PWD/src}"`)
 	h.write("scripts/job", "#!/bin/bash\n"+`source "$(dirname "$0")/env.sh"; echo "$PYTHONPATH"`)
-	equal(t, "the default", h.run(0, "scripts/job").stdout.String(), h.path("src")+"\n")
+	matches(t, h.run(0, "scripts/job").stdout.String(), `/inject:[^:]*:`+h.path("src")+`\n`)
+	h.write("scripts/env.sh", `export PYTHONPATH="${PYTHONPATH:-$(dirname "$0")}"`)
+	equal(t, "a default that only the shell knows", h.run(0, "scripts/job").stdout.String(), "scripts\n")
 	matches(t, h.shell(0, "PYTHONPATH=mine stepwatch scripts/job").stdout.String(), `/inject:.*:mine\n`)
 }
 
@@ -168,10 +170,43 @@ func TestJobUnderDockerIsNeitherKilledNorRestarted(t *testing.T) {
 			matches(t, h.run(125, "restart").stderr.String(), `cannot end the ranks that docker`)
 			must(t, stdin.Close())
 			j.wantExit(3)
-			matches(t, j.stderr.String(), `entry point: docker run \.\.\. IMAGE stepwatch COMMAND`)
+			matches(t, j.stderr.String(), `entry point: docker run --entrypoint stepwatch`)
 			h.wantRunSummary("1 attempts; unknown [] none; crash [] none")
 		})
 	}
+}
+
+// The job trains here before it goes on in a container, or has merely imported a framework.
+func TestDockerIsNoticedBehindOtherPrograms(t *testing.T) {
+	t.Parallel()
+	for _, script := range []string{
+		`python3 -c "import stepwatch; stepwatch.beat(1)"; sleep 1; docker run image`,
+		`python3 -c "import torch, os; os.system('docker run image')"`,
+	} {
+		t.Run(script, func(t *testing.T) {
+			h := unseenTest(t)
+			h.prependPath(h.path("bin")).write("bin/docker", dockerStandIn)
+			j := h.command("stepwatch", "--timeout=3", "--startup-timeout=1h", "bash", "-c", script+"; true")
+			stdin := j.openStdin()
+			j.start().awaitOutput(`action +none: stepwatch cannot end the ranks that docker has started`)
+			must(t, stdin.Close())
+			j.wantExit(0)
+		})
+	}
+}
+
+// torch.compile starts its workers in this way. The job's own process has the hook, so there is nothing to warn of.
+func TestHelperThatGetsTheJobsSysPathIsNoTrainer(t *testing.T) {
+	h := unseenTest(t)
+	h.write("job.py", `
+import os, subprocess, sys, torch
+environment = {**os.environ, "PYTHONPATH": ":".join(sys.path)}
+subprocess.run([sys.executable, "-c", "import sys, torch; sys.stdin.read()"], env=environment)`)
+	j := h.command(splitArgs("stepwatch --timeout 0.6 --startup-timeout 1h python3 job.py")...)
+	stdin := j.openStdin()
+	j.start().awaitOutput(`no step has been seen.*the hook is loaded`)
+	must(t, stdin.Close())
+	j.wantExit(0)
 }
 
 func TestRanksOnOtherNodesAreWarnedOf(t *testing.T) {

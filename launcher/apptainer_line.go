@@ -44,9 +44,6 @@ type apptainerLine struct {
 }
 
 func parseApptainerLine(args []string, env environment) (line apptainerLine, understood bool) {
-	if !IsApptainer(args[0]) {
-		return line, false
-	}
 	line = apptainerLine{args: args, env: env, options: map[string]string{}}
 	line.verbIndex, understood = line.readOptions(1, apptainerShortGlobalOptions)
 	if !understood {

@@ -108,7 +108,8 @@ func (c srunCommand) remedyForMissingBinary() string {
 	case !mountablePath.Matches(c.host.Stepwatch):
 		return "install stepwatch at a path without spaces, commas, colons or quotes, which pyxis can mount"
 	case c.line.has("container-name"):
-		return "install it at that path on all nodes, and start a container that runs already under stepwatch too"
+		return "install it at that path on all nodes; a container that is already running " +
+			"must have been started under stepwatch"
 	}
 	return "install it at that path on all nodes, and leave /var/run out of --container-mounts"
 }

@@ -60,7 +60,9 @@ func RankInfoOf(environ []string) RankInfo {
 }
 
 // IsFromSlurm reports whether the rank is only the number of a Slurm task.
-func (info RankInfo) IsFromSlurm() bool { return info.Source == len(rankVariables)-1 }
+func (info RankInfo) IsFromSlurm() bool {
+	return info.Source < len(rankVariables) && rankVariables[info.Source].rank == "SLURM_PROCID"
+}
 
 // ParseRankList reads a list such as "0-3, 7". It returns nil for any other text, and for an absurdly long list.
 func ParseRankList(list string) []int {

@@ -10,9 +10,6 @@ import (
 // Ray's driver is the user's script. It sends tasks to workers, of which an actor is one kind. The workers of a node
 // are the children of that node's raylet, and one gcs_server holds the whole cluster together.
 
-// Ray is the name by which messages call Ray.
-const Ray = "Ray"
-
 var ray = launcher{
 	hasName:    func(name string) bool { return name == "ray" || IsRayDaemon(name) },
 	neverARank: true,
@@ -78,7 +75,7 @@ func IsRayTrainHeading(line string) bool {
 	return strings.HasSuffix(line, "Snippet]:") && rayTrainHeading.Matches(line)
 }
 
-// WithoutRayRepeatCount cuts off the note with which Ray's driver sums up like lines of its workers.
+// WithoutRayRepeatCount cuts off the note with which Ray's driver sums up similar lines of its workers.
 func WithoutRayRepeatCount(line string) string {
 	before, after, found := strings.Cut(line, " [repeated ")
 	if found && strings.Contains(after, "x across cluster]") {

@@ -91,7 +91,7 @@ func describeStepSource(source string) string {
 		record.StepsFromBar:    "from a progress bar",
 		record.StepsFromFile:   "from --progress-file",
 		record.NoStepsYet:      "none seen so far",
-		record.StepsUnknown:    "unknown, since nothing counts them; the job is judged by its stacks",
+		record.StepsUnknown:    "unknown, since nothing counts them",
 	}[source]
 }
 

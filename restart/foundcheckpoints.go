@@ -4,25 +4,46 @@ package restart
 
 import (
 	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
 	"stepwatch/internal/lazy"
 )
 
 var (
-	// A file with one of these extensions may hold a training's state, though only a search takes it for a checkpoint.
-	stateFileName  = lazy.Compile(`(?i)\.(?:pkl|pickle|h5|eqx)$`)
-	sourceFileName = lazy.Compile(`(?i)\.(?:py|pyc|sh|lock|ya?ml)$`)
+	// stateFile matches the name of a file that holds a training's state by itself.
+	stateFile = lazy.Compile(`(?i)\.(?:pt|pth|pth\.tar|ckpt|chkpt|safetensors|distcp|msgpack|keras|npz|` +
+		`pkl|pickle|h5|eqx)$|^(?:checkpoint|ckpt)[-_]?\d+$`)
+	// textFile matches the names of code and settings, which a job may copy beside its checkpoints.
+	textFile = lazy.Compile(`(?i)\.(?:py|pyc|sh|json|ya?ml|toml|wandb)$`)
 	// numberedFolder matches the name of a folder that holds one checkpoint, such as checkpoint-500 or 500.
 	numberedFolder = lazy.Compile(`(?i)^\d+$|(?:checkpoint|ckpt|step|epoch|iter)\D*\d`)
+	// timestamp matches a date with any time of day, or a Unix time.
+	timestamp = lazy.Compile(`20\d\d[-_.]?[01]\d[-_.]?[0-3]\d(?:[-_.:T ]?\d\d){0,3}|[12]\d{9,}`)
 )
 
-// IsNamedLikeCheckpoint reports whether a file, or a folder on its path, has a name that suggests a checkpoint.
+// IsNamedLikeCheckpoint reports whether a file is a checkpoint or a part of one, as far as its path can show that.
 func IsNamedLikeCheckpoint(path string) bool {
-	isNamed := checkpointFileName.Matches(path) || stateFileName.Matches(path) ||
-		numberedFolder.Matches(filepath.Base(filepath.Dir(path))) && filepath.Ext(path) == ".bin"
-	return isNamed && !logFileName.Matches(path) && !sourceFileName.Matches(path)
+	if stateFile.Matches(filepath.Base(path)) {
+		return true
+	}
+	// Orbax and Transformers give the files in a checkpoint's folder other names.
+	isPart := innermostNumberedFolder(path) != "" && (checkpointFileName.Matches(path) || filepath.Ext(path) == ".bin")
+	return isPart && !logFileName.Matches(path) && !textFile.Matches(path)
 }
+
+// innermostNumberedFolder returns "" for a path that leads through no such folder.
+func innermostNumberedFolder(path string) string {
+	for _, folder := range slices.Backward(strings.Split(filepath.Dir(path), "/")) {
+		if numberedFolder.Matches(withoutTimestamps(folder)) {
+			return withoutTimestamps(folder)
+		}
+	}
+	return ""
+}
+
+func withoutTimestamps(name string) string { return timestamp().ReplaceAllString(name, "") }
 
 // FoundCheckpoint is a file that is named like a checkpoint.
 type FoundCheckpoint struct {
@@ -30,14 +51,14 @@ type FoundCheckpoint struct {
 	Modified time.Time
 }
 
-// name tells the checkpoint from the others of its training. It leaves out the run's folder, because a script that
-// starts over may write the same checkpoints into a new folder each time.
+// name tells the checkpoint from the others of its training. It leaves out the run's folder, timestamps and the names
+// of a checkpoint's parts, because those may be new each time even if the script starts over.
 func (c FoundCheckpoint) name() string {
-	folder := filepath.Base(filepath.Dir(c.Path))
-	if !numberedFolder.Matches(folder) {
-		folder = ""
+	file := filepath.Base(c.Path)
+	if !stateFile.Matches(file) {
+		file = ""
 	}
-	return filepath.Join(folder, filepath.Base(c.Path))
+	return filepath.Join(innermostNumberedFolder(c.Path), withoutTimestamps(file))
 }
 
 // CheckpointNames holds the names of the checkpoints that the earlier attempts of a run have written.

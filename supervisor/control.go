@@ -23,13 +23,13 @@ func (r *run) answerCommand(a *attempt, command control.Command) (*record.Incide
 	case r.config.Machine.Observe:
 		return nil, errors.New("it was started with --observe")
 	}
-	detachedBy := make(chan string, 1)
+	externalLauncher := make(chan string, 1)
 	r.postFor(a, func() {
-		detachedBy <- a.survey.Visibility.DetachedBy
+		externalLauncher <- a.survey.Visibility.ExternalLauncher
 		r.handle(machine.RestartRequested{ForAttempt: a.forAttempt()})
 	})
 	select {
-	case program := <-detachedBy:
+	case program := <-externalLauncher:
 		if program != "" {
 			return nil, fmt.Errorf("it cannot end the ranks that %s has started", program)
 		}

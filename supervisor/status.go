@@ -74,7 +74,7 @@ func (r *run) currentStatus() record.Status {
 	status.Attempt = a.number
 	status.QuietSeconds = a.quietSeconds(&a.progress.job, now)
 	status.Step, status.Rate = a.progress.job.read(now)
-	status.StepSource = a.describeStepSource()
+	status.StepSource = a.statusStepSource()
 	status.Ranks = a.rankStatuses(now)
 	switch {
 	case a.processesGone || r.incidents.IsOpen():
@@ -88,10 +88,10 @@ func (r *run) currentStatus() record.Status {
 	return status
 }
 
-// describeStepSource returns the value for record.Status.StepSource.
-func (a *attempt) describeStepSource() string {
+// statusStepSource returns the value for record.Status.StepSource.
+func (a *attempt) statusStepSource() string {
 	visibility := a.survey.Visibility
-	if !a.progress.stepped() && (visibility.StepsUnknown || visibility.DetachedBy != "") {
+	if !a.progress.stepped() && (visibility.StepsUnknown || visibility.ExternalLauncher != "") {
 		return record.StepsUnknown
 	}
 	return a.stepSource.String()

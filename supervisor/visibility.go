@@ -29,7 +29,7 @@ func (r *run) handleSurvey(survey node.Survey) {
 		r.warn(survey.HookWarning)
 	}
 	hasSteppedForAWhile := a.progress.stepped() && time.Since(a.progress.firstStepAt) > agentJoinTime
-	if survey.Visibility.DetachedBy != "" || hasSteppedForAWhile {
+	if survey.Visibility.ExternalLauncher != "" || hasSteppedForAWhile {
 		r.warnIfRanksOutOfSight()
 	}
 }
@@ -48,15 +48,15 @@ func outOfSightWarning(survey node.Survey) string {
 		notKilled = "so stepwatch cannot see or end them, and will neither kill nor restart this job; "
 		notSeen   = "so stepwatch cannot see their stacks or GPUs, and may miss a stall; "
 	)
-	detachedBy := survey.Visibility.DetachedBy
+	externalLauncher := survey.Visibility.ExternalLauncher
 	switch {
-	case detachedBy == launcher.Submitit:
+	case externalLauncher == launcher.Submitit:
 		return "the jobs that submitit has submitted run elsewhere, " + notKilled +
 			`start the driver without stepwatch, and give its executor slurm_python="stepwatch python"`
-	case detachedBy != "":
+	case externalLauncher != "":
 		return fmt.Sprintf("the ranks in %s's container are not stepwatch's descendants, %s"+
-			"make stepwatch the container's entry point: %[1]s run ... IMAGE stepwatch COMMAND", detachedBy, notKilled)
-	case survey.RemoteLauncher == launcher.Ray:
+			launcher.RemedyForContainerClient, externalLauncher, notKilled)
+	case survey.UsesOutsideRay:
 		return "the workers of the job's Ray cluster were started outside stepwatch, " + notSeen +
 			"start the cluster within stepwatch's command, with ray.init() or `ray start`"
 	case survey.RemoteLauncher == "srun":
@@ -64,7 +64,7 @@ func outOfSightWarning(survey node.Survey) string {
 			"put stepwatch before their command too: srun ... stepwatch COMMAND"
 	case survey.RemoteLauncher != "":
 		return "the ranks that " + survey.RemoteLauncher + " has started are on other nodes, " + notSeen +
-			"start them with srun, or under mpirun put stepwatch before their command too"
+			"start them with srun, or write: mpirun ... stepwatch COMMAND"
 	case survey.RanksElsewhere:
 		return "some of the job's ranks are on other nodes, " + notSeen +
 			"put stepwatch both before srun or mpirun and before the ranks' command, or give each node's " +
@@ -83,11 +83,11 @@ func (r *run) warnOfNoStep(warning machine.WarnNoStep) {
 	remedy := "call stepwatch.beat() or `stepwatch beat` at each step, or pass --progress-regex or --progress-file"
 	var finding string
 	switch {
-	case !r.config.Cluster.Node.Inject && survey.Visibility.IsTraining:
+	case !r.config.Cluster.Node.Inject && survey.Visibility.HasFramework:
 		finding = "--no-inject has switched the hook off"
-	case survey.HasJAX:
+	case survey.HasJAX && !survey.HasPyTorch:
 		finding = "in JAX the hook counts only the steps of optax and Keras"
-	case survey.Visibility.IsTraining:
+	case survey.Visibility.HasFramework:
 		finding = "the hook is loaded, but no optimizer of torch.optim has stepped"
 	}
 	finding = cmp.Or(finding, "no process has loaded PyTorch or JAX, and no line of output looks like a step")

@@ -1,4 +1,4 @@
-"""A JAX training, which reports its steps with stepwatch.beat.
+"""A JAX training without optax. The hook cannot count its steps, so it reports them with stepwatch.beat.
 
     stepwatch --timeout 10 python examples/trainers/with_jax.py
 

@@ -53,8 +53,8 @@ func (m *Monitor) Baseline(ctx context.Context) host.Report {
 	m.state.baseline.ports = ports
 	report := host.Report{Checks: checks}
 	report.GPUs = m.state.recordBaselineGPUs(inventory, visible)
-	if m.config.ChecksMayNotFit {
-		m.state.discountUnfitChecks(m.config.Checks, checks)
+	if m.config.ChecksRunInContainer {
+		m.state.ignoreChecksFailingAtLaunch(m.config.Checks, checks)
 	} else {
 		m.state.recordBaselineChecks(m.config.Checks, checks)
 	}
@@ -112,9 +112,9 @@ func (s *nodeState) recordBaselineChecks(commands []string, findings []probes.Fi
 	}
 }
 
-// discountUnfitChecks is recordBaselineChecks in a container. It gives the verdict Unknown to each finding of a check
-// that has not passed, and such a check never counts as a fault.
-func (s *nodeState) discountUnfitChecks(commands []string, findings []probes.Finding) {
+// ignoreChecksFailingAtLaunch is recordBaselineChecks in a container. It gives the verdict Unknown to each finding of a
+// check that has not passed, and such a check never counts as a fault.
+func (s *nodeState) ignoreChecksFailingAtLaunch(commands []string, findings []probes.Finding) {
 	for i := range findings {
 		finding := &findings[i]
 		if finding.Verdict == probes.Healthy {
@@ -122,8 +122,8 @@ func (s *nodeState) discountUnfitChecks(commands []string, findings []probes.Fin
 		}
 		s.baseline.failedChecks[commands[i]] = true
 		finding.Verdict = probes.Unknown
-		s.warnings.once(finding.Message, finding.Message+"; it runs in the task's container, so it is ignored. "+
-			"Mount what it needs, or give it to a stepwatch before the task's command")
+		s.warnings.once(finding.Message, finding.Message+"; the check runs in the task's container, so it is ignored. "+
+			"Mount what the check needs, or pass --check to a stepwatch before the task's command")
 	}
 }
 

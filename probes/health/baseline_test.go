@@ -64,7 +64,7 @@ func TestInAContainerACheckCountsOnlyIfItHasPassedAtTheLaunch(t *testing.T) {
 		withNode(t, 1, func(t *testing.T, node *fakeNode) {
 			node.checkVerdict = atLaunch
 			monitor := node.newMonitor(t)
-			monitor.config.ChecksMayNotFit = true
+			monitor.config.ChecksRunInContainer = true
 			wantEqual(t, "whether the launch has a fault", monitor.Baseline(t.Context()).Fault().Found(), false)
 			later := monitor.state.baseline.discountCheck("check", probes.Finding{Verdict: probes.Unhealthy})
 			wantEqual(t, "the verdict of a later failure", later.Verdict, wantLater)

@@ -32,9 +32,10 @@ import (
 type Config struct {
 	// Checks are the user's --check commands.
 	Checks []string
-	// ChecksMayNotFit means that the Checks were written for the host, and run in a container. A check may then fail
-	// only because the container lacks a program or a folder, so a check counts only if it has passed at the launch.
-	ChecksMayNotFit bool
+	// ChecksRunInContainer means that the Checks were written for the host, and run in a container. A check may then
+	// fail only because the container lacks a program or a folder, so a check counts only if it has passed at the
+	// launch.
+	ChecksRunInContainer bool
 	// Timeout is the deadline of each child process. 0 means no deadline.
 	Timeout time.Duration
 	// SpansNodes means that the job has a stepwatch on another node.

@@ -8,12 +8,6 @@ import (
 	"stepwatch/internal/procfs"
 )
 
-// The frameworks that can be recognised from outside.
-const (
-	PyTorch = "PyTorch"
-	JAX     = "JAX"
-)
-
 // Program says what a process is running.
 type Program struct {
 	Process proc.Process
@@ -33,9 +27,9 @@ type Program struct {
 func (p Program) Framework() string {
 	switch {
 	case p.HasPyTorch:
-		return PyTorch
+		return "PyTorch"
 	case p.HasJAX:
-		return JAX
+		return "JAX"
 	}
 	return ""
 }

@@ -97,7 +97,7 @@ func (a *Attempt) AwaitResult() AttemptResult {
 			Name:                     m.nodeName(),
 			LauncherOnly:             !m.isAgent() && l.membership.HasInnerAgents(),
 			ClockSkew:                m.clockSkew,
-			Step:                     m.state.Identity.SlurmStep,
+			LauncherStep:             m.state.Identity.SlurmStep,
 			Failed:                   m.state.Failed(),
 			ExitedAt:                 m.state.ExitedAt,
 			FirstToFail:              m.state == firstToFail,

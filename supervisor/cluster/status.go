@@ -167,10 +167,12 @@ func (l *Leader) mergeSurveys(members []*member) node.Survey {
 	for _, m := range members {
 		survey := m.reports.status.Progress.Survey
 		if m.isAgent() && m.state.NothingToAwait() && !m.state.Failed() { // A script has gone on to its next command.
-			survey.Visibility = diagnose.Visibility{IsTraining: survey.Visibility.IsTraining}
+			survey.Visibility = diagnose.Visibility{HasFramework: survey.Visibility.HasFramework}
 		}
 		merged.Visibility = merged.Visibility.Merge(survey.Visibility)
+		merged.HasPyTorch = merged.HasPyTorch || survey.HasPyTorch
 		merged.HasJAX = merged.HasJAX || survey.HasJAX
+		merged.UsesOutsideRay = merged.UsesOutsideRay || survey.UsesOutsideRay
 		if merged.HookWarning == "" && survey.HookWarning != "" {
 			merged.HookWarning = survey.HookWarning
 			if l.membership.ManyNodes() {

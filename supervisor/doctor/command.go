@@ -24,6 +24,8 @@ var (
 	shellWord = lazy.Compile(`[^\s;&|()'"]+|[;&|\n]`)
 	// allArguments matches the ways in which a shell script passes its arguments on.
 	allArguments = lazy.Compile(`\$\{?[@*]`)
+	// onlyReadsArguments matches a line that prints, parses or stores the arguments, and does not run them.
+	onlyReadsArguments = lazy.Compile(`^\s*(?:echo|printf|for|case|if|set|logger)\b|=["($]*\$\{?[@*]|getopt`)
 
 	pythonLaunchers = []string{"torchrun", "accelerate", "deepspeed", "horovodrun", "fabric", "tune"}
 	// optionsWithName may be followed by a name, such as that of an environment, which may well be "python".
@@ -133,9 +135,12 @@ func findTrainingScript(command []string) string {
 		if i > 0 && (strings.HasSuffix(command[i-1], "prolog") || strings.HasSuffix(command[i-1], "epilog")) {
 			continue
 		}
-		text := guard.WithTimeout(checkTimeout, "", func() string { return readShellScript(word) })
-		if startsOwnTraining(text) {
-			return word
+		// The word may itself be a script, as in bash -c 'module load cuda; ./train.sh'.
+		for _, path := range append(shellWord().FindAllString(word, -1), word) {
+			text := guard.WithTimeout(checkTimeout, "", func() string { return readShellScript(path) })
+			if startsOwnTraining(text) {
+				return path
+			}
 		}
 	}
 	return ""
@@ -148,8 +153,10 @@ func startsOwnTraining(script string) bool {
 	for line := range strings.Lines(script) {
 		words := shellWord().FindAllString(strings.TrimSpace(line), -1)
 		training := words[findTraining(words):]
-		namesProgram := slices.ContainsFunc(training, isPythonFile) || slices.Contains(training, "-m")
-		if !namesProgram && allArguments.Matches(line) {
+		// A Python that gets nothing but flags and the script's arguments runs the tiny job, or fails on its words.
+		afterInterpreter := training[min(len(interpreterFor(training, "")), len(training)):]
+		hasOwnProgram := len(training) > 0 && (len(afterInterpreter) == 0 || !allArguments.Matches(afterInterpreter[0]))
+		if allArguments.Matches(line) && !hasOwnProgram && !onlyReadsArguments.Matches(line) {
 			return false
 		}
 		runsPython = runsPython || len(training) > 0

@@ -59,6 +59,9 @@ func TestAScriptWithItsOwnTrainingIsFound(t *testing.T) {
 		`python train.py --data /d "$@"`:       "job.sh",
 		`python train.py --config "$1"`:        "job.sh",
 		"python prepare.py\nexec \"$@\"":       "",
+		`torchrun $ENTRY "$@"`:                 "job.sh",
+		"echo \"args: $@\"\npython train.py":   "job.sh",
+		"ARGS=(\"$@\")\npython train.py":       "job.sh",
 		`exec python -I "$@"`:                  "",
 		"# Usage: job.sh python a.py\n. ./lib": "",
 	} {

@@ -11,14 +11,14 @@ import (
 	"time"
 
 	"stepwatch/internal/secret"
+	"stepwatch/launcher"
 	"stepwatch/probes/stacks"
 	"stepwatch/report"
 )
 
 const (
 	remedyInside = "put stepwatch inside the wrapper, directly before the training command"
-	remedyDocker = "make stepwatch the container's entry point: docker run ... IMAGE stepwatch COMMAND"
-	remedyPip    = "pip install stepwatch in the job's environment"
+	remedyPip    = "install stepwatch with pip in the job's environment"
 	remedyArgs   = `give only the part of the command that comes before python; a script must end in exec "$@"`
 )
 
@@ -41,7 +41,7 @@ func (w Wrapper) String() string {
 func (w Wrapper) Examine(ctx context.Context) []Result {
 	secret.ForThisProcess().LearnCommand(w.Command)
 	if script := findTrainingScript(w.Command); script != "" {
-		message := script + " was not run: it would start a Python program of its own, and not its arguments"
+		message := script + " was not run, because it starts its own Python program instead of its arguments"
 		return []Result{failure("job", message, remedyArgs)}
 	}
 	trial, err := startTrial(withJob(w.Command, w.Python, tinyJobArgument()))
@@ -94,17 +94,17 @@ func (w Wrapper) jobResult(seen observation) Result {
 		"make the command work without stepwatch, with python3 -c pass at its end")
 }
 
-func (w Wrapper) hasProgram(names ...string) bool {
-	return slices.ContainsFunc(w.Command, func(word string) bool { return slices.Contains(names, filepath.Base(word)) })
+func (w Wrapper) hasInnerStepwatch() bool {
+	return slices.ContainsFunc(w.Command, func(word string) bool { return filepath.Base(word) == "stepwatch" })
 }
 
-// remedyForBarrier is the remedy for a wrapper that cuts the job off from the stepwatch outside.
-func (w Wrapper) remedyForBarrier() string {
+// remedyForIsolation is the remedy for a wrapper that cuts the job off from the stepwatch outside.
+func (w Wrapper) remedyForIsolation() string {
 	switch {
-	case w.hasProgram("stepwatch"):
-		return "the stepwatch inside the wrapper watches the job; to try that one, end the command in: stepwatch doctor"
-	case w.hasProgram("docker", "podman", "nerdctl"):
-		return remedyDocker
+	case w.hasInnerStepwatch():
+		return "the inner stepwatch watches the job; to check that one, run `stepwatch doctor` inside the wrapper"
+	case launcher.ContainerClientOf(w.Command) != "":
+		return launcher.RemedyForContainerClient
 	}
 	return remedyInside
 }
@@ -130,11 +130,11 @@ func (w Wrapper) hookResult(seen observation) Result {
 		return failure("hook", "the job's Python is older than 3.9",
 			"use a newer Python, or rely on the steps in the output")
 	case state == 0:
-		return failure("hook", "neither output nor a heartbeat has come through to tell", w.remedyForBarrier())
+		return failure("hook", "unknown: neither output nor a heartbeat has arrived", w.remedyForIsolation())
 	case seen.tasksWithSocket(socketMissing) > 0:
-		return failure("hook", "the environment does not reach the job", w.remedyForBarrier())
+		return failure("hook", "the environment does not reach the job", w.remedyForIsolation())
 	case seen.tasksWithSocket(socketUnreachable) > 0:
-		return failure("hook", "the job cannot reach stepwatch's folder", w.remedyForBarrier())
+		return failure("hook", "the job cannot reach stepwatch's folder", w.remedyForIsolation())
 	case state == hookNoSite:
 		return failure("hook", "Python runs with -S", "leave -S out, or call stepwatch.beat() in the script")
 	case state == hookIgnoresEnvironment:
@@ -162,7 +162,7 @@ func (w Wrapper) heartbeatResult(seen observation) Result {
 		return success(check, "they arrive from "+sources)
 	case len(seen.beating) > 0:
 		message = fmt.Sprintf("they arrive from only %s, of %d tasks", sources, seen.tasks())
-	case seen.tasksWithSocket(socketConnected) == seen.tasks() && w.hasProgram("stepwatch"):
+	case seen.tasksWithSocket(socketConnected) == seen.tasks() && w.hasInnerStepwatch():
 		return success(check, "they go to the stepwatch inside the wrapper")
 	default:
 		message = "none arrives"
@@ -172,7 +172,7 @@ func (w Wrapper) heartbeatResult(seen observation) Result {
 	} else if seen.tasksWithSocket(socketUnreachable) > 0 {
 		message += ": the job cannot connect to STEPWATCH_SOCKET"
 	}
-	return failure(check, message, w.remedyForBarrier())
+	return failure(check, message, w.remedyForIsolation())
 }
 
 func hasPythonStack(process stacks.Process) bool {
@@ -197,7 +197,7 @@ func whyOutOfSight(seen observation) string {
 
 func (w Wrapper) stacksResult(seen observation) Result {
 	if reason := whyOutOfSight(seen); reason != "" {
-		return failure("stacks", "they cannot be read: "+reason, w.remedyForBarrier())
+		return failure("stacks", "they cannot be read: "+reason, w.remedyForIsolation())
 	}
 	for _, process := range seen.processes {
 		switch {
@@ -214,7 +214,7 @@ func (w Wrapper) stacksResult(seen observation) Result {
 
 func (w Wrapper) killResult(seen observation) Result {
 	if reason := whyOutOfSight(seen); reason != "" {
-		return failure("kill", "a hung job would not be ended: "+reason, w.remedyForBarrier())
+		return failure("kill", "a hung job would not be ended: "+reason, w.remedyForIsolation())
 	}
 	if seen.killProblem != "" {
 		return failure("kill", seen.killProblem, "run the job as your own user; or "+remedyInside)

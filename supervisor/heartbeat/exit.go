@@ -2,19 +2,13 @@ package heartbeat
 
 import (
 	"context"
-	"errors"
-	"os"
 	"slices"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"stepwatch/internal/proc"
 )
 
 const (
-	// exitPollInterval is the time between checks for a process's exit, on a kernel without pidfds.
-	exitPollInterval = 50 * time.Millisecond
 	// maxLeftoverPages bounds the pages that are still read after their clients have ended.
 	maxLeftoverPages = 32
 	// maxClosedClients bounds the clients that are remembered after they have ended.
@@ -29,7 +23,7 @@ func (s *Server) keepUntilProcessExits(c *clientState) {
 	ctx, cancel := context.WithCancel(s.ctx)
 	defer cancel()
 	if s.beginExitWait(c, cancel) {
-		awaitExit(ctx, c.info.PID)
+		proc.AwaitExitOf(ctx, c.info.PID)
 	}
 }
 
@@ -105,42 +99,4 @@ func (s *Server) rememberClosed(c *clientState) {
 		s.closedClients = s.closedClients[1:]
 	}
 	s.closedClients = append(s.closedClients, c.info)
-}
-
-// awaitExit returns when a process has exited, or when ctx has ended.
-func awaitExit(ctx context.Context, pid int) {
-	original, _ := proc.Find(pid)
-	hasExited := func() bool {
-		current, err := proc.Find(pid)
-		if err != nil { // Find also fails when the supervisor is out of descriptors.
-			return errors.Is(unix.Kill(pid, 0), unix.ESRCH)
-		}
-		pidWasReused := original.Start != 0 && current.Start != original.Start
-		return current.Dead() || pidWasReused
-	}
-	if awaitPidfd(ctx, pid, hasExited) {
-		return
-	}
-	for ctx.Err() == nil && !hasExited() {
-		time.Sleep(exitPollInterval)
-	}
-}
-
-// awaitPidfd waits for a process's exit without polling, so that two exits are seen in their true order. It returns
-// false if no pidfd can be used, as before Linux 5.3.
-func awaitPidfd(ctx context.Context, pid int, hasExited func() bool) bool {
-	fd, err := unix.PidfdOpen(pid, 0)
-	if err != nil {
-		return false
-	}
-	_ = unix.SetNonblock(fd, true) // Go's poller then waits for the descriptor, and no thread is blocked.
-	file := os.NewFile(uintptr(fd), "pidfd")
-	defer file.Close()
-	stopWatchingCtx := context.AfterFunc(ctx, func() { file.Close() })
-	defer stopWatchingCtx()
-	raw, err := file.SyscallConn()
-	if err == nil {
-		err = raw.Read(func(uintptr) bool { return hasExited() })
-	}
-	return err == nil || ctx.Err() != nil
 }

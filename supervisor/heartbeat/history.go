@@ -34,6 +34,10 @@ type History struct {
 
 	// RETURNN holds RETURNN's model path and epoch count, as JSON. It is empty if the job does not use RETURNN.
 	RETURNN string
+	// StepsUncounted means that a client may be making steps which it cannot count.
+	StepsUncounted bool
+	// SubmittedJobs means that a client has submitted jobs to Slurm through submitit.
+	SubmittedJobs bool
 	// Generation is the number of times that the launcher has replaced its ranks.
 	Generation int
 }
@@ -47,7 +51,7 @@ func (s *Server) History() History {
 	return history
 }
 
-// applyLine applies a line about origins or checkpoints, and reports whether the line was valid.
+// applyLine applies a line about the attempt as a whole, and reports whether the line was valid.
 func (h *History) applyLine(verb, arguments string) bool {
 	first, rest, _ := strings.Cut(arguments, " ")
 	switch verb {
@@ -59,6 +63,10 @@ func (h *History) applyLine(verb, arguments string) bool {
 		h.applySave(first, rest)
 	case "returnn":
 		h.RETURNN = arguments
+	case "uncounted":
+		h.StepsUncounted = true
+	case "submitted":
+		h.SubmittedJobs = true
 	default:
 		return false
 	}

@@ -159,6 +159,7 @@ func TestHistory(t *testing.T) {
 		{"hello 1\norigin x\norigin 3 batches\n", History{Origins: origins{}}},
 		{"hello 1\nloaded file 20\nloaded file 10\n", History{Origins: origins{}, Loaded: true, NewestLoad: 20}},
 		{"hello 1\norigin unknown\n", History{Origins: origins{}, OriginUnknown: true}},
+		{"hello 1\nuncounted\nsubmitted\n", History{Origins: origins{}, StepsUncounted: true, SubmittedJobs: true}},
 		{"hello 1\nloaded undated\n", History{Origins: origins{}, Loaded: true, LoadedUndated: true}},
 		{"hello 1\nsaved early\nsaved file\n", History{Origins: origins{}, Saves: 2, SavedFile: true}},
 		{

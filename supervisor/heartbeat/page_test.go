@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"stepwatch/internal/proc"
 )
 
 // testPage is a shared page, as a client writes to it.
@@ -134,10 +136,10 @@ func TestAwaitExitReturnsForAZombie(t *testing.T) {
 	must(t, child.Start())
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
-	awaitExit(ended, child.Process.Pid) // The child still runs, so only the context can end this wait.
+	proc.AwaitExitOf(ended, child.Process.Pid) // The child still runs, so only the context can end this wait.
 
 	input.Close()
-	awaitExit(t.Context(), child.Process.Pid)
+	proc.AwaitExitOf(t.Context(), child.Process.Pid)
 	var status unix.Siginfo
 	must(t, unix.Waitid(unix.P_PID, child.Process.Pid, &status, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil))
 	wantEqual(t, "the signal that reports the child's exit", status.Signo, int32(unix.SIGCHLD))

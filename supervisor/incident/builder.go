@@ -76,7 +76,9 @@ func (b *Builder) ForgetStall() { b.memory = diagnose.StallMemory{} }
 func (b *Builder) AddFault(fault probes.Fault) { b.fault = fault }
 
 // AddLaunchFailure takes the reason why the attempt's command could not be started.
-func (b *Builder) AddLaunchFailure(problem string) { b.exit.Diagnosis = diagnose.Unstarted(problem) }
+func (b *Builder) AddLaunchFailure(problem string) {
+	b.exit.Diagnosis = diagnose.ExplainLaunchFailure(problem)
+}
 
 // AddEnd takes the judgement of the attempt's exit, and the processes that outlived SIGKILL. It returns that judgement
 // as the looks before the exit have revised it. The kernels that the kill has found revise the open incident in turn.
@@ -184,9 +186,9 @@ func withDetection(incident record.Incident, detection machine.Detection) record
 	if detection.Stepped {
 		incident.Step = &detection.Step
 	}
-	incident.StepsUnknown = detection.StepsUnknown || !detection.Stepped && detection.DetachedBy != ""
-	if detection.DetachedBy != "" && detection.Trigger != diagnose.TriggerCrashed {
-		incident.Diagnosis = diagnose.Detached(detection.DetachedBy)
+	incident.StepsUnknown = detection.StepsUnknown || !detection.Stepped && detection.ExternalLauncher != ""
+	if detection.ExternalLauncher != "" && detection.Trigger != diagnose.TriggerCrashed {
+		incident.Diagnosis = diagnose.ExplainUnseenRanks(detection.ExternalLauncher)
 	}
 	if detection.Trigger == diagnose.TriggerCrashed {
 		incident.ExitCode = &detection.ExitCode

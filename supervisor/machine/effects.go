@@ -21,8 +21,8 @@ type Detection struct {
 	Step    int64 `json:"step,omitempty"`
 	// StepsUnknown means that no step has been seen, but that the attempt may have made some.
 	StepsUnknown bool `json:"steps_unknown,omitempty"`
-	// DetachedBy is as in diagnose.Visibility.
-	DetachedBy string `json:"detached_by,omitempty"`
+	// ExternalLauncher is as in diagnose.Visibility.
+	ExternalLauncher string `json:"external_launcher,omitempty"`
 	// SilentRanks are the ranks that fell silent while the others advanced, if that was the trigger.
 	SilentRanks []int `json:"silent_ranks,omitempty"`
 	// ExitCode is the command's, if the trigger was a crash.

@@ -17,14 +17,14 @@ func (m *Machine) detect(trigger diagnose.Trigger) Detection {
 		quiet = m.state.Clock - m.state.Watch.ActiveAt
 	}
 	return Detection{
-		Attempt:      attempt.Number,
-		Trigger:      trigger,
-		Quiet:        quiet,
-		Stepped:      attempt.Stepped,
-		Step:         attempt.LastStep,
-		StepsUnknown: m.stepsUnknown(),
-		DetachedBy:   attempt.Visibility.DetachedBy,
-		ExitCode:     attempt.ExitCode,
+		Attempt:          attempt.Number,
+		Trigger:          trigger,
+		Quiet:            quiet,
+		Stepped:          attempt.Stepped,
+		Step:             attempt.LastStep,
+		StepsUnknown:     m.stepsUnknown(),
+		ExternalLauncher: attempt.Visibility.ExternalLauncher,
+		ExitCode:         attempt.ExitCode,
 	}
 }
 
@@ -64,7 +64,7 @@ func (m *Machine) processesGone(end ProcessesGone) []Effect {
 		closed := CloseIncident{Detection: attempt.Detection, Decision: m.observedDecision()}
 		return append([]Effect{closed}, m.finish(attempt.ExitCode)...)
 	}
-	if endedByItself && !m.restartMayHelp(end) {
+	if endedByItself && !m.consultsRestartPolicy(end) {
 		attempt.Decision = restart.Decision{Action: restart.Stop, Reason: m.whyNoRestart()}
 		return m.closeIncident(false)
 	}
@@ -80,12 +80,12 @@ func (m *Machine) isFailure(end ProcessesGone) bool {
 	switch {
 	case m.toldToExit() || end.EndedFromOutside:
 		return false
-	case m.restartMayHelp(end):
+	case m.consultsRestartPolicy(end):
 		return true
 	case attempt.ExitCode == 0:
 		return end.FailureHidden
 	}
-	return attempt.Visibility.IsTraining || m.isRestart()
+	return attempt.Visibility.HasFramework || m.isRestart()
 }
 
 // isRestart reports whether the attempt follows a failure, in this run or before a requeue.
@@ -93,8 +93,8 @@ func (m *Machine) isRestart() bool {
 	return m.state.Attempt.Number > 1 || m.state.Budget.Previous.FailureKey != ""
 }
 
-// restartMayHelp reports whether the restart policy is asked about a job that has ended by itself.
-func (m *Machine) restartMayHelp(end ProcessesGone) bool {
+// consultsRestartPolicy reports whether the restart policy is asked about a job that has ended by itself.
+func (m *Machine) consultsRestartPolicy(end ProcessesGone) bool {
 	if end.Resume.Epochs.Unfinished() {
 		return true
 	}
@@ -113,14 +113,14 @@ func (m *Machine) whyNoRestart() string {
 		return "the command has exited with 0, so it is not restarted; " +
 			"a script passes a failure on with set -e, and through a pipe with set -o pipefail"
 	}
-	return cmp.Or(attempt.Assessment.NoRetryReason, "it has failed before its first step, and would do so again")
+	return cmp.Or(attempt.Assessment.NoRetryReason, "it has failed before its first step, so it is not restarted")
 }
 
 // launchFailed ends the run. If the command has run before, the user was last told of a restart, and so gets an
 // incident.
 func (m *Machine) launchFailed(e LaunchFailed) []Effect {
 	attempt := &m.state.Attempt
-	if attempt.Number == 1 || m.cancelled() {
+	if !m.isRestart() || m.cancelled() {
 		return m.finish(e.Code)
 	}
 	attempt.ExitCode = e.Code

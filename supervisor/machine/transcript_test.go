@@ -168,10 +168,10 @@ func (p *player) event(name string, attempt ForAttempt, o options) {
 		"notify":        Notified{},
 		"request":       RestartRequested{attempt},
 		"sees": VisibilityChanged{attempt, diagnose.Visibility{
-			IsTraining:     o.has("training"),
-			StepsUnknown:   o.has("steps-unknown"),
-			InTrainingLoop: o.has("in-loop"),
-			DetachedBy:     o["detached"],
+			HasFramework:     o.has("training"),
+			StepsUnknown:     o.has("steps-unknown"),
+			InTrainingLoop:   o.has("in-loop"),
+			ExternalLauncher: o["detached"],
 		}},
 		"empty": ProcessesGone{
 			ForAttempt:       attempt,

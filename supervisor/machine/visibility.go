@@ -6,7 +6,7 @@ import (
 	"stepwatch/restart"
 )
 
-// This file has what follows when stepwatch cannot see all of a job, or cannot end it.
+// This file handles jobs that stepwatch cannot fully see, or cannot kill.
 
 const (
 	// A run without any step is warned of after noStepWarningTime, or after noStepWarningTimeouts times the timeout if
@@ -18,7 +18,7 @@ const (
 // visibilityChanged starts the deadlines again if a script goes on after its container or its submitted job has ended.
 func (m *Machine) visibilityChanged(e VisibilityChanged) {
 	attempt := &m.state.Attempt
-	if attempt.Visibility.DetachedBy != "" && e.Visibility.DetachedBy == "" {
+	if attempt.Visibility.ExternalLauncher != "" && e.Visibility.ExternalLauncher == "" {
 		m.resetDeadlines()
 	}
 	attempt.Visibility = e.Visibility
@@ -37,7 +37,7 @@ func (m *Machine) hasBegunTraining() bool {
 
 // onlyObserves reports whether the attempt must be neither killed nor restarted.
 func (m *Machine) onlyObserves() bool {
-	return m.config.Observe || m.state.Attempt.Visibility.DetachedBy != ""
+	return m.config.Observe || m.state.Attempt.Visibility.ExternalLauncher != ""
 }
 
 // observedDecision is the decision about every incident of such an attempt.
@@ -45,7 +45,7 @@ func (m *Machine) observedDecision() restart.Decision {
 	if m.config.Observe {
 		return restart.Decision{Action: restart.None, Reason: "--observe"}
 	}
-	reason := "stepwatch cannot end the ranks that " + m.state.Attempt.Visibility.DetachedBy + " has started"
+	reason := "stepwatch cannot end the ranks that " + m.state.Attempt.Visibility.ExternalLauncher + " has started"
 	return restart.Decision{Action: restart.None, Reason: reason}
 }
 

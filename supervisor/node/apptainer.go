@@ -8,7 +8,6 @@ package node
 // the folder does not exist.
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,7 +15,6 @@ import (
 
 	"stepwatch/clients"
 	"stepwatch/internal/proc"
-	"stepwatch/internal/procfs"
 	"stepwatch/launcher"
 	"stepwatch/supervisor/heartbeat"
 )
@@ -34,13 +32,13 @@ var variablesForContainers = []string{
 	"STEPWATCH_ATTEMPT", "STEPWATCH_RESTARTS", "STEPWATCH_COLLECTIVE_TIMEOUT",
 }
 
-// reachIntoContainers prepares a job that may start a container, and reports whether it has changed anything.
-func (a *Attempt) reachIntoContainers(job *proc.Job) (changed bool) {
+// injectIntoApptainer prepares a job that may start a container, and reports whether it has changed anything.
+func (a *Attempt) injectIntoApptainer(job *proc.Job) (changed bool) {
 	switch {
 	case a.beats == nil || !a.folder.hasPython || !a.config.Inject || a.imageLacksShell():
 		return false
 	case launcher.IsApptainer(job.Argv[0]):
-		job.Argv = throughApptainer(job.Argv, job.Env)
+		job.Argv = rewriteApptainerCommand(job.Argv, job.Env)
 		return true
 	case a.config.StartsRemoteTasks: // A launcher may send the shim's full path to a node that lacks the shim.
 		return false
@@ -63,8 +61,8 @@ func (a *Attempt) reachIntoContainers(job *proc.Job) (changed bool) {
 	return changed
 }
 
-// throughApptainer rewrites a command line for the attempt whose variables are in environ.
-func throughApptainer(args, environ []string) []string {
+// rewriteApptainerCommand rewrites a command line for the attempt whose variables are in environ.
+func rewriteApptainerCommand(args, environ []string) []string {
 	socket, isSet := lookupVariable(environ, heartbeat.SocketVariable)
 	if _, err := os.Stat(filepath.Dir(socket)); err != nil || !isSet {
 		return args
@@ -75,47 +73,19 @@ func throughApptainer(args, environ []string) []string {
 			needs.Variables = append(needs.Variables, name+"="+value)
 		}
 	}
-	if !hasDefaultForPythonPath(args) {
+	// Whether a default applies depends on the container's own PYTHONPATH, so with any default that stays as it is.
+	value, isKnown := scriptsDefaultForPythonPath(args)
+	if isKnown && value == "" {
 		needs.PythonPath = clients.PythonPath(needs.Folder, true)
 	}
 	return launcher.ThroughApptainer(args, environ, needs)
 }
 
-// init takes the process over if it has been started as a shim.
-func init() {
-	if !launcher.IsApptainer(os.Args[0]) {
-		return
-	}
-	isShimFolder := func(dir string) bool { return filepath.Base(dir) == shimFolderName && isInPrivateFolder(dir) }
-	path := slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), isShimFolder)
-	_ = os.Setenv("PATH", strings.Join(path, ":"))
-
-	args := append([]string{filepath.Base(os.Args[0])}, os.Args[1:]...)
-	if launcher.ApptainerMayRunPython(args, os.Environ()) && !isStartedByPython() {
-		args = throughApptainer(args, os.Environ())
-	}
-	fmt.Fprintln(os.Stderr, "stepwatch:", proc.Exec(args))
-	os.Exit(exitCannotLaunch)
-}
-
-// isStartedByPython reports whether a Python program of the job, other than torchrun, has started this process. Its
-// container may be a sandbox for code that a model has written, and must stay as it is.
-func isStartedByPython() bool {
-	for _, pid := range proc.Ancestors(os.Getpid()) {
-		ancestor, _ := proc.Find(pid)
-		if ancestor.Name == proc.KeeperName {
-			break
-		}
-		if isPython(procfs.Process(pid).Exe()) && !launcher.IsTorchrun(ancestor.Name) {
-			return true
-		}
-	}
-	return false
-}
-
 func isPython(program string) bool { return strings.HasPrefix(filepath.Base(program), "python") }
 
-// imageLacksShell reports whether an earlier attempt has shown that the job's image has no shell.
+// imageLacksShell reports whether an earlier attempt has shown that the job's image has no shell. A node remembers that
+// in its history. An inner agent lasts for one attempt only, so it tells the leader in its ExitEvidence, and the leader
+// tells the next attempt's agents in NoShellVariable.
 func (a *Attempt) imageLacksShell() bool {
 	return a.history.imageLacksShell.Load() || os.Getenv(NoShellVariable) != ""
 }
@@ -123,7 +93,7 @@ func (a *Attempt) imageLacksShell() bool {
 // noteImageWithoutShell reports whether the attempt has failed because its image lacks the shell that stepwatch has put
 // before the job. Later attempts then leave the command as it is.
 func (a *Attempt) noteImageWithoutShell() bool {
-	lacksShell := a.changedContainers && slices.ContainsFunc(a.Output(), launcher.ReportsImageWithoutShell)
+	lacksShell := a.injectsIntoApptainer && slices.ContainsFunc(a.Output(), launcher.ReportsImageWithoutShell)
 	if lacksShell {
 		a.history.imageLacksShell.Store(true)
 	}

@@ -31,8 +31,8 @@ type Attempt struct {
 	beats  *heartbeats
 	// leftPythonPathUnset means that the job's script has a default for PYTHONPATH, which stepwatch has respected.
 	leftPythonPathUnset bool
-	// changedContainers means that the containers which the job starts with Apptainer get the socket and the hook.
-	changedContainers bool
+	// injectsIntoApptainer means that the containers which the job starts with Apptainer get the socket and the hook.
+	injectsIntoApptainer bool
 
 	output       *jobOutput
 	processes    *jobProcesses
@@ -65,11 +65,11 @@ func (n *Node) Launch(number int, command []string, env ...string) (attempt *Att
 		config.Warn(fmt.Errorf("%w; only the job's output and its work are watched", err))
 	}
 	job.Env = withCollectiveTimeout(job.Env, config.CollectiveTimeout)
-	if config.Restarts && launcher.IsSubmititTask(command) {
+	if config.Restarts && a.beats != nil && launcher.IsSubmititTask(command) {
 		job.Env = withVariable(job.Env, holdErrorVariable, "on")
 	}
-	a.changedContainers = a.reachIntoContainers(&job)
-	a.surveyor = newSurveyor(a, command)
+	a.injectsIntoApptainer = a.injectIntoApptainer(&job)
+	a.surveyor = newSurveyor(ctx, a, command)
 	a.dumps.arm(config, &job)
 	a.output = newJobOutput(config, &job)
 	a.processes = &jobProcesses{beats: a.beats, census: newCensus(config.Rank)}
@@ -89,7 +89,7 @@ func (n *Node) Launch(number int, command []string, env ...string) (attempt *Att
 		return nil, exitCode, err
 	}
 	n.health.FollowJob(monitoredJob{processes: a.processes, progress: a.progress})
-	guard.Go("finding out what the job runs", func() { a.surveyor.keepSurveying(ctx) })
+	guard.Go("finding out what the job runs", a.surveyor.keepSurveying)
 	return a, 0, nil
 }
 

@@ -247,7 +247,7 @@ func (c *census) rankExits(clients []heartbeat.Client, all []proc.Process, now t
 // clientsThatReportTheirEnd returns, by rank, the latest client that is a rank and has promised to say how it ends.
 func (c *census) clientsThatReportTheirEnd(clients []heartbeat.Client) map[int]heartbeat.Client {
 	clients = slices.DeleteFunc(slices.Clone(clients), c.isRayWorkerWithoutRank)
-	if slices.ContainsFunc(clients, c.isRayWorker) { // The ranks are Ray's workers, so its driver is none.
+	if slices.ContainsFunc(clients, c.isRayWorker) { // The ranks are Ray's workers, so the driver is not a rank.
 		clients = slices.DeleteFunc(clients, func(client heartbeat.Client) bool { return !client.RankDeclared })
 	}
 	jobHasRanks := slices.ContainsFunc(clients, hasRank)
@@ -272,8 +272,7 @@ func standsForRank(client heartbeat.Client, jobHasRanks bool) bool {
 // its workers.
 func isLauncherOfClients(client heartbeat.Client, clients []heartbeat.Client) bool {
 	return !client.RankDeclared && slices.ContainsFunc(clients, func(other heartbeat.Client) bool {
-		// A shell executes its last command in its own process, so that command has the pid of the earlier ones'
-		// parent.
+		// A shell executes its last command in its own process, whose pid was the parent of the earlier commands.
 		ranBefore := other.Closed && other.EndedAt.Before(client.ConnectedAt)
 		return !other.RankInherited && !ranBefore && slices.Contains(other.Ancestors, client.PID)
 	})

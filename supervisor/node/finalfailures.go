@@ -12,7 +12,7 @@ import (
 	"stepwatch/supervisor/heartbeat"
 )
 
-// pollDelay is how much later than an error a step may be noticed that was made before that error.
+// pollDelay is the longest delay between a step and the poll that notices that step.
 const pollDelay = 500 * time.Millisecond
 
 // finalFailures returns the failures after which the job has done no more training, or nil if there are none.
@@ -30,14 +30,12 @@ func (a *Attempt) finalFailures() *diagnose.FinalFailures {
 		}
 	}
 
-	s := a.surveyor
-	isTraining := s.result(false).Visibility.IsTraining
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	final.LacksHook = s.lacksHook
+	final.LacksHook = a.surveyor.hasTrainerWithoutHook()
+	hasFramework := a.surveyor.result(false).Visibility.HasFramework
 	for _, line := range a.output.lines.Errors() {
-		isFinal := line.Time.After(a.progress.lastAdvance().Add(-pollDelay)) && line.Time.After(s.newestTrainerAt)
-		if isFinal && isTraining && !s.commandHasFramework && !strings.HasPrefix(line.Text, joblog.Interrupt) {
+		followsLastStep := line.Time.After(a.progress.lastAdvance().Add(-pollDelay))
+		isFinal := followsLastStep && a.surveyor.mayBeErrorOfTrainer(line.Time)
+		if isFinal && hasFramework && !strings.HasPrefix(line.Text, joblog.Interrupt) {
 			final.Errors = append(final.Errors, diagnose.ErrorLineOf(line))
 		}
 	}
@@ -60,7 +58,8 @@ func unrecoveredClients(clients []heartbeat.Client) []heartbeat.Client {
 	for _, client := range trainers {
 		failed = slices.DeleteFunc(failed, func(earlier heartbeat.Client) bool {
 			// A rank that torchrun has replaced by itself, or that a script has started again, has the same number.
-			return earlier.Rank == client.Rank
+			mayBeSameRank := earlier.Rank == client.Rank || !hasRank(earlier) || !hasRank(client)
+			return mayBeSameRank && earlier.EndedAt.Before(client.ConnectedAt)
 		})
 		if client.Error != "" && !strings.HasPrefix(client.Error, joblog.Interrupt) {
 			failed = append(failed, client)

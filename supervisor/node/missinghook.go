@@ -10,11 +10,19 @@ import (
 	"stepwatch/supervisor/heartbeat"
 )
 
+// isHelperOfClient reports whether a client has started a process with its own sys.path for PYTHONPATH, as
+// torch.compile starts its workers. The hook takes its folder off sys.path, so such a helper lacks the hook, but the
+// training has it.
+func isHelperOfClient(p *surveyedProcess) bool {
+	pythonPath, _ := lookupVariable(p.Environ, "PYTHONPATH")
+	return isInPrivateFolder(pythonPath) && p.hasAncestor((*surveyedProcess).isClient)
+}
+
 // missingHookWarning tells the user why a process that has loaded a framework lacks the hook, and what to do about it.
 func (a *Attempt) missingHookWarning(program inspect.Program) string {
 	const (
 		pipInstall = "install stepwatch with pip in that Python's environment"
-		moveInside = "put stepwatch inside it, directly before the training command"
+		moveInside = "put stepwatch inside the wrapper or container, directly before the training command"
 	)
 	socket, hasSocket := lookupVariable(program.Environ, heartbeat.SocketVariable)
 	pythonPath, _ := lookupVariable(program.Environ, "PYTHONPATH")
@@ -27,7 +35,7 @@ func (a *Attempt) missingHookWarning(program inspect.Program) string {
 		reason = "its image has no /bin/sh"
 		remedy = moveInside
 	case launcher.InApptainer(program.Environ) && !hasSocket:
-		reason = "its container has not got stepwatch's variables"
+		reason = "its container did not receive stepwatch's variables"
 		remedy = "put stepwatch directly before apptainer or singularity, or inside the container"
 	case !hasSocket:
 		reason = "a wrapper or a container has cleared its environment"
@@ -49,7 +57,7 @@ func (a *Attempt) missingHookWarning(program inspect.Program) string {
 		remedy = "keep the old value, as in PYTHONPATH=src:$PYTHONPATH, or " + pipInstall
 	default:
 		reason = "it cannot see " + filepath.Dir(socket) + ", or its Python is older than 3.9"
-		remedy = "if it runs in a container, " + moveInside
+		remedy = moveInside + ", or use a newer Python"
 	}
 	const format = "warning: %s (pid %d) has loaded %s without stepwatch's hook, because %s. " +
 		"Its steps and checkpoints can only be guessed from outside; %s"

@@ -51,8 +51,8 @@ type Config struct {
 	Collect string
 	// Checks has the shell commands of --check.
 	Checks []string
-	// ChecksMayNotFit is as in health.Config.
-	ChecksMayNotFit bool
+	// ChecksRunInContainer is as in health.Config.
+	ChecksRunInContainer bool
 
 	// KillAfter is the time between TERM and KILL.
 	KillAfter time.Duration
@@ -80,7 +80,7 @@ type Node struct {
 // New returns a node. Call Check before the first launch.
 func New(config Config) *Node {
 	healthConfig := health.Config{Checks: config.Checks, Timeout: config.ProbeTimeout, SpansNodes: config.SpansNodes}
-	healthConfig.ChecksMayNotFit = config.ChecksMayNotFit
+	healthConfig.ChecksRunInContainer = config.ChecksRunInContainer
 	return &Node{
 		config:  config,
 		health:  health.New(healthConfig, config.Warn),

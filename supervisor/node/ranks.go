@@ -17,8 +17,8 @@ type candidate struct {
 	declaredRank int
 	// isClient means that the process is connected to the heartbeat socket.
 	isClient bool
-	// isOfRay means that the process is one of Ray's services, or descends from one.
-	isOfRay bool
+	// belongsToRay means that the process is one of Ray's services, or descends from one.
+	belongsToRay bool
 }
 
 func (c candidate) isWrapper() bool { return launcher.IsWrapper(c.process.Name) }
@@ -26,7 +26,7 @@ func (c candidate) isWrapper() bool { return launcher.IsWrapper(c.process.Name) 
 // trainerScore orders the processes below a wrapper by how likely each is to be the one that trains.
 func (c candidate) trainerScore() int {
 	switch {
-	case c.isOfRay:
+	case c.belongsToRay:
 		return 0
 	case c.isClient:
 		return 3
@@ -50,7 +50,7 @@ func newCandidateTree(all []candidate) candidateTree {
 	tree := candidateTree{all: all, byPID: map[int]candidate{}, children: map[int][]candidate{}}
 	for i, c := range all {
 		parent := tree.byPID[c.process.Parent]
-		c.isOfRay = parent.isOfRay || launcher.IsRayDaemon(c.process.Name)
+		c.belongsToRay = parent.belongsToRay || launcher.IsRayDaemon(c.process.Name)
 		all[i] = c
 		tree.byPID[c.process.PID] = c
 		tree.children[c.process.Parent] = append(tree.children[c.process.Parent], c)
@@ -122,7 +122,7 @@ func (c *census) findRanks(tree candidateTree) map[int]int {
 		}
 		parent, hasParent := tree.byPID[p.process.Parent]
 		inherited := hasParent && (parent.info == p.info || parent.declaredRank == p.info.Rank)
-		inherited = inherited || p.isOfRay && p.info.IsFromSlurm()
+		inherited = inherited || p.belongsToRay && p.info.IsFromSlurm()
 		if !hasParent && i > 0 {
 			orphans = append(orphans, p)
 		} else if !inherited {

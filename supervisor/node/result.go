@@ -117,9 +117,8 @@ func (a *Attempt) addExitDetails(exit *diagnose.ExitEvidence, exitedAt time.Time
 	}
 	if exit.Code == 0 {
 		exit.FinalFailures = a.finalFailures()
-	} else {
-		exit.ImageLacksShell = a.noteImageWithoutShell()
 	}
+	exit.ImageLacksShell = a.noteImageWithoutShell()
 	exit.GroupKill = readGroupKill(a.processes.tree, pidsOfExits(rankExits))
 	if own := launcher.RankInfoOf(os.Environ()); own.Rank != launcher.NoRank {
 		exit.CommandRank = &diagnose.CommandRank{Rank: own.Rank, WorldSize: own.World, PID: a.PID(), ExitedAt: exitedAt}

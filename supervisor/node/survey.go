@@ -11,18 +11,21 @@ import (
 	"time"
 
 	"stepwatch/diagnose"
+	"stepwatch/internal/guard"
+	"stepwatch/internal/proc"
 	"stepwatch/launcher"
 	"stepwatch/probes/inspect"
 	"stepwatch/supervisor/heartbeat"
 )
 
 const (
-	// The pause between two surveys is a twentieth of the attempt's age, within these bounds. Importing a framework
-	// takes longer than the shortest pause.
+	// The pause between two surveys is the attempt's age divided by surveysPerAge, within these bounds. Importing a
+	// framework takes longer than the shortest pause.
+	surveysPerAge  = 20
 	minSurveyPause = 200 * time.Millisecond
 	maxSurveyPause = 5 * time.Second
-	// surveySlowdown is the least ratio of the pause to the time that the last survey has taken.
-	surveySlowdown = 20
+	// minPauseRatio is the least ratio of the pause to the time that the last survey has taken.
+	minPauseRatio = 20
 	// maxSurveyedProcesses bounds the processes that one survey reads. Parents come first.
 	maxSurveyedProcesses = 128
 )
@@ -32,68 +35,87 @@ type Survey struct {
 	Visibility diagnose.Visibility
 	// HookWarning tells the user of the first process that was found to lack the hook. It is empty if there is none.
 	HookWarning string
-	// HasJAX means that a process has loaded JAX.
-	HasJAX bool
+	// HasPyTorch and HasJAX mean that a process has loaded that framework, with or without the hook.
+	HasPyTorch, HasJAX bool
 	// RemoteLauncher names a program, such as srun, that has started ranks which may be on other nodes.
 	RemoteLauncher string
 	// RanksElsewhere means that the ranks' own variables tell of ranks on other nodes.
 	RanksElsewhere bool
+	// UsesOutsideRay means that a look has found the driver of a Ray cluster which the job has not started.
+	UsesOutsideRay bool
 }
 
 // surveyor keeps the Survey of an attempt up to date. It is safe for concurrent use.
 type surveyor struct {
+	// ctx ends when the attempt is closed.
+	ctx     context.Context
 	attempt *Attempt
-	// detachedCommand is the container client that the command itself is, or empty.
-	detachedCommand string
+	// containerClient is the command's own program if that is a client such as docker, and is otherwise empty.
+	containerClient string
 
 	mu    sync.Mutex // guards the fields below, and is never held during a read
 	found Survey
 	// lacksHook means that a process has loaded a framework without the hook.
 	lacksHook bool
-	// hasPyTorch means that a process has loaded PyTorch, with or without the hook.
-	hasPyTorch bool
 	// commandHasFramework means that the command's own process has loaded a framework, and so is no mere wrapper.
 	commandHasFramework bool
 	// trainers has the processes that have been seen with a framework. newestTrainerAt is when the last was first seen.
 	trainers        map[processID]bool
 	newestTrainerAt time.Time
+	// liveTrainers counts the trainers whose exit is being awaited. lastTrainerExitAt is when the latest has exited.
+	liveTrainers      int
+	lastTrainerExitAt time.Time
 	// waitsForSubmitit means that the last look has found a driver of submitit waiting for its jobs.
 	waitsForSubmitit bool
-	// usesOutsideRay means that a look has found a driver of a Ray cluster which the job has not started.
-	usesOutsideRay bool
 	// folders has the folders in which the trainers may be writing checkpoints.
 	folders map[string]bool
 }
 
-func newSurveyor(a *Attempt, command []string) *surveyor {
+func newSurveyor(ctx context.Context, a *Attempt, command []string) *surveyor {
 	return &surveyor{
+		ctx:             ctx,
 		attempt:         a,
-		detachedCommand: launcher.ContainerClientOf(command),
+		containerClient: launcher.ContainerClientOf(command),
 		trainers:        map[processID]bool{},
 		folders:         map[string]bool{},
 	}
 }
 
-// keepSurveying surveys the job until a client counts its steps, or ctx ends.
-func (s *surveyor) keepSurveying(ctx context.Context) {
+// keepSurveying surveys the job until a step has been counted, and after that only while the job waits for a container.
+func (s *surveyor) keepSurveying() {
 	began := time.Now()
 	pause := minSurveyPause
+	hasSurveyedAfterStep := false
 	for {
 		select {
-		case <-ctx.Done():
+		case <-s.ctx.Done():
 			return
 		case <-time.After(pause):
 		}
-		isLast := s.attempt.progress.stepsAreCounted()
 		surveyBegan := time.Now()
-		s.survey(ctx)
-		if isLast {
-			return
+		if !hasSurveyedAfterStep || s.result(true).Visibility.ExternalLauncher != "" {
+			hasSurveyedAfterStep = s.attempt.progress.stepsAreCounted()
+			s.survey(s.ctx)
 		}
-		pause = max(min(time.Since(began)/surveySlowdown, maxSurveyPause), minSurveyPause)
-		pause = max(pause, surveySlowdown*time.Since(surveyBegan))
+		pause = max(min(time.Since(began)/surveysPerAge, maxSurveyPause), minSurveyPause)
+		pause = max(pause, minPauseRatio*time.Since(surveyBegan))
 	}
 }
+
+// surveyedProcess is a process as one survey has found it.
+type surveyedProcess struct {
+	inspect.Program
+	// client is set if the process is a client of the heartbeat socket.
+	client *heartbeat.Client
+	// parent is nil for a process whose parent is no part of the survey.
+	parent *surveyedProcess
+}
+
+func (p *surveyedProcess) hasAncestor(matches func(*surveyedProcess) bool) bool {
+	return p.parent != nil && (matches(p.parent) || p.parent.hasAncestor(matches))
+}
+
+func (p *surveyedProcess) isClient() bool { return p.client != nil }
 
 // survey reads the job's processes once.
 func (s *surveyor) survey(ctx context.Context) {
@@ -107,108 +129,110 @@ func (s *surveyor) survey(ctx context.Context) {
 		return
 	default:
 	}
-	isClient := func(program inspect.Program) bool {
-		return slices.ContainsFunc(clients, func(c heartbeat.Client) bool { return c.PID == program.Process.PID })
+	var processes []*surveyedProcess
+	byPID := map[int]*surveyedProcess{}
+	for _, program := range programs {
+		process := &surveyedProcess{Program: program, parent: byPID[program.Process.Parent]}
+		byPID[program.Process.PID] = process
+		processes = append(processes, process)
+	}
+	for _, client := range clients {
+		if process := byPID[client.PID]; process != nil {
+			process.client = &client
+		}
 	}
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, program := range programs {
-		if program.Framework() != "" {
-			s.noteTrainer(program, isClient(program))
+	for _, process := range processes {
+		if process.Framework() != "" {
+			s.noteTrainer(process)
 		}
 	}
-	s.noteRanksOutOfSight(programs, isClient)
-}
-
-// noteRanksOutOfSight looks for programs that start ranks where stepwatch cannot see them. The caller must hold s.mu.
-func (s *surveyor) noteRanksOutOfSight(programs []inspect.Program, isClient func(inspect.Program) bool) {
-	var containerClient, remoteLauncher string
-	var hasTrainer, hasDescendantTrainer bool
-	// A client of the socket is listed even if it is no descendant, as is a task that the job's srun has started here.
-	isDescendant := map[int]bool{}
-	for _, program := range programs {
-		process := program.Process
-		isDescendant[process.PID] = isDescendant[process.Parent] || process.Parent == programs[0].Process.Parent
-		if program.Framework() != "" || isClient(program) {
-			hasTrainer = true
-			hasDescendantTrainer = hasDescendantTrainer || isDescendant[process.PID]
-		}
-		if launcher.IsContainerClient(process.Name) && launcher.ContainerClientOf(program.Args) != "" {
-			containerClient = process.Name
-		}
-		if launcher.StartsRemoteRanks(process.Name) {
-			remoteLauncher = process.Name
-		}
-		rank := launcher.RankInfoOf(program.Environ)
-		isTaskOfOwnSrun := !isDescendant[process.PID] && launcher.SlurmStepSpansNodes(program.Environ)
-		if rank.Local > 0 && rank.World > rank.Local || isTaskOfOwnSrun {
-			s.found.RanksElsewhere = true
-		}
-	}
-	// A job that trains here may use docker or ssh for something else.
-	if hasDescendantTrainer {
-		containerClient = ""
-	}
-	if hasTrainer && !s.found.RanksElsewhere {
-		remoteLauncher = ""
-	}
-	s.found.Visibility.DetachedBy = containerClient
-	s.found.RemoteLauncher = remoteLauncher
+	s.found.noteRanksOutOfSight(processes)
 }
 
 // noteTrainer takes in a process that has loaded a framework. The caller must hold s.mu.
-func (s *surveyor) noteTrainer(program inspect.Program, isClient bool) {
-	id := processID{program.Process.PID, program.Process.Start}
+func (s *surveyor) noteTrainer(trainer *surveyedProcess) {
+	id := processID{trainer.Process.PID, trainer.Process.Start}
+	lacksHook := !trainer.HasClientPage && !trainer.isClient() && !isHelperOfClient(trainer)
 	if !s.trainers[id] {
 		s.trainers[id] = true
 		s.newestTrainerAt = time.Now()
+		if lacksHook && s.liveTrainers < maxSurveyedProcesses {
+			s.liveTrainers++
+			guard.Go("waiting for a trainer's exit", func() { s.awaitTrainerExit(id.pid) })
+		}
 	}
-	s.hasPyTorch = s.hasPyTorch || program.HasPyTorch
-	s.found.HasJAX = s.found.HasJAX || program.HasJAX
+	s.found.HasPyTorch = s.found.HasPyTorch || trainer.HasPyTorch
+	s.found.HasJAX = s.found.HasJAX || trainer.HasJAX
 	s.commandHasFramework = s.commandHasFramework || id.pid == s.attempt.PID()
-	for _, folder := range checkpointFoldersOf(program) {
+	for _, folder := range checkpointFoldersOf(trainer.Program) {
 		if len(s.folders) < maxCheckpointFolders {
 			s.folders[folder] = true
 		}
 	}
-	if program.HasClientPage || isClient || s.lacksHook {
+	if !lacksHook || s.lacksHook {
 		return
 	}
 	s.lacksHook = true
 	if s.attempt.config.Inject && s.attempt.beats != nil && s.attempt.folder.hasPython {
-		s.found.HookWarning = s.attempt.missingHookWarning(program)
+		s.found.HookWarning = s.attempt.missingHookWarning(trainer.Program)
 	}
+}
+
+func (s *surveyor) awaitTrainerExit(pid int) {
+	proc.AwaitExitOf(s.ctx, pid)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.liveTrainers--
+	s.lastTrainerExitAt = time.Now()
+}
+
+// mayBeErrorOfTrainer reports whether an error that was printed at some time can have ended the newest trainer. The
+// error of the command's own process is left out, since the exit code tells how that process has ended.
+func (s *surveyor) mayBeErrorOfTrainer(printedAt time.Time) bool {
+	const readDelay = 50 * time.Millisecond // The output may be read a little after the exit.
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	followsLastExit := s.lacksHook && s.liveTrainers == 0 && printedAt.After(s.lastTrainerExitAt.Add(readDelay))
+	return !s.commandHasFramework && printedAt.After(s.newestTrainerAt) && !followsLastExit
+}
+
+// hasTrainerWithoutHook reports whether a process has loaded a framework without the hook.
+func (s *surveyor) hasTrainerWithoutHook() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.lacksHook
 }
 
 // result returns what the surveys have found. stepsAreCounted means that the hook or the job itself has counted a step.
 func (s *surveyor) result(stepsAreCounted bool) Survey {
 	watchesOptimizers := s.attempt.beats.watchesOptimizers()
+	history := s.attempt.beats.history()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	survey := s.found
 	visibility := &survey.Visibility
-	visibility.IsTraining = len(s.trainers) > 0 || watchesOptimizers
-	// A training in JAX may use PyTorch only for its data loader, whose optimizers the hook then watches in vain.
-	jaxIsUnwatched := survey.HasJAX && (!watchesOptimizers || s.hasPyTorch)
-	visibility.StepsUnknown = !stepsAreCounted && (s.lacksHook || jaxIsUnwatched)
-	if s.usesOutsideRay {
-		survey.RemoteLauncher = launcher.Ray
-	}
+	visibility.HasFramework = len(s.trainers) > 0 || watchesOptimizers
+	visibility.StepsUnknown = !stepsAreCounted && (s.lacksHook || history.StepsUncounted)
 	switch {
-	case s.detachedCommand != "":
-		visibility.DetachedBy = s.detachedCommand
-	case s.waitsForSubmitit && !stepsAreCounted:
-		visibility.DetachedBy = launcher.Submitit
+	case s.containerClient != "":
+		visibility.ExternalLauncher = s.containerClient
+	case !stepsAreCounted && (history.SubmittedJobs || s.waitsForSubmitit):
+		visibility.ExternalLauncher = launcher.Submitit
 	}
 	return survey
 }
 
-// foldersToSearch lists the folders in which to look for checkpoints. It is empty if the hook sees the job's saves.
+// foldersToSearch lists the folders in which to look for checkpoints. It is empty if the hook sees the job's saves, or
+// if the user has named the checkpoints.
 func (s *surveyor) foldersToSearch() []string {
+	history := s.attempt.beats.history()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !s.lacksHook && !s.found.HasJAX {
+	savesAreUnseen := s.lacksHook || history.StepsUncounted || history.OriginUnknown
+	if !savesAreUnseen || len(s.attempt.config.Checkpoints) > 0 {
 		return nil
 	}
 	return slices.Sorted(maps.Keys(s.folders))

@@ -26,10 +26,13 @@ const (
 func (s *surveyor) noteLook(ctx context.Context, processes []stacks.Process) {
 	if diagnose.UsesOutsideRayCluster(processes) {
 		s.mu.Lock()
-		s.usesOutsideRay = true
+		s.found.UsesOutsideRay = true
 		s.mu.Unlock()
 	}
 	if s.attempt.progress.stepsAreCounted() {
+		if slices.ContainsFunc(processes, isContainerClient) { // A script may have gone on to a job in a container.
+			s.survey(ctx)
+		}
 		return
 	}
 	s.survey(ctx)
@@ -66,6 +69,9 @@ func isInTrainingLoop(process stacks.Process) bool {
 	})
 }
 
+func isContainerClient(process stacks.Process) bool { return launcher.IsContainerClient(process.Name) }
+
+// waitsForSubmitit recognises a driver that lacks the hook, and so has not reported its jobs.
 func waitsForSubmitit(process stacks.Process) bool {
 	return slices.ContainsFunc(process.MainThread().Frames, func(frame stacks.Frame) bool {
 		return launcher.WaitsForSubmittedJob(frame.Function, frame.File)

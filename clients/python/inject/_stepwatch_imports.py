@@ -31,6 +31,7 @@ INSTALLERS = {
     "safetensors": ("_checkpoints", "watch_safetensors"),
     "returnn.log": ("_returnn", "watch_returnn"),
     "submitit.core.utils": ("_submitit", "watch_results"),
+    "submitit.slurm.slurm": ("_submitit", "watch_submissions"),
 }
 
 # These modules are watched only in a process that has become a client for another reason, and in its forked children.

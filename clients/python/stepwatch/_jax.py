@@ -30,6 +30,9 @@ Value = TypeVar("Value")
 Arguments = tuple[Any, ...]
 Keywords = dict[str, Any]
 
+# A job that has called its jitted functions this often without a step may be updating its weights in its own way.
+CALLS_OF_UNCOUNTED_TRAINING = 10
+
 
 class ByIdentity(Generic[Value]):
     """Holds a value for an object for as long as that object lives. The object is never hashed, compared or changed."""
@@ -90,7 +93,10 @@ class JittedFunction:
 
 
 class ProcessState:
+    """Holds what the hook knows of this process's use of JAX."""
+
     is_jit_watched = False
+    calls_without_steps = 0
     # first_call holds the optimizer's id and the steps of the first call that has made steps.
     first_call: tuple[int, int] | None = None
     is_first_call_reported = False
@@ -128,6 +134,9 @@ def count_call(optimizer_id: int, steps: int) -> None:
     """Count a call that JAX has handed to the device. A call that adds no step is progress all the same."""
     if steps == 0 or step_counter.keras_calls > 0:
         link.add_to_counter(BATCHES)
+        ProcessState.calls_without_steps += 1
+        if ProcessState.calls_without_steps == CALLS_OF_UNCOUNTED_TRAINING and step_counter.keras_calls == 0:
+            link.set_status("uncounted", "uncounted")
         return
     # The first call may hold the whole training, as one long scan. A step would end the start-up, and the job would
     # then be killed at --busy-timeout. So that call's steps are reported only when a second call follows.
@@ -296,6 +305,13 @@ def watch_separate_pmap(pxla: ModuleType) -> None:
 
 
 def watch_jax(_jax: ModuleType) -> None:
+    with ignore_errors:
+        watch_calls()
+    if not ProcessState.is_jit_watched:
+        link.set_status("uncounted", "uncounted")
+
+
+def watch_calls() -> None:
     modules = sys.modules
     # JAX writes the job's frames into its programs, and so into their cache keys. It must pass over the hook's frames.
     modules["jax._src.source_info_util"].register_exclusion(os.path.dirname(__file__) + os.sep)

@@ -1,4 +1,4 @@
-"""Keeps submitit from reporting a failure to its driver while stepwatch may still restart the job.
+"""Reports the jobs that a driver submits, and keeps a job's failure from its driver while a restart may follow.
 
 The driver takes the job for finished as soon as the result file exists. So an error is written to the supervisor's
 private folder instead, and the supervisor copies it to the result file if it gives the job up.
@@ -12,6 +12,17 @@ from typing import Any
 
 from ._errors import ignore_errors
 from ._link import link
+from ._wrap import call_after
+
+
+def watch_submissions(slurm: Any) -> None:
+    """Tell the supervisor of jobs that go to Slurm. A restart of this process would submit them again."""
+
+    def report_submission(*_args: object, **_kwargs: object) -> None:
+        link.open(at_once=True)
+        link.set_status("submitted", "submitted")
+
+    call_after(slurm.SlurmExecutor, "_make_submission_command", report_submission)
 
 
 def watch_results(utils: Any) -> None:
