@@ -14,7 +14,7 @@ type Status struct {
 	State   string `json:"state"`
 	Attempt int    `json:"attempt"`
 	Step    *int64 `json:"step"`
-	// StepSource says where Step comes from. It is one of the constants below, or empty before the first attempt.
+	// StepSource says where Step comes from. It is one of the constants below, or empty as an attempt begins.
 	StepSource string `json:"step_source,omitempty"`
 	// Rate is in steps a second.
 	Rate float64 `json:"rate"`
@@ -86,6 +86,9 @@ func (r *Run) Status(alive *bool) Status {
 	_ = ReadJSON(filepath.Join(r.Dir, statusFile), &status) // Without a status file, the log tells enough.
 	if len(r.Attempts) > 0 {
 		last := r.Attempts[len(r.Attempts)-1]
+		if last.Number > status.Attempt { // The file is still that of the attempt before.
+			status.StepSource = ""
+		}
 		if last.Number > status.Attempt || r.ExitCode != nil {
 			status.Attempt = last.Number
 			status.Step = last.LastStep
