@@ -91,7 +91,7 @@ func (e Ending) judge(judgeExit func(ExitEvidence) ExitJudgement) ExitJudgement 
 func (e Ending) judgeFirstFailure(judgeExit func(ExitEvidence) ExitJudgement) (first ExitJudgement, found bool) {
 	var firstAt time.Time
 	for _, node := range e.Nodes {
-		if node.Exit == nil || node.LauncherOnly || !node.Failed && node.Exit.FinalFailures == nil {
+		if node.Exit == nil || node.LauncherOnly {
 			continue
 		}
 		judgement := judgeExit(*node.Exit)

@@ -3,6 +3,7 @@ package diagnose
 // This file finds the failure of a training whose command has exited with 0, as "torchrun ... | tee log" does.
 
 import (
+	"cmp"
 	"slices"
 )
 
@@ -19,10 +20,10 @@ type FinalFailures struct {
 
 // explainHiddenFailure explains the exit of a command that has exited with 0, if a rank has failed all the same.
 func (r *Rules) explainHiddenFailure(exit ExitEvidence) (d Diagnosis, found bool) {
-	final := exit.FinalFailures
-	if exit.Code != 0 || final == nil {
+	if exit.Code != 0 {
 		return d, false
 	}
+	final := cmp.Or(exit.FinalFailures, &FinalFailures{})
 	sample := exit.Sample
 	isUncaughtException := func(line ErrorLine) bool { return line.isFatal() && line.Location != "" }
 	isFailure := func(report RankExit) bool { return report.Status != statusSuccess }
@@ -33,6 +34,8 @@ func (r *Rules) explainHiddenFailure(exit ExitEvidence) (d Diagnosis, found bool
 		sample.Errors = final.Errors
 	case final.LacksHook && slices.ContainsFunc(final.Errors, isUncaughtException):
 		sample.Errors = final.Errors
+	case sample.OOMKill != "" && slices.ContainsFunc(sample.RankExits, func(rank RankExit) bool { return rank.Sudden }):
+		// Only the kernel's word tells such a death from a call of os._exit(0).
 	default:
 		return d, false
 	}

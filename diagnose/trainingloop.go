@@ -24,18 +24,16 @@ var (
 	calledName = lazy.Compile(`(\w+)\(`)
 )
 
-// IsInTrainingLoop reports whether a thread runs inside a training loop. readSource returns the lines of a file on the
-// stack, or nil.
-func IsInTrainingLoop(thread stacks.Thread, readSource func(file string) []string) bool {
-	return slices.ContainsFunc(thread.Frames, func(frame stacks.Frame) bool {
-		switch {
-		case !isPython(frame):
-			return false
-		case trainingFunction.Matches(frame.Function), path.Base(frame.File) == "training_epoch_loop.py":
-			return true
-		}
-		return pythonSource(readSource(frame.File)).isInTrainingLoop(frame.Line - 1)
-	})
+// IsInTrainingLoop reports whether a frame runs a training loop, or a step of one. readSource returns the lines of a
+// file, or nil.
+func IsInTrainingLoop(frame stacks.Frame, readSource func(file string) []string) bool {
+	switch {
+	case !isPython(frame):
+		return false
+	case trainingFunction.Matches(frame.Function), path.Base(frame.File) == "training_epoch_loop.py":
+		return true
+	}
+	return pythonSource(readSource(frame.File)).isInTrainingLoop(frame.Line - 1)
 }
 
 // pythonSource holds the lines of a Python file. Its blocks are found by their indentation alone.

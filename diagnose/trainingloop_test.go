@@ -53,7 +53,7 @@ func TestTrainingLoopIsFoundInTheSource(t *testing.T) {
 			_, want, isTried := strings.Cut(strings.TrimSpace(line), "  # ")
 			at := thread("main@train.py")
 			at.Frames[0].Line = i + 1
-			got := IsInTrainingLoop(at, func(string) []string { return lines })
+			got := IsInTrainingLoop(at.Frames[0], func(string) []string { return lines })
 			if isTried && got != (want == "training") {
 				t.Errorf("%q is in a training loop: %v", line, got)
 			}
@@ -62,7 +62,9 @@ func TestTrainingLoopIsFoundInTheSource(t *testing.T) {
 }
 
 func TestTrainingLoopIsFoundWithoutTheSource(t *testing.T) {
-	isInLoop := func(at stacks.Thread) bool { return IsInTrainingLoop(at, func(string) []string { return nil }) }
+	isInLoop := func(at stacks.Thread) bool {
+		return IsInTrainingLoop(at.Frames[0], func(string) []string { return nil })
+	}
 	inLoop := []stacks.Thread{
 		thread("backward@torch/_tensor.py"),
 		thread("train_one_epoch@engine.py"),

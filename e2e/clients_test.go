@@ -311,7 +311,7 @@ import torch, tqdm
 for batch in tqdm.tqdm(torch.utils.data.DataLoader(range(9)), mininterval=0):
     if batch == 3:
         modell(batch)`)
-	h.wantRunSummary("1 attempts")
+	h.wantRunSummary("1 attempts; crash [0] stop")
 }
 
 func TestRanksAreRecognised(t *testing.T) {

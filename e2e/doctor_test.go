@@ -70,15 +70,15 @@ func TestDoctorTriesAWrapper(t *testing.T) {
 		},
 		"output and TERM kept back": {`trap : TERM; "$@" >/dev/null`, "./wrapper.sh", allWrapperChecks, ``},
 		"arguments ignored": {
-			`echo hello`, "./wrapper.sh", "", `ended without running the job.*\nhello -> .*exec`,
+			`echo hello; exit; "$@"`, "./wrapper.sh", "", `ended without running the job.*\nhello -> .*exec`,
 		},
 		"a training of its own": {`python3 train.py`, "./wrapper.sh", "", `wrapper.sh was not run`},
 		"steps of its own": {
-			`while stepwatch beat; do sleep 0.1; done`, "./wrapper.sh", "", `has started a training of its own`,
+			`while stepwatch beat; do sleep 0.1; done; "$@"`, "./wrapper.sh", "", `has started a training of its own`,
 		},
 		"a missing command": {"", "no-such", "", `missing or cannot run.*\nstepwatch: .*no-such`},
 		"a failure": {
-			`echo no image >&2; exit 3`, "./wrapper.sh", "", `exit code 3; its last output:\nno image ->`,
+			`echo no image >&2; exit 3; "$@"`, "./wrapper.sh", "", `exit code 3; its last output:\nno image ->`,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -91,14 +91,14 @@ func TestDoctorTriesAWrapper(t *testing.T) {
 
 func TestDoctorKeepsExportedFunctions(t *testing.T) {
 	h := doctorTest(t).withEnv("BASH_FUNC_module%%=() { echo loaded; }")
-	matches(t, h.wantDoctor("", "--", "bash", "-c", "module load cuda"), `output:\nloaded`)
+	matches(t, h.wantDoctor("", "--", "bash", "-c", `module load cuda; exit; "$@"`), `output:\nloaded`)
 }
 
 // Like Docker's client, the stand-in hands its command to a server outside stepwatch's process tree.
 func TestDoctorSaysThatDockerIsOutOfReach(t *testing.T) {
 	h := doctorTest(t)
 	h.write("docker", `#!/bin/bash
-		printf '%s\0' "${@:4}" >request
+		env printf '%s\0' "${@:4}" >request
 		cat reply`)
 	h.shell(0, "mkfifo request reply")
 	server := h.command("bash", "-c", `mapfile -d '' command <request; exec "${command[@]}" >reply`).start()
@@ -109,7 +109,7 @@ func TestDoctorSaysThatDockerIsOutOfReach(t *testing.T) {
 
 func TestDoctorEndsACommandThatHangs(t *testing.T) {
 	t.Parallel()
-	const hang = "touch started; sleep 600"
+	const hang = `touch started; sleep 600; "$@"`
 	t.Run("at the deadline", func(t *testing.T) {
 		text := doctorTest(t).wantDoctor("", "--timeout", "1", "--", "sh", "-c", hang)
 		matches(t, text, `has not started the job within 1s.*raise --timeout`)

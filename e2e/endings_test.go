@@ -10,6 +10,13 @@ import (
 // notifyFlag appends each incident's action and summary to the file "notified".
 const notifyFlag = `--on-incident=echo "$STEPWATCH_ACTION: $STEPWATCH_SUMMARY" >>notified`
 
+// awaitSupervisor is Python code that waits until stepwatch has served the clients that have connected so far.
+const awaitSupervisor = `
+import subprocess
+while subprocess.run(["stepwatch", "dump"], capture_output=True).returncode != 0:
+    pass
+`
+
 func TestRestartThatFailsBeforeItsFirstStepIsAnIncident(t *testing.T) {
 	h := quickTest(t)
 	h.write("job.py", `
@@ -41,21 +48,24 @@ func TestTrainingThatFailsBeforeItsFirstStepIsAnIncident(t *testing.T) {
 func TestFailureBehindExitCodeZero(t *testing.T) {
 	t.Parallel()
 	for script, isReported := range map[string]bool{
-		"python3 fail.py 2>&1 | tee log":           true,
-		"python3 fail.py >log 2>&1; echo done":     true,
-		"python3 fail.py; python3 evaluate.py":     true,
-		"python3 fail.py || python3 succeed.py":    false,
-		"python3 fail.py || python3 succeed.py; :": false,
-		"python3 succeed.py; python3 upload.py; :": false,
-		"python3 -c 1/0 | tee log":                 false,
-		"python3 catch.py | tee log":               false,
+		"python3 fail.py 2>&1 | tee log":                      true,
+		"python3 fail.py >log 2>&1; echo done":                true,
+		"python3 fail.py; python3 evaluate.py":                true,
+		"python3 fail.py; python3 succeed.py":                 true,
+		"python3 fail.py || python3 fail.py --resume":         false,
+		"python3 fail.py || python3 fail.py --resume; :":      false,
+		"python3 evaluate.py; python3 -c 'import probe' || :": false,
+		"python3 succeed.py; python3 upload.py; :":            false,
+		"python3 -c 1/0 | tee log":                            false,
+		"python3 catch.py | tee log":                          false,
 	} {
 		t.Run(script, func(t *testing.T) {
 			h := unseenTest(t)
-			h.write("succeed.py", "import torch, stepwatch; stepwatch.beat(5)")
-			h.write("fail.py", "import succeed; raise ValueError('bad batch')")
+			h.write("succeed.py", "import torch, stepwatch; stepwatch.beat(5)"+awaitSupervisor)
+			h.write("fail.py", "import succeed, sys\nif len(sys.argv) == 1: raise ValueError('bad batch')")
 			h.write("catch.py", "import traceback\ntry: import fail\nexcept ValueError: traceback.print_exc()")
 			h.write("evaluate.py", "import torch")
+			h.write("probe.py", "import torch"+awaitSupervisor+"import flash_attn")
 			h.write("upload.py", "import torch; raise OSError('no network')")
 			j := h.run(0, notifyFlag, "bash", "-c", script)
 			if !isReported {

@@ -85,7 +85,7 @@ with stepwatch.phase("download"):
     except OSError as error: raise RuntimeError("cannot load the model") from error
 `)
 	j := h.run(1, "--backoff", "0", "python3", "job.py")
-	h.wantRunSummary("2 attempts; crash [0] restart")
+	h.wantRunSummary("2 attempts; crash [0] restart; crash [0] stop")
 	matches(t, j.stderr.String(), `cannot load the model; caused by urllib.error.HTTPError: HTTP Error 503`)
 }
 

@@ -120,6 +120,53 @@ for batch in range(100):
 	matches(t, h.onlyIncident().Summary, `job.py:7`)
 }
 
+// Each job only sleeps, for three timeouts in all. It then polls for ever within one step, which is a hang.
+func TestSlowLoopWithoutTheHookIsNotKilledUntilItHangs(t *testing.T) {
+	t.Parallel()
+	const loop = `
+for step in range(1000, 1031):
+    load_batch(step)`
+	const start = `
+import time, torch
+def load_batch(step):
+    tries = 0
+    time.sleep(0.2)
+    while step == 1030:
+        tries += 1
+        time.sleep(0.1)
+    if step == 1029:
+        print("trained", flush=True)`
+	scripts := map[string]string{
+		"a module":   start + loop,
+		"a function": start + "\ndef main():" + strings.ReplaceAll(loop, "\n", "\n    ") + "\nmain()",
+	}
+	for _, version := range []string{"3.9", "3.10", "3.11", "3.12", "3.13", "3.14", "3.14t"} {
+		for place, script := range scripts {
+			if place == "a function" && version != "3.12" { // Only the globals need an offset of their own.
+				continue
+			}
+			t.Run(version+" in "+place, func(t *testing.T) {
+				skipIfShort(t)
+				h := unseenTest(t)
+				python := needProgram(t, toolsDir+"/python"+version+"/bin/python3")
+				h.write("job.py", script)
+				const flags = "--timeout 2 --startup-timeout 1h --max-restarts 0"
+				j := h.run(124, splitArgs(flags, python, "-E", "job.py")...)
+				equal(t, "the output", j.stdout.String(), "trained\n")
+			})
+		}
+	}
+}
+
+// An unset variable leaves an empty entry in PYTHONPATH, and Python then imports from the working directory.
+func TestEmptyEntryOfPythonPathKeepsItsMeaning(t *testing.T) {
+	h := quickTest(t)
+	h.write("models.py", "")
+	h.write("tools/train.py", "import models, sys; print('_stepwatch_imports' in sys.modules)")
+	h.write("job.sh", "export PYTHONPATH=$PYTHONPATH:/opt/lib\npython3 tools/train.py")
+	equal(t, "whether the hook is loaded", h.run(0, "bash", "job.sh").stdout.String(), "True\n")
+}
+
 func TestRunWithoutStepsIsWarnedOfOnce(t *testing.T) {
 	h := quickTest(t)
 	j := h.start(splitArgs("--timeout 0.2 --startup-timeout 1h sh -c", "until [ -e go ]; do sleep 0.1; done")...)

@@ -46,7 +46,8 @@ func TestStatus(t *testing.T) {
 		return len(status.Ranks) == 2 && status.Ranks[0].QuietSeconds > status.QuietSeconds+6
 	})
 	matches(t, h.run(0, "status").stdout.String(),
-		`running, attempt 1, step \d+ at [\d.]+/s, quiet for \S+; acting in (10m0s|9m5\ds) unless it moves\n\n`+
+		`running, attempt 1, step \d+ at [\d.]+/s, quiet for \S+; acting in (10m0s|9m5\ds) unless it moves\n`+
+			`steps: from the job's own beats\n\n`+
 			`RANK +NODE +STEP +RATE +PHASE +QUIET +GPU\n`+
 			`1 +gpu7 +3 .* eval\[2J +\S+ +1\n`+
 			`0 +gpu7 +\d+ +[\d.]+/s +- `)

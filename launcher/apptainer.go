@@ -39,6 +39,8 @@ type ContainerNeeds struct {
 	Variables []string
 	// PythonPath has the entries that go before the container's own PYTHONPATH.
 	PythonPath []string
+	// DefaultPythonPath has the entries that follow PythonPath if the container has no PYTHONPATH.
+	DefaultPythonPath []string
 }
 
 // ThroughApptainer returns a command line of "apptainer exec" or "apptainer run" that gives the job what it needs. It
@@ -90,7 +92,10 @@ func (n ContainerNeeds) movedTo(folder string) ContainerNeeds {
 		}
 		return moved
 	}
-	return ContainerNeeds{Folder: folder, Variables: move(n.Variables), PythonPath: move(n.PythonPath)}
+	n.Variables = move(n.Variables)
+	n.PythonPath = move(n.PythonPath)
+	n.Folder = folder
+	return n
 }
 
 // script returns a shell script that sets the variables, and then executes its arguments.
@@ -101,9 +106,10 @@ func (n ContainerNeeds) script() string {
 	}
 	if len(n.PythonPath) > 0 {
 		ours := quoteForShell(strings.Join(n.PythonPath, ":"))
-		// The host's PYTHONPATH, which has these entries already, may have come through.
-		commands = append(commands, `case $PYTHONPATH in *`+ours+`*) ;; `+
-			`*) PYTHONPATH=`+ours+`${PYTHONPATH:+:$PYTHONPATH}; export PYTHONPATH ;; esac`)
+		withDefault := quoteForShell(strings.Join(slices.Concat(n.PythonPath, n.DefaultPythonPath), ":"))
+		// The host's PYTHONPATH, which has our entries already, may have come through.
+		commands = append(commands, `case $PYTHONPATH in *`+ours+`*) ;; "") PYTHONPATH=`+withDefault+` ;; `+
+			`*) PYTHONPATH=`+ours+`:$PYTHONPATH ;; esac`, "export PYTHONPATH")
 	}
 	return strings.Join(append(commands, `exec "$@"`), "; ")
 }

@@ -55,8 +55,9 @@ func TestThroughApptainer(t *testing.T) {
 
 func TestScriptInAContainerExtendsItsPythonPath(t *testing.T) {
 	needs := ContainerNeeds{Variables: []string{"STEPWATCH_SOCKET=/it's $a/beat"}, PythonPath: []string{"/it's $a/*"}}
+	needs.DefaultPythonPath = []string{"default"}
 	for _, test := range []struct{ before, want string }{
-		{"", "/it's $a/*"},
+		{"", "/it's $a/*:default"},
 		{"/opt/my code", "/it's $a/*:/opt/my code"},
 		{"src:/it's $a/*", "src:/it's $a/*"},
 	} {

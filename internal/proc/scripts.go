@@ -22,18 +22,23 @@ const (
 var (
 	shells = []string{"sh", "bash", "dash", "zsh", "ksh"}
 	// namedScript matches a file that is sourced, or whose name ends in .sh, outside comments. Its groups have the
-	// path, without any part up to a variable such as "$HERE/".
-	namedScript = lazy.Compile(`(?m)^[^#\n]*?(?:(?:^|[\s;&])(?:source|\.) +"?([\w./-]+)|([\w./-]+\.sh)\b)`)
+	// path.
+	namedScript = lazy.Compile(`(?m)^[^#\n]*?(?:(?:^|[\s;&])(?:source|\.) +"?([\w./-]+)|(\$?[\w./-]+\.sh)\b)`)
+	// leadingVariable matches the start of a path such as $ROOT/env.sh. Most such variables hold the script's folder.
+	leadingVariable = lazy.Compile(`^\$\w+`)
 )
 
 // ShellScriptsOf returns the texts that a shell may run for a command, and those of the scripts that they name. It
-// finds a script only in the working directory, or beside the command's script. It can block.
+// finds a script only in the working directory, beside the command's script, or one folder above that. It can block.
 func ShellScriptsOf(argv []string) []string {
 	texts := append(scriptsOf(argv), strings.Join(argv, "\n"))
+	if filepath.Base(argv[0]) == "make" {
+		texts = append(texts, ReadScript("Makefile"))
+	}
 	folders := []string{"."}
 	for _, arg := range argv {
 		if strings.Contains(arg, "/") && !strings.ContainsAny(arg, " \n") {
-			folders = append(folders, filepath.Dir(arg))
+			folders = append(folders, filepath.Dir(arg), filepath.Dir(filepath.Dir(arg)))
 		}
 	}
 	tried := map[string]bool{}
@@ -47,7 +52,7 @@ func ShellScriptsOf(argv []string) []string {
 			text := ReadScript(path)
 			for _, folder := range folders {
 				if text == "" {
-					text = ReadScript(filepath.Join(folder, path))
+					text = ReadScript(filepath.Join(folder, leadingVariable().ReplaceAllString(path, "")))
 				}
 			}
 			texts = append(texts, text)

@@ -118,6 +118,9 @@ type Frame struct {
 	// Locals is a hash of a native frame's variables, or of how far the loops of a Python frame have come. The hash
 	// stays the same while the frame waits for one call.
 	Locals uint64 `json:"-"`
+	// Variables is a hash of all the variables of a Python frame that may hold a training loop, or is 0. Unlike Locals,
+	// it also changes in a loop that only counts.
+	Variables uint64 `json:"-"`
 
 	// address is where a Python frame lies in the memory of its process.
 	address uint64

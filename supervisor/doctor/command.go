@@ -11,6 +11,7 @@ import (
 	"stepwatch/internal/guard"
 	"stepwatch/internal/lazy"
 	"stepwatch/internal/proc"
+	"stepwatch/launcher"
 )
 
 // DefaultPython is the interpreter that runs where the user names none.
@@ -102,7 +103,18 @@ func withJob(command []string, python, job string) []string {
 	if start < len(command) && isScript(command[start]) {
 		return append(slices.Clone(command[:start]), scriptWithJob(command[start], python, job))
 	}
+	if start < len(command) && isPythonFile(command[start]) && python == "" && runsEntryPoint(command[:start]) {
+		return slices.Concat(command[:start], []string{"-c", job}) // The image's entry point is its Python.
+	}
 	return slices.Concat(command[:start], interpreterFor(command[start:], python), []string{"-c", job})
+}
+
+// runsEntryPoint reports whether some words start a container's own program, as "apptainer run" does.
+func runsEntryPoint(words []string) bool {
+	runtime := slices.IndexFunc(words, func(word string) bool {
+		return launcher.IsApptainer(word) || launcher.IsContainerClient(filepath.Base(word))
+	})
+	return runtime >= 0 && slices.Contains(words[runtime:], "run") && !slices.Contains(words, "uv")
 }
 
 // isScript reports whether a word is a shell script that names the training, as in bash -c 'cd src; python train.py'.
@@ -129,18 +141,23 @@ func scriptWithJob(script, python, job string) string {
 	return script[:offset] + strings.Join(interpreterFor(words[start:], python), " ") + ` -c "` + job + `"`
 }
 
-// findTrainingScript returns a shell script in the command that would start a training of its own, or "".
+// findTrainingScript returns a shell script in the command that may start a training of its own, or "".
 func findTrainingScript(command []string) string {
-	for i, word := range command[:findTrainingInCommand(command)] {
-		if i > 0 && (strings.HasSuffix(command[i-1], "prolog") || strings.HasSuffix(command[i-1], "epilog")) {
+	start := findTrainingInCommand(command)
+	for i, word := range command[:start] {
+		previous := command[max(i-1, 0)]
+		if strings.HasSuffix(previous, "prolog") || strings.HasSuffix(previous, "epilog") {
 			continue
 		}
-		// The word may itself be a script, as in bash -c 'module load cuda; ./train.sh'.
-		for _, path := range append(shellWord().FindAllString(word, -1), word) {
-			text := guard.WithTimeout(checkTimeout, "", func() string { return readShellScript(path) })
-			if startsOwnTraining(text) {
-				return path
-			}
+		isValue := strings.HasPrefix(previous, "--") && previous != "--" && !strings.Contains(previous, "=")
+		isInline := previous == "-c" && i > 1 && strings.HasSuffix(command[i-2], "sh")
+		text := word
+		if !isInline {
+			text = guard.WithTimeout(checkTimeout, "", func() string { return readShellScript(word) })
+		}
+		// The tiny job follows this script on the command line, so a script that ignores its arguments never starts it.
+		if startsOwnTraining(text) || text != "" && !isValue && !runsArguments(text) {
+			return word
 		}
 	}
 	return ""
@@ -148,20 +165,32 @@ func findTrainingScript(command []string) string {
 
 // startsOwnTraining reports whether a script runs a Python program, and has no line that runs the script's arguments.
 func startsOwnTraining(script string) bool {
-	runsPython := false
-	script = strings.ReplaceAll(shellComment().ReplaceAllString(script, ""), "\\\n", " ")
-	for line := range strings.Lines(script) {
-		words := shellWord().FindAllString(strings.TrimSpace(line), -1)
-		training := words[findTraining(words):]
+	return !runsArguments(script) && slices.ContainsFunc(linesOf(script), func(line string) bool {
+		return len(trainingIn(line)) > 0
+	})
+}
+
+// runsArguments reports whether a line of a script runs the script's arguments as a command.
+func runsArguments(script string) bool {
+	return slices.ContainsFunc(linesOf(script), func(line string) bool {
 		// A Python that gets nothing but flags and the script's arguments runs the tiny job, or fails on its words.
+		training := trainingIn(line)
 		afterInterpreter := training[min(len(interpreterFor(training, "")), len(training)):]
 		hasOwnProgram := len(training) > 0 && (len(afterInterpreter) == 0 || !allArguments.Matches(afterInterpreter[0]))
-		if allArguments.Matches(line) && !hasOwnProgram && !onlyReadsArguments.Matches(line) {
-			return false
-		}
-		runsPython = runsPython || len(training) > 0
-	}
-	return runsPython
+		return allArguments.Matches(line) && !hasOwnProgram && !onlyReadsArguments.Matches(line)
+	})
+}
+
+// linesOf returns a script's commands without comments, with continued lines joined.
+func linesOf(script string) []string {
+	script = strings.ReplaceAll(shellComment().ReplaceAllString(script, ""), "\\\n", " ")
+	return strings.FieldsFunc(script, func(r rune) bool { return r == '\n' || r == ';' })
+}
+
+// trainingIn returns the words of a line from its Python program on.
+func trainingIn(line string) []string {
+	words := shellWord().FindAllString(line, -1)
+	return words[findTraining(words):]
 }
 
 var (

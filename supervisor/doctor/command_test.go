@@ -15,6 +15,7 @@ func TestTheTinyJobTakesThePlaceOfTheTraining(t *testing.T) {
 		"srun -N2 torchrun --nproc-per-node 8 train.py":  "srun -N2 python3",
 		"srun /env/bin/accelerate launch train.py":       "srun /env/bin/python3",
 		"uv run train.py --exe python":                   "uv run python3",
+		"apptainer run a.sif train.py":                   "apptainer run a.sif",
 		"uv run -m train":                                "uv run python3",
 		"srun -m block ./train.py":                       "srun -m block python3",
 		"env SCRIPT=train.py EXE=/bin/python":            "env SCRIPT=train.py EXE=/bin/python python3",
@@ -63,7 +64,9 @@ func TestAScriptWithItsOwnTrainingIsFound(t *testing.T) {
 		"echo \"args: $@\"\npython train.py":   "job.sh",
 		"ARGS=(\"$@\")\npython train.py":       "job.sh",
 		`exec python -I "$@"`:                  "",
-		"# Usage: job.sh python a.py\n. ./lib": "",
+		"# Usage: job.sh python a.py\n. ./lib": "job.sh",
+		"rm -rf out; mytrainer fit":            "job.sh",
+		"$PY -m train":                         "job.sh",
 	} {
 		if err := os.WriteFile("job.sh", []byte(text), 0o700); err != nil {
 			t.Fatal(err)

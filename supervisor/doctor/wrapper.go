@@ -41,7 +41,7 @@ func (w Wrapper) String() string {
 func (w Wrapper) Examine(ctx context.Context) []Result {
 	secret.ForThisProcess().LearnCommand(w.Command)
 	if script := findTrainingScript(w.Command); script != "" {
-		message := script + " was not run, because it starts its own Python program instead of its arguments"
+		message := report.Quote(script) + " was not run, because it runs commands of its own instead of its arguments"
 		return []Result{failure("job", message, remedyArgs)}
 	}
 	trial, err := startTrial(withJob(w.Command, w.Python, tinyJobArgument()))

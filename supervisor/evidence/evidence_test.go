@@ -122,6 +122,7 @@ func filledLook() diagnose.Look {
 	look := filled[diagnose.Look]()
 	look.Nodes[0].Sample.Processes[0].Descriptors = stacks.Descriptors{} // FindPeers drops them before any rule runs.
 	look.Nodes[0].Sample.Processes[0].Threads[0].InnerID = 0             // The node has translated all ids by then.
+	look.Nodes[0].Sample.Processes[0].Threads[0].Frames[0].Variables = 0 // The node's survey has taken them.
 	return look
 }
 

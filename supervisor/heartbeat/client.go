@@ -15,6 +15,8 @@ type Client struct {
 	// InnerPID is the pid by which the process knows itself, if it is in a container with its own pids. Otherwise it is
 	// 0.
 	InnerPID int
+	// Args is the command line. It is empty if the process had ended before it could be read.
+	Args []string
 	// Rank is launcher.NoRank if neither the client nor its environment names a rank.
 	Rank int
 	// RankDeclared means that the client has sent its rank. A rank that was sent overrides the rank in the environment.

@@ -30,7 +30,9 @@ type fixture struct {
 
 func newFixture(t *testing.T) fixture {
 	t.Helper()
-	return newFixtureWith(t, func(int) ([]string, []int) { return []string{fmt.Sprint("RANK=", environRank)}, nil })
+	return newFixtureWith(t, func(int) Identity {
+		return Identity{Environ: []string{fmt.Sprint("RANK=", environRank)}}
+	})
 }
 
 func newFixtureWith(t *testing.T, identify IdentifyFunc) fixture {

@@ -6,7 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"stepwatch/internal/procfs"
 	"stepwatch/launcher"
 )
 
@@ -42,16 +41,16 @@ func (s *Server) handleHello(c *clientState, fields []string) bool {
 		return false
 	}
 	_ = c.conn.SetReadDeadline(time.Time{})
-	environ, ancestors := s.identify(c.info.PID) // This call can block, so the lock is not held yet.
-	innerPID := procfs.Process(c.info.PID).Status().InnerID
+	identity := s.identify(c.info.PID) // This call can block, so the lock is not held yet.
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	c.saidHello = true
-	c.environRank = launcher.RankInfoOf(environ)
+	c.environRank = launcher.RankInfoOf(identity.Environ)
 	c.info.Rank = c.environRank.Rank
-	c.info.InnerPID = innerPID
-	c.info.Ancestors = ancestors
+	c.info.InnerPID = identity.InnerPID
+	c.info.Args = identity.Args
+	c.info.Ancestors = identity.Ancestors
 	c.info.ConnectedAt = time.Now()
 	c.info.RankInherited = slices.ContainsFunc(s.clients, c.inheritsRankFrom)
 	s.history.Generation = max(s.history.Generation, c.environRank.Generation)

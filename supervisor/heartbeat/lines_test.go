@@ -99,7 +99,7 @@ func TestOvertakenBeatKeepsTheLaterPhase(t *testing.T) {
 func TestDescendantOfAClientOnlyInheritsItsRank(t *testing.T) {
 	// Every connection comes from the test's process, which is made to look like its own ancestor.
 	ancestors := make(chan []int, 3)
-	f := newFixtureWith(t, func(int) ([]string, []int) { return []string{"RANK=3"}, <-ancestors })
+	f := newFixtureWith(t, func(int) Identity { return Identity{Environ: []string{"RANK=3"}, Ancestors: <-ancestors} })
 	connect := func(hello string, itsAncestors ...int) Client {
 		count := len(f.server.Clients())
 		ancestors <- itsAncestors
@@ -185,7 +185,7 @@ func TestRankComesFromTheInnermostLauncher(t *testing.T) {
 		"RANK=first":                                                launcher.NoRank,
 		"":                                                          launcher.NoRank,
 	} {
-		f := newFixtureWith(t, func(int) ([]string, []int) { return strings.Fields(environ), nil })
+		f := newFixtureWith(t, func(int) Identity { return Identity{Environ: strings.Fields(environ)} })
 		f.send("hello 1\nstep 1\n")
 		wantEqual(t, "the progress with "+environ, f.server.Poll(), []Progress{{want, Beats, 1}})
 	}

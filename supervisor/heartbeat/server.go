@@ -48,8 +48,15 @@ type Server struct {
 	droppedCount int
 }
 
-// IdentifyFunc returns a process's environment and the pids of its ancestors. It may block.
-type IdentifyFunc func(pid int) (environ []string, ancestors []int)
+// Identity is what /proc tells of a client's process. Client explains the fields.
+type Identity struct {
+	Environ, Args []string
+	Ancestors     []int
+	InnerPID      int
+}
+
+// IdentifyFunc reads the Identity of a process. It may block.
+type IdentifyFunc func(pid int) Identity
 
 // Listen serves a socket at path, which must lie in a private folder. The Server calls identify for each new client.
 func Listen(path string, identify IdentifyFunc) (*Server, error) {

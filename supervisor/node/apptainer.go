@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"stepwatch/clients"
+	"stepwatch/internal/guard"
 	"stepwatch/internal/proc"
 	"stepwatch/launcher"
 	"stepwatch/supervisor/heartbeat"
@@ -49,7 +50,7 @@ func (a *Attempt) injectIntoApptainer(job *proc.Job) (changed bool) {
 	self, _ := os.Executable()
 	for _, name := range launcher.ApptainerNames() {
 		// A script that asks which of the two is installed must get the true answer.
-		if proc.IsOnPath(name) {
+		if guard.WithTimeout(launchReadTimeout, false, func() bool { return proc.IsOnPath(name) }) {
 			_ = os.MkdirAll(shims, 0o700) // If this fails, so does the link.
 			err := os.Symlink(self, filepath.Join(shims, name))
 			changed = changed || err == nil
@@ -73,9 +74,8 @@ func rewriteApptainerCommand(args, environ []string) []string {
 			needs.Variables = append(needs.Variables, name+"="+value)
 		}
 	}
-	// Whether a default applies depends on the container's own PYTHONPATH, so with any default that stays as it is.
-	value, isKnown := scriptsDefaultForPythonPath(args)
-	if isKnown && value == "" {
+	if entries, isKnown := scriptsDefaultForPythonPath(args); isKnown {
+		needs.DefaultPythonPath = entries
 		needs.PythonPath = clients.PythonPath(needs.Folder, true)
 	}
 	return launcher.ThroughApptainer(args, environ, needs)

@@ -13,7 +13,8 @@
 //   - jobProcesses (processes.go) lists the processes, and its census (census.go, ranks.go) knows which are ranks.
 //   - progressReader (progress.go) polls all sources of progress, and its stepMerger (steps.go) merges them.
 //   - surveyor (survey.go, surveystacks.go) finds out from outside what the job runs, whether it has the hook
-//     (missinghook.go), and whether it has ranks elsewhere (outofsight.go).
+//     (missinghook.go), how far its loops have come (trainingloops.go), and whether it has ranks elsewhere
+//     (outofsight.go).
 //   - sampler (sample.go) takes this node's part of a look.
 //   - terminator (kill.go) ends the processes, once they have written their checkpoints (saving.go).
 //   - sharedMemory (shm.go) removes what killed processes leave in /dev/shm.

@@ -51,19 +51,27 @@ func unrecoveredClients(clients []heartbeat.Client) []heartbeat.Client {
 	// A script's other programs, which may probe for a GPU or upload the results, are free to fail.
 	jobHasStepped := slices.ContainsFunc(clients, func(client heartbeat.Client) bool { return client.Stepped })
 	trainers := slices.DeleteFunc(slices.Clone(clients), func(client heartbeat.Client) bool {
-		return !client.Closed || jobHasStepped && !client.Stepped || isLauncherOfClients(client, clients)
+		isOtherProgram := !client.Stepped && (jobHasStepped || slices.Contains(client.Args, "-c"))
+		return !client.Closed || isOtherProgram || isLauncherOfClients(client, clients)
 	})
 	slices.SortStableFunc(trainers, func(a, b heartbeat.Client) int { return a.EndedAt.Compare(b.EndedAt) })
 	var failed []heartbeat.Client
 	for _, client := range trainers {
-		failed = slices.DeleteFunc(failed, func(earlier heartbeat.Client) bool {
-			// A rank that torchrun has replaced by itself, or that a script has started again, has the same number.
-			mayBeSameRank := earlier.Rank == client.Rank || !hasRank(earlier) || !hasRank(client)
-			return mayBeSameRank && earlier.EndedAt.Before(client.ConnectedAt)
-		})
+		failed = slices.DeleteFunc(failed, func(earlier heartbeat.Client) bool { return isRetryOf(earlier, client) })
 		if client.Error != "" && !strings.HasPrefix(client.Error, joblog.Interrupt) {
 			failed = append(failed, client)
 		}
 	}
 	return failed
+}
+
+// isRetryOf reports whether a client has run a failed one's rank again, because torchrun or the script has started it.
+func isRetryOf(failed, later heartbeat.Client) bool {
+	mayBeSameRank := failed.Rank == later.Rank || !hasRank(failed) || !hasRank(later)
+	// A retry may have further arguments, such as --resume. The next training of a sweep has other ones.
+	lacksArgument := len(later.Args) > 0 && slices.ContainsFunc(failed.Args, func(arg string) bool {
+		return !slices.Contains(later.Args, arg)
+	})
+	isOtherTraining := failed.Stepped && lacksArgument
+	return mayBeSameRank && !isOtherTraining && failed.EndedAt.Before(later.ConnectedAt)
 }

@@ -44,13 +44,17 @@ func listenForHeartbeats(folder *privateFolder) (*heartbeats, error) {
 var identifyGate = proc.NewThreadLimiter()
 
 // identifyClient reads what the server needs to find the rank of a process that has connected.
-func identifyClient(pid int) (environ []string, ancestors []int) {
+func identifyClient(pid int) (identity heartbeat.Identity) {
 	identifyGate.Run(nil, func() {
-		environ = procfs.Process(pid).Environ()
-		ancestors = proc.Ancestors(pid)
+		process := procfs.Process(pid)
+		identity.Environ = process.Environ()
+		identity.Args = process.Args()
+		identity.Ancestors = proc.Ancestors(pid)
+		identity.InnerPID = process.Status().InnerID
 	})
-	secret.ForThisProcess().LearnEnvironment(environ) // A wrapper script may have set secrets that stepwatch lacks.
-	return environ, ancestors
+	// A wrapper script may have set secrets that stepwatch lacks.
+	secret.ForThisProcess().LearnEnvironment(identity.Environ)
+	return identity
 }
 
 // Ask puts a question to the wanted clients, and returns their answers by pid.

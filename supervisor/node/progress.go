@@ -59,6 +59,8 @@ type progressReader struct {
 	// lastAdvanceNanos is when a counter last moved, in Unix nanoseconds. It is atomic because the health monitor
 	// reads it while holding a lock of its own.
 	lastAdvanceNanos atomic.Int64
+	// loopAdvanced means that a look has found a training loop further on, since the last poll.
+	loopAdvanced atomic.Bool
 
 	mu    sync.Mutex // guards the fields below
 	steps stepMerger
@@ -121,6 +123,12 @@ func (r *progressReader) poll(commandPID int, gpuOf func(pid int) string) Progre
 		if event.Rank != launcher.NoRank {
 			r.activeRanks[event.Rank] = true
 		}
+	}
+	// A look finds a loop's advance only long after it has happened, so that does not count for lastAdvance.
+	if r.loopAdvanced.Swap(false) {
+		advance := machine.Progressed{Kind: machine.ProgressCounter, Rank: launcher.NoRank}
+		advance.Attempt = r.steps.attempt
+		events = append(events, advance)
 	}
 	if r.steps.wrapped {
 		r.run.stepsWrap.Store(true)

@@ -21,13 +21,13 @@ func (a *Attempt) offerPythonClient(job *proc.Job) {
 	// The entries of an outer stepwatch are left out, since its hook would count everything a second time.
 	userEntries := slices.DeleteFunc(filepath.SplitList(os.Getenv("PYTHONPATH")), isInPrivateFolder)
 	if len(userEntries) == 0 {
-		value, isKnown := scriptsDefaultForPythonPath(job.Argv)
+		var isKnown bool
+		userEntries, isKnown = scriptsDefaultForPythonPath(job.Argv)
 		if !isKnown {
 			job.Env = withoutVariable(job.Env, "PYTHONPATH")
 			a.leftPythonPathUnset = true
 			return
 		}
-		userEntries = filepath.SplitList(value)
 	}
 	ours := clients.PythonPath(a.folder.inner, a.config.Inject)
 	job.Env = withVariable(job.Env, "PYTHONPATH", strings.Join(slices.Concat(ours, userEntries), ":"))

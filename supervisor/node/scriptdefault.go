@@ -7,30 +7,43 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
+	"stepwatch/internal/guard"
 	"stepwatch/internal/lazy"
 	"stepwatch/internal/proc"
 )
+
+// launchReadTimeout bounds each look at the job's files before the launch, since a folder on PATH may hang.
+const launchReadTimeout = 2 * time.Second
 
 var (
 	// lineWithoutEffect matches a comment, and a command that only prints.
 	lineWithoutEffect = lazy.Compile(`(?m)(?:^|\s)#.*$|^\s*(?:echo|printf)\b[^;&\n]*`)
 	// defaultValue matches ${PYTHONPATH:-src} and its kin. Its group has the default.
 	defaultValue = lazy.Compile(`\$\{PYTHONPATH:?[-=]((?:\$\{\w+\}|[^}\n])*)\}`)
-	// testForEmpty matches [ -z "$PYTHONPATH" ], and extension matches the other branch that such a test often has.
-	testForEmpty = lazy.Compile(`-z +"?\$\{?PYTHONPATH\b`)
-	extension    = lazy.Compile(`PYTHONPATH=\S*\$\{?PYTHONPATH\b`)
+	// testOfValue matches a test such as [ -z "$PYTHONPATH" ], and make's form of a default.
+	testOfValue  = lazy.Compile(`(?:\[|\btest) [^]\n]*PYTHONPATH\b|PYTHONPATH *\?=`)
+	testForEmpty = lazy.Compile(`-[znv] +"?\$?\{?PYTHONPATH\b`)
+	assignment   = lazy.Compile(`PYTHONPATH(?: *\?)?=`)
+	// extension matches an assignment that keeps the old value, as the other branch of such a test often does.
+	extension = lazy.Compile(`PYTHONPATH=\S*\$\{?PYTHONPATH\b`)
+	// guardedValue matches ${PYTHONPATH:+:$PYTHONPATH} and its kin, which add nothing for an empty variable.
+	guardedValue = lazy.Compile(`\$\{PYTHONPATH:?\+(?:\$\{\w+\}|[^}\n])*\}`)
+	// valueAsEntry matches an assignment in which an empty variable leaves an empty entry.
+	valueAsEntry = lazy.Compile(`PYTHONPATH=\S*(?::"?\$\{?PYTHONPATH\b|\$\{?PYTHONPATH(?::?-(?:""|'')?)?\}?"?:)`)
 	// plainValue matches text in which a shell expands nothing but variables.
 	plainValue    = lazy.Compile(`^(?:[\w./:@+-]|\$[A-Za-z_]|\$\{[A-Za-z_]\w*\})*$`)
 	changesFolder = lazy.Compile(`\b(?:cd|pushd)\b`)
 )
 
-// scriptsDefaultForPythonPath returns the default of the shell scripts that a command runs, or "" if they have none.
-// isKnown is false if there is a default whose value only the shell can work out.
-func scriptsDefaultForPythonPath(argv []string) (value string, isKnown bool) {
-	scripts := lineWithoutEffect().ReplaceAllString(strings.Join(proc.ShellScriptsOf(argv), "\n"), "")
-	if testForEmpty.Matches(scripts) && !extension.Matches(scripts) {
-		return "", false
+// scriptsDefaultForPythonPath returns the entries that a command's scripts would put in the place of an empty
+// PYTHONPATH. isKnown is false if there is a default whose value only the shell can work out.
+func scriptsDefaultForPythonPath(argv []string) (entries []string, isKnown bool) {
+	texts := guard.WithTimeout(launchReadTimeout, nil, func() []string { return proc.ShellScriptsOf(argv) })
+	scripts := lineWithoutEffect().ReplaceAllString(strings.Join(texts, "\n"), "")
+	if testOfValue.Matches(scripts) && assignment.Matches(scripts) && !extension.Matches(scripts) {
+		return nil, false
 	}
 	var defaults []string
 	for _, match := range defaultValue().FindAllStringSubmatch(scripts, -1) {
@@ -39,13 +52,18 @@ func scriptsDefaultForPythonPath(argv []string) (value string, isKnown bool) {
 			defaults = append(defaults, text)
 		}
 	}
+	unguarded := guardedValue().ReplaceAllString(scripts, "")
+	leavesEmptyEntry := valueAsEntry.Matches(unguarded) && !testForEmpty.Matches(scripts)
 	switch {
+	case len(defaults) == 0 && leavesEmptyEntry: // Python takes an empty entry for the working directory.
+		return []string{""}, true
 	case len(defaults) == 0:
-		return "", true
+		return nil, true
 	case len(defaults) > 1 || !plainValue.Matches(defaults[0]):
-		return "", false
+		return nil, false
 	}
-	return expandVariables(defaults[0], scripts)
+	value, isKnown := expandVariables(defaults[0], scripts)
+	return strings.Split(value, ":"), isKnown
 }
 
 // expandVariables expands a text as the scripts would. isKnown is false if they may give a variable another value.

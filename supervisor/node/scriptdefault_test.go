@@ -2,6 +2,8 @@ package node
 
 import (
 	"os"
+	"slices"
+	"strings"
 	"testing"
 )
 
@@ -9,7 +11,7 @@ func TestScriptsDefaultForPythonPath(t *testing.T) {
 	dir := t.TempDir()
 	t.Chdir(dir)
 	t.Setenv("HOME", "/home/me")
-	const unknown = "unknown"
+	const unknown, emptyEntry = "unknown", "an empty entry"
 	for _, test := range []struct{ script, want string }{
 		{`export PYTHONPATH=${PYTHONPATH:-src}`, "src"},
 		{`export PYTHONPATH="${PYTHONPATH-"$PWD"}"`, dir},
@@ -22,8 +24,16 @@ func TestScriptsDefaultForPythonPath(t *testing.T) {
 		{`export PYTHONPATH=${PYTHONPATH:-~/src}`, unknown},
 		{`PYTHONPATH=${PYTHONPATH:-a} one; PYTHONPATH=${PYTHONPATH:-b} two`, unknown},
 		{`[ -z "$PYTHONPATH" ] && export PYTHONPATH=src`, unknown},
-		{`export PYTHONPATH=src:${PYTHONPATH:-}`, ""},
-		{`export PYTHONPATH=src:${PYTHONPATH:-""}`, ""},
+		{`if [ "x$PYTHONPATH" = x ]; then export PYTHONPATH=src; fi`, unknown},
+		{`[[ ! -v PYTHONPATH ]] && export PYTHONPATH=src`, unknown},
+		{`export PYTHONPATH=$PYTHONPATH:/opt/lib`, emptyEntry},
+		{`export PYTHONPATH="${PYTHONPATH}:/opt/lib"`, emptyEntry},
+		{`PYTHONPATH=/opt/lib:"$PYTHONPATH" python train.py`, emptyEntry},
+		{`export PYTHONPATH=src:${PYTHONPATH:-}`, emptyEntry},
+		{`export PYTHONPATH=${PYTHONPATH:-""}:src`, emptyEntry},
+		{`export PYTHONPATH=${PYTHONPATH:+${PYTHONPATH}:}src`, ""},
+		{`export PYTHONPATH=$PYTHONPATH`, ""},
+		{`[ -n "$PYTHONPATH" ] && cat warning.txt`, ""},
 		{`export PYTHONPATH=src${PYTHONPATH:+:$PYTHONPATH}`, ""},
 		{`# export PYTHONPATH=${PYTHONPATH:-src}`, ""},
 		{`echo "PYTHONPATH=${PYTHONPATH:-unset}"`, ""},
@@ -32,9 +42,13 @@ func TestScriptsDefaultForPythonPath(t *testing.T) {
 		if err := os.WriteFile("env.sh", []byte(test.script+"\n"), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		commands := [][]string{{"bash", "-c", test.script}, {"bash", "-e", "env.sh"}, {"sh", "-c", ". env.sh; train"}}
+		commands := [][]string{{"bash", "-c", test.script}, {"bash", "-e", "env.sh"}, {"sh", "-c", ". $ROOT/env.sh"}}
 		for _, command := range commands {
-			got, isKnown := scriptsDefaultForPythonPath(command)
+			entries, isKnown := scriptsDefaultForPythonPath(command)
+			got := strings.Join(entries, ":")
+			if slices.Equal(entries, []string{""}) {
+				got = emptyEntry
+			}
 			if !isKnown {
 				got = unknown
 			}

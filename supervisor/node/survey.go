@@ -52,6 +52,8 @@ type surveyor struct {
 	attempt *Attempt
 	// containerClient is the command's own program if that is a client such as docker, and is otherwise empty.
 	containerClient string
+	// sources holds the lines of the job's source files, by path.
+	sources sync.Map
 
 	mu    sync.Mutex // guards the fields below, and is never held during a read
 	found Survey
@@ -67,6 +69,8 @@ type surveyor struct {
 	lastTrainerExitAt time.Time
 	// waitsForSubmitit means that the last look has found a driver of submitit waiting for its jobs.
 	waitsForSubmitit bool
+	// loops is from the last look that has found a training loop.
+	loops loopVariables
 	// folders has the folders in which the trainers may be writing checkpoints.
 	folders map[string]bool
 }

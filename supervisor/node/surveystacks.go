@@ -4,26 +4,16 @@ package node
 
 import (
 	"context"
-	"os"
 	"slices"
-	"strings"
-	"time"
 
 	"stepwatch/diagnose"
-	"stepwatch/internal/guard"
-	"stepwatch/internal/procfs"
 	"stepwatch/launcher"
 	"stepwatch/probes/stacks"
 )
 
-const (
-	// sourceTimeout bounds the reading of the source files on the stacks of one look.
-	sourceTimeout = time.Second
-	maxSourceSize = 1 << 20
-)
-
 // noteLook surveys the job as it is at a look, and finds out from the look's stacks whether training has begun.
 func (s *surveyor) noteLook(ctx context.Context, processes []stacks.Process) {
+	defer clearVariables(processes)
 	if diagnose.UsesOutsideRayCluster(processes) {
 		s.mu.Lock()
 		s.found.UsesOutsideRay = true
@@ -36,37 +26,13 @@ func (s *surveyor) noteLook(ctx context.Context, processes []stacks.Process) {
 		return
 	}
 	s.survey(ctx)
-	visibility := s.result(false).Visibility
-	inLoop := visibility.InTrainingLoop
-	if visibility.StepsUnknown && !inLoop {
-		inLoop = guard.WithTimeout(sourceTimeout, false, func() bool {
-			return slices.ContainsFunc(processes, isInTrainingLoop)
-		})
+	if s.result(false).Visibility.StepsUnknown {
+		s.noteTrainingLoops(processes)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.found.Visibility.InTrainingLoop = inLoop
 	hasLocalTask := slices.ContainsFunc(processes, runsSubmititTask)
 	s.waitsForSubmitit = slices.ContainsFunc(processes, waitsForSubmitit) && !hasLocalTask
-}
-
-// isInTrainingLoop reads source files, and so can block.
-func isInTrainingLoop(process stacks.Process) bool {
-	dir := procfs.Process(process.PID)
-	readSource := func(file string) []string {
-		if !strings.HasPrefix(file, "/") {
-			file = dir.WorkingDir() + "/" + file
-		}
-		info, err := os.Stat(dir.InRoot(file))
-		if err != nil || !info.Mode().IsRegular() || info.Size() > maxSourceSize {
-			return nil
-		}
-		text, _ := os.ReadFile(dir.InRoot(file))
-		return strings.Split(string(text), "\n")
-	}
-	return slices.ContainsFunc(process.Threads, func(thread stacks.Thread) bool {
-		return diagnose.IsInTrainingLoop(thread, readSource)
-	})
 }
 
 func isContainerClient(process stacks.Process) bool { return launcher.IsContainerClient(process.Name) }

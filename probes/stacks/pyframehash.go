@@ -1,0 +1,56 @@
+package stacks
+
+// This file hashes the variables of a Python frame. The hash of a training loop's frame changes with each step, and
+// stays the same for as long as one step hangs.
+
+import (
+	"fmt"
+	"hash/fnv"
+)
+
+// hashVariables hashes which objects a frame's variables refer to, and the values of the integers among them. The
+// addresses alone would not do, because a new object often takes the place of the one before last.
+func (r objectReader) hashVariables(frame Frame) uint64 {
+	objects := r.localObjects(frame.address)
+	if frame.Function == "<module>" {
+		objects = r.newestGlobalObjects(frame.address)
+	}
+	hash := fnv.New64a()
+	for _, object := range objects {
+		number, _ := r.smallInt(object)
+		fmt.Fprintln(hash, object, number)
+	}
+	return hash.Sum64()
+}
+
+func (r objectReader) localObjects(frame uint64) (objects []uint64) {
+	code := r.memory.u64(frame+r.layout.frame.code) &^ referenceTagBits
+	count := uint64(len(r.tuple(r.memory.u64(code + r.layout.code.localNames))))
+	for index := range count {
+		objects = append(objects, r.memory.u64(frame+r.layout.frame.locals+wordSize*index)&^referenceTagBits)
+	}
+	return objects
+}
+
+// newestGlobalObjects returns the values of the globals that were defined last. Those of a running loop are among them.
+func (r objectReader) newestGlobalObjects(frame uint64) (objects []uint64) {
+	const maKeys = 16
+	// The frame's pointer to its globals has a fixed distance from its pointer to the code.
+	codeField := frame + r.layout.frame.code
+	globalsField := codeField + 3*wordSize
+	switch {
+	case r.layout.minor <= 10:
+		globalsField = codeField + 2*wordSize
+	case r.layout.minor == 11:
+		globalsField = codeField - 3*wordSize
+	}
+	globals := r.memory.u64(globalsField)
+	if !r.isInstance(globals, "dict") {
+		return nil
+	}
+	firstKey, entrySize, count := r.dictEntries(r.field(globals, maKeys))
+	for index := count - min(count, maxLoopVariables); index < count; index++ {
+		objects = append(objects, r.memory.u64(firstKey+index*entrySize+wordSize))
+	}
+	return objects
+}

@@ -1,0 +1,100 @@
+package node
+
+// This file follows the training loops of a job whose steps are unknown. A loop whose variables have changed since the
+// last look has made progress, even if it spends nearly all its time waiting for data.
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"stepwatch/diagnose"
+	"stepwatch/internal/guard"
+	"stepwatch/internal/procfs"
+	"stepwatch/probes/stacks"
+)
+
+const (
+	// sourceTimeout bounds the reading of the source files on the stacks of one look.
+	sourceTimeout = time.Second
+	maxSourceSize = 1 << 20
+)
+
+// loopVariables holds the Variables of the frames that run a training loop, by the id of their thread.
+type loopVariables map[int][]uint64
+
+// noteTrainingLoops finds the threads of a look that are in a training loop, and reports their progress.
+func (s *surveyor) noteTrainingLoops(processes []stacks.Process) {
+	// The reading may outlast its timeout, so it gets frames of its own.
+	var threads []threadWithRoot
+	for _, process := range processes {
+		dir := procfs.Process(process.PID)
+		for _, thread := range process.Threads {
+			threads = append(threads, threadWithRoot{id: thread.ID, frames: slices.Clone(thread.Frames), process: dir})
+		}
+	}
+	loops := guard.WithTimeout(sourceTimeout, nil, func() loopVariables { return s.findTrainingLoops(threads) })
+	if len(loops) == 0 {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.found.Visibility.InTrainingLoop = true
+	for id, variables := range loops {
+		if before, wasSeen := s.loops[id]; wasSeen && !slices.Equal(before, variables) {
+			s.attempt.progress.loopAdvanced.Store(true)
+		}
+	}
+	s.loops = loops
+}
+
+// threadWithRoot is a thread with the process through which its source files are found.
+type threadWithRoot struct {
+	id      int
+	frames  []stacks.Frame
+	process procfs.Dir
+}
+
+// findTrainingLoops reads source files, and so can block.
+func (s *surveyor) findTrainingLoops(threads []threadWithRoot) loopVariables {
+	loops := loopVariables{}
+	for _, thread := range threads {
+		readSource := func(file string) []string { return s.readSource(thread.process, file) }
+		for _, frame := range thread.frames {
+			if diagnose.IsInTrainingLoop(frame, readSource) {
+				loops[thread.id] = append(loops[thread.id], frame.Variables)
+			}
+		}
+	}
+	return loops
+}
+
+// readSource returns the lines of a file as they were when it was first read, or nil. The user may edit it later.
+func (s *surveyor) readSource(process procfs.Dir, file string) []string {
+	if !strings.HasPrefix(file, "/") {
+		file = process.WorkingDir() + "/" + file
+	}
+	if lines, wasRead := s.sources.Load(file); wasRead {
+		return lines.([]string)
+	}
+	info, err := os.Stat(process.InRoot(file))
+	if err != nil || !info.Mode().IsRegular() || info.Size() > maxSourceSize {
+		return nil
+	}
+	text, _ := os.ReadFile(process.InRoot(file))
+	lines := strings.Split(string(text), "\n")
+	s.sources.Store(file, lines)
+	return lines
+}
+
+// clearVariables keeps the frames' Variables from the rules, since evidence files do not store them.
+func clearVariables(processes []stacks.Process) {
+	for _, process := range processes {
+		for _, thread := range process.Threads {
+			for i := range thread.Frames {
+				thread.Frames[i].Variables = 0
+			}
+		}
+	}
+}
