@@ -6,7 +6,29 @@ package stacks
 import (
 	"fmt"
 	"hash/fnv"
+	"path"
+	"slices"
+	"strings"
+
+	"stepwatch/joblog"
 )
+
+// maxHashedFrames bounds the frames of one thread whose variables are hashed.
+const maxHashedFrames = 16
+
+// addVariables sets Variables in the outermost frames of the user's code and of a library's trainer.
+func (r objectReader) addVariables(stack pythonStack) {
+	framesRead := 0
+	for _, group := range slices.Backward(stack) {
+		for i, frame := range slices.Backward(group) {
+			mayTrain := !joblog.IsLibraryFile(frame.File) || strings.Contains(path.Base(frame.File), "train")
+			if mayTrain && framesRead < maxHashedFrames {
+				group[i].Variables = r.hashVariables(frame)
+				framesRead++
+			}
+		}
+	}
+}
 
 // hashVariables hashes which objects a frame's variables refer to, and the values of the integers among them. The
 // addresses alone would not do, because a new object often takes the place of the one before last.

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"hash/fnv"
-	"path"
 	"strings"
 
 	"stepwatch/joblog"
@@ -28,8 +27,8 @@ const (
 // obSize is the field that holds the length of a list.
 const obSize = 0
 
-// addLoopPositions sets Locals and Variables in the innermost frames of the user's code. It also sets Locals in the
-// frame in which the worker of a pool runs its task, and Variables in the frames of a library's trainer.
+// addLoopPositions sets Locals in the innermost frames of the user's code, and in the frame
+// in which the worker of a pool runs its task.
 func (r objectReader) addLoopPositions(thread Thread, stack pythonStack) {
 	// A loop over a range that blocks is most likely counting its tries. One that spins may be waiting for a GPU.
 	withRanges := thread.Call == nil
@@ -38,12 +37,8 @@ func (r objectReader) addLoopPositions(thread Thread, stack pythonStack) {
 		for i, frame := range group {
 			if joblog.IsLibraryFile(frame.File) {
 				group[i].Locals = r.poolTask(frame)
-				if strings.Contains(path.Base(frame.File), "train") {
-					group[i].Variables = r.hashVariables(frame)
-				}
 			} else if framesRead < maxLoopFrames {
 				group[i].Locals = r.loopPosition(frame.address, withRanges)
-				group[i].Variables = r.hashVariables(frame)
 				framesRead++
 			}
 		}

@@ -89,6 +89,7 @@ func (r objectReader) explainWaits(snapshot *Process, stacks map[int]pythonStack
 		}
 		snapshot.Threads[i].Joins = snapshot.OuterID(r.joinedThread(frames))
 		r.addLoopPositions(thread, stacks[thread.ID])
+		r.addVariables(stacks[thread.ID])
 	}
 }
 
