@@ -39,7 +39,7 @@ func (a *Attempt) injectIntoApptainer(job *proc.Job) (changed bool) {
 	case a.beats == nil || !a.folder.hasPython || !a.config.Inject || a.imageLacksShell():
 		return false
 	case launcher.IsApptainer(job.Argv[0]):
-		job.Argv = rewriteApptainerCommand(job.Argv, job.Env)
+		job.Argv = rewriteApptainerCommand(job.Argv, job.Env, a.scripts)
 		return true
 	case a.config.StartsRemoteTasks: // A launcher may send the shim's full path to a node that lacks the shim.
 		return false
@@ -50,7 +50,8 @@ func (a *Attempt) injectIntoApptainer(job *proc.Job) (changed bool) {
 	self, _ := os.Executable()
 	for _, name := range launcher.ApptainerNames() {
 		// A script that asks which of the two is installed must get the true answer.
-		if guard.WithTimeout(launchReadTimeout, false, func() bool { return proc.IsOnPath(name) }) {
+		isInstalled := func() bool { return proc.IsOnPath(name) }
+		if strings.Contains(a.scripts, name) && guard.WithTimeout(launchReadTimeout, false, isInstalled) {
 			_ = os.MkdirAll(shims, 0o700) // If this fails, so does the link.
 			err := os.Symlink(self, filepath.Join(shims, name))
 			changed = changed || err == nil
@@ -62,8 +63,9 @@ func (a *Attempt) injectIntoApptainer(job *proc.Job) (changed bool) {
 	return changed
 }
 
-// rewriteApptainerCommand rewrites a command line for the attempt whose variables are in environ.
-func rewriteApptainerCommand(args, environ []string) []string {
+// rewriteApptainerCommand rewrites a command line for the attempt whose variables are in environ. scripts is the
+// result of readScripts for that line.
+func rewriteApptainerCommand(args, environ []string, scripts string) []string {
 	socket, isSet := lookupVariable(environ, heartbeat.SocketVariable)
 	if _, err := os.Stat(filepath.Dir(socket)); err != nil || !isSet {
 		return args
@@ -74,7 +76,7 @@ func rewriteApptainerCommand(args, environ []string) []string {
 			needs.Variables = append(needs.Variables, name+"="+value)
 		}
 	}
-	if entries, isKnown := scriptsDefaultForPythonPath(args); isKnown {
+	if entries, isKnown := defaultPythonPath(scripts); isKnown {
 		needs.DefaultPythonPath = entries
 		needs.PythonPath = clients.PythonPath(needs.Folder, true)
 	}

@@ -25,7 +25,7 @@ func init() {
 
 	args := append([]string{filepath.Base(os.Args[0])}, os.Args[1:]...)
 	if launcher.ApptainerMayRunPython(args, os.Environ()) && !isStartedByPython() {
-		args = rewriteApptainerCommand(args, os.Environ())
+		args = rewriteApptainerCommand(args, os.Environ(), readScripts(args))
 	}
 	fmt.Fprintln(os.Stderr, "stepwatch:", proc.Exec(args))
 	os.Exit(exitCannotLaunch)

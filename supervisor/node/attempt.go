@@ -29,6 +29,8 @@ type Attempt struct {
 	// folder is nil if no folder could be made, and beats is nil if no socket could be opened.
 	folder *privateFolder
 	beats  *heartbeats
+	// scripts is the text of the shell scripts that the command runs.
+	scripts string
 	// leftPythonPathUnset means that the job's script has a default for PYTHONPATH, which stepwatch has respected.
 	leftPythonPathUnset bool
 	// injectsIntoApptainer means that the containers which the job starts with Apptainer get the socket and the hook.
@@ -60,6 +62,7 @@ func (n *Node) Launch(number int, command []string, env ...string) (attempt *Att
 
 	ctx, cancel := context.WithCancel(context.Background())
 	a := &Attempt{number: number, config: config, health: n.health, history: &n.history, stopWatching: cancel}
+	a.scripts = readScripts(command)
 	err = a.openSocket(&job)
 	if err != nil {
 		config.Warn(fmt.Errorf("%w; only the job's output and its work are watched", err))

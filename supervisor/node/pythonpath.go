@@ -22,7 +22,7 @@ func (a *Attempt) offerPythonClient(job *proc.Job) {
 	userEntries := slices.DeleteFunc(filepath.SplitList(os.Getenv("PYTHONPATH")), isInPrivateFolder)
 	if len(userEntries) == 0 {
 		var isKnown bool
-		userEntries, isKnown = scriptsDefaultForPythonPath(job.Argv)
+		userEntries, isKnown = defaultPythonPath(a.scripts)
 		if !isKnown {
 			job.Env = withoutVariable(job.Env, "PYTHONPATH")
 			a.leftPythonPathUnset = true

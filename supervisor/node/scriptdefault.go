@@ -37,11 +37,18 @@ var (
 	changesFolder = lazy.Compile(`\b(?:cd|pushd)\b`)
 )
 
-// scriptsDefaultForPythonPath returns the entries that a command's scripts would put in the place of an empty
-// PYTHONPATH. isKnown is false if there is a default whose value only the shell can work out.
-func scriptsDefaultForPythonPath(argv []string) (entries []string, isKnown bool) {
+// readScripts returns the text of the shell scripts that a command runs, without the lines that have no effect.
+//
+// Call it only once for a launch. If a folder hangs, a second reader would wait behind the keeper where no signal
+// reaches it, and stepwatch could not exit.
+func readScripts(argv []string) string {
 	texts := guard.WithTimeout(launchReadTimeout, nil, func() []string { return proc.ShellScriptsOf(argv) })
-	scripts := lineWithoutEffect().ReplaceAllString(strings.Join(texts, "\n"), "")
+	return lineWithoutEffect().ReplaceAllString(strings.Join(texts, "\n"), "")
+}
+
+// defaultPythonPath returns the entries that some scripts would put in the place of an empty PYTHONPATH. isKnown is
+// false if there is a default whose value only the shell can work out.
+func defaultPythonPath(scripts string) (entries []string, isKnown bool) {
 	if testOfValue.Matches(scripts) && assignment.Matches(scripts) && !extension.Matches(scripts) {
 		return nil, false
 	}

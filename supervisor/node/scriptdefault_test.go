@@ -44,7 +44,7 @@ func TestScriptsDefaultForPythonPath(t *testing.T) {
 		}
 		commands := [][]string{{"bash", "-c", test.script}, {"bash", "-e", "env.sh"}, {"sh", "-c", ". $ROOT/env.sh"}}
 		for _, command := range commands {
-			entries, isKnown := scriptsDefaultForPythonPath(command)
+			entries, isKnown := defaultPythonPath(readScripts(command))
 			got := strings.Join(entries, ":")
 			if slices.Equal(entries, []string{""}) {
 				got = emptyEntry
