@@ -210,7 +210,8 @@ func TestJobsINTForItsGroupReachesOurCaller(t *testing.T) {
 			h := quickTest(t)
 			h.write("job.py", failsOnceScript)
 			h.write("wrapper.sh", wrapperThatKillsItsGroup)
-			h.withEnv("FAULT=os.killpg(0, signal.SIGINT)\nwhile True: time.sleep(0.05)")
+			// The sender dies of its own signal, so stepwatch must have seen it before to know it for the job's.
+			h.withEnv("FAULT=" + awaitSupervisor + "os.killpg(0, signal.SIGINT)\nwhile True: time.sleep(0.05)")
 			j := h.shell(0, `
 				trap 'echo caller got INT' INT
 				stepwatch `+command+` "$FAULT"

@@ -10,7 +10,7 @@ import (
 // notifyFlag appends each incident's action and summary to the file "notified".
 const notifyFlag = `--on-incident=echo "$STEPWATCH_ACTION: $STEPWATCH_SUMMARY" >>notified`
 
-// awaitSupervisor is Python code that waits until stepwatch has served the clients that have connected so far.
+// awaitSupervisor is Python code that waits until stepwatch has seen the job's processes and clients.
 const awaitSupervisor = `
 import subprocess
 while subprocess.run(["stepwatch", "dump"], capture_output=True).returncode != 0:
