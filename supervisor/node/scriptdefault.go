@@ -49,6 +49,9 @@ func readScripts(argv []string) string {
 // defaultPythonPath returns the entries that some scripts would put in the place of an empty PYTHONPATH. isKnown is
 // false if there is a default whose value only the shell can work out.
 func defaultPythonPath(scripts string) (entries []string, isKnown bool) {
+	if !strings.Contains(scripts, "PYTHONPATH") { // Most launches then need not compile the expressions.
+		return nil, true
+	}
 	if testOfValue.Matches(scripts) && assignment.Matches(scripts) && !extension.Matches(scripts) {
 		return nil, false
 	}
