@@ -33,12 +33,12 @@ func (r objectReader) addVariables(stack pythonStack) {
 // hashVariables hashes which objects a frame's variables refer to, and the values of the integers among them. The
 // addresses alone would not do, because a new object often takes the place of the one before last.
 func (r objectReader) hashVariables(frame Frame) uint64 {
-	objects := r.localObjects(frame.address)
+	objectsOf := r.localObjects
 	if frame.Function == "<module>" {
-		objects = r.newestGlobalObjects(frame.address)
+		objectsOf = r.newestGlobalObjects
 	}
 	hash := fnv.New64a()
-	for _, object := range objects {
+	for _, object := range objectsOf(frame.address) {
 		number, _ := r.smallInt(object)
 		fmt.Fprintln(hash, object, number)
 	}
@@ -46,10 +46,8 @@ func (r objectReader) hashVariables(frame Frame) uint64 {
 }
 
 func (r objectReader) localObjects(frame uint64) (objects []uint64) {
-	code := r.memory.u64(frame+r.layout.frame.code) &^ referenceTagBits
-	count := uint64(len(r.tuple(r.memory.u64(code + r.layout.code.localNames))))
-	for index := range count {
-		objects = append(objects, r.memory.u64(frame+r.layout.frame.locals+wordSize*index)&^referenceTagBits)
+	for index := range r.variableCount(frame) {
+		objects = append(objects, r.frameSlot(frame, index))
 	}
 	return objects
 }

@@ -87,11 +87,8 @@ func (r *positionReader) add(values ...any) { fmt.Fprintln(&r.position, values..
 
 // readFrame reads a running frame, or at a depth above 0 the frame of a generator.
 func (r *positionReader) readFrame(frame uint64, depth int) {
-	code := r.memory.u64(frame+r.layout.frame.code) &^ referenceTagBits
-	variables := uint64(len(r.tuple(r.memory.u64(code + r.layout.code.localNames))))
-	slot := func(index uint64) uint64 {
-		return r.memory.u64(frame+r.layout.frame.locals+wordSize*index) &^ referenceTagBits
-	}
+	variables := r.variableCount(frame)
+	slot := func(index uint64) uint64 { return r.frameSlot(frame, index) }
 
 	// The frame's stack of values follows its variables. The iterators of the open loops lie at its bottom, together
 	// with what the open "with" blocks keep. Above those are the operands of the current call, and then stale values.

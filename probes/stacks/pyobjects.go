@@ -161,6 +161,17 @@ func (r objectReader) local(frame uint64, name string) uint64 {
 	return 0
 }
 
+// variableCount returns the number of a frame's local variables.
+func (r objectReader) variableCount(frame uint64) uint64 {
+	code := r.memory.u64(frame+r.layout.frame.code) &^ referenceTagBits
+	return uint64(len(r.tuple(r.memory.u64(code + r.layout.code.localNames))))
+}
+
+// frameSlot returns the object in one of a frame's slots. The variables come first, and the stack of values follows.
+func (r objectReader) frameSlot(frame, index uint64) uint64 {
+	return r.memory.u64(frame+r.layout.frame.locals+wordSize*index) &^ referenceTagBits
+}
+
 // findKey searches a PyDictKeysObject. It returns the position of the key, or -1, and the value that the table itself
 // has for the key.
 func (r objectReader) findKey(table uint64, key string) (position int, value uint64) {

@@ -156,18 +156,17 @@ func findTrainingScript(command []string) string {
 			text = guard.WithTimeout(checkTimeout, "", func() string { return readShellScript(word) })
 		}
 		// The tiny job follows this script on the command line, so a script that ignores its arguments never starts it.
-		if startsOwnTraining(text) || text != "" && !isValue && !runsArguments(text) {
+		mayTrain := text != "" && !isValue || runsPython(text)
+		if mayTrain && !runsArguments(text) {
 			return word
 		}
 	}
 	return ""
 }
 
-// startsOwnTraining reports whether a script runs a Python program, and has no line that runs the script's arguments.
-func startsOwnTraining(script string) bool {
-	return !runsArguments(script) && slices.ContainsFunc(linesOf(script), func(line string) bool {
-		return len(trainingIn(line)) > 0
-	})
+// runsPython reports whether a line of a script runs a Python program.
+func runsPython(script string) bool {
+	return slices.ContainsFunc(linesOf(script), func(line string) bool { return len(trainingIn(line)) > 0 })
 }
 
 // runsArguments reports whether a line of a script runs the script's arguments as a command.

@@ -4,22 +4,19 @@ package node
 // last look has made progress, even if it spends nearly all its time waiting for data.
 
 import (
-	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"stepwatch/diagnose"
 	"stepwatch/internal/guard"
+	"stepwatch/internal/proc"
 	"stepwatch/internal/procfs"
 	"stepwatch/probes/stacks"
 )
 
-const (
-	// sourceTimeout bounds the reading of the source files on the stacks of one look.
-	sourceTimeout = time.Second
-	maxSourceSize = 1 << 20
-)
+// sourceTimeout bounds the reading of the source files on the stacks of one look.
+const sourceTimeout = time.Second
 
 // loopVariables holds the Variables of the frames that run a training loop, by the id of their thread.
 type loopVariables map[int][]uint64
@@ -78,12 +75,11 @@ func (s *surveyor) readSource(process procfs.Dir, file string) []string {
 	if lines, wasRead := s.sources.Load(file); wasRead {
 		return lines.([]string)
 	}
-	info, err := os.Stat(process.InRoot(file))
-	if err != nil || !info.Mode().IsRegular() || info.Size() > maxSourceSize {
+	text := proc.ReadScript(process.InRoot(file))
+	if text == "" {
 		return nil
 	}
-	text, _ := os.ReadFile(process.InRoot(file))
-	lines := strings.Split(string(text), "\n")
+	lines := strings.Split(text, "\n")
 	s.sources.Store(file, lines)
 	return lines
 }
