@@ -59,7 +59,8 @@ func (s *surveyor) findTrainingLoops(threads []threadWithRoot) loopVariables {
 	for _, thread := range threads {
 		readSource := func(file string) []string { return s.readSource(thread.process, file) }
 		for _, frame := range thread.frames {
-			if diagnose.IsInTrainingLoop(frame, readSource) {
+			// A loop whose variables were not read could never show its progress, so it must not end the start-up.
+			if frame.Variables != 0 && diagnose.IsInTrainingLoop(frame, readSource) {
 				loops[thread.id] = append(loops[thread.id], frame.Variables)
 			}
 		}
