@@ -4,6 +4,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"stepwatch/internal/proc"
+	"stepwatch/launcher"
 	"stepwatch/probes/coredump"
 	"stepwatch/supervisor"
 	"stepwatch/supervisor/cluster"
@@ -44,6 +45,7 @@ func runFlags() []cli.Flag {
 		actions.value("kill-after", "5s", "the `TIME` from stepwatch's TERM to its KILL"),
 		actions.value("reap-timeout", "60s", "the `TIME` after KILL at which a process is a survivor"),
 		actions.value("save-timeout", "10m", "the `TIME` that a kill waits for a growing checkpoint"),
+		actions.toggle("warm-restart", "restart from a standby that has already imported the job's libraries"),
 		actions.toggle("observe", "diagnose and report, but never kill, restart or cordon"),
 		actions.toggle("extend-timeouts", "raise PyTorch's timeouts for collectives above --busy-timeout"),
 		actions.toggle("no-kernel-dump", "do not use CUDA's core dump to name a stuck GPU kernel"),
@@ -75,10 +77,14 @@ func runFlags() []cli.Flag {
 		manyNodes.value("node-rank", "$JOB_COMPLETION_INDEX", "its number `N` among them; 0 leads"),
 		manyNodes.value("leader", "", "the `HOST:PORT` at which the leader listens"),
 		&cli.BoolFlag{Name: cluster.AgentFlag, Hidden: true},
+		&cli.StringFlag{Name: launcher.StandbyHostFlag, Hidden: true},
 	}
 }
 
 func run(c *cli.Context) error {
+	if key := c.String(launcher.StandbyHostFlag); key != "" {
+		return cluster.OnlyHostStandby(key)
+	}
 	config, err := readRunConfig(c)
 	if err != nil {
 		return err

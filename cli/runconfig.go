@@ -42,6 +42,7 @@ func readRunConfig(c *cli.Context) (supervisor.Config, error) {
 			Version:             version(),
 			Job:                 cordons.Job,
 			RefuseUnhealthyNode: !limits.Observe && cordons.Mode != cordon.Off && cordons.MaxCordons > 0,
+			WarmRestart:         readWarmRestart(flags, limits),
 			Flags:               flagsForAgents(c),
 		},
 		Machine:        limits,
@@ -139,6 +140,16 @@ func readCollectiveTimeout(flags *flagReader, busyTimeout time.Duration) time.Du
 		return unlimited
 	}
 	return busyTimeout + margin
+}
+
+// readWarmRestart reports whether a standby is wanted. A run that never restarts has no use for one.
+func readWarmRestart(flags *flagReader, limits machine.Config) bool {
+	isWanted := flags.context.Bool("warm-restart")
+	if isWanted && flags.context.Bool("no-inject") {
+		conflict := errors.New("cannot use --warm-restart with --no-inject: it needs the Python hook")
+		flags.err = cmp.Or(flags.err, conflict)
+	}
+	return isWanted && !limits.Observe
 }
 
 func readCordonConfig(flags *flagReader, command []string) cordon.Config {

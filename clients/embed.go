@@ -8,9 +8,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 )
 
-//go:embed python/inject/*.py python/stepwatch/*.py python/stepwatch/py.typed
+//go:embed python/inject/*.py python/stepwatch/*.py python/stepwatch/py.typed python/_stepwatch_warm/*.py
 var embedded embed.FS
 
 // PythonPath returns the entries that PYTHONPATH needs for an installation in dir. Without inject, the job can import
@@ -23,15 +25,17 @@ func PythonPath(dir string, inject bool) []string {
 	return []string{filepath.Join(root, "inject"), root}
 }
 
-// PythonFiles lists the files of an installation, relative to its folder.
-func PythonFiles() []string {
+// PythonFiles lists the files of an installation, relative to its folder. Only --warm-restart needs all of them.
+func PythonFiles(warmRestart bool) []string {
 	names, _ := fs.Glob(embedded, "python/*/*")
-	return names
+	return slices.DeleteFunc(names, func(name string) bool {
+		return !warmRestart && strings.HasPrefix(name, "python/_stepwatch_warm/")
+	})
 }
 
-// InstallPython writes into dir whichever files of the stepwatch package and the hook are missing there.
-func InstallPython(dir string) error {
-	for _, name := range PythonFiles() {
+// InstallPython writes into dir whichever of the named PythonFiles are missing there.
+func InstallPython(dir string, names []string) error {
+	for _, name := range names {
 		err := install(name, filepath.Join(dir, name))
 		if err != nil {
 			return fmt.Errorf("cannot write the Python hook: %w", err)

@@ -54,3 +54,15 @@ func slurmMaySpanNodes(args []string, env environment) bool {
 	onLoginNode := !env.has("SLURMD_NODENAME")
 	return nodes > 1 || onLoginNode
 }
+
+// SlurmMemoryLimit returns the bytes of memory that a Slurm job has been given on this node, if it has a limit.
+func SlurmMemoryLimit(environ []string) (bytes int64, isLimited bool) {
+	env := environment(environ)
+	mebibytes, _ := env.number("SLURM_MEM_PER_NODE")
+	if mebibytes == 0 {
+		perCPU, _ := env.number("SLURM_MEM_PER_CPU")
+		cpus, _ := env.number("SLURM_CPUS_ON_NODE")
+		mebibytes = perCPU * cpus
+	}
+	return int64(mebibytes) << 20, mebibytes > 0
+}

@@ -9,6 +9,8 @@ type Kind string
 const (
 	RunStarted     Kind = "run-started"
 	AttemptStarted Kind = "attempt-started"
+	StartedWarm    Kind = "started-warm"
+	WarmNoted      Kind = "warm-note"
 	FirstStep      Kind = "first-step"
 	Progressed     Kind = "progressed"
 	Signalled      Kind = "signalled"

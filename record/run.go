@@ -45,6 +45,10 @@ type Attempt struct {
 	// Steps has the step at some moments, which lie further apart as the run gets longer.
 	Steps      []StepAt  `json:"steps,omitempty"`
 	LastStepAt time.Time `json:"last_step_at,omitzero"`
+	// Warm means that the attempt was forked from a standby, on at least one node. WarmNotes say why it was not, and
+	// what became of the standby meanwhile.
+	Warm      bool     `json:"warm,omitempty"`
+	WarmNotes []string `json:"warm_notes,omitempty"`
 	// Control is the path of the attempt's control socket.
 	Control string `json:"-"`
 }
@@ -70,6 +74,10 @@ func (r *Run) apply(e Event) {
 		r.Started = e.Time
 	case AttemptStarted:
 		r.Attempts = append(r.Attempts, Attempt{Number: e.Attempt, PID: e.PID, Started: e.Time, Control: e.Control})
+	case StartedWarm:
+		attempt.Warm = true
+	case WarmNoted:
+		attempt.WarmNotes = append(attempt.WarmNotes, e.Message)
 	case FirstStep, Progressed:
 		attempt.FirstStep = cmp.Or(attempt.FirstStep, e.Time)
 		if e.Step != nil {

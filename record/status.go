@@ -16,6 +16,8 @@ type Status struct {
 	Step    *int64 `json:"step"`
 	// StepSource says where Step comes from. It is one of the constants below, or empty as an attempt begins.
 	StepSource string `json:"step_source,omitempty"`
+	// Standby is the state of the standbys under --warm-restart, as one of the constants below.
+	Standby string `json:"standby,omitempty"`
 	// Rate is in steps a second.
 	Rate float64 `json:"rate"`
 	// QuietSeconds is the time since the last progress.
@@ -47,6 +49,13 @@ const (
 	// NoStepsYet means that no step has been seen. StepsUnknown means that the job may be making steps all the same.
 	NoStepsYet   = "none"
 	StepsUnknown = "unknown"
+)
+
+// The states of the standbys. With many nodes, the state is that of the node which is furthest behind.
+const (
+	NoStandby        = "none"
+	StandbyPreparing = "preparing"
+	StandbyReady     = "ready"
 )
 
 // RankStatus is one rank's part of a Status.

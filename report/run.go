@@ -33,6 +33,9 @@ func Run(run *record.Run) string {
 	for _, attempt := range run.Attempts {
 		w.line("")
 		w.line("attempt %d: %s", attempt.Number, describeAttempt(attempt))
+		for _, note := range attempt.WarmNotes {
+			w.row("standby", "%s", note)
+		}
 		writeNotices(&w, run.Notices, attempt.Number)
 		remaining = writeIncidentsUpTo(&w, remaining, attempt.Number)
 	}
@@ -45,6 +48,9 @@ func Run(run *record.Run) string {
 
 func describeAttempt(attempt record.Attempt) string {
 	text := "started at " + formatTimeOfDay(attempt.Started)
+	if attempt.Warm {
+		text = "started warm at " + formatTimeOfDay(attempt.Started)
+	}
 	if !attempt.FirstStep.IsZero() {
 		text += ", first step after " + Duration(attempt.FirstStep.Sub(attempt.Started))
 	}

@@ -32,6 +32,9 @@ func Status(run *record.Run, status record.Status, maxRanks int, colour bool) st
 	if source := describeStepSource(status.StepSource); source != "" {
 		w.line("steps: %s", source)
 	}
+	if status.Standby != "" && run.ExitCode == nil {
+		w.line("standby: %s", status.Standby)
+	}
 	if count := len(run.Incidents); count > 0 {
 		last := run.Incidents[count-1]
 		w.line("incidents: %d; the last was %s: %s", count, last.Cause, last.Summary)

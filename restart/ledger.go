@@ -49,7 +49,11 @@ const stepNumberRemedy = "pass the global step to stepwatch.beat, or name new ch
 // Decide records a failure and says what to do about it. The first rule that applies decides.
 func (l *Ledger) Decide(failure Failure) Decision {
 	comparison := l.Budget.compare(failure)
-	l.Budget.record(failure, comparison)
+	// The fork itself may be at fault, so such a failure says nothing about the job. The nodes start cold after it.
+	warmStartFailed := failure.StartedWarm && !failure.Stepped
+	if !warmStartFailed {
+		l.Budget.record(failure, comparison)
+	}
 
 	switch {
 	case failure.Fault.Found():
@@ -60,6 +64,8 @@ func (l *Ledger) Decide(failure Failure) Decision {
 		return newDecision(Stop, "the job was told to end")
 	case failure.Requested && failure.CannotRestartReason == "":
 		return newDecision(Restart, "restart on request")
+	case warmStartFailed && failure.CannotRestartReason == "":
+		return newDecision(Restart, "the warm start has made no step, so a cold start follows, which is not counted")
 	case comparison.hungEarlierOnSameGPU:
 		l.Budget.Previous.Device = "" // After the cordon, the same name will mean another GPU.
 		const reason = "the job hung again on %s, before step %d, which it had passed"

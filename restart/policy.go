@@ -61,6 +61,8 @@ type Failure struct {
 	Requested bool `json:"requested,omitempty"`
 	// Cancelled means that a signal has told the job to end.
 	Cancelled bool `json:"cancelled,omitempty"`
+	// StartedWarm means that the attempt was forked from a standby.
+	StartedWarm bool `json:"started_warm,omitempty"`
 
 	// Survivors counts the processes that survived SIGKILL.
 	Survivors int `json:"survivors,omitempty"`

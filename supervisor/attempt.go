@@ -33,6 +33,9 @@ type attempt struct {
 	// stepSource and survey are what the nodes have last reported.
 	stepSource node.StepSource
 	survey     node.Survey
+	// warm is what the nodes have last reported under --warm-restart. startedWarm holds for any node, at any time.
+	warm        cluster.WarmUpdate
+	startedWarm bool
 	// phaseTimeout and faultSeen are what the machine has last been told of the job's phases and of its hardware.
 	phaseTimeout *time.Duration
 	faultSeen    bool
@@ -107,6 +110,7 @@ func (r *run) handleProcessesGone(result cluster.AttemptResult, exit diagnose.Ex
 		Survivors:           len(result.Survivors),
 		Resume:              result.Resume,
 		CannotRestartReason: result.CannotRestartReason,
+		StartedWarm:         a.startedWarm,
 	}.WithExit(exit)
 	event.Resume.Origin = a.origin
 	event.Assessment = withRedactedKey(event.Assessment)

@@ -44,6 +44,7 @@ func (r *run) handleJobUpdate() {
 	}
 	a.stepSource = update.Source
 	r.handleSurvey(update.Survey)
+	r.handleWarmUpdate(update.Warm)
 	a.origin = update.Origin
 	r.guardReporting("checking where the job resumed", r.warnIfNotResumed)
 	if update.FatalFault.Found() && !a.faultSeen {

@@ -65,6 +65,8 @@ type run struct {
 	panics panicState
 	// warned lists the warnings that a run gives only once.
 	warned struct{ slowRank, noResume, unreadableStacks, missingHook, ranksOutOfSight bool }
+	// warmNotes has the notes on the standby that the record has already.
+	warmNotes []string
 	// unreadableLooks counts the looks in a row at which the reader of stacks has failed.
 	unreadableLooks int
 

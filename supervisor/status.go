@@ -75,6 +75,7 @@ func (r *run) currentStatus() record.Status {
 	status.QuietSeconds = a.quietSeconds(&a.progress.job, now)
 	status.Step, status.Rate = a.progress.job.read(now)
 	status.StepSource = a.statusStepSource()
+	status.Standby = a.standbyStatus()
 	status.Ranks = a.rankStatuses(now)
 	switch {
 	case a.processesGone || r.incidents.IsOpen():

@@ -24,6 +24,8 @@
 //	tree.go           Tree, the supervisor's handle on a running job
 //	tree_keeper.go    how a Tree starts its keeper, listens to the keeper, and replaces a killed keeper
 //	keeper.go         the keeper process, and the messages that it exchanges with the supervisor
+//	takeover.go       replacing the command and its keeper by forks of the standby, for --warm-restart
+//	standby.go        running the standby
 //	history.go        the job's processes, remembered for a while after they have exited
 //	kill.go           TERM, then KILL, until no process is left
 //
@@ -47,6 +49,7 @@
 //	process.go        one process, identified by its pid and its start time
 //	table.go          all processes, by parent
 //	files.go          the files that a process writes or maps
+//	peer.go           the process at the other end of a Unix socket
 //	spawn.go          executing programs, with the right descriptors
 //	reap.go           waiting for children without stealing each other's exit statuses
 //	helper.go         running a helper

@@ -26,6 +26,9 @@ type keeperRequest struct {
 	BlockedSignals signalSet
 	// TempDir is a folder that the keeper removes if the supervisor dies.
 	TempDir string
+	// ForkedCommand is the pid of a fork of the standby, which is the keeper's child already. The keeper then starts
+	// nothing.
+	ForkedCommand int
 	// Release tells the keeper to exit, and to leave the remaining processes running.
 	Release bool
 }
@@ -82,7 +85,7 @@ func KeeperMain(args []string) error {
 	receiver.catchForwardedSignals()
 
 	stopWatching := exitIfSupervisorDies(socketFD, job.TempDir)
-	inOwnGroup := needsOwnGroup(job.Argv)
+	inOwnGroup := job.ForkedCommand == 0 && needsOwnGroup(job.Argv)
 	command, err := startCommand(job, inOwnGroup)
 	stopWatching()
 	if err != nil {
@@ -163,6 +166,10 @@ func exitIfSupervisorDies(socketFD int, tempDir string) (stop func()) {
 func startCommand(job keeperRequest, inOwnGroup bool) (Process, error) {
 	if err := becomeSubreaper(); err != nil {
 		return Process{}, err
+	}
+	if job.ForkedCommand != 0 {
+		leaveSupervisorGroup()
+		return findChild(job.ForkedCommand), nil
 	}
 	for sig := syscall.Signal(1); sig <= lastSignal; sig++ {
 		// With CHLD ignored, the kernel would discard the command's exit status.

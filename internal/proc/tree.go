@@ -27,6 +27,8 @@ type Job struct {
 	Marker string
 	// Warn is called if the keeper is killed.
 	Warn func(error)
+	// Takeover, if set, lets a fork of the standby replace the command. See takeover.go.
+	Takeover *Takeover
 }
 
 // Tree is a running command with all its descendants.
@@ -35,6 +37,8 @@ type Tree struct {
 	command Process
 	// inOwnGroup means that the keeper has started the command in a process group of its own. See needsOwnGroup.
 	inOwnGroup bool
+	// whyCold says why no fork of the standby has replaced the command.
+	whyCold    error
 	history    *processHistory
 	jobControl jobControl
 
@@ -79,7 +83,13 @@ func Start(job Job) (*Tree, error) {
 	}
 	latestTree.Store(t)
 	events := gob.NewDecoder(t.keeperSocket)
-	if err := t.requestStart(events); err != nil {
+	var err error
+	if job.Takeover != nil {
+		events, err = t.startWarm(events)
+	} else {
+		err = t.requestStart(events)
+	}
+	if err != nil {
 		t.keeperSocket.Close()
 		reap(t.keeper.PID, 0)
 		return nil, err

@@ -109,6 +109,10 @@ func (t *Tree) markKeeperGone() (dismissed bool) {
 // replaceKeeper does the work of a keeper that was killed, until the job has no process left. It waits for single pids
 // only, because our other children, such as the tee of a process substitution, are not ours to reap.
 func (t *Tree) replaceKeeper() {
+	if command, err := Find(t.command.PID); err == nil && command.Parent != os.Getpid() && !isClosed(t.exited) {
+		t.endJobOfOtherStandby(command)
+		return
+	}
 	t.job.Warn(fmt.Errorf("%s was killed; the job goes on, but would now outlive a KILL of stepwatch", KeeperName))
 	t.Processes() // This scan finds out which children belong to the job, while their environments can still be read.
 	if !isClosed(t.exited) {
@@ -129,6 +133,21 @@ func (t *Tree) replaceKeeper() {
 		emptyScans = 0
 		time.Sleep(pause)
 	}
+}
+
+// endJobOfOtherStandby kills a warm job whose killed keeper descended from another stepwatch. The job's processes have
+// then become that stepwatch's children, so we could neither learn their exit status nor be sure to find them later.
+func (t *Tree) endJobOfOtherStandby(command Process) {
+	t.job.Warn(fmt.Errorf("%s was killed; the job is ended, since it could not be followed", KeeperName))
+	isOfJob := func(p Process) bool { return p.Start >= command.Start && t.wasAdopted(p) && !p.Dead() }
+	list := func() []Process { return WithDescendants(filter(readProcessTable()[command.Parent], isOfJob)...) }
+	for left := list(); len(left) > 0; left = list() {
+		for _, p := range left {
+			p.Signal(unix.SIGKILL)
+		}
+		time.Sleep(longestKillPause)
+	}
+	t.recordExit(syscall.WaitStatus(unix.SIGKILL))
 }
 
 // wasAdopted reports whether one of our children belongs to the job, and so has come to us from a killed keeper.

@@ -24,6 +24,8 @@ type Exit = node.ExitCode
 type Agent struct {
 	config Config
 	own    *node.LocalService
+	// stopHosting ends the standby, if this agent keeps it.
+	stopHosting func()
 
 	// mu guards the fields below.
 	mu     sync.Mutex
@@ -40,7 +42,12 @@ func NewAgent(config Config) *Agent {
 		node.BecomeAgent()
 	}
 	config.Node.SpansNodes = config.Role.hasPeersOnOtherNodes()
-	return &Agent{config: config, own: node.NewLocalService(config.Node, true)}
+	local := config.withStandby(config.standbyKey())
+	a := &Agent{config: config, own: node.NewLocalService(local, true), stopHosting: func() {}}
+	if config.WarmRestart && config.Role.Peers {
+		a.stopHosting = node.HostStandby(local.StandbyAddress)
+	}
+	return a
 }
 
 // Check checks the node before the first launch.
@@ -159,4 +166,5 @@ func (a *Agent) Close(exitCode int) {
 		a.own.PublishHeldError(exitCode)
 	}
 	a.own.Close()
+	a.stopHosting()
 }

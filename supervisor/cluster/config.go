@@ -27,6 +27,8 @@ type Config struct {
 	Job string
 	// RefuseUnhealthyNode means that the command is not started on a node that is unhealthy.
 	RefuseUnhealthyNode bool
+	// WarmRestart means that each node prepares a standby, from which later attempts start.
+	WarmRestart bool
 	// Flags are the leader's flags that inner agents inherit.
 	Flags map[string][]string
 }

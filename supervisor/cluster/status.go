@@ -123,6 +123,8 @@ type JobUpdate struct {
 	Source node.StepSource
 	// Survey is what the nodes have found out about the job's programs.
 	Survey node.Survey
+	// Warm is what the nodes have reported under --warm-restart.
+	Warm WarmUpdate
 	// FatalFault is a fault of the hardware with which the attempt cannot go on.
 	FatalFault probes.Fault
 	// Signal is a signal that a peer has received from its scheduler, or 0.
@@ -158,6 +160,7 @@ func (a *Attempt) Poll() JobUpdate {
 	update.Origin = mergeOrigins(members, a.stepSource)
 	update.Source = a.stepSource
 	update.Survey = l.mergeSurveys(members)
+	update.Warm = l.mergeWarmReports(members)
 	return update
 }
 

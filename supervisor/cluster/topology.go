@@ -41,8 +41,13 @@ func NewLeader(config Config) *Leader {
 	config.Node.StartsRemoteTasks = !config.Role.Peers && command.Traits().MaySpanNodes
 	config.Node.SpansNodes = config.Role.hasPeersOnOtherNodes()
 
-	l := newLeader(config, topology, command, binary, node.NewLocalService(config.Node, config.Role.Peers))
-	l.contact = Contact{Secret: cmp.Or(os.Getenv(SecretVariable), rand.Text()), Flags: config.Flags}
+	contact := Contact{Secret: cmp.Or(os.Getenv(SecretVariable), rand.Text()), Flags: config.Flags}
+	if config.WarmRestart {
+		contact.StandbyKey = config.standbyKey()
+	}
+	own := node.NewLocalService(config.withStandby(contact.StandbyKey), config.Role.Peers)
+	l := newLeader(config, topology, command, binary, own)
+	l.contact = contact
 	secret.ForThisProcess().Learn(l.contact.Secret)
 	return l
 }
@@ -58,6 +63,9 @@ func (a *Agent) Alone() *Leader {
 // start starts the attempt's commands. If the attempt cannot begin, start returns the exit code for that error too.
 func (a *Attempt) start() (exitCode int, err error) {
 	l := a.leader
+	if a.number == 1 && l.topology != membership.Leaderless {
+		l.hostStandbys()
+	}
 	switch l.topology {
 	case membership.OneNode:
 		return l.own.Start(a.number, l.config.Node.Command, nil)

@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	"stepwatch/internal/proc"
 	"stepwatch/launcher"
 )
 
@@ -46,7 +47,7 @@ func dialAbstract(socketPath string) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, isOwnUser := remoteProcess(conn.(*net.UnixConn)); !isOwnUser {
+	if _, isOwnUser := proc.Peer(conn.(*net.UnixConn)); !isOwnUser {
 		conn.Close()
 		return nil, errors.New("its address belongs to another user")
 	}

@@ -3,12 +3,12 @@ package heartbeat
 import (
 	"io"
 	"net"
-	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"stepwatch/internal/guard"
+	"stepwatch/internal/proc"
 	"stepwatch/launcher"
 )
 
@@ -42,7 +42,7 @@ func (s *Server) ServeAlso(listener *net.UnixListener) {
 
 // accept starts to serve a new connection. It closes a connection of another user, and one that is beyond a limit.
 func (s *Server) accept(conn *net.UnixConn) {
-	pid, isOwnUser := remoteProcess(conn)
+	pid, isOwnUser := proc.Peer(conn)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed || !isOwnUser || !s.hasRoomFor(pid) {
@@ -86,21 +86,4 @@ func clientLimit() int {
 		return maxClients
 	}
 	return int(min(files.Cur/4, maxClients))
-}
-
-// remoteProcess asks the kernel for the process at the other end of a connection. The pid is 0 for a process outside
-// the caller's pid namespace. isOwnUser is false if that process belongs to another user, or is unknown.
-func remoteProcess(conn *net.UnixConn) (pid int, isOwnUser bool) {
-	raw, err := conn.SyscallConn()
-	if err != nil {
-		return 0, false
-	}
-	_ = raw.Control(func(fd uintptr) {
-		credentials, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED)
-		if err == nil {
-			pid = int(credentials.Pid)
-			isOwnUser = int(credentials.Uid) == os.Geteuid()
-		}
-	})
-	return pid, isOwnUser
 }

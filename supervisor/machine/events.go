@@ -147,6 +147,8 @@ type ProcessesGone struct {
 	Resume           restart.ResumeEvidence `json:"resume"`
 	// CannotRestartReason says why the job cannot be started again from here, or is empty.
 	CannotRestartReason string `json:"cannot_restart_reason,omitempty"`
+	// StartedWarm means that the attempt was forked from a standby, on at least one node.
+	StartedWarm bool `json:"started_warm,omitempty"`
 }
 
 // WithExit returns the event with the judgement of the attempt's exit filled in.

@@ -102,7 +102,7 @@ func (m *Machine) consultsRestartPolicy(end ProcessesGone) bool {
 	rewroteCheckpointTwice := end.Resume.Saved && m.state.Budget.Previous.SavedEarly
 	mayHaveTrained := m.state.Attempt.Stepped || m.stepsUnknown() || end.Resume.SavedNew || end.Resume.SavedLate
 	errorIsKnown := end.Assessment.Transient || end.Assessment.NeedsExplaining
-	likelyTypo := !mayHaveTrained && !rewroteCheckpointTwice && end.Survivors == 0 && !errorIsKnown
+	likelyTypo := !mayHaveTrained && !rewroteCheckpointTwice && end.Survivors == 0 && !errorIsKnown && !end.StartedWarm
 	return m.state.Attempt.ExitCode != 0 && !likelyTypo
 }
 
@@ -145,6 +145,7 @@ func (m *Machine) probed(e Probed) []Effect {
 		Crashed:             attempt.Detection.Trigger == diagnose.TriggerCrashed,
 		Requested:           attempt.Detection.Trigger == diagnose.TriggerRequested,
 		Cancelled:           m.cancelled(),
+		StartedWarm:         attempt.End.StartedWarm,
 		Survivors:           attempt.End.Survivors,
 		Fault:               e.Fault,
 		CannotRestartReason: attempt.End.CannotRestartReason,

@@ -36,7 +36,7 @@ var variablesForContainers = []string{
 // injectIntoApptainer prepares a job that may start a container, and reports whether it has changed anything.
 func (a *Attempt) injectIntoApptainer(job *proc.Job) (changed bool) {
 	switch {
-	case a.beats == nil || !a.folder.hasPython || !a.config.Inject || a.imageLacksShell():
+	case a.beats == nil || !a.folder.hasPython() || !a.config.Inject || a.imageLacksShell():
 		return false
 	case launcher.IsApptainer(job.Argv[0]):
 		job.Argv = rewriteApptainerCommand(job.Argv, job.Env, a.scripts)

@@ -44,6 +44,7 @@ type Attempt struct {
 	sharedMemory *sharedMemory
 	terminator   *terminator
 	dumps        kernelDumps
+	warm         *warmStart
 
 	// cancelled means that a signal which ends the run has been passed on to the job.
 	cancelled atomic.Bool
@@ -72,6 +73,7 @@ func (n *Node) Launch(number int, command []string, env ...string) (attempt *Att
 		job.Env = withVariable(job.Env, holdErrorVariable, "on")
 	}
 	a.injectsIntoApptainer = a.injectIntoApptainer(&job)
+	a.warm = newWarmStart(a, &job)
 	a.surveyor = newSurveyor(ctx, a, command)
 	a.dumps.arm(config, &job)
 	a.output = newJobOutput(config, &job)
@@ -91,6 +93,7 @@ func (n *Node) Launch(number int, command []string, env ...string) (attempt *Att
 		exitCode, err = explainLaunchFailure(err)
 		return nil, exitCode, err
 	}
+	a.warm.follow(ctx, job)
 	n.health.FollowJob(monitoredJob{processes: a.processes, progress: a.progress})
 	guard.Go("finding out what the job runs", a.surveyor.keepSurveying)
 	return a, 0, nil
@@ -114,6 +117,7 @@ func (a *Attempt) PID() int { return a.processes.tree.PID() }
 func (a *Attempt) Close() {
 	a.closeOnce.Do(func() {
 		a.stopWatching()
+		a.warm.awaitLastCall()
 		a.closeSocket()
 		if a.processes.tree != nil {
 			a.processes.tree.Close()

@@ -18,6 +18,7 @@
 //   - sampler (sample.go) takes this node's part of a look.
 //   - terminator (kill.go) ends the processes, once they have written their checkpoints (saving.go).
 //   - sharedMemory (shm.go) removes what killed processes leave in /dev/shm.
+//   - warmStart (warmstart.go) starts the job from the standby that standbyhost.go keeps, under --warm-restart.
 //
 // pythonpath.go and apptainer.go get the hook into the job. result.go, resume.go, checkpointsearch.go and
 // finalfailures.go gather the facts about an attempt that has ended.

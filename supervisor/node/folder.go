@@ -44,8 +44,8 @@ type privateFolder struct {
 	// Launchers carry PYTHONPATH to other nodes, where a user who knew the path could create that path and have the job
 	// import their code.
 	inner string
-	// hasPython is false if the Python client could not be written.
-	hasPython bool
+	// pythonFiles names the files of the Python client. It is empty if they could not be written.
+	pythonFiles []string
 
 	// mu guards the fields below. It is held during calls into the file system, so the event loop never takes it.
 	mu sync.Mutex
@@ -58,6 +58,8 @@ type privateFolder struct {
 	// listeners has the current listener of each socket that the folder has opened, by name.
 	listeners map[string]*net.UnixListener
 }
+
+func (f *privateFolder) hasPython() bool { return len(f.pythonFiles) > 0 }
 
 // folderParents lists the places for a private folder, the best first. /dev/shm cannot hang and is not cleaned by age.
 // tempDir, which is TMPDIR, comes last, because jobs empty it. $XDG_RUNTIME_DIR is no candidate: it goes away at
@@ -78,11 +80,11 @@ func withoutParent(parents []string, unwanted string) []string {
 
 // newPrivateFolder makes the folder in the first of the parents that works. Where no file can be written, as under
 // "ulimit -f 0", the folder has sockets only.
-func newPrivateFolder(parents []string, warn func(error)) (*privateFolder, error) {
+func newPrivateFolder(parents, pythonFiles []string, warn func(error)) (*privateFolder, error) {
 	var firstProblem error
-	for _, withPython := range []bool{true, false} {
+	for _, files := range [][]string{pythonFiles, nil} {
 		for _, parent := range parents {
-			folder, err := createFolderInTime(parent, withPython)
+			folder, err := createFolderInTime(parent, files)
 			if err != nil {
 				firstProblem = cmp.Or(firstProblem, err)
 				if errors.Is(err, os.ErrDeadlineExceeded) { // The second round must not wait for this parent again.
@@ -90,7 +92,7 @@ func newPrivateFolder(parents []string, warn func(error)) (*privateFolder, error
 				}
 				continue
 			}
-			if !withPython {
+			if files == nil {
 				warn(fmt.Errorf("warning: %w; Python runs without the hook and the stepwatch package", firstProblem))
 			}
 			guard.Go("restoring the heartbeat socket", func() { folder.restoreUntilRemoved(warn) })
@@ -101,14 +103,14 @@ func newPrivateFolder(parents []string, warn func(error)) (*privateFolder, error
 }
 
 // createFolderInTime is createFolder with a deadline. A folder that comes too late is removed.
-func createFolderInTime(parent string, withPython bool) (*privateFolder, error) {
+func createFolderInTime(parent string, pythonFiles []string) (*privateFolder, error) {
 	type result struct {
 		folder *privateFolder
 		err    error
 	}
 	results := make(chan result, 1)
 	guard.Go("making the private folder", func() {
-		folder, err := createFolder(parent, withPython)
+		folder, err := createFolder(parent, pythonFiles)
 		results <- result{folder, err}
 	})
 	select {
@@ -125,7 +127,7 @@ func createFolderInTime(parent string, withPython bool) (*privateFolder, error) 
 	return nil, fmt.Errorf("%s does not answer: %w", parent, os.ErrDeadlineExceeded)
 }
 
-func createFolder(parent string, withPython bool) (*privateFolder, error) {
+func createFolder(parent string, pythonFiles []string) (*privateFolder, error) {
 	if parent == sharedMemoryDir {
 		removeAbandoned(parent)
 	}
@@ -134,11 +136,11 @@ func createFolder(parent string, withPython bool) (*privateFolder, error) {
 		return nil, err
 	}
 	f := &privateFolder{
-		outer:     outer,
-		inner:     filepath.Join(outer, rand.Text()[:16]),
-		hasPython: withPython,
-		servers:   map[string]func(*net.UnixListener){},
-		listeners: map[string]*net.UnixListener{},
+		outer:       outer,
+		inner:       filepath.Join(outer, rand.Text()[:16]),
+		pythonFiles: pythonFiles,
+		servers:     map[string]func(*net.UnixListener){},
+		listeners:   map[string]*net.UnixListener{},
 	}
 	err = f.createMissing()
 	if err != nil {
@@ -205,9 +207,7 @@ func (f *privateFolder) createMissing() error {
 	if err != nil {
 		return err
 	}
-	if f.hasPython {
-		err = clients.InstallPython(f.inner)
-	}
+	err = clients.InstallPython(f.inner, f.pythonFiles)
 	for name, serve := range f.servers {
 		if f.lacks(name) {
 			err = errors.Join(err, f.bind(name, serve))
@@ -269,10 +269,7 @@ func (f *privateFolder) registerSocket(name string, serve func(*net.UnixListener
 func (f *privateFolder) missing() (names []string, removed bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	names = slices.Sorted(maps.Keys(f.servers))
-	if f.hasPython {
-		names = append(names, clients.PythonFiles()...)
-	}
+	names = append(slices.Sorted(maps.Keys(f.servers)), f.pythonFiles...)
 	return slices.DeleteFunc(names, func(name string) bool { return !f.lacks(name) }), f.removed
 }
 

@@ -9,7 +9,11 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"stepwatch/clients"
 )
+
+var pythonFiles = clients.PythonFiles(false)
 
 // shortTempDir is like t.TempDir, whose path can be too long for a socket.
 func shortTempDir(t *testing.T) string {
@@ -52,7 +56,7 @@ func TestFolderIsRestoredUntilItIsRemoved(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		parent := shortTempDir(t)
 		parents := []string{filepath.Join(parent, "missing"), parent}
-		folder, err := newPrivateFolder(parents, func(err error) { t.Error(err) })
+		folder, err := newPrivateFolder(parents, pythonFiles, func(err error) { t.Error(err) })
 		failOnError(t, err)
 		listeners := make(chan *net.UnixListener, 2)
 		failOnError(t, folder.listen("socket", func(listener *net.UnixListener) { listeners <- listener }))
@@ -84,7 +88,7 @@ func TestFolderIsRestoredUntilItIsRemoved(t *testing.T) {
 
 // An agent opens its control socket each time that it loses its leader.
 func TestASecondListenerReplacesTheFirst(t *testing.T) {
-	folder, err := newPrivateFolder([]string{shortTempDir(t)}, func(err error) { t.Error(err) })
+	folder, err := newPrivateFolder([]string{shortTempDir(t)}, pythonFiles, func(err error) { t.Error(err) })
 	failOnError(t, err)
 	defer folder.remove()
 	failOnError(t, folder.listen("socket", func(*net.UnixListener) {}))
@@ -105,14 +109,14 @@ func TestASecondListenerReplacesTheFirst(t *testing.T) {
 
 func TestNoParentForTheFolderWorks(t *testing.T) {
 	missing := filepath.Join(t.TempDir(), "missing")
-	_, err := newPrivateFolder([]string{missing, missing + "2"}, func(err error) { t.Error(err) })
+	_, err := newPrivateFolder([]string{missing, missing + "2"}, pythonFiles, func(err error) { t.Error(err) })
 	if err == nil || !strings.Contains(err.Error(), missing) || strings.Contains(err.Error(), missing+"2") {
 		t.Errorf("the error does not name the first parent: %v", err)
 	}
 }
 
 func TestFolderIsNotRestoredThroughALink(t *testing.T) {
-	folder, err := createFolder(shortTempDir(t), true)
+	folder, err := createFolder(shortTempDir(t), pythonFiles)
 	failOnError(t, err)
 	defer folder.remove()
 	elsewhere := t.TempDir()
@@ -126,7 +130,7 @@ func TestFolderIsNotRestoredThroughALink(t *testing.T) {
 
 func TestOnlyAbandonedFoldersAreRemoved(t *testing.T) {
 	parent := shortTempDir(t)
-	live, err := createFolder(parent, false)
+	live, err := createFolder(parent, nil)
 	failOnError(t, err)
 	defer live.remove()
 	abandoned := filepath.Join(parent, folderPrefix+"abandoned")

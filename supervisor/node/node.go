@@ -37,6 +37,8 @@ type Config struct {
 	Inject bool
 	// CollectiveTimeout is the time to which the hook raises PyTorch's timeouts for collectives. 0 leaves them alone.
 	CollectiveTimeout time.Duration
+	// StandbyAddress is where the host of this node's standby listens. It is empty without --warm-restart.
+	StandbyAddress string
 	// DumpKernels arms CUDA's core dump, from which a kill learns the names of the running kernels.
 	DumpKernels bool
 	// Capture passes the job's output through stepwatch, which reads progress and errors from it.

@@ -29,7 +29,7 @@ func (j *jobProcesses) list() []proc.Process { return j.listWith(j.beats.clients
 
 // listWith is list for a caller that has already fetched the clients.
 func (j *jobProcesses) listWith(clients []heartbeat.Client) []proc.Process {
-	all := withoutAgentsDescendants(j.tree.Processes())
+	all := slices.DeleteFunc(withoutAgentsDescendants(j.tree.Processes()), isUnusedFork)
 	if command := indexOfPID(all, j.tree.PID()); command > 0 {
 		all[0], all[command] = all[command], all[0] // Both are roots, so parents still come first.
 	}
@@ -38,6 +38,9 @@ func (j *jobProcesses) listWith(clients []heartbeat.Client) []proc.Process {
 	}
 	return all
 }
+
+// isUnusedFork recognises a fork of the standby that waits to become one of its parent's children.
+func isUnusedFork(p proc.Process) bool { return p.Name == proc.StandbyName }
 
 // withoutAgentsDescendants drops the processes that an inner agent watches, but keeps the agent. Parents must come
 // before their children.

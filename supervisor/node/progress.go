@@ -33,6 +33,8 @@ type ProgressReport struct {
 	Ranks []RankStatus
 	// Survey is what has been found out about the job's programs.
 	Survey Survey
+	// Warm is for --warm-restart.
+	Warm WarmReport
 }
 
 // RankStatus says where a rank runs, and what it is doing.
@@ -89,6 +91,7 @@ func newProgressReader(ctx context.Context, a *Attempt, run *runHistory) *progre
 func (a *Attempt) Poll() ProgressReport {
 	report := a.progress.poll(a.PID(), a.health.GPUOf)
 	report.Survey = a.surveyor.result(report.Source >= fromOptimizer)
+	report.Warm = a.warm.poll(report.Source != 0)
 	return report
 }
 

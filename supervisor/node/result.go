@@ -57,6 +57,11 @@ func (a *Attempt) AwaitResult() AttemptResult {
 	guard.Run("reading the last heartbeats", a.drainBeats)
 	guard.Run("passing on the last output", func() { a.output.finish(a.cancelled.Load) })
 
+	guard.WithTimeout(folderTimeout, false, func() bool {
+		a.warm.readNotes()
+		return true
+	})
+
 	result.UsedMPI = a.terminator.usedMPIConnection.Load()
 	result.Exit.Code, _ = a.AwaitExit()
 	result.Exit.OutputClosed = a.config.Stdout.Broken() || a.config.Stderr.Broken()

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"stepwatch/clients"
 	"stepwatch/internal/guard"
 	"stepwatch/internal/proc"
 	"stepwatch/supervisor/heartbeat"
@@ -18,12 +19,13 @@ func (a *Attempt) openSocket(job *proc.Job) error {
 	job.Env = withoutVariable(job.Env, heartbeat.SocketVariable)
 	job.Env = withoutVariable(job.Env, hookVariable)
 	var err error
-	a.folder, err = newPrivateFolder(folderParents(os.TempDir()), a.config.Warn)
+	pythonFiles := clients.PythonFiles(a.config.StandbyAddress != "")
+	a.folder, err = newPrivateFolder(folderParents(os.TempDir()), pythonFiles, a.config.Warn)
 	if err != nil {
 		return err
 	}
 	job.TempDir = a.folder.outer
-	if a.folder.hasPython {
+	if a.folder.hasPython() {
 		a.offerPythonClient(job)
 	}
 

@@ -180,7 +180,7 @@ func (s *surveyor) noteTrainer(trainer *surveyedProcess) {
 		return
 	}
 	s.lacksHook = true
-	if s.attempt.config.Inject && s.attempt.beats != nil && s.attempt.folder.hasPython {
+	if s.attempt.config.Inject && s.attempt.beats != nil && s.attempt.folder.hasPython() {
 		s.found.HookWarning = s.attempt.missingHookWarning(trainer.Program)
 	}
 }

@@ -1,0 +1,128 @@
+"""Finds what an import has left behind that a fork would break, or that the ranks must not share."""
+
+from __future__ import annotations
+
+import ctypes
+import logging
+import os
+import resource
+import sys
+import time
+from typing import Any
+
+from .conditions import loaded_torch
+from .process import RESOURCE_COUNT, open_descriptors, read_file
+from .randomness import global_random_states
+
+# jemalloc, which Arrow uses, does without this thread in a fork.
+HARMLESS_THREADS = (b"jemalloc_bg_thd\n",)
+# A thread that has been joined can stay in /proc for a moment.
+THREAD_EXIT_TIMEOUT = 0.5
+
+
+def thread_ids() -> set[str]:
+    return set(os.listdir("/proc/self/task"))
+
+
+def fixed_state() -> dict[str, Any]:
+    """Return the state that no preloaded import may change, under the names that messages use."""
+    return {
+        "the working directory": os.readlink("/proc/self/cwd"),
+        "the CPU affinity": os.sched_getaffinity(0),
+        "a resource limit": [resource.getrlimit(number) for number in range(RESOURCE_COUNT)],
+        "the root logger": (logging.root.level, list(logging.root.handlers), logging.root.manager.disable),
+        **torch_settings(),
+        **global_random_states(),
+    }
+
+
+def torch_settings() -> dict[str, Any]:
+    torch = loaded_torch()
+    if torch is None:
+        return {}
+    return {
+        "PyTorch's default dtype": torch.get_default_dtype(),
+        "PyTorch's grad mode": torch.is_grad_enabled(),
+        "PyTorch's deterministic mode": torch.are_deterministic_algorithms_enabled(),
+        "cuDNN's settings": (torch._C._get_cudnn_benchmark(), torch._C._get_cudnn_deterministic()),
+        "PyTorch's precision": matmul_precision(torch),
+    }
+
+
+def matmul_precision(torch: Any) -> object:
+    try:
+        return torch.get_float32_matmul_precision()
+    except RuntimeError as error:  # The older and the newer way to set the precision have been mixed.
+        return str(error)
+
+
+class Snapshot:
+    """The state of the standby before an import."""
+
+    def __init__(self) -> None:
+        self.descriptors = set(open_descriptors())
+        self.threads = thread_ids()
+        self.state = fixed_state()
+
+    def find_hazard(self) -> str | None:
+        """Say what the import has done since, if a preloaded import must not do that."""
+        for name in surviving_threads(self.threads):
+            return "initialises CUDA" if name.startswith("cuda") else f"leaves the thread {name} running"
+        for descriptor in set(open_descriptors()) - self.descriptors:
+            return f"keeps {os.readlink(f'/proc/self/fd/{descriptor}')} open"
+        for name, value in fixed_state().items():
+            if self.state.get(name, value) != value:
+                return f"changes {name}"
+        return None
+
+
+def surviving_threads(earlier: set[str]) -> list[str]:
+    """Return the names of the new threads that are still there after a fork.
+
+    A library that is ready for forks, such as OpenBLAS, ends its threads before each fork and starts them on demand.
+    """
+    if not new_thread_names(earlier):
+        return []
+    child = ctypes.PyDLL(None).fork()  # Unlike os.fork, this runs no handlers of Python's, and does not warn.
+    if child == 0:
+        os._exit(0)
+    if child > 0:
+        os.waitpid(child, 0)
+    deadline = time.monotonic() + THREAD_EXIT_TIMEOUT
+    while new_thread_names(earlier) and time.monotonic() < deadline:
+        time.sleep(0.005)
+    return new_thread_names(earlier)
+
+
+def new_thread_names(earlier: set[str]) -> list[str]:
+    python_names = {str(thread.native_id): thread.name for thread in sys.modules["threading"].enumerate()}
+    names = []
+    for thread_id in sorted(thread_ids() - earlier):
+        try:
+            name = read_file(f"/proc/self/task/{thread_id}/comm")
+        except OSError:  # The thread has ended.
+            continue
+        if name not in HARMLESS_THREADS:
+            names.append(python_names.get(thread_id, os.fsdecode(name).strip()))
+    return names
+
+
+def find_remembered_value(namespace: dict[str, Any], began: float) -> str | None:
+    """Say which of a module's variables holds the standby's pid, or a time since the standby began."""
+    for name, value in namespace.items():
+        if type(value) is int and value == os.getpid() and not name.isupper() or is_pid_constant(name, value):
+            return f"keeps the pid in {name}"
+        if type(value) is float and is_recent(value, began):
+            return f"keeps the time in {name}"
+    return None
+
+
+def is_pid_constant(name: str, value: object) -> bool:
+    """A constant may equal the pid by chance, so its name must say that it is a pid."""
+    return type(value) is int and value == os.getpid() and "PID" in name
+
+
+def is_recent(moment: float, began: float) -> bool:
+    """Return whether a number is a reading of either clock since `began`, which is a monotonic time."""
+    age = time.monotonic() - began
+    return not moment.is_integer() and any(0 <= clock() - moment <= age for clock in (time.time, time.monotonic))

@@ -1,0 +1,86 @@
+"""Records a process's imports, and the conditions of each, until its first step.
+
+The recording is a file of values in marshal's format. The first is the description of the interpreter. Each further
+value is a list of imports in the order of their beginning, each a list of three items: the module's name, the values of
+its Conditions or None if those have not changed, and whether the module was loaded from an installed library.
+"""
+
+from __future__ import annotations
+
+import _thread
+import marshal
+import os
+import sys
+
+from .conditions import Conditions
+from .description import TYPE_CHECKING, describe_interpreter, is_installed
+from .importhook import observe_imports, stop_observing_imports
+from .program import ProgramObserver, has_stepped
+
+if TYPE_CHECKING:
+    from typing import Any
+
+
+class Recorder(ProgramObserver):
+    """Records the imports of the main thread. A failure only ends the recording."""
+
+    def __init__(self, folder: str) -> None:
+        super().__init__()
+        self.pid = os.getpid()
+        self.thread = _thread.get_ident()
+        self.file = f"{folder}/{self.pid}"
+        self.is_stopped = False
+        self.last_conditions: Conditions | None = None
+        # unwritten has the imports since the outermost import began, and unfinished those that have not ended.
+        self.unwritten: list[list[Any]] = []
+        self.unfinished: list[list[Any]] = []
+
+    def start(self) -> None:
+        description = describe_interpreter()
+        # stepwatch starts the standby from this second file, which is in a format that it can read.
+        with open(self.file + ".command", "wb") as file:
+            file.write(os.fsencode(sys.executable) + b"\0" + description["start_environment"])
+        with open(self.file, "wb") as file:
+            marshal.dump(description, file)
+        observe_imports(self)
+
+    def stop(self) -> None:
+        self.is_stopped = True
+        self.stop_watching_patches()
+        stop_observing_imports()
+
+    def is_recording(self) -> bool:
+        return not self.is_stopped and _thread.get_ident() == self.thread
+
+    def import_begins(self, name: str) -> None:
+        if os.getpid() != self.pid or has_stepped():
+            self.stop()
+        if not self.is_recording():
+            return
+        try:
+            self.enter_import(name)
+            conditions = self.conditions()
+        except (AttributeError, TypeError, OSError):  # The program has replaced or removed something that is read.
+            self.stop()
+            return
+        entry = [name, None if conditions is self.last_conditions else conditions.values(), False]
+        self.last_conditions = conditions
+        self.unwritten.append(entry)
+        self.unfinished.append(entry)
+
+    def import_ends(self, name: str, error: BaseException | None) -> None:
+        if not self.is_recording():
+            return
+        self.unfinished.pop()[2] = error is None and is_installed(sys.modules.get(name))
+        self.leave_import()
+        if not self.unfinished:
+            self.write()
+
+    def write(self) -> None:
+        """Append to the file. No descriptor is kept, because the program may close or reuse any descriptor."""
+        try:
+            with open(self.file, "ab", buffering=0) as file:
+                file.write(marshal.dumps(self.unwritten))
+        except (OSError, ValueError):  # stepwatch removes the folder once it has read the recordings.
+            self.stop()
+        self.unwritten = []

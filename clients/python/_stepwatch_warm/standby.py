@@ -1,0 +1,214 @@
+"""The standby's main program: it preloads the job's libraries, and then forks for each warm attempt.
+
+The standard input is a file of JSON lines. stepwatch writes the first, with the recordings. The standby appends a line
+with the excluded modules each time it executes itself again. The standby's one line of output says that it is ready, or
+why it cannot be.
+"""
+
+from __future__ import annotations
+
+import gc
+import json
+import os
+import signal
+import socket
+import sys
+import traceback
+from typing import NoReturn
+
+from . import FOLDER_VARIABLE, STANDBY
+from .description import is_hook_path, is_installed_path, package_of, read_file
+from .interpreter import STANDBY_COMMAND, Config
+from .placeholder import peer_of
+from .plan import Plan
+from .priority import lower_priority, restore_priority
+from .process import (
+    ALL_SIGNALS,
+    PR_SET_CHILD_SUBREAPER,
+    CannotStartWarm,
+    close_descriptors,
+    libc,
+    prctl,
+    show_as_standby,
+)
+from .spares import listen
+from .takeover import Takeover
+from .trace import Library, fingerprint
+from .tracer import Tracer
+from .variables import without_per_process
+
+# The standby begins again at most this many times.
+MAX_PASSES = 10
+MAX_NOTES = 20
+MAX_NOTE_LENGTH = 300
+
+
+def run() -> None:
+    """Return only in a fork that has taken a placeholder's place."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, ALL_SIGNALS)  # A scheduler's signals are meant for the job.
+    standby = Standby()
+    try:
+        takeover = standby.prepare()
+    except CannotStartWarm as error:
+        standby.fail(str(error))
+    except BaseException:
+        standby.fail("it has failed: " + " ".join(traceback.format_exc(limit=-1).split()))
+    try:
+        standby.serve(takeover)
+    except KeyboardInterrupt:  # The fork has unblocked its signals, so this one is meant for its program.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+    except BaseException:  # Returning would make the interpreter run a program in a process that is not ready.
+        traceback.print_exc()
+        os._exit(1)
+
+
+class Standby:
+    def __init__(self) -> None:
+        self.input = os.dup(0)
+        self.output = os.dup(1)
+        self.hook_path = [entry for entry in os.environ["PYTHONPATH"].split(":") if is_hook_path(entry)]
+        first_line, *later_lines = read_file(f"/proc/self/fd/{self.input}").splitlines()
+        self.request = json.loads(first_line)
+        self.passes = len(later_lines)
+        self.excluded: dict[str, str] = json.loads(later_lines[-1]) if later_lines else {}
+
+    def report(self, **fields: object) -> None:
+        with open(self.output, "w") as output:
+            print(json.dumps(fields), file=output)
+
+    def fail(self, reason: str) -> NoReturn:
+        self.report(failure=reason)
+        os._exit(0)
+
+    def prepare(self) -> Takeover:
+        try:
+            show_as_standby()
+        except OSError as error:
+            raise CannotStartWarm(f"this kernel does not let a process set its command line: {error}") from None
+        plan = Plan(self.request["offers"])
+        if self.passes == 0:  # stepwatch has started this interpreter without the ranks' options and variables.
+            self.begin_again(plan)
+        config = Config()
+        lower_priority()
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
+        tracer = Tracer(self.excluded, plan.model["terminals"])
+        for name, conditions in plan.imports():
+            tracer.preload(name, conditions)
+        library = tracer.finish()
+        exclusions = plan.find_exclusions(library)
+        if tracer.is_spoiled or exclusions:
+            self.excluded = {**exclusions, **self.excluded}
+            self.exclude_importers(library)
+            self.begin_again(plan)
+
+        add_library_files(library, plan)
+        forget_supervisor()
+        return Takeover(plan, library, config, list(tracer.probes.unseeded_generators.values()))
+
+    def exclude_importers(self, library: Library) -> None:
+        """Exclude each module that needs an excluded module, which saves the passes that would find that out."""
+        needed_by: dict[str, list[str]] = {}
+        for trace in library.traces.values():
+            for name in (*trace.imported, trace.name.rpartition(".")[0]):
+                needed_by.setdefault(name, []).append(trace.name)
+        pending = list(self.excluded)
+        while pending:
+            for name in needed_by.pop(pending.pop(), []):
+                self.excluded.setdefault(name, "")
+                pending.append(name)
+
+    def begin_again(self, plan: Plan) -> NoReturn:
+        """Replace this process with a fresh interpreter, which is started as the ranks were."""
+        if self.passes == MAX_PASSES:
+            raise CannotStartWarm("too many of the job's libraries cannot be preloaded: " + "; ".join(self.notes()))
+        with open(f"/proc/self/fd/{self.input}", "a") as file:
+            print(json.dumps(self.excluded), file=file)
+        os.dup2(self.input, 0)
+        os.dup2(self.output, 1)
+        close_descriptors(keep=[0, 1, 2])
+        model = plan.model
+        environment = without_per_process(model["environment"])
+        installed_path = filter(is_installed_path, model["environment"].get("PYTHONPATH", "").split(":"))
+        environment["PYTHONPATH"] = ":".join([*self.hook_path, *installed_path])
+        environment[FOLDER_VARIABLE] = STANDBY
+        os.execve(model["executable"], [model["executable"], *model["options"], "-c", STANDBY_COMMAND], environment)
+
+    def notes(self) -> list[str]:
+        """Say why modules are not preloaded. One reason stands for each package."""
+        by_package: dict[str, str] = {}
+        for name, reason in self.excluded.items():
+            if reason:
+                note = f"{name} is not preloaded, nor is any module that needs it, because its import {reason}"
+                by_package.setdefault(package_of(name), note[:MAX_NOTE_LENGTH])
+        return list(by_package.values())[:MAX_NOTES]
+
+    def serve(self, takeover: Takeover) -> None:
+        """Fork a keeper and a command for each stepwatch that calls. Return only in the command and in its spares."""
+        listener = listen("\0" + self.request["address"])
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        self.request = None
+        gc.collect()
+        if hasattr(libc, "malloc_trim"):
+            libc.malloc_trim(0)
+        self.report(modules=len(takeover.library.traces), notes=self.notes() + takeover.notes)
+        while True:
+            connection, _ = listener.accept()
+            try:
+                descriptors = receive_call(connection, takeover)
+                if descriptors and os.fork() == 0:
+                    break
+            except OSError:  # The caller notices that nothing answers, and starts cold.
+                pass
+            connection.close()
+            close_descriptors(keep=[0, 1, 2, listener.fileno()])
+
+        listener.close()
+        placeholder, keeper_socket, keeper_program = descriptors
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        prctl(PR_SET_CHILD_SUBREAPER, 1)
+        if os.fork() != 0:
+            become_keeper(keeper_socket, keeper_program, takeover.supervisor)
+        os.close(keeper_socket)
+        os.close(keeper_program)
+        takeover.run(connection, socket.socket(fileno=placeholder))
+
+
+def receive_call(connection: socket.socket, takeover: Takeover) -> list[int]:
+    """Return the descriptors that a stepwatch has sent, or none if its attempt must start cold."""
+    supervisor = peer_of(connection)
+    if supervisor is None:
+        return []
+    takeover.supervisor = supervisor
+    _, descriptors, _, _ = socket.recv_fds(connection, 1, 3)
+    changed_file = takeover.library.changed_file()
+    if changed_file is not None:
+        connection.sendall(os.fsencode(f"{changed_file} has changed on disk"))
+        return []
+    return descriptors
+
+
+def become_keeper(keeper_socket: int, program: int, supervisor: int) -> NoReturn:
+    """Turn the command's parent into the attempt's keeper, so that all of the attempt descends from its keeper."""
+    close_descriptors(keep=[0, 1, 2, keeper_socket, program])
+    os.set_inheritable(keeper_socket, True)
+    restore_priority(supervisor)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    os.execve(f"/proc/self/fd/{program}", ["sw-keeper", str(keeper_socket)], {})
+
+
+def add_library_files(library: Library, plan: Plan) -> None:
+    """Add the native libraries that are loaded, and the folders that change when a package is installed or removed."""
+    mappings = (line.split(maxsplit=5) for line in os.fsdecode(read_file("/proc/self/maps")).splitlines())
+    paths = {fields[5] for fields in mappings if len(fields) == 6 and fields[5].startswith("/")}
+    paths.update(entry for entry in plan.model["path"] if is_installed_path(entry))
+    for path in paths:
+        library.files.setdefault(path, fingerprint(path))
+
+
+def forget_supervisor() -> None:
+    """Undo the hook's attempt to connect, so that each fork says hello as a new process does."""
+    link = getattr(sys.modules.get("stepwatch._link"), "link", None)
+    if link is not None:
+        link.is_open = False

@@ -1,0 +1,155 @@
+"""What the import of one module has read and done in the standby."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from types import CodeType
+from typing import TYPE_CHECKING, Any
+
+from .conditions import ARGUMENTS, BOUND_CPUS, CPU_COUNT, DLOPEN_FLAGS, TORCH_DEFAULTS, Conditions
+from .description import package_of
+from .variables import PER_PROCESS, READ_BY_NATIVE_CODE, differing_variables
+
+if TYPE_CHECKING:
+    from .patches import Patch
+
+# The flag of a code object that belongs to a function, and so does not run at the import.
+CO_OPTIMIZED = 1
+
+Fingerprint = tuple[int, ...]
+
+
+def fingerprint(path: str) -> Fingerprint:
+    """Return values that change when a file is written, replaced or removed."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+class Trace:
+    """Holds all that is needed to give a process a preloaded module as if the process had imported that module."""
+
+    def __init__(self, name: str, conditions: Conditions) -> None:
+        self.name = name
+        self.conditions = conditions
+        self.is_tried = False
+        self.is_standard_library = False
+        self.spec: Any = None
+
+        # What the import has done. Each event is the name of a module that it has imported, or a function that repeats
+        # an effect such as a warning.
+        self.events: list[str | Callable[[], object]] = []
+        # modules has the import's entries in sys.modules. Native modules and aliases can add more than one.
+        self.modules: dict[str, Any] = {}
+        # bindings has the attributes by which other modules lead to this one, each with its namespace and its value.
+        self.bindings: list[tuple[dict[str, Any], str, object]] = []
+
+        # What the import has read.
+        self.imported: set[str] = set()
+        self.missing_packages: set[str] = set()
+        self.variables: set[str] = set()
+        self.variable_prefixes: tuple[str, ...] = ()
+        self.reads_all_variables = False
+        self.has_native_code = False
+        self.settings: set[str] = set()
+        # user_files has the files outside the installed libraries, such as a configuration in the home directory.
+        self.user_files: dict[str, Fingerprint] = {}
+        self.names_in_code: frozenset[str] | None = None
+
+    def reads_variable(self, name: str) -> bool:
+        if name in self.variables or name.startswith(self.variable_prefixes):
+            return True
+        if self.reads_all_variables and not PER_PROCESS.fullmatch(name):
+            return True
+        return self.has_native_code and READ_BY_NATIVE_CODE.fullmatch(name) is not None
+
+    def reads_setting(self, name: str) -> bool:
+        if name in (CPU_COUNT, BOUND_CPUS, DLOPEN_FLAGS):
+            return self.has_native_code or name in self.settings
+        if name == ARGUMENTS:
+            return not self.is_tried and self.mentions("argv")
+        if name == TORCH_DEFAULTS:
+            return not self.is_tried and self.uses_package("torch")
+        return name in self.settings
+
+    def reads_patch(self, patch: Patch, is_tried: Callable[[str], bool]) -> bool:
+        module, attribute = patch
+        if module != "builtins" and not self.uses_package(package_of(module)):
+            return False
+        return (not self.is_tried and not is_tried(module)) or self.mentions(attribute)
+
+    def uses_package(self, package: str) -> bool:
+        return any(package_of(name) == package for name in (self.name, *self.imported))
+
+    def mentions(self, name: str) -> bool:
+        """Return whether the code that runs at the module's import uses a name."""
+        if self.names_in_code is None:
+            try:
+                code = self.spec.loader.get_code(self.spec.name)
+            except (AttributeError, ImportError, OSError):
+                code = None
+            self.names_in_code = frozenset(names_used_at_import(code) if code else ())
+        return name in self.names_in_code
+
+
+def names_used_at_import(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType) and not constant.co_flags & CO_OPTIMIZED:  # This is the body of a class.
+            yield from names_used_at_import(constant)
+
+
+class Library:
+    """The traces of all preloaded modules."""
+
+    def __init__(self) -> None:
+        # traces has the trace of each entry of sys.modules that an import has added.
+        self.traces: dict[str, Trace] = {}
+        # defaults has the variables that the imports themselves have set.
+        self.defaults: dict[str, str] = {}
+        # files has the files and folders of the installed libraries.
+        self.files: dict[str, Fingerprint] = {}
+        self.tried_packages: set[str] = set()
+        self.last_comparison: tuple[Conditions, Conditions, list[str], list[str]] | None = None
+
+    def is_tried(self, module: str) -> bool:
+        return package_of(module) in self.tried_packages
+
+    def changed_file(self) -> str | None:
+        return first_changed_file(self.files)
+
+    def find_difference(self, trace: Trace, conditions: Conditions) -> str | None:
+        """Name something that the module's import has read, and that is otherwise under these conditions."""
+        variables, settings = self.compare(trace.conditions, conditions)
+        for name in variables:
+            if trace.reads_variable(name):
+                return f"the variable {name}"
+        for name in settings:
+            if trace.reads_setting(name):
+                return name
+        for patch in conditions.patches:
+            if trace.reads_patch(patch, self.is_tried):
+                return ".".join(patch)
+        return None
+
+    def compare(self, standby: Conditions, process: Conditions) -> tuple[list[str], list[str]]:
+        """Return the variables and the settings that differ. Most calls have the same arguments as the last."""
+        last = self.last_comparison
+        if last is None or last[0] is not standby or last[1] is not process:
+            variables = differing_variables(standby.environment, process.environment)
+            # A child inherits the variables that its parent's imports have set, and its own imports then keep them.
+            variables = [
+                name
+                for name in variables
+                if name in standby.environment or process.environment[name] != self.defaults.get(name)
+            ]
+            settings = [name for name, value in standby.settings.items() if process.settings[name] != value]
+            last = self.last_comparison = (standby, process, variables, settings)
+        return last[2], last[3]
+
+
+def first_changed_file(files: dict[str, Fingerprint]) -> str | None:
+    return next((path for path, before in files.items() if fingerprint(path) != before), None)

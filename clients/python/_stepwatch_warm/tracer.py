@@ -1,0 +1,288 @@
+"""Imports modules in the standby, and makes a Trace of each import.
+
+A module that cannot be preloaded is excluded, together with every module whose import needs it. An import cannot be
+undone, so the standby then begins again without those modules. The tracer first goes on, to find the other exclusions.
+"""
+
+from __future__ import annotations
+
+import _thread
+import importlib
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from .conditions import DIRECTORY, ConditionReader, Conditions
+from .description import HOOK_PACKAGES, is_installed_path, package_of, paths_of
+from .effects import Effect, Loggers, Output, State
+from .hazards import Snapshot, find_remembered_value
+from .importhook import ImportObserver, observe_imports, stop_observing_imports
+from .interpreter import set_environment
+from .packages import NEVER_PRELOADED, TRIED_PACKAGES, is_standard_library
+from .patches import PatchFinder
+from .priority import Throttle
+from .probes import Probes, hide_gpus
+from .trace import Library, Trace, fingerprint
+from .variables import PER_PROCESS, variable_names_in, without_per_process
+
+
+class Tracer(ImportObserver):
+    def __init__(self, excluded: dict[str, str], terminals: list[bool]) -> None:
+        self.library = Library()
+        # excluded has the reason for each excluded module. It is empty for a module that only needs another such module.
+        self.excluded = excluded
+        # is_spoiled means that an excluded module has run.
+        self.is_spoiled = False
+        # stack has the imports that have not ended, the innermost last.
+        self.stack: list[tuple[Trace, Snapshot]] = []
+        self.thread = _thread.get_ident()
+        self.is_paused = False
+        self.began = time.monotonic()
+        # attributes_at_end has, for each module, how many attributes it had when its import ended.
+        self.attributes_at_end: dict[str, int] = {}
+
+        self.throttle = Throttle()
+        self.reader = ConditionReader()
+        self.outputs = [Output(1, "stdout"), Output(2, "stderr")]
+        self.loggers = Loggers()
+        self.patch_finder = PatchFinder()
+        self.patch_finder.take_patches()
+        self.first_state = State()
+        self.state = self.first_state
+        self.claimed = set(sys.modules)
+        self.probes = Probes(self, terminals)
+        observe_imports(self)
+
+    def is_tracing(self) -> bool:
+        """Return whether the caller is the code of a module that is being imported."""
+        return bool(self.stack) and not self.is_paused and _thread.get_ident() == self.thread
+
+    def current(self) -> Trace:
+        return self.stack[-1][0]
+
+    def current_is_tried(self) -> bool:
+        package = package_of(self.current().name)
+        return package in TRIED_PACKAGES or is_standard_library(package)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Keep the tracer's own reading out of the traces."""
+        was_paused = self.is_paused
+        self.is_paused = True
+        try:
+            yield
+        finally:
+            self.is_paused = was_paused
+
+    def exclude(self, reason: str) -> None:
+        """Exclude the module that is running, and the modules that are importing it."""
+        self.is_spoiled = True
+        self.excluded.setdefault(self.current().name, reason)
+        for trace, _ in self.stack:
+            self.excluded.setdefault(trace.name, "")
+
+    def is_excluded(self, name: str) -> bool:
+        return any(package in self.excluded or package in NEVER_PRELOADED for package in with_parents(name))
+
+    def preload(self, name: str, conditions: Conditions) -> None:
+        """Import a module with the variables, the path and the directory that the job had for that import."""
+        if name in sys.modules or self.is_excluded(name):
+            return
+        environment = without_per_process(conditions.environment)
+        if environment != self.reader.read(frozenset()).environment:
+            set_environment(environment)
+        hide_gpus()
+        sys.path[:] = conditions.path
+        sys.argv[:] = conditions.settings["sys.argv"]
+        if os.path.isdir(conditions.settings[DIRECTORY]):
+            os.chdir(conditions.settings[DIRECTORY])
+        self.state = State()
+        try:
+            importlib.import_module(name)
+        except BaseException as error:
+            is_merely_missing = isinstance(error, ModuleNotFoundError) and error.name == name
+            self.is_spoiled = self.is_spoiled or not is_merely_missing
+            self.excluded.setdefault(name, f"fails in the standby with {type(error).__name__}: {error}")
+        if name in self.library.traces:
+            self.library.traces[name].events.extend(self.loggers.take_effects())
+        self.exclude_patching_modules()
+
+    def exclude_patching_modules(self) -> None:
+        """Exclude the modules that have replaced another package's function, since that would take effect too early."""
+        for module, attribute in self.patch_finder.take_patches():
+            function = vars(sys.modules.get(module, sys)).get(attribute)
+            author = getattr(function, "__globals__", {}).get("__name__", "") if callable(function) else ""
+            trace = self.library.traces.get(author)
+            if trace is not None and not trace.is_tried and package_of(author) != package_of(module) and module != "sys":
+                self.is_spoiled = True
+                self.excluded.setdefault(trace.name, f"replaces {module}.{attribute}")
+
+    def import_repeated(self, name: str) -> None:
+        if not self.is_tracing() or name in self.current().imported or package_of(name) in HOOK_PACKAGES:
+            return
+        if self.is_excluded(name):
+            self.exclude("")
+        with self.paused():
+            self.collect_effects()
+        self.current().imported.add(name)
+        self.current().events.append(name)
+
+    def import_begins(self, name: str) -> None:
+        if not self.follows_import(name):
+            return
+        if name in NEVER_PRELOADED:
+            self.probes.refuse(f"imports {name}, which would join the running job")
+        self.import_repeated(name)
+        with self.paused():
+            self.throttle.give_way()
+            self.collect_effects()
+            self.stack.append((Trace(name, self.reader.read(frozenset())), Snapshot()))
+
+    def follows_import(self, name: str) -> bool:
+        """The hook's modules are never hidden, so what they do counts as a part of the import that has loaded them."""
+        return not self.is_paused and _thread.get_ident() == self.thread and package_of(name) not in HOOK_PACKAGES
+
+    def import_ends(self, name: str, error: BaseException | None) -> None:
+        if not self.follows_import(name):
+            return
+        with self.paused():
+            self.collect_effects()
+            trace, before = self.stack[-1]
+            trace.is_tried = self.current_is_tried()
+            trace.is_standard_library = is_standard_library(package_of(name))
+            if error is None:
+                self.claim_modules(trace)
+            hazard = before.find_hazard() if name not in self.excluded else None
+            if hazard is None and error is None and not trace.is_tried:
+                hazard = find_remembered_value(namespace_of(sys.modules.get(name)), self.began)
+            if hazard is not None:
+                self.exclude(hazard)
+            self.stack.pop()
+            if error is not None and self.stack:
+                self.merge_failed_import(trace, error)
+            if name == "torch._C" and error is None:
+                self.probes.guard_torch(sys.modules[name])
+
+    def claim_modules(self, trace: Trace) -> None:
+        """Give a trace the entries of sys.modules that its import has added."""
+        unfinished = {other.name for other, _ in self.stack[:-1]}
+        for name in (sys.modules.keys() - self.claimed - unfinished) | (sys.modules.keys() & {trace.name}):
+            self.claimed.add(name)
+            if package_of(name) in HOOK_PACKAGES:
+                continue
+            trace.modules[name] = sys.modules[name]
+            self.library.traces[name] = trace
+            self.attributes_at_end[name] = len(namespace_of(sys.modules[name]))
+            for path in filter(is_installed_path, paths_of(sys.modules[name])):
+                self.library.files[path] = fingerprint(path)
+        trace.spec = namespace_of(sys.modules.get(trace.name)).get("__spec__")
+
+    def merge_failed_import(self, failed: Trace, error: BaseException) -> None:
+        """Count what a failed import has read and done as the work of the module that has tried that import."""
+        importer = self.current()
+        importer.events.extend(failed.events)
+        importer.variables |= failed.variables
+        importer.missing_packages |= failed.missing_packages
+        importer.user_files.update(failed.user_files)
+        if isinstance(error, ModuleNotFoundError) and error.name == package_of(failed.name) == failed.name:
+            importer.missing_packages.add(failed.name)
+
+    def collect_effects(self) -> None:
+        """Add what has changed since the last call to the trace of the module that is running."""
+        state = State()
+        effects = list(self.state.effects_until(state))
+        for output in self.outputs:
+            effects.extend(output.take_effects())
+        for name, value in self.state.changed_variables(state).items():
+            if value is not None:
+                self.library.defaults[name] = value
+        self.state = state
+        if self.stack:
+            self.current().events.extend(effects)
+
+    def add_effect(self, effect: Effect) -> None:
+        with self.paused():
+            self.collect_effects()
+        self.current().events.append(effect)
+
+    def add_native_code(self, path: str) -> None:
+        """Take note of a library that is about to be loaded, and of the variables that it may read."""
+        trace = self.current()
+        if not is_installed_path(path) and not os.path.isabs(path):  # The dynamic linker will search for this name.
+            trace.has_native_code = True
+            return
+        if is_standard_library(package_of(trace.name)) and "/lib-dynload/" in path:
+            return
+        trace.has_native_code = True
+        if package_of(trace.name) in TRIED_PACKAGES:
+            return
+        with self.paused():
+            names = variable_names_in(path)
+        if names is None:
+            trace.reads_all_variables = True
+            return
+        trace.variables |= names
+        for name in sorted(filter(PER_PROCESS.fullmatch, names)):
+            self.exclude(f"has native code that may read {name}, which differs between ranks or attempts")
+
+    def finish(self) -> Library:
+        """Undo the effects of all imports, and hide their modules."""
+        stop_observing_imports()
+        self.probes.remove()
+        for undo in State().effects_until(self.first_state):
+            undo()
+        library = self.library
+        library.tried_packages = {name for name in sys.modules if "." not in name and is_standard_library(name)}
+        library.tried_packages |= TRIED_PACKAGES
+        for name in list(library.traces):
+            if name in sys.modules:  # A package may have put another object in its own place since.
+                library.traces[name].modules[name] = sys.modules[name]
+            else:
+                library.traces.pop(name).modules.pop(name)
+        for name, module in list(sys.modules.items()):
+            self.unbind_hidden_modules(name, namespace_of(module), is_lazy(module))
+        for name in library.traces:
+            del sys.modules[name]
+        return library
+
+    def unbind_hidden_modules(self, name: str, namespace: dict[str, Any], is_lazy_module: bool) -> None:
+        """Remove the attributes that would let a program reach a hidden module without importing that module.
+
+        Those are a package's submodules, and what a lazy module has cached since its own import has ended.
+        """
+        traces = self.library.traces
+        first_cached = self.attributes_at_end.get(name, len(namespace)) if is_lazy_module else len(namespace)
+        for index, (attribute, value) in enumerate(list(namespace.items())):
+            source = f"{name}.{attribute}"
+            if sys.modules.get(source, self) is not value:
+                source = defining_module(value) if index >= first_cached else ""
+            if source in traces and traces[source] is not traces.get(name):
+                traces[source].bindings.append((namespace, attribute, namespace.pop(attribute)))
+
+
+def with_parents(name: str) -> Iterator[str]:
+    while name:
+        yield name
+        name = name.rpartition(".")[0]
+
+
+def namespace_of(module: object) -> dict[str, Any]:
+    try:
+        namespace = object.__getattribute__(module, "__dict__")
+    except AttributeError:
+        return {}
+    return namespace if type(namespace) is dict else {}
+
+
+def is_lazy(module: object) -> bool:
+    return type(module) is not type(sys) or "__getattr__" in namespace_of(module)
+
+
+def defining_module(value: object) -> str:
+    if issubclass(type(value), type(sys)):
+        return str(namespace_of(value).get("__name__", ""))
+    is_definition = issubclass(type(value), (type, type(defining_module)))
+    return str(value.__module__) if is_definition else ""

@@ -1,0 +1,171 @@
+package proc
+
+// This file lets a fork of the standby take the place of a command that has just started.
+//
+// The command starts as usual. If it is Python, its hook connects to us and waits, as a placeholder. We pass that
+// connection to the standby, which forks a new keeper and, below that keeper, the process that takes over. We then kill
+// the placeholder, and follow the new keeper. If anything fails before that kill, the placeholder simply runs on.
+
+import (
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"stepwatch/internal/procfs"
+)
+
+const (
+	// takeoverTimeout bounds the wait for the placeholder, and then the wait for the fork.
+	takeoverTimeout = 8 * time.Second
+	// placeholderPollPeriod is how often the wait for the placeholder checks whether the command has exited.
+	placeholderPollPeriod = 20 * time.Millisecond
+	// A fork answers with readyPrefix and its pid, or with the reason why it cannot take over. It then waits for goOn.
+	readyPrefix   = "ready "
+	goOn          = "go"
+	maxAnswerSize = 4096
+)
+
+// Takeover says where the two parties of a warm start are found. Both are abstract addresses, without the "@".
+type Takeover struct {
+	// Standby is the address at which the standby listens.
+	Standby string
+	// PlaceholderPrefix, followed by the pid of the command's parent, is the address that the command's hook calls.
+	PlaceholderPrefix string
+}
+
+// WhyCold returns the reason why no fork has taken over, or nil if one has. It applies only if Job.Takeover was set.
+func (t *Tree) WhyCold() error { return t.whyCold }
+
+// startWarm is requestStart for a job with a Takeover. It returns the events of the keeper that has the command.
+func (t *Tree) startWarm(events *gob.Decoder) (*gob.Decoder, error) {
+	address := &net.UnixAddr{Name: "@" + t.job.Takeover.PlaceholderPrefix + strconv.Itoa(t.keeper.PID), Net: "unix"}
+	listener, err := net.ListenUnix("unix", address)
+	if err != nil {
+		t.whyCold = err
+		return events, t.requestStart(events)
+	}
+	defer listener.Close()
+	if err := t.requestStart(events); err != nil {
+		return events, err
+	}
+	placeholder, err := t.acceptPlaceholder(listener)
+	if err != nil {
+		t.whyCold = err
+		return events, nil
+	}
+	defer placeholder.Close()
+	newEvents, err := t.replaceCommand(placeholder, events)
+	if err != nil {
+		t.whyCold = err
+		return events, nil
+	}
+	return newEvents, nil
+}
+
+// acceptPlaceholder returns the connection of the command's hook.
+func (t *Tree) acceptPlaceholder(listener *net.UnixListener) (*os.File, error) {
+	for waited := time.Duration(0); waited < takeoverTimeout; waited += placeholderPollPeriod {
+		_ = listener.SetDeadline(time.Now().Add(placeholderPollPeriod))
+		conn, err := listener.AcceptUnix()
+		if err == nil {
+			pid, _ := Peer(conn)
+			file, err := conn.File()
+			conn.Close()
+			if pid == t.command.PID {
+				return file, err
+			}
+			file.Close()
+		}
+		if command, err := Find(t.command.PID); err != nil || command.Dead() {
+			return nil, errors.New("the command has ended before it became Python")
+		}
+	}
+	return nil, fmt.Errorf("the command has not become Python within %v", takeoverTimeout)
+}
+
+// replaceCommand makes a fork of the standby the tree's command, and returns the events of that fork's keeper.
+func (t *Tree) replaceCommand(placeholder *os.File, oldEvents *gob.Decoder) (*gob.Decoder, error) {
+	for _, p := range descendantsOf(t.keeper.PID) {
+		if p.PID != t.command.PID && !p.Dead() {
+			return nil, fmt.Errorf("the command has started %s, which a fork could not keep as its child", p.Name)
+		}
+	}
+	keeperSocket, keeperEnd, err := socketPair()
+	if err != nil {
+		return nil, err
+	}
+	fork, pid, err := requestFork(t.job.Takeover.Standby, placeholder, keeperEnd)
+	keeperEnd.Close()
+	if err != nil {
+		keeperSocket.Close()
+		return nil, err
+	}
+	defer fork.Close()
+	requests := gob.NewEncoder(keeperSocket)
+	events := gob.NewDecoder(keeperSocket)
+	var answer keeperEvent
+	_ = keeperSocket.SetDeadline(time.Now().Add(takeoverTimeout))
+	err = errors.Join(requests.Encode(keeperRequest{ForkedCommand: pid, TempDir: t.job.TempDir}), events.Decode(&answer))
+	_ = keeperSocket.SetDeadline(time.Time{})
+	if err != nil || answer.Started == nil {
+		keeperSocket.Close()
+		return nil, errors.New("the standby cannot start a keeper")
+	}
+
+	t.endPlaceholder(oldEvents)
+	t.command = *answer.Started
+	t.inOwnGroup = t.command.Group == t.command.PID
+	t.keeper = findChild(t.command.Parent)
+	t.keeperSocket = keeperSocket
+	t.keeperRequests = requests
+	_, _ = fork.Write([]byte(goOn)) // If the fork has died, the keeper reports that as the command's exit.
+	return events, nil
+}
+
+// requestFork asks the standby for a fork, and returns the connection to the fork once the fork is ready.
+func requestFork(standby string, placeholder, keeperEnd *os.File) (fork *net.UnixConn, pid int, err error) {
+	program, err := os.Open(procfs.SelfExe)
+	if err != nil {
+		return nil, 0, err
+	}
+	defer program.Close()
+	fork, err = DialOwnUser(standby)
+	if err != nil {
+		return nil, 0, errors.New("the standby has ended")
+	}
+	_ = fork.SetReadDeadline(time.Now().Add(takeoverTimeout))
+	// The placeholder's connection was non-blocking for Go's sake, and the fork expects it to block.
+	_ = unix.SetNonblock(int(placeholder.Fd()), false)
+	rights := unix.UnixRights(int(placeholder.Fd()), int(keeperEnd.Fd()), int(program.Fd()))
+	_, _, _ = fork.WriteMsgUnix([]byte{0}, rights, nil) // After an error there is no answer.
+	answer := make([]byte, maxAnswerSize)
+	size, err := fork.Read(answer)
+	pidText, isReady := strings.CutPrefix(string(answer[:size]), readyPrefix)
+	if isReady {
+		pid, err = strconv.Atoi(pidText)
+		return fork, pid, err
+	}
+	fork.Close()
+	if err != nil {
+		return nil, 0, errors.New("the standby has not answered")
+	}
+	return nil, 0, errors.New(string(answer[:size]))
+}
+
+// endPlaceholder kills the command that a fork has replaced, and waits until its keeper has exited.
+func (t *Tree) endPlaceholder(events *gob.Decoder) {
+	t.command.Signal(unix.SIGKILL)
+	t.keeper.Signal(unix.SIGCONT)
+	var event keeperEvent
+	for !event.Empty && events.Decode(&event) == nil {
+	}
+	t.keeperSocket.Close()
+	go reap(t.keeper.PID, 0)
+}

@@ -1,0 +1,143 @@
+package cluster
+
+// This file decides which process keeps a node's standby for --warm-restart. That process must outlast the attempts.
+//
+//   - A leader keeps the standby of its own node.
+//   - Of the peers on a node, the first keeps the standby for all.
+//   - Inner agents end with each attempt, and Slurm ends all that they leave behind. So their leader starts one more
+//     Slurm step, which lasts for the run and has one stepwatch on each node that only keeps the standby.
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"time"
+
+	"stepwatch/internal/guard"
+	"stepwatch/internal/proc"
+	"stepwatch/launcher"
+	"stepwatch/restart/cordon"
+	"stepwatch/supervisor/node"
+	"stepwatch/supervisor/standby"
+)
+
+// standbyStepExitTimeout is how long the Slurm step of the standbys gets to end by itself.
+const standbyStepExitTimeout = 3 * time.Second
+
+// standbyAddress returns the abstract address of a node's standby host. key is the same for all stepwatches of a job.
+func standbyAddress(key string) string {
+	return "stepwatch-standby-host-" + cordon.Digest(key, cordon.NodeName(), os.Geteuid())
+}
+
+// standbyKey returns the key for standbyAddress. Peers work the key out, since they start before they have met.
+func (c Config) standbyKey() string {
+	switch {
+	case c.Role.Outer != nil:
+		return c.Role.Outer.StandbyKey
+	case c.Role.Peers:
+		return cordon.Digest(c.Role.ContactKey, os.Getenv("SLURM_JOB_ID"))
+	}
+	return rand.Text()
+}
+
+// withStandby returns the node's settings with the standby's address, if there are to be warm restarts.
+func (c Config) withStandby(key string) node.Config {
+	config := c.Node
+	if c.WarmRestart {
+		config.StandbyAddress = standbyAddress(key)
+	}
+	return config
+}
+
+// OnlyHostStandby is the whole work of a stepwatch in the Slurm step of the standbys.
+func OnlyHostStandby(key string) error { return node.OnlyHostStandby(standbyAddress(key)) }
+
+// hostStandbys is called before the first launch.
+func (l *Leader) hostStandbys() {
+	if !l.config.WarmRestart {
+		return
+	}
+	key := l.contact.StandbyKey
+	step, needsStep := launcher.StandbyStep(l.command, key)
+	if !needsStep {
+		l.atClose(node.HostStandby(standbyAddress(key)))
+		return
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	input, inputEnd, err := os.Pipe()
+	if err != nil {
+		cancel()
+		return
+	}
+	ended := make(chan struct{})
+	guard.Go("keeping the standbys' Slurm step", func() {
+		defer close(ended)
+		defer input.Close()
+		_, err := proc.Helper{Shell: step.Script, Args: step.Args, Stdin: input, Stdout: io.Discard}.Run(ctx)
+		if err != nil && l.ctx.Err() == nil {
+			l.config.Node.Warn(fmt.Errorf("warning: the Slurm step that keeps the standbys has ended: %w", err))
+		}
+	})
+	l.atClose(func() {
+		defer cancel()
+		inputEnd.Close()
+		select {
+		case <-ended:
+		case <-time.After(standbyStepExitTimeout):
+		}
+	})
+}
+
+// WarmUpdate is what the nodes have reported about warm restarts. In a job of many nodes, each text names its node.
+type WarmUpdate struct {
+	// Warm means that the command has started warm on at least one node.
+	Warm bool
+	// Stage is that of the standby which is furthest behind. Applies is false if no node has reported a stage.
+	Applies bool
+	Stage   standby.Stage
+	// WhyCold and WhyAbsent are the reasons of the first node that has started cold, or that has no standby.
+	WhyCold, WhyAbsent string
+	// Summary tells what the first node's standby holds. Notes has each note of any node once.
+	Summary string
+	Notes   []string
+}
+
+// mergeWarmReports combines the reports of all members. The caller must hold l.mu.
+func (l *Leader) mergeWarmReports(members []*member) WarmUpdate {
+	const maxNotes = 40
+	merged := WarmUpdate{Stage: standby.Ready}
+	var seen []string
+	for _, m := range members {
+		report := m.reports.status.Progress.Warm
+		if !report.Applies || !m.isAgent() && l.membership.HasInnerAgents() {
+			continue
+		}
+		prefix := ""
+		if l.membership.ManyNodes() {
+			prefix = m.nodeName() + ": "
+		}
+		merged.Applies = true
+		merged.Warm = merged.Warm || report.Warm
+		merged.Stage = min(merged.Stage, report.Standby.Stage)
+		if merged.WhyCold == "" && report.WhyCold != "" {
+			merged.WhyCold = prefix + report.WhyCold
+		}
+		if merged.WhyAbsent == "" && report.Standby.WhyAbsent != "" {
+			merged.WhyAbsent = prefix + report.Standby.WhyAbsent
+		}
+		notes := slices.Concat(report.Standby.Notes, report.Notes)
+		if report.Standby.Summary != "" && merged.Summary == "" {
+			merged.Summary = prefix + report.Standby.Summary
+		}
+		for _, note := range notes {
+			if len(seen) < maxNotes && !slices.Contains(seen, note) {
+				seen = append(seen, note)
+				merged.Notes = append(merged.Notes, prefix+note)
+			}
+		}
+	}
+	return merged
+}

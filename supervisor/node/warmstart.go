@@ -1,0 +1,248 @@
+package node
+
+// This file is an attempt's part in --warm-restart. A cold attempt offers its recorded imports to the node's standby
+// host once it has made a step, and a later attempt starts from the standby that the host has prepared.
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"stepwatch/internal/guard"
+	"stepwatch/internal/proc"
+	"stepwatch/internal/procfs"
+	"stepwatch/supervisor/heartbeat"
+	"stepwatch/supervisor/standby"
+)
+
+const (
+	// recordingsName is the name of the folder for the recordings, within the attempt's private folder.
+	recordingsName = "imports"
+	// firstStepSpread is how long after the node's first step its other ranks get to make theirs.
+	firstStepSpread = 300 * time.Millisecond
+	// hostWait is how long an offer is repeated if there is no host. Slurm may take a while to start one.
+	hostWait = 30 * time.Second
+	// The standby's state is read this often while the standby is being prepared, and afterwards.
+	preparingPollPeriod = 100 * time.Millisecond
+	standbyPollPeriod   = time.Second
+	// lastCallTimeout bounds the wait, as an attempt is closed, for its last call to the host.
+	lastCallTimeout = 3 * time.Second
+)
+
+// WarmReport tells how an attempt has started on one node, and what the next attempt can expect.
+type WarmReport struct {
+	// Applies is false without --warm-restart, and for a command that only starts agents.
+	Applies bool
+	// Warm means that the command is a fork of the standby. If not, WhyCold says why, except in the first attempt.
+	Warm    bool
+	WhyCold string
+	Standby standby.State
+	// Notes come from the attempt's own processes, such as a rank that has started cold below a warm launcher.
+	Notes []string
+}
+
+// warmStart is safe for concurrent use. A nil *warmStart stands for an attempt to which --warm-restart does not apply.
+type warmStart struct {
+	attempt *Attempt
+	client  standby.Client
+	command string
+	// recordings is the folder in which the hook records. It is empty if the hook cannot run.
+	recordings string
+	// stepped is closed at the node's first step, and hostIsTold once the host has been told of that step.
+	stepped, hostIsTold chan struct{}
+	steppedOnce         sync.Once
+
+	mu     sync.Mutex // guards report
+	report WarmReport
+}
+
+// newWarmStart makes the job record its imports, and start from the standby if the standby is ready.
+func newWarmStart(a *Attempt, job *proc.Job) *warmStart {
+	job.Env = withoutVariable(job.Env, standby.FolderVariable) // An outer stepwatch may have set it.
+	if a.config.StandbyAddress == "" || a.config.OnlyLaunches {
+		return nil
+	}
+	w := &warmStart{
+		attempt:    a,
+		client:     standby.Client{Address: a.config.StandbyAddress, Attempt: a.number},
+		command:    strings.Join(a.config.Command, " "),
+		stepped:    make(chan struct{}),
+		hostIsTold: make(chan struct{}),
+		report:     WarmReport{Applies: true},
+	}
+	if a.beats == nil || !a.folder.hasPython() {
+		w.report.WhyCold = "the hook cannot be loaded"
+		return w
+	}
+	w.recordings = filepath.Join(a.folder.inner, recordingsName)
+	_ = os.Mkdir(w.recordings, 0o700) // Without the folder nothing is recorded, which readOffer reports.
+	job.Env = withVariable(job.Env, standby.FolderVariable, w.recordings)
+	if a.number == 1 {
+		return w
+	}
+	address, err := w.client.Admit(w.command)
+	if err != nil {
+		w.report.WhyCold = err.Error()
+		return w
+	}
+	job.Takeover = &proc.Takeover{Standby: address, PlaceholderPrefix: w.recordings + "/"}
+	return w
+}
+
+// follow takes note of how the command has started, and keeps in touch with the host until ctx ends.
+func (w *warmStart) follow(ctx context.Context, job proc.Job) {
+	if w == nil {
+		return
+	}
+	if job.Takeover != nil {
+		whyCold := w.attempt.processes.tree.WhyCold()
+		w.report.Warm = whyCold == nil
+		if whyCold != nil {
+			w.report.WhyCold = whyCold.Error()
+			w.client.StartedCold()
+		}
+	}
+	if w.report.Warm {
+		_ = os.Remove(w.recordings)
+	}
+	isWarm := w.report.Warm
+	guard.Go("following the standby", func() {
+		err := w.tellHostOfFirstStep(ctx, isWarm)
+		if err != nil {
+			w.setStandby(standby.State{Stage: standby.Absent, WhyAbsent: err.Error()})
+			return
+		}
+		w.pollStandby(ctx)
+	})
+}
+
+// tellHostOfFirstStep also does so for a step that has come just before the attempt was closed.
+func (w *warmStart) tellHostOfFirstStep(ctx context.Context, isWarm bool) error {
+	defer close(w.hostIsTold)
+	select {
+	case <-w.stepped:
+	case <-ctx.Done():
+	}
+	select {
+	case <-w.stepped:
+	default:
+		return ctx.Err()
+	}
+	if isWarm {
+		w.client.Stepped()
+		return nil
+	}
+	pause(ctx, firstStepSpread)
+	offer, err := w.readOffer()
+	if err != nil {
+		return err
+	}
+	for began := time.Now(); ; pause(ctx, standbyPollPeriod) {
+		err = w.client.Offer(offer)
+		if !errors.Is(err, standby.ErrNoHost) || time.Since(began) > hostWait || ctx.Err() != nil {
+			return err
+		}
+	}
+}
+
+func (w *warmStart) pollStandby(ctx context.Context) {
+	for ctx.Err() == nil {
+		state := w.client.State()
+		w.setStandby(state)
+		w.readNotes()
+		if state.Stage == standby.Preparing {
+			pause(ctx, preparingPollPeriod)
+		} else {
+			pause(ctx, standbyPollPeriod)
+		}
+	}
+}
+
+func pause(ctx context.Context, duration time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(duration):
+	}
+}
+
+// readOffer reads the recordings and removes their folder, which tells the hook to stop recording.
+func (w *warmStart) readOffer() (standby.Offer, error) {
+	offer := standby.Offer{Command: w.command, CommandPID: w.attempt.PID()}
+	if w.recordings == "" {
+		return offer, errors.New("the hook cannot be loaded")
+	}
+	defer os.RemoveAll(w.recordings)
+	start, err := os.ReadFile(filepath.Join(w.recordings, strconv.Itoa(offer.CommandPID)+".command"))
+	if err != nil {
+		const format = "the command %s is not a Python with stepwatch's hook; " +
+			"put stepwatch directly before python or torchrun, or let a script start those with exec"
+		return offer, fmt.Errorf(format, filepath.Base(w.attempt.config.Command[0]))
+	}
+	fields := strings.Split(strings.TrimSuffix(string(start), "\x00"), "\x00")
+	offer.Python = fields[0]
+	offer.Environ = fields[1:]
+
+	clients := w.attempt.beats.clients()
+	entries, _ := os.ReadDir(w.recordings)
+	for _, entry := range entries {
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil {
+			continue
+		}
+		recording, _ := os.ReadFile(filepath.Join(w.recordings, entry.Name()))
+		stepped := slices.ContainsFunc(clients, func(c heartbeat.Client) bool { return c.PID == pid && c.Stepped })
+		process := standby.Process{PID: pid, Stepped: stepped, Recording: recording, RSS: procfs.RSS(pid)}
+		offer.Processes = append(offer.Processes, process)
+	}
+	return offer, nil
+}
+
+// readNotes reads the lines that the attempt's warm processes have left.
+func (w *warmStart) readNotes() {
+	const maxNotes = 20
+	if w == nil || w.recordings == "" {
+		return
+	}
+	text, _ := os.ReadFile(w.recordings + ".notes")
+	notes := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' })
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.report.Notes = notes[:min(len(notes), maxNotes)]
+}
+
+func (w *warmStart) setStandby(state standby.State) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.report.Standby = state
+}
+
+// poll returns the report. hasStepped means that the job has made a step on this node.
+func (w *warmStart) poll(hasStepped bool) WarmReport {
+	if w == nil {
+		return WarmReport{}
+	}
+	if hasStepped {
+		w.steppedOnce.Do(func() { close(w.stepped) })
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.report
+}
+
+// awaitLastCall lets the host hear of the attempt's step before it hears of the next attempt.
+func (w *warmStart) awaitLastCall() {
+	if w == nil || w.attempt.processes.tree == nil {
+		return
+	}
+	select {
+	case <-w.hostIsTold:
+	case <-time.After(lastCallTimeout):
+	}
+}

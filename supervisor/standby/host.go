@@ -1,0 +1,245 @@
+// Package standby keeps a node's standby for --warm-restart: a Python process that has imported the job's libraries, and
+// from which later attempts are forked. The standby's own code is in clients/python/_stepwatch_warm.
+//
+// One process on each node is the Host, which starts the standby and says whether an attempt may use it. Every stepwatch
+// of the job on that node reaches the Host through a Client, so all of them share one standby. Begin with host.go.
+package standby
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/rpc"
+	"slices"
+	"sync"
+	"time"
+
+	"stepwatch/internal/guard"
+	"stepwatch/internal/proc"
+)
+
+const (
+	// maxFailedStarts is how many warm attempts in a row may fail before their first step. The Host then gives up.
+	maxFailedStarts = 3
+	// offerWait is how long the Host waits for the offers of the node's other stepwatches.
+	offerWait = 500 * time.Millisecond
+	// closeTimeout bounds the wait for a killed standby, which may be stuck in a file system.
+	closeTimeout = 2 * time.Second
+)
+
+// Offer has the recordings from which a standby can be prepared for one command.
+type Offer struct {
+	// Command identifies the command line.
+	Command    string    `json:"-"`
+	CommandPID int       `json:"command_pid"`
+	Processes  []Process `json:"processes"`
+	// Python and Environ are the interpreter and the variables with which the command was started.
+	Python  string   `json:"-"`
+	Environ []string `json:"-"`
+}
+
+// Process is one Python process of an Offer.
+type Process struct {
+	PID       int    `json:"pid"`
+	Stepped   bool   `json:"stepped"`
+	Recording []byte `json:"recording"`
+	// RSS is the process's resident memory in bytes, or 0 if the process has ended.
+	RSS uint64 `json:"-"`
+}
+
+// Stage says how far a standby is.
+type Stage int
+
+// The stages.
+const (
+	Absent Stage = iota
+	Preparing
+	Ready
+)
+
+// State describes the node's standby.
+type State struct {
+	Stage Stage
+	// WhyAbsent is empty until there has been an offer.
+	WhyAbsent string
+	// Summary tells what a ready standby holds, and Notes tell what it has left out.
+	Summary string
+	Notes   []string
+}
+
+// HookFolder makes a folder with the hook that lasts until remove is called, and returns the entries for PYTHONPATH.
+type HookFolder func() (pythonPath []string, remove func(), err error)
+
+// Host owns the standby of one job on this node. It is safe for concurrent use.
+type Host struct {
+	listener   net.Listener
+	hookFolder HookFolder
+	// running counts the goroutines that own a standby.
+	running sync.WaitGroup
+
+	mu sync.Mutex // guards the fields below
+	// current is the standby that is being prepared or is ready, or nil.
+	current   *standby
+	whyAbsent string
+	// onTrial is the number of a warm attempt that has yet to make a step, and admitted counts its commands.
+	onTrial, admitted int
+	// failedStarts counts the warm attempts in a row that have made no step.
+	failedStarts int
+	closed       bool
+}
+
+// standby is one preparation of a standby. Host.mu guards its fields.
+type standby struct {
+	// attempt is the attempt whose recordings are used.
+	attempt int
+	offers  []Offer
+	// hasBegun means that the offers have been handed over, so a further offer needs a new standby.
+	hasBegun bool
+	// isOutdated means that a command could not use the standby, so the next offer replaces the standby.
+	isOutdated bool
+	// address is where the standby listens. It is empty until the standby is ready.
+	address string
+	summary string
+	notes   []string
+	end     context.CancelFunc
+}
+
+// Listen becomes the Host at an abstract address. It fails if another process is the Host there.
+func Listen(address string, hookFolder HookFolder) (*Host, error) {
+	listener, err := net.Listen("unix", "@"+address)
+	if err != nil {
+		return nil, err
+	}
+	h := &Host{listener: listener, hookFolder: hookFolder}
+	server := rpc.NewServer()
+	if err := server.RegisterName(serviceName, &hostService{h}); err != nil {
+		return nil, err
+	}
+	guard.Go("hosting the standby", func() {
+		guard.AcceptAll(listener, func(conn net.Conn) {
+			if _, isOwnUser := proc.Peer(conn.(*net.UnixConn)); !isOwnUser {
+				conn.Close()
+				return
+			}
+			guard.Go("answering for the standby", func() { server.ServeConn(conn) })
+		})
+	})
+	return h, nil
+}
+
+// Close ends the standby. The attempts that were forked from the standby go on.
+func (h *Host) Close() {
+	h.listener.Close()
+	h.mu.Lock()
+	h.closed = true
+	h.discard("stepwatch is exiting")
+	h.mu.Unlock()
+	guard.WithTimeout(closeTimeout, false, func() bool {
+		h.running.Wait()
+		return true
+	})
+}
+
+// admit returns the standby's address if a command may start warm in this attempt, or else the reason why it may not.
+func (h *Host) admit(attempt int, command string) (address, whyCold string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.admitted > 0 && h.onTrial != attempt {
+		h.admitted = 0
+		h.failedStarts++
+		h.discard(fmt.Sprintf("attempt %d has started warm, and has ended before its first step", h.onTrial))
+	}
+	isForCommand := func(offer Offer) bool { return offer.Command == command }
+	switch {
+	case h.current == nil && h.whyAbsent == "":
+		return "", "no attempt has made a step on this node, so there is no standby yet"
+	case h.current == nil:
+		return "", h.whyAbsent
+	case h.current.address == "":
+		return "", "the standby is not ready yet"
+	case !slices.ContainsFunc(h.current.offers, isForCommand):
+		h.current.isOutdated = true
+		return "", "the standby was prepared for another command"
+	}
+	h.onTrial = attempt
+	h.admitted++
+	return h.current.address, ""
+}
+
+// startedCold takes back an admission.
+func (h *Host) startedCold(attempt int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.onTrial == attempt && h.admitted > 0 {
+		h.admitted--
+	}
+	if h.current != nil {
+		h.current.isOutdated = true
+	}
+}
+
+// stepped ends the trial of a warm attempt.
+func (h *Host) stepped(attempt int) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.onTrial == attempt && h.admitted > 0 {
+		h.admitted = 0
+		h.failedStarts = 0
+	}
+}
+
+// offer takes the recordings of a command that has started cold.
+func (h *Host) offer(attempt int, offer Offer) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	switch {
+	case h.closed:
+		return
+	case h.failedStarts >= maxFailedStarts:
+		h.whyAbsent = fmt.Sprintf("%d warm attempts in a row have ended before their first step", maxFailedStarts)
+		return
+	case h.current != nil && h.current.attempt != attempt && !h.current.isOutdated:
+		return // The standby was merely not ready in time.
+	case h.current != nil && h.current.attempt == attempt && !h.current.hasBegun:
+		h.current.offers = append(h.current.offers, offer)
+		return
+	}
+	var offers []Offer
+	if h.current != nil && h.current.attempt == attempt {
+		offers = h.current.offers
+	}
+	h.discard("")
+	ctx, end := context.WithCancel(context.Background())
+	next := &standby{attempt: attempt, offers: append(slices.Clip(offers), offer), end: end}
+	h.current = next
+	h.running.Go(func() {
+		whyAbsent := "the standby has met an internal error"
+		guard.Run("keeping the standby", func() { whyAbsent = h.keep(ctx, next).Error() })
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		if h.current == next {
+			h.discard(whyAbsent)
+		}
+	})
+}
+
+// discard ends the current standby, if there is one. The caller must hold h.mu.
+func (h *Host) discard(reason string) {
+	if h.current != nil {
+		h.current.end()
+	}
+	h.current = nil
+	h.whyAbsent = reason
+}
+
+func (h *Host) state() State {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	switch {
+	case h.current == nil:
+		return State{Stage: Absent, WhyAbsent: h.whyAbsent}
+	case h.current.address == "":
+		return State{Stage: Preparing}
+	}
+	return State{Stage: Ready, Summary: h.current.summary, Notes: h.current.notes}
+}
