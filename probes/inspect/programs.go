@@ -19,6 +19,9 @@ type Program struct {
 	HasPyTorch, HasJAX bool
 	// HasClientPage means that the process, or the parent from which it was forked, has connected to the supervisor.
 	HasClientPage bool
+	// IsWarm means that the process is a fork of the standby. It has the hook, which connects only once the program
+	// imports the framework that the standby has loaded already.
+	IsWarm bool
 	// FilesBeingWritten is read only for a process that has a framework.
 	FilesBeingWritten []proc.File
 }
@@ -57,6 +60,7 @@ func readProgram(pid int) Program {
 		HasPyTorch:    strings.Contains(maps, "/libtorch_python.so"),
 		HasJAX:        strings.Contains(maps, "/jaxlib/"),
 		HasClientPage: strings.Contains(maps, "/memfd:stepwatch"),
+		IsWarm:        strings.Contains(maps, "/memfd:"+proc.StandbyName),
 	}
 	if program.Framework() != "" {
 		program.FilesBeingWritten = proc.FilesBeingWritten(pid)

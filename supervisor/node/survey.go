@@ -159,7 +159,7 @@ func (s *surveyor) survey(ctx context.Context) {
 // noteTrainer takes in a process that has loaded a framework. The caller must hold s.mu.
 func (s *surveyor) noteTrainer(trainer *surveyedProcess) {
 	id := processID{trainer.Process.PID, trainer.Process.Start}
-	lacksHook := !trainer.HasClientPage && !trainer.isClient() && !isHelperOfClient(trainer)
+	lacksHook := !trainer.HasClientPage && !trainer.IsWarm && !trainer.isClient() && !isHelperOfClient(trainer)
 	if !s.trainers[id] {
 		s.trainers[id] = true
 		s.newestTrainerAt = time.Now()

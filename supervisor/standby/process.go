@@ -112,7 +112,7 @@ func standbyCommand(offer Offer, pythonPath []string, input, output *os.File) pr
 
 // inputFile returns a file in memory, which outlasts the standby's executions of itself and leaves nothing behind.
 func inputFile(r request) (*os.File, error) {
-	fd, err := unix.MemfdCreate("recordings", unix.MFD_CLOEXEC)
+	fd, err := unix.MemfdCreate(proc.StandbyName, unix.MFD_CLOEXEC)
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import logging
 import os
+import random
 import signal
 import sys
 import tempfile
@@ -43,6 +44,7 @@ class State:
         self.lists = [list(getattr(owner, name)) for owner, name in LISTS]
         self.attributes = [getattr(owner, name) for owner, name in ATTRIBUTES]
         self.handlers = list(map(get_handler, ALL_SIGNALS))
+        self.random_state = random.getstate()
         self.recursion_limit = sys.getrecursionlimit()
         self.dlopen_flags = sys.getdlopenflags()
 

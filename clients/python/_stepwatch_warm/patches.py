@@ -19,6 +19,8 @@ ModuleType = type(sys)
 MISSING = object()
 # Programs hand values to libraries through these modules, so a new attribute counts too.
 SHARED_NAMESPACES = ("builtins", "sys")
+# These attributes are compared by their values, as a part of the Conditions.
+CHECKED_ELSEWHERE = (("sys", "path"), ("sys", "argv"))
 # A container with more items is taken for a cache or a table, and is not watched.
 MAX_CONTAINER_SIZE = 100
 
@@ -67,6 +69,8 @@ class WatchedModule:
             return []
         now = self.namespace.copy()
         for attribute in now.keys() | self.values.keys():
+            if attribute.startswith("__") or (self.name, attribute) in CHECKED_ELSEWHERE:
+                continue
             if self.is_patch(self.values.get(attribute, MISSING), now.get(attribute, MISSING)):
                 changed.append(attribute)
         self.copy()

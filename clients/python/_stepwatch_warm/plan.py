@@ -8,6 +8,7 @@ import marshal
 import os
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from .children import runs_program
 from .conditions import Conditions
 from .description import HOOK_PACKAGES, package_of
 from .packages import LAUNCHERS
@@ -47,16 +48,27 @@ class Recording:
         self.children: list[Recording] = []
         # imports has the conditions of each installed module that the process has imported, in the order of import.
         self.imports: dict[str, Conditions] = {}
+        # started has the pid and the command line of each Python child, in the order of their starts.
+        self.started: list[tuple[int, list[str]]] = []
         while True:
             try:
                 entries = marshal.load(file)
             except EOFError:  # The last value may be incomplete, since the process was still running.
                 break
+            if isinstance(entries, tuple):
+                self.started.append(entries)
+                continue
             for name, values, is_installed in entries:
                 if values is not None:
                     conditions = Conditions(*values)
                 if is_installed and package_of(name) not in HOOK_PACKAGES:
                     self.imports.setdefault(name, conditions)
+
+    def needs_standby(self, library: Library) -> bool:
+        """Return whether a warm start is worth while, which it is not for a helper that needs no library."""
+        if self.program.depth == 0 or self.has_stepped or any(child.needs_standby(library) for child in self.children):
+            return True
+        return any(name in library.traces and not library.traces[name].is_standard_library for name in self.imports)
 
 
 def read_offer(offer: dict[str, Any]) -> list[Recording]:
@@ -87,8 +99,19 @@ class Role:
         self.recordings = recordings
         names = {name for recording in recordings for name in recording.imports}
         self.traces: list[Trace] = [trace for name, trace in library.traces.items() if name in names]
-        # spare_count is how many of the program's children a fork can replace.
-        self.spare_count = 0
+        # child_names has the programs that this program starts, and that the standby serves.
+        self.child_names: tuple[str, ...] = ()
+        # warm_children says for each start of such a program whether it is worth a spare. Some end almost at once.
+        self.warm_children: list[bool] = []
+
+    def plan_children(self, roles: dict[Program, Role], library: Library) -> None:
+        for recording in self.recordings:
+            served = [child for child in recording.children if child.program in roles and child.needs_standby(library)]
+            names = tuple(child.program.name for child in served)
+            pids = [child.description["pid"] for child in served]
+            if len(served) > sum(self.warm_children):
+                self.child_names = names
+                self.warm_children = [pid in pids for pid, words in recording.started if runs_program(words, names)]
 
     def find_changed_input(self, placeholder: Description) -> str | None:
         """Name a variable or a file that differs from the recordings, and that one of the imports has read."""
@@ -130,8 +153,18 @@ class Plan:
         return imports
 
     def find_exclusions(self, library: Library) -> dict[str, str]:
-        """Return the modules that a trainer has imported under other conditions than the standby, with the reasons."""
-        return {name: reason for trainer in self.trainers for name, reason in find_differences(trainer, library).items()}
+        """Return the modules that the job has imported under other conditions than the standby, with the reasons.
+
+        The trainers do not give up a framework for the sake of another process, such as a data loader's worker.
+        """
+        exclusions = {}
+        for recording in self.recordings:
+            if recording.program.is_launcher() or self.find_startup_difference(recording.description):
+                continue
+            differences = find_differences(recording, library)
+            if recording in self.trainers or not any(map(library.is_tried, differences)):
+                exclusions.update(differences)
+        return exclusions
 
     def find_startup_difference(self, description: Description) -> str | None:
         """Name something that an interpreter has read as it started, and that differs from the standby's."""
@@ -153,19 +186,17 @@ class Plan:
         roles = {}
         notes = []
         for program, recordings in by_program.items():
-            role = Role(recordings, library)
-            is_essential = any(r.children or r.program.depth == 0 or r in self.trainers for r in recordings)
-            if not is_essential and all(trace.is_standard_library for trace in role.traces):
+            if not any(recording.needs_standby(library) for recording in recordings):
                 continue
             obstacle = next(filter(None, (self.find_obstacle(recording, library) for recording in recordings)), None)
             if obstacle is None:
-                roles[program] = role
+                roles[program] = Role(recordings, library)
             elif program.depth == 0:
                 raise CannotStartWarm(f"{program.name} {obstacle}")
             else:
                 notes.append(f"{program.name} will start cold, because it {obstacle}")
         for role in roles.values():
-            role.spare_count = max(sum(child.program in roles for child in r.children) for r in role.recordings)
+            role.plan_children(roles, library)
         return roles, notes
 
     def find_obstacle(self, recording: Recording, library: Library) -> str | None:

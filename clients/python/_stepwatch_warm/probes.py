@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import builtins
 import functools
 import importlib.util
@@ -58,12 +59,15 @@ class Probes:
         self.originals: list[tuple[object, str, object]] = []
         # unseeded_generators has the instances of random.Random that have got their seed from the system.
         self.unseeded_generators: dict[int, random.Random] = {}
+        self.always_visible = {*sys.modules, "stepwatch._link"}
         # own_files has the temporary files that imports have created.
         self.own_files: set[str] = set()
         self.temporary_folder = tempfile.gettempdir()
         tempfile.tempdir = None
 
         self.wrap(builtins, "__import__", self.on_import)
+        self.wrap(atexit, "register", self.on_exit_handler)
+        self.wrap(atexit, "unregister", self.on_exit_handler)
         self.wrap(os, "getcwd", functools.partial(self.on_setting, DIRECTORY))
         self.wrap(os, "sched_getaffinity", functools.partial(self.on_setting, CPU_COUNT))
         self.wrap(os, "urandom", self.on_entropy)
@@ -99,6 +103,7 @@ class Probes:
         for stream in self.streams:
             del vars(stream)["isatty"]
         os.environ.__class__ = self.environ_class
+        del self.tracer  # A wrapper that a module has kept must not keep all modules alive.
         # An audit hook cannot be removed, so it is turned into a native function that does nothing.
         self.audit_hook.__setstate__((operator.is_, (), None, None))  # type: ignore[attr-defined]
 
@@ -123,6 +128,13 @@ class Probes:
             if f"{name}.{item}" in sys.modules:
                 self.tracer.import_repeated(f"{name}.{item}")
         return module
+
+    def on_exit_handler(self, original: Callable[..., Any], handler: object, *args: object, **kwargs: object) -> object:
+        """Put off a module's call of atexit until the replay, so that the handlers run in the order of a cold start."""
+        if sys._getframe(2).f_globals["__name__"] in self.always_visible:
+            return original(handler, *args, **kwargs)
+        self.tracer.add_effect(functools.partial(original, handler, *args, **kwargs))
+        return handler
 
     def on_setting(self, setting: str, original: Callable[..., Any], *args: object) -> object:
         if not self.tracer.current_is_tried():

@@ -9,10 +9,13 @@ from typing import Any
 
 from .conditions import loaded_torch
 
+WORD_BITS = 32
+MAX_DRAWS = 100
+
 
 def global_random_states() -> dict[str, object]:
-    """Return the states of the global generators that exist. An import must neither seed them nor draw from them."""
-    states: dict[str, object] = {"the state of the module random": random.getstate()}
+    """Return the states of NumPy's and PyTorch's global generators. An import must neither seed them nor draw from them."""
+    states: dict[str, object] = {}
     numpy_generator = getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None)
     if numpy_generator is not None:
         _, key, position, *_ = numpy_generator.get_state()
@@ -22,6 +25,17 @@ def global_random_states() -> dict[str, object]:
         state = torch.default_generator.get_state()
         states["PyTorch's random state"] = sys.modules["ctypes"].string_at(state.data_ptr(), state.numel())
     return states
+
+
+def count_draws(before: tuple[Any, ...], after: tuple[Any, ...]) -> int | None:
+    """Return how many words the module random has drawn between two states, or None if it has been seeded."""
+    generator = random.Random()
+    generator.setstate(before)
+    for count in range(MAX_DRAWS):
+        if generator.getstate() == after:
+            return count
+        generator.getrandbits(WORD_BITS)
+    return None
 
 
 def reseed(modules: dict[str, Any], unseeded_generators: list[random.Random]) -> None:

@@ -1,8 +1,11 @@
 """Records a process's imports, and the conditions of each, until its first step.
 
 The recording is a file of values in marshal's format. The first is the description of the interpreter. Each further
-value is a list of imports in the order of their beginning, each a list of three items: the module's name, the values of
-its Conditions or None if those have not changed, and whether the module was loaded from an installed library.
+value is one of these:
+
+- A list of imports in the order of their beginning. Each has the module's name, the values of its Conditions or None
+  if those have not changed, and whether the module was loaded from an installed library.
+- A tuple of the pid and the command line of a Python child that the process has started.
 """
 
 from __future__ import annotations
@@ -12,12 +15,14 @@ import marshal
 import os
 import sys
 
+from .children import ChildInterceptor
 from .conditions import Conditions
 from .description import TYPE_CHECKING, describe_interpreter, is_installed
 from .importhook import observe_imports, stop_observing_imports
 from .program import ProgramObserver, has_stepped
 
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 
@@ -25,6 +30,7 @@ class Recorder(ProgramObserver):
     """Records the imports of the main thread. A failure only ends the recording."""
 
     def __init__(self, folder: str) -> None:
+        self.interceptor = ChildInterceptor(self.start_child)  # This comes first, or it would count as a patch.
         super().__init__()
         self.pid = os.getpid()
         self.thread = _thread.get_ident()
@@ -46,6 +52,7 @@ class Recorder(ProgramObserver):
 
     def stop(self) -> None:
         self.is_stopped = True
+        self.interceptor.remove()
         self.stop_watching_patches()
         stop_observing_imports()
 
@@ -74,13 +81,18 @@ class Recorder(ProgramObserver):
         self.unfinished.pop()[2] = error is None and is_installed(sys.modules.get(name))
         self.leave_import()
         if not self.unfinished:
-            self.write()
+            self.write(self.unwritten)
+            self.unwritten = []
 
-    def write(self) -> None:
+    def start_child(self, words: list[str], start: Callable[[], int]) -> int:
+        pid = start()
+        self.write((pid, words))
+        return pid
+
+    def write(self, value: Any) -> None:
         """Append to the file. No descriptor is kept, because the program may close or reuse any descriptor."""
         try:
             with open(self.file, "ab", buffering=0) as file:
-                file.write(marshal.dumps(self.unwritten))
+                file.write(marshal.dumps(value))
         except (OSError, ValueError):  # stepwatch removes the folder once it has read the recordings.
             self.stop()
-        self.unwritten = []

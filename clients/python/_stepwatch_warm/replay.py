@@ -10,13 +10,17 @@ from __future__ import annotations
 import _thread
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.machinery import PathFinder
+from types import SimpleNamespace
 from typing import NoReturn
 
 import _stepwatch_imports
 
 from .conditions import Conditions
 from .description import is_installed_path, package_of
+from .importhook import bootstrap, stop_observing_imports
 from .program import ProgramObserver, find_user_module, has_stepped
 from .trace import Library, Trace, first_changed_file
 
@@ -34,6 +38,30 @@ def record_note(folder: str, text: str) -> None:
 
 def installed_folders(conditions: Conditions) -> list[str]:
     return list(filter(is_installed_path, conditions.path))
+
+
+def end_replay(library: Library) -> None:
+    """Show the modules that are still hidden, after the program's own exit handlers have run.
+
+    Their finalizers are about to run, and the interpreter tears down only the modules in sys.modules in the usual way.
+    """
+    stop_observing_imports()
+    for name, trace in library.traces.items():
+        sys.modules.setdefault(name, trace.modules[name])
+        trace.restore_bindings()
+    library.traces.clear()
+
+
+@contextmanager
+def importing(trace: Trace) -> Iterator[None]:
+    """Make other threads wait for a module until its replay has ended, as they wait during an import."""
+    spec = trace.spec or SimpleNamespace()
+    with bootstrap._ModuleLockManager(trace.name):
+        spec._initializing = True
+        try:
+            yield
+        finally:
+            spec._initializing = False
 
 
 class Replay(ProgramObserver):
@@ -83,17 +111,23 @@ class Replay(ProgramObserver):
 
         if name in _stepwatch_imports.FRAMEWORKS:
             _stepwatch_imports.connect()
-        sys.modules.update(trace.modules)
+        with importing(trace):
+            sys.modules.update(trace.modules)
+            self.repeat_events(trace)
+        if trace.name in sys.modules:
+            # As importlib does, this moves the module to the end. The exit tears the modules down in that order.
+            sys.modules[trace.name] = sys.modules.pop(trace.name)
+            if trace.name in _stepwatch_imports.INSTALLERS:
+                _stepwatch_imports.run_installer(sys.modules[trace.name])
+
+    def repeat_events(self, trace: Trace) -> None:
         for event in trace.events:
             if not isinstance(event, str):
                 event()
                 self.current = None
             elif event not in sys.modules:
                 self.replay(event)
-        for namespace, attribute, value in trace.bindings:
-            namespace.setdefault(attribute, value)
-        if trace.name in _stepwatch_imports.INSTALLERS and trace.name in sys.modules:
-            _stepwatch_imports.run_installer(sys.modules[trace.name])
+        trace.restore_bindings()
 
     def find_difference(self, trace: Trace) -> str | None:
         """Name what makes the preloaded module differ from the module that an import would give now."""

@@ -7,26 +7,27 @@ spare's pid. So waiting, signals and exit statuses all work between the same two
 
 from __future__ import annotations
 
-import _posixsubprocess
 import contextlib
 import os
 import select
 import signal
 import socket
-import subprocess
-import sys
+import subprocess  # noqa: F401  # ChildInterceptor would miss this module if it were hidden.
 import threading
 import time
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
+from .children import ChildInterceptor, runs_program
 from .placeholder import address_of_parent, peer_of
+from .plan import Role
 from .process import PR_SET_PDEATHSIG, close_descriptors, prctl, show_as_standby
 from .replay import record_note
 
 # A child has this many seconds to offer its place. After that it runs cold.
 OFFER_TIMEOUT = 8
 POLL_INTERVAL = 0.02
+# A spare that is not used within this many seconds exits.
+SPARE_LIFETIME = 120
 # A fork answers with READY and its pid, or with the reason why it cannot take over. It then waits for GO.
 READY = b"ready "
 GO = b"go"
@@ -59,9 +60,17 @@ def await_placeholder(folder: str, parent: int) -> tuple[socket.socket, socket.s
         os.dup2(null, descriptor)
     close_descriptors(keep=[0, 1, 2])
     with listen(address_of_spare(folder, os.getpid())) as listener:
+        # An unused spare must not hold up a program that ends all its children, or that waits for all of them.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+        listener.settimeout(SPARE_LIFETIME)
         while True:
-            connection, _ = listener.accept()
+            try:
+                connection, _ = listener.accept()
+            except socket.timeout:
+                os._exit(0)
             if peer_of(connection) == parent:
+                signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
                 _, descriptors, _, _ = socket.recv_fds(connection, 1, 1)
                 return connection, socket.socket(fileno=descriptors[0])
             connection.close()
@@ -70,38 +79,23 @@ def await_placeholder(folder: str, parent: int) -> tuple[socket.socket, socket.s
 class Spares:
     """The unused spares of this process. They are reached by their addresses, so the program sees no descriptor."""
 
-    def __init__(self, folder: str, pids: list[int], program_names: list[str]) -> None:
+    def __init__(self, folder: str, pids: list[int], role: Role) -> None:
         self.folder = folder
         self.pids = pids
-        self.program_names = tuple(program_names)
+        self.program_names = role.child_names
+        self.warm_children = iter(role.warm_children)
         self.parent = os.getpid()
         self.lock = threading.Lock()
-        # Each of these functions starts a program and returns its pid. The number is the position of its arguments.
-        functions = [(_posixsubprocess, "fork_exec", 0), (subprocess, "_fork_exec", 0), (os, "posix_spawn", 1)]
-        self.originals = []
-        for owner, name, position in functions:
-            if hasattr(owner, name):
-                self.originals.append((owner, name, getattr(owner, name)))
-                setattr(owner, name, self.wrap(getattr(owner, name), position))
+        self.interceptor = ChildInterceptor(self.start_child)
 
-    def wrap(self, original: Callable[..., int], position: int) -> Callable[..., int]:
-        def start_program(*args: Any, **kwargs: Any) -> int:
-            is_served = len(args) > position and self.serves(args[position])
-            if not is_served or not self.lock.acquire(blocking=False):
-                return original(*args, **kwargs)
-            try:
-                return self.start_warm(lambda: original(*args, **kwargs))
-            finally:
-                self.lock.release()
-
-        return start_program
-
-    def serves(self, arguments: Sequence[str | bytes]) -> bool:
-        if not self.pids or os.getpid() != self.parent:
-            return False
-        words = [os.fsdecode(argument) for argument in arguments]
-        runs_python = any(word == sys.executable or os.path.basename(word).startswith("python") for word in words)
-        return runs_python and any(word.startswith(self.program_names) for word in words)
+    def start_child(self, words: list[str], start: Callable[[], int]) -> int:
+        wants_spare = runs_program(words, self.program_names) and next(self.warm_children, True)
+        if not wants_spare or not self.lock.acquire(blocking=False):
+            return start()
+        try:
+            return self.start_warm(start) if self.pids else start()
+        finally:
+            self.lock.release()
 
     def start_warm(self, start: Callable[[], int]) -> int:
         """Start a child, and return the pid of the spare that has taken its place, or else the child's own pid."""
@@ -117,8 +111,7 @@ class Spares:
         with placeholder:
             pid = self.replace(child, placeholder)
         if not self.pids:
-            for owner, name, original in self.originals:
-                setattr(owner, name, original)
+            self.interceptor.remove()
         return pid
 
     def replace(self, child: int, placeholder: socket.socket) -> int:

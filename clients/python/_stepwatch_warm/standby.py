@@ -7,8 +7,10 @@ why it cannot be.
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import json
+import mmap
 import os
 import signal
 import socket
@@ -90,13 +92,15 @@ class Standby:
         if self.passes == 0:  # stepwatch has started this interpreter without the ranks' options and variables.
             self.begin_again(plan)
         config = Config()
+        mark_forks(self.input)
         lower_priority()
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
-        tracer = Tracer(self.excluded, plan.model["terminals"])
+        library = Library()
+        tracer = Tracer(library, self.excluded, plan.model["terminals"])
         for name, conditions in plan.imports():
             tracer.preload(name, conditions)
-        library = tracer.finish()
+        tracer.finish()
         exclusions = plan.find_exclusions(library)
         if tracer.is_spoiled or exclusions:
             self.excluded = {**exclusions, **self.excluded}
@@ -149,6 +153,7 @@ class Standby:
         listener = listen("\0" + self.request["address"])
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         self.request = None
+        os.ftruncate(self.input, 0)  # The mapping would keep the recordings in memory.
         gc.collect()
         if hasattr(libc, "malloc_trim"):
             libc.malloc_trim(0)
@@ -205,6 +210,11 @@ def add_library_files(library: Library, plan: Plan) -> None:
     paths.update(entry for entry in plan.model["path"] if is_installed_path(entry))
     for path in paths:
         library.files.setdefault(path, fingerprint(path))
+
+
+def mark_forks(input_file: int) -> None:
+    """Map a page of the input. By that file's name in /proc/PID/maps, stepwatch knows each fork to have the hook."""
+    libc.mmap(None, ctypes.c_size_t(1), mmap.PROT_READ, mmap.MAP_PRIVATE, input_file, ctypes.c_long(0))
 
 
 def forget_supervisor() -> None:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
+import functools
 import logging
 import marshal
 import os
@@ -30,7 +32,7 @@ from .process import (
 )
 from .program import find_user_module
 from .randomness import reseed
-from .replay import Replay
+from .replay import Replay, end_replay
 from .spares import GO, READY, Spares, await_placeholder
 from .trace import Library
 
@@ -47,7 +49,6 @@ class Takeover:
         self.config = config
         self.unseeded_generators = unseeded_generators
         self.roles, self.notes = plan.find_roles(library)
-        self.modules = {name: trace.modules[name] for name, trace in library.traces.items()}
         # supervisor is the pid of the stepwatch that watches the attempt.
         self.supervisor = 0
 
@@ -58,7 +59,7 @@ class Takeover:
             placeholder, role = self.take_place(parent, placeholder_connection, depth)
             folder = placeholder["environment"][FOLDER_VARIABLE]
             own_pid = os.getpid()
-            spares = fork_spares(role.spare_count)
+            spares = fork_spares(sum(role.warm_children))
             if spares is not None:
                 break
             parent, placeholder_connection = await_placeholder(folder, own_pid)
@@ -66,12 +67,13 @@ class Takeover:
 
         take_over_interpreter(self.config, placeholder)
         self.refresh_modules(placeholder)
-        self.allow_reading_stacks()
-        os.register_at_fork(after_in_child=self.allow_reading_stacks)
+        allow_reading_stacks(self.supervisor)
+        os.register_at_fork(after_in_child=functools.partial(allow_reading_stacks, self.supervisor))
         if spares:
-            Spares(folder, spares, [program.name for program in self.roles if program.depth == depth + 1])
+            Spares(folder, spares, role)
         is_launcher = Program(depth, program_name(placeholder)).is_launcher()
         observe_imports(Replay(self.library, folder, checks_conditions=not is_launcher))
+        atexit.register(end_replay, self.library)
         take_over_signals(placeholder)
 
     def take_place(self, parent: socket.socket, connection: socket.socket, depth: int) -> tuple[Description, Role]:
@@ -119,20 +121,22 @@ class Takeover:
 
     def refresh_modules(self, placeholder: Description) -> None:
         """Reset what the hook and the standard library remember about the process that has imported them."""
-        reseed(self.modules, self.unseeded_generators)
+        modules = {name: trace.modules[name] for name, trace in self.library.traces.items()}
+        reseed(modules, self.unseeded_generators)
         tempfile.tempdir = None
         start_time = vars(logging)["_startTime"]
         vars(logging)["_startTime"] = time.time() if isinstance(start_time, float) else time.time_ns()
-        if "multiprocessing.process" in self.modules:
-            self.modules["multiprocessing.process"].ORIGINAL_DIR = os.getcwd()
+        if "multiprocessing.process" in modules:
+            modules["multiprocessing.process"].ORIGINAL_DIR = os.getcwd()
         if "stepwatch" in sys.modules:
             folders = filter(is_hook_path, placeholder["path"])
             sys.modules["stepwatch"].__path__ = [os.path.join(folder, "stepwatch") for folder in folders]
 
-    def allow_reading_stacks(self) -> None:
-        """Under Yama, only an ancestor may read a process, and a standby that is shared may belong to another one."""
-        with contextlib.suppress(OSError):
-            prctl(PR_SET_PTRACER, self.supervisor)
+
+def allow_reading_stacks(supervisor: int) -> None:
+    """Let the attempt's stepwatch read this process under Yama, even if another stepwatch has started the standby."""
+    with contextlib.suppress(OSError):
+        prctl(PR_SET_PTRACER, supervisor)
 
 
 def receive_description(connection: socket.socket) -> tuple[Description, int, list[int]]:

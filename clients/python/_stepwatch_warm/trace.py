@@ -49,6 +49,7 @@ class Trace:
 
         # What the import has read.
         self.imported: set[str] = set()
+        self.packages = {package_of(name)}
         self.missing_packages: set[str] = set()
         self.variables: set[str] = set()
         self.variable_prefixes: tuple[str, ...] = ()
@@ -58,6 +59,10 @@ class Trace:
         # user_files has the files outside the installed libraries, such as a configuration in the home directory.
         self.user_files: dict[str, Fingerprint] = {}
         self.names_in_code: frozenset[str] | None = None
+
+    def restore_bindings(self) -> None:
+        for namespace, attribute, value in self.bindings:
+            namespace.setdefault(attribute, value)
 
     def reads_variable(self, name: str) -> bool:
         if name in self.variables or name.startswith(self.variable_prefixes):
@@ -82,7 +87,7 @@ class Trace:
         return (not self.is_tried and not is_tried(module)) or self.mentions(attribute)
 
     def uses_package(self, package: str) -> bool:
-        return any(package_of(name) == package for name in (self.name, *self.imported))
+        return package in self.packages
 
     def mentions(self, name: str) -> bool:
         """Return whether the code that runs at the module's import uses a name."""

@@ -9,10 +9,12 @@ from __future__ import annotations
 import _thread
 import importlib
 import os
+import random
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from .conditions import DIRECTORY, ConditionReader, Conditions
@@ -25,13 +27,14 @@ from .packages import NEVER_PRELOADED, TRIED_PACKAGES, is_standard_library
 from .patches import PatchFinder
 from .priority import Throttle
 from .probes import Probes, hide_gpus
+from .randomness import WORD_BITS, count_draws
 from .trace import Library, Trace, fingerprint
 from .variables import PER_PROCESS, variable_names_in, without_per_process
 
 
 class Tracer(ImportObserver):
-    def __init__(self, excluded: dict[str, str], terminals: list[bool]) -> None:
-        self.library = Library()
+    def __init__(self, library: Library, excluded: dict[str, str], terminals: list[bool]) -> None:
+        self.library = library
         # excluded has the reason for each excluded module. It is empty for a module that only needs another such module.
         self.excluded = excluded
         # is_spoiled means that an excluded module has run.
@@ -128,6 +131,7 @@ class Tracer(ImportObserver):
         with self.paused():
             self.collect_effects()
         self.current().imported.add(name)
+        self.current().packages.add(package_of(name))
         self.current().events.append(name)
 
     def import_begins(self, name: str) -> None:
@@ -199,6 +203,12 @@ class Tracer(ImportObserver):
         for name, value in self.state.changed_variables(state).items():
             if value is not None:
                 self.library.defaults[name] = value
+        if self.stack and state.random_state != self.state.random_state:
+            draws = count_draws(self.state.random_state, state.random_state)
+            if draws is None or not self.current_is_tried():
+                self.exclude("seeds the module random, or draws from it")
+            else:  # The program's own numbers must be the same as in a cold start.
+                effects.append(partial(random.getrandbits, draws * WORD_BITS))
         self.state = state
         if self.stack:
             self.current().events.extend(effects)
@@ -228,7 +238,7 @@ class Tracer(ImportObserver):
         for name in sorted(filter(PER_PROCESS.fullmatch, names)):
             self.exclude(f"has native code that may read {name}, which differs between ranks or attempts")
 
-    def finish(self) -> Library:
+    def finish(self) -> None:
         """Undo the effects of all imports, and hide their modules."""
         stop_observing_imports()
         self.probes.remove()
@@ -246,7 +256,6 @@ class Tracer(ImportObserver):
             self.unbind_hidden_modules(name, namespace_of(module), is_lazy(module))
         for name in library.traces:
             del sys.modules[name]
-        return library
 
     def unbind_hidden_modules(self, name: str, namespace: dict[str, Any], is_lazy_module: bool) -> None:
         """Remove the attributes that would let a program reach a hidden module without importing that module.
