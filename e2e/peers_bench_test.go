@@ -19,7 +19,7 @@ import (
 const comparedTimeoutSeconds = 3
 
 // startComparedJob starts two ranks of testdata/peers.py. The launcher is "torchrun", "stepwatch" (around torchrun),
-// "ft" (ft_launcher) or "ft-tuned" (ft_launcher with short polling intervals).
+// "warm" (the same with --warm-restart), "ft" (ft_launcher) or "ft-tuned" (ft_launcher with short polling intervals).
 func startComparedJob(b *testing.B, launcher string, args ...string) (*home, *job) {
 	ftLauncher := toolsDir + "/peers/bin/ft_launcher"
 	_, err := os.Stat(ftLauncher)
@@ -29,8 +29,12 @@ func startComparedJob(b *testing.B, launcher string, args ...string) (*home, *jo
 	must(b, err)
 	command := torchrun(2, append([]string{h.write("train.py", string(script))}, args...)...)
 	switch launcher {
-	case "stepwatch":
+	case "stepwatch", "warm":
 		prefix := fmt.Sprintf("stepwatch --timeout %d --startup-timeout 120", comparedTimeoutSeconds)
+		if launcher == "warm" {
+			prefix += " --warm-restart"
+			command = append(command, "wait")
+		}
 		command = splitArgs(prefix, command...)
 	case "ft", "ft-tuned":
 		flags := fmt.Sprintf("--max-restarts 1 --ft-rank-heartbeat-timeout %d", comparedTimeoutSeconds) +
@@ -43,6 +47,14 @@ func startComparedJob(b *testing.B, launcher string, args ...string) (*home, *jo
 		command = slices.Concat(prefix, splitArgs(flags), torchrunArgs, []string{"ft"})
 	}
 	return h, h.command(command...).start()
+}
+
+// letComparedJobGoOn ends the wait of a job with the argument "wait", after its standby is ready if it has one.
+func (h *home) letComparedJobGoOn(hasStandby bool) {
+	if hasStandby {
+		h.awaitStandby(1)
+	}
+	h.write("go-on", "")
 }
 
 // killComparedJob kills the home's processes until none is left, since a launcher may start new ones meanwhile.
@@ -68,23 +80,28 @@ func BenchmarkRecovery(b *testing.B) {
 	m := measurements{}
 	for b.Loop() {
 		seconds := map[string]float64{}
-		for _, launcher := range []string{"stepwatch", "ft", "ft-tuned"} {
+		sinceKill := map[string]float64{}
+		for _, launcher := range []string{"stepwatch", "warm", "ft", "ft-tuned"} {
 			h, j := startComparedJob(b, launcher)
+			h.letComparedJobGoOn(launcher == "warm")
 			seconds[launcher] = j.awaitMilestone("again-stepped") - j.awaitMilestone("hung")
 			m.add("s-"+launcher, seconds[launcher])
-			if launcher == "stepwatch" {
-				m.addRecoveryStages(h, j)
+			if launcher == "stepwatch" || launcher == "warm" {
+				sinceKill[launcher] = m.addRecoveryStages(h, j, launcher)
 			}
 			h.killComparedJob(j)
 		}
 		m.add("x-ft", seconds["stepwatch"]/seconds["ft"])
 		m.add("x-ft-tuned", seconds["stepwatch"]/seconds["ft-tuned"])
+		m.add("x-warm-ft-tuned", seconds["warm"]/seconds["ft-tuned"])
+		m.add("x-warm-cold-since-kill", sinceKill["warm"]/sinceKill["stepwatch"])
 	}
 	m.report(b)
 }
 
-// addRecoveryStages adds the duration of each stage of a recovery under stepwatch.
-func (m measurements) addRecoveryStages(h *home, j *job) {
+// addRecoveryStages adds the duration of each stage of a recovery under stepwatch. It returns the seconds from the
+// decision to kill to the first new step.
+func (m measurements) addRecoveryStages(h *home, j *job, launcher string) (sinceKill float64) {
 	run := h.latestRun()
 	events := h.firstAttemptEventTimes(run)
 	start := j.awaitMilestone("hung")
@@ -101,9 +118,10 @@ func (m measurements) addRecoveryStages(h *home, j *job) {
 		{"first-step", j.awaitMilestone("again-stepped")},
 	}
 	for i, stage := range stages {
-		m.add(fmt.Sprintf("s-%d-%s", i+1, stage.name), stage.end-start)
+		m.add(fmt.Sprintf("s-%s-%d-%s", launcher, i+1, stage.name), stage.end-start)
 		start = stage.end
 	}
+	return j.awaitMilestone("again-stepped") - events[record.Stalled]
 }
 
 // firstAttemptEventTimes returns the Unix time, in seconds, of each kind of event in a run's first attempt.

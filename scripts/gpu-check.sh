@@ -1,16 +1,16 @@
 #!/usr/bin/env bash
-# Checks stepwatch against a real NVIDIA GPU, in about eight minutes. It needs one idle GPU, and a
+# Checks stepwatch against a real NVIDIA GPU, in about twelve minutes. It needs one idle GPU, and a
 # python3 with PyTorch. It changes no setting and provokes no hardware fault.
 #
 #   scripts/gpu-check.sh [path of stepwatch] [folder for the records] [parts]
 #
-# The parts are "probe", "jobs", "kernels" and "collectives". By default all are run.
+# The parts are "probe", "jobs", "kernels", "collectives" and "warm". By default all are run. "warm" needs transformers.
 set -uo pipefail
 
 root=$(dirname "$(readlink -f "$0")")/..
 stepwatch=${1:-$root/stepwatch}
 records=${2:-$(mktemp -d)}
-parts=${3:-probe jobs kernels collectives}
+parts=${3:-probe jobs kernels collectives warm}
 cases=$root/examples/faults/gpu.py
 torchrun=(python3 -m torch.distributed.run --standalone --nproc-per-node 2)
 export CUDA_VISIBLE_DEVICES=${CUDA_VISIBLE_DEVICES:-0}
@@ -168,6 +168,56 @@ part_collectives() {
     --extend-timeouts --max-restarts 0 "${torchrun[@]}" "$cases" slow_rank 12
 }
 
+# restart_once NAME [FLAG] restarts a job after a hang. With --warm-restart, the hang waits for the standby.
+restart_once() {
+  local name=$1 standby
+  shift
+  mkdir "$records/$name.job"
+  timeout 300 "$stepwatch" --dir "$records/$name" --timeout 3 --startup-timeout 120 "$@" \
+    "${torchrun[@]}" "$root/examples/faults/warm_restart.py" "$records/$name.job" >"$records/$name.log" 2>&1 &
+  while [ $# != 0 ] && [ -e /proc/$! ] && ! grep -qsE 'is ready|no standby' "$records/$name/events.jsonl"; do
+    sleep 0.2
+  done
+  if [ $# != 0 ]; then
+    standby=$(sed -n 's/.*the standby (pid \([0-9]*\)).*/\1/p' "$records/$name/events.jsonl")
+    expect "$name, the standby's open devices" "" "$(find "/proc/$standby/fd" -lname '/dev/nvidia*' 2>&1)"
+    grep -E '^(Rss|Pss|Anonymous):' "/proc/$standby/smaps_rollup" | xargs echo "the standby has"
+  fi
+  touch "$records/$name.job/hang"
+  wait $!
+  expect "$name, the exit code" 0 $?
+}
+
+# seconds_since_kill NAME prints the time from the decision to kill to the first step of the next attempt.
+seconds_since_kill() {
+  python3 - "$records/$1/events.jsonl" <<'PYTHON'
+import calendar, json, sys, time
+
+times = {}
+for event in map(json.loads, open(sys.argv[1])):
+    whole, _, fraction = event["time"].rstrip("Z").partition(".")
+    seconds = calendar.timegm(time.strptime(whole, "%Y-%m-%dT%H:%M:%S")) + float("0." + fraction)
+    times[event["event"], event.get("attempt")] = seconds
+print(f'{times["first-step", 2] - times["stalled", 1]:.2f}')
+PYTHON
+}
+
+part_warm() {
+  local round cold warm
+  export TZ=UTC
+  for round in 1 2 3; do
+    restart_once "cold-$round"
+    restart_once "warm-$round" --warm-restart
+    expect "the weights after a warm restart" "$(grep ^weights "$records/cold-$round.log" || echo any)" \
+      "$(grep ^weights "$records/warm-$round.log")"
+    expect "the warm attempts" 1 "$(grep -c started-warm "$records/warm-$round/events.jsonl")"
+    cold=$(seconds_since_kill "cold-$round")
+    warm=$(seconds_since_kill "warm-$round")
+    echo "from the kill to the first new step: $cold s cold, $warm s warm," \
+      "a ratio of $(awk "BEGIN { printf \"%.3f\", $warm / $cold }")"
+  done
+}
+
 mkdir -p "$records/no-nvml"
 chmod 755 "$records"
 : >"$records/no-nvml/libnvidia-ml.so.1"
@@ -178,7 +228,8 @@ for part in $parts; do
     jobs) part_jobs ;;
     kernels) part_kernels ;;
     collectives) part_collectives ;;
-    *) expect "the name of a part" "probe, jobs, kernels or collectives" "$part" ;;
+    warm) part_warm ;;
+    *) expect "the name of a part" "probe, jobs, kernels, collectives or warm" "$part" ;;
   esac
 done
 echo "$passed passed, $failed failed"

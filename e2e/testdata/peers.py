@@ -5,6 +5,8 @@ each milestone, with the prefix "again-" in the second attempt. The arguments ca
 
     ft      Send heartbeats to ft_launcher.
     beats   Before the hang, print how many nanoseconds a heartbeat takes.
+    wait    Go on stepping until the file "go-on" exists.
+    steps   Before the hang, print how many milliseconds a step with some work takes.
     cuda    Keep the parameter on a GPU.
 """
 
@@ -13,8 +15,10 @@ import sys
 import time
 
 TIMED_BEATS = 20000
+TIMED_STEPS = 1000
 
 rank = int(os.environ["RANK"])
+world_size = int(os.environ["WORLD_SIZE"])
 uses_ft_launcher = "ft" in sys.argv
 is_restart = os.path.exists("hung")
 
@@ -36,7 +40,7 @@ if uses_ft_launcher:
     import nvidia_resiliency_ext.fault_tolerance as ft
 print_milestone("imported")
 
-dist.init_process_group("gloo", init_method=f"file://{os.getcwd()}/store{is_restart}", rank=rank, world_size=2)
+dist.init_process_group("gloo", init_method=f"file://{os.getcwd()}/store{is_restart}", rank=rank, world_size=world_size)
 if uses_ft_launcher:
     client = ft.RankMonitorClient()
     client.init_workload_monitoring()
@@ -49,6 +53,25 @@ for _ in range(10):
     if is_restart:
         print_milestone("stepped")
         sys.exit()
+
+while "wait" in sys.argv:
+    may_go_on = torch.tensor([os.path.exists("go-on")], dtype=torch.int)
+    dist.broadcast(may_go_on, 0)
+    optimizer.step()
+    if may_go_on:
+        break
+    time.sleep(0.1)
+
+if "steps" in sys.argv:
+    matrix = torch.rand(512, 512)
+    durations = []
+    for _ in range(TIMED_STEPS):
+        start = time.perf_counter()
+        dist.all_reduce((matrix @ matrix).sum())
+        optimizer.step()
+        durations.append(time.perf_counter() - start)
+    if rank == 0:
+        print("ms", sum(durations) / TIMED_STEPS * 1000, flush=True)
 
 if "beats" in sys.argv and rank == 0:
     if uses_ft_launcher:

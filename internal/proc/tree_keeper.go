@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"context"
 	"encoding/gob"
 	"fmt"
 	"os"
@@ -109,6 +110,10 @@ func (t *Tree) markKeeperGone() (dismissed bool) {
 // replaceKeeper does the work of a keeper that was killed, until the job has no process left. It waits for single pids
 // only, because our other children, such as the tee of a process substitution, are not ours to reap.
 func (t *Tree) replaceKeeper() {
+	// The keeper of a warm start is not our child, so reap has not waited until its children have a new parent.
+	if t.job.Takeover != nil {
+		AwaitExitOf(context.Background(), t.keeper.PID)
+	}
 	if command, err := Find(t.command.PID); err == nil && command.Parent != os.Getpid() && !isClosed(t.exited) {
 		t.endJobOfOtherStandby(command)
 		return

@@ -98,6 +98,7 @@ class Output:
         self.size = 0
         with tempfile.TemporaryFile() as file:
             os.dup2(file.fileno(), descriptor)
+        tempfile.tempdir = None  # An import that needs this folder must be seen to read TMPDIR.
 
     def take_effects(self) -> Iterator[Effect]:
         self.stream.flush()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import logging
 import os
 import resource
@@ -11,7 +12,8 @@ import time
 from typing import Any
 
 from .conditions import loaded_torch
-from .process import RESOURCE_COUNT, open_descriptors, read_file
+from .description import read_file
+from .process import RESOURCE_COUNT, open_descriptors, read_umask
 from .randomness import global_random_states
 
 # jemalloc, which Arrow uses, does without this thread in a fork.
@@ -30,6 +32,8 @@ def fixed_state() -> dict[str, Any]:
         "the working directory": os.readlink("/proc/self/cwd"),
         "the CPU affinity": os.sched_getaffinity(0),
         "a resource limit": [resource.getrlimit(number) for number in range(RESOURCE_COUNT)],
+        "the umask": read_umask(),
+        "the garbage collector's settings": (gc.isenabled(), gc.get_threshold()),
         "the root logger": (logging.root.level, list(logging.root.handlers), logging.root.manager.disable),
         **torch_settings(),
         **global_random_states(),

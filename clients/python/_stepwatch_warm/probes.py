@@ -10,7 +10,6 @@ import operator
 import os
 import random
 import sys
-import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -38,9 +37,6 @@ FORBIDDEN_EVENTS = {
     "os.kill": "signals a process",
     "os.fork": "starts a process",
     "os.system": "starts a process",
-    "os.remove": "removes a file",
-    "os.rename": "renames a file",
-    "os.rmdir": "removes a folder",
 }
 
 
@@ -62,8 +58,6 @@ class Probes:
         self.always_visible = {*sys.modules, "stepwatch._link"}
         # own_files has the temporary files that imports have created.
         self.own_files: set[str] = set()
-        self.temporary_folder = tempfile.gettempdir()
-        tempfile.tempdir = None
 
         self.wrap(builtins, "__import__", self.on_import)
         self.wrap(atexit, "register", self.on_exit_handler)
@@ -221,8 +215,12 @@ class Probes:
         elif event == "subprocess.Popen":
             self.on_program(os.path.basename(os.fsdecode(args[0] or args[1][0])))
         elif event == "tempfile.mkdtemp":
-            self.own_files.add(args[0])
-        elif event in FORBIDDEN_EVENTS and not self.is_own_file(args[0] if args else None):
+            self.add_own_file(os.fsdecode(args[0]))
+        elif event in ("os.remove", "os.rmdir"):
+            self.on_removal(args[0], args[1])
+        elif event == "os.rename":
+            self.on_removal(args[0], args[2])
+        elif event in FORBIDDEN_EVENTS:
             self.refuse(FORBIDDEN_EVENTS[event])
 
     def refuse(self, reason: str) -> None:
@@ -237,20 +235,29 @@ class Probes:
         if name not in HARMLESS_PROGRAMS and not self.tracer.current_is_tried():
             self.refuse(f"runs the program {name}")
 
-    def is_own_file(self, path: object) -> bool:
-        """Return whether a path is Python's cache of bytecode, or a temporary file that an import has made."""
-        if not isinstance(path, (str, os.PathLike)):
-            return False
-        name = os.fsdecode(path)
-        return "/__pycache__/" in name or name in self.own_files or os.path.dirname(name) in self.own_files
+    def add_own_file(self, path: str) -> None:
+        self.own_files.update((path, os.path.realpath(path)))
+
+    def is_own_file(self, path: str) -> bool:
+        """Return whether a path is Python's cache of bytecode, or is in a temporary place that an import has made."""
+        return "/__pycache__/" in path or any(f"{path}/".startswith(f"{own}/") for own in self.own_files)
+
+    def on_removal(self, name: str | bytes | os.PathLike[str], folder_descriptor: int) -> None:
+        folder = os.readlink("/proc/self/cwd" if folder_descriptor == -1 else f"/proc/self/fd/{folder_descriptor}")
+        path = os.path.realpath(os.path.join(folder, os.path.dirname(os.fsdecode(name))))
+        path = os.path.join(path, os.path.basename(os.fsdecode(name)))
+        if not self.is_own_file(path):
+            self.refuse(f"removes {path}")
 
     def on_open(self, target: object, flags: int) -> None:
         if not isinstance(target, (str, bytes, os.PathLike)):
             return
         path = os.path.abspath(os.fsdecode(target))
-        is_new_temporary = flags & os.O_EXCL and os.path.dirname(path) == self.temporary_folder
-        if is_new_temporary or flags & os.O_TMPFILE == os.O_TMPFILE or path == self.temporary_folder:
-            self.own_files.add(path)
+        if os.path.isdir(path):  # The module tempfile opens the folder in which it makes a file.
+            return
+        is_new_temporary = flags & os.O_EXCL and sys._getframe(2).f_globals["__name__"] == "tempfile"
+        if is_new_temporary:
+            self.add_own_file(path)
         if self.is_own_file(path) or path.startswith(SYSTEM_FOLDERS) or is_hook_path(path):
             return
         if flags & WRITE_FLAGS:

@@ -51,19 +51,23 @@ def read_status() -> dict[str, str]:
     return {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
 
 
+def read_umask() -> int:
+    umask = os.umask(0o077)
+    os.umask(umask)
+    return umask
+
+
 def describe_process() -> Description:
     """Describe all that a program inherits from the process that starts it, except for the descriptors."""
     death_signal = ctypes.c_int()
     prctl(PR_GET_PDEATHSIG, ctypes.addressof(death_signal))
-    umask = os.umask(0)
-    os.umask(umask)
     return {
         "confinement": describe_confinement(),
         "name": read_file("/proc/self/comm").rstrip(b"\n"),
         "group": os.getpgrp(),
         "session": os.getsid(0),
         "death_signal": death_signal.value,
-        "umask": umask,
+        "umask": read_umask(),
         "limits": [resource.getrlimit(number) for number in range(RESOURCE_COUNT)],
         "affinity": os.sched_getaffinity(0),
         "nice": os.getpriority(os.PRIO_PROCESS, 0),

@@ -37,7 +37,7 @@ class Recorder(ProgramObserver):
         self.file = f"{folder}/{self.pid}"
         self.is_stopped = False
         self.last_conditions: Conditions | None = None
-        # unwritten has the imports since the outermost import began, and unfinished those that have not ended.
+        # unwritten has the imports since the last write, and unfinished those that have not ended.
         self.unwritten: list[list[Any]] = []
         self.unfinished: list[list[Any]] = []
 
@@ -80,7 +80,7 @@ class Recorder(ProgramObserver):
             return
         self.unfinished.pop()[2] = error is None and is_installed(sys.modules.get(name))
         self.leave_import()
-        if not self.unfinished:
+        if not self.is_within_library[-1]:  # The import of a module of the user's may last for the whole training.
             self.write(self.unwritten)
             self.unwritten = []
 
