@@ -44,6 +44,7 @@ func startComparedJob(b *testing.B, launcher string, args ...string) (*home, *jo
 		}
 		prefix := []string{"PYTHONPATH=" + toolsDir + "/peers", ftLauncher}
 		torchrunArgs := command[1:]
+		torchrunArgs[slices.Index(torchrunArgs, "127.0.0.1:0")] = freeAddress(b) // ft_launcher needs a fixed port.
 		command = slices.Concat(prefix, splitArgs(flags), torchrunArgs, []string{"ft"})
 	}
 	return h, h.command(command...).start()

@@ -28,7 +28,8 @@ func BenchmarkStandby(b *testing.B) {
 
 		for _, ranks := range []int{2, 4} {
 			h := newHome(b, "plain")
-			j := h.start(splitArgs("--warm-restart", torchrun(ranks, h.write("train.py", string(script)), "wait")...)...)
+			train := torchrun(ranks, h.write("train.py", string(script)), "wait")
+			j := h.start(splitArgs("--warm-restart", train...)...)
 			standby := h.awaitStandby(1)
 			m.add(fmt.Sprint("standbys-", ranks, "-ranks"), float64(len(descendantsNamed(j, proc.StandbyName))))
 			for _, kind := range []string{"Rss", "Pss", "Anonymous"} {

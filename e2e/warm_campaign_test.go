@@ -28,7 +28,9 @@ func (h *home) measureFootprint(j *job, standby proc.Process, attempt int) footp
 		return err == nil || j.hasEnded()
 	})
 	root, _ := proc.Find(j.Process.Pid)
-	isPassingHelper := func(p proc.Process) bool { return p.Name == "sw-stacks" || p.Name == "sw-host" || p.Name == "exe" }
+	isPassingHelper := func(p proc.Process) bool {
+		return p.Name == "sw-stacks" || p.Name == "sw-host" || p.Name == "exe"
+	}
 	measured := footprint{
 		processes:           len(slices.DeleteFunc(proc.WithDescendants(root), isPassingHelper)),
 		descriptors:         len(procfs.Process(root.PID).FDs()),
@@ -78,9 +80,10 @@ func TestWarmCampaign(t *testing.T) {
 	equal(t, "the standby's state at the end", processState(standby.PID), "")
 
 	draws := strings.Fields(h.read("unseeded"))
-	equal(t, "the number of different random draws", len(slices.Compact(slices.Sorted(slices.Values(draws)))), len(draws))
+	different := slices.Compact(slices.Sorted(slices.Values(draws)))
+	equal(t, "the number of different random draws", len(different), len(draws))
 	equal(t, "the ranks' numbers of threads", h.read("threads"), strings.Repeat("1\n", 2*(restarts+2)))
 	firstIncident := h.warmRun().Incidents[0]
 	equal(t, "the cause of the first hang", string(firstIncident.Cause), "rank-stuck")
-	equal(t, "whether the hook was taken for missing", strings.Contains(j.stderr.String(), "without stepwatch's hook"), false)
+	equal(t, "whether the hook was missed", strings.Contains(j.stderr.String(), "stepwatch's hook"), false)
 }

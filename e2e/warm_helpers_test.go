@@ -111,5 +111,6 @@ func (h *home) awaitFirstStep(attempt int) {
 // descendantsNamed lists the living processes of one name below a job.
 func descendantsNamed(j *job, name string) []proc.Process {
 	root, _ := proc.Find(j.Process.Pid)
-	return slices.DeleteFunc(proc.WithDescendants(root), func(p proc.Process) bool { return p.Name != name || p.Dead() })
+	isOther := func(p proc.Process) bool { return p.Name != name || p.Dead() }
+	return slices.DeleteFunc(proc.WithDescendants(root), isOther)
 }

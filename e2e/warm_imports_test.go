@@ -71,7 +71,7 @@ var importCases = []importCase{
 	},
 	{
 		name:     "a thread",
-		library:  `import threading, time; VALUE = 1; threading.Thread(target=time.sleep, args=[600], daemon=True).start()`,
+		library:  `import threading; VALUE = threading.Thread(target=threading.Event().wait, daemon=True).start()`,
 		after:    `import threading; print(threading.active_count())`,
 		wantNote: `leaves the thread Thread-1`,
 	},
@@ -91,7 +91,7 @@ var importCases = []importCase{
 		name:    "a temporary folder",
 		library: "import tempfile\nwith tempfile.TemporaryDirectory() as d: VALUE = open(d + '/a', 'w').write('x')",
 	},
-	{name: "a module of the user's", library: `import faults; VALUE = 1`, wantNote: `faults.py, which is not installed`},
+	{name: "a module of the user's", library: `import faults; VALUE = 1`, wantNote: `faults.py, which is not`},
 	{name: "the pid", library: `VALUE = 1; pid = os.getpid()`, wantNote: `keeps the pid in pid`},
 	{name: "the time", library: `import time; VALUE = 1; began = time.time()`, wantNote: `keeps the time in began`},
 	{name: "random bytes", library: `VALUE = len(os.urandom(4))`, wantNote: `draws random bytes`},

@@ -6,6 +6,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -147,7 +148,7 @@ func TestWarmRestartFallsBack(t *testing.T) {
 	})
 	t.Run("when Slurm's limit leaves too little memory", func(t *testing.T) {
 		h := quickTest(t).withWarmRestarts().withEnv("SLURM_MEM_PER_NODE=250")
-		h.write("train.py", "import faults, stepwatch\nheld = b'x' * (100 << 20)\nstepwatch.beat()\nfaults.crash_once()")
+		h.write("train.py", "import faults, stepwatch\nx = b'x' * (100 << 20)\nstepwatch.beat()\nfaults.crash_once()")
 		h.run(0, splitArgs(warmFlags, "python", "train.py")...)
 		matches(t, h.wantStarts("cold cold"), `the job has 1\d\d MiB of memory left, .* only with 2\d\d MiB`)
 	})
@@ -171,7 +172,8 @@ func TestWarmAttemptIsSupervisedAsBefore(t *testing.T) {
 	startWarm := func(t *testing.T) (h *home, j *job, standby, command proc.Process) {
 		h = quickTest(t)
 		j, standby = h.startJobWithStandby("")
-		h.write("train.py", "import signal\nsignal.signal(signal.SIGUSR1, lambda *_: print('USR1'))\n"+libraryUserScript)
+		const handlesUSR1 = "import signal\nsignal.signal(signal.SIGUSR1, lambda *_: print('USR1', flush=True))\n"
+		h.write("train.py", handlesUSR1+libraryUserScript)
 		standby.Signal(syscall.SIGUSR1)
 		h.write("crash-1", "")
 		h.awaitFirstStep(2)
@@ -182,7 +184,10 @@ func TestWarmAttemptIsSupervisedAsBefore(t *testing.T) {
 	}
 	awaitEnd := func(t *testing.T, processes ...proc.Process) {
 		for _, p := range processes {
-			eventually(t, "the end of "+p.Name, func() bool { return processState(p.PID) == "" || processState(p.PID) == "Z" })
+			eventually(t, "the end of "+p.Name, func() bool {
+				state := processState(p.PID)
+				return state == "" || state == "Z"
+			})
 		}
 	}
 	t.Run("signals", func(t *testing.T) {
@@ -193,6 +198,7 @@ func TestWarmAttemptIsSupervisedAsBefore(t *testing.T) {
 		dump := decodeStdout[record.Incident](h.run(0, "dump", "--json", "run"))
 		equal(t, "the number of processes in a dump", len(dump.Processes), 1)
 		j.signal(syscall.SIGUSR1)
+		j.awaitOutput(`USR1\n`)
 		j.signalGroup(syscall.SIGINT)
 		j.wantExit(128 + int(syscall.SIGINT))
 		matches(t, j.stderr.String(), `KeyboardInterrupt`)
@@ -229,8 +235,8 @@ func TestWarmRestartUnderSlurm(t *testing.T) {
 import library, os, socket, stepwatch, faults
 standby = int(open(f"/proc/{os.getppid()}/stat").read().split()[3])
 facts = [socket.gethostname(), standby, os.environ["SLURM_PROCID"], library.importer() != os.getpid()]
-open(f"tasks-{faults.attempt}", "a").write(" ".join(map(str, facts)) + "\n")
 stepwatch.beat(faults.attempt)
+open(f"tasks-{faults.attempt}", "a").write(" ".join(map(str, facts)) + "\n")
 faults.crash_when_told()
 `
 	for name, command := range map[string]string{
@@ -244,15 +250,18 @@ faults.crash_when_told()
 			// The batch script goes on after stepwatch, so that Slurm's own clearing up hides nothing.
 			h.write("job.sh", "#!/bin/bash\n#SBATCH --ntasks-per-node 2\n"+command+`
 				while squeue --steps --noheader | grep -qv batch; do sleep 0.1; done
-				srun --ntasks 2 --ntasks-per-node 1 sh -c 'ps -eo stat,comm | grep -c "^[^Z]* sw-standby"; true' >standbys`)
+				srun --ntasks 2 --ntasks-per-node 1 ps -eo stat,comm >processes`)
 			h.runInSlurm(2, `
 				sbatch --nodes 2 --output log job.sh
 				tail -F --pid $$ log 2>/dev/null &
-				await grep 'is ready after' run/events.jsonl
+				all_stepped() { [ "$(wc -l <tasks-$1)" = 4 ]; }
+				# The status gives the step of the job, and the steps of the four ranks.
+				all_ready() { [ "$(grep '"standby":"ready"' run/status.json | grep -o '"step":1,' | wc -l)" = 5 ]; }
+				await all_ready
 				touch crash-1
-				await grep '"first-step","attempt":2' run/events.jsonl
+				await all_stepped 2
 				touch crash-2
-				await grep '"first-step","attempt":3' run/events.jsonl
+				await all_stepped 3
 				touch done
 				drained`).wantExit(0)
 			h.wantStarts("cold warm warm")
@@ -264,7 +273,9 @@ faults.crash_when_told()
 			}
 			equal(t, "the number of tasks", strings.Count(h.read("tasks-3"), "\n"), 4)
 			equal(t, "the number of standbys", len(standbys), 2)
-			matches(t, h.read("standbys"), `^0\n0\n$`)
+			matches(t, h.read("processes"), `(?s) ps\n.* ps\n`)
+			livingStandby := regexp.MustCompile(`(?m)^[^Z]\S* +sw-standby`)
+			equal(t, "the standby that is left", livingStandby.FindString(h.read("processes")), "")
 		})
 	}
 }

@@ -6,15 +6,18 @@ import (
 	"testing"
 )
 
-// Each trainer's example hangs once. Here the hang waits for the standby, and each rank says whether it is a fork of it.
+// Each trainer's example hangs once. Here the hang waits for the standby, and each rank says whether it is a fork of
+// it.
 func TestWarmRestartOfTrainers(t *testing.T) {
 	if !*withTrainers {
 		t.Skip(`only in "make trainers"`)
 	}
 	const (
-		hang         = "threading.Event().wait()"
-		waitThenHang = "import faults; faults.wait_until(faults.standby_is_settled); " + hang
-		sayIfWarm    = "\nopen('forks', 'a').write(str('sw-standby' in open('/proc/self/maps').read()) + ' ')\n"
+		hang = "threading.Event().wait()"
+		// RETURNN's example has a variable called faults, and lacks its own folder on sys.path.
+		waitThenHang = `f = __import__("runpy").run_path("faults.py"); ` +
+			`f["wait_until"](f["standby_is_settled"]); ` + hang
+		sayIfWarm = "\nopen('forks', 'a').write(str('sw-standby' in open('/proc/self/maps').read()) + ' ')\n"
 	)
 	for _, c := range []struct {
 		name, example, command string
@@ -40,7 +43,8 @@ func TestWarmRestartOfTrainers(t *testing.T) {
 			j := h.run(0, splitArgs(warmFlags+" --timeout 10 "+c.command)...)
 			matches(t, j.stdout.String()+j.stderr.String(), c.wantOutput)
 			t.Log(h.wantStarts("cold warm"))
-			equal(t, "which ranks were forks", h.read("forks"), strings.Repeat("False ", c.ranks)+strings.Repeat("True ", c.ranks))
+			wantForks := strings.Repeat("False ", c.ranks) + strings.Repeat("True ", c.ranks)
+			equal(t, "which ranks were forks", h.read("forks"), wantForks)
 			attempts := h.warmRun().Attempts
 			t.Logf("the first step came after %v cold, and after %v warm",
 				attempts[0].FirstStep.Sub(attempts[0].Started), attempts[1].FirstStep.Sub(attempts[1].Started))

@@ -124,3 +124,20 @@ func TestANewSlurmJobIsNamedAfterItsProgram(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAnSrunWithAgentsNeedsAStepForItsStandbys(t *testing.T) {
+	for line, want := range map[string]string{
+		"SLURM_JOB_NUM_NODES=3 /bin/srun -N2 python a.py":            "/bin/srun 3 self run --standby-host key",
+		"SLURM_JOB_NUM_NODES=3 srun stepwatch torchrun a.py":         "srun 3 self run --standby-host key",
+		"SLURM_JOB_NUM_NODES=3 srun --container-image=x python a.py": "",
+		"SLURM_JOB_NUM_NODES=3 srun --export=NONE python a.py":       "",
+		"SLURM_JOB_NUM_NODES=3 python a.py":                          "",
+		"srun python a.py":                                           "",
+	} {
+		command, _ := parseLine(line)
+		step, needed := StandbyStep(command, "key")
+		if needed != (want != "") || needed && strings.Join(step.Args, " ") != want {
+			t.Errorf("%s: the step is %q, %v; want %q", line, step.Args, needed, want)
+		}
+	}
+}

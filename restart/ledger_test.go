@@ -179,3 +179,22 @@ func TestAServiceGetsTimeToRecover(t *testing.T) {
 		t.Errorf("got %v, want %s", got, want)
 	}
 }
+
+func TestAWarmAttemptThatMakesNoStepLeavesTheBudgetAsItWas(t *testing.T) {
+	fromZero := ResumeEvidence{Origin: new(int64(0))}
+	ledger := Ledger{Policy: Policy{MaxRestarts: 1}}
+	ledger.Decide(crashAt(5, fromZero))
+	before := fmt.Sprintf("%+v", ledger.Budget)
+	failedStart := Failure{Crashed: true, StartedWarm: true}
+	failedStart.Assessment.NoRetryReason = "a ModuleNotFoundError does not go away"
+	if decision := ledger.Decide(failedStart); decision.Action != Restart || decision.Delay != 0 {
+		t.Errorf("a failed warm start gives %+v", decision)
+	}
+	if after := fmt.Sprintf("%+v", ledger.Budget); after != before {
+		t.Errorf("the budget has changed from %s to %s", before, after)
+	}
+	warmCrash := crashAt(5, fromZero, func(failure *Failure) { failure.StartedWarm = true })
+	if decision := ledger.Decide(warmCrash); decision.Action != Stop {
+		t.Errorf("the same crash after a warm start gives %+v", decision)
+	}
+}

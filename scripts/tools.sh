@@ -91,10 +91,15 @@ install_apptainer() {
   conda_env apptainer apptainer=1.4
 }
 
+# NVIDIA's wheel asks for glibc 2.39, but ft_launcher is plain Python, and runs on Debian 12 too. The wheel's
+# dependencies are named here, because pip would otherwise install a second PyTorch.
 install_peers() {
-  [ -e "$tools/peers/bin/ft_launcher" ] ||
-    "$tools/venv/bin/pip" install -q --no-deps --target "$tools/peers" \
-      nvidia-resiliency-ext defusedxml nvidia-ml-py psutil pyyaml
+  local version=0.7.1 install=("$tools/venv/bin/pip" install -q --target "$tools/peers")
+  [ ! -d "$tools/peers/nvidia_resiliency_ext-$version.dist-info" ] || return 0
+  rm -rf "$tools/peers"
+  "${install[@]}" defusedxml fastapi grpcio httpx nvidia-ml-py protobuf psutil pydantic-settings pyyaml slack-sdk
+  "${install[@]}" --upgrade --no-deps --only-binary :all: --platform "manylinux_2_39_$(uname -m)" \
+    "nvidia-resiliency-ext==$version"
 }
 
 # DeepSpeed and Ray get an environment of their own, which sees the packages of the main one. In the main environment,

@@ -112,7 +112,8 @@ func (t *Tree) replaceCommand(placeholder *os.File, oldEvents *gob.Decoder) (*go
 	events := gob.NewDecoder(keeperSocket)
 	var answer keeperEvent
 	_ = keeperSocket.SetDeadline(time.Now().Add(takeoverTimeout))
-	err = errors.Join(requests.Encode(keeperRequest{ForkedCommand: pid, TempDir: t.job.TempDir}), events.Decode(&answer))
+	request := keeperRequest{ForkedCommand: pid, TempDir: t.job.TempDir}
+	err = errors.Join(requests.Encode(request), events.Decode(&answer))
 	_ = keeperSocket.SetDeadline(time.Time{})
 	if err != nil || answer.Started == nil {
 		keeperSocket.Close()
@@ -163,8 +164,12 @@ func requestFork(standby string, placeholder, keeperEnd *os.File) (fork *net.Uni
 func (t *Tree) endPlaceholder(events *gob.Decoder) {
 	t.command.Signal(unix.SIGKILL)
 	t.keeper.Signal(unix.SIGCONT)
-	var event keeperEvent
-	for !event.Empty && events.Decode(&event) == nil {
+	// A keeper that cannot send all its events takes us for dead, and removes the attempt's folder.
+	for {
+		var event keeperEvent
+		if events.Decode(&event) != nil || event.Empty {
+			break
+		}
 	}
 	t.keeperSocket.Close()
 	go reap(t.keeper.PID, 0)

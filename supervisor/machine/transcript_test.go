@@ -180,6 +180,7 @@ func (p *player) event(name string, attempt ForAttempt, o options) {
 			Assessment:       o.assessment(),
 			RevisesStall:     o.has("revises"),
 			FailureHidden:    o.has("hidden"),
+			StartedWarm:      o.has("warm"),
 			Resume:           resumedAtStep1,
 		},
 	}[name]

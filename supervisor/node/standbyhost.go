@@ -12,8 +12,8 @@ import (
 	"stepwatch/supervisor/standby"
 )
 
-// HostStandby makes this process the host of the standby at an address, until stop is called. It does nothing if another
-// stepwatch of the job is the host on this node.
+// HostStandby makes this process the host of the standby at an address, until stop is called. It does nothing if
+// another stepwatch of the job is the host on this node.
 func HostStandby(address string) (stop func()) {
 	host, err := standby.Listen(address, makeHookFolder)
 	if err != nil {
@@ -28,7 +28,8 @@ func OnlyHostStandby(address string) error {
 	if err := Prepare(); err != nil {
 		return err
 	}
-	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2)
+	unread := make(chan os.Signal, 1)
+	signal.Notify(unread, unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2)
 	proc.ReapOrphans()
 	stop := HostStandby(address)
 	defer stop()

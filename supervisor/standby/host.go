@@ -1,8 +1,9 @@
-// Package standby keeps a node's standby for --warm-restart: a Python process that has imported the job's libraries, and
-// from which later attempts are forked. The standby's own code is in clients/python/_stepwatch_warm.
+// Package standby keeps a node's standby for --warm-restart: a Python process that has imported the job's libraries,
+// and from which later attempts are forked. The standby's own code is in clients/python/_stepwatch_warm.
 //
-// One process on each node is the Host, which starts the standby and says whether an attempt may use it. Every stepwatch
-// of the job on that node reaches the Host through a Client, so all of them share one standby. Begin with host.go.
+// One process on each node is the Host, which starts the standby and says whether an attempt may use it. Every
+// stepwatch of the job on that node reaches the Host through a Client, so all of them share one standby. Begin with
+// host.go.
 package standby
 
 import (

@@ -97,7 +97,8 @@ func (h *Host) keep(ctx context.Context, s *standby) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	return errors.New("the standby has ended with " + diagnose.DescribeExit(status.ExitStatus(), max(status.Signal(), 0)))
+	ending := diagnose.DescribeExit(status.ExitStatus(), max(status.Signal(), 0))
+	return errors.New("the standby has ended with " + ending)
 }
 
 // standbyCommand starts the job's interpreter with the hook. That interpreter reads the recordings, and then executes

@@ -1,4 +1,4 @@
-"""Describes how an interpreter was started. Every Python of the job loads this module, so it imports next to nothing."""
+"""Describes how an interpreter was started. Every Python of the job loads this module, so it imports little."""
 
 from __future__ import annotations
 
@@ -80,7 +80,9 @@ def describe_interpreter() -> Description:
         "start_environment": read_file("/proc/self/environ"),
         "identity": interpreter_identity(),
         "terminals": [os.isatty(descriptor) for descriptor in range(3)],
-        "user_startup_files": [path for path in startup_paths if not is_installed_path(path) and not is_hook_path(path)],
+        "user_startup_files": [
+            path for path in startup_paths if not is_installed_path(path) and not is_hook_path(path)
+        ],
     }
 
 

@@ -114,7 +114,7 @@ def new_thread_names(earlier: set[str]) -> list[str]:
 def find_remembered_value(namespace: dict[str, Any], began: float) -> str | None:
     """Say which of a module's variables holds the standby's pid, or a time since the standby began."""
     for name, value in namespace.items():
-        if type(value) is int and value == os.getpid() and not name.isupper() or is_pid_constant(name, value):
+        if (type(value) is int and value == os.getpid() and not name.isupper()) or is_pid_constant(name, value):
             return f"keeps the pid in {name}"
         if type(value) is float and is_recent(value, began):
             return f"keeps the time in {name}"

@@ -1,8 +1,8 @@
 """Makes a fork's interpreter run the placeholder's program, with the placeholder's arguments, variables and streams.
 
 The standby never gets past the import of sitecustomize. A fork returns from that import, and the interpreter then runs
-whatever its PyConfig names. So __main__, sys.path[0], tracebacks and the exit status are all the interpreter's own work,
-and no frame of the standby is left on the stack.
+whatever its PyConfig names. So __main__, sys.path[0], tracebacks and the exit status are all the interpreter's own
+work, and no frame of the standby is left on the stack.
 """
 
 from __future__ import annotations

@@ -110,6 +110,6 @@ class PatchFinder:
 def is_worth_watching(name: str, module: object) -> bool:
     if name.count(".") > 1 and name != "torch.nn.functional":
         return False
-    if package_of(name) in HOOK_PACKAGES or name.startswith("_") or "._" in name and is_tried(name):
+    if package_of(name) in HOOK_PACKAGES or name.startswith("_") or ("._" in name and is_tried(name)):
         return False
     return issubclass(type(module), ModuleType) and is_installed(module)

@@ -83,7 +83,9 @@ def read_offer(offer: dict[str, Any]) -> list[Recording]:
         return []
     tree = [by_pid.pop(offer["command_pid"])]
     for parent in tree:
-        parent.children = [child for child in by_pid.values() if child.description["parent"] == parent.description["pid"]]
+        parent.children = [
+            child for child in by_pid.values() if child.description["parent"] == parent.description["pid"]
+        ]
         for child in parent.children:
             child.program = Program(parent.program.depth + 1, child.program.name)
         tree.extend(parent.children)
@@ -215,5 +217,7 @@ def find_differences(recording: Recording, library: Library) -> dict[str, str]:
         trace = library.traces.get(name)
         difference = None if trace is None else library.find_difference(trace, conditions)
         if trace is not None and difference is not None:
-            differences[trace.name] = f"depends on {difference}, which the job sets or which differs between its processes"
+            differences[trace.name] = (
+                f"depends on {difference}, which the job sets or which differs between its processes"
+            )
     return differences

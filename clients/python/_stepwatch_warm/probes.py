@@ -140,7 +140,9 @@ class Probes:
             self.tracer.exclude("draws random bytes, which the ranks would share")
         return original(size)
 
-    def on_seed(self, original: Callable[..., Any], generator: random.Random, a: object = None, version: int = 2) -> None:
+    def on_seed(
+        self, original: Callable[..., Any], generator: random.Random, a: object = None, version: int = 2
+    ) -> None:
         if a is None:
             self.unseeded_generators[id(generator)] = generator
         else:

@@ -14,7 +14,7 @@ MAX_DRAWS = 100
 
 
 def global_random_states() -> dict[str, object]:
-    """Return the states of NumPy's and PyTorch's global generators. An import must neither seed them nor draw from them."""
+    """Return the states of NumPy's and PyTorch's global generators, which no preloaded import may change."""
     states: dict[str, object] = {}
     numpy_generator = getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None)
     if numpy_generator is not None:

@@ -1,8 +1,8 @@
 """Gives a warm process each preloaded module at the moment when its program imports that module.
 
 Until then the module is hidden, so the program can set variables and change whatever else it likes first. If the
-import has read something that is now different, the preloaded module would be wrong, and the process gives up. stepwatch
-then starts the job cold.
+import has read something that is now different, the preloaded module would be wrong, and the process gives up.
+stepwatch then starts the job cold.
 """
 
 from __future__ import annotations
@@ -71,7 +71,7 @@ class Replay(ProgramObserver):
         self.folder = folder
         self.checks_conditions = checks_conditions
         self.thread = _thread.get_ident()
-        self.lock = _thread.RLock()  # type: ignore[attr-defined]
+        self.lock = _thread.RLock()
         # current holds the conditions during a replay. It is None after an effect that may have changed them.
         self.current: Conditions | None = None
 

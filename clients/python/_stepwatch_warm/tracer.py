@@ -35,7 +35,7 @@ from .variables import PER_PROCESS, variable_names_in, without_per_process
 class Tracer(ImportObserver):
     def __init__(self, library: Library, excluded: dict[str, str], terminals: list[bool]) -> None:
         self.library = library
-        # excluded has the reason for each excluded module. It is empty for a module that only needs another such module.
+        # excluded has the reason for each excluded module. The reason is empty if it only needs an excluded module.
         self.excluded = excluded
         # is_spoiled means that an excluded module has run.
         self.is_spoiled = False
@@ -119,7 +119,12 @@ class Tracer(ImportObserver):
             function = vars(sys.modules.get(module, sys)).get(attribute)
             author = getattr(function, "__globals__", {}).get("__name__", "") if callable(function) else ""
             trace = self.library.traces.get(author)
-            if trace is not None and not trace.is_tried and package_of(author) != package_of(module) and module != "sys":
+            if (
+                trace is not None
+                and not trace.is_tried
+                and package_of(author) != package_of(module)
+                and module != "sys"
+            ):
                 self.is_spoiled = True
                 self.excluded.setdefault(trace.name, f"replaces {module}.{attribute}")
 

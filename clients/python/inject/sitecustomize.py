@@ -27,7 +27,7 @@ finally:
     sys.modules.setdefault(__name__, _this_module)
 
 # This comes last, because a fork of the standby for --warm-restart goes on from here to run the job's program.
-if sys.version_info >= (3, 9) and "STEPWATCH_IMPORTS" in os.environ:  # noqa: UP036
+if sys.version_info >= (3, 9) and "STEPWATCH_IMPORTS" in os.environ:
     try:
         import _stepwatch_warm
 
