@@ -142,7 +142,7 @@ func readCollectiveTimeout(flags *flagReader, busyTimeout time.Duration) time.Du
 	return busyTimeout + margin
 }
 
-// readWarmRestart reports whether a standby is wanted. A run that never restarts has no use for one.
+// readWarmRestart reports whether a standby is wanted. A run that only observes has no use for one.
 func readWarmRestart(flags *flagReader, limits machine.Config) bool {
 	isWanted := flags.context.Bool("warm-restart")
 	if isWanted && flags.context.Bool("no-inject") {

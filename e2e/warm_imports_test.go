@@ -94,6 +94,48 @@ var importCases = []importCase{
 	{name: "a module of the user's", library: `import faults; VALUE = 1`, wantNote: `faults.py, which is not`},
 	{name: "the pid", library: `VALUE = 1; pid = os.getpid()`, wantNote: `keeps the pid in pid`},
 	{name: "the time", library: `import time; VALUE = 1; began = time.time()`, wantNote: `keeps the time in began`},
+	{name: "a name with the pid", library: `VALUE = 1; name = f"job-{os.getpid()}"`, wantNote: `the pid in name`},
+	{name: "a date", library: `import datetime; VALUE = 1; day = datetime.datetime.now()`, wantNote: `the time in day`},
+	{name: "the rank as bytes", library: `VALUE = os.getenvb(b"RANK")`, wantNote: `reads RANK`},
+	{
+		name:     "the arguments",
+		library:  `import argparse; VALUE = argparse.ArgumentParser().parse_known_args()[1]`,
+		edit:     `import sys; sys.argv.append("--local-rank=1")`,
+		wantNote: `given up, because sys.argv has changed`,
+	},
+	{
+		name:     "a check for a file",
+		library:  `VALUE = os.path.exists("checkpoint")`,
+		edit:     `open("checkpoint", "w").close()`,
+		wantNote: `given up, because \S+/checkpoint has changed`,
+	},
+	{name: "a new folder", library: `VALUE = os.makedirs("scratch", exist_ok=True)`, after: `os.rmdir("scratch")`},
+	{
+		name:     "a replaced file",
+		library:  `import tempfile; fd, name = tempfile.mkstemp(); os.close(fd); VALUE = os.replace(name, "state")`,
+		wantNote: `replaces \S+/state`,
+	},
+	{
+		name:     "a temporary folder that stays",
+		library:  `import tempfile; VALUE = 1; folder = tempfile.TemporaryDirectory()`,
+		wantNote: `keeps a temporary file`,
+	},
+	{
+		name:    "a handler for forks",
+		library: `VALUE = []; os.register_at_fork(after_in_child=lambda: VALUE.append("forked"))`,
+	},
+	{
+		name:     "a signal handler that calls the script's",
+		library:  `import signal; VALUE = signal.signal(signal.SIGUSR1, repr)`,
+		before:   `import signal; signal.signal(signal.SIGUSR1, print)`,
+		wantNote: `depends on the signal handlers`,
+	},
+	{
+		name:     "an exception hook that calls the script's",
+		library:  `import sys; VALUE = getattr(sys, "excepthook"); setattr(sys, "excepthook", repr)`,
+		before:   `import sys; sys.excepthook = print`,
+		wantNote: `depends on sys.excepthook`,
+	},
 	{name: "random bytes", library: `VALUE = len(os.urandom(4))`, wantNote: `draws random bytes`},
 	{
 		name:     "the script's seed",

@@ -40,7 +40,7 @@ func TestWarmAttemptCannotBeToldFromCold(t *testing.T) {
 		"3.10":  `python -Bumstate -x`,
 		"3.11":  `python -c 'import state' -m`,
 		"3.12":  `bash -c 'umask 077; export A=1; exec 7</dev/zero; exec ./program'`,
-		"3.13":  `python package`,
+		"3.13":  `env -u LANG python package`,
 		"3.14":  `taskset -c 0 nohup python -m state`,
 		"3.14t": `python state.py`,
 	} {
@@ -121,15 +121,15 @@ func TestWarmRestartFallsBack(t *testing.T) {
 		h.write("library.py", "VALUE = 'a copy'")
 		h.restartAndFinish(j, 1)
 		matches(t, j.stdout.String(), `attempt 3 has a copy`)
-		matches(t, h.wantStarts("cold warm cold"), `2: the warm start was given up, because .*/library.py`)
+		matches(t, h.wantStarts("cold warm cold"), `2: the warm start was given up, because library is now found at .*/library.py`)
 	})
 	t.Run("at no cost to the budget, when a warm attempt hangs before its first step", func(t *testing.T) {
 		h := quickTest(t)
 		j, _ := h.startJobWithStandby("--max-restarts 1 --timeout 200 --startup-timeout 5")
 		h.write("train.py", "import faults, time\nif faults.attempt == 2: time.sleep(600)\n"+libraryUserScript)
 		h.restartAndFinish(j, 1)
-		matches(t, h.wantStarts("cold warm cold"), `3: cold start: attempt 2 has started warm, and has ended before`)
-		matches(t, j.stderr.String(), `restart 1 of 1`, `a cold start follows, which is not counted`)
+		matches(t, h.wantStarts("cold warm cold"), `3: cold start: attempt 2 started warm, and ended before`)
+		matches(t, j.stderr.String(), `restart 1 of 1`, `restarting cold, without spending the budget`)
 	})
 	t.Run("only once, when the script itself is broken", func(t *testing.T) {
 		h := quickTest(t)
@@ -164,6 +164,46 @@ func TestEditOfTheScriptTakesEffectInAWarmAttempt(t *testing.T) {
 	h.wantStarts("cold warm")
 	equal(t, "whether stepwatch has warned", strings.Contains(j.stderr.String(), "warning"), false)
 	matches(t, h.run(0, "report", "run").stdout.String(), `standby +the standby .* is ready`, `attempt 2: started warm`)
+}
+
+// Here the steps come from the output, so the process itself does not know that the attempt has made steps.
+func TestWarmAttemptThatHasSteppedIsNeverGivenUp(t *testing.T) {
+	h := quickTest(t).withWarmRestarts()
+	h.install("library", "import os\nVALUE = os.getenv('MODE')")
+	h.write("train.py", `
+import faults, os
+if faults.attempt == 2:
+    print("step 1", flush=True)
+    faults.wait_until(lambda: os.path.exists(os.environ["STEPWATCH_IMPORTS"] + ".stepped"))
+    os.environ["MODE"] = "late"
+import library
+print("step", 2 * faults.attempt, "has", library.VALUE, flush=True)
+faults.crash_when_told()`)
+	j := h.start(splitArgs(warmFlags+` --progress-regex step.(\d+)`, "python", "train.py")...)
+	h.awaitStandby(1)
+	h.write("crash-1", "")
+	j.awaitOutput(`step 4 has late`)
+	h.restartAndFinish(j, 2)
+	matches(t, j.stderr.String(), `in attempt 2, library was imported again, because the variable MODE has changed`)
+	h.wantStarts("cold warm cold")
+}
+
+func TestRanksThatHaveStartedColdGetANewStandby(t *testing.T) {
+	h := quickTest(t).withWarmRestarts()
+	h.install("library", "VALUE = open('settings').read()")
+	h.write("settings", "one setting")
+	h.write("train.py", libraryUserScript)
+	const launcher = "import subprocess, sys; sys.exit(subprocess.call([sys.executable, 'train.py']))"
+	j := h.start(splitArgs(warmFlags, "python", "-c", launcher)...)
+	h.awaitStandby(1)
+	h.write("settings", "another setting")
+	h.write("crash-1", "")
+	j.awaitOutput(`in attempt 2, a child process started cold, because .*settings, which has changed`)
+	h.write("crash-2", "")
+	h.awaitStandby(2)
+	h.restartAndFinish(j, 3)
+	matches(t, j.stdout.String(), `attempt 2 has another setting`, `attempt 4 has another setting`)
+	equal(t, "whether attempt 4 has a note", strings.Contains(h.wantStarts("cold warm cold warm"), "4: "), false)
 }
 
 // The standby keeps out of the job's signals and out of its diagnosis, and a warm attempt is ended like any other.

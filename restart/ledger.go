@@ -49,7 +49,8 @@ const stepNumberRemedy = "pass the global step to stepwatch.beat, or name new ch
 // Decide records a failure and says what to do about it. The first rule that applies decides.
 func (l *Ledger) Decide(failure Failure) Decision {
 	comparison := l.Budget.compare(failure)
-	// The fork itself may be at fault, so such a failure says nothing about the job. The nodes start cold after it.
+	// A warm attempt that fails before its first step may have failed because it was forked, so it does not count.
+	// The nodes start the next attempt cold.
 	warmStartFailed := failure.StartedWarm && !failure.Stepped
 	if !warmStartFailed {
 		l.Budget.record(failure, comparison)
@@ -65,7 +66,7 @@ func (l *Ledger) Decide(failure Failure) Decision {
 	case failure.Requested && failure.CannotRestartReason == "":
 		return newDecision(Restart, "restart on request")
 	case warmStartFailed && failure.CannotRestartReason == "":
-		return newDecision(Restart, "the warm start has made no step, so a cold start follows, which is not counted")
+		return newDecision(Restart, "the warm start made no step; restarting cold, without spending the budget")
 	case comparison.hungEarlierOnSameGPU:
 		l.Budget.Previous.Device = "" // After the cordon, the same name will mean another GPU.
 		const reason = "the job hung again on %s, before step %d, which it had passed"

@@ -22,6 +22,9 @@ func (r *run) handleWarmUpdate(update cluster.WarmUpdate) {
 		r.appendEvent(record.Event{Kind: record.WarmNoted, Message: "cold start: " + update.WhyCold})
 		r.log.warn(fmt.Sprintf("attempt %d starts cold: %s", a.number, update.WhyCold))
 	}
+	if update.ProcessNote != "" && a.warm.ProcessNote == "" {
+		r.log.warn(fmt.Sprintf("in attempt %d, %s", a.number, update.ProcessNote))
+	}
 	a.warm = update
 	if update.WhyAbsent != "" && r.noteOnce("no standby: "+update.WhyAbsent) {
 		r.log.warn("warning: there is no standby for a warm restart: " + update.WhyAbsent)

@@ -22,22 +22,27 @@ import (
 )
 
 const (
-	// takeoverTimeout bounds the wait for the placeholder, and then the wait for the fork.
+	// takeoverTimeout bounds the wait for the placeholder, and the wait for the new keeper.
 	takeoverTimeout = 8 * time.Second
+	// forkTimeout bounds the wait for the fork. The standby first checks thousands of files, perhaps on a file server.
+	forkTimeout = 20 * time.Second
 	// placeholderPollPeriod is how often the wait for the placeholder checks whether the command has exited.
 	placeholderPollPeriod = 20 * time.Millisecond
-	// A fork answers with readyPrefix and its pid, or with the reason why it cannot take over. It then waits for goOn.
-	readyPrefix   = "ready "
-	goOn          = "go"
-	maxAnswerSize = 4096
+	// A fork answers with readyPrefix and its pid, or with the reason why it cannot take over. It then waits for proceedMessage.
+	// clients/python/_stepwatch_warm/spares.py has the same words.
+	readyPrefix    = "ready "
+	proceedMessage = "go"
+	maxAnswerSize  = 4096
 )
 
-// Takeover says where the two parties of a warm start are found. Both are abstract addresses, without the "@".
+// Takeover says where the two parties of a warm start are found. Its addresses are abstract, and lack the "@".
 type Takeover struct {
 	// Standby is the address at which the standby listens.
 	Standby string
 	// PlaceholderPrefix, followed by the pid of the command's parent, is the address that the command's hook calls.
 	PlaceholderPrefix string
+	// Attempt is the number of the attempt.
+	Attempt int
 }
 
 // WhyCold returns the reason why no fork has taken over, or nil if one has. It applies only if Job.Takeover was set.
@@ -84,24 +89,25 @@ func (t *Tree) acceptPlaceholder(listener *net.UnixListener) (*os.File, error) {
 			file.Close()
 		}
 		if command, err := Find(t.command.PID); err != nil || command.Dead() {
-			return nil, errors.New("the command has ended before it became Python")
+			return nil, errors.New("the command ended before it started Python")
 		}
 	}
-	return nil, fmt.Errorf("the command has not become Python within %v", takeoverTimeout)
+	return nil, fmt.Errorf("the command did not exec Python within %v", takeoverTimeout)
 }
 
 // replaceCommand makes a fork of the standby the tree's command, and returns the events of that fork's keeper.
 func (t *Tree) replaceCommand(placeholder *os.File, oldEvents *gob.Decoder) (*gob.Decoder, error) {
 	for _, p := range descendantsOf(t.keeper.PID) {
 		if p.PID != t.command.PID && !p.Dead() {
-			return nil, fmt.Errorf("the command has started %s, which a fork could not keep as its child", p.Name)
+			const format = "the command left %s running when it started Python; start that outside stepwatch"
+			return nil, fmt.Errorf(format, p.Name)
 		}
 	}
 	keeperSocket, keeperEnd, err := socketPair()
 	if err != nil {
 		return nil, err
 	}
-	fork, pid, err := requestFork(t.job.Takeover.Standby, placeholder, keeperEnd)
+	fork, pid, err := t.job.Takeover.requestFork(placeholder, keeperEnd)
 	keeperEnd.Close()
 	if err != nil {
 		keeperSocket.Close()
@@ -126,26 +132,26 @@ func (t *Tree) replaceCommand(placeholder *os.File, oldEvents *gob.Decoder) (*go
 	t.keeper = findChild(t.command.Parent)
 	t.keeperSocket = keeperSocket
 	t.keeperRequests = requests
-	_, _ = fork.Write([]byte(goOn)) // If the fork has died, the keeper reports that as the command's exit.
+	_, _ = fork.Write([]byte(proceedMessage)) // If the fork has died, the keeper reports that as the command's exit.
 	return events, nil
 }
 
 // requestFork asks the standby for a fork, and returns the connection to the fork once the fork is ready.
-func requestFork(standby string, placeholder, keeperEnd *os.File) (fork *net.UnixConn, pid int, err error) {
+func (t *Takeover) requestFork(placeholder, keeperEnd *os.File) (fork *net.UnixConn, pid int, err error) {
 	program, err := os.Open(procfs.SelfExe)
 	if err != nil {
 		return nil, 0, err
 	}
 	defer program.Close()
-	fork, err = DialOwnUser(standby)
+	fork, err = DialOwnUser(t.Standby)
 	if err != nil {
 		return nil, 0, errors.New("the standby has ended")
 	}
-	_ = fork.SetReadDeadline(time.Now().Add(takeoverTimeout))
+	_ = fork.SetReadDeadline(time.Now().Add(forkTimeout))
 	// The placeholder's connection was non-blocking for Go's sake, and the fork expects it to block.
 	_ = unix.SetNonblock(int(placeholder.Fd()), false)
 	rights := unix.UnixRights(int(placeholder.Fd()), int(keeperEnd.Fd()), int(program.Fd()))
-	_, _, _ = fork.WriteMsgUnix([]byte{0}, rights, nil) // After an error there is no answer.
+	_, _, _ = fork.WriteMsgUnix([]byte(strconv.Itoa(t.Attempt)), rights, nil) // After an error there is no answer.
 	answer := make([]byte, maxAnswerSize)
 	size, err := fork.Read(answer)
 	pidText, isReady := strings.CutPrefix(string(answer[:size]), readyPrefix)

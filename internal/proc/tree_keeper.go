@@ -110,13 +110,14 @@ func (t *Tree) markKeeperGone() (dismissed bool) {
 // replaceKeeper does the work of a keeper that was killed, until the job has no process left. It waits for single pids
 // only, because our other children, such as the tee of a process substitution, are not ours to reap.
 func (t *Tree) replaceKeeper() {
-	// The keeper of a warm start is not our child, so reap has not waited until its children have a new parent.
-	if t.job.Takeover != nil {
+	if t.job.Takeover != nil && t.whyCold == nil {
+		// The keeper of a warm start is not our child, so reap has not waited until its children have a new parent.
 		AwaitExitOf(context.Background(), t.keeper.PID)
-	}
-	if command, err := Find(t.command.PID); err == nil && command.Parent != os.Getpid() && !isClosed(t.exited) {
-		t.endJobOfOtherStandby(command)
-		return
+		command, err := Find(t.command.PID)
+		if err == nil && command.Parent != os.Getpid() && !isClosed(t.exited) {
+			t.killJobAdoptedByOther(command)
+			return
+		}
 	}
 	t.job.Warn(fmt.Errorf("%s was killed; the job goes on, but would now outlive a KILL of stepwatch", KeeperName))
 	t.Processes() // This scan finds out which children belong to the job, while their environments can still be read.
@@ -140,10 +141,10 @@ func (t *Tree) replaceKeeper() {
 	}
 }
 
-// endJobOfOtherStandby kills a warm job whose killed keeper descended from another stepwatch. The job's processes have
+// killJobAdoptedByOther kills a warm job whose killed keeper descended from another stepwatch. The job's processes have
 // then become that stepwatch's children, so we could neither learn their exit status nor be sure to find them later.
-func (t *Tree) endJobOfOtherStandby(command Process) {
-	t.job.Warn(fmt.Errorf("%s was killed; the job is ended, since it could not be followed", KeeperName))
+func (t *Tree) killJobAdoptedByOther(command Process) {
+	t.job.Warn(fmt.Errorf("%s was killed; killing the job, whose exit status can no longer be read", KeeperName))
 	isOfJob := func(p Process) bool { return p.Start >= command.Start && t.wasAdopted(p) && !p.Dead() }
 	list := func() []Process { return WithDescendants(filter(readProcessTable()[command.Parent], isOfJob)...) }
 	for left := list(); len(left) > 0; left = list() {

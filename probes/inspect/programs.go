@@ -19,8 +19,8 @@ type Program struct {
 	HasPyTorch, HasJAX bool
 	// HasClientPage means that the process, or the parent from which it was forked, has connected to the supervisor.
 	HasClientPage bool
-	// IsWarm means that the process is a fork of the standby. It has the hook, which connects only once the program
-	// imports the framework that the standby has loaded already.
+	// IsWarm means that the process is a fork of the standby. Such a process has a framework's libraries before its
+	// hook connects, so the lack of a connection does not mean that the hook is missing.
 	IsWarm bool
 	// FilesBeingWritten is read only for a process that has a framework.
 	FilesBeingWritten []proc.File

@@ -32,7 +32,7 @@ type Contact struct {
 	Secret    string   `json:"secret"`
 	// Attempt is the attempt for which an inner agent is started.
 	Attempt int `json:"attempt,omitempty"`
-	// StandbyKey is as for standbyAddress. It is empty without --warm-restart.
+	// StandbyKey identifies the job in the address of a standby's host. It is empty without --warm-restart.
 	StandbyKey string `json:"standby_key,omitempty"`
 	// Flags are the leader's flags that an inner agent inherits. The rules of --rules are among them, since an agent in
 	// a container may not see the files.

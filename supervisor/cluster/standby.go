@@ -13,7 +13,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"time"
 
 	"stepwatch/internal/guard"
@@ -21,7 +20,6 @@ import (
 	"stepwatch/launcher"
 	"stepwatch/restart/cordon"
 	"stepwatch/supervisor/node"
-	"stepwatch/supervisor/standby"
 )
 
 // standbyStepExitTimeout is how long the Slurm step of the standbys gets to end by itself.
@@ -77,7 +75,8 @@ func (l *Leader) hostStandbys() {
 		defer close(ended)
 		defer input.Close()
 		_, err := proc.Helper{Shell: step.Script, Args: step.Args, Stdin: input, Stdout: io.Discard}.Run(ctx)
-		if err != nil && l.ctx.Err() == nil {
+		// A scheduler that ends the job ends this srun too, which then exits by the signal or with 128 plus its number.
+		if code := proc.HelperExitCode(err); code > 0 && code < 128 && l.ctx.Err() == nil {
 			l.config.Node.Warn(fmt.Errorf("warning: the Slurm step that keeps the standbys has ended: %w", err))
 		}
 	})
@@ -89,55 +88,4 @@ func (l *Leader) hostStandbys() {
 		case <-time.After(standbyStepExitTimeout):
 		}
 	})
-}
-
-// WarmUpdate is what the nodes have reported about warm restarts. In a job of many nodes, each text names its node.
-type WarmUpdate struct {
-	// Warm means that the command has started warm on at least one node.
-	Warm bool
-	// Stage is that of the standby which is furthest behind. Applies is false if no node has reported a stage.
-	Applies bool
-	Stage   standby.Stage
-	// WhyCold and WhyAbsent are the reasons of the first node that has started cold, or that has no standby.
-	WhyCold, WhyAbsent string
-	// Summary tells what the first node's standby holds. Notes has each note of any node once.
-	Summary string
-	Notes   []string
-}
-
-// mergeWarmReports combines the reports of all members. The caller must hold l.mu.
-func (l *Leader) mergeWarmReports(members []*member) WarmUpdate {
-	const maxNotes = 40
-	merged := WarmUpdate{Stage: standby.Ready}
-	var seen []string
-	for _, m := range members {
-		report := m.reports.status.Progress.Warm
-		if !report.Applies || !m.isAgent() && l.membership.HasInnerAgents() {
-			continue
-		}
-		prefix := ""
-		if l.membership.ManyNodes() {
-			prefix = m.nodeName() + ": "
-		}
-		merged.Applies = true
-		merged.Warm = merged.Warm || report.Warm
-		merged.Stage = min(merged.Stage, report.Standby.Stage)
-		if merged.WhyCold == "" && report.WhyCold != "" {
-			merged.WhyCold = prefix + report.WhyCold
-		}
-		if merged.WhyAbsent == "" && report.Standby.WhyAbsent != "" {
-			merged.WhyAbsent = prefix + report.Standby.WhyAbsent
-		}
-		notes := slices.Concat(report.Standby.Notes, report.Notes)
-		if report.Standby.Summary != "" && merged.Summary == "" {
-			merged.Summary = prefix + report.Standby.Summary
-		}
-		for _, note := range notes {
-			if len(seen) < maxNotes && !slices.Contains(seen, note) {
-				seen = append(seen, note)
-				merged.Notes = append(merged.Notes, prefix+note)
-			}
-		}
-	}
-	return merged
 }

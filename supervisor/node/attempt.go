@@ -117,7 +117,7 @@ func (a *Attempt) PID() int { return a.processes.tree.PID() }
 func (a *Attempt) Close() {
 	a.closeOnce.Do(func() {
 		a.stopWatching()
-		a.warm.awaitLastCall()
+		a.warm.close()
 		a.closeSocket()
 		if a.processes.tree != nil {
 			a.processes.tree.Close()

@@ -33,7 +33,7 @@ type ProgressReport struct {
 	Ranks []RankStatus
 	// Survey is what has been found out about the job's programs.
 	Survey Survey
-	// Warm is for --warm-restart.
+	// Warm says how the attempt started under --warm-restart, and gives the standby's state.
 	Warm WarmReport
 }
 

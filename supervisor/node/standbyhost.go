@@ -23,7 +23,7 @@ func HostStandby(address string) (stop func()) {
 }
 
 // OnlyHostStandby is the whole work of a stepwatch in the Slurm step that keeps the standbys. It returns when its input
-// ends. It outlasts every signal that it can, because Slurm would end the step, and so a warm attempt that is saving.
+// ends. It ignores signals. If it exited, Slurm would end the step and kill the warm ranks, perhaps during a save.
 func OnlyHostStandby(address string) error {
 	if err := Prepare(); err != nil {
 		return err

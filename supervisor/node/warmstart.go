@@ -1,6 +1,6 @@
 package node
 
-// This file is an attempt's part in --warm-restart. A cold attempt offers its recorded imports to the node's standby
+// This file is an attempt's part in --warm-restart. A cold attempt submits its recorded imports to the node's standby
 // host once it has made a step, and a later attempt starts from the standby that the host has prepared.
 
 import (
@@ -25,16 +25,23 @@ import (
 const (
 	// recordingsName is the name of the folder for the recordings, within the attempt's private folder.
 	recordingsName = "imports"
+	// Beside that folder, stepwatch and the warm processes exchange the files of _stepwatch_warm/notes.py.
+	notesSuffix    = ".notes"
+	outdatedSuffix = ".outdated"
+	steppedSuffix  = ".stepped"
 	// firstStepSpread is how long after the node's first step its other ranks get to make theirs.
 	firstStepSpread = 300 * time.Millisecond
-	// hostWait is how long an offer is repeated if there is no host. Slurm may take a while to start one.
+	// hostWait is how long a submission is repeated if there is no host. Slurm may take a while to start one.
 	hostWait = 30 * time.Second
-	// The standby's state is read this often while the standby is being prepared, and afterwards.
+	// preparingPollPeriod is how often the state of a standby is read while the standby is being prepared.
 	preparingPollPeriod = 100 * time.Millisecond
-	standbyPollPeriod   = time.Second
+	// standbyPollPeriod is how often that state is read at other times.
+	standbyPollPeriod = time.Second
 	// lastCallTimeout bounds the wait, as an attempt is closed, for its last call to the host.
 	lastCallTimeout = 3 * time.Second
 )
+
+var errNoHook = errors.New("the hook cannot be loaded")
 
 // WarmReport tells how an attempt has started on one node, and what the next attempt can expect.
 type WarmReport struct {
@@ -55,12 +62,14 @@ type warmStart struct {
 	command string
 	// recordings is the folder in which the hook records. It is empty if the hook cannot run.
 	recordings string
-	// stepped is closed at the node's first step, and hostIsTold once the host has been told of that step.
-	stepped, hostIsTold chan struct{}
-	steppedOnce         sync.Once
+	// stepped is closed at the node's first step, and firstStepReported once the host has been told of that step.
+	stepped, firstStepReported chan struct{}
+	steppedOnce                sync.Once
 
-	mu     sync.Mutex // guards report
+	mu     sync.Mutex // guards the fields below
 	report WarmReport
+	// isOutdated means that a warm process has asked for a new standby.
+	isOutdated bool
 }
 
 // newWarmStart makes the job record its imports, and start from the standby if the standby is ready.
@@ -70,19 +79,19 @@ func newWarmStart(a *Attempt, job *proc.Job) *warmStart {
 		return nil
 	}
 	w := &warmStart{
-		attempt:    a,
-		client:     standby.Client{Address: a.config.StandbyAddress, Attempt: a.number},
-		command:    strings.Join(a.config.Command, " "),
-		stepped:    make(chan struct{}),
-		hostIsTold: make(chan struct{}),
-		report:     WarmReport{Applies: true},
+		attempt:           a,
+		client:            standby.Client{Address: a.config.StandbyAddress, Attempt: a.number},
+		command:           strings.Join(a.config.Command, " "),
+		stepped:           make(chan struct{}),
+		firstStepReported: make(chan struct{}),
+		report:            WarmReport{Applies: true},
 	}
 	if a.beats == nil || !a.folder.hasPython() {
-		w.report.WhyCold = "the hook cannot be loaded"
+		w.report.WhyCold = errNoHook.Error()
 		return w
 	}
 	w.recordings = filepath.Join(a.folder.inner, recordingsName)
-	_ = os.Mkdir(w.recordings, 0o700) // Without the folder nothing is recorded, which readOffer reports.
+	_ = os.Mkdir(w.recordings, 0o700) // Without the folder nothing is recorded, which readSubmission reports.
 	job.Env = withVariable(job.Env, standby.FolderVariable, w.recordings)
 	if a.number == 1 {
 		return w
@@ -92,7 +101,7 @@ func newWarmStart(a *Attempt, job *proc.Job) *warmStart {
 		w.report.WhyCold = err.Error()
 		return w
 	}
-	job.Takeover = &proc.Takeover{Standby: address, PlaceholderPrefix: w.recordings + "/"}
+	job.Takeover = &proc.Takeover{Standby: address, PlaceholderPrefix: w.recordings + "/", Attempt: a.number}
 	return w
 }
 
@@ -123,9 +132,10 @@ func (w *warmStart) follow(ctx context.Context, job proc.Job) {
 	})
 }
 
-// tellHostOfFirstStep also does so for a step that has come just before the attempt was closed.
+// tellHostOfFirstStep waits for the first step. It then reports the step of a warm attempt, or submits the recordings of
+// a cold one. It does so even if the attempt has just been closed.
 func (w *warmStart) tellHostOfFirstStep(ctx context.Context, isWarm bool) error {
-	defer close(w.hostIsTold)
+	defer close(w.firstStepReported)
 	select {
 	case <-w.stepped:
 	case <-ctx.Done():
@@ -136,16 +146,17 @@ func (w *warmStart) tellHostOfFirstStep(ctx context.Context, isWarm bool) error 
 		return ctx.Err()
 	}
 	if isWarm {
+		_ = os.WriteFile(w.recordings+steppedSuffix, nil, 0o600)
 		w.client.Stepped()
 		return nil
 	}
 	pause(ctx, firstStepSpread)
-	offer, err := w.readOffer()
+	submission, err := w.readSubmission()
 	if err != nil {
 		return err
 	}
 	for began := time.Now(); ; pause(ctx, standbyPollPeriod) {
-		err = w.client.Offer(offer)
+		err = w.client.Submit(submission)
 		if !errors.Is(err, standby.ErrNoHost) || time.Since(began) > hostWait || ctx.Err() != nil {
 			return err
 		}
@@ -172,22 +183,22 @@ func pause(ctx context.Context, duration time.Duration) {
 	}
 }
 
-// readOffer reads the recordings and removes their folder, which tells the hook to stop recording.
-func (w *warmStart) readOffer() (standby.Offer, error) {
-	offer := standby.Offer{Command: w.command, CommandPID: w.attempt.PID()}
+// readSubmission reads the recordings and removes their folder, which tells the hook to stop recording.
+func (w *warmStart) readSubmission() (standby.Submission, error) {
+	submission := standby.Submission{Command: w.command, CommandPID: w.attempt.PID()}
 	if w.recordings == "" {
-		return offer, errors.New("the hook cannot be loaded")
+		return submission, errNoHook
 	}
 	defer os.RemoveAll(w.recordings)
-	start, err := os.ReadFile(filepath.Join(w.recordings, strconv.Itoa(offer.CommandPID)+".command"))
+	start, err := os.ReadFile(filepath.Join(w.recordings, strconv.Itoa(submission.CommandPID)+".command"))
 	if err != nil {
 		const format = "the command %s is not a Python with stepwatch's hook; " +
 			"put stepwatch directly before python or torchrun, or let a script start those with exec"
-		return offer, fmt.Errorf(format, filepath.Base(w.attempt.config.Command[0]))
+		return submission, fmt.Errorf(format, filepath.Base(w.attempt.config.Command[0]))
 	}
 	fields := strings.Split(strings.TrimSuffix(string(start), "\x00"), "\x00")
-	offer.Python = fields[0]
-	offer.Environ = fields[1:]
+	submission.Python = fields[0]
+	submission.Environ = fields[1:]
 
 	clients := w.attempt.beats.clients()
 	entries, _ := os.ReadDir(w.recordings)
@@ -199,9 +210,9 @@ func (w *warmStart) readOffer() (standby.Offer, error) {
 		recording, _ := os.ReadFile(filepath.Join(w.recordings, entry.Name()))
 		stepped := slices.ContainsFunc(clients, func(c heartbeat.Client) bool { return c.PID == pid && c.Stepped })
 		process := standby.Process{PID: pid, Stepped: stepped, Recording: recording, RSS: procfs.RSS(pid)}
-		offer.Processes = append(offer.Processes, process)
+		submission.Processes = append(submission.Processes, process)
 	}
-	return offer, nil
+	return submission, nil
 }
 
 // readNotes reads the lines that the attempt's warm processes have left.
@@ -210,11 +221,13 @@ func (w *warmStart) readNotes() {
 	if w == nil || w.recordings == "" {
 		return
 	}
-	text, _ := os.ReadFile(w.recordings + ".notes")
+	text, _ := os.ReadFile(w.recordings + notesSuffix)
+	_, err := os.Stat(w.recordings + outdatedSuffix)
 	notes := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' })
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.report.Notes = notes[:min(len(notes), maxNotes)]
+	w.isOutdated = err == nil
 }
 
 func (w *warmStart) setStandby(state standby.State) {
@@ -236,13 +249,20 @@ func (w *warmStart) poll(hasStepped bool) WarmReport {
 	return w.report
 }
 
-// awaitLastCall lets the host hear of the attempt's step before it hears of the next attempt.
-func (w *warmStart) awaitLastCall() {
+// close tells the host all about this attempt, before the host hears of the next.
+func (w *warmStart) close() {
 	if w == nil || w.attempt.processes.tree == nil {
 		return
 	}
 	select {
-	case <-w.hostIsTold:
+	case <-w.firstStepReported:
 	case <-time.After(lastCallTimeout):
+	}
+	w.mu.Lock()
+	notes := w.report.Notes
+	isOutdated := w.isOutdated
+	w.mu.Unlock()
+	if isOutdated && len(notes) > 0 {
+		w.client.Discard(fmt.Sprintf("in attempt %d, %s", w.attempt.number, notes[0]))
 	}
 }

@@ -16,13 +16,14 @@ const (
 )
 
 // ErrNoHost means that no process hosts the job's standby on this node.
-var ErrNoHost = errors.New("nothing on this node keeps a standby from one attempt to the next")
+var ErrNoHost = errors.New("no stepwatch on this node outlives the attempt, so none can host a standby")
 
 // Call is the argument of every call. Each call uses some of the fields.
 type Call struct {
-	Attempt int
-	Command string
-	Offer   Offer
+	Attempt    int
+	Command    string
+	Submission Submission
+	Reason     string
 }
 
 // Reply is the result of every call.
@@ -50,8 +51,13 @@ func (s *hostService) Stepped(call Call, _ *Reply) error {
 	return nil
 }
 
-func (s *hostService) Offer(call Call, _ *Reply) error {
-	s.host.offer(call.Attempt, call.Offer)
+func (s *hostService) Submit(call Call, _ *Reply) error {
+	s.host.submit(call.Attempt, call.Submission)
+	return nil
+}
+
+func (s *hostService) Discard(call Call, _ *Reply) error {
+	s.host.discardAsOutdated(call.Reason)
 	return nil
 }
 
@@ -83,11 +89,14 @@ func (c Client) StartedCold() { _, _ = c.call("StartedCold", Call{}) }
 // Stepped says that a warm attempt has made a step.
 func (c Client) Stepped() { _, _ = c.call("Stepped", Call{}) }
 
-// Offer has a standby prepared from the recordings of a cold attempt.
-func (c Client) Offer(offer Offer) error {
-	_, err := c.call("Offer", Call{Offer: offer})
+// Submit has a standby prepared from the recordings of a cold attempt.
+func (c Client) Submit(submission Submission) error {
+	_, err := c.call("Submit", Call{Submission: submission})
 	return err
 }
+
+// Discard ends a standby that no longer fits the job.
+func (c Client) Discard(reason string) { _, _ = c.call("Discard", Call{Reason: reason}) }
 
 // State describes the standby. A Host that does not answer has none.
 func (c Client) State() State {

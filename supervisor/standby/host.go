@@ -22,14 +22,14 @@ import (
 const (
 	// maxFailedStarts is how many warm attempts in a row may fail before their first step. The Host then gives up.
 	maxFailedStarts = 3
-	// offerWait is how long the Host waits for the offers of the node's other stepwatches.
-	offerWait = 500 * time.Millisecond
+	// submissionWait is how long the Host waits for the submissions of the node's other stepwatches.
+	submissionWait = 500 * time.Millisecond
 	// closeTimeout bounds the wait for a killed standby, which may be stuck in a file system.
 	closeTimeout = 2 * time.Second
 )
 
-// Offer has the recordings from which a standby can be prepared for one command.
-type Offer struct {
+// Submission has the recordings from which a standby can be prepared for one command.
+type Submission struct {
 	// Command identifies the command line.
 	Command    string    `json:"-"`
 	CommandPID int       `json:"command_pid"`
@@ -39,7 +39,7 @@ type Offer struct {
 	Environ []string `json:"-"`
 }
 
-// Process is one Python process of an Offer.
+// Process is one Python process of a Submission.
 type Process struct {
 	PID       int    `json:"pid"`
 	Stepped   bool   `json:"stepped"`
@@ -61,7 +61,7 @@ const (
 // State describes the node's standby.
 type State struct {
 	Stage Stage
-	// WhyAbsent is empty until there has been an offer.
+	// WhyAbsent is empty until there has been a submission.
 	WhyAbsent string
 	// Summary tells what a ready standby holds, and Notes tell what it has left out.
 	Summary string
@@ -82,8 +82,8 @@ type Host struct {
 	// current is the standby that is being prepared or is ready, or nil.
 	current   *standby
 	whyAbsent string
-	// onTrial is the number of a warm attempt that has yet to make a step, and admitted counts its commands.
-	onTrial, admitted int
+	// unconfirmedAttempt is a warm attempt that has yet to make a step, and warmCommands counts its commands here.
+	unconfirmedAttempt, warmCommands int
 	// failedStarts counts the warm attempts in a row that have made no step.
 	failedStarts int
 	closed       bool
@@ -92,17 +92,17 @@ type Host struct {
 // standby is one preparation of a standby. Host.mu guards its fields.
 type standby struct {
 	// attempt is the attempt whose recordings are used.
-	attempt int
-	offers  []Offer
-	// hasBegun means that the offers have been handed over, so a further offer needs a new standby.
+	attempt     int
+	submissions []Submission
+	// hasBegun means that the submissions have been handed over, so a further submission needs a new standby.
 	hasBegun bool
-	// isOutdated means that a command could not use the standby, so the next offer replaces the standby.
+	// isOutdated means that a command could not use the standby, so the next submission replaces the standby.
 	isOutdated bool
 	// address is where the standby listens. It is empty until the standby is ready.
 	address string
 	summary string
 	notes   []string
-	end     context.CancelFunc
+	cancel  context.CancelFunc
 }
 
 // Listen becomes the Host at an abstract address. It fails if another process is the Host there.
@@ -145,12 +145,12 @@ func (h *Host) Close() {
 func (h *Host) admit(attempt int, command string) (address, whyCold string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.admitted > 0 && h.onTrial != attempt {
-		h.admitted = 0
+	if h.warmCommands > 0 && h.unconfirmedAttempt != attempt {
+		h.warmCommands = 0
 		h.failedStarts++
-		h.discard(fmt.Sprintf("attempt %d has started warm, and has ended before its first step", h.onTrial))
+		h.discard(fmt.Sprintf("attempt %d started warm, and ended before its first step", h.unconfirmedAttempt))
 	}
-	isForCommand := func(offer Offer) bool { return offer.Command == command }
+	isForCommand := func(submission Submission) bool { return submission.Command == command }
 	switch {
 	case h.current == nil && h.whyAbsent == "":
 		return "", "no attempt has made a step on this node, so there is no standby yet"
@@ -158,12 +158,12 @@ func (h *Host) admit(attempt int, command string) (address, whyCold string) {
 		return "", h.whyAbsent
 	case h.current.address == "":
 		return "", "the standby is not ready yet"
-	case !slices.ContainsFunc(h.current.offers, isForCommand):
+	case !slices.ContainsFunc(h.current.submissions, isForCommand):
 		h.current.isOutdated = true
 		return "", "the standby was prepared for another command"
 	}
-	h.onTrial = attempt
-	h.admitted++
+	h.unconfirmedAttempt = attempt
+	h.warmCommands++
 	return h.current.address, ""
 }
 
@@ -171,26 +171,26 @@ func (h *Host) admit(attempt int, command string) (address, whyCold string) {
 func (h *Host) startedCold(attempt int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.onTrial == attempt && h.admitted > 0 {
-		h.admitted--
+	if h.unconfirmedAttempt == attempt && h.warmCommands > 0 {
+		h.warmCommands--
 	}
 	if h.current != nil {
 		h.current.isOutdated = true
 	}
 }
 
-// stepped ends the trial of a warm attempt.
+// stepped confirms that a warm attempt works.
 func (h *Host) stepped(attempt int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.onTrial == attempt && h.admitted > 0 {
-		h.admitted = 0
+	if h.unconfirmedAttempt == attempt && h.warmCommands > 0 {
+		h.warmCommands = 0
 		h.failedStarts = 0
 	}
 }
 
-// offer takes the recordings of a command that has started cold.
-func (h *Host) offer(attempt int, offer Offer) {
+// submit takes the recordings of a command that has started cold.
+func (h *Host) submit(attempt int, submission Submission) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	switch {
@@ -199,23 +199,25 @@ func (h *Host) offer(attempt int, offer Offer) {
 	case h.failedStarts >= maxFailedStarts:
 		h.whyAbsent = fmt.Sprintf("%d warm attempts in a row have ended before their first step", maxFailedStarts)
 		return
-	case h.current != nil && h.current.attempt != attempt && !h.current.isOutdated:
-		return // The standby was merely not ready in time.
-	case h.current != nil && h.current.attempt == attempt && !h.current.hasBegun:
-		h.current.offers = append(h.current.offers, offer)
-		return
 	}
-	var offers []Offer
-	if h.current != nil && h.current.attempt == attempt {
-		offers = h.current.offers
+	var submissions []Submission
+	switch current := h.current; {
+	case current == nil:
+	case current.attempt != attempt && !current.isOutdated:
+		return // This attempt started cold only because the standby of an earlier attempt was still being prepared.
+	case current.attempt == attempt && !current.hasBegun:
+		current.submissions = append(current.submissions, submission)
+		return
+	case current.attempt == attempt: // This stepwatch is late, so the standby is prepared again for all of them.
+		submissions = current.submissions
 	}
 	h.discard("")
-	ctx, end := context.WithCancel(context.Background())
-	next := &standby{attempt: attempt, offers: append(slices.Clip(offers), offer), end: end}
+	ctx, cancel := context.WithCancel(context.Background())
+	next := &standby{attempt: attempt, submissions: append(slices.Clip(submissions), submission), cancel: cancel}
 	h.current = next
 	h.running.Go(func() {
 		whyAbsent := "the standby has met an internal error"
-		guard.Run("keeping the standby", func() { whyAbsent = h.keep(ctx, next).Error() })
+		guard.Run("keeping the standby", func() { whyAbsent = h.runStandby(ctx, next).Error() })
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		if h.current == next {
@@ -224,10 +226,19 @@ func (h *Host) offer(attempt int, offer Offer) {
 	})
 }
 
+// discardAsOutdated leaves a standby alone that is still being prepared, since no attempt can have used that one.
+func (h *Host) discardAsOutdated(reason string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.current != nil && h.current.address != "" {
+		h.discard(reason)
+	}
+}
+
 // discard ends the current standby, if there is one. The caller must hold h.mu.
 func (h *Host) discard(reason string) {
 	if h.current != nil {
-		h.current.end()
+		h.current.cancel()
 	}
 	h.current = nil
 	h.whyAbsent = reason

@@ -22,7 +22,7 @@ func hostWithReadyStandby(t *testing.T) (*Host, func(attempt int) Client) {
 func makeReady(h *Host) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.current = &standby{attempt: 1, offers: []Offer{{Command: "train"}}, address: "ready", end: func() {}}
+	h.current = &standby{attempt: 1, submissions: []Submission{{Command: "train"}}, address: "ready", cancel: func() {}}
 }
 
 func wantAdmission(t *testing.T, client Client, command, wantReason string) {
@@ -47,8 +47,8 @@ func TestAWarmAttemptWithoutAStepIsFollowedByAColdOne(t *testing.T) {
 	wantAdmission(t, attempt(3), "train", "")
 	wantAdmission(t, attempt(3), "train", "") // This is a second task on the same node.
 	attempt(3).StartedCold()
-	wantAdmission(t, attempt(4), "train", "attempt 3 has started warm")
-	wantAdmission(t, attempt(4), "train", "attempt 3 has started warm")
+	wantAdmission(t, attempt(4), "train", "attempt 3 started warm")
+	wantAdmission(t, attempt(4), "train", "attempt 3 started warm")
 }
 
 func TestACommandThatHasStartedColdIsNoFailedWarmStart(t *testing.T) {
@@ -61,10 +61,10 @@ func TestACommandThatHasStartedColdIsNoFailedWarmStart(t *testing.T) {
 
 func TestAStandbyIsReplacedOnlyIfItWasOfNoUse(t *testing.T) {
 	_, attempt := hostWithReadyStandby(t)
-	_ = attempt(2).Offer(Offer{Command: "train"})
+	_ = attempt(2).Submit(Submission{Command: "train"})
 	wantAdmission(t, attempt(3), "train", "")
 	attempt(3).StartedCold()
-	_ = attempt(3).Offer(Offer{Command: "train"})
+	_ = attempt(3).Submit(Submission{Command: "train"})
 	if stage := attempt(3).State().Stage; stage == Ready {
 		t.Error("the standby that attempt 3 could not use is still there")
 	}
@@ -75,9 +75,9 @@ func TestTheHostGivesUpAfterFailedWarmStartsInARow(t *testing.T) {
 	for round := 1; round <= maxFailedStarts; round++ {
 		makeReady(h)
 		wantAdmission(t, attempt(2*round), "train", "")
-		wantAdmission(t, attempt(2*round+1), "train", "has ended before its first step")
+		wantAdmission(t, attempt(2*round+1), "train", "ended before its first step")
 	}
-	_ = attempt(7).Offer(Offer{Command: "train"})
+	_ = attempt(7).Submit(Submission{Command: "train"})
 	wantAdmission(t, attempt(8), "train", "3 warm attempts in a row")
 }
 
@@ -87,7 +87,7 @@ func TestWithoutAHostEveryAttemptIsCold(t *testing.T) {
 
 func TestTheStandbyMakesRoomForAJobThatGrows(t *testing.T) {
 	const mebibyte = 1 << 20
-	memory := newMemoryGuard([]Offer{{Processes: []Process{{RSS: 10 * mebibyte}, {RSS: 40 * mebibyte}}}})
+	memory := newMemoryGuard([]Submission{{Processes: []Process{{RSS: 10 * mebibyte}, {RSS: 40 * mebibyte}}}})
 	for room, wantStart := range map[int64]bool{79: false, 80: true} {
 		memory.room = func() (int64, bool) { return room * mebibyte, true }
 		if err := memory.checkBeforeStart(); (err == nil) != wantStart {

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// maxEstimate bounds the estimate of the standby's size. A larger rank is large because of its model and its data.
+	// maxEstimate bounds the estimate of the standby's size. Beyond this, a rank's memory is its model and its data.
 	maxEstimate = 1 << 30
 	// memoryCheckPeriod is how often the room is checked while there is a standby.
 	memoryCheckPeriod = 500 * time.Millisecond
@@ -24,39 +24,47 @@ const (
 type memoryGuard struct {
 	// estimate is the most that the standby is expected to take, which is the size of the largest rank.
 	estimate int64
-	// jobRSS is the sum over the job's Python processes, when they made their first step.
-	jobRSS int64
+	// processes are the job's Python processes, with their sizes at the first step.
+	processes []Process
 	// room returns the bytes that are left below the limit of the control group, if there is a limit.
 	room func() (bytes int64, isLimited bool)
 }
 
-func newMemoryGuard(offers []Offer) memoryGuard {
+func newMemoryGuard(submissions []Submission) memoryGuard {
 	g := memoryGuard{room: host.Root("").MemoryRoom}
-	for _, offer := range offers {
-		for _, process := range offer.Processes {
+	for _, submission := range submissions {
+		for _, process := range submission.Processes {
 			g.estimate = max(g.estimate, min(int64(process.RSS), maxEstimate))
-			g.jobRSS += int64(process.RSS)
+			g.processes = append(g.processes, process)
 		}
 	}
 	return g
 }
 
 // bytesLeft returns the room below the tightest limit, which may be the node's memory itself.
-func (g memoryGuard) bytesLeft() int64 {
+func (g memoryGuard) bytesLeft(standbySize int64) int64 {
 	available := int64(procfs.ReadHostUsage().AvailableBytes)
 	if room, isLimited := g.room(); isLimited {
 		return min(room, available)
 	}
 	// Without control groups, Slurm may enforce its limit by adding up the resident memory of the job's processes.
 	if limit, isLimited := launcher.SlurmMemoryLimit(os.Environ()); isLimited {
-		return min(limit-g.jobRSS, available)
+		return min(limit-g.jobRSS()-standbySize, available)
 	}
 	return available
 }
 
+// jobRSS takes the processes of a later attempt to be as large as the recorded processes were at first.
+func (g memoryGuard) jobRSS() (sum int64) {
+	for _, process := range g.processes {
+		sum += int64(max(process.RSS, procfs.RSS(process.PID)))
+	}
+	return sum
+}
+
 // checkBeforeStart demands room for the standby, and as much again for the job to grow.
 func (g memoryGuard) checkBeforeStart() error {
-	left := g.bytesLeft()
+	left := g.bytesLeft(0)
 	if left >= 2*g.estimate {
 		return nil
 	}
@@ -72,7 +80,7 @@ func (g memoryGuard) watch(ctx context.Context) error {
 			return ctx.Err()
 		case <-ticks:
 		}
-		if left := g.bytesLeft(); left < g.estimate/2 {
+		if left := g.bytesLeft(g.estimate); left < g.estimate/2 {
 			return fmt.Errorf("the standby was ended, because the job had only %d MiB of memory left", max(left, 0)>>20)
 		}
 	}

@@ -32,8 +32,8 @@ const (
 
 // request is the first line of the standby's input.
 type request struct {
-	Address string  `json:"address"`
-	Offers  []Offer `json:"offers"`
+	Address string       `json:"address"`
+	Offers  []Submission `json:"submissions"`
 }
 
 // answer is the standby's one line of output.
@@ -43,19 +43,19 @@ type answer struct {
 	Notes   []string `json:"notes"`
 }
 
-// keep prepares a standby, and watches it until ctx ends. It returns the reason why the standby is gone.
-func (h *Host) keep(ctx context.Context, s *standby) error {
+// runStandby prepares a standby, and watches it until ctx ends. It returns the reason why the standby is gone.
+func (h *Host) runStandby(ctx context.Context, s *standby) error {
 	select {
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-time.After(offerWait):
+	case <-time.After(submissionWait):
 	}
 	h.mu.Lock()
 	s.hasBegun = true
-	offers := s.offers
+	submissions := s.submissions
 	h.mu.Unlock()
 
-	memory := newMemoryGuard(offers)
+	memory := newMemoryGuard(submissions)
 	if err := memory.checkBeforeStart(); err != nil {
 		return err
 	}
@@ -65,7 +65,7 @@ func (h *Host) keep(ctx context.Context, s *standby) error {
 	}
 	defer removeFolder()
 	address := "stepwatch-standby-" + rand.Text()
-	input, err := inputFile(request{Address: address, Offers: offers})
+	input, err := inputFile(request{Address: address, Offers: submissions})
 	if err != nil {
 		return fmt.Errorf("cannot hand the recordings to the standby: %w", err)
 	}
@@ -81,7 +81,7 @@ func (h *Host) keep(ctx context.Context, s *standby) error {
 	defer end(nil)
 	guard.Go("watching the standby's memory", func() { end(memory.watch(ctx)) })
 	answered := make(chan struct{})
-	status, err := standbyCommand(offers[0], pythonPath, input, outputEnd).Run(ctx, func(pid int) {
+	status, err := standbyCommand(submissions[0], pythonPath, input, outputEnd).Run(ctx, func(pid int) {
 		outputEnd.Close()
 		guard.Go("waiting for the standby", func() {
 			defer close(answered)
@@ -103,12 +103,12 @@ func (h *Host) keep(ctx context.Context, s *standby) error {
 
 // standbyCommand starts the job's interpreter with the hook. That interpreter reads the recordings, and then executes
 // itself again with the ranks' options and variables.
-func standbyCommand(offer Offer, pythonPath []string, input, output *os.File) proc.StandbyCommand {
-	environ := slices.DeleteFunc(slices.Clone(offer.Environ), func(entry string) bool {
+func standbyCommand(submission Submission, pythonPath []string, input, output *os.File) proc.StandbyCommand {
+	environ := slices.DeleteFunc(slices.Clone(submission.Environ), func(entry string) bool {
 		return strings.HasPrefix(entry, "PYTHONPATH=") || strings.HasPrefix(entry, "STEPWATCH_")
 	})
 	environ = append(environ, "PYTHONPATH="+strings.Join(pythonPath, ":"), FolderVariable+"="+standbyMark)
-	return proc.StandbyCommand{Argv: []string{offer.Python, "-c", ""}, Env: environ, Stdin: input, Stdout: output}
+	return proc.StandbyCommand{Argv: []string{submission.Python, "-c", ""}, Env: environ, Stdin: input, Stdout: output}
 }
 
 // inputFile returns a file in memory, which outlasts the standby's executions of itself and leaves nothing behind.

@@ -11,9 +11,11 @@ A Python process takes one of three parts, which start() chooses before the inte
 
 import os
 
-# stepwatch sets this variable to the folder for the recordings, or to STANDBY in the standby.
+# Package supervisor/standby sets this variable to the folder for the recordings, or to STANDBY in the standby.
 FOLDER_VARIABLE = "STEPWATCH_IMPORTS"
 STANDBY = "standby"
+# The folder is in memory, and a job that never makes a step may start any number of processes.
+MAX_FILES = 1024
 
 
 def start() -> None:
@@ -26,8 +28,8 @@ def start() -> None:
         return
     from . import placeholder
 
-    placeholder.offer_place(folder)
-    if os.path.isdir(folder):
+    placeholder.request_takeover(folder)
+    if os.path.isdir(folder) and len(os.listdir(folder)) < MAX_FILES:
         from .recorder import Recorder
 
         Recorder(folder).start()

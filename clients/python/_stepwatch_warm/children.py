@@ -55,4 +55,4 @@ class ChildInterceptor:
 
 def runs_program(words: list[str], program_names: tuple[str, ...]) -> bool:
     """Return whether a command line names one of these scripts or modules, or begins its -c with one of them."""
-    return any(word.partition(";")[0] in program_names or word in program_names for word in words)
+    return any(word.partition(";")[0] in program_names for word in words)

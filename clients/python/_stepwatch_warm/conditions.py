@@ -18,6 +18,7 @@ BOUND_CPUS = "the CPUs to which OpenMP binds its threads"
 DLOPEN_FLAGS = "the flags of dlopen"
 DIRECTORY = "the working directory"
 ARGUMENTS = "sys.argv"
+SIGNAL_HANDLERS = "the signal handlers"
 TORCH_DEFAULTS = "PyTorch's default dtype, device or grad mode"
 
 OPENMP_BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
@@ -68,8 +69,15 @@ def read_settings(environment: dict[str, str]) -> dict[str, Any]:
         DLOPEN_FLAGS: sys.getdlopenflags(),
         DIRECTORY: os.readlink("/proc/self/cwd"),
         ARGUMENTS: [str(argument) for argument in sys.argv],
+        SIGNAL_HANDLERS: signals_with_handlers(),
         TORCH_DEFAULTS: read_torch_defaults(),
     }
+
+
+def signals_with_handlers() -> list[int]:
+    signal = sys.modules["_signal"]
+    numbers = [number for number in range(1, signal.SIGRTMIN) if callable(signal.getsignal(number))]
+    return [number for number in numbers if signal.getsignal(number) is not signal.default_int_handler]
 
 
 def loaded_torch() -> Any:

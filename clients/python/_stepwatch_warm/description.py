@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 INSTALLATION_FOLDERS = ("/site-packages/", "/dist-packages/")
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + "/"
+# This is the position of utf8_mode in sys.flags.
+UTF8_MODE_INDEX = 14
 HOOK_PACKAGES = ("stepwatch", "_stepwatch_imports", "_stepwatch_warm")
 
 
@@ -31,12 +33,18 @@ def is_hook_path(path: str) -> bool:
     return "/.stepwatch-" in path
 
 
-def paths_of(module: object) -> list[str]:
-    """Return a module's file, or the folders of a namespace package. This runs no code of a lazy module."""
+def namespace_of(module: object) -> dict[str, Any]:
+    """Return a module's variables. This runs no code of a lazy module."""
     try:
         namespace = object.__getattribute__(module, "__dict__")
     except AttributeError:
-        return []
+        return {}
+    return namespace if type(namespace) is dict else {}
+
+
+def paths_of(module: object) -> list[str]:
+    """Return a module's file, or the folders of a namespace package."""
+    namespace = namespace_of(module)
     if isinstance(namespace.get("__file__"), str):
         return [namespace["__file__"]]
     return list(getattr(namespace.get("__path__"), "_path", []))
@@ -79,6 +87,7 @@ def describe_interpreter() -> Description:
         "command_line": command_line,
         "start_environment": read_file("/proc/self/environ"),
         "identity": interpreter_identity(),
+        "utf8_mode": sys.flags.utf8_mode,
         "terminals": [os.isatty(descriptor) for descriptor in range(3)],
         "user_startup_files": [
             path for path in startup_paths if not is_installed_path(path) and not is_hook_path(path)
@@ -88,7 +97,9 @@ def describe_interpreter() -> Description:
 
 def interpreter_identity() -> dict[str, str]:
     """Return what a fork cannot change about its interpreter, under the names that messages use."""
+    # In the C locale, Python switches its UTF-8 mode on, and gives its children a UTF-8 locale instead.
+    flags = sys.flags[:UTF8_MODE_INDEX] + sys.flags[UTF8_MODE_INDEX + 1 :]
     return {
         "Python": f"{os.readlink('/proc/self/exe')} {sys.prefix} {sys.version}",
-        "options of Python": f"{sys.flags} {sys.warnoptions} {sys._xoptions}",
+        "command-line options for Python": f"{flags} {sys.warnoptions} {sys._xoptions}",
     }

@@ -55,6 +55,10 @@ class State:
         values = {name: later.environment.get(name) for name in names}
         return {os.fsdecode(name): None if value is None else os.fsdecode(value) for name, value in values.items()}
 
+    def replaced_attributes(self, later: State) -> set[tuple[str, str]]:
+        changes = zip(ATTRIBUTES, self.attributes, later.attributes)
+        return {(owner.__name__, name) for (owner, name), before, after in changes if before is not after}
+
     def effects_until(self, later: State) -> Iterator[Effect]:
         for name, value in self.changed_variables(later).items():
             yield partial(os.environ.pop, name, None) if value is None else partial(os.environ.update, {name: value})

@@ -6,6 +6,8 @@ import ctypes
 import gc
 import logging
 import os
+import pathlib
+import re
 import resource
 import sys
 import time
@@ -16,17 +18,20 @@ from .description import read_file
 from .process import RESOURCE_COUNT, open_descriptors, read_umask
 from .randomness import global_random_states
 
-# jemalloc, which Arrow uses, does without this thread in a fork.
+# jemalloc, which Arrow uses, works without this thread after a fork.
 HARMLESS_THREADS = (b"jemalloc_bg_thd\n",)
 # A thread that has been joined can stay in /proc for a moment.
 THREAD_EXIT_TIMEOUT = 0.5
+# A longer text is no name or path, and may contain the pid by chance.
+MAX_NAME_LENGTH = 200
+EPOCH_YEAR = 1970
 
 
 def thread_ids() -> set[str]:
     return set(os.listdir("/proc/self/task"))
 
 
-def fixed_state() -> dict[str, Any]:
+def state_that_must_not_change() -> dict[str, Any]:
     """Return the state that no preloaded import may change, under the names that messages use."""
     return {
         "the working directory": os.readlink("/proc/self/cwd"),
@@ -66,15 +71,17 @@ class Snapshot:
     def __init__(self) -> None:
         self.descriptors = set(open_descriptors())
         self.threads = thread_ids()
-        self.state = fixed_state()
+        self.state = state_that_must_not_change()
 
     def find_hazard(self) -> str | None:
         """Say what the import has done since, if a preloaded import must not do that."""
-        for name in surviving_threads(self.threads):
-            return "initialises CUDA" if name.startswith("cuda") else f"leaves the thread {name} running"
-        for descriptor in set(open_descriptors()) - self.descriptors:
-            return f"keeps {os.readlink(f'/proc/self/fd/{descriptor}')} open"
-        for name, value in fixed_state().items():
+        threads = surviving_threads(self.threads)
+        if threads:
+            return "calls CUDA" if threads[0].startswith("cuda") else f"leaves the thread {threads[0]} running"
+        descriptors = set(open_descriptors()) - self.descriptors
+        if descriptors:
+            return f"keeps {os.readlink(f'/proc/self/fd/{min(descriptors)}')} open"
+        for name, value in state_that_must_not_change().items():
             if self.state.get(name, value) != value:
                 return f"changes {name}"
         return None
@@ -112,21 +119,28 @@ def new_thread_names(earlier: set[str]) -> list[str]:
 
 
 def find_remembered_value(namespace: dict[str, Any], began: float) -> str | None:
-    """Say which of a module's variables holds the standby's pid, or a time since the standby began."""
+    """Say which of a module's variables holds the standby's pid, or a time since `began`, which is a monotonic time."""
     for name, value in namespace.items():
-        if (type(value) is int and value == os.getpid() and not name.isupper()) or is_pid_constant(name, value):
+        if holds_pid(name, value):
             return f"keeps the pid in {name}"
-        if type(value) is float and is_recent(value, began):
+        if is_time_since(began, value):
             return f"keeps the time in {name}"
     return None
 
 
-def is_pid_constant(name: str, value: object) -> bool:
-    """A constant may equal the pid by chance, so its name must say that it is a pid."""
-    return type(value) is int and value == os.getpid() and "PID" in name
+def holds_pid(name: str, value: Any) -> bool:
+    if type(value) is int:  # A constant may equal the pid by chance, so its name must say that it is a pid.
+        return value == os.getpid() and ("PID" in name or not name.isupper())
+    is_short_text = issubclass(type(value), (str, pathlib.PurePath)) and len(str(value)) <= MAX_NAME_LENGTH
+    return is_short_text and not name.startswith("__") and str(os.getpid()) in re.findall(r"\d+", str(value))
 
 
-def is_recent(moment: float, began: float) -> bool:
-    """Return whether a number is a reading of either clock since `began`, which is a monotonic time."""
+def is_time_since(began: float, value: Any) -> bool:
     age = time.monotonic() - began
-    return not moment.is_integer() and any(0 <= clock() - moment <= age for clock in (time.time, time.monotonic))
+    if type(value).__name__ == "datetime" and EPOCH_YEAR < getattr(value, "year", 0) <= time.gmtime().tm_year + 1:
+        value = value.timestamp()
+    if type(value) is float and not value.is_integer() and 0 <= time.monotonic() - value <= age:
+        return True
+    if type(value) not in (int, float) or not 0 < value < sys.maxsize:
+        return False
+    return any(0 <= time.time() - value / unit <= age + 1 for unit in (1, 1e3, 1e9))

@@ -13,6 +13,7 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any
 
+from .description import UTF8_MODE_INDEX
 from .process import CannotStartWarm, libc
 
 if TYPE_CHECKING:
@@ -35,19 +36,18 @@ class Config:
     def __init__(self) -> None:
         ctypes.pythonapi._Py_GetConfig.restype = ctypes.POINTER(ctypes.c_size_t)
         self.words = ctypes.pythonapi._Py_GetConfig()
-        with open("/proc/self/mem", "rb", buffering=0) as memory:
-            self.memory = memory
-            commands = [i for i in range(CONFIG_WORDS) if self.points_to(self.words[i], STANDBY_COMMAND + "\n")]
-            argument_lists = [i for i in range(CONFIG_WORDS) if self.is_standby_argv(i)]
+        commands = [i for i in range(CONFIG_WORDS) if self.points_to(self.words[i], STANDBY_COMMAND + "\n")]
+        argument_lists = [i for i in range(CONFIG_WORDS) if self.is_standby_argv(i)]
         if not commands or not argument_lists:
             raise CannotStartWarm("this version of Python is not supported")
         self.program_index = commands[0]
         self.argv_index = argument_lists[0]
 
     def read(self, address: int, size: int) -> bytes:
-        """Read memory at what may be no address at all."""
+        """Read this process's memory, and return nothing if the address is invalid."""
         try:
-            return os.pread(self.memory.fileno(), size, address)
+            with open("/proc/self/mem", "rb", buffering=0) as memory:
+                return os.pread(memory.fileno(), size, address)
         except (OSError, OverflowError):
             return b""
 
@@ -96,11 +96,18 @@ def take_over_interpreter(config: Config, placeholder: Description) -> None:
     if hasattr(sys, "orig_argv"):
         sys.orig_argv[:] = map(os.fsdecode, placeholder["command_line"].split(b"\0")[:-1])
     sys.executable = placeholder["executable"]
+    set_utf8_flag(placeholder["utf8_mode"])
     sys.path[:] = placeholder["path"]
     sys.path_importer_cache.clear()
     set_environment(placeholder["environment"])
     for descriptor, stream in enumerate((sys.stdin, sys.stdout, sys.stderr)):
         reopen_stream(stream, descriptor, placeholder["streams"][descriptor])
+
+
+def set_utf8_flag(value: int) -> None:
+    flag = ctypes.py_object(value)
+    ctypes.pythonapi.Py_IncRef(flag)
+    ctypes.pythonapi.PyStructSequence_SetItem(ctypes.py_object(sys.flags), ctypes.c_ssize_t(UTF8_MODE_INDEX), flag)
 
 
 def reopen_stream(stream: Any, descriptor: int, settings: dict[str, Any]) -> None:

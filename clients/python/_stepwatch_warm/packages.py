@@ -6,9 +6,9 @@ import sys
 
 from .description import INSTALLATION_FOLDERS, package_of, paths_of
 
-# The imports of these packages have been tried with warm restarts. They are held to the rules that can be checked
-# exactly, but not to the cautious guesses that apply to all other packages. docs/warm-restarts.md lists both kinds.
-TRIED_PACKAGES = frozenset(
+# The imports of these packages are known to work in a standby. They are held to the rules that can be checked exactly,
+# but not to the heuristics that apply to all other packages. docs/warm-restarts.md lists both kinds.
+TRUSTED_PACKAGES = frozenset(
     "accelerate cuda functorch huggingface_hub jax jaxlib mpmath numpy nvidia rich scipy sympy torch torchgen "
     "transformers triton typing_extensions".split()
 )
@@ -28,10 +28,10 @@ LAUNCHERS = (
 )
 
 
-def is_tried(module_name: str) -> bool:
-    """Return whether a module belongs to one of TRIED_PACKAGES, or to the standard library."""
+def is_trusted(module_name: str) -> bool:
+    """Return whether a module belongs to one of TRUSTED_PACKAGES, or to the standard library."""
     package = package_of(module_name)
-    return package in TRIED_PACKAGES or is_standard_library(package)
+    return package in TRUSTED_PACKAGES or is_standard_library(package)
 
 
 def is_standard_library(package: str) -> bool:

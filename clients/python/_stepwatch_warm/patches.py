@@ -6,7 +6,7 @@ import sys
 from _operator import is_
 
 from .description import HOOK_PACKAGES, TYPE_CHECKING, is_installed, package_of
-from .packages import is_tried
+from .packages import is_trusted
 
 if TYPE_CHECKING:
     from collections.abc import Collection
@@ -28,20 +28,20 @@ MAX_CONTAINER_SIZE = 100
 class WatchedModule:
     """A copy of a module's namespace, against which changes are found.
 
-    Of a tried package, only functions and classes are compared, because its other values change in normal use. Of any
+    Of a trusted package, only functions and classes are compared, because its other values change in normal use. Of any
     other package, all values are compared, and also what its small containers and its own objects hold.
     """
 
     def __init__(self, name: str, module: object) -> None:
         self.name = name
         self.namespace: dict[str, Any] = object.__getattribute__(module, "__dict__")
-        self.is_tried = is_tried(name)
+        self.is_trusted = is_trusted(name)
         self.copy()
 
     def copy(self) -> None:
         self.values = self.namespace.copy()
         self.contents: list[tuple[str, Collection[object], list[object]]] = []
-        if self.is_tried:
+        if self.is_trusted:
             return
         for attribute, value in self.values.items():
             contents = None if attribute.startswith("__") else self.contents_of(value)
@@ -79,7 +79,7 @@ class WatchedModule:
     def is_patch(self, before: object, now: object) -> bool:
         if before is now or (before is MISSING and issubclass(type(now), ModuleType)):
             return False
-        return not self.is_tried or self.name in SHARED_NAMESPACES or callable(before)
+        return not self.is_trusted or self.name in SHARED_NAMESPACES or callable(before)
 
 
 def are_same(now: Collection[object], before: Collection[object]) -> bool:
@@ -110,6 +110,6 @@ class PatchFinder:
 def is_worth_watching(name: str, module: object) -> bool:
     if name.count(".") > 1 and name != "torch.nn.functional":
         return False
-    if package_of(name) in HOOK_PACKAGES or name.startswith("_") or ("._" in name and is_tried(name)):
+    if package_of(name) in HOOK_PACKAGES or name.startswith("_") or ("._" in name and is_trusted(name)):
         return False
     return issubclass(type(module), ModuleType) and is_installed(module)

@@ -29,7 +29,7 @@ def peer_of(connection: _socket.socket) -> int | None:
     return pid if uid == os.geteuid() else None
 
 
-def offer_place(folder: str) -> None:
+def request_takeover(folder: str) -> None:
     """Return only if no fork takes this process's place."""
     connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
     try:

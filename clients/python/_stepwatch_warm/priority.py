@@ -1,7 +1,7 @@
 """Keeps the standby out of the job's way.
 
 A process without privileges can never lower its nice value again, and neither can its forks. So the standby keeps the
-job's nice value, and gives way by itself.
+job's nice value, and sleeps while the CPUs are busy.
 """
 
 from __future__ import annotations
@@ -26,10 +26,10 @@ def lower_priority() -> None:
     set_oom_score_adj(MAX_OOM_SCORE_ADJ)
 
 
-def restore_priority(supervisor: int) -> None:
+def restore_priority(supervisor_pid: int) -> None:
     """Give a fork the priority of the stepwatch with this pid."""
-    os.sched_setscheduler(0, os.sched_getscheduler(supervisor), os.sched_getparam(supervisor))
-    set_oom_score_adj(int(read_file(f"/proc/{supervisor}/oom_score_adj")))
+    os.sched_setscheduler(0, os.sched_getscheduler(supervisor_pid), os.sched_getparam(supervisor_pid))
+    set_oom_score_adj(int(read_file(f"/proc/{supervisor_pid}/oom_score_adj")))
 
 
 def seconds_waited_for_cpu() -> float:
@@ -46,7 +46,7 @@ class Throttle:
         self.ran = time.thread_time()
         self.waited = seconds_waited_for_cpu()
 
-    def give_way(self) -> None:
+    def sleep_if_cpus_are_busy(self) -> None:
         ran = time.thread_time() - self.ran
         if ran < CHECK_INTERVAL:
             return

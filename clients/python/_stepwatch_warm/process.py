@@ -62,7 +62,7 @@ def describe_process() -> Description:
     death_signal = ctypes.c_int()
     prctl(PR_GET_PDEATHSIG, ctypes.addressof(death_signal))
     return {
-        "confinement": describe_confinement(),
+        "fixed_properties": describe_fixed_properties(),
         "name": read_file("/proc/self/comm").rstrip(b"\n"),
         "group": os.getpgrp(),
         "session": os.getsid(0),
@@ -85,7 +85,7 @@ def describe_stream(stream: object) -> dict[str, object] | None:
     return {name: getattr(stream, name) for name in ("encoding", "errors", "line_buffering", "write_through")}
 
 
-def describe_confinement() -> dict[str, object]:
+def describe_fixed_properties() -> dict[str, object]:
     """Return what a fork cannot change about its process, under the names that messages use."""
     status = read_status()
     namespaces = [name for name in sorted(os.listdir("/proc/self/ns")) if not name.endswith("_for_children")]
@@ -140,7 +140,7 @@ def join_process_group(placeholder: Description, may_lead_own_group: bool) -> No
     elif may_lead_own_group:
         os.setpgid(0, 0)
     else:
-        raise CannotStartWarm("its parent has moved to another session")
+        raise CannotStartWarm("the parent of the new process has moved to another session")
 
 
 def take_over_signals(placeholder: Description) -> None:
@@ -191,9 +191,10 @@ def set_title(name: bytes, command_line: bytes, environment: bytes) -> None:
     stat = dict(enumerate(read_file("/proc/self/stat").rpartition(b")")[2].split(), start=3))
     start_code, end_code, start_stack = int(stat[26]), int(stat[27]), int(stat[28])
     start_data, end_data, start_brk = int(stat[45]), int(stat[46]), int(stat[47])
-    no_auxv_and_same_exe = (0, 0xFFFFFFFF << 32)
+    # The last two words are the field auxv, and the fields auxv_size and exe_fd. These values change none of them.
+    unchanged = (0, 0xFFFFFFFF << 32)
     addresses = (start_code, end_code, start_data, end_data, start_brk, 0, start_stack)
-    memory_map = (ctypes.c_uint64 * 13)(*addresses, start, middle, middle, start + len(text), *no_auxv_and_same_exe)
+    memory_map = (ctypes.c_uint64 * 13)(*addresses, start, middle, middle, start + len(text), *unchanged)
     memory_map[5] = libc.sbrk(ctypes.c_long(0))  # This comes last, because an allocation can move the break.
     prctl(PR_SET_MM, PR_SET_MM_MAP, ctypes.addressof(memory_map), ctypes.sizeof(memory_map))
 

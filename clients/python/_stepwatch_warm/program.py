@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 
     from .patches import Patch
 
+# Reading a program's state can raise these errors, if the program has put something unexpected into a module.
+READING_ERRORS = (AttributeError, KeyError, OSError, RuntimeError, TypeError, ValueError)
+
 
 def has_stepped() -> bool:
     """Return whether this process has counted a step."""
@@ -30,15 +33,24 @@ def find_user_module(package: str, path: list[str]) -> str | None:
     return origin if origin is not None and not is_installed_path(origin) else None
 
 
+def is_installed_package(package: str) -> bool:
+    try:
+        if package in sys.modules:
+            return is_installed(sys.modules[package])
+        return find_user_module(package, [entry for entry in sys.path if type(entry) is str]) is None
+    except READING_ERRORS:
+        return False
+
+
 class ProgramObserver(ImportObserver):
-    """Tells the patches that the program makes from those that the import of an installed library makes."""
+    """Separates the program's monkey patches from those that installed libraries make as they are imported."""
 
     def __init__(self) -> None:
         self.reader = ConditionReader()
         self.patches: frozenset[Patch] = frozenset()
         self.finder: PatchFinder | None = PatchFinder()
         self.finder.take_patches()
-        # This says of each import that has not ended whether an installed library is being imported, there or above.
+        # This has one entry for each running import: whether it, or an enclosing import, is of an installed library.
         self.is_within_library = [False]
 
     def conditions(self) -> Conditions:
@@ -48,18 +60,19 @@ class ProgramObserver(ImportObserver):
         if self.is_within_library[-1]:
             self.is_within_library.append(True)
             return
-        if self.finder is not None:
-            self.patches |= self.finder.take_patches()
-        package = package_of(name)
-        if package in sys.modules:
-            self.is_within_library.append(is_installed(sys.modules[package]))
-        else:
-            self.is_within_library.append(find_user_module(package, self.conditions().path) is None)
+        self.patches |= self.take_patches()
+        self.is_within_library.append(is_installed_package(package_of(name)))
 
     def leave_import(self) -> None:
         was_library = self.is_within_library.pop()
-        if was_library and not self.is_within_library[-1] and self.finder is not None:
-            self.finder.take_patches()
+        if was_library and not self.is_within_library[-1]:
+            self.take_patches()  # This discards the library's own patches.
+
+    def take_patches(self) -> set[Patch]:
+        try:
+            return set() if self.finder is None else self.finder.take_patches()
+        except READING_ERRORS:
+            return set()
 
     def stop_watching_patches(self) -> None:
         """Let go of the copies of the modules' values, which could keep large objects alive."""

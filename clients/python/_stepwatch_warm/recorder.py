@@ -19,11 +19,14 @@ from .children import ChildInterceptor
 from .conditions import Conditions
 from .description import TYPE_CHECKING, describe_interpreter, is_installed
 from .importhook import observe_imports, stop_observing_imports
-from .program import ProgramObserver, has_stepped
+from .program import READING_ERRORS, ProgramObserver, has_stepped
 
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
+
+# This bounds the recording of a process that never makes a step.
+MAX_IMPORTS = 50_000
 
 
 class Recorder(ProgramObserver):
@@ -36,6 +39,7 @@ class Recorder(ProgramObserver):
         self.thread = _thread.get_ident()
         self.file = f"{folder}/{self.pid}"
         self.is_stopped = False
+        self.imports_left = MAX_IMPORTS
         self.last_conditions: Conditions | None = None
         # unwritten has the imports since the last write, and unfinished those that have not ended.
         self.unwritten: list[list[Any]] = []
@@ -60,14 +64,15 @@ class Recorder(ProgramObserver):
         return not self.is_stopped and _thread.get_ident() == self.thread
 
     def import_begins(self, name: str) -> None:
-        if os.getpid() != self.pid or has_stepped():
+        self.imports_left -= 1
+        if os.getpid() != self.pid or has_stepped() or self.imports_left < 0:
             self.stop()
         if not self.is_recording():
             return
         try:
             self.enter_import(name)
             conditions = self.conditions()
-        except (AttributeError, TypeError, OSError):  # The program has replaced or removed something that is read.
+        except READING_ERRORS:
             self.stop()
             return
         entry = [name, None if conditions is self.last_conditions else conditions.values(), False]

@@ -21,35 +21,23 @@ import _stepwatch_imports
 from .conditions import Conditions
 from .description import is_installed_path, package_of
 from .importhook import bootstrap, stop_observing_imports
-from .program import ProgramObserver, find_user_module, has_stepped
-from .trace import Library, Trace, first_changed_file
+from .notes import job_has_stepped, leave_note, mark_outdated
+from .program import READING_ERRORS, ProgramObserver, find_user_module, has_stepped
+from .trace import PreloadedModules, Trace
 
 EXIT_CODE = 1
 
 
-def record_note(folder: str, text: str) -> None:
-    """Leave a line for the run's record."""
-    try:
-        with open(folder + ".notes", "ab", buffering=0) as file:
-            file.write(os.fsencode(" ".join(text.split()) + "\n"))
-    except OSError:
-        pass
-
-
-def installed_folders(conditions: Conditions) -> list[str]:
-    return list(filter(is_installed_path, conditions.path))
-
-
-def end_replay(library: Library) -> None:
+def end_replay(preloaded: PreloadedModules) -> None:
     """Show the modules that are still hidden, after the program's own exit handlers have run.
 
     Their finalizers are about to run, and the interpreter tears down only the modules in sys.modules in the usual way.
     """
     stop_observing_imports()
-    for name, trace in library.traces.items():
+    for name, trace in preloaded.traces.items():
         sys.modules.setdefault(name, trace.modules[name])
         trace.restore_bindings()
-    library.traces.clear()
+    preloaded.traces.clear()
 
 
 @contextmanager
@@ -64,14 +52,37 @@ def importing(trace: Trace) -> Iterator[None]:
             spec._initializing = False
 
 
+def installed_folders(conditions: Conditions) -> list[str]:
+    return list(filter(is_installed_path, conditions.path))
+
+
+def find_other_origin(trace: Trace, conditions: Conditions) -> str | None:
+    """Say so if a search of sys.path now finds another file for the module, or finds a package that it has missed."""
+    is_on_path = trace.name == package_of(trace.name) and getattr(trace.spec, "has_location", False)
+    packages = trace.missing_packages | {trace.name} if is_on_path else trace.missing_packages
+    for package in sorted(packages):
+        user_file = find_user_module(package, conditions.path)
+        if user_file is not None:
+            return f"{package} is now found at {user_file}"
+    if is_on_path and installed_folders(conditions) != installed_folders(trace.conditions):
+        spec = PathFinder.find_spec(trace.name)
+        if spec is not None and spec.origin != trace.spec.origin:
+            return f"{trace.name} is now found at {spec.origin}"
+    return None
+
+
 class Replay(ProgramObserver):
-    def __init__(self, library: Library, folder: str, checks_conditions: bool) -> None:
+    def __init__(self, preloaded: PreloadedModules, folder: str, checks_conditions: bool) -> None:
         super().__init__()
-        self.library = library
+        self.preloaded = preloaded
         self.folder = folder
         self.checks_conditions = checks_conditions
         self.thread = _thread.get_ident()
+        # names does not shrink, so a thread waits for the lock even while another thread is replaying the same module.
+        self.names = frozenset(preloaded.traces)
         self.lock = _thread.RLock()
+        self.pid = os.getpid()
+        self.pid_of_lock = self.pid
         # current holds the conditions during a replay. It is None after an effect that may have changed them.
         self.current: Conditions | None = None
 
@@ -80,10 +91,14 @@ class Replay(ProgramObserver):
             self.stop_watching_patches()
         if _thread.get_ident() == self.thread:
             self.enter_import(name)
-        if name in self.library.traces:
-            with self.lock:
-                self.current = None
-                self.replay(name)
+        if name not in self.names:
+            return
+        if self.pid_of_lock != os.getpid():  # The thread that held the lock does not exist in a forked child.
+            self.lock = _thread.RLock()
+            self.pid_of_lock = os.getpid()
+        with self.lock:
+            self.current = None
+            self.replay(name)
 
     def import_ends(self, name: str, error: BaseException | None) -> None:
         if _thread.get_ident() == self.thread:
@@ -91,7 +106,7 @@ class Replay(ProgramObserver):
 
     def replay(self, name: str) -> None:
         """Show a module, after its packages, and repeat what its import has done."""
-        traces = self.library.traces
+        traces = self.preloaded.traces
         parent = name.rpartition(".")[0]
         if parent:
             self.replay(parent)
@@ -101,13 +116,14 @@ class Replay(ProgramObserver):
         for alias in trace.modules:
             traces.pop(alias, None)
         difference = self.find_difference(trace) if self.checks_conditions else None
-        if difference is not None and has_stepped():
-            # Giving up would now lose work, so the module's code runs again, as it does after a reload.
-            record_note(self.folder, f"{trace.name} was imported again, because {difference} has changed")
+        if difference is not None and not self.may_give_up():
+            # The module's code runs again, as it does in a reload.
+            leave_note(self.folder, f"{trace.name} was imported again, because {difference}")
+            mark_outdated(self.folder)
             __import__(trace.name)
             return
         if difference is not None:
-            self.give_up(f"{difference} has changed since {trace.name} was preloaded")
+            self.give_up(difference)
 
         if name in _stepwatch_imports.FRAMEWORKS:
             _stepwatch_imports.connect()
@@ -130,23 +146,21 @@ class Replay(ProgramObserver):
         trace.restore_bindings()
 
     def find_difference(self, trace: Trace) -> str | None:
-        """Name what makes the preloaded module differ from the module that an import would give now."""
-        self.current = self.current or self.conditions()
-        difference = self.library.find_difference(trace, self.current) or first_changed_file(trace.user_files)
-        if difference is not None:
-            return difference
-        is_on_path = trace.name == package_of(trace.name) and getattr(trace.spec, "has_location", False)
-        for package in [trace.name] * is_on_path + sorted(trace.missing_packages):
-            user_file = find_user_module(package, self.current.path)
-            if user_file is not None:
-                return f"the place of {package}, which is now {user_file},"
-        if is_on_path and installed_folders(self.current) != installed_folders(trace.conditions):
-            spec = PathFinder.find_spec(trace.name)
-            if spec is not None and spec.origin != trace.spec.origin:
-                return f"the place of {trace.name}, which is now {spec.origin},"
-        return None
+        """Say why the preloaded module may differ from the module that an import would give now."""
+        try:
+            self.current = self.current or self.conditions()
+        except READING_ERRORS as error:
+            return f"the conditions for {trace.name} cannot be read: {error}"
+        changed = self.preloaded.find_difference(trace, self.current) or trace.changed_user_file()
+        if changed is not None:
+            return f"{changed} has changed since {trace.name} was preloaded"
+        return find_other_origin(trace, self.current)
+
+    def may_give_up(self) -> bool:
+        """Giving up must lose no work, and must not leave a parent waiting for a worker that it has forked."""
+        return os.getpid() == self.pid and not has_stepped() and not job_has_stepped(self.folder)
 
     def give_up(self, reason: str) -> NoReturn:
-        record_note(self.folder, f"the warm start was given up, because {reason}")
-        os.write(2, os.fsencode(f"stepwatch: giving up the warm start, because {reason}\n"))
+        leave_note(self.folder, f"the warm start was given up, because {reason}")
+        mark_outdated(self.folder)
         os._exit(EXIT_CODE)

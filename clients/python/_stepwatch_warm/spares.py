@@ -18,17 +18,18 @@ import time
 from collections.abc import Callable
 
 from .children import ChildInterceptor, runs_program
+from .notes import leave_note
 from .placeholder import address_of_parent, peer_of
 from .plan import Role
 from .process import PR_SET_PDEATHSIG, close_descriptors, prctl, show_as_standby
-from .replay import record_note
 
 # A child has this many seconds to offer its place. After that it runs cold.
-OFFER_TIMEOUT = 8
+CONNECT_TIMEOUT = 8
 POLL_INTERVAL = 0.02
 # A spare that is not used within this many seconds exits.
 SPARE_LIFETIME = 120
 # A fork answers with READY and its pid, or with the reason why it cannot take over. It then waits for GO.
+# internal/proc/takeover.go has the same words.
 READY = b"ready "
 GO = b"go"
 MAX_ANSWER_SIZE = 4096
@@ -83,13 +84,13 @@ class Spares:
         self.folder = folder
         self.pids = pids
         self.program_names = role.child_names
-        self.warm_children = iter(role.warm_children)
+        self.child_gets_spare = iter(role.child_gets_spare)
         self.parent = os.getpid()
         self.lock = threading.Lock()
         self.interceptor = ChildInterceptor(self.start_child)
 
     def start_child(self, words: list[str], start: Callable[[], int]) -> int:
-        wants_spare = runs_program(words, self.program_names) and next(self.warm_children, True)
+        wants_spare = runs_program(words, self.program_names) and next(self.child_gets_spare, True)
         if not wants_spare or not self.lock.acquire(blocking=False):
             return start()
         try:
@@ -117,7 +118,7 @@ class Spares:
     def replace(self, child: int, placeholder: socket.socket) -> int:
         spare = self.pids.pop(0)
         with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM) as connection:
-            connection.settimeout(OFFER_TIMEOUT)
+            connection.settimeout(CONNECT_TIMEOUT)
             try:
                 connect_to_spare(connection, self.folder, spare)
                 socket.send_fds(connection, [b"p"], [placeholder.fileno()])
@@ -126,7 +127,7 @@ class Spares:
                 answer = b""
             if not answer.startswith(READY):
                 reason = os.fsdecode(answer) or "its fork has ended"
-                record_note(self.folder, f"process {child} has started cold, because {reason}")
+                leave_note(self.folder, f"a child process started cold, because {reason}")
                 end_child(spare)
                 return child
             end_child(child)
@@ -153,7 +154,7 @@ def accept_child(listener: socket.socket, child: int) -> socket.socket | None:
     """Return the connection of a child that offers its place, or None if the child makes no offer."""
     poller = select.poll()
     poller.register(listener, select.POLLIN)
-    deadline = time.monotonic() + OFFER_TIMEOUT
+    deadline = time.monotonic() + CONNECT_TIMEOUT
     while time.monotonic() < deadline and not has_exited(child):
         if poller.poll(POLL_INTERVAL * 1000):
             connection, _ = listener.accept()
@@ -165,7 +166,7 @@ def accept_child(listener: socket.socket, child: int) -> socket.socket | None:
 
 def connect_to_spare(connection: socket.socket, folder: str, spare: int) -> None:
     """Connect to a spare, which may have been forked too recently to be listening."""
-    deadline = time.monotonic() + OFFER_TIMEOUT
+    deadline = time.monotonic() + CONNECT_TIMEOUT
     while connection.connect_ex(address_of_spare(folder, spare)) != 0:
         if has_exited(spare) or time.monotonic() > deadline:
             raise ConnectionRefusedError

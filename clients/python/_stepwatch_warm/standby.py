@@ -13,33 +13,30 @@ import json
 import mmap
 import os
 import signal
-import socket
 import sys
 import traceback
 from typing import NoReturn
 
 from . import FOLDER_VARIABLE, STANDBY
 from .description import is_hook_path, is_installed_path, package_of, read_file
+from .forkserver import ForkServer
 from .interpreter import STANDBY_COMMAND, Config
-from .placeholder import peer_of
 from .plan import Plan
-from .priority import lower_priority, restore_priority
+from .priority import lower_priority
 from .process import (
     ALL_SIGNALS,
-    PR_SET_CHILD_SUBREAPER,
     CannotStartWarm,
     close_descriptors,
     libc,
-    prctl,
     show_as_standby,
 )
 from .spares import listen
 from .takeover import Takeover
-from .trace import Library, fingerprint
+from .trace import PreloadedModules, fingerprint
 from .tracer import Tracer
-from .variables import without_per_process
+from .variables import parse_environment, without_per_process
 
-# The standby begins again at most this many times.
+# A pass imports all modules that have not been excluded. Each pass runs in a fresh interpreter.
 MAX_PASSES = 10
 MAX_NOTES = 20
 MAX_NOTE_LENGTH = 300
@@ -51,12 +48,14 @@ def run() -> None:
     standby = Standby()
     try:
         takeover = standby.prepare()
+        listener = listen("\0" + standby.request["address"])
     except CannotStartWarm as error:
         standby.fail(str(error))
     except BaseException:
-        standby.fail("it has failed: " + " ".join(traceback.format_exc(limit=-1).split()))
+        standby.fail("the standby has failed: " + " ".join(traceback.format_exc(limit=-1).split()))
     try:
-        standby.serve(takeover)
+        standby.report_ready(takeover)
+        ForkServer(takeover).serve(listener)
     except KeyboardInterrupt:  # The fork has unblocked its signals, so this one is meant for its program.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)
@@ -88,33 +87,33 @@ class Standby:
             show_as_standby()
         except OSError as error:
             raise CannotStartWarm(f"this kernel does not let a process set its command line: {error}") from None
-        plan = Plan(self.request["offers"])
+        plan = Plan(self.request["submissions"])
         if self.passes == 0:  # stepwatch has started this interpreter without the ranks' options and variables.
-            self.begin_again(plan)
+            self.start_next_pass(plan)
         config = Config()
         mark_forks(self.input)
         lower_priority()
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
-        library = Library()
-        tracer = Tracer(library, self.excluded, plan.model["terminals"])
+        preloaded = PreloadedModules()
+        tracer = Tracer(preloaded, self.excluded, plan.reference_rank["terminals"])
         for name, conditions in plan.imports():
             tracer.preload(name, conditions)
         tracer.finish()
-        exclusions = plan.find_exclusions(library)
-        if tracer.is_spoiled or exclusions:
+        exclusions = plan.find_exclusions(preloaded)
+        if tracer.needs_another_pass or exclusions:
             self.excluded = {**exclusions, **self.excluded}
-            self.exclude_importers(library)
-            self.begin_again(plan)
+            self.exclude_importers(preloaded)
+            self.start_next_pass(plan)
 
-        add_library_files(library, plan)
-        forget_supervisor()
-        return Takeover(plan, library, config, list(tracer.probes.unseeded_generators.values()))
+        add_library_files(preloaded, plan)
+        reset_heartbeat_link()
+        return Takeover(plan, preloaded, config, list(tracer.probes.unseeded_generators.values()))
 
-    def exclude_importers(self, library: Library) -> None:
+    def exclude_importers(self, preloaded: PreloadedModules) -> None:
         """Exclude each module that needs an excluded module, which saves the passes that would find that out."""
         needed_by: dict[str, list[str]] = {}
-        for trace in library.traces.values():
+        for trace in preloaded.traces.values():
             for name in (*trace.imported, trace.name.rpartition(".")[0]):
                 needed_by.setdefault(name, []).append(trace.name)
         pending = list(self.excluded)
@@ -123,7 +122,7 @@ class Standby:
                 self.excluded.setdefault(name, "")
                 pending.append(name)
 
-    def begin_again(self, plan: Plan) -> NoReturn:
+    def start_next_pass(self, plan: Plan) -> NoReturn:
         """Replace this process with a fresh interpreter, which is started as the ranks were."""
         if self.passes == MAX_PASSES:
             raise CannotStartWarm("too many of the job's libraries cannot be preloaded: " + "; ".join(self.notes()))
@@ -132,12 +131,12 @@ class Standby:
         os.dup2(self.input, 0)
         os.dup2(self.output, 1)
         close_descriptors(keep=[0, 1, 2])
-        model = plan.model
-        environment = without_per_process(model["environment"])
-        installed_path = filter(is_installed_path, model["environment"].get("PYTHONPATH", "").split(":"))
+        rank = plan.reference_rank
+        environment = without_per_process(parse_environment(rank["start_environment"]))
+        installed_path = filter(is_installed_path, rank["environment"].get("PYTHONPATH", "").split(":"))
         environment["PYTHONPATH"] = ":".join([*self.hook_path, *installed_path])
         environment[FOLDER_VARIABLE] = STANDBY
-        os.execve(model["executable"], [model["executable"], *model["options"], "-c", STANDBY_COMMAND], environment)
+        os.execve(rank["executable"], [rank["executable"], *rank["options"], "-c", STANDBY_COMMAND], environment)
 
     def notes(self) -> list[str]:
         """Say why modules are not preloaded. One reason stands for each package."""
@@ -148,76 +147,31 @@ class Standby:
                 by_package.setdefault(package_of(name), note[:MAX_NOTE_LENGTH])
         return list(by_package.values())[:MAX_NOTES]
 
-    def serve(self, takeover: Takeover) -> None:
-        """Fork a keeper and a command for each stepwatch that calls. Return only in the command and in its spares."""
-        listener = listen("\0" + self.request["address"])
-        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    def report_ready(self, takeover: Takeover) -> None:
+        """Free what the preparation has needed, and tell stepwatch."""
         self.request = None
-        os.ftruncate(self.input, 0)  # The mapping would keep the recordings in memory.
+        os.ftruncate(self.input, 0)  # The mapping of mark_forks would keep the recordings in memory.
         gc.collect()
         if hasattr(libc, "malloc_trim"):
             libc.malloc_trim(0)
-        self.report(modules=len(takeover.library.traces), notes=self.notes() + takeover.notes)
-        while True:
-            connection, _ = listener.accept()
-            try:
-                descriptors = receive_call(connection, takeover)
-                if descriptors and os.fork() == 0:
-                    break
-            except OSError:  # The caller notices that nothing answers, and starts cold.
-                pass
-            connection.close()
-            close_descriptors(keep=[0, 1, 2, listener.fileno()])
-
-        listener.close()
-        placeholder, keeper_socket, keeper_program = descriptors
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        prctl(PR_SET_CHILD_SUBREAPER, 1)
-        if os.fork() != 0:
-            become_keeper(keeper_socket, keeper_program, takeover.supervisor)
-        os.close(keeper_socket)
-        os.close(keeper_program)
-        takeover.run(connection, socket.socket(fileno=placeholder))
+        self.report(modules=len(takeover.preloaded.traces), notes=self.notes() + takeover.notes)
 
 
-def receive_call(connection: socket.socket, takeover: Takeover) -> list[int]:
-    """Return the descriptors that a stepwatch has sent, or none if its attempt must start cold."""
-    supervisor = peer_of(connection)
-    if supervisor is None:
-        return []
-    takeover.supervisor = supervisor
-    _, descriptors, _, _ = socket.recv_fds(connection, 1, 3)
-    changed_file = takeover.library.changed_file()
-    if changed_file is not None:
-        connection.sendall(os.fsencode(f"{changed_file} has changed on disk"))
-        return []
-    return descriptors
-
-
-def become_keeper(keeper_socket: int, program: int, supervisor: int) -> NoReturn:
-    """Turn the command's parent into the attempt's keeper, so that all of the attempt descends from its keeper."""
-    close_descriptors(keep=[0, 1, 2, keeper_socket, program])
-    os.set_inheritable(keeper_socket, True)
-    restore_priority(supervisor)
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    os.execve(f"/proc/self/fd/{program}", ["sw-keeper", str(keeper_socket)], {})
-
-
-def add_library_files(library: Library, plan: Plan) -> None:
+def add_library_files(preloaded: PreloadedModules, plan: Plan) -> None:
     """Add the native libraries that are loaded, and the folders that change when a package is installed or removed."""
     mappings = (line.split(maxsplit=5) for line in os.fsdecode(read_file("/proc/self/maps")).splitlines())
     paths = {fields[5] for fields in mappings if len(fields) == 6 and fields[5].startswith("/")}
-    paths.update(entry for entry in plan.model["path"] if is_installed_path(entry))
+    paths.update(entry for entry in plan.reference_rank["path"] if is_installed_path(entry))
     for path in paths:
-        library.files.setdefault(path, fingerprint(path))
+        preloaded.files.setdefault(path, fingerprint(path))
 
 
 def mark_forks(input_file: int) -> None:
-    """Map a page of the input. By that file's name in /proc/PID/maps, stepwatch knows each fork to have the hook."""
+    """Map a page of the input. stepwatch recognises a warm process by this mapping (probes/inspect/programs.go)."""
     libc.mmap(None, ctypes.c_size_t(1), mmap.PROT_READ, mmap.MAP_PRIVATE, input_file, ctypes.c_long(0))
 
 
-def forget_supervisor() -> None:
+def reset_heartbeat_link() -> None:
     """Undo the hook's attempt to connect, so that each fork says hello as a new process does."""
     link = getattr(sys.modules.get("stepwatch._link"), "link", None)
     if link is not None:

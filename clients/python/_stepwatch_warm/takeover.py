@@ -19,12 +19,13 @@ from . import FOLDER_VARIABLE
 from .description import HOOK_PACKAGES, is_hook_path, paths_of
 from .importhook import observe_imports
 from .interpreter import Config, take_over_interpreter
+from .notes import mark_outdated
 from .placeholder import LENGTH_SIZE, MAX_DESCRIPTORS
-from .plan import Plan, Program, Role, program_name
+from .plan import Plan, Role
 from .process import (
     PR_SET_PTRACER,
     CannotStartWarm,
-    describe_confinement,
+    describe_fixed_properties,
     prctl,
     take_over_descriptors,
     take_over_process,
@@ -32,9 +33,10 @@ from .process import (
 )
 from .program import find_user_module
 from .randomness import reseed
+from .recording import Program, program_name
 from .replay import Replay, end_replay
 from .spares import GO, READY, Spares, await_placeholder
-from .trace import Library
+from .trace import PreloadedModules
 
 if TYPE_CHECKING:
     from .description import Description
@@ -43,14 +45,16 @@ if TYPE_CHECKING:
 class Takeover:
     """Holds all that the standby has prepared for its forks."""
 
-    def __init__(self, plan: Plan, library: Library, config: Config, unseeded_generators: list[random.Random]) -> None:
+    def __init__(
+        self, plan: Plan, preloaded: PreloadedModules, config: Config, unseeded_generators: list[random.Random]
+    ) -> None:
         self.plan = plan
-        self.library = library
+        self.preloaded = preloaded
         self.config = config
         self.unseeded_generators = unseeded_generators
-        self.roles, self.notes = plan.find_roles(library)
-        # supervisor is the pid of the stepwatch that watches the attempt.
-        self.supervisor = 0
+        self.roles, self.notes = plan.find_roles(preloaded)
+        # This is the stepwatch that watches the attempt.
+        self.supervisor_pid = 0
 
     def run(self, parent: socket.socket, placeholder_connection: socket.socket) -> None:
         """Take the place of the job's command. This method also returns in each spare that the command uses."""
@@ -59,7 +63,7 @@ class Takeover:
             placeholder, role = self.take_place(parent, placeholder_connection, depth)
             folder = placeholder["environment"][FOLDER_VARIABLE]
             own_pid = os.getpid()
-            spares = fork_spares(sum(role.warm_children))
+            spares = fork_spares(sum(role.child_gets_spare))
             if spares is not None:
                 break
             parent, placeholder_connection = await_placeholder(folder, own_pid)
@@ -67,13 +71,13 @@ class Takeover:
 
         take_over_interpreter(self.config, placeholder)
         self.refresh_modules(placeholder)
-        allow_reading_stacks(self.supervisor)
-        os.register_at_fork(after_in_child=functools.partial(allow_reading_stacks, self.supervisor))
+        allow_reading_stacks(self.supervisor_pid)
+        os.register_at_fork(after_in_child=functools.partial(allow_reading_stacks, self.supervisor_pid))
         if spares:
             Spares(folder, spares, role)
         is_launcher = Program(depth, program_name(placeholder)).is_launcher()
-        observe_imports(Replay(self.library, folder, checks_conditions=not is_launcher))
-        atexit.register(end_replay, self.library)
+        observe_imports(Replay(self.preloaded, folder, checks_conditions=not is_launcher))
+        atexit.register(end_replay, self.preloaded)
         take_over_signals(placeholder)
 
     def take_place(self, parent: socket.socket, connection: socket.socket, depth: int) -> tuple[Description, Role]:
@@ -98,22 +102,23 @@ class Takeover:
         return placeholder, role
 
     def find_role(self, placeholder: Description, depth: int) -> Role:
-        """Return the placeholder's role, provided that a fork can be all that the placeholder would have become."""
+        """Return the placeholder's role. Raise CannotStartWarm if a fork would differ from the placeholder."""
         program = Program(depth, program_name(placeholder))
         role = self.roles.get(program)
         if role is None:
             raise CannotStartWarm(f"the standby was not prepared for {program.name}")
         if None in placeholder["streams"]:
-            raise CannotStartWarm("one of its standard streams is closed")
-        for name, value in describe_confinement().items():
-            if placeholder["confinement"][name] != value:
-                raise CannotStartWarm(f"it differs from the standby in its {name}")
+            raise CannotStartWarm(f"a standard stream of {program.name} is closed")
+        for name, value in describe_fixed_properties().items():
+            if placeholder["fixed_properties"][name] != value:
+                raise CannotStartWarm(f"{program.name} differs from the standby in its {name}")
         difference = self.plan.find_startup_difference(placeholder)
         if difference is not None:
-            raise CannotStartWarm(f"it differs from the standby in {difference}")
+            raise CannotStartWarm(f"{program.name} differs from the standby in {difference}")
         changed_input = None if program.is_launcher() else role.find_changed_input(placeholder)
         if changed_input is not None:
-            raise CannotStartWarm(f"{changed_input} has changed, which a preloaded library has read")
+            mark_outdated(placeholder["environment"][FOLDER_VARIABLE])
+            raise CannotStartWarm(f"a preloaded library has read {changed_input}, which has changed since")
         user_file = find_shadowing_file(placeholder)
         if user_file is not None:
             raise CannotStartWarm(f"{user_file} has the name of a module that the standby itself needs")
@@ -121,7 +126,7 @@ class Takeover:
 
     def refresh_modules(self, placeholder: Description) -> None:
         """Reset what the hook and the standard library remember about the process that has imported them."""
-        modules = {name: trace.modules[name] for name, trace in self.library.traces.items()}
+        modules = {name: trace.modules[name] for name, trace in self.preloaded.traces.items()}
         reseed(modules, self.unseeded_generators)
         tempfile.tempdir = None
         start_time = vars(logging)["_startTime"]
@@ -133,17 +138,17 @@ class Takeover:
             sys.modules["stepwatch"].__path__ = [os.path.join(folder, "stepwatch") for folder in folders]
 
 
-def allow_reading_stacks(supervisor: int) -> None:
+def allow_reading_stacks(supervisor_pid: int) -> None:
     """Let the attempt's stepwatch read this process under Yama, even if another stepwatch has started the standby."""
     with contextlib.suppress(OSError):
-        prctl(PR_SET_PTRACER, supervisor)
+        prctl(PR_SET_PTRACER, supervisor_pid)
 
 
 def receive_description(connection: socket.socket) -> tuple[Description, int, list[int]]:
     """Return a placeholder's description, a descriptor of its working directory, and its other descriptors."""
     header, descriptors, _, _ = socket.recv_fds(connection, LENGTH_SIZE, MAX_DESCRIPTORS)
     if not descriptors:
-        raise CannotStartWarm("it has not sent its descriptors")
+        raise CannotStartWarm("the new process has not sent its descriptors")
     with connection.makefile("rb") as stream:
         description = marshal.loads(stream.read(int.from_bytes(header, "big")))
     return description, descriptors[0], descriptors[1:]

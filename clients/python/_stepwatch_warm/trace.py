@@ -35,7 +35,7 @@ class Trace:
     def __init__(self, name: str, conditions: Conditions) -> None:
         self.name = name
         self.conditions = conditions
-        self.is_tried = False
+        self.is_trusted = False
         self.is_standard_library = False
         self.spec: Any = None
 
@@ -44,8 +44,12 @@ class Trace:
         self.events: list[str | Callable[[], object]] = []
         # modules has the import's entries in sys.modules. Native modules and aliases can add more than one.
         self.modules: dict[str, Any] = {}
-        # bindings has the attributes by which other modules lead to this one, each with its namespace and its value.
+        # attribute_counts says how many attributes each of those modules had when the import ended.
+        self.attribute_counts: dict[str, int] = {}
+        # bindings has the attributes of other modules that refer to this one, such as nn in torch. Each comes with its
+        # namespace and its value, and is removed while this module is hidden.
         self.bindings: list[tuple[dict[str, Any], str, object]] = []
+        self.temporary_paths: list[str] = []
 
         # What the import has read.
         self.imported: set[str] = set()
@@ -58,11 +62,18 @@ class Trace:
         self.settings: set[str] = set()
         # user_files has the files outside the installed libraries, such as a configuration in the home directory.
         self.user_files: dict[str, Fingerprint] = {}
+        # checked_paths says of each path outside the installed libraries that the import has asked about if it existed.
+        self.checked_paths: dict[str, bool] = {}
+        self.replaced_attributes: set[Patch] = set()
         self.names_in_code: frozenset[str] | None = None
 
     def restore_bindings(self) -> None:
         for namespace, attribute, value in self.bindings:
             namespace.setdefault(attribute, value)
+
+    def changed_user_file(self) -> str | None:
+        appeared_or_gone = (path for path, existed in self.checked_paths.items() if os.path.exists(path) != existed)
+        return first_changed_file(self.user_files) or next(appeared_or_gone, None)
 
     def reads_variable(self, name: str) -> bool:
         if name in self.variables or name.startswith(self.variable_prefixes):
@@ -75,16 +86,18 @@ class Trace:
         if name in (CPU_COUNT, BOUND_CPUS, DLOPEN_FLAGS):
             return self.has_native_code or name in self.settings
         if name == ARGUMENTS:
-            return not self.is_tried and self.mentions("argv")
+            return name in self.settings or (not self.is_trusted and self.mentions("argv"))
         if name == TORCH_DEFAULTS:
-            return not self.is_tried and self.uses_package("torch")
+            return not self.is_trusted and self.uses_package("torch")
         return name in self.settings
 
-    def reads_patch(self, patch: Patch, is_tried: Callable[[str], bool]) -> bool:
+    def reads_patch(self, patch: Patch, is_trusted: Callable[[str], bool]) -> bool:
         module, attribute = patch
+        if patch in self.replaced_attributes:
+            return True
         if module != "builtins" and not self.uses_package(package_of(module)):
             return False
-        return (not self.is_tried and not is_tried(module)) or self.mentions(attribute)
+        return (not self.is_trusted and not is_trusted(module)) or self.mentions(attribute)
 
     def uses_package(self, package: str) -> bool:
         return package in self.packages
@@ -107,27 +120,26 @@ def names_used_at_import(code: CodeType) -> Iterator[str]:
             yield from names_used_at_import(constant)
 
 
-class Library:
+class PreloadedModules:
     """The traces of all preloaded modules."""
 
     def __init__(self) -> None:
         # traces has the trace of each entry of sys.modules that an import has added.
         self.traces: dict[str, Trace] = {}
-        # defaults has the variables that the imports themselves have set.
-        self.defaults: dict[str, str] = {}
+        self.variables_set_by_imports: dict[str, str] = {}
         # files has the files and folders of the installed libraries.
         self.files: dict[str, Fingerprint] = {}
-        self.tried_packages: set[str] = set()
+        self.trusted_packages: set[str] = set()
         self.last_comparison: tuple[Conditions, Conditions, list[str], list[str]] | None = None
 
-    def is_tried(self, module: str) -> bool:
-        return package_of(module) in self.tried_packages
+    def is_trusted(self, module: str) -> bool:
+        return package_of(module) in self.trusted_packages
 
     def changed_file(self) -> str | None:
         return first_changed_file(self.files)
 
     def find_difference(self, trace: Trace, conditions: Conditions) -> str | None:
-        """Name something that the module's import has read, and that is otherwise under these conditions."""
+        """Name something that the module's import has read, and that has a different value in `conditions`."""
         variables, settings = self.compare(trace.conditions, conditions)
         for name in variables:
             if trace.reads_variable(name):
@@ -136,7 +148,7 @@ class Library:
             if trace.reads_setting(name):
                 return name
         for patch in conditions.patches:
-            if trace.reads_patch(patch, self.is_tried):
+            if trace.reads_patch(patch, self.is_trusted):
                 return ".".join(patch)
         return None
 
@@ -145,11 +157,11 @@ class Library:
         last = self.last_comparison
         if last is None or last[0] is not standby or last[1] is not process:
             variables = differing_variables(standby.environment, process.environment)
-            # A child inherits the variables that its parent's imports have set, and its own imports then keep them.
+            # A child may have inherited a variable with the value that an import would set anyway.
             variables = [
                 name
                 for name in variables
-                if name in standby.environment or process.environment[name] != self.defaults.get(name)
+                if name in standby.environment or process.environment[name] != self.variables_set_by_imports.get(name)
             ]
             settings = [name for name, value in standby.settings.items() if process.settings[name] != value]
             last = self.last_comparison = (standby, process, variables, settings)

@@ -1,7 +1,8 @@
 """Imports modules in the standby, and makes a Trace of each import.
 
 A module that cannot be preloaded is excluded, together with every module whose import needs it. An import cannot be
-undone, so the standby then begins again without those modules. The tracer first goes on, to find the other exclusions.
+undone, so the standby then makes another pass without those modules. The tracer first finishes this pass, to find the
+other exclusions.
 """
 
 from __future__ import annotations
@@ -15,37 +16,36 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
-from .conditions import DIRECTORY, ConditionReader, Conditions
-from .description import HOOK_PACKAGES, is_installed_path, package_of, paths_of
+from .audit import Auditor, make_folder
+from .conditions import ARGUMENTS, DIRECTORY, SIGNAL_HANDLERS, ConditionReader, Conditions
+from .description import HOOK_PACKAGES, is_installed_path, namespace_of, package_of, paths_of
 from .effects import Effect, Loggers, Output, State
 from .hazards import Snapshot, find_remembered_value
+from .hiding import hide_modules
 from .importhook import ImportObserver, observe_imports, stop_observing_imports
 from .interpreter import set_environment
-from .packages import NEVER_PRELOADED, TRIED_PACKAGES, is_standard_library
+from .packages import NEVER_PRELOADED, TRUSTED_PACKAGES, is_standard_library, is_trusted
 from .patches import PatchFinder
 from .priority import Throttle
 from .probes import Probes, hide_gpus
 from .randomness import WORD_BITS, count_draws
-from .trace import Library, Trace, fingerprint
+from .trace import PreloadedModules, Trace, fingerprint
 from .variables import PER_PROCESS, variable_names_in, without_per_process
 
 
 class Tracer(ImportObserver):
-    def __init__(self, library: Library, excluded: dict[str, str], terminals: list[bool]) -> None:
-        self.library = library
+    def __init__(self, preloaded: PreloadedModules, excluded: dict[str, str], terminals: list[bool]) -> None:
+        self.preloaded = preloaded
         # excluded has the reason for each excluded module. The reason is empty if it only needs an excluded module.
         self.excluded = excluded
-        # is_spoiled means that an excluded module has run.
-        self.is_spoiled = False
+        # Another pass is needed once an excluded module has run.
+        self.needs_another_pass = False
         # stack has the imports that have not ended, the innermost last.
         self.stack: list[tuple[Trace, Snapshot]] = []
         self.thread = _thread.get_ident()
         self.is_paused = False
         self.began = time.monotonic()
-        # attributes_at_end has, for each module, how many attributes it had when its import ended.
-        self.attributes_at_end: dict[str, int] = {}
 
         self.throttle = Throttle()
         self.reader = ConditionReader()
@@ -57,6 +57,7 @@ class Tracer(ImportObserver):
         self.state = self.first_state
         self.claimed = set(sys.modules)
         self.probes = Probes(self, terminals)
+        self.auditor = Auditor(self)
         observe_imports(self)
 
     def is_tracing(self) -> bool:
@@ -66,9 +67,8 @@ class Tracer(ImportObserver):
     def current(self) -> Trace:
         return self.stack[-1][0]
 
-    def current_is_tried(self) -> bool:
-        package = package_of(self.current().name)
-        return package in TRIED_PACKAGES or is_standard_library(package)
+    def current_is_trusted(self) -> bool:
+        return is_trusted(self.current().name)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -82,7 +82,7 @@ class Tracer(ImportObserver):
 
     def exclude(self, reason: str) -> None:
         """Exclude the module that is running, and the modules that are importing it."""
-        self.is_spoiled = True
+        self.needs_another_pass = True
         self.excluded.setdefault(self.current().name, reason)
         for trace, _ in self.stack:
             self.excluded.setdefault(trace.name, "")
@@ -99,7 +99,7 @@ class Tracer(ImportObserver):
             set_environment(environment)
         hide_gpus()
         sys.path[:] = conditions.path
-        sys.argv[:] = conditions.settings["sys.argv"]
+        sys.argv[:] = conditions.settings[ARGUMENTS]
         if os.path.isdir(conditions.settings[DIRECTORY]):
             os.chdir(conditions.settings[DIRECTORY])
         self.state = State()
@@ -107,10 +107,10 @@ class Tracer(ImportObserver):
             importlib.import_module(name)
         except BaseException as error:
             is_merely_missing = isinstance(error, ModuleNotFoundError) and error.name == name
-            self.is_spoiled = self.is_spoiled or not is_merely_missing
+            self.needs_another_pass = self.needs_another_pass or not is_merely_missing
             self.excluded.setdefault(name, f"fails in the standby with {type(error).__name__}: {error}")
-        if name in self.library.traces:
-            self.library.traces[name].events.extend(self.loggers.take_effects())
+        if name in self.preloaded.traces:
+            self.preloaded.traces[name].events.extend(self.loggers.take_effects())
         self.exclude_patching_modules()
 
     def exclude_patching_modules(self) -> None:
@@ -118,14 +118,14 @@ class Tracer(ImportObserver):
         for module, attribute in self.patch_finder.take_patches():
             function = vars(sys.modules.get(module, sys)).get(attribute)
             author = getattr(function, "__globals__", {}).get("__name__", "") if callable(function) else ""
-            trace = self.library.traces.get(author)
+            trace = self.preloaded.traces.get(author)
             if (
                 trace is not None
-                and not trace.is_tried
+                and not trace.is_trusted
                 and package_of(author) != package_of(module)
                 and module != "sys"
             ):
-                self.is_spoiled = True
+                self.needs_another_pass = True
                 self.excluded.setdefault(trace.name, f"replaces {module}.{attribute}")
 
     def import_repeated(self, name: str) -> None:
@@ -143,10 +143,10 @@ class Tracer(ImportObserver):
         if not self.follows_import(name):
             return
         if name in NEVER_PRELOADED:
-            self.probes.refuse(f"imports {name}, which would join the running job")
+            self.auditor.refuse(f"imports {name}, which would join the running job")
         self.import_repeated(name)
         with self.paused():
-            self.throttle.give_way()
+            self.throttle.sleep_if_cpus_are_busy()
             self.collect_effects()
             self.stack.append((Trace(name, self.reader.read(frozenset())), Snapshot()))
 
@@ -160,20 +160,28 @@ class Tracer(ImportObserver):
         with self.paused():
             self.collect_effects()
             trace, before = self.stack[-1]
-            trace.is_tried = self.current_is_tried()
+            trace.is_trusted = self.current_is_trusted()
             trace.is_standard_library = is_standard_library(package_of(name))
             if error is None:
                 self.claim_modules(trace)
             hazard = before.find_hazard() if name not in self.excluded else None
-            if hazard is None and error is None and not trace.is_tried:
+            if hazard is None and error is None and not trace.is_trusted:
                 hazard = find_remembered_value(namespace_of(sys.modules.get(name)), self.began)
             if hazard is not None:
                 self.exclude(hazard)
+            self.check_temporary_paths(trace)
             self.stack.pop()
             if error is not None and self.stack:
                 self.merge_failed_import(trace, error)
             if name == "torch._C" and error is None:
                 self.probes.guard_torch(sys.modules[name])
+
+    def check_temporary_paths(self, trace: Trace) -> None:
+        for path in filter(os.path.exists, trace.temporary_paths):
+            if trace.is_trusted and os.path.isdir(path):  # Some versions of PyTorch keep a folder for generated code.
+                trace.events.append(partial(make_folder, path))
+            else:
+                self.exclude("keeps a temporary file, which the ranks would share")
 
     def claim_modules(self, trace: Trace) -> None:
         """Give a trace the entries of sys.modules that its import has added."""
@@ -183,10 +191,10 @@ class Tracer(ImportObserver):
             if package_of(name) in HOOK_PACKAGES:
                 continue
             trace.modules[name] = sys.modules[name]
-            self.library.traces[name] = trace
-            self.attributes_at_end[name] = len(namespace_of(sys.modules[name]))
+            self.preloaded.traces[name] = trace
+            trace.attribute_counts[name] = len(namespace_of(sys.modules[name]))
             for path in filter(is_installed_path, paths_of(sys.modules[name])):
-                self.library.files[path] = fingerprint(path)
+                self.preloaded.files[path] = fingerprint(path)
         trace.spec = namespace_of(sys.modules.get(trace.name)).get("__spec__")
 
     def merge_failed_import(self, failed: Trace, error: BaseException) -> None:
@@ -196,6 +204,7 @@ class Tracer(ImportObserver):
         importer.variables |= failed.variables
         importer.missing_packages |= failed.missing_packages
         importer.user_files.update(failed.user_files)
+        importer.checked_paths.update(failed.checked_paths)
         if isinstance(error, ModuleNotFoundError) and error.name == package_of(failed.name) == failed.name:
             importer.missing_packages.add(failed.name)
 
@@ -207,16 +216,21 @@ class Tracer(ImportObserver):
             effects.extend(output.take_effects())
         for name, value in self.state.changed_variables(state).items():
             if value is not None:
-                self.library.defaults[name] = value
+                self.preloaded.variables_set_by_imports[name] = value
         if self.stack and state.random_state != self.state.random_state:
             draws = count_draws(self.state.random_state, state.random_state)
-            if draws is None or not self.current_is_tried():
+            if draws is None or not self.current_is_trusted():
                 self.exclude("seeds the module random, or draws from it")
             else:  # The program's own numbers must be the same as in a cold start.
                 effects.append(partial(random.getrandbits, draws * WORD_BITS))
-        self.state = state
         if self.stack:
-            self.current().events.extend(effects)
+            trace = self.current()
+            trace.events.extend(effects)
+            # A new handler or stream may call the one that it has replaced, so it depends on which one that was.
+            trace.replaced_attributes |= self.state.replaced_attributes(state)
+            if state.handlers != self.state.handlers:
+                trace.settings.add(SIGNAL_HANDLERS)
+        self.state = state
 
     def add_effect(self, effect: Effect) -> None:
         with self.paused():
@@ -232,7 +246,7 @@ class Tracer(ImportObserver):
         if is_standard_library(package_of(trace.name)) and "/lib-dynload/" in path:
             return
         trace.has_native_code = True
-        if package_of(trace.name) in TRIED_PACKAGES:
+        if package_of(trace.name) in TRUSTED_PACKAGES:
             return
         with self.paused():
             names = variable_names_in(path)
@@ -247,56 +261,16 @@ class Tracer(ImportObserver):
         """Undo the effects of all imports, and hide their modules."""
         stop_observing_imports()
         self.probes.remove()
+        self.auditor.remove()
         for undo in State().effects_until(self.first_state):
             undo()
-        library = self.library
-        library.tried_packages = {name for name in sys.modules if "." not in name and is_standard_library(name)}
-        library.tried_packages |= TRIED_PACKAGES
-        for name in list(library.traces):
-            if name in sys.modules:  # A package may have put another object in its own place since.
-                library.traces[name].modules[name] = sys.modules[name]
-            else:
-                library.traces.pop(name).modules.pop(name)
-        for name, module in list(sys.modules.items()):
-            self.unbind_hidden_modules(name, namespace_of(module), is_lazy(module))
-        for name in library.traces:
-            del sys.modules[name]
-
-    def unbind_hidden_modules(self, name: str, namespace: dict[str, Any], is_lazy_module: bool) -> None:
-        """Remove the attributes that would let a program reach a hidden module without importing that module.
-
-        Those are a package's submodules, and what a lazy module has cached since its own import has ended.
-        """
-        traces = self.library.traces
-        first_cached = self.attributes_at_end.get(name, len(namespace)) if is_lazy_module else len(namespace)
-        for index, (attribute, value) in enumerate(list(namespace.items())):
-            source = f"{name}.{attribute}"
-            if sys.modules.get(source, self) is not value:
-                source = defining_module(value) if index >= first_cached else ""
-            if source in traces and traces[source] is not traces.get(name):
-                traces[source].bindings.append((namespace, attribute, namespace.pop(attribute)))
+        preloaded = self.preloaded
+        preloaded.trusted_packages = {name for name in sys.modules if "." not in name and is_standard_library(name)}
+        preloaded.trusted_packages |= TRUSTED_PACKAGES
+        hide_modules(preloaded)
 
 
 def with_parents(name: str) -> Iterator[str]:
     while name:
         yield name
         name = name.rpartition(".")[0]
-
-
-def namespace_of(module: object) -> dict[str, Any]:
-    try:
-        namespace = object.__getattribute__(module, "__dict__")
-    except AttributeError:
-        return {}
-    return namespace if type(namespace) is dict else {}
-
-
-def is_lazy(module: object) -> bool:
-    return type(module) is not type(sys) or "__getattr__" in namespace_of(module)
-
-
-def defining_module(value: object) -> str:
-    if issubclass(type(value), type(sys)):
-        return str(namespace_of(value).get("__name__", ""))
-    is_definition = issubclass(type(value), (type, type(defining_module)))
-    return str(value.__module__) if is_definition else ""

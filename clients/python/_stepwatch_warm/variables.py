@@ -24,7 +24,7 @@ PER_PROCESS_EXAMPLES = ("RANK", "LOCAL_RANK", "MASTER_PORT", "TORCHELASTIC_", "O
 # The interpreter, the dynamic linker or the C library reads these variables as a process starts.
 READ_AT_START = re.compile(r"PYTHON(?!PATH$|UNBUFFERED$|_EXEC$).*|LD_.*|LANG|LC_.*|TZ|MALLOC_.*|GLIBC_TUNABLES")
 
-# Native code reads its variables unseen. These are the variables that the libraries of the tried packages, and the
+# Native code reads its variables unseen. These are the variables that the libraries of the trusted packages, and the
 # libraries for threads and linear algebra, may read as they are loaded.
 READ_BY_NATIVE_CODE = re.compile(
     r"(OMP|GOMP|KMP|MKL|OPENBLAS|GOTO|BLIS|NUMEXPR|TBB|DNNL|ONEDNN|NPY|NUMPY|ATEN|C10|TORCH|PYTORCH|GLOG|TF|XLA)_.*"
@@ -38,12 +38,18 @@ def without_per_process(environment: dict[str, str]) -> dict[str, str]:
     return {name: value for name, value in environment.items() if not PER_PROCESS.fullmatch(name)}
 
 
+def parse_environment(entries: bytes) -> dict[str, str]:
+    """Parse the format of /proc/PID/environ."""
+    pairs = (entry.partition("=") for entry in os.fsdecode(entries).split("\0"))
+    return {name: value for name, _, value in pairs if name}
+
+
 def differing_variables(first: dict[str, str], second: dict[str, str]) -> list[str]:
     return sorted({name for name, _ in first.items() ^ second.items()})
 
 
 def prefixes_sought_by(frame: FrameType) -> tuple[str, ...]:
-    """Return the texts in capitals that a function holds, if the function tests for prefixes at all."""
+    """Return the upper-case string constants and locals of a function that calls startswith."""
     codes = [frame.f_code, *(constant for constant in frame.f_code.co_consts if isinstance(constant, CodeType))]
     if not any("startswith" in code.co_names for code in codes):
         return ()
