@@ -83,6 +83,10 @@ func TestWarmCampaign(t *testing.T) {
 	different := slices.Compact(slices.Sorted(slices.Values(draws)))
 	equal(t, "the number of different random draws", len(different), len(draws))
 	equal(t, "the ranks' numbers of threads", h.read("threads"), strings.Repeat("1\n", 2*(restarts+2)))
+	warmModules := strings.Split(h.read("modules-2"), "\n")
+	for line := range strings.SplitSeq(h.read("modules-1"), "\n") {
+		equal(t, "whether a warm rank has the module "+line, slices.Contains(warmModules, line), true)
+	}
 	firstIncident := h.warmRun().Incidents[0]
 	equal(t, "the cause of the first hang", string(firstIncident.Cause), "rank-stuck")
 	equal(t, "whether the hook was missed", strings.Contains(j.stderr.String(), "stepwatch's hook"), false)

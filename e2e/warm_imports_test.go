@@ -136,6 +136,44 @@ var importCases = []importCase{
 		before:   `import sys; sys.excepthook = print`,
 		wantNote: `depends on sys.excepthook`,
 	},
+	{name: "a date as text", library: `import time; VALUE = 1; log = time.strftime("%F.log")`, wantNote: `time in log`},
+	{
+		name:     "a seed from the pid",
+		library:  `import random; VALUE = 1; generator = random.Random(os.getpid())`,
+		wantNote: `seeds a generator from the pid`,
+	},
+	{
+		name:     "a lock between processes",
+		library:  `import multiprocessing; VALUE = 1; lock = multiprocessing.Lock()`,
+		wantNote: `in shared memory`,
+	},
+	{
+		name:    "a package that imports the submodule which was asked for",
+		library: `import package.module; VALUE = package.sibling.__name__`,
+	},
+	{
+		name:    "streams and a print that the script has replaced",
+		library: `import sys; VALUE = 1; False and print(file=sys.stderr)`,
+		before:  `import builtins, sys; sys.stderr = sys.stdout; builtins.print = lambda *a, p=print: p(0, *a)`,
+	},
+	{
+		name:     "a stream that the script has replaced, as a default",
+		library:  "import sys\ndef write(file=sys.stderr): return file is sys.stdout\nVALUE = write()",
+		before:   `import sys; sys.stderr = sys.stdout`,
+		wantNote: `depends on sys.stderr`,
+	},
+	{
+		name:     "a stub in sys.modules",
+		library:  `import base; VALUE = type(base).__name__`,
+		before:   `import sys; sys.modules["base"] = 5`,
+		wantNote: `base is not preloaded.* a stub in sys.modules`,
+	},
+	{
+		name:     "a stub in sys.modules, after an edit",
+		library:  `import base; VALUE = type(base).__name__`,
+		edit:     `import sys; sys.modules["base"] = 5`,
+		wantNote: `has put its own base into sys.modules`,
+	},
 	{name: "random bytes", library: `VALUE = len(os.urandom(4))`, wantNote: `draws random bytes`},
 	{
 		name:     "the script's seed",
@@ -190,6 +228,9 @@ func TestPreloadedImports(t *testing.T) {
 			h := quickTest(t).withWarmRestarts().withEnv("RANK=0", "PYTHONDONTWRITEBYTECODE=1")
 			h.install("library", importer+c.library)
 			h.install("other", importer)
+			h.install("package/__init__", "from . import module")
+			h.install("package/module", "from . import sibling")
+			h.install("package/sibling", "")
 			h.install("base", "options = {}\ndef set_option(value): options['a'] = value\ndef get(): return options")
 			if strings.Contains(c.library, "native.so") {
 				h.compile("gcc", "site-packages/native.so", "-shared", "-fPIC", h.write("native.c", `

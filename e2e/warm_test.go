@@ -121,7 +121,7 @@ func TestWarmRestartFallsBack(t *testing.T) {
 		h.write("library.py", "VALUE = 'a copy'")
 		h.restartAndFinish(j, 1)
 		matches(t, j.stdout.String(), `attempt 3 has a copy`)
-		matches(t, h.wantStarts("cold warm cold"), `2: the warm start was given up, because library is now found at .*/library.py`)
+		matches(t, h.wantStarts("cold warm cold"), `2: .*given up, because library is now found at .*/library.py`)
 	})
 	t.Run("at no cost to the budget, when a warm attempt hangs before its first step", func(t *testing.T) {
 		h := quickTest(t)
@@ -139,12 +139,20 @@ func TestWarmRestartFallsBack(t *testing.T) {
 		j.wantExit(1)
 		h.wantStarts("cold warm cold")
 	})
+	t.Run("before it stops for a failure that only warm attempts have had", func(t *testing.T) {
+		h := quickTest(t)
+		j, _ := h.startJobWithStandby("")
+		const failsIfWarm = `stepwatch.beat(5); assert "sw-standby" not in open("/proc/self/maps").read()`
+		h.write("train.py", "import stepwatch; stepwatch.beat(1)\n"+failsIfWarm)
+		h.restartAndFinish(j, 1)
+		matches(t, h.wantStarts("cold warm warm cold"), `4: cold start: only warm attempts have failed in this way`)
+	})
 	t.Run("for a wrapper that does not exec Python", func(t *testing.T) {
 		h := quickTest(t).withWarmRestarts()
 		h.write("train.py", "import faults, stepwatch\nstepwatch.beat()\nfaults.crash_once()")
 		j := h.run(0, splitArgs(warmFlags, "bash", "-c", "python train.py; exit $?")...)
 		matches(t, j.stderr.String(), `no standby for a warm restart: the command bash is not a Python .* with exec`)
-		h.wantStarts("cold cold")
+		matches(t, h.wantStarts("cold cold"), `2: cold start: the command bash is not`)
 	})
 	t.Run("when Slurm's limit leaves too little memory", func(t *testing.T) {
 		h := quickTest(t).withWarmRestarts().withEnv("SLURM_MEM_PER_NODE=250")

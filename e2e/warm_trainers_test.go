@@ -39,10 +39,14 @@ func TestWarmRestartOfTrainers(t *testing.T) {
 			source, err := os.ReadFile(example(c.example))
 			must(t, err)
 			script := strings.Replace(string(source), hang, waitThenHang, 1)
+			// Most scripts import PyTorch before Lightning, which then sets a variable for its other ranks.
+			script = strings.Replace(script, "import lightning\nimport torch\n", "import torch\nimport lightning\n", 1)
 			h.write("train.py", strings.Replace(script, "\nimport torch\n", "\nimport torch"+sayIfWarm, 1))
 			j := h.run(0, splitArgs(warmFlags+" --timeout 10 "+c.command)...)
 			matches(t, j.stdout.String()+j.stderr.String(), c.wantOutput)
-			t.Log(h.wantStarts("cold warm"))
+			notes := h.wantStarts("cold warm")
+			t.Log(notes)
+			equal(t, "whether PyTorch was left out", strings.Contains(notes, "could not preload"), false)
 			wantForks := strings.Repeat("False ", c.ranks) + strings.Repeat("True ", c.ranks)
 			equal(t, "which ranks were forks", h.read("forks"), wantForks)
 			attempts := h.warmRun().Attempts

@@ -83,6 +83,11 @@ func (l *Ledger) Decide(failure Failure) Decision {
 	if !applies || l.Policy.MaxRestarts == 0 {
 		decision = l.decideByProgress(failure, comparison)
 	}
+	// A job is not given up for a failure that it may have only because it was forked.
+	if decision.Action == Stop && failure.StartedWarm && failure.Assessment.FailureKey != failure.LastColdFailureKey {
+		const reason = "only warm attempts have failed in this way; restarting cold, without spending the budget"
+		return Decision{Action: Restart, Reason: reason, Cold: true}
+	}
 	if decision.Action == Restart {
 		decision.Delay = l.restartDelay(failure.Assessment.ServiceOutage)
 	}

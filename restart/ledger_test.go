@@ -194,6 +194,11 @@ func TestAWarmAttemptThatMakesNoStepLeavesTheBudgetAsItWas(t *testing.T) {
 		t.Errorf("the budget has changed from %s to %s", before, after)
 	}
 	warmCrash := crashAt(5, fromZero, func(failure *Failure) { failure.StartedWarm = true })
+	warmCrash.LastColdFailureKey = "oom"
+	if decision := ledger.Decide(warmCrash); decision.Action != Restart || !decision.Cold {
+		t.Errorf("a crash that no cold attempt has had gives %+v", decision)
+	}
+	warmCrash.LastColdFailureKey = "crash"
 	if decision := ledger.Decide(warmCrash); decision.Action != Stop {
 		t.Errorf("the same crash after a warm start gives %+v", decision)
 	}

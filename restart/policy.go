@@ -63,6 +63,8 @@ type Failure struct {
 	Cancelled bool `json:"cancelled,omitempty"`
 	// StartedWarm means that the attempt was forked from a standby.
 	StartedWarm bool `json:"started_warm,omitempty"`
+	// LastColdFailureKey is the FailureKey of the latest attempt that was not forked from a standby.
+	LastColdFailureKey string `json:"last_cold_failure_key,omitempty"`
 
 	// Survivors counts the processes that survived SIGKILL.
 	Survivors int `json:"survivors,omitempty"`
@@ -79,6 +81,8 @@ type Decision struct {
 	Reason string `json:"reason,omitempty"`
 	// Delay is the time to wait before a restart.
 	Delay time.Duration `json:"delay_ns,omitempty"`
+	// Cold means that the restart must not use the standby, although the standby is there.
+	Cold bool `json:"cold,omitempty"`
 }
 
 func newDecision(action Action, format string, args ...any) Decision {

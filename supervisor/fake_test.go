@@ -47,6 +47,8 @@ func (n *fakeNodes) ReplaceNodes([]string) bool        { return false }
 func (n *fakeNodes) ReplacedNodes() []string           { return nil }
 func (n *fakeNodes) Close(int)                         {}
 
+func (*fakeNodes) StartNextCold() {}
+
 func (n *fakeNodes) Launch(number int) (clusterAttempt, int, error) {
 	if n.launchBlocked != nil {
 		<-n.launchBlocked

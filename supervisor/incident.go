@@ -138,6 +138,9 @@ func (r *run) closeIncident(effect machine.CloseIncident) {
 	r.ensureIncident()
 	closed := record.Redacted(r.incidents.Close(effect, time.Now()))
 	r.saveBudget()
+	if effect.Decision.Cold {
+		r.nodes.StartNextCold()
+	}
 	r.status.incidentCounts[string(closed.Cause)]++
 	r.followUps.Go(func() { r.runUserCommand("--on-incident", r.config.OnIncident, closed) })
 

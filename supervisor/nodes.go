@@ -16,6 +16,7 @@ import (
 type nodes interface {
 	Check(ctx context.Context) host.Report
 	Launch(attempt int) (started clusterAttempt, exitCode int, err error)
+	StartNextCold()
 	Signal(sig syscall.Signal) (concernsJob bool)
 	ReplaceNodes(bad []string) (replaced bool)
 	ReplacedNodes() []string

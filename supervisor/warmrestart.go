@@ -29,6 +29,9 @@ func (r *run) handleWarmUpdate(update cluster.WarmUpdate) {
 	if update.WhyAbsent != "" && r.noteOnce("no standby: "+update.WhyAbsent) {
 		r.log.warn("warning: there is no standby for a warm restart: " + update.WhyAbsent)
 	}
+	if update.Warning != "" && r.noteOnce(update.Warning) {
+		r.log.warn("warning: " + update.Warning)
+	}
 	for _, note := range update.Notes {
 		r.noteOnce(note)
 	}

@@ -70,6 +70,11 @@ if os.path.exists(checkpoint):
     optimizer.load_state_dict(state["optimizer"])
     start = state["step"]
 parallel = DistributedDataParallel(model)
+if rank == 0:
+    with open(f"modules-{attempt}", "w") as file:
+        for name in sorted(name for name in sys.modules if name.partition(".")[0] in ("torch", "numpy", "sympy")):
+            parent, _, child = name.rpartition(".")
+            print(name, child in getattr(sys.modules.get(parent), "__dict__", {}), file=file)
 
 for step in range(start + 1, (fault_count + 1) * STEPS_PER_ATTEMPT + 1):
     torch.manual_seed(2 * step + rank)

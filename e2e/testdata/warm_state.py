@@ -12,6 +12,7 @@ import resource
 import signal
 import subprocess
 import sys
+import threading
 import time
 import traceback
 import warnings
@@ -43,6 +44,7 @@ def describe():
         "limits": read("/proc/self/limits"),
         "priority": [os.nice(0), os.sched_getscheduler(0), read("/proc/self/oom_score_adj")],
         "status": [status[key] for key in ("Name", "Umask", "SigBlk", "SigIgn", "SigCgt", "Cpus_allowed", "Threads")],
+        "thread": threading.main_thread().native_id == os.getpid(),
         "parent": read(f"/proc/{os.getppid()}/comm"),
         "leads": [os.getpgrp() == os.getpid(), os.getsid(0) == os.getpid()],
         "group": None if os.getpgrp() == os.getpid() else os.getpgrp(),

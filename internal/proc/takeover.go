@@ -28,8 +28,8 @@ const (
 	forkTimeout = 20 * time.Second
 	// placeholderPollPeriod is how often the wait for the placeholder checks whether the command has exited.
 	placeholderPollPeriod = 20 * time.Millisecond
-	// A fork answers with readyPrefix and its pid, or with the reason why it cannot take over. It then waits for proceedMessage.
-	// clients/python/_stepwatch_warm/spares.py has the same words.
+	// A fork answers with readyPrefix and its pid, or with the reason why it cannot take over. It then waits for
+	// proceedMessage. clients/python/_stepwatch_warm/spares.py has the same words.
 	readyPrefix    = "ready "
 	proceedMessage = "go"
 	maxAnswerSize  = 4096

@@ -19,6 +19,8 @@ type Attempt struct {
 	number int
 	// numberOnNodes differs from number only for a leaderless agent, whose supervisor counts from 1 again.
 	numberOnNodes int
+	// cold means that no node may start the attempt from its standby.
+	cold bool
 	// local is the attempt on the leader's own node, or nil if the command has not started there.
 	local *node.Attempt
 
@@ -64,7 +66,7 @@ func (a *Attempt) Local() *node.Attempt {
 }
 
 func (a *Attempt) newCall() node.Call {
-	return node.Call{Attempt: a.numberOnNodes, ID: rand.Uint64()}
+	return node.Call{Attempt: a.numberOnNodes, ID: rand.Uint64(), Cold: a.cold}
 }
 
 // AwaitExit returns the job's exit code. exited is false if the command cannot be killed. Among peers, the code is that

@@ -36,6 +36,8 @@ type Leader struct {
 	limitingHeap sync.Once
 	// imageLacksShell means that an attempt has found no shell in the image of the job's container.
 	imageLacksShell atomic.Bool
+	// nextIsCold means that StartNextCold has been called since the last launch.
+	nextIsCold atomic.Bool
 	// ticking starts the clock of the membership, which a run without agents does not need.
 	ticking sync.Once
 	// ctx ends when Close has dismissed the peers.
@@ -95,7 +97,7 @@ func (l *Leader) Check(ctx context.Context) host.Report {
 // Launch can block on a hung file system. Signal and Close may be called meanwhile, and do not wait. If a signal ends
 // the job, Launch returns within two seconds, with an attempt that has exited by that signal.
 func (l *Leader) Launch(number int) (*Attempt, int, error) {
-	a := &Attempt{leader: l, number: number, numberOnNodes: number}
+	a := &Attempt{leader: l, number: number, numberOnNodes: number, cold: l.nextIsCold.Swap(false)}
 	if l.topology == membership.Leaderless {
 		a.numberOnNodes = l.own.State().Status.Attempt
 	}

@@ -53,6 +53,9 @@ func (c Config) withStandby(key string) node.Config {
 // OnlyHostStandby is the whole work of a stepwatch in the Slurm step of the standbys.
 func OnlyHostStandby(key string) error { return node.OnlyHostStandby(standbyAddress(key)) }
 
+// StartNextCold keeps the next attempt from using the standbys.
+func (l *Leader) StartNextCold() { l.nextIsCold.Store(true) }
+
 // hostStandbys is called before the first launch.
 func (l *Leader) hostStandbys() {
 	if !l.config.WarmRestart {

@@ -18,6 +18,8 @@ type WarmUpdate struct {
 	// Summary tells what the first node's standby holds. Notes has each note of any node once.
 	Summary string
 	Notes   []string
+	// Warning is that of the first standby which has one.
+	Warning string
 	// ProcessNote is the first note of a warm process that could not use the standby as it is.
 	ProcessNote string
 }
@@ -39,19 +41,19 @@ func (l *Leader) mergeWarmReports(members []*member) WarmUpdate {
 		merged.Applies = true
 		merged.Warm = merged.Warm || report.Warm
 		merged.Stage = min(merged.Stage, report.Standby.Stage)
-		if merged.WhyCold == "" && report.WhyCold != "" {
-			merged.WhyCold = prefix + report.WhyCold
+		keepFirst := func(merged *string, text string) {
+			if *merged == "" && text != "" {
+				*merged = prefix + text
+			}
 		}
-		if merged.WhyAbsent == "" && report.Standby.WhyAbsent != "" {
-			merged.WhyAbsent = prefix + report.Standby.WhyAbsent
-		}
-		if merged.ProcessNote == "" && len(report.Notes) > 0 {
-			merged.ProcessNote = prefix + report.Notes[0]
+		keepFirst(&merged.WhyCold, report.WhyCold)
+		keepFirst(&merged.WhyAbsent, report.Standby.WhyAbsent)
+		keepFirst(&merged.Summary, report.Standby.Summary)
+		keepFirst(&merged.Warning, report.Standby.Warning)
+		if len(report.Notes) > 0 {
+			keepFirst(&merged.ProcessNote, report.Notes[0])
 		}
 		notes := slices.Concat(report.Standby.Notes, report.Notes)
-		if report.Standby.Summary != "" && merged.Summary == "" {
-			merged.Summary = prefix + report.Standby.Summary
-		}
 		for _, note := range notes {
 			if len(seen) < maxNotes && !slices.Contains(seen, note) {
 				seen = append(seen, note)

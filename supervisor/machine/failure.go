@@ -146,11 +146,15 @@ func (m *Machine) probed(e Probed) []Effect {
 		Requested:           attempt.Detection.Trigger == diagnose.TriggerRequested,
 		Cancelled:           m.cancelled(),
 		StartedWarm:         attempt.End.StartedWarm,
+		LastColdFailureKey:  m.state.LastColdFailureKey,
 		Survivors:           attempt.End.Survivors,
 		Fault:               e.Fault,
 		CannotRestartReason: attempt.End.CannotRestartReason,
 	})
 	m.state.Budget = ledger.Budget
+	if !attempt.End.StartedWarm {
+		m.state.LastColdFailureKey = attempt.Assessment.FailureKey
+	}
 
 	if attempt.Decision.Action == restart.Cordon {
 		m.state.Stage = stageCordoning

@@ -20,6 +20,8 @@ type State struct {
 	Budget restart.Budget `json:"budget"`
 	// PreviousDevice is Budget.Previous.Device, which a stored budget leaves out.
 	PreviousDevice string `json:"previous_device,omitempty"`
+	// LastColdFailureKey is as in restart.Failure.
+	LastColdFailureKey string `json:"last_cold_failure_key,omitempty"`
 	// NextLaunchAt is the end of the backoff before a restart.
 	NextLaunchAt time.Duration `json:"next_launch_at,omitempty"`
 	// CancelSignal is the signal that told the run to end, or 0.

@@ -48,6 +48,16 @@ type Call struct {
 	Attempt int
 	// ID is the same in a call and its repetitions, and differs between calls.
 	ID uint64
+	// Cold means that a Launch must not use the standby.
+	Cold bool
+}
+
+// Variables returns the entries that a launch adds to its command's environment.
+func (c Call) Variables() []string {
+	if c.Cold {
+		return []string{ColdStartVariable}
+	}
+	return nil
 }
 
 // StatusCall is the argument of Service.Status.

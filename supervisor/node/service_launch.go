@@ -52,7 +52,7 @@ func (s *LocalService) Start(number int, command, env []string) (exitCode int, e
 func (s *LocalService) StartInBackground(number int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.startOwnCommand(number)
+	s.startOwnCommand(number, nil)
 }
 
 // Launch implements Service.
@@ -67,7 +67,7 @@ func (s *LocalService) Launch(_ context.Context, call Call) error {
 	if previous.status.Result == nil {
 		return fmt.Errorf("attempt %d is still running here", call.Attempt-1)
 	}
-	s.startOwnCommand(call.Attempt)
+	s.startOwnCommand(call.Attempt, call.Variables())
 	return nil
 }
 
@@ -79,8 +79,8 @@ func (s *LocalService) RecordFailedLaunch(number, exitCode int, fault probes.Fau
 }
 
 // startOwnCommand warns if the launch fails. The caller must hold s.mu.
-func (s *LocalService) startOwnCommand(number int) {
-	attempt := s.beginLaunch(number, s.config.Command, nil)
+func (s *LocalService) startOwnCommand(number int, env []string) {
+	attempt := s.beginLaunch(number, s.config.Command, env)
 	go func() {
 		<-attempt.launch.done
 		if attempt.launch.err != nil {

@@ -41,6 +41,10 @@ const (
 	lastCallTimeout = 3 * time.Second
 )
 
+// ColdStartVariable is the entry of the environment with which the leader orders a cold start. It also reaches inner
+// agents through their launcher.
+const ColdStartVariable = "STEPWATCH_COLD_START=1"
+
 var errNoHook = errors.New("the hook cannot be loaded")
 
 // WarmReport tells how an attempt has started on one node, and what the next attempt can expect.
@@ -96,6 +100,9 @@ func newWarmStart(a *Attempt, job *proc.Job) *warmStart {
 	if a.number == 1 {
 		return w
 	}
+	if slices.Contains(job.Env, ColdStartVariable) {
+		w.client.Discard("only warm attempts have failed in this way")
+	}
 	address, err := w.client.Admit(w.command)
 	if err != nil {
 		w.report.WhyCold = err.Error()
@@ -132,8 +139,8 @@ func (w *warmStart) follow(ctx context.Context, job proc.Job) {
 	})
 }
 
-// tellHostOfFirstStep waits for the first step. It then reports the step of a warm attempt, or submits the recordings of
-// a cold one. It does so even if the attempt has just been closed.
+// tellHostOfFirstStep waits for the first step. It then reports the step of a warm attempt, or submits the recordings
+// of a cold one. It does so even if the attempt has just been closed.
 func (w *warmStart) tellHostOfFirstStep(ctx context.Context, isWarm bool) error {
 	defer close(w.firstStepReported)
 	select {
@@ -153,6 +160,7 @@ func (w *warmStart) tellHostOfFirstStep(ctx context.Context, isWarm bool) error 
 	pause(ctx, firstStepSpread)
 	submission, err := w.readSubmission()
 	if err != nil {
+		w.client.CannotSubmit(err.Error())
 		return err
 	}
 	for began := time.Now(); ; pause(ctx, standbyPollPeriod) {

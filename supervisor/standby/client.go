@@ -56,6 +56,11 @@ func (s *hostService) Submit(call Call, _ *Reply) error {
 	return nil
 }
 
+func (s *hostService) CannotSubmit(call Call, _ *Reply) error {
+	s.host.cannotSubmit(call.Reason)
+	return nil
+}
+
 func (s *hostService) Discard(call Call, _ *Reply) error {
 	s.host.discardAsOutdated(call.Reason)
 	return nil
@@ -94,6 +99,9 @@ func (c Client) Submit(submission Submission) error {
 	_, err := c.call("Submit", Call{Submission: submission})
 	return err
 }
+
+// CannotSubmit gives the reason why there is no standby, unless another stepwatch has submitted recordings.
+func (c Client) CannotSubmit(reason string) { _, _ = c.call("CannotSubmit", Call{Reason: reason}) }
 
 // Discard ends a standby that no longer fits the job.
 func (c Client) Discard(reason string) { _, _ = c.call("Discard", Call{Reason: reason}) }

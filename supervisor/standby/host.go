@@ -66,6 +66,8 @@ type State struct {
 	// Summary tells what a ready standby holds, and Notes tell what it has left out.
 	Summary string
 	Notes   []string
+	// Warning is set if a ready standby has left out so much that the user should know.
+	Warning string
 }
 
 // HookFolder makes a folder with the hook that lasts until remove is called, and returns the entries for PYTHONPATH.
@@ -101,6 +103,7 @@ type standby struct {
 	// address is where the standby listens. It is empty until the standby is ready.
 	address string
 	summary string
+	warning string
 	notes   []string
 	cancel  context.CancelFunc
 }
@@ -226,6 +229,14 @@ func (h *Host) submit(attempt int, submission Submission) {
 	})
 }
 
+func (h *Host) cannotSubmit(reason string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.current == nil {
+		h.whyAbsent = reason
+	}
+}
+
 // discardAsOutdated leaves a standby alone that is still being prepared, since no attempt can have used that one.
 func (h *Host) discardAsOutdated(reason string) {
 	h.mu.Lock()
@@ -253,5 +264,5 @@ func (h *Host) state() State {
 	case h.current.address == "":
 		return State{Stage: Preparing}
 	}
-	return State{Stage: Ready, Summary: h.current.summary, Notes: h.current.notes}
+	return State{Stage: Ready, Summary: h.current.summary, Notes: h.current.notes, Warning: h.current.warning}
 }

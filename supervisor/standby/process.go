@@ -41,6 +41,8 @@ type answer struct {
 	Failure string   `json:"failure"`
 	Modules int      `json:"modules"`
 	Notes   []string `json:"notes"`
+	// MissingFrameworks has those of torch and jax that the job has imported, and that are not preloaded.
+	MissingFrameworks []string `json:"missing_frameworks"`
 }
 
 // runStandby prepares a standby, and watches it until ctx ends. It returns the reason why the standby is gone.
@@ -149,5 +151,9 @@ func (h *Host) awaitAnswer(s *standby, address string, pid int, output io.Reader
 	s.address = address
 	s.summary = summary
 	s.notes = reply.Notes
+	if len(reply.MissingFrameworks) > 0 {
+		const format = "the standby could not preload %s, so a warm restart will save little; stepwatch report says why"
+		s.warning = fmt.Sprintf(format, strings.Join(reply.MissingFrameworks, " and "))
+	}
 	return nil
 }

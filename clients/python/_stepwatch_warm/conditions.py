@@ -19,7 +19,7 @@ DLOPEN_FLAGS = "the flags of dlopen"
 DIRECTORY = "the working directory"
 ARGUMENTS = "sys.argv"
 SIGNAL_HANDLERS = "the signal handlers"
-TORCH_DEFAULTS = "PyTorch's default dtype, device or grad mode"
+TORCH_DEFAULTS = "PyTorch's default dtype, device, grad mode or process group"
 
 OPENMP_BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 
@@ -97,5 +97,6 @@ def read_torch_defaults() -> str:
         dtype: dtype != "torch.float32",
         "no_grad": not torch.is_grad_enabled(),
         "device": torch._C._len_torch_function_stack() > 0,  # torch.set_default_device pushes such a mode.
+        "group": torch.distributed.is_available() and torch.distributed.is_initialized(),
     }
     return " ".join(name for name, is_changed in changed.items() if is_changed)

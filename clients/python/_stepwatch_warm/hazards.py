@@ -11,12 +11,17 @@ import re
 import resource
 import sys
 import time
-from typing import Any
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
 
 from .conditions import loaded_torch
 from .description import read_file
 from .process import RESOURCE_COUNT, open_descriptors, read_umask
 from .randomness import global_random_states
+from .trace import OUTPUT_FUNCTIONS
+
+if TYPE_CHECKING:
+    from .patches import Patch
 
 # jemalloc, which Arrow uses, works without this thread after a fork.
 HARMLESS_THREADS = (b"jemalloc_bg_thd\n",)
@@ -25,6 +30,7 @@ THREAD_EXIT_TIMEOUT = 0.5
 # A longer text is no name or path, and may contain the pid by chance.
 MAX_NAME_LENGTH = 200
 EPOCH_YEAR = 1970
+DATE_FORMATS = ("%Y-%m-%d", "%Y%m%d", "%Y_%m_%d")
 
 
 def thread_ids() -> set[str]:
@@ -118,25 +124,51 @@ def new_thread_names(earlier: set[str]) -> list[str]:
     return names
 
 
+def count_shared_mappings() -> int:
+    return read_file("/proc/self/maps").count(b" rw-s ")
+
+
+def find_kept_output_functions(namespace: dict[str, Any]) -> set[Patch]:
+    """Return those of OUTPUT_FUNCTIONS that a module keeps in a variable, or as the default of an argument."""
+    values = list(namespace.values())
+    for value in namespace.values():
+        if type(value) is FunctionType:
+            values.extend([*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()])
+    kept = set(map(id, values))
+    return {(module, name) for module, name in OUTPUT_FUNCTIONS if id(getattr(sys.modules[module], name)) in kept}
+
+
 def find_remembered_value(namespace: dict[str, Any], began: float) -> str | None:
     """Say which of a module's variables holds the standby's pid, or a time since `began`, which is a monotonic time."""
     for name, value in namespace.items():
+        if name.startswith("__"):  # A version may contain today's date, and a path the pid.
+            continue
         if holds_pid(name, value):
             return f"keeps the pid in {name}"
         if is_time_since(began, value):
             return f"keeps the time in {name}"
+        if is_native_generator(value):
+            return f"keeps a random generator in {name}, which the ranks would share"
     return None
+
+
+def is_native_generator(value: object) -> bool:
+    """PyTorch seeds a generator unseen. NumPy asks Python for the seed, which probes.py sees."""
+    torch = loaded_torch()
+    return torch is not None and type(value) is torch.Generator
 
 
 def holds_pid(name: str, value: Any) -> bool:
     if type(value) is int:  # A constant may equal the pid by chance, so its name must say that it is a pid.
         return value == os.getpid() and ("PID" in name or not name.isupper())
     is_short_text = issubclass(type(value), (str, pathlib.PurePath)) and len(str(value)) <= MAX_NAME_LENGTH
-    return is_short_text and not name.startswith("__") and str(os.getpid()) in re.findall(r"\d+", str(value))
+    return is_short_text and str(os.getpid()) in re.findall(r"\d+", str(value))
 
 
 def is_time_since(began: float, value: Any) -> bool:
     age = time.monotonic() - began
+    if type(value) is str and len(value) <= MAX_NAME_LENGTH:
+        return any(time.strftime(form) in value for form in DATE_FORMATS)
     if type(value).__name__ == "datetime" and EPOCH_YEAR < getattr(value, "year", 0) <= time.gmtime().tm_year + 1:
         value = value.timestamp()
     if type(value) is float and not value.is_integer() and 0 <= time.monotonic() - value <= age:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from _stepwatch_imports import FRAMEWORKS
+
 from .children import runs_program
 from .conditions import Conditions
 from .process import CannotStartWarm
@@ -94,6 +96,9 @@ class Plan:
                 exclusions.update(differences)
         return exclusions
 
+    def missing_frameworks(self, preloaded: PreloadedModules) -> list[str]:
+        return [name for name in FRAMEWORKS if name in self.trainers[0].imports and name not in preloaded.traces]
+
     def find_startup_difference(self, description: Description) -> str | None:
         """Name something that an interpreter has read as it started, and that differs from the standby's."""
         for name, value in self.reference_rank["identity"].items():
@@ -136,10 +141,16 @@ class Plan:
 
 
 def find_differences(recording: Recording, preloaded: PreloadedModules) -> dict[str, str]:
+    """Return the preloaded modules that differ from those of a recorded process, with the reasons."""
     differences = {}
-    for name, conditions in recording.imports.items():
+    for name, conditions in recording.conditions_of_code.items():
         trace = preloaded.traces.get(name)
-        difference = None if trace is None else preloaded.find_difference(trace, conditions)
-        if trace is not None and difference is not None:
-            differences[trace.name] = f"depends on {difference}, which is not the same in the standby and in the job"
+        if trace is None:
+            continue
+        difference = preloaded.find_difference(trace, conditions)
+        if difference is not None:
+            differences[trace.name] = f"depends on {difference}, which the script changes or the ranks do not share"
+        for package in trace.packages - recording.imports.keys():
+            if package in preloaded.traces and preloaded.traces[package].name == package:
+                differences[package] = "was bypassed by the job, as with a lazy loader or a stub in sys.modules"
     return differences

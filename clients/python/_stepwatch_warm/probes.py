@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from .audit import is_user_path
 from .conditions import ARGUMENTS, CPU_COUNT, DIRECTORY
 from .effects import repeat_warning
+from .hazards import is_time_since
 from .variables import PER_PROCESS, PER_PROCESS_EXAMPLES, prefixes_sought_by
 
 if TYPE_CHECKING:
@@ -149,6 +150,8 @@ class Probes:
     def on_seed(
         self, original: Callable[..., Any], generator: random.Random, a: object = None, version: int = 2
     ) -> None:
+        if not self.tracer.current_is_trusted() and (a == os.getpid() or is_time_since(self.tracer.began, a)):
+            self.tracer.exclude("seeds a generator from the pid or the time")
         if a is None:
             self.unseeded_generators[id(generator)] = generator
         else:

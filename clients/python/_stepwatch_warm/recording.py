@@ -46,6 +46,8 @@ class Recording:
         self.children: list[Recording] = []
         # imports has the conditions of each installed module that the process has imported, in the order of import.
         self.imports: dict[str, Conditions] = {}
+        # The import of a.b may begin again within the import of a. The module's code runs in the last of those imports.
+        self.conditions_of_code: dict[str, Conditions] = {}
         # started has the pid and the command line of each Python child, in the order of their starts.
         self.started: list[tuple[int, list[str]]] = []
         while True:
@@ -61,6 +63,7 @@ class Recording:
                     conditions = Conditions(*values)
                 if is_installed and package_of(name) not in HOOK_PACKAGES:
                     self.imports.setdefault(name, conditions)
+                    self.conditions_of_code[name] = conditions
 
     def needs_standby(self, preloaded: PreloadedModules) -> bool:
         """Return whether a warm start is worth while, which it is not for a helper that needs no library."""

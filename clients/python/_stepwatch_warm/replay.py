@@ -154,6 +154,9 @@ class Replay(ProgramObserver):
         changed = self.preloaded.find_difference(trace, self.current) or trace.changed_user_file()
         if changed is not None:
             return f"{changed} has changed since {trace.name} was preloaded"
+        for name in (trace.name.rpartition(".")[0], *trace.imported):
+            if name in sys.modules and name in self.preloaded.traces:
+                return f"the program has put its own {name} into sys.modules"
         return find_other_origin(trace, self.current)
 
     def may_give_up(self) -> bool:

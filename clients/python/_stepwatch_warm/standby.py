@@ -17,6 +17,8 @@ import sys
 import traceback
 from typing import NoReturn
 
+from _stepwatch_imports import FRAMEWORKS
+
 from . import FOLDER_VARIABLE, STANDBY
 from .description import is_hook_path, is_installed_path, package_of, read_file
 from .forkserver import ForkServer
@@ -139,13 +141,15 @@ class Standby:
         os.execve(rank["executable"], [rank["executable"], *rank["options"], "-c", STANDBY_COMMAND], environment)
 
     def notes(self) -> list[str]:
-        """Say why modules are not preloaded. One reason stands for each package."""
-        by_package: dict[str, str] = {}
-        for name, reason in self.excluded.items():
-            if reason:
+        """Say why modules are not preloaded. Each package, and each reason, is named once. Frameworks come first."""
+        notes = []
+        named: set[str] = set()
+        for name, reason in sorted(self.excluded.items(), key=lambda item: package_of(item[0]) not in FRAMEWORKS):
+            if reason and named.isdisjoint((package_of(name), reason)):
+                named.update((package_of(name), reason))
                 note = f"{name} is not preloaded, nor is any module that needs it, because its import {reason}"
-                by_package.setdefault(package_of(name), note[:MAX_NOTE_LENGTH])
-        return list(by_package.values())[:MAX_NOTES]
+                notes.append(note[:MAX_NOTE_LENGTH])
+        return notes[:MAX_NOTES]
 
     def report_ready(self, takeover: Takeover) -> None:
         """Free what the preparation has needed, and tell stepwatch."""
@@ -154,7 +158,11 @@ class Standby:
         gc.collect()
         if hasattr(libc, "malloc_trim"):
             libc.malloc_trim(0)
-        self.report(modules=len(takeover.preloaded.traces), notes=self.notes() + takeover.notes)
+        self.report(
+            modules=len(takeover.preloaded.traces),
+            notes=self.notes() + takeover.notes,
+            missing_frameworks=takeover.plan.missing_frameworks(takeover.preloaded),
+        )
 
 
 def add_library_files(preloaded: PreloadedModules, plan: Plan) -> None:

@@ -12,6 +12,7 @@ import random
 import socket
 import sys
 import tempfile
+import threading
 import time
 from typing import TYPE_CHECKING
 
@@ -129,6 +130,7 @@ class Takeover:
         modules = {name: trace.modules[name] for name, trace in self.preloaded.traces.items()}
         reseed(modules, self.unseeded_generators)
         tempfile.tempdir = None
+        vars(threading.main_thread())["_native_id"] = threading.get_native_id()
         start_time = vars(logging)["_startTime"]
         vars(logging)["_startTime"] = time.time() if isinstance(start_time, float) else time.time_ns()
         if "multiprocessing.process" in modules:

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 # The flag of a code object that belongs to a function, and so does not run at the import.
 CO_OPTIMIZED = 1
 
+# Programs often replace these, to copy their output to a file or to silence all ranks but one.
+OUTPUT_FUNCTIONS = (("sys", "stdout"), ("sys", "stderr"), ("builtins", "print"))
+
 Fingerprint = tuple[int, ...]
 
 
@@ -64,6 +67,7 @@ class Trace:
         self.user_files: dict[str, Fingerprint] = {}
         # checked_paths says of each path outside the installed libraries that the import has asked about if it existed.
         self.checked_paths: dict[str, bool] = {}
+        self.kept_output_functions: set[Patch] = set()
         self.replaced_attributes: set[Patch] = set()
         self.names_in_code: frozenset[str] | None = None
 
@@ -95,6 +99,8 @@ class Trace:
         module, attribute = patch
         if patch in self.replaced_attributes:
             return True
+        if patch in OUTPUT_FUNCTIONS:  # What the import has printed is replayed on the current streams.
+            return patch in self.kept_output_functions
         if module != "builtins" and not self.uses_package(package_of(module)):
             return False
         return (not self.is_trusted and not is_trusted(module)) or self.mentions(attribute)

@@ -16,12 +16,13 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 from .audit import Auditor, make_folder
 from .conditions import ARGUMENTS, DIRECTORY, SIGNAL_HANDLERS, ConditionReader, Conditions
 from .description import HOOK_PACKAGES, is_installed_path, namespace_of, package_of, paths_of
 from .effects import Effect, Loggers, Output, State
-from .hazards import Snapshot, find_remembered_value
+from .hazards import Snapshot, count_shared_mappings, find_kept_output_functions, find_remembered_value
 from .hiding import hide_modules
 from .importhook import ImportObserver, observe_imports, stop_observing_imports
 from .interpreter import set_environment
@@ -32,6 +33,9 @@ from .probes import Probes, hide_gpus
 from .randomness import WORD_BITS, count_draws
 from .trace import PreloadedModules, Trace, fingerprint
 from .variables import PER_PROCESS, variable_names_in, without_per_process
+
+READS_TORCH_SEED = ("initial_seed", "get_rng_state")
+SHARED_MEMORY_PACKAGES = ("multiprocessing", "multiprocess", "mmap")
 
 
 class Tracer(ImportObserver):
@@ -55,6 +59,7 @@ class Tracer(ImportObserver):
         self.patch_finder.take_patches()
         self.first_state = State()
         self.state = self.first_state
+        self.shared_mappings = count_shared_mappings()
         self.claimed = set(sys.modules)
         self.probes = Probes(self, terminals)
         self.auditor = Auditor(self)
@@ -119,12 +124,8 @@ class Tracer(ImportObserver):
             function = vars(sys.modules.get(module, sys)).get(attribute)
             author = getattr(function, "__globals__", {}).get("__name__", "") if callable(function) else ""
             trace = self.preloaded.traces.get(author)
-            if (
-                trace is not None
-                and not trace.is_trusted
-                and package_of(author) != package_of(module)
-                and module != "sys"
-            ):
+            is_foreign = package_of(module) not in (package_of(author), "sys")  # The changes to sys are replayed.
+            if trace is not None and not trace.is_trusted and is_foreign:
                 self.needs_another_pass = True
                 self.excluded.setdefault(trace.name, f"replaces {module}.{attribute}")
 
@@ -166,7 +167,7 @@ class Tracer(ImportObserver):
                 self.claim_modules(trace)
             hazard = before.find_hazard() if name not in self.excluded else None
             if hazard is None and error is None and not trace.is_trusted:
-                hazard = find_remembered_value(namespace_of(sys.modules.get(name)), self.began)
+                hazard = self.inspect_untrusted(trace, namespace_of(sys.modules.get(name)))
             if hazard is not None:
                 self.exclude(hazard)
             self.check_temporary_paths(trace)
@@ -175,6 +176,18 @@ class Tracer(ImportObserver):
                 self.merge_failed_import(trace, error)
             if name == "torch._C" and error is None:
                 self.probes.guard_torch(sys.modules[name])
+
+    def inspect_untrusted(self, trace: Trace, namespace: dict[str, Any]) -> str | None:
+        """Apply the heuristics to a module that has been imported, and return any reason to exclude it."""
+        trace.kept_output_functions = find_kept_output_functions(namespace)
+        if trace.uses_package("torch") and any(map(trace.mentions, READS_TORCH_SEED)):
+            return "reads PyTorch's random state"
+        if len(self.stack) == 1 or not trace.packages.isdisjoint(SHARED_MEMORY_PACKAGES):  # This check is slow.
+            earlier_count = self.shared_mappings
+            self.shared_mappings = count_shared_mappings()
+            if self.shared_mappings > earlier_count:
+                return "makes a lock or a buffer in shared memory, which the ranks would share"
+        return find_remembered_value(namespace, self.began)
 
     def check_temporary_paths(self, trace: Trace) -> None:
         for path in filter(os.path.exists, trace.temporary_paths):
@@ -186,7 +199,12 @@ class Tracer(ImportObserver):
     def claim_modules(self, trace: Trace) -> None:
         """Give a trace the entries of sys.modules that its import has added."""
         unfinished = {other.name for other, _ in self.stack[:-1]}
-        for name in (sys.modules.keys() - self.claimed - unfinished) | (sys.modules.keys() & {trace.name}):
+        names = sys.modules.keys() - self.claimed - unfinished
+        # An import of a.b first imports a, which may import a.b itself. That inner import has then run the module.
+        inner = self.preloaded.traces.get(trace.name)
+        if trace.name in sys.modules and (inner is None or inner.modules[trace.name] is not sys.modules[trace.name]):
+            names.add(trace.name)
+        for name in names:
             self.claimed.add(name)
             if package_of(name) in HOOK_PACKAGES:
                 continue

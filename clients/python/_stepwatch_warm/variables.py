@@ -12,7 +12,7 @@ from types import CodeType, FrameType
 PER_PROCESS = re.compile(
     r"""
     (LOCAL_|GROUP_|ROLE_|NODE_|CROSS_)?RANK | MASTER_(ADDR|PORT) | TORCHELASTIC_.*
-    | (OMPI|PMI|PMIX|HYDRA|MV2_COMM|MPI_LOCAL|JSM_NAMESPACE).*
+    | (OMPI|PMI|PMIX|MV2_COMM|JSM_NAMESPACE)_.* | MPI_LOCALRANKID
     | SLURM_(PROCID|LOCALID|NODEID|GTIDS|TASK_PID|STEP_?ID|STEP_LAUNCHER_PORT|SRUN_COMM_PORT|CPU_BIND.*|MPI_TYPE)
     | STEPWATCH_(SOCKET|ATTEMPT|IMPORTS) | NCCL_RAS_ADDR | CUDA_COREDUMP_(PIPE|FILE) | PYTHONPATH
     """,
@@ -27,6 +27,7 @@ READ_AT_START = re.compile(r"PYTHON(?!PATH$|UNBUFFERED$|_EXEC$).*|LD_.*|LANG|LC_
 # Native code reads its variables unseen. These are the variables that the libraries of the trusted packages, and the
 # libraries for threads and linear algebra, may read as they are loaded.
 READ_BY_NATIVE_CODE = re.compile(
+    r"(?!PYTORCH_NVML_BASED_CUDA_CHECK$)"  # Lightning sets this for its children. Only Python reads it, at each call.
     r"(OMP|GOMP|KMP|MKL|OPENBLAS|GOTO|BLIS|NUMEXPR|TBB|DNNL|ONEDNN|NPY|NUMPY|ATEN|C10|TORCH|PYTORCH|GLOG|TF|XLA)_.*"
 )
 
