@@ -10,7 +10,7 @@ from .description import INSTALLATION_FOLDERS, package_of, paths_of
 # but not to the heuristics that apply to all other packages. docs/warm-restarts.md lists both kinds.
 TRUSTED_PACKAGES = frozenset(
     "accelerate cuda functorch huggingface_hub jax jaxlib mpmath numpy nvidia rich scipy sympy torch torchgen "
-    "transformers triton typing_extensions".split()
+    "tqdm transformers triton typing_extensions".split()
 )
 
 # Importing these modules joins the running job, so the standby must not even try.
