@@ -10,7 +10,7 @@ from .children import runs_program
 from .conditions import Conditions
 from .process import CannotStartWarm
 from .recording import Program, Recording, read_submission
-from .trace import PreloadedModules, Trace
+from .trace import PreloadedModules
 from .variables import READ_AT_START, differing_variables
 
 if TYPE_CHECKING:
@@ -23,7 +23,8 @@ class Role:
     def __init__(self, recordings: list[Recording], preloaded: PreloadedModules) -> None:
         self.recordings = recordings
         names = {name for recording in recordings for name in recording.imports}
-        self.traces: list[Trace] = [trace for name, trace in preloaded.traces.items() if name in names]
+        # traces has those of the program's imports that have read a variable or a file.
+        self.traces = [trace for name, trace in preloaded.traces.items() if name in names and trace.has_inputs()]
         # child_names has the programs that this program starts, and that the standby serves.
         self.child_names: tuple[str, ...] = ()
         # child_gets_spare says of each start of such a program whether it is worth a spare fork.

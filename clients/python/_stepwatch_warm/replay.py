@@ -11,7 +11,7 @@ import _thread
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib.machinery import PathFinder
 from types import SimpleNamespace
 from typing import NoReturn
@@ -77,6 +77,8 @@ class Replay(ProgramObserver):
         self.preloaded = preloaded
         self.folder = folder
         self.checks_conditions = checks_conditions
+        if not checks_conditions:
+            self.stop_watching_patches()
         self.thread = _thread.get_ident()
         # names does not shrink, so a thread waits for the lock even while another thread is replaying the same module.
         self.names = frozenset(preloaded.traces)
@@ -127,7 +129,8 @@ class Replay(ProgramObserver):
 
         if name in _stepwatch_imports.FRAMEWORKS:
             _stepwatch_imports.connect()
-        with importing(trace):
+        has_other_threads = _thread._count() > 0
+        with importing(trace) if has_other_threads else nullcontext():
             sys.modules.update(trace.modules)
             self.repeat_events(trace)
         if trace.name in sys.modules:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from .conditions import ARGUMENTS, BOUND_CPUS, CPU_COUNT, DLOPEN_FLAGS, TORCH_DEFAULTS, Conditions
 from .description import package_of
-from .variables import PER_PROCESS, READ_BY_NATIVE_CODE, differing_variables
+from .variables import READ_BY_NATIVE_CODE, differing_variables
 
 if TYPE_CHECKING:
     from .patches import Patch
@@ -75,14 +75,18 @@ class Trace:
         for namespace, attribute, value in self.bindings:
             namespace.setdefault(attribute, value)
 
+    def has_inputs(self) -> bool:
+        reads_variables = self.variables or self.variable_prefixes or self.has_native_code
+        return bool(reads_variables or self.user_files or self.checked_paths)
+
     def changed_user_file(self) -> str | None:
+        if not self.user_files and not self.checked_paths:  # This is called for thousands of modules.
+            return None
         appeared_or_gone = (path for path, existed in self.checked_paths.items() if os.path.exists(path) != existed)
         return first_changed_file(self.user_files) or next(appeared_or_gone, None)
 
     def reads_variable(self, name: str) -> bool:
-        if name in self.variables or name.startswith(self.variable_prefixes):
-            return True
-        if self.reads_all_variables and not PER_PROCESS.fullmatch(name):
+        if self.reads_all_variables or name in self.variables or name.startswith(self.variable_prefixes):
             return True
         return self.has_native_code and READ_BY_NATIVE_CODE.fullmatch(name) is not None
 

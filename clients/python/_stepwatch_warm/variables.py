@@ -46,7 +46,9 @@ def parse_environment(entries: bytes) -> dict[str, str]:
 
 
 def differing_variables(first: dict[str, str], second: dict[str, str]) -> list[str]:
-    return sorted({name for name, _ in first.items() ^ second.items()})
+    """Name the variables that differ, except those of PER_PROCESS, on which no preloaded module depends."""
+    names = {name for name, _ in first.items() ^ second.items()}
+    return sorted(name for name in names if not PER_PROCESS.fullmatch(name))
 
 
 def prefixes_sought_by(frame: FrameType) -> tuple[str, ...]:
