@@ -174,7 +174,8 @@ restart_once() {
   shift
   mkdir "$records/$name.job"
   timeout 300 "$stepwatch" --dir "$records/$name" --timeout 3 --startup-timeout 120 "$@" \
-    "${torchrun[@]}" "$root/examples/faults/warm_restart.py" "$records/$name.job" >"$records/$name.log" 2>&1 &
+    python3 -m torch.distributed.run --nproc-per-node 2 \
+    "$root/examples/faults/warm_restart.py" "$records/$name.job" >"$records/$name.log" 2>&1 &
   while [ $# != 0 ] && [ -e /proc/$! ] && ! grep -qsE 'is ready|no standby' "$records/$name/events.jsonl"; do
     sleep 0.2
   done
@@ -210,7 +211,8 @@ part_warm() {
     restart_once "warm-$round" --warm-restart
     expect "the weights after a warm restart" "$(grep ^weights "$records/cold-$round.log" || echo any)" \
       "$(grep ^weights "$records/warm-$round.log")"
-    expect "the warm attempts" 1 "$(grep -c started-warm "$records/warm-$round/events.jsonl")"
+    expect "the attempts" "attempt-started attempt-started started-warm" \
+      "$(grep -oE 'attempt-started|started-warm' "$records/warm-$round/events.jsonl" | xargs)"
     cold=$(seconds_since_kill "cold-$round")
     warm=$(seconds_since_kill "warm-$round")
     echo "from the kill to the first new step: $cold s cold, $warm s warm," \

@@ -42,9 +42,10 @@ def end_replay(preloaded: PreloadedModules) -> None:
 
 @contextmanager
 def importing(trace: Trace) -> Iterator[None]:
-    """Make other threads wait for a module until its replay has ended, as they wait during an import."""
+    """Mark a module as incomplete, and make other threads wait for it, as importlib does during an import."""
     spec = trace.spec or SimpleNamespace()
-    with bootstrap._ModuleLockManager(trace.name):
+    has_other_threads = _thread._count() > 0
+    with bootstrap._ModuleLockManager(trace.name) if has_other_threads else nullcontext():
         spec._initializing = True
         try:
             yield
@@ -129,8 +130,7 @@ class Replay(ProgramObserver):
 
         if name in _stepwatch_imports.FRAMEWORKS:
             _stepwatch_imports.connect()
-        has_other_threads = _thread._count() > 0
-        with importing(trace) if has_other_threads else nullcontext():
+        with importing(trace):
             sys.modules.update(trace.modules)
             self.repeat_events(trace)
         if trace.name in sys.modules:
