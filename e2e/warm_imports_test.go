@@ -225,7 +225,7 @@ func TestPreloadedImports(t *testing.T) {
 	const importer = "import os\ndef importer(pid=os.getpid()): return pid\n"
 	for _, c := range importCases {
 		t.Run(c.name, func(t *testing.T) {
-			h := quickTest(t).withWarmRestarts().withEnv("RANK=0", "PYTHONDONTWRITEBYTECODE=1")
+			h := slowTest(t).withWarmRestarts().withEnv("RANK=0")
 			h.install("library", importer+c.library)
 			h.install("other", importer)
 			h.install("package/__init__", "from . import module")

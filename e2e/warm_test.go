@@ -45,7 +45,7 @@ func TestWarmAttemptCannotBeToldFromCold(t *testing.T) {
 		"3.14t": `python state.py`,
 	} {
 		t.Run(version, func(t *testing.T) {
-			h := quickTest(t).withWarmRestarts().withEnv("PYTHONDONTWRITEBYTECODE=1")
+			h := slowTest(t).withWarmRestarts().withEnv("PYTHONDONTWRITEBYTECODE=1")
 			h.prependPath(strings.TrimSuffix(needProgram(t, toolsDir+"/python"+version+"/bin/python"), "/python"))
 			h.install("library", libraryThatKnowsItsImporter)
 			h.write("state.py", string(script))
