@@ -70,7 +70,8 @@ type State struct {
 	Warning string
 }
 
-// HookFolder makes a folder with the hook that lasts until remove is called, and returns the entries for PYTHONPATH.
+// HookFolder makes a folder with the hook that lasts until remove is first called. It returns the entries for
+// PYTHONPATH.
 type HookFolder func() (pythonPath []string, remove func(), err error)
 
 // Host owns the standby of one job on this node. It is safe for concurrent use.

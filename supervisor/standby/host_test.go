@@ -85,6 +85,12 @@ func TestWithoutAHostEveryAttemptIsCold(t *testing.T) {
 	wantAdmission(t, Client{Address: rand.Text(), Attempt: 2}, "train", ErrNoHost.Error())
 }
 
+func TestAJobThatCouldNotBeMeasuredIsTakenToBeLarge(t *testing.T) {
+	if memory := newMemoryGuard([]Submission{{Processes: []Process{{}}}}); memory.estimate != maxEstimate {
+		t.Errorf("the estimate is %d", memory.estimate)
+	}
+}
+
 func TestTheStandbyMakesRoomForAJobThatGrows(t *testing.T) {
 	const mebibyte = 1 << 20
 	memory := newMemoryGuard([]Submission{{Processes: []Process{{RSS: 10 * mebibyte}, {RSS: 40 * mebibyte}}}})

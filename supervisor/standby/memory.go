@@ -38,6 +38,9 @@ func newMemoryGuard(submissions []Submission) memoryGuard {
 			g.processes = append(g.processes, process)
 		}
 	}
+	if g.estimate == 0 { // The processes ended before they could be measured.
+		g.estimate = maxEstimate
+	}
 	return g
 }
 

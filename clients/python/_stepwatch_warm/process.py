@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]  # The module signal takes longer to import than all the rest.
 import ctypes
+import fcntl
 import os
 import resource
 import sys
@@ -156,8 +157,6 @@ def take_over_signals(placeholder: Description) -> None:
 
 def take_over_descriptors(numbers: list[int], received: list[int]) -> None:
     """Put each received descriptor under its number, and close all other descriptors."""
-    import fcntl
-
     # A received descriptor that has one of the wanted numbers is first moved to a number that nothing wants.
     sources = []
     for source in received:

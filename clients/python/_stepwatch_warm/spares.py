@@ -1,7 +1,7 @@
 """Lets a warm process start its Python children warm, as its true children.
 
 Before the process runs its program, it forks one spare for each Python child that the program has started in the
-recorded attempt. When the program starts such a child, the child offers its place to a spare, and the program gets the
+recorded attempt. When the program starts such a child, a spare takes the child's place, and the program gets the
 spare's pid. So waiting, signals and exit statuses all work between the same two processes as in a cold attempt.
 """
 
@@ -23,7 +23,7 @@ from .placeholder import address_of_parent, peer_of
 from .plan import Role
 from .process import PR_SET_PDEATHSIG, close_descriptors, prctl, show_as_standby
 
-# A child has this many seconds to offer its place. After that it runs cold.
+# A child has this many seconds to connect as a placeholder. After that it runs cold.
 CONNECT_TIMEOUT = 8
 POLL_INTERVAL = 0.02
 # A spare that is not used within this many seconds exits.
@@ -151,7 +151,7 @@ def end_child(child: int) -> None:
 
 
 def accept_child(listener: socket.socket, child: int) -> socket.socket | None:
-    """Return the connection of a child that offers its place, or None if the child makes no offer."""
+    """Return the connection of a child that waits as a placeholder, or None if the child does not connect."""
     poller = select.poll()
     poller.register(listener, select.POLLIN)
     deadline = time.monotonic() + CONNECT_TIMEOUT
