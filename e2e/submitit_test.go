@@ -24,7 +24,8 @@ try:
     executor.submit(train).task(1).result()
 except submitit.core.utils.FailedJobError as error:
     print(error)`)
-	j := h.runInSlurm(2, toolsDir+"/venv/bin/python driver.py\ndrained").wantExit(0)
+	// The tasks' logs have stepwatch's messages, which explain a failure of this test.
+	j := h.runInSlurm(2, toolsDir+"/venv/bin/python driver.py\ndrained\ncat logs/*_log.err >&2").wantExit(0)
 	matches(t, j.stdout.String(), `AssertionError: bad batch in attempt 2\n`)
 }
 

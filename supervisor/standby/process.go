@@ -90,7 +90,8 @@ func (h *Host) runStandby(ctx context.Context, s *standby) error {
 			if err := h.awaitAnswer(s, address, pid, output); err != nil {
 				end(err)
 			}
-			removeFolder() // A ready standby has loaded all of its code, and a KILL of stepwatch would leave the folder.
+			// A ready standby has loaded all of its code, and a KILL of stepwatch would leave the folder behind.
+			removeFolder()
 		})
 	})
 	if err != nil {
