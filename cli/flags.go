@@ -116,6 +116,15 @@ func (f *flagReader) countOr(name string, fallback int) int {
 	return count
 }
 
+// toggleThatNeedsHook reads a flag without a value, which is an error together with --no-inject.
+func (f *flagReader) toggleThatNeedsHook(name string) bool {
+	isOn := f.context.Bool(name)
+	if isOn && f.context.Bool("no-inject") {
+		f.err = cmp.Or(f.err, fmt.Errorf("cannot use --%s with --no-inject: it needs the Python hook", name))
+	}
+	return isOn
+}
+
 func (f *flagReader) address(name string) string {
 	f.parse(name, func(text string) error {
 		_, port, err := net.SplitHostPort(text)

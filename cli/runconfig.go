@@ -42,7 +42,7 @@ func readRunConfig(c *cli.Context) (supervisor.Config, error) {
 			Version:             version(),
 			Job:                 cordons.Job,
 			RefuseUnhealthyNode: !limits.Observe && cordons.Mode != cordon.Off && cordons.MaxCordons > 0,
-			WarmRestart:         readWarmRestart(flags, limits),
+			WarmRestart:         flags.toggleThatNeedsHook("warm-restart") && !limits.Observe,
 			Flags:               flagsForAgents(c),
 		},
 		Machine:        limits,
@@ -129,27 +129,13 @@ func readCollectiveTimeout(flags *flagReader, busyTimeout time.Duration) time.Du
 		// unlimited stands in for no timeout, which PyTorch does not offer. The hook allows no more.
 		unlimited = 24 * 24 * time.Hour
 	)
-	if !flags.context.Bool("extend-timeouts") {
+	if !flags.toggleThatNeedsHook("extend-timeouts") {
 		return 0
-	}
-	if flags.context.Bool("no-inject") {
-		conflict := errors.New("cannot use --extend-timeouts with --no-inject: it needs the Python hook")
-		flags.err = cmp.Or(flags.err, conflict)
 	}
 	if busyTimeout == 0 {
 		return unlimited
 	}
 	return busyTimeout + margin
-}
-
-// readWarmRestart reports whether a standby is wanted. A run that only observes has no use for one.
-func readWarmRestart(flags *flagReader, limits machine.Config) bool {
-	isWanted := flags.context.Bool("warm-restart")
-	if isWanted && flags.context.Bool("no-inject") {
-		conflict := errors.New("cannot use --warm-restart with --no-inject: it needs the Python hook")
-		flags.err = cmp.Or(flags.err, conflict)
-	}
-	return isWanted && !limits.Observe
 }
 
 func readCordonConfig(flags *flagReader, command []string) cordon.Config {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -26,14 +27,15 @@ func Peer(conn *net.UnixConn) (pid int, isOwnUser bool) {
 }
 
 // DialOwnUser connects to an abstract address. Any user can listen at such an address, so the owner is checked.
-func DialOwnUser(address string) (*net.UnixConn, error) {
-	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: "@" + address, Net: "unix"})
+func DialOwnUser(address string, timeout time.Duration) (*net.UnixConn, error) {
+	dialed, err := net.DialTimeout("unix", "@"+address, timeout)
 	if err != nil {
 		return nil, err
 	}
+	conn := dialed.(*net.UnixConn)
 	if _, isOwnUser := Peer(conn); !isOwnUser {
 		conn.Close()
-		return nil, errors.New("another user listens at " + address)
+		return nil, errors.New("its address belongs to another user")
 	}
 	return conn, nil
 }

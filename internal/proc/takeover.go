@@ -143,7 +143,7 @@ func (t *Takeover) requestFork(placeholder, keeperEnd *os.File) (fork *net.UnixC
 		return nil, 0, err
 	}
 	defer program.Close()
-	fork, err = DialOwnUser(t.Standby)
+	fork, err = DialOwnUser(t.Standby, forkTimeout)
 	if err != nil {
 		return nil, 0, errors.New("the standby has ended")
 	}

@@ -68,7 +68,7 @@ func (a *Attempt) start() (exitCode int, err error) {
 	}
 	switch l.topology {
 	case membership.OneNode:
-		return l.own.Start(a.number, l.config.Node.Command, a.newCall().Variables())
+		return l.own.Start(a.number, l.config.Node.Command, node.LaunchVariables(a.cold))
 	case membership.InnerAgents:
 		return a.startLauncher()
 	case membership.Peers:
@@ -83,7 +83,7 @@ func (a *Attempt) startLauncher() (exitCode int, err error) {
 	l := a.leader
 	l.listening.Do(l.listenForInnerAgents)
 	args, variables := l.command.ForAttempt(l.ReplacedNodes())
-	variables = append(variables, a.newCall().Variables()...)
+	variables = append(variables, node.LaunchVariables(a.cold)...)
 	if l.imageLacksShell.Load() {
 		variables = append(variables, node.NoShellVariable+"=1")
 	}
@@ -104,7 +104,7 @@ func (a *Attempt) startPeers() {
 		l.own.RecordFailedLaunch(a.number, machine.ExitCordoned, l.startupFault)
 		return
 	}
-	if _, err := l.own.Start(a.number, l.config.Node.Command, a.newCall().Variables()); err != nil {
+	if _, err := l.own.Start(a.number, l.config.Node.Command, node.LaunchVariables(a.cold)); err != nil {
 		l.config.Node.Warn(err)
 	}
 	l.send(l.selectMembers((*membership.Roster).Agents), launchOrder(a.newCall()))

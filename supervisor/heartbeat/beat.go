@@ -1,7 +1,6 @@
 package heartbeat
 
 import (
-	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -30,7 +29,7 @@ func Beat(socketPath string, step *int64, phase Phase) error {
 
 	conn, err := net.DialTimeout("unix", socketPath, dialTimeout)
 	if err != nil {
-		conn, err = dialAbstract(socketPath)
+		conn, err = proc.DialOwnUser(socketPath, dialTimeout)
 	}
 	if err != nil {
 		return fmt.Errorf("cannot reach the supervisor: %w", err)
@@ -38,18 +37,4 @@ func Beat(socketPath string, step *int64, phase Phase) error {
 	defer conn.Close()
 	_, err = conn.Write([]byte(lines))
 	return err
-}
-
-// dialAbstract connects to the supervisor's abstract address. Any user can bind such an address, so dialAbstract
-// checks who has bound it.
-func dialAbstract(socketPath string) (net.Conn, error) {
-	conn, err := net.DialTimeout("unix", abstractAddress(socketPath), dialTimeout)
-	if err != nil {
-		return nil, err
-	}
-	if _, isOwnUser := proc.Peer(conn.(*net.UnixConn)); !isOwnUser {
-		conn.Close()
-		return nil, errors.New("its address belongs to another user")
-	}
-	return conn, nil
 }

@@ -52,14 +52,6 @@ type Call struct {
 	Cold bool
 }
 
-// Variables returns the entries that a launch adds to its command's environment.
-func (c Call) Variables() []string {
-	if c.Cold {
-		return []string{ColdStartVariable}
-	}
-	return nil
-}
-
 // StatusCall is the argument of Service.Status.
 type StatusCall struct {
 	// Wait is how long the node may hold back its answer, to wait for a change of state. Progress is no such change.

@@ -67,7 +67,7 @@ func (s *LocalService) Launch(_ context.Context, call Call) error {
 	if previous.status.Result == nil {
 		return fmt.Errorf("attempt %d is still running here", call.Attempt-1)
 	}
-	s.startOwnCommand(call.Attempt, call.Variables())
+	s.startOwnCommand(call.Attempt, LaunchVariables(call.Cold))
 	return nil
 }
 

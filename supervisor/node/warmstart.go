@@ -41,9 +41,17 @@ const (
 	lastCallTimeout = 3 * time.Second
 )
 
-// ColdStartVariable is the entry of the environment with which the leader orders a cold start. It also reaches inner
+// coldStartVariable is the entry of the environment with which the leader orders a cold start. It also reaches inner
 // agents through their launcher.
-const ColdStartVariable = "STEPWATCH_COLD_START=1"
+const coldStartVariable = "STEPWATCH_COLD_START=1"
+
+// LaunchVariables returns the entries that a launch adds to its command's environment. cold is as in Call.
+func LaunchVariables(cold bool) []string {
+	if cold {
+		return []string{coldStartVariable}
+	}
+	return nil
+}
 
 var errNoHook = errors.New("the hook cannot be loaded")
 
@@ -100,7 +108,7 @@ func newWarmStart(a *Attempt, job *proc.Job) *warmStart {
 	if a.number == 1 {
 		return w
 	}
-	if slices.Contains(job.Env, ColdStartVariable) {
+	if slices.Contains(job.Env, coldStartVariable) {
 		w.client.Discard("only warm attempts have failed in this way")
 	}
 	address, err := w.client.Admit(w.command)

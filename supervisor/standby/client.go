@@ -116,7 +116,7 @@ func (c Client) State() State {
 }
 
 func (c Client) call(method string, call Call) (Reply, error) {
-	conn, err := proc.DialOwnUser(c.Address)
+	conn, err := proc.DialOwnUser(c.Address, callTimeout)
 	if err != nil {
 		return Reply{}, ErrNoHost
 	}

@@ -32,8 +32,8 @@ const (
 
 // request is the first line of the standby's input.
 type request struct {
-	Address string       `json:"address"`
-	Offers  []Submission `json:"submissions"`
+	Address     string       `json:"address"`
+	Submissions []Submission `json:"submissions"`
 }
 
 // answer is the standby's one line of output.
@@ -67,7 +67,7 @@ func (h *Host) runStandby(ctx context.Context, s *standby) error {
 	}
 	defer removeFolder()
 	address := "stepwatch-standby-" + rand.Text()
-	input, err := inputFile(request{Address: address, Offers: submissions})
+	input, err := inputFile(request{Address: address, Submissions: submissions})
 	if err != nil {
 		return fmt.Errorf("cannot hand the recordings to the standby: %w", err)
 	}

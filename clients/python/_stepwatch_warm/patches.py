@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from _operator import is_
 
-from .description import HOOK_PACKAGES, TYPE_CHECKING, is_installed, package_of
+from .description import HOOK_PACKAGES, TYPE_CHECKING, is_installed, namespace_of, package_of
 from .packages import is_trusted
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class WatchedModule:
 
     def __init__(self, name: str, module: object) -> None:
         self.name = name
-        self.namespace: dict[str, Any] = object.__getattribute__(module, "__dict__")
+        self.namespace = namespace_of(module)
         self.is_trusted = is_trusted(name)
         self.copy()
 

@@ -45,11 +45,11 @@ def is_installed_package(package: str) -> bool:
 class ProgramObserver(ImportObserver):
     """Separates the program's monkey patches from those that installed libraries make as they are imported."""
 
-    def __init__(self) -> None:
+    def __init__(self, watches_patches: bool = True) -> None:
         self.reader = ConditionReader()
         self.patches: frozenset[Patch] = frozenset()
-        self.finder: PatchFinder | None = PatchFinder()
-        self.finder.take_patches()
+        self.finder = PatchFinder() if watches_patches else None
+        self.take_patches()  # This makes the first copies.
         # This has one entry for each running import: whether it, or an enclosing import, is of an installed library.
         self.is_within_library = [False]
 

@@ -74,12 +74,10 @@ def find_other_origin(trace: Trace, conditions: Conditions) -> str | None:
 
 class Replay(ProgramObserver):
     def __init__(self, preloaded: PreloadedModules, folder: str, checks_conditions: bool) -> None:
-        super().__init__()
+        super().__init__(watches_patches=checks_conditions)
         self.preloaded = preloaded
         self.folder = folder
         self.checks_conditions = checks_conditions
-        if not checks_conditions:
-            self.stop_watching_patches()
         self.thread = _thread.get_ident()
         # names does not shrink, so a thread waits for the lock even while another thread is replaying the same module.
         self.names = frozenset(preloaded.traces)
