@@ -35,7 +35,11 @@ func reportRun(c *cli.Context) error {
 		return err
 	}
 	if !c.IsSet("html") {
-		return show(c, run, func() string { return report.Run(run) })
+		withAccount := struct {
+			*record.Run
+			Account report.Account `json:"account"`
+		}{run, report.NewAccount(run)}
+		return show(c, withAccount, func() string { return report.Run(run) })
 	}
 	if err := writePage(c.String("html"), run); err != nil {
 		return fmt.Errorf("cannot write the page: %w", err)

@@ -29,6 +29,7 @@ func runFlags() []cli.Flag {
 	const (
 		stalls    flagCategory = "When it is a stall"
 		actions   flagCategory = "What is done"
+		saving    flagCategory = "Losing no work"
 		progress  flagCategory = "What is progress"
 		reporting flagCategory = "Reporting"
 		badNodes  flagCategory = "Bad nodes"
@@ -44,13 +45,18 @@ func runFlags() []cli.Flag {
 		actions.value("backoff", "0, then growing", "the `TIME` to wait before a restart"),
 		actions.value("kill-after", "5s", "the `TIME` from stepwatch's TERM to its KILL"),
 		actions.value("reap-timeout", "60s", "the `TIME` after KILL at which a process is a survivor"),
-		actions.value("save-timeout", "10m", "the `TIME` that a kill waits for a growing checkpoint"),
 		actions.toggle("warm-restart", "restart from a standby that has already imported the job's libraries"),
 		actions.toggle("observe", "diagnose and report, but never kill, restart or cordon"),
 		actions.toggle("extend-timeouts", "raise PyTorch's timeouts for collectives above --busy-timeout"),
 		actions.toggle("no-kernel-dump", "do not use CUDA's core dump to name a stuck GPU kernel"),
 		probeTimeoutFlag(actions),
 		rulesFlag(actions),
+
+		saving.toggle("rescue", "before a kill, have Lightning or Hugging Face's Trainer save in a healthy rank"),
+		saving.value("save-timeout", "10m", "the `TIME` for a rescue, or that a kill waits for a growing checkpoint"),
+		saving.value("requeue-before", "", "this `TIME` before Slurm's time limit, have the job save, and requeue it"),
+		saving.value("save-signal", "USR1", "the `SIGNAL` that asks the job to save before its time limit"),
+		saving.value("restart-args", "", "add these `WORDS` to the command of each attempt but the job's first"),
 
 		progress.value("progress-regex", "", "lines that match `REGEX` are steps; its group is the counter"),
 		progress.repeatable("progress-file", "a change of a file that matches `GLOB` is a step"),

@@ -55,6 +55,7 @@ func readRunConfig(c *cli.Context) (supervisor.Config, error) {
 		Dir:            c.String("dir"),
 		Verbose:        c.Bool("verbose"),
 	}
+	readSavingFlags(flags, &config)
 	if config.IsRerun || cordon.SlurmJobID() != "" { // Any Slurm job may be requeued later.
 		config.BudgetName = cordon.Digest(os.Getenv("SLURM_ARRAY_TASK_ID"), os.Getenv("SLURM_PROCID"), local.Command)
 	}

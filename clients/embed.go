@@ -12,7 +12,8 @@ import (
 	"strings"
 )
 
-//go:embed python/inject/*.py python/stepwatch/*.py python/stepwatch/py.typed python/_stepwatch_warm/*.py
+//go:embed python/inject/*.py python/stepwatch/*.py python/stepwatch/py.typed
+//go:embed python/stepwatch/_rescue/*.py python/_stepwatch_warm/*.py
 var embedded embed.FS
 
 // PythonPath returns the entries that PYTHONPATH needs for an installation in dir. Without inject, the job can import
@@ -27,8 +28,9 @@ func PythonPath(dir string, inject bool) []string {
 
 // PythonFiles lists the files of an installation, relative to its folder. Only --warm-restart needs all of them.
 func PythonFiles(warmRestart bool) []string {
-	names, _ := fs.Glob(embedded, "python/*/*")
-	return slices.DeleteFunc(names, func(name string) bool {
+	names, _ := fs.Glob(embedded, "python/*/*.*")
+	inSubpackages, _ := fs.Glob(embedded, "python/*/*/*")
+	return slices.DeleteFunc(append(names, inSubpackages...), func(name string) bool {
 		return !warmRestart && strings.HasPrefix(name, "python/_stepwatch_warm/")
 	})
 }

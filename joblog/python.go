@@ -53,7 +53,7 @@ func IsPythonFile(file string) bool {
 	return strings.HasSuffix(file, ".py") || strings.HasPrefix(file, "<")
 }
 
-var ownHookFile = lazy.Compile(`/(?:stepwatch/_|_stepwatch_)\w+\.py$`)
+var ownHookFile = lazy.Compile(`/(?:stepwatch/_rescue/|stepwatch/_|_stepwatch_)\w+\.py$`)
 
 // IsLibraryFile reports whether a Python file belongs to an installed package or to the standard library, and not to
 // the user's own code.

@@ -29,6 +29,7 @@ type Config struct {
 type Reader struct {
 	progress   *progressTracker
 	assembler  assembler
+	losses     lossTracker
 	counts     readCounts
 	lastStep   *int64
 	lastStepAt time.Time
@@ -150,8 +151,14 @@ func (r *Reader) readProgress(line Line, hasEnded bool, at time.Time) ProgressSi
 			r.counts.flushedSteps++
 		}
 	}
+	if hasEnded {
+		r.losses.read(line.Text, r.counts.steps, at)
+	}
 	return sign
 }
+
+// NaNLoss returns the series of losses that are not finite, if the latest loss is such a one.
+func (r *Reader) NaNLoss() (series NaNSeries, found bool) { return r.losses.longestSeries() }
 
 // ReadByUserRules is ReadProgress for a line on which no time may be spent, except for the user's own patterns.
 func (r *Reader) ReadByUserRules(line Line) ProgressSign {

@@ -17,6 +17,13 @@ var torchrun = launcher{
 	reportsOwnSignal: lazy.Compile(`SignalException: Process \d+ got signal`).Matches,
 }
 
+const (
+	// TorchrunShutdownTimeout is how long torchrun waits between TERM and KILL, unless TorchrunShutdownVariable gives it
+	// other seconds. Older versions ignore that variable.
+	TorchrunShutdownTimeout  = 30 * time.Second
+	TorchrunShutdownVariable = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"
+)
+
 // RankReplacementTime is how long torchrun may take to replace its ranks. It first waits 30 s for the old ranks to end.
 const RankReplacementTime = 45 * time.Second
 

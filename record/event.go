@@ -7,18 +7,21 @@ type Kind string
 
 // The kinds of event.
 const (
-	RunStarted     Kind = "run-started"
-	AttemptStarted Kind = "attempt-started"
-	StartedWarm    Kind = "started-warm"
-	WarmNoted      Kind = "warm-note"
-	FirstStep      Kind = "first-step"
-	Progressed     Kind = "progressed"
-	Signalled      Kind = "signalled"
-	Warned         Kind = "warned"
-	Stalled        Kind = "stalled"
-	AttemptEnded   Kind = "attempt-ended"
-	Decided        Kind = "decided"
-	RunEnded       Kind = "run-ended"
+	RunStarted       Kind = "run-started"
+	AttemptStarted   Kind = "attempt-started"
+	StartedWarm      Kind = "started-warm"
+	WarmNoted        Kind = "warm-note"
+	FirstStep        Kind = "first-step"
+	Resumed          Kind = "resumed"
+	Rescued          Kind = "rescue"
+	TimeLimitReached Kind = "time-limit"
+	Progressed       Kind = "progressed"
+	Signalled        Kind = "signalled"
+	Warned           Kind = "warned"
+	Stalled          Kind = "stalled"
+	AttemptEnded     Kind = "attempt-ended"
+	Decided          Kind = "decided"
+	RunEnded         Kind = "run-ended"
 )
 
 // Event is one line of a run's log. Each kind uses some of the fields.
@@ -41,4 +44,7 @@ type Event struct {
 	Step     *int64 `json:"step,omitempty"`
 	ExitCode *int   `json:"exit_code,omitempty"`
 	Message  string `json:"message,omitempty"`
+	// BestStep comes with Resumed, whose Step is the attempt's origin.
+	BestStep *int64  `json:"best_step,omitempty"`
+	Rescue   *Rescue `json:"rescue,omitempty"`
 }

@@ -58,6 +58,10 @@ type Incident struct {
 	// Survivors are the processes that outlived SIGKILL.
 	Survivors []stacks.Process `json:"survivors,omitempty"`
 	Collected []Collected      `json:"collected,omitempty"`
+	// Rescue is nil unless the job has offered a rescue, or was run with --rescue.
+	Rescue *Rescue `json:"rescue,omitempty"`
+	// HalfWritten lists the checkpoints that were being written when the attempt ended.
+	HalfWritten []string `json:"half_written,omitempty"`
 	// Output has the last lines that the job printed.
 	Output []string `json:"output,omitempty"`
 	// Processes has the stacks of the last look.

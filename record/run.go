@@ -24,6 +24,8 @@ type Run struct {
 	Incidents []Incident `json:"incidents"`
 	// Notices are the warnings and signals, and the stalls whose incident was never written.
 	Notices []Event `json:"notices"`
+	// TimeLimit says how Slurm's time limit has ended the run, or is empty.
+	TimeLimit string `json:"time_limit,omitempty"`
 	// Damage lists the parts that could not be read, or were estimated.
 	Damage []string `json:"damage,omitempty"`
 
@@ -45,6 +47,12 @@ type Attempt struct {
 	// Steps has the step at some moments, which lie further apart as the run gets longer.
 	Steps      []StepAt  `json:"steps,omitempty"`
 	LastStepAt time.Time `json:"last_step_at,omitzero"`
+	// Origin is the number of steps that were done before the attempt's first, or nil if that is unknown.
+	Origin *int64 `json:"origin,omitempty"`
+	// EarlierBestStep is the highest step of the job's earlier attempts, also before a requeue. It comes with Origin.
+	EarlierBestStep *int64 `json:"earlier_best_step,omitempty"`
+	// Rescue is the last rescue that was tried in the attempt, or nil.
+	Rescue *Rescue `json:"rescue,omitempty"`
 	// Warm means that the attempt was forked from a standby, on at least one node. WarmNotes say why it was not, and
 	// what became of the standby meanwhile.
 	Warm      bool     `json:"warm,omitempty"`
@@ -76,6 +84,13 @@ func (r *Run) apply(e Event) {
 		r.Attempts = append(r.Attempts, Attempt{Number: e.Attempt, PID: e.PID, Started: e.Time, Control: e.Control})
 	case StartedWarm:
 		attempt.Warm = true
+	case Resumed:
+		attempt.Origin = e.Step
+		attempt.EarlierBestStep = e.BestStep
+	case Rescued:
+		attempt.Rescue = e.Rescue
+	case TimeLimitReached:
+		r.TimeLimit = e.Message
 	case WarmNoted:
 		attempt.WarmNotes = append(attempt.WarmNotes, e.Message)
 	case FirstStep, Progressed:

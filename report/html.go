@@ -31,9 +31,9 @@ type pageData struct {
 	End time.Time
 	// Length is the time from the start of the run to End.
 	Length string
-	// Lost is the time that went to hangs and restarts.
-	Lost  string
-	Chart chart
+	// Useful, Lost and Rescued are the figures of the run's Account. Rescued is empty if no rescue has saved anything.
+	Useful, Lost, Rescued string
+	Chart                 chart
 	// Incidents holds the latest incidents.
 	Incidents []record.Incident
 	// HiddenIncidents counts the earlier incidents, which are left out.
@@ -56,12 +56,15 @@ func HTML(w io.Writer, run *record.Run) error {
 		return err
 	}
 	end := lastRecordedTime(run)
+	account := NewAccount(run)
 	hidden := max(len(run.Incidents)-maxPageIncidents, 0)
 	return page.Execute(w, pageData{
 		Run:             run,
 		End:             end,
 		Length:          Duration(end.Sub(run.Started)),
-		Lost:            formatLostTime(run),
+		Useful:          account.formatShare(account.UsefulSeconds),
+		Lost:            account.formatShare(account.LostSeconds),
+		Rescued:         account.formatRescues(),
 		Chart:           newChart(run),
 		Incidents:       run.Incidents[hidden:],
 		HiddenIncidents: hidden,

@@ -87,6 +87,12 @@ func Incident(incident record.Incident, runDir string) string {
 	for _, survivor := range firstN(incident.Survivors, maxListLength) {
 		w.row("survivor", "%s", Survivor(survivor))
 	}
+	if incident.Rescue != nil {
+		w.row("rescue", "%s", Rescue(*incident.Rescue))
+	}
+	for _, path := range firstN(incident.HalfWritten, maxListLength) {
+		w.row("partial", "%s was left half written", path)
+	}
 	writeHealth(&w, incident)
 	switch {
 	case incident.Action == record.ActionRestart: // The reason for a restart begins with that word.
@@ -100,6 +106,18 @@ func Incident(incident record.Incident, runDir string) string {
 		w.row("report", "stepwatch report %s", Quote(runDir))
 	}
 	return w.String()
+}
+
+// Rescue says in one line what has come of a rescue.
+func Rescue(rescue record.Rescue) string {
+	if !rescue.Saved() || rescue.Rank == nil {
+		return fmt.Sprintf("%s: %s", rescue.Outcome, rescue.Reason)
+	}
+	what := "its state"
+	if rescue.Step != nil {
+		what = fmt.Sprintf("step %d", *rescue.Step)
+	}
+	return fmt.Sprintf("rank %d has saved %s to %s, in %s", *rescue.Rank, what, rescue.Path, formatSeconds(rescue.Seconds))
 }
 
 // Survivor describes a process that has survived SIGKILL.

@@ -89,6 +89,10 @@ func TestRunIsToldInOrder(t *testing.T) {
 }
 
 func TestLostTime(t *testing.T) {
+	formatLostTime := func(run *record.Run) string {
+		account := NewAccount(run)
+		return account.formatShare(account.LostSeconds)
+	}
 	run := runWithOneHang(2)
 	run.Incidents[0].QuietSeconds = 60 // An evaluation went on for four minutes after the last step.
 	wantText(t, formatLostTime(run), "6m0s (6%)")

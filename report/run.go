@@ -20,9 +20,10 @@ func Run(run *record.Run) string {
 	} else {
 		w.row("ended", "not yet, or stepwatch (pid %d) was killed", run.PID)
 	}
-	if len(run.Incidents) > 0 {
-		w.row("lost", "%s to hangs and restarts", formatLostTime(run))
+	if run.TimeLimit != "" {
+		w.row("limit", "%s", run.TimeLimit)
 	}
+	writeAccount(&w, run)
 	for _, damage := range run.Damage {
 		w.row("damaged", "%s", damage)
 	}
@@ -35,6 +36,9 @@ func Run(run *record.Run) string {
 		w.line("attempt %d: %s", attempt.Number, describeAttempt(attempt))
 		for _, note := range attempt.WarmNotes {
 			w.row("standby", "%s", note)
+		}
+		if steps := stepsDoneAgain(attempt); steps > 0 {
+			w.row("again", "%s, after resuming from step %d", formatSteps(steps), max(*attempt.Origin, 0))
 		}
 		writeNotices(&w, run.Notices, attempt.Number)
 		remaining = writeIncidentsUpTo(&w, remaining, attempt.Number)

@@ -2,7 +2,6 @@ package report
 
 import (
 	"cmp"
-	"fmt"
 	"time"
 
 	"stepwatch/record"
@@ -14,6 +13,7 @@ type periodKind string
 const (
 	starting   periodKind = "start"
 	training   periodKind = "train"
+	repeating  periodKind = "repeat"
 	hanging    periodKind = "hang"
 	restarting periodKind = "restart"
 )
@@ -80,7 +80,15 @@ func timeline(run *record.Run) []period {
 		} else {
 			add(restarting, attempt.Started, trainingFrom)
 		}
-		add(training, trainingFrom, healthyUntil)
+		newStepsFrom := trainingFrom
+		if steps := stepsDoneAgain(attempt); steps > 0 {
+			newStepsFrom = timeOfStep(attempt, *attempt.Origin+steps)
+		}
+		if healthyUntil.Before(newStepsFrom) {
+			newStepsFrom = healthyUntil
+		}
+		add(repeating, trainingFrom, newStepsFrom)
+		add(training, newStepsFrom, healthyUntil)
 		add(hanging, healthyUntil, ended)
 		if i+1 < len(run.Attempts) {
 			add(restarting, ended, run.Attempts[i+1].Started)
@@ -96,15 +104,4 @@ func lastProgress(attempt record.Attempt, failure record.Incident) time.Time {
 		return failure.Time.Add(-fromSeconds(failure.QuietSeconds))
 	}
 	return cmp.Or(attempt.LastStepAt, attempt.Started)
-}
-
-// formatLostTime says how much of a run went to hangs and restarts, as in "10m0s (10%)".
-func formatLostTime(run *record.Run) string {
-	var lost time.Duration
-	for _, period := range timeline(run) {
-		if period.kind == hanging || period.kind == restarting {
-			lost += period.length()
-		}
-	}
-	return fmt.Sprintf("%s (%.0f%%)", Duration(lost), 100*lost.Seconds()/recordedSeconds(run))
 }

@@ -79,6 +79,9 @@ func (b Budget) compare(failure Failure) comparison {
 	return result
 }
 
+// ProvesProgress reports whether the job is known to have advanced in the attempt that has ended with this failure.
+func (b Budget) ProvesProgress(failure Failure) bool { return b.compare(failure).progressProven }
+
 // Rewound reports whether an attempt with this origin has started from step 0 although earlier
 // attempts had got further, and so has thrown their steps away.
 func (b Budget) Rewound(origin *int64) bool {

@@ -29,6 +29,10 @@ type Budget struct {
 	// UnprovenRestarts counts the restarts "on trust" since the last new progress. Such a restart does not spend the
 	// budget, because nothing showed whether the job had advanced.
 	UnprovenRestarts int `json:"unproven_restarts,omitempty"`
+	// HalfWritten lists the checkpoints that attempts have left half written, until a later attempt makes a step.
+	HalfWritten []HalfWritten `json:"half_written,omitempty"`
+	// PreviousAllocation is nil unless the job has been requeued before its time limit.
+	PreviousAllocation *AllocationStart `json:"previous_allocation,omitempty"`
 }
 
 // PreviousFailure is the part of a failure with which the next failure is compared.
@@ -52,7 +56,9 @@ func (l *Ledger) Decide(failure Failure) Decision {
 	// A warm attempt that fails before its first step may have failed because it was forked, so it does not count.
 	// The nodes start the next attempt cold.
 	warmStartFailed := failure.StartedWarm && !failure.Stepped
-	if !warmStartFailed {
+	// Nor does an attempt count that may have failed on the half-written checkpoint of the attempt before.
+	resumeFailed := len(l.Budget.HalfWritten) > 0 && !failure.Stepped && l.Policy.MaxRestarts > 0
+	if !warmStartFailed && !resumeFailed {
 		l.Budget.record(failure, comparison)
 	}
 
@@ -67,6 +73,10 @@ func (l *Ledger) Decide(failure Failure) Decision {
 		return newDecision(Restart, "restart on request")
 	case warmStartFailed && failure.CannotRestartReason == "":
 		return newDecision(Restart, "the warm start made no step; restarting cold, without spending the budget")
+	case resumeFailed && failure.CannotRestartReason == "":
+		l.Budget.HalfWritten = nil
+		const reason = "restart without the half-written checkpoint, and without spending the budget"
+		return Decision{Action: Restart, Reason: reason, SetAside: true}
 	case comparison.hungEarlierOnSameGPU:
 		l.Budget.Previous.Device = "" // After the cordon, the same name will mean another GPU.
 		const reason = "the job hung again on %s, before step %d, which it had passed"

@@ -83,6 +83,8 @@ type Decision struct {
 	Delay time.Duration `json:"delay_ns,omitempty"`
 	// Cold means that the restart must not use the standby, although the standby is there.
 	Cold bool `json:"cold,omitempty"`
+	// SetAside means that the half-written checkpoints must be moved aside before the restart.
+	SetAside bool `json:"set_aside,omitempty"`
 }
 
 func newDecision(action Action, format string, args ...any) Decision {

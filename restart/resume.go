@@ -10,6 +10,10 @@ type ResumeEvidence struct {
 	OriginInferred bool `json:"origin_inferred,omitempty"`
 	// Resumed means that the attempt was seen to load a checkpoint.
 	Resumed bool `json:"resumed,omitempty"`
+	// NewestLoad is the modification time of the newest file that it loaded, in Unix nanoseconds, or 0.
+	NewestLoad int64 `json:"newest_load,omitempty"`
+	// HookSawSave means that the attempt wrote a checkpoint in a format that the hook watches.
+	HookSawSave bool `json:"hook_saw_save,omitempty"`
 	// Saved means that the attempt wrote a checkpoint.
 	Saved bool `json:"saved,omitempty"`
 	// SavedNew means that the attempt wrote a checkpoint under a new name.
@@ -24,6 +28,8 @@ type ResumeEvidence struct {
 func (e ResumeEvidence) Merge(other ResumeEvidence) ResumeEvidence {
 	e.OriginInferred = e.OriginInferred || other.OriginInferred
 	e.Resumed = e.Resumed || other.Resumed
+	e.NewestLoad = max(e.NewestLoad, other.NewestLoad)
+	e.HookSawSave = e.HookSawSave || other.HookSawSave
 	e.Saved = e.Saved || other.Saved
 	e.SavedNew = e.SavedNew || other.SavedNew
 	e.SavedLate = e.SavedLate || other.SavedLate

@@ -101,6 +101,7 @@ func (a *agentRun) actIfLeaderless() (exitCode int, over bool) {
 func (a *agentRun) superviseAlone() (exitCode int, over bool) {
 	config := a.config
 	config.BudgetName = ""
+	config.RequeueBefore = 0
 	config.MetricsAddress = ""
 	config.MetricsFile = ""
 	r := newRun(config, a.signals, a.log)

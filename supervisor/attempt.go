@@ -3,6 +3,7 @@ package supervisor
 import (
 	"cmp"
 	"context"
+	"sync"
 	"time"
 
 	"stepwatch/diagnose"
@@ -10,6 +11,7 @@ import (
 	"stepwatch/internal/secret"
 	"stepwatch/record"
 	"stepwatch/report"
+	"stepwatch/restart"
 	"stepwatch/supervisor/cluster"
 	"stepwatch/supervisor/evidence"
 	"stepwatch/supervisor/machine"
@@ -25,6 +27,8 @@ type attempt struct {
 	cancel context.CancelFunc
 	// compactor is used by one look at a time.
 	compactor *evidence.Compactor
+	// saving is held while the job is being asked for a checkpoint.
+	saving sync.Mutex
 
 	launchedAt time.Time
 	// controlPath is the socket for "stepwatch dump" and "stepwatch restart", or is empty.
@@ -42,6 +46,13 @@ type attempt struct {
 	// origin is the number of steps that were done before the attempt's first, or nil if that is unknown.
 	origin        *int64
 	originChecked bool
+	// savingReport is what the nodes have last reported. rescuesUnderWay counts the rescues that have not returned.
+	savingReport    node.SavingReport
+	rescuesUnderWay int
+	// rescue is the outcome of the last rescue, or nil.
+	rescue *record.Rescue
+	// halfWritten lists the checkpoints that the attempt has left half written, until the user has been told of them.
+	halfWritten []restart.HalfWritten
 	// exitCode is nil until the command has exited, and processesGone is false until its descendants have too.
 	exitCode      *int
 	processesGone bool
@@ -87,6 +98,8 @@ func (r *run) awaitEnd(a *attempt) {
 	if !judged {
 		guard.Run(task, func() { exit = result.Ending.JudgeWithoutRules() })
 	}
+	a.saving.Lock() // The outcome of a rescue belongs into the incident, even if its rank was the last to end.
+	defer a.saving.Unlock()
 	r.postFor(a, func() { r.handleProcessesGone(result, exit) })
 }
 
@@ -101,7 +114,8 @@ func (r *run) handleProcessesGone(result cluster.AttemptResult, exit diagnose.Ex
 		r.appendEvent(record.Event{Kind: record.Progressed, Step: progress.step, Time: progress.lastStepAt})
 	}
 	r.appendEvent(record.Event{Kind: record.AttemptEnded, Step: progress.step, ExitCode: a.exitCode})
-	r.guardReporting("checking where the job resumed", r.warnIfNotResumed)
+	r.guardReporting("checking where the job resumed", r.checkOrigin)
+	a.halfWritten = withoutRescued(result.HalfWritten, a.rescue)
 	r.epochs = cmp.Or(result.Resume.Epochs, r.epochs)
 	exit = r.incidents.AddEnd(exit, result.Survivors)
 
@@ -110,6 +124,7 @@ func (r *run) handleProcessesGone(result cluster.AttemptResult, exit diagnose.Ex
 		Survivors:           len(result.Survivors),
 		Resume:              result.Resume,
 		CannotRestartReason: result.CannotRestartReason,
+		HalfWritten:         a.halfWritten,
 		StartedWarm:         a.startedWarm,
 	}.WithExit(exit)
 	event.Resume.Origin = a.origin

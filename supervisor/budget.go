@@ -74,8 +74,8 @@ func (r *run) saveBudget() {
 // the attempt began.
 const originSettleTime = time.Second
 
-// warnIfNotResumed warns, once in a run, of a script that has begun at step 0 again.
-func (r *run) warnIfNotResumed() {
+// checkOrigin records where the attempt has begun. It warns, once in a run, of a script that has begun at step 0 again.
+func (r *run) checkOrigin() {
 	a := r.attempt
 	if a.originChecked || !a.progress.stepped() || a.origin == nil {
 		return
@@ -85,6 +85,7 @@ func (r *run) warnIfNotResumed() {
 	}
 	a.originChecked = true
 	budget := r.machine.Budget()
+	r.appendEvent(record.Event{Kind: record.Resumed, Step: a.origin, BestStep: budget.BestStep})
 	if r.warned.noResume || !budget.Rewound(a.origin) {
 		return
 	}

@@ -206,6 +206,14 @@ func (j *fakeJob) Kill(cluster.KillOptions)                          { j.exit(14
 func (j *fakeJob) Release()                                          {}
 func (j *fakeJob) Probe(diagnose.Cause, bool) host.Report            { return j.nodes.afterFailure }
 
+func (j *fakeJob) EndSaving(bool) {}
+
+func (j *fakeJob) Rescue(context.Context, cluster.RescueOptions) *record.Rescue { return nil }
+
+func (j *fakeJob) SignalToSave(context.Context, node.SaveRequest) cluster.SignalOutcome {
+	return cluster.SignalOutcome{}
+}
+
 func (j *fakeJob) Collect(
 	context.Context, diagnose.Cause, []stacks.Process, func([]stacks.Process) []byte,
 ) []record.Collected {

@@ -2,9 +2,11 @@ package supervisor
 
 import (
 	"fmt"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"stepwatch/diagnose"
 	"stepwatch/record"
 	"stepwatch/supervisor/node"
 )
@@ -24,6 +26,19 @@ func (r *run) runUserCommand(flag, command string, closed record.Incident) {
 			r.postWarning(fmt.Sprintf("warning: the %s command %v", flag, err))
 		}
 	})
+}
+
+// notify gives the --on-incident command something that the user must hear of, although it is no stall and no crash.
+// details has the action with its reason, and may have a step.
+func (r *run) notify(cause diagnose.Cause, details record.Incident, summary string) {
+	notice := record.NewIncident(time.Now(), diagnose.Diagnosis{Cause: cause, Summary: summary}, nil)
+	notice.Attempt = r.attemptCount
+	notice.Host = r.host
+	notice.Step = details.Step
+	notice.Action = details.Action
+	notice.Reason = details.Reason
+	notice = record.Redacted(notice)
+	r.followUps.Go(func() { r.runUserCommand("--on-incident", r.config.OnIncident, notice) })
 }
 
 // awaitFollowUps takes the loop's place at the end of a run, until the cordons and the user's commands are done.

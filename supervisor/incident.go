@@ -74,10 +74,16 @@ func (r *run) ensureIncident() *record.Incident {
 	return current
 }
 
-// kill ends the attempt's processes, after --collect has run for the culprits. awaitEnd sends the answer.
-func (r *run) kill(leftovers bool) {
-	if leftovers {
-		r.attempt.kill(cluster.KillOptions{Leftovers: true})
+// kill ends the attempt's processes, after --collect has run for the culprits and a healthy rank has saved. awaitEnd
+// sends the answer.
+func (r *run) kill(effect machine.Kill) {
+	rescue := func(then func()) { then() }
+	if effect.Rescue {
+		rescue = r.rescueBeforeKill
+	}
+	if effect.Leftovers {
+		a := r.attempt
+		rescue(func() { a.kill(cluster.KillOptions{Leftovers: true}) })
 		return
 	}
 	stall := *r.ensureIncident()
@@ -90,7 +96,8 @@ func (r *run) kill(leftovers bool) {
 			}
 			r.ensureIncident().Collected = collected
 			dumpKernels := r.incidents.KernelMayHang()
-			a.kill(cluster.KillOptions{RunDir: r.record.Dir(), Cause: stall.Cause, DumpKernels: dumpKernels})
+			options := cluster.KillOptions{RunDir: r.record.Dir(), Cause: stall.Cause, DumpKernels: dumpKernels}
+			rescue(func() { a.kill(options) })
 		}
 	})
 }
@@ -135,7 +142,12 @@ func (r *run) probeNodes(cause diagnose.Cause) {
 // closeIncident stores and prints the incident with the machine's decision, and begins a cordon if that is the
 // decision. A restart is the machine's next Launch.
 func (r *run) closeIncident(effect machine.CloseIncident) {
-	r.ensureIncident()
+	open := r.ensureIncident()
+	if r.attempt != nil {
+		open.Rescue = r.attempt.rescue
+		open.HalfWritten = pathsOf(r.attempt.halfWritten)
+		r.attempt.halfWritten = nil
+	}
 	closed := record.Redacted(r.incidents.Close(effect, time.Now()))
 	r.saveBudget()
 	if effect.Decision.Cold {

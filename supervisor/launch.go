@@ -46,6 +46,7 @@ func (r *run) launch(number int) {
 	pending := &pendingLaunch{number: number}
 	r.launching = pending
 	go func() {
+		r.settingAside.Wait()
 		var a *attempt
 		var exitCode int
 		var err error

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"stepwatch/internal/guard"
+	"stepwatch/supervisor/cluster"
 	"stepwatch/supervisor/evidence"
 	"stepwatch/supervisor/machine"
 )
@@ -89,7 +90,17 @@ func (r *run) carryOut(effect machine.Effect) {
 	case machine.OpenIncident:
 		r.guardReporting("reporting a stall", func() { r.openIncident(e.Detection) })
 	case machine.Kill:
-		r.kill(e.Leftovers)
+		r.kill(e)
+	case machine.SetAside:
+		r.setAside(e.Checkpoints)
+	case machine.WarnNoProgressBeforeTimeLimit:
+		r.warn("warning: the time limit is near, but the job has made no step; it is requeued only if it makes one")
+	case machine.SaveBeforeTimeLimit:
+		r.saveBeforeTimeLimit(e.EndsAllocation)
+	case machine.KillForRequeue:
+		r.attempt.kill(cluster.KillOptions{Leftovers: r.attempt.exitCode != nil})
+	case machine.EndAllocation:
+		r.guardReporting("requeueing the job", func() { r.endAllocation(e.Refusal) })
 	case machine.Release:
 		r.attempt.onNodes.Release()
 	case machine.Probe:

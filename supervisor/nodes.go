@@ -35,6 +35,9 @@ type clusterAttempt interface {
 	Collect(
 		ctx context.Context, cause diagnose.Cause, chosen []stacks.Process, stdin func([]stacks.Process) []byte,
 	) []record.Collected
+	Rescue(ctx context.Context, options cluster.RescueOptions) *record.Rescue
+	SignalToSave(ctx context.Context, request node.SaveRequest) cluster.SignalOutcome
+	EndSaving(jobGoesOn bool)
 	Kill(options cluster.KillOptions)
 	Release()
 	AwaitExit() (code int, exited bool)

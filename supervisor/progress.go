@@ -46,7 +46,14 @@ func (r *run) handleJobUpdate() {
 	r.handleSurvey(update.Survey)
 	r.handleWarmUpdate(update.Warm)
 	a.origin = update.Origin
-	r.guardReporting("checking where the job resumed", r.warnIfNotResumed)
+	r.guardReporting("checking where the job resumed", r.checkOrigin)
+	a.savingReport = update.Saving
+	if update.Saving.WantsRescue {
+		r.rescueAfterFailure()
+	}
+	if update.NaNLoss != nil {
+		r.guardReporting("reporting a loss that is NaN", func() { r.warnOfNaNLoss(*update.NaNLoss) })
+	}
 	if update.FatalFault.Found() && !a.faultSeen {
 		a.faultSeen = true
 		r.incidents.AddFault(update.FatalFault)

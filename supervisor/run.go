@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"syscall"
 	"time"
 
 	"stepwatch/diagnose"
@@ -64,15 +65,19 @@ type run struct {
 	status statusOutputs
 	panics panicState
 	// warned lists the warnings that a run gives only once.
-	warned struct{ slowRank, noResume, unreadableStacks, missingHook, ranksOutOfSight bool }
+	warned struct{ slowRank, noResume, unreadableStacks, missingHook, ranksOutOfSight, nanLoss bool }
 	// warmNotes has the notes on the standby that the record has already.
 	warmNotes []string
 	// unreadableLooks counts the looks in a row at which the reader of stacks has failed.
 	unreadableLooks int
 
+	// settingAside counts the moves of half-written checkpoints that the next launch must wait for.
+	settingAside sync.WaitGroup
+	timeLimit    timeLimit
+
 	// cancelled means that a signal has told the run to end.
 	cancelled bool
-	// requeue takes the job away from a bad node when the run has ended. It is nil otherwise.
+	// requeue puts the job back in the queue when the run has ended. It is nil otherwise.
 	requeue *cordon.Requeue
 	// exitCode is nil until the run is over.
 	exitCode *int
@@ -96,6 +101,7 @@ func newRun(config Config, signals <-chan os.Signal, log *logger) *run {
 		UserRules: config.Cluster.Node.Rules.UserRules(),
 	})
 	r.incidents = incident.NewBuilder(r.host, 0, r.started)
+	r.timeLimit.askedAbout = map[syscall.Signal]bool{}
 	r.status.incidentCounts = map[string]int{}
 	r.status.nextAt = r.started.Add(statusPeriod / 4)
 	return r
@@ -112,6 +118,7 @@ func (r *run) lead(nodes nodes) (exitCode int, over bool) {
 	stopServing := r.serveMetrics()
 	defer stopServing()
 
+	r.watchTimeLimit()
 	r.loop()
 
 	if r.exitCode != nil {
@@ -119,13 +126,17 @@ func (r *run) lead(nodes nodes) (exitCode int, over bool) {
 	}
 	r.guardReporting("summing up the run", r.sumUpRETURNN)
 	r.guardReporting("publishing the status", r.exportFinalMetrics)
+	r.guardReporting("reporting a half-written checkpoint", r.leaveHalfWritten)
 	r.closeAttempt()
 	r.awaitFollowUps()
+	r.guardReporting("reporting the time limit", r.reportTimeLimit)
 	// The peers are dismissed after the requeue, because a scheduler may end the job as soon as one peer has exited.
 	defer nodes.Close(exitCode)
 	requeues := r.requeue != nil && !r.cancelled
-	if requeues {
+	if requeues && r.requeue.Exclude != "" {
 		r.warn(fmt.Sprintf("requeueing job %s, away from %s", r.requeue.Job, r.requeue.Exclude))
+	} else if requeues {
+		r.warn("requeueing job " + r.requeue.Job)
 	}
 	r.cancel()
 	r.closeRecord()

@@ -30,6 +30,7 @@ func (r *run) handleSignal(sig syscall.Signal) {
 	}
 	name := diagnose.DescribeExit(0, sig)
 	r.appendEvent(record.Event{Kind: record.Signalled, Message: "received " + name})
+	r.askIfTimeIsUp(sig)
 	switch {
 	case node.SignalEndsJob(sig):
 		r.cancelled = true

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -40,6 +41,12 @@ type Config struct {
 	BudgetName string
 	// IsRerun means that an earlier run of the same job may have stored the budget.
 	IsRerun bool
+	// RequeueBefore is the time before Slurm's time limit at which the job is asked to save, or 0.
+	RequeueBefore time.Duration
+	// SaveSignal is the signal of --save-signal, or 0 if the user has not chosen one.
+	SaveSignal syscall.Signal
+	// Warnings are about the flags, and are printed when the run begins.
+	Warnings []string
 	// OnCordon and OnIncident are the user's shell commands.
 	OnCordon, OnIncident        string
 	MetricsAddress, MetricsFile string
@@ -71,6 +78,9 @@ func Run(config Config) int {
 	}
 	r := newRun(config, signals, log)
 	local.Warn = func(err error) { r.postWarning(err.Error()) }
+	for _, warning := range config.Warnings {
+		r.postWarning(warning)
+	}
 	code, _ := r.lead(leader{cluster.NewLeader(config.Cluster)})
 	return code
 }

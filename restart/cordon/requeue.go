@@ -11,11 +11,15 @@ import (
 	"stepwatch/internal/proc"
 )
 
-// Requeue is a plan to put a Slurm job back in the queue, with more nodes excluded.
+// ErrNotRunning means that the job has been cancelled, or has requeued itself. Its state follows in the message.
+var ErrNotRunning = errors.New("it is already")
+
+// Requeue is a plan to put a Slurm job back in the queue, perhaps with more nodes excluded.
 type Requeue struct {
 	// Job is the ID by which scontrol knows the job.
 	Job string
-	// Exclude is the job's new ExcNodeList: the nodes that were excluded before, and the bad nodes.
+	// Exclude is the job's new ExcNodeList: the nodes that were excluded before, and the bad nodes. It is empty if no
+	// node is bad, and the list then stays as it is.
 	Exclude string
 	// Restarts is Slurm's count of the job's restarts when the plan was made. A requeue raises that count.
 	Restarts int
@@ -44,12 +48,12 @@ func (s slurmClient) planRequeue(ctx context.Context, jobID string, badNodes []s
 	}
 	job := parseFields(output)
 	switch {
-	case job["BatchFlag"] == "0":
-		return nil, errors.New("only a job from sbatch can be requeued")
-	case job["Requeue"] == "0":
-		return nil, errors.New("the job or the cluster forbids it; submit with --requeue")
+	case whyNoRequeue(job) != "":
+		return nil, errors.New(whyNoRequeue(job))
 	case job["JobState"] != "RUNNING":
-		return nil, fmt.Errorf("it is already %s", job["JobState"])
+		return nil, fmt.Errorf("%w %s", ErrNotRunning, job["JobState"])
+	case len(badNodes) == 0:
+		return &Requeue{Job: jobID, Restarts: restartCount(job)}, nil
 	}
 
 	// Slurm accepts any exclusion, and lets a job that no longer fits wait for ever. The next checks prevent that.
@@ -160,7 +164,10 @@ func (r *Requeue) Run(ctx context.Context) error {
 // a transient failure, the state of the job therefore decides which commands are sent again.
 func (s slurmClient) requeue(ctx context.Context, plan Requeue) error {
 	requeueCommand := fmt.Sprintf("requeue %s\n", plan.Job)
-	excludeCommand := fmt.Sprintf("update JobId=%s ExcNodeList=%s\n", plan.Job, plan.Exclude)
+	var excludeCommand string
+	if plan.Exclude != "" {
+		excludeCommand = fmt.Sprintf("update JobId=%s ExcNodeList=%s\n", plan.Job, plan.Exclude)
+	}
 	// A requeue that takes effect late makes Slurm send TERM to the scontrol that is asking for the job's state.
 	isTransient := func(err error) bool { return isTransientSlurmError(err) || proc.HelperDiedOfTERM(err) }
 	firstTry := true

@@ -19,6 +19,8 @@ type Training struct {
 	Epochs int `json:"epochs"`
 	// UnmanagedReason says why RETURNN's own manager would not restart this job. It is empty for an ordinary training.
 	UnmanagedReason string `json:"unmanaged"`
+	// Resubmits means that RETURNN stops before Slurm's time limit, so that Sisyphus submits the job again.
+	Resubmits bool `json:"resubmits"`
 }
 
 // checkpointSuffixes has one row for each of RETURNN's backends. The checkpoint "MODEL.NNN" is complete if a file

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"stepwatch/diagnose"
@@ -51,6 +52,8 @@ type AttemptResult struct {
 	// Survivors are the processes that could not be killed.
 	Survivors []stacks.Process
 	Resume    restart.ResumeEvidence
+	// HalfWritten lists the checkpoints that were being written when the attempt ended.
+	HalfWritten []restart.HalfWritten
 	// CannotRestartReason says why the job cannot be started again, whatever has gone wrong.
 	CannotRestartReason string
 }
@@ -113,6 +116,11 @@ func (a *Attempt) AwaitResult() AttemptResult {
 				l.imageLacksShell.Store(true)
 			}
 			merged.Resume = merged.Resume.Merge(result.Resume)
+			for _, checkpoint := range result.HalfWritten {
+				if !slices.ContainsFunc(merged.HalfWritten, checkpoint.HasSamePath) {
+					merged.HalfWritten = append(merged.HalfWritten, checkpoint)
+				}
+			}
 			for _, survivor := range result.Survivors {
 				if manyNodes {
 					survivor.Host = m.nodeName()

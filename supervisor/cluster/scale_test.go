@@ -67,6 +67,8 @@ func (j *simulatedJob) join(contact Contact, version string) {
 
 // simulatedNode is a node.Service that has no processes.
 type simulatedNode struct {
+	// Service is nil. It stands for the calls that a job without rescues never gets.
+	node.Service
 	job       *simulatedJob
 	firstRank int
 	step      atomic.Int64

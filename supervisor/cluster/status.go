@@ -125,6 +125,10 @@ type JobUpdate struct {
 	Survey node.Survey
 	// Warm is what the nodes have reported under --warm-restart.
 	Warm WarmUpdate
+	// Saving says what the job offers and wants for its checkpoints.
+	Saving node.SavingReport
+	// NaNLoss is nil unless the job's lines show a loss that stays NaN.
+	NaNLoss *node.NaNLoss
 	// FatalFault is a fault of the hardware with which the attempt cannot go on.
 	FatalFault probes.Fault
 	// Signal is a signal that a peer has received from its scheduler, or 0.
@@ -146,6 +150,11 @@ func (a *Attempt) Poll() JobUpdate {
 		update.Progress = a.appendProgress(update.Progress, &m.reports)
 		if status.Progress.Phase.Set && !m.state.NothingToAwait() {
 			update.Phase = node.LongerTimeout(update.Phase, status.Progress.Phase.Pointer())
+		}
+		update.Saving = update.Saving.Merge(status.Progress.Saving)
+		// A launcher prints the lines of its tasks too, but their agents know more about the checkpoints.
+		if m.isAgent() || !l.membership.HasInnerAgents() {
+			update.NaNLoss = cmp.Or(update.NaNLoss, status.Progress.NaNLoss)
 		}
 		if status.FatalFault.Found() && !update.FatalFault.Found() {
 			update.FatalFault = status.FatalFault

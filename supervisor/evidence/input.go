@@ -60,6 +60,11 @@ type storedEvent struct {
 	Notified          *machine.Notified          `json:"notified,omitempty"`
 	SensingFailed     *machine.SensingFailed     `json:"sensing_failed,omitempty"`
 	RestartRequested  *machine.RestartRequested  `json:"restart_requested,omitempty"`
+
+	SavingChanged        *machine.SavingChanged        `json:"saving_changed,omitempty"`
+	TimeLimitNear        *machine.TimeLimitNear        `json:"time_limit_near,omitempty"`
+	SavedBeforeTimeLimit *machine.SavedBeforeTimeLimit `json:"saved_before_time_limit,omitempty"`
+	TimeIsUp             *machine.TimeIsUp             `json:"time_is_up,omitempty"`
 }
 
 // storeEvent sets the field that has the event's type.

@@ -53,7 +53,8 @@ func (s *Server) sendQuestion(topic string, shouldAsk func(Client) bool) (asked 
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, c := range s.clients {
-		takesQuestions := (c.answersOnSocket || c.answersOnPage) && c.info.ExitReport == ""
+		isExiting := c.info.ExitReport != "" && c.info.Hold.Number == 0
+		takesQuestions := (c.answersOnSocket || c.answersOnPage) && !isExiting
 		if !takesQuestions || !shouldAsk(c.info) {
 			continue
 		}

@@ -35,6 +35,16 @@ type Client struct {
 	SteppingThread int
 	// Saving means that the client is writing a checkpoint.
 	Saving bool
+	// Writing is the file or folder that the client has begun to write as a checkpoint, and has not finished.
+	Writing string
+	// LastWritten is the last file or folder that the client has finished.
+	LastWritten string
+	// StepsAtLastSave counts the optimizer steps from the client's start to its last checkpoint.
+	StepsAtLastSave int64
+	// RescueOffer is nil unless the client can be asked for a rescue. Rescue is its report on the latest rescue.
+	RescueOffer *RescueOffer
+	Rescue      RescueState
+	Hold        Hold
 
 	// PromisedExitReport means that the client has promised to report its exit. If such a client closes without that
 	// report, its process has died suddenly.

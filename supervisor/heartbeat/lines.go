@@ -114,6 +114,12 @@ func (s *Server) applyLine(c *clientState, line string) bool {
 	case "part", "done":
 		c.applyAnswerLine(verb, arguments)
 	default:
+		if verb == "saved-after" {
+			s.history.SaveEnds++
+		}
+		if isKnown, isValid := c.info.applySavingLine(verb, arguments); isKnown {
+			return isValid
+		}
 		return s.history.applyLine(verb, arguments)
 	}
 	return true

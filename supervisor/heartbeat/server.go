@@ -98,6 +98,24 @@ func (s *Server) Clients() []Client {
 	return clients
 }
 
+// Refresh reads the page of the Python client with this pid without waiting for the next Poll, and returns the client.
+func (s *Server) Refresh(pid int) (client Client, found bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, c := range slices.Backward(s.clients) {
+		if c.info.PID == pid && c.answersOnPage {
+			s.pollClient(c)
+			return c.info, true
+		}
+	}
+	for _, closed := range slices.Backward(s.closedClients) {
+		if closed.PID == pid {
+			return closed, true
+		}
+	}
+	return Client{}, false
+}
+
 // HookWatchesOptimizers reports whether the hook has watched PyTorch's optimizers in any client.
 func (s *Server) HookWatchesOptimizers() bool {
 	s.mu.Lock()

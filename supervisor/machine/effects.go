@@ -67,7 +67,27 @@ type OpenIncident struct{ Detection Detection }
 type Kill struct {
 	// Leftovers means that the command has exited. The processes that remain get a moment to exit by themselves.
 	Leftovers bool
+	// Rescue means that a healthy rank is first asked for a checkpoint, if any rank has offered one.
+	Rescue bool
 }
+
+// SetAside moves checkpoints to where a resume does not find them. The next Launch waits for that.
+type SetAside struct{ Checkpoints []restart.HalfWritten }
+
+// WarnNoProgressBeforeTimeLimit tells the user that the job will not be requeued unless it makes a step.
+type WarnNoProgressBeforeTimeLimit struct{}
+
+// SaveBeforeTimeLimit asks the job for a checkpoint, by a signal or a rescue. The answer is SavedBeforeTimeLimit.
+type SaveBeforeTimeLimit struct {
+	// EndsAllocation is false if the job goes on afterwards.
+	EndsAllocation bool
+}
+
+// KillForRequeue ends the attempt's processes without an incident. The answer is ProcessesGone.
+type KillForRequeue struct{}
+
+// EndAllocation requeues the job as the run ends, unless Refusal says why not.
+type EndAllocation struct{ Refusal string }
 
 // Release leaves the remaining processes running. The answer is ProcessesGone.
 type Release struct{}

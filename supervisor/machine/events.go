@@ -147,6 +147,8 @@ type ProcessesGone struct {
 	Resume           restart.ResumeEvidence `json:"resume"`
 	// CannotRestartReason says why the job cannot be started again from here, or is empty.
 	CannotRestartReason string `json:"cannot_restart_reason,omitempty"`
+	// HalfWritten lists the checkpoints that were being written when the attempt ended.
+	HalfWritten []restart.HalfWritten `json:"half_written,omitempty"`
 	// StartedWarm means that the attempt was forked from a standby, on at least one node.
 	StartedWarm bool `json:"started_warm,omitempty"`
 }
@@ -180,3 +182,28 @@ type SensingFailed struct{ ForAttempt }
 
 // RestartRequested says that the user has run "stepwatch restart".
 type RestartRequested struct{ ForAttempt }
+
+// SavingChanged says that a rescue has begun or ended while a failed rank holds up the end of the job.
+type SavingChanged struct {
+	ForAttempt
+	Saving bool `json:"saving,omitempty"`
+}
+
+// TimeLimitNear says that the time of --requeue-before has come.
+type TimeLimitNear struct {
+	ForAttempt
+	// CanRequeue is false if Slurm would refuse a requeue. The job is then only asked to save.
+	CanRequeue bool `json:"can_requeue,omitempty"`
+}
+
+// SavedBeforeTimeLimit answers SaveBeforeTimeLimit.
+type SavedBeforeTimeLimit struct {
+	ForAttempt
+	// Signalled means that some process has been sent the signal to save.
+	Signalled bool `json:"signalled,omitempty"`
+	// Saved means that the signal or a rescue has brought a checkpoint.
+	Saved bool `json:"saved,omitempty"`
+}
+
+// TimeIsUp says that Slurm may end the job at any moment.
+type TimeIsUp struct{ ForAttempt }

@@ -44,12 +44,15 @@ func (m *Machine) killAttempt(detection Detection, assessment diagnose.Assessmen
 	}
 	m.state.Attempt.Detection = detection
 	m.state.Attempt.Assessment = assessment
-	return []Effect{OpenIncident{detection}, Kill{}}
+	return []Effect{OpenIncident{detection}, Kill{Rescue: m.state.Attempt.Stepped && !m.cancelled()}}
 }
 
 // processesGone finishes a run whose job has ended for good, and has the nodes probed after any other end.
 func (m *Machine) processesGone(end ProcessesGone) []Effect {
 	attempt := &m.state.Attempt
+	if m.state.TimeLimit.endsAllocation() {
+		return m.endAllocation()
+	}
 	endedByItself := attempt.Detection.Trigger == ""
 	if endedByItself {
 		if !m.isFailure(end) {
@@ -69,7 +72,6 @@ func (m *Machine) processesGone(end ProcessesGone) []Effect {
 		return m.closeIncident(false)
 	}
 	m.state.Stage = stageProbing
-	attempt.End = end
 	return []Effect{Probe{Cause: attempt.Assessment.Cause}}
 }
 
@@ -78,7 +80,7 @@ func (m *Machine) processesGone(end ProcessesGone) []Effect {
 func (m *Machine) isFailure(end ProcessesGone) bool {
 	attempt := &m.state.Attempt
 	switch {
-	case m.toldToExit() || end.EndedFromOutside:
+	case m.ToldToExit() || end.EndedFromOutside:
 		return false
 	case m.consultsRestartPolicy(end):
 		return true
@@ -95,7 +97,8 @@ func (m *Machine) isRestart() bool {
 
 // consultsRestartPolicy reports whether the restart policy is asked about a job that has ended by itself.
 func (m *Machine) consultsRestartPolicy(end ProcessesGone) bool {
-	if end.Resume.Epochs.Unfinished() {
+	mayHaveFailedToResume := len(m.state.Budget.HalfWritten) > 0 && m.state.Attempt.ExitCode != 0
+	if end.Resume.Epochs.Unfinished() || mayHaveFailedToResume {
 		return true
 	}
 	// A failure before the first step is most likely a typo, and its author is waiting to see the error.
@@ -133,7 +136,30 @@ func (m *Machine) launchFailed(e LaunchFailed) []Effect {
 func (m *Machine) probed(e Probed) []Effect {
 	attempt := &m.state.Attempt
 	ledger := restart.Ledger{Policy: m.config.Policy, Budget: m.state.Budget}
-	attempt.Decision = ledger.Decide(restart.Failure{
+	failure := m.describeAttempt()
+	failure.Fault = e.Fault
+	attempt.Decision = ledger.Decide(failure)
+	var setAside []Effect
+	if attempt.Decision.SetAside {
+		setAside = []Effect{SetAside{Checkpoints: m.state.Budget.HalfWritten}}
+	}
+	m.state.HasAdvanced = m.state.HasAdvanced || m.state.Budget.ProvesProgress(failure)
+	m.state.Budget = ledger.Budget
+	if !attempt.End.StartedWarm {
+		m.state.LastColdFailureKey = attempt.Assessment.FailureKey
+	}
+
+	if attempt.Decision.Action == restart.Cordon {
+		m.state.Stage = stageCordoning
+		return []Effect{ReserveCordon{}}
+	}
+	return append(m.closeIncident(attempt.Decision.Action == restart.Restart), setAside...)
+}
+
+// describeAttempt tells the restart policy how far the attempt has come, and how it has ended.
+func (m *Machine) describeAttempt() restart.Failure {
+	attempt := &m.state.Attempt
+	return restart.Failure{
 		Assessment:          attempt.Assessment,
 		ResumeEvidence:      attempt.End.Resume,
 		Stepped:             attempt.Stepped,
@@ -148,19 +174,8 @@ func (m *Machine) probed(e Probed) []Effect {
 		StartedWarm:         attempt.End.StartedWarm,
 		LastColdFailureKey:  m.state.LastColdFailureKey,
 		Survivors:           attempt.End.Survivors,
-		Fault:               e.Fault,
 		CannotRestartReason: attempt.End.CannotRestartReason,
-	})
-	m.state.Budget = ledger.Budget
-	if !attempt.End.StartedWarm {
-		m.state.LastColdFailureKey = attempt.Assessment.FailureKey
 	}
-
-	if attempt.Decision.Action == restart.Cordon {
-		m.state.Stage = stageCordoning
-		return []Effect{ReserveCordon{}}
-	}
-	return m.closeIncident(attempt.Decision.Action == restart.Restart)
 }
 
 // cordonReserved cordons the node if the job may do that. If not, a job that has yet to start is given its chance

@@ -91,6 +91,9 @@ func (m *Machine) looked(e Looked) []Effect {
 	}
 	watch.Looking = false
 	watch.LookEndedAt = m.state.Clock
+	if watch.Saving {
+		return nil
+	}
 	if e.RanksWait {
 		watch.MayTimeOutUntil = m.state.Clock + longQuiet
 	}

@@ -9,6 +9,8 @@
 // cordoning. From there it usually finishes. It goes on to backoff if a spare takes the node's place, and to running if
 // the job has yet to start and the cordon is refused.
 //
+// Before Slurm's time limit, a running job goes to saving, and from there to killing. The run then finishes.
+//
 // A launch always follows the ProcessesGone of the attempt before it, and no two attempts overlap.
 package machine
 
@@ -22,6 +24,7 @@ import (
 // The exit codes for a run that stepwatch has ended.
 const (
 	ExitCordoned = 75
+	ExitRequeued = 75
 	ExitStalled  = 124
 )
 
@@ -77,8 +80,14 @@ func (m *Machine) IsUneventful() bool {
 // reports the timeout, or a step after an aborted collective. The last looks are then needed to explain the exit.
 func (m *Machine) MayBeTimingOut() bool { return m.state.Clock < m.state.Watch.MayTimeOutUntil }
 
-// Budget returns what the next run of the same job should know of this run's restarts.
-func (m *Machine) Budget() restart.Budget { return m.state.Budget }
+// Budget returns what the next attempt, or the next run of the same job, should know of the attempts so far.
+func (m *Machine) Budget() restart.Budget {
+	budget := m.state.Budget
+	if left := m.state.Attempt.End.HalfWritten; len(left) > 0 {
+		budget.HalfWritten = left
+	}
+	return budget
+}
 
 // Handle takes an event that happened at the time now, on any clock that never runs backwards.
 func (m *Machine) Handle(now time.Duration, event Event) []Effect {
@@ -88,6 +97,11 @@ func (m *Machine) Handle(now time.Duration, event Event) []Effect {
 		return nil
 	}
 	m.remember(event)
+	// The end of the job's processes can take longer than the allocation lasts. Slurm ends them after a requeue.
+	_, timeIsUp := event.(TimeIsUp)
+	if timeIsUp && m.state.TimeLimit.endsAllocation() && m.state.Stage != stageFinished && !m.cancelled() {
+		return m.endAllocation()
+	}
 
 	switch m.state.Stage {
 	case stageNew:
@@ -97,6 +111,8 @@ func (m *Machine) Handle(now time.Duration, event Event) []Effect {
 		return m.whileChecking(event)
 	case stageRunning:
 		return m.whileRunning(event)
+	case stageSaving:
+		return m.whileSaving(event)
 	case stageKilling:
 		if e, ok := event.(ProcessesGone); ok {
 			return m.processesGone(e)
@@ -129,6 +145,25 @@ func (m *Machine) remember(event Event) {
 		attempt.NotifiedUntil = m.state.Clock + noticePeriod
 		// A signal to the whole process group may reach stepwatch only after the job has exited on it.
 		attempt.ExitedAfterNotice = attempt.Exited
+	case SavingChanged:
+		m.state.Watch.Saving = e.Saving
+		m.resetDeadlines()
+	case TimeLimitNear:
+		m.state.TimeLimit.Near = &e
+	case SavedBeforeTimeLimit:
+		m.state.TimeLimit.Answer = e
+		m.state.Watch.Saving = false
+		m.resetDeadlines()
+		if !e.Signalled {
+			attempt.NotifiedUntil = 0
+		}
+	case ProcessesGone:
+		attempt.Gone = true
+		attempt.End = e
+		// An attempt that has trained was not kept from resuming by what the attempts before it have left.
+		if attempt.Stepped || m.stepsUnknown() && (e.Resume.Saved || len(e.HalfWritten) > 0) {
+			m.state.Budget.HalfWritten = nil
+		}
 	case Progressed:
 		m.progressed(e)
 	case VisibilityChanged:
@@ -142,8 +177,8 @@ func (m *Machine) remember(event Event) {
 
 func (m *Machine) cancelled() bool { return m.state.CancelSignal != 0 }
 
-// toldToExit reports whether an exit of the command is the job's answer to a signal, and so is no failure.
-func (m *Machine) toldToExit() bool { return m.cancelled() || m.state.Attempt.ExitedAfterNotice }
+// ToldToExit reports whether an exit of the command is the job's answer to a signal, and so is no failure.
+func (m *Machine) ToldToExit() bool { return m.cancelled() || m.state.Attempt.ExitedAfterNotice }
 
 func (m *Machine) whileChecking(event Event) []Effect {
 	e, checked := event.(Checked)
@@ -183,6 +218,7 @@ func (m *Machine) whileBackingOff(event Event) []Effect {
 
 func (m *Machine) launch() []Effect {
 	now := m.state.Clock
+	m.state.Budget = m.Budget()
 	m.state.Stage = stageRunning
 	m.state.Attempt = attemptState{Number: m.state.Attempt.Number + 1, StartedAt: now}
 	m.state.Watch = watchState{ProgressAt: now, ActiveAt: now, GapBeganAt: now, Ranks: map[int]rankState{}}
@@ -212,15 +248,18 @@ func (m *Machine) whileRunning(event Event) []Effect {
 			m.state.Stage = stageKilling
 			return []Effect{Release{}}
 		}
-		if !m.toldToExit() {
+		if !m.ToldToExit() {
 			m.state.Stage = stageKilling
-			return []Effect{Kill{Leftovers: true}}
+			return []Effect{Kill{Leftovers: true, Rescue: e.Code != 0 && m.state.Attempt.Stepped}}
 		}
 		// The command's children may still be saving, so they are watched as the job was.
 		m.resetDeadlines()
 	}
 	if watch.FaultDeadline != 0 && m.state.Clock >= watch.FaultDeadline {
 		return m.killAttempt(m.detect(diagnose.TriggerFault), diagnose.Assessment{})
+	}
+	if effects := m.saveIfTimeLimitIsNear(); len(effects) > 0 || watch.Saving {
+		return effects
 	}
 	return append(m.warnIfNoStep(), m.lookIfDue()...)
 }

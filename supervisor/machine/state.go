@@ -34,6 +34,9 @@ type State struct {
 	LongestStepGap time.Duration `json:"longest_step_gap,omitempty"`
 	// WarnedNoStep means that the user has been told that the run has shown no step.
 	WarnedNoStep bool `json:"warned_no_step,omitempty"`
+	// HasAdvanced means that an attempt of this run has made new progress before it has failed.
+	HasAdvanced bool           `json:"has_advanced,omitempty"`
+	TimeLimit   timeLimitState `json:"time_limit,omitzero"`
 
 	// Attempt and Watch begin anew at each launch.
 	Attempt attemptState `json:"attempt"`
@@ -47,6 +50,7 @@ const (
 	stageNew       stage = ""
 	stageChecking  stage = "checking"
 	stageRunning   stage = "running"
+	stageSaving    stage = "saving"
 	stageKilling   stage = "killing"
 	stageProbing   stage = "probing"
 	stageCordoning stage = "cordoning"
@@ -81,8 +85,11 @@ type attemptState struct {
 	// Detection has no Trigger until the attempt has failed. Assessment explains that failure.
 	Detection  Detection           `json:"detection,omitzero"`
 	Assessment diagnose.Assessment `json:"assessment,omitzero"`
-	// End is the event that reported the end of the attempt's processes.
-	End ProcessesGone `json:"end,omitzero"`
+	// KilledForRequeue means that the command was still running when it had to end before the time limit.
+	KilledForRequeue bool `json:"killed_for_requeue,omitempty"`
+	// Gone means that the attempt's processes have ended, and End is the event that reported that.
+	Gone bool          `json:"gone,omitempty"`
+	End  ProcessesGone `json:"end,omitzero"`
 	// Decision is the ledger's decision about the failure.
 	Decision restart.Decision `json:"decision,omitzero"`
 }
@@ -124,6 +131,9 @@ type watchState struct {
 	// Proof is the proof of a deadlock that every look has found since ProofSince, or is empty.
 	Proof      string        `json:"proof,omitempty"`
 	ProofSince time.Duration `json:"proof_since,omitempty"`
+
+	// Saving means that the job is writing a checkpoint that stepwatch has asked for, and is not looked at meanwhile.
+	Saving bool `json:"saving,omitempty"`
 
 	// FaultDeadline is when a fault of the hardware ends the attempt even without a look. It is 0 without a fault.
 	FaultDeadline    time.Duration `json:"fault_deadline,omitempty"`

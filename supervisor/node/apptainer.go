@@ -29,7 +29,7 @@ const (
 
 // variablesForContainers are the variables that the hook and the job's script may read.
 var variablesForContainers = []string{
-	heartbeat.SocketVariable, hookVariable, holdErrorVariable,
+	heartbeat.SocketVariable, hookVariable, holdErrorVariable, rescueVariable,
 	"STEPWATCH_ATTEMPT", "STEPWATCH_RESTARTS", "STEPWATCH_COLLECTIVE_TIMEOUT",
 }
 

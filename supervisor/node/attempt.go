@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -45,10 +46,16 @@ type Attempt struct {
 	terminator   *terminator
 	dumps        kernelDumps
 	warm         *warmStart
+	holds        holds
+	saveSignal   saveSignal
+	nanLoss      nanLossFinder
+	// rescuing is held during a rescue, which includes putting the files back after a failure.
+	rescuing sync.Mutex
 
 	// cancelled means that a signal which ends the run has been passed on to the job.
 	cancelled atomic.Bool
-	// stopWatching ends the goroutines that watch the progress files and the checkpoints, and survey the job.
+	// watching ends when the attempt is closed. That ends the goroutines that watch the job and its files.
+	watching     context.Context
 	stopWatching context.CancelFunc
 	closeOnce    sync.Once
 }
@@ -57,18 +64,25 @@ type Attempt struct {
 // fails, exitCode is the code that a shell would give.
 func (n *Node) Launch(number int, command []string, env ...string) (attempt *Attempt, exitCode int, err error) {
 	config := &n.config
+	if config.RestartArgs.AreAdded && (number > 1 || config.RestartArgs.IsRequeued) {
+		command = slices.Concat(command, config.RestartArgs.Words)
+	}
 	job := proc.Job{Argv: command, Stdout: os.Stdout, Stderr: os.Stderr, Warn: config.Warn}
 	var ncclAddress string
 	job.Env, ncclAddress = nccl.PrivateAddress(jobEnvironment(number, config.Restarts, env))
 
 	ctx, cancel := context.WithCancel(context.Background())
 	a := &Attempt{number: number, config: config, health: n.health, history: &n.history, stopWatching: cancel}
+	a.watching = ctx
+	a.holds.served = map[holdID]bool{}
+	a.holds.maxSavingTime = config.SaveTimeLimit() + holdBeyondSaveTimeout
 	a.scripts = readScripts(command)
 	err = a.openSocket(&job)
 	if err != nil {
 		config.Warn(fmt.Errorf("%w; only the job's output and its work are watched", err))
 	}
 	job.Env = withCollectiveTimeout(job.Env, config.CollectiveTimeout)
+	job.Env = withSavingVariables(job.Env, config)
 	if config.Restarts && a.beats != nil && launcher.IsSubmititTask(command) {
 		job.Env = withVariable(job.Env, holdErrorVariable, "on")
 	}

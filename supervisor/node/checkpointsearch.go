@@ -1,6 +1,6 @@
 package node
 
-// This file looks for the checkpoints of a failed attempt whose saves the hook has not seen.
+// This file looks for a job's checkpoints on its file systems.
 
 import (
 	"os"
@@ -41,6 +41,55 @@ func checkpointFoldersOf(program inspect.Program) []string {
 	// Everybody's files are in these folders.
 	shared := []string{"", "/", "/tmp", "/var/tmp", sharedMemoryDir}
 	return slices.DeleteFunc(folders, func(folder string) bool { return slices.Contains(shared, folder) })
+}
+
+// findCheckpoints lists the files of the job's checkpoints, as far as they can be found. It can block.
+func (a *Attempt) findCheckpoints() []restart.FoundCheckpoint {
+	if len(a.config.Checkpoints) > 0 {
+		return globCheckpoints(a.config.Checkpoints)
+	}
+	workingDir, _ := os.Getwd()
+	folders := checkpointFoldersOf(inspect.Program{WorkingDir: workingDir, Args: a.config.Command})
+	var found []restart.FoundCheckpoint
+	for _, client := range a.beats.clients() {
+		if info, err := os.Stat(client.LastWritten); err == nil { // The hook also knows of files with other names.
+			found = append(found, restart.FoundCheckpoint{Path: client.LastWritten, Modified: info.ModTime()})
+			folders = append(folders, filepath.Dir(restart.WholeCheckpoint(client.LastWritten)))
+		}
+	}
+	folders = append(folders, a.surveyor.checkpointFolders()...)
+	return append(found, searchCheckpoints(slices.Compact(slices.Sorted(slices.Values(folders))))...)
+}
+
+// globCheckpoints lists the files that match the patterns of --checkpoint, or lie in a folder that does.
+func globCheckpoints(patterns []string) []restart.FoundCheckpoint {
+	var found []restart.FoundCheckpoint
+	for _, pattern := range resolvePatterns(patterns) {
+		paths, _ := filepath.Glob(pattern)
+		for _, path := range paths {
+			files := []string{path}
+			for _, name := range namesIn(path) {
+				files = append(files, filepath.Join(path, name))
+			}
+			for _, file := range files {
+				if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() {
+					found = append(found, restart.FoundCheckpoint{Path: file, Modified: info.ModTime()})
+				}
+			}
+		}
+	}
+	return found
+}
+
+// newestCheckpoint returns the zero value for an empty list.
+func newestCheckpoint(found []restart.FoundCheckpoint) restart.FoundCheckpoint {
+	var newest restart.FoundCheckpoint
+	for _, file := range found {
+		if file.Modified.After(newest.Modified) {
+			newest = file
+		}
+	}
+	return newest
 }
 
 // searchCheckpoints lists the files below some folders that are named like checkpoints. It searches the shallow folders

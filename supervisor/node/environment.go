@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"stepwatch/internal/proc"
+	"stepwatch/launcher"
 )
 
 // jobEnvironment returns the environment for an attempt: stepwatch's own, the extra variables, and the variables that
@@ -26,6 +27,21 @@ func withCollectiveTimeout(environ []string, timeout time.Duration) []string {
 		return environ
 	}
 	return withVariable(environ, "STEPWATCH_COLLECTIVE_TIMEOUT", strconv.FormatInt(int64(timeout/time.Second), 10))
+}
+
+// withSavingVariables applies --rescue and --requeue-before to an environment. It may overwrite environ.
+func withSavingVariables(environ []string, config *Config) []string {
+	environ = withoutVariable(environ, rescueVariable)
+	if config.RescuesTrainers {
+		environ = withVariable(environ, rescueVariable, "on")
+	}
+	// The hook makes torchrun wait while it sees a checkpoint grow. A rank that saves on TERM may first end its step.
+	_, isSet := lookupVariable(environ, launcher.TorchrunShutdownVariable)
+	if config.SavesBeforeTimeLimit && !isSet {
+		seconds := max(config.SaveTimeLimit(), launcher.TorchrunShutdownTimeout) / time.Second
+		environ = withVariable(environ, launcher.TorchrunShutdownVariable, strconv.FormatInt(int64(seconds), 10))
+	}
+	return environ
 }
 
 // withVariable sets a variable. It may overwrite environ.

@@ -23,6 +23,10 @@ const leftoverGrace = time.Second
 // terminator makes sure that an attempt is killed or released only once, and keeps the outcome.
 type terminator struct {
 	once sync.Once
+	// begun means that the attempt is being killed or released.
+	begun atomic.Bool
+	// openCheckpoints has the checkpoints that were still open for writing when the kill last waited for them.
+	openCheckpoints atomic.Pointer[[]string]
 	// finished is closed when stepwatch has stopped waiting for the processes to end.
 	finished chan struct{}
 	// survivors are the processes that KILL did not end. The field may be read once finished is closed.
@@ -37,6 +41,7 @@ type terminator struct {
 func (t *terminator) endOnce(end func()) {
 	t.once.Do(func() {
 		defer close(t.finished)
+		t.begun.Store(true)
 		end()
 	})
 }
@@ -73,7 +78,9 @@ func (a *Attempt) kill(leftovers, dumpKernels bool) {
 	awaitSaves := func() {}
 	guard.Run("preparing the kill", func() {
 		saves := newSaveWaiter(a.config, a.processes)
-		awaitSaves = func() { guard.Run("waiting for a checkpoint", saves.wait) }
+		awaitSaves = func() {
+			guard.Run("waiting for a checkpoint", func() { a.terminator.openCheckpoints.Store(new(saves.wait())) })
+		}
 		awaitSaves()
 		if leftovers {
 			warnOfLeftovers(tree.Processes(), a.config.Warn)

@@ -21,6 +21,8 @@ type Config struct {
 	Name string
 	// Command is the user's command line.
 	Command []string
+	// RestartArgs has the words that later attempts add to Command.
+	RestartArgs RestartArgs
 	// Rank is the rank of a command whose variables give it none.
 	Rank int
 	// OnlyLaunches means that the command only starts tasks which have agents, as srun does. Those agents check the
@@ -39,6 +41,8 @@ type Config struct {
 	CollectiveTimeout time.Duration
 	// StandbyAddress is where the host of this node's standby listens. It is empty without --warm-restart.
 	StandbyAddress string
+	// RescuesTrainers is --rescue, and SavesBeforeTimeLimit means that --requeue-before is given.
+	RescuesTrainers, SavesBeforeTimeLimit bool
 	// DumpKernels arms CUDA's core dump, from which a kill learns the names of the running kernels.
 	DumpKernels bool
 	// Capture passes the job's output through stepwatch, which reads progress and errors from it.
@@ -63,13 +67,22 @@ type Config struct {
 	ReapTimeout time.Duration
 	// ProbeTimeout bounds each probe, and each command of the user's.
 	ProbeTimeout time.Duration
-	// SaveTimeout bounds the wait for a checkpoint that is being written when the job is to be killed.
+	// SaveTimeout bounds a rescue, and the wait for a checkpoint that is being written when the job is to be killed.
 	SaveTimeout time.Duration
 
 	// Stdout and Stderr are stepwatch's own output streams.
 	Stdout, Stderr *output.Sink
 	// Warn is told when a part of stepwatch fails. It is called on any goroutine, and must not block.
 	Warn func(error)
+}
+
+// RestartArgs describes --restart-args.
+type RestartArgs struct {
+	Words []string
+	// AreAdded is false for an inner agent, whose leader has added the words to the launcher's command line.
+	AreAdded bool
+	// IsRequeued means that the job has run before this run, so even the first attempt gets the words.
+	IsRequeued bool
 }
 
 // Node is this node, for the length of a run.

@@ -35,6 +35,28 @@ type ProgressReport struct {
 	Survey Survey
 	// Warm says how the attempt started under --warm-restart, and gives the standby's state.
 	Warm WarmReport
+	// Saving says what the job offers and wants for its checkpoints.
+	Saving SavingReport
+	// NaNLoss is nil unless the job's lines show a loss that stays NaN.
+	NaNLoss *NaNLoss
+}
+
+// SavingReport says what a job offers and wants for its checkpoints.
+type SavingReport struct {
+	// OffersRescue means that some rank has offered a rescue.
+	OffersRescue bool
+	// WantsRescue means that a rank has failed, and that the job's end is being held up for a rescue.
+	WantsRescue bool
+	// ResubmitsItself means that the job is a RETURNN that stops by itself before its time limit.
+	ResubmitsItself bool
+}
+
+// Merge combines the reports of two nodes.
+func (r SavingReport) Merge(other SavingReport) SavingReport {
+	r.OffersRescue = r.OffersRescue || other.OffersRescue
+	r.WantsRescue = r.WantsRescue || other.WantsRescue
+	r.ResubmitsItself = r.ResubmitsItself || other.ResubmitsItself
+	return r
 }
 
 // RankStatus says where a rank runs, and what it is doing.
@@ -92,6 +114,10 @@ func (a *Attempt) Poll() ProgressReport {
 	report := a.progress.poll(a.PID(), a.health.GPUOf)
 	report.Survey = a.surveyor.result(report.Source >= fromOptimizer)
 	report.Warm = a.warm.poll(report.Source != 0)
+	clients := a.beats.clients()
+	report.Saving.OffersRescue = a.offersRescue(clients)
+	report.Saving.WantsRescue = a.serveHolds(clients)
+	report.NaNLoss = a.pollNaNLoss()
 	return report
 }
 
@@ -149,7 +175,18 @@ func (r *progressReader) poll(commandPID int, gpuOf func(pid int) string) Progre
 		Origin: origin,
 		Phase:  optional.FromPointer(longestPhaseTimeout(clients)),
 		Ranks:  ranks,
+		Saving: SavingReport{ResubmitsItself: r.returnn != nil && r.returnn.config.Resubmits},
 	}
+}
+
+// step returns the node's latest step number, or nil before the first step.
+func (r *progressReader) step() *int64 {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.steps.source == noSource {
+		return nil
+	}
+	return new(r.steps.step)
 }
 
 // lastAdvance returns when a counter last moved. Before any has, it returns the start of Unix time.

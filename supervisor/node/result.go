@@ -22,6 +22,8 @@ type AttemptResult struct {
 	Exit diagnose.ExitEvidence
 	// Resume tells what the attempt has loaded and saved.
 	Resume restart.ResumeEvidence
+	// HalfWritten lists the checkpoints that were being written when the attempt ended.
+	HalfWritten []restart.HalfWritten
 	// UsedMPI means that the ranks have used their one connection to an MPI launcher above stepwatch.
 	UsedMPI bool
 }
@@ -53,10 +55,13 @@ func (a *Attempt) AwaitResult() AttemptResult {
 	case <-a.terminator.finished:
 		result.Survivors = a.readSurvivors()
 	}
+	a.rescuing.Lock() // A rescue whose rank was killed is still putting the files back.
+	defer a.rescuing.Unlock()
 	// Survivors forbid a restart, so no panic below may lose the result.
 	guard.Run("reading the last heartbeats", a.drainBeats)
 	guard.Run("passing on the last output", func() { a.output.finish(a.cancelled.Load) })
 
+	guard.Run("looking for the last good checkpoint", a.awaitNaNLoss)
 	guard.WithTimeout(folderTimeout, false, func() bool {
 		a.warm.readNotes()
 		return true
@@ -72,6 +77,10 @@ func (a *Attempt) AwaitResult() AttemptResult {
 			folders = a.surveyor.foldersToSearch()
 		}
 		result.Resume = a.progress.resumeEvidence(folders)
+		if result.Exit.Code != 0 || a.cancelled.Load() || a.terminator.killedCommand.Load() {
+			find := func() []restart.HalfWritten { return a.findHalfWritten(folders) }
+			result.HalfWritten = guard.WithTimeout(fileServerTimeout, nil, find)
+		}
 	})
 	return result
 }

@@ -136,6 +136,8 @@ func (r *progressReader) resumeEvidence(foldersToSearch []string) restart.Resume
 	}
 	evidence := activity.ResumeEvidence()
 	evidence.OriginInferred = final.originInferred
+	evidence.NewestLoad = history.NewestLoad
+	evidence.HookSawSave = history.Saves > 0
 
 	return guard.WithTimeout(fileServerTimeout, evidence, func() restart.ResumeEvidence {
 		withFiles := evidence

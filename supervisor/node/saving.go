@@ -35,16 +35,19 @@ func newSaveWaiter(config *Config, processes *jobProcesses) *saveWaiter {
 	}
 }
 
-// wait returns once no checkpoint is growing, or --save-timeout has passed.
-func (w *saveWaiter) wait() {
-	for !w.policy.TimedOut(time.Now()) {
+// wait returns once no checkpoint is growing, or --save-timeout has passed. It lists the checkpoints that are open.
+func (w *saveWaiter) wait() (stillOpen []string) {
+	for {
 		offsets := w.readOffsets()
+		stillOpen = slices.Sorted(maps.Keys(offsets))
+		if w.policy.TimedOut(time.Now()) {
+			return stillOpen
+		}
 		if len(offsets) > 0 && !w.policy.SawCheckpoint() {
-			firstPath := slices.Min(slices.Collect(maps.Keys(offsets)))
-			w.warn(fmt.Errorf("waiting for the job to finish writing %s", firstPath))
+			w.warn(fmt.Errorf("waiting for the job to finish writing %s", stillOpen[0]))
 		}
 		if !w.policy.Observe(time.Now(), offsets) {
-			return
+			return stillOpen
 		}
 		time.Sleep(savePollPeriod)
 	}

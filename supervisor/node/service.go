@@ -30,6 +30,14 @@ type Service interface {
 	Pace(ctx context.Context, call Call) (map[int]diagnose.PythonState, error)
 	// Collect runs the --collect command for some of the node's processes.
 	Collect(ctx context.Context, call CollectCall) ([]record.Collected, error)
+	// BeginRescue lists the node's ranks that offer a rescue. The processes that wait for one wait until EndSaving.
+	BeginRescue(ctx context.Context, call Call) (RescueOffers, error)
+	// Rescue has one of those ranks save a checkpoint.
+	Rescue(ctx context.Context, call RescueCall) (RescueReply, error)
+	// SignalToSave signals the node's processes that handle the signal, at its first call, and says how far they are.
+	SignalToSave(ctx context.Context, call SaveCall) (SaveProgress, error)
+	// EndSaving follows BeginRescue and SignalToSave.
+	EndSaving(ctx context.Context, call EndSavingCall) error
 	// Kill begins to end the node's processes. A later Status tells when they are gone.
 	Kill(ctx context.Context, call KillCall) error
 	// Release leaves the node's remaining processes running.
@@ -89,6 +97,25 @@ type LookReply struct {
 type CollectCall struct {
 	Call    Call
 	Request CollectRequest
+}
+
+// RescueCall is the argument of Service.Rescue.
+type RescueCall struct {
+	Call    Call
+	Request RescueRequest
+}
+
+// SaveCall is the argument of Service.SignalToSave.
+type SaveCall struct {
+	Call    Call
+	Request SaveRequest
+}
+
+// EndSavingCall is the argument of Service.EndSaving.
+type EndSavingCall struct {
+	Call Call
+	// JobGoesOn means that the job is not about to be ended, so its ranks may need a rescue later.
+	JobGoesOn bool
 }
 
 // KillCall is the argument of Service.Kill.

@@ -116,6 +116,36 @@ func (s *LocalService) Collect(ctx context.Context, call CollectCall) ([]record.
 	})
 }
 
+// BeginRescue implements Service.
+func (s *LocalService) BeginRescue(ctx context.Context, call Call) (RescueOffers, error) {
+	begin := func(attempt *servedAttempt) RescueOffers { return attempt.onNode.BeginRescue() }
+	return callJob(ctx, s, call, "preparing a rescue", begin)
+}
+
+// Rescue implements Service.
+func (s *LocalService) Rescue(ctx context.Context, call RescueCall) (RescueReply, error) {
+	return callJob(ctx, s, call.Call, "rescuing a checkpoint", func(attempt *servedAttempt) RescueReply {
+		return attempt.rescueReply.once(call.Call, func() RescueReply {
+			return attempt.onNode.Rescue(attempt.running, call.Request)
+		})
+	})
+}
+
+// SignalToSave implements Service.
+func (s *LocalService) SignalToSave(ctx context.Context, call SaveCall) (SaveProgress, error) {
+	ask := func(attempt *servedAttempt) SaveProgress { return attempt.onNode.SignalToSave(call.Request) }
+	return callJob(ctx, s, call.Call, "asking the job to save", ask)
+}
+
+// EndSaving implements Service.
+func (s *LocalService) EndSaving(ctx context.Context, call EndSavingCall) error {
+	_, err := callJob(ctx, s, call.Call, "ending a rescue", func(attempt *servedAttempt) struct{} {
+		attempt.onNode.EndSaving(call.JobGoesOn)
+		return struct{}{}
+	})
+	return err
+}
+
 // Probe implements Service. If a fault has kept the command from starting, the reply is the check that found the fault.
 func (s *LocalService) Probe(ctx context.Context, call ProbeCall) (host.Report, error) {
 	s.mu.Lock()

@@ -58,6 +58,10 @@ type nodeAttempt interface {
 	Pace(ctx context.Context) map[int]diagnose.PythonState
 	Collect(ctx context.Context, request CollectRequest) []record.Collected
 	Probe(ctx context.Context, cause diagnose.Cause, stepped bool) host.Report
+	BeginRescue() RescueOffers
+	Rescue(ctx context.Context, request RescueRequest) RescueReply
+	SignalToSave(request SaveRequest) SaveProgress
+	EndSaving(jobGoesOn bool)
 	Signal(sig syscall.Signal) bool
 	Kill(leftovers bool)
 	DumpAndKill()
@@ -84,6 +88,7 @@ type servedAttempt struct {
 
 	lookReply    keptReply[LookReply]
 	collectReply keptReply[[]record.Collected]
+	rescueReply  keptReply[RescueReply]
 	probeReply   keptReply[host.Report]
 }
 

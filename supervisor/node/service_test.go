@@ -87,6 +87,11 @@ func (j *fakeServedJob) AwaitExit() (code int, exited bool) {
 	return code, exited
 }
 
+func (*fakeServedJob) BeginRescue() RescueOffers                         { return RescueOffers{} }
+func (*fakeServedJob) Rescue(context.Context, RescueRequest) RescueReply { return RescueReply{} }
+func (*fakeServedJob) SignalToSave(SaveRequest) SaveProgress             { return SaveProgress{} }
+func (*fakeServedJob) EndSaving(bool)                                    {}
+
 func (j *fakeServedJob) Release()                                        { j.note("release") }
 func (j *fakeServedJob) Close()                                          { j.note("close") }
 func (*fakeServedJob) AwaitResult() AttemptResult                        { return AttemptResult{} }

@@ -241,3 +241,10 @@ func (s *surveyor) foldersToSearch() []string {
 	}
 	return slices.Sorted(maps.Keys(s.folders))
 }
+
+// checkpointFolders lists the folders in which the trainers may be writing checkpoints.
+func (s *surveyor) checkpointFolders() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Sorted(maps.Keys(s.folders))
+}

@@ -93,7 +93,7 @@ func newWarmStart(a *Attempt, job *proc.Job) *warmStart {
 	w := &warmStart{
 		attempt:           a,
 		client:            standby.Client{Address: a.config.StandbyAddress, Attempt: a.number},
-		command:           strings.Join(a.config.Command, " "),
+		command:           commandWithoutRestartArgs(a.config),
 		stepped:           make(chan struct{}),
 		firstStepReported: make(chan struct{}),
 		report:            WarmReport{Applies: true},
@@ -118,6 +118,11 @@ func newWarmStart(a *Attempt, job *proc.Job) *warmStart {
 	}
 	job.Takeover = &proc.Takeover{Standby: address, PlaceholderPrefix: w.recordings + "/", Attempt: a.number}
 	return w
+}
+
+// commandWithoutRestartArgs is the same for all attempts, although an inner agent's command has the words at its end.
+func commandWithoutRestartArgs(config *Config) string {
+	return strings.TrimSuffix(strings.Join(config.Command, " "), " "+strings.Join(config.RestartArgs.Words, " "))
 }
 
 // follow takes note of how the command has started, and keeps in touch with the host until ctx ends.

@@ -89,6 +89,13 @@ func (w *Watcher) Errors() []joblog.Error {
 	return w.reader.Errors()
 }
 
+// NaNLoss returns the job's series of losses that are not finite, if its latest loss is such a one.
+func (w *Watcher) NaNLoss() (series joblog.NaNSeries, found bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.reader.NaNLoss()
+}
+
 // catchUp reads the end of a flood. The caller holds the lock, as for all the methods below.
 func (w *Watcher) catchUp() {
 	for _, stream := range w.streams {

@@ -100,6 +100,26 @@ func (c *Client) Collect(ctx context.Context, call node.CollectCall) ([]record.C
 	return invoke[[]record.Collected](ctx, c, "Collect", call)
 }
 
+// BeginRescue implements node.Service.
+func (c *Client) BeginRescue(ctx context.Context, call node.Call) (node.RescueOffers, error) {
+	return invoke[node.RescueOffers](ctx, c, "BeginRescue", call)
+}
+
+// Rescue implements node.Service.
+func (c *Client) Rescue(ctx context.Context, call node.RescueCall) (node.RescueReply, error) {
+	return invoke[node.RescueReply](ctx, c, "Rescue", call)
+}
+
+// SignalToSave implements node.Service.
+func (c *Client) SignalToSave(ctx context.Context, call node.SaveCall) (node.SaveProgress, error) {
+	return invoke[node.SaveProgress](ctx, c, "SignalToSave", call)
+}
+
+// EndSaving implements node.Service.
+func (c *Client) EndSaving(ctx context.Context, call node.EndSavingCall) error {
+	return invokeForEffect(ctx, c, "EndSaving", call)
+}
+
 // Kill implements node.Service.
 func (c *Client) Kill(ctx context.Context, call node.KillCall) error {
 	return invokeForEffect(ctx, c, "Kill", call)

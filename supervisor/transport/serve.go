@@ -95,6 +95,25 @@ func (h *handler) Collect(call node.CollectCall, reply *[]record.Collected) erro
 	return storeReply(reply, func() ([]record.Collected, error) { return h.service.Collect(h.ctx, call) })
 }
 
+func (h *handler) BeginRescue(call node.Call, reply *node.RescueOffers) error {
+	return storeReply(reply, func() (node.RescueOffers, error) { return h.service.BeginRescue(h.ctx, call) })
+}
+
+func (h *handler) Rescue(call node.RescueCall, reply *node.RescueReply) error {
+	return storeReply(reply, func() (node.RescueReply, error) {
+		rescue, err := h.service.Rescue(h.ctx, call)
+		return record.Redacted(rescue), err // The reason can quote an exception, and the leader decides nothing by it.
+	})
+}
+
+func (h *handler) SignalToSave(call node.SaveCall, reply *node.SaveProgress) error {
+	return storeReply(reply, func() (node.SaveProgress, error) { return h.service.SignalToSave(h.ctx, call) })
+}
+
+func (h *handler) EndSaving(call node.EndSavingCall, _ *noReply) error {
+	return guarded(func() error { return h.service.EndSaving(h.ctx, call) })
+}
+
 func (h *handler) Kill(call node.KillCall, _ *noReply) error {
 	return guarded(func() error { return h.service.Kill(h.ctx, call) })
 }

@@ -148,6 +148,22 @@ func (f *fakeService) Probe(_ context.Context, call node.ProbeCall) (host.Report
 	return host.Report{}, f.note(call)
 }
 
+func (f *fakeService) BeginRescue(_ context.Context, call node.Call) (node.RescueOffers, error) {
+	return node.RescueOffers{}, f.note(namedCall{"BeginRescue", call})
+}
+
+func (f *fakeService) Rescue(_ context.Context, call node.RescueCall) (node.RescueReply, error) {
+	return node.RescueReply{}, f.note(call)
+}
+
+func (f *fakeService) SignalToSave(_ context.Context, call node.SaveCall) (node.SaveProgress, error) {
+	return node.SaveProgress{}, f.note(call)
+}
+
+func (f *fakeService) EndSaving(_ context.Context, call node.EndSavingCall) error {
+	return f.note(call)
+}
+
 func (f *fakeService) Launch(_ context.Context, call node.Call) error {
 	return f.note(namedCall{"Launch", call})
 }
@@ -188,6 +204,13 @@ func TestEveryCallReachesItsMethod(t *testing.T) {
 	}
 	_, err = client.Probe(ctx, node.ProbeCall{Call: call, Stepped: true})
 	arrived(node.ProbeCall{Call: call, Stepped: true}, err)
+	_, err = client.BeginRescue(ctx, call)
+	arrived(namedCall{"BeginRescue", call}, err)
+	_, err = client.Rescue(ctx, node.RescueCall{Call: call})
+	arrived(node.RescueCall{Call: call}, err)
+	_, err = client.SignalToSave(ctx, node.SaveCall{Call: call})
+	arrived(node.SaveCall{Call: call}, err)
+	arrived(node.EndSavingCall{Call: call}, client.EndSaving(ctx, node.EndSavingCall{Call: call}))
 	arrived(namedCall{"Launch", call}, client.Launch(ctx, call))
 	arrived(namedCall{"Release", call}, client.Release(ctx, call))
 	kill := node.KillCall{Call: call, RunDir: "run"}

@@ -7,14 +7,17 @@ begin with _link.py. To read the hook, begin with _torch.py, _jax.py or _keras.p
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
-from typing import SupportsInt
+import os
+from collections.abc import Callable, Iterator
+from typing import SupportsInt, TypeVar
 
 from ._errors import raised_by_signal_handler
 from ._link import Phase, link
 from ._page import STEP
 
-__all__ = ["beat", "phase"]
+__all__ = ["beat", "on_rescue", "phase"]
+
+SaveFunction = TypeVar("SaveFunction", bound=Callable[..., object])
 
 
 def beat(step: SupportsInt | None = None) -> None:
@@ -48,3 +51,18 @@ def phase(name: str, timeout: float | None = None) -> Iterator[None]:
         # Threads can leave their phases in any order, so this phase need not be the last in the list.
         link.phases[:] = [other for other in link.phases if other is not this_phase]
         link.publish_phase()
+
+
+def on_rescue(save: SaveFunction) -> SaveFunction:
+    """Register the function that writes a checkpoint, and return it. Call this in every rank, before the training loop.
+
+    Before stepwatch ends the job, it calls the function in one healthy rank, on another thread, while that rank is
+    between two updates. The function must write the whole checkpoint in whichever rank it runs. If it takes an
+    argument, it gets the number of the last whole step: the number that you gave that step in stepwatch.beat, or else
+    the count of optimizer steps.
+    """
+    if os.environ.get("STEPWATCH_SOCKET") and os.environ.get("STEPWATCH_RESTARTS") != "off":
+        from ._rescue import script
+
+        script.register(save)
+    return save

@@ -1,15 +1,17 @@
 """Reports what a process saves and loads through torch, torch.distributed.checkpoint and safetensors.
 
-The supervisor delays a kill while a checkpoint is being written. From the saves and the loads it also works out whether
-a restart would resume, or would start over.
+The supervisor delays a kill while a checkpoint is being written, and names one that is left half written. From the
+saves and the loads it also works out whether a restart would resume, or would start over.
 """
 
 from __future__ import annotations
 
 import _thread
+import contextlib
 import json
 import os
 import sys
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
@@ -22,6 +24,9 @@ from ._wrap import OnFinish, call_after, call_around
 # A longer path would not fit into a line of the protocol.
 MAX_QUOTED_PATH_SIZE = 4000
 
+# unfinished_paths has the checkpoints that are being written, the outermost first.
+unfinished_paths: list[str] = []
+
 
 class ProcessState:
     saves_under_way = 0
@@ -33,6 +38,8 @@ class ThreadState(_thread._local):
     # torch.distributed.checkpoint calls torch.save and torch.load for the parts of a checkpoint. Those inner calls are
     # not reported, and in_distributed_call is set while they can happen.
     in_distributed_call = False
+    # A rescue reports its checkpoint in its own way.
+    in_rescue = False
     # report_save is set when torch.save has opened its file, and is called once the data has been written.
     report_save: OnFinish | None = None
 
@@ -54,17 +61,48 @@ def metadata_path(storage: Any) -> str | None:
     return folder and os.path.join(folder, ".metadata")
 
 
-def prepare_save_report(path: str | None) -> OnFinish:
+@contextlib.contextmanager
+def unreported() -> Iterator[None]:
+    this_thread.in_rescue = True
+    try:
+        yield
+    finally:
+        this_thread.in_rescue = False
+
+
+def name_as_unfinished(path: str | None) -> OnFinish:
+    """Tell the supervisor that a file or a folder is incomplete, until the result is called with True."""
+    if path is None or this_thread.in_rescue or in_loader_worker() or len(json.dumps(path)) > MAX_QUOTED_PATH_SIZE:
+        return lambda _succeeded: None
+    unfinished_paths.append(path)
+    link.set_status("writing", f"writing {json.dumps(unfinished_paths[0])}")
+
+    def finish(succeeded: bool) -> None:
+        unfinished_paths.remove(path)
+        if succeeded:
+            link.set_status("saved path", f"wrote {json.dumps(path)}")
+            link.set_status("writing", f"writing {json.dumps(unfinished_paths[0])}" if unfinished_paths else "writing")
+
+    return finish
+
+
+def prepare_save_report(path: str | None, written_path: str | None = None) -> OnFinish:
     """Return a callback that reports a checkpoint if the save succeeds. The path is None if it is not known.
 
-    This function must run before the file is created, since it checks whether the path is new.
+    This function must run before the file is created, since it checks whether the path is new. `written_path` is the
+    file or folder that a failed save leaves half written, if that is not `path`.
     """
+    if this_thread.in_rescue:
+        return lambda _succeeded: None
+    finish_writing = name_as_unfinished(written_path or path)
     is_late = step_counter.steps > 1 or link.is_past_first_beat()
     is_new = is_late and path is not None and not os.path.exists(path)
 
     def report_save(succeeded: bool) -> None:
+        finish_writing(succeeded)
         if not succeeded:
             return
+        link.set_status("saved steps", f"saved-after {step_counter.steps}")
         if path is not None:
             link.set_status("saved file", "saved file")
         if is_new and len(json.dumps(path)) <= MAX_QUOTED_PATH_SIZE:
@@ -81,6 +119,8 @@ def begin_writing(report_save: OnFinish | None) -> OnFinish:
 
     The counter SAVES changes at each start and each end, and is odd for as long as any thread is writing.
     """
+    if this_thread.in_rescue:
+        return lambda _succeeded: None
     ProcessState.saves_under_way += 1
     link.add_to_counter(SAVES, 1 + link.counters[SAVES] % 2)
 
@@ -144,12 +184,15 @@ def watch_serialization(serialization: ModuleType) -> None:
         if "r" in mode:
             report_load(local_path(target))
         elif local_path(target) is not None:  # Pickling a tensor writes the legacy format to memory.
-            this_thread.report_save = prepare_save_report(None)
+            this_thread.report_save = prepare_save_report(None, local_path(target))
 
-    def before_open_zip_writer(target: object) -> None:
+    def before_open_zip_writer(target: object) -> OnFinish | None:
         # A save to memory counts too, since Lightning and others then write that buffer out themselves.
-        if not this_thread.in_distributed_call:
-            this_thread.report_save = prepare_save_report(local_path(target))
+        if this_thread.in_distributed_call:
+            return None
+        report_save = prepare_save_report(local_path(target))
+        this_thread.report_save = report_save
+        return lambda is_open: None if is_open else report_save(False)
 
     def before_writing_data(*_args: object, **_kwargs: object) -> OnFinish:
         report_save = this_thread.report_save
@@ -165,7 +208,8 @@ def watch_serialization(serialization: ModuleType) -> None:
 def watch_distributed_saves(saver: ModuleType) -> None:
     # The parameters have PyTorch's names, since PyTorch passes them by keyword.
     def before_save(state_dict: object, storage_writer: object, *_args: object, **_kwargs: object) -> OnFinish:
-        report_save = prepare_save_report(metadata_path(storage_writer))
+        folder = local_path(getattr(storage_writer, "path", None))
+        report_save = prepare_save_report(metadata_path(storage_writer), folder)
         return begin_distributed_call(begin_writing(report_save))
 
     call_around(saver, "_save_state_dict", before_save)

@@ -15,6 +15,7 @@ import atexit
 import os
 import struct
 import sys
+from collections.abc import Callable
 from time import monotonic, time_ns
 from typing import TYPE_CHECKING, SupportsInt
 
@@ -35,7 +36,7 @@ RECONNECT_INTERVAL = 0.1
 # A process that beats gets the answering thread if it has loaded CUDA at one of this many first beats.
 CUDA_CHECKS = 3
 # A forked child inherits its parent's status lines, except the lines whose keys begin with these words.
-KEYS_NOT_INHERITED = ("rank", "answers", "exit", "returnn", "saved", "thread")
+KEYS_NOT_INHERITED = ("rank", "answers", "exit", "returnn", "saved", "thread", "rescue", "hold", "writing")
 
 
 class Phase:
@@ -62,6 +63,8 @@ class Link:
         self.status: dict[str, str] = {}
         # status_version lets publish_status notice that another call has changed the status meanwhile.
         self.status_version = 0
+        # beat_watcher is told of every beat, once a script has registered a function for a rescue.
+        self.beat_watcher: Callable[..., None] | None = None
         self.reset()
         os.register_at_fork(after_in_child=self.after_fork_in_child)
         atexit.register(self.report_exit)
@@ -201,8 +204,14 @@ class Link:
             return
         if self.cuda_checks_left > 0:
             self.check_for_cuda()
-        else:
+        elif self.beat_watcher is None:
             self.fast_path_above = number
+        if self.beat_watcher is not None:
+            self.beat_watcher(number, is_numbered=step is not None)
+
+    def watch_beats(self, watcher: Callable[..., None]) -> None:
+        self.beat_watcher = watcher
+        self.fast_path_above = STEP_LIMIT
 
     def name_stepping_thread(self) -> None:
         """Tell the supervisor that the current thread makes the steps."""
@@ -258,6 +267,10 @@ class Link:
             self.set_status("exit", f"{line}\nended {time_ns()}")
             if error is not None:
                 self.set_status("exit location", "raised " + " ".join(where_raised(error).split()))
+            if isinstance(error, Exception) and "rank" in self.status:
+                from ._hold import hold_after_failure
+
+                hold_after_failure()
         with ignore_errors:
             if self.responder is not None:
                 self.responder.stop()

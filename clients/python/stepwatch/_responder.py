@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
 
-from . import _answers, _page
+from . import _answers, _hold, _page
 from ._errors import ignore_errors
 from ._returns import ReturnProbe
 
@@ -79,6 +80,12 @@ class Responder:
         max_size = _page.RETURNS_OFFSET - _page.ANSWER_OFFSET - _page.TEXT_HEADER_SIZE - len(prefix)
         text = prefix + _answers.answer_json(topic, max_size)
         _page.write_text(self.page, _page.ANSWER_OFFSET, _page.RETURNS_OFFSET, text)
+        # The next two topics are requests. Their answer only says that they have arrived.
+        verb, *words = topic.split()
+        if verb == "release":
+            _hold.release()
+        elif verb == "rescue":
+            sys.modules["stepwatch._rescue.rescuer"].rescuer.handle(words)
 
     def stop(self) -> None:
         """End the thread. A thread that is inside PyTorch can crash an interpreter that shuts down."""

@@ -40,6 +40,7 @@ def after_configuration(_log: object, config: Any) -> None:
         "model": os.path.join(os.getcwd(), model) if model else "",
         "epochs": max(config.int("num_epochs", 5), config.int("load_epoch", 0)),
         "unmanaged": why_unmanaged,
+        "resubmits": config.bool("stop_for_resubmission_when_low_time_left", False),
     }
     link.open()
     link.set_status("returnn", f"returnn {json.dumps(training, ensure_ascii=False)}")

@@ -79,6 +79,8 @@ def watch_torch(torch: ModuleType) -> None:
         call_after(modules["torch.distributed.distributed_c10d"], "_update_default_pg", after_init_process_group)
     if "torch._dynamo" in modules:
         watch_dynamo(modules["torch._dynamo"])
+    if "stepwatch._rescue.script" in modules:  # The script has called on_rescue before it has imported PyTorch.
+        modules["stepwatch._rescue.rescuer"].watch_optimizers()
 
 
 def watch_state_initialisation(state_dict: ModuleType) -> None:

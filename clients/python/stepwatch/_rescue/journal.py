@@ -1,0 +1,189 @@
+"""Makes all that a rescue does to files undoable, so that a rescue which fails or is killed costs no checkpoint.
+
+Before the rescue's thread overwrites or removes a file, the file gets a second name, and the journal gets a line. The
+supervisor undoes the lines of a journal that lacks the final line "done". docs/protocol.md describes the format.
+"""
+
+from __future__ import annotations
+
+import _thread
+import contextlib
+import json
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from .._errors import ignore_errors
+from .._wrap import Function
+from .alone import replaced_in_this_thread
+
+# For each audit event that creates a name, this has the index of that name among the event's arguments. The descriptor
+# of the folder to which the name is relative comes last.
+CREATING_EVENTS = {"os.mkdir": 0, "os.link": 1, "os.symlink": 1}
+
+
+class Journal:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        # watched_thread is the rescue's thread, except while that thread does the journal's own work.
+        self.watched_thread: int | None = None
+        self.backups: list[str] = []
+        # written has the paths that the rescue has written, in order.
+        self.written: list[str] = []
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        """Record what this thread does to files in a block."""
+        with open(self.path, "w"):
+            pass
+        sys.addaudithook(self.audit)
+        with contextlib.ExitStack() as stack:
+            # These two libraries open their files in native code, which raises no audit event.
+            serialization = sys.modules.get("torch.serialization")
+            if serialization is not None:
+                open_writer = make_atomic_writer(serialization._open_zipfile_writer, self)
+                stack.enter_context(replaced_in_this_thread(serialization, "_open_zipfile_writer", open_writer))
+            for module in filter(None, map(sys.modules.get, ("safetensors.torch", "safetensors.numpy"))):
+                if hasattr(module, "serialize_file"):
+                    serialize_file = self.make_recorded_serializer(module.serialize_file)
+                    stack.enter_context(replaced_in_this_thread(module, "serialize_file", serialize_file))
+            self.watched_thread = _thread.get_ident()
+            try:
+                yield
+            finally:
+                self.watched_thread = None
+
+    def make_recorded_serializer(self, original: Function) -> Function:
+        def serialize_file(data: object, filename: str, *args: object, **kwargs: object) -> object:
+            self.audit("open", (filename, "w", os.O_WRONLY | os.O_TRUNC))
+            return original(data, filename, *args, **kwargs)
+
+        return serialize_file
+
+    def audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        """Prepare for an operation that is about to happen. An exception here keeps the operation from happening."""
+        if self.watched_thread != _thread.get_ident() or not event.startswith(("open", "os.", "shutil.")):
+            return
+        self.watched_thread = None
+        try:
+            if event == "open" and not isinstance(arguments[0], int):
+                self.before_open(os.path.realpath(os.fsdecode(arguments[0])), arguments[2])
+            elif event == "os.remove":
+                self.keep(absolute(*arguments))
+            elif event == "os.rename":
+                self.before_rename(absolute(arguments[0], arguments[2]), absolute(arguments[1], arguments[3]))
+            elif event == "shutil.rmtree":
+                self.before_removing_folder(absolute(*arguments))
+            elif event in CREATING_EVENTS:
+                self.before_creating(absolute(arguments[CREATING_EVENTS[event]], arguments[-1]))
+        finally:
+            self.watched_thread = _thread.get_ident()
+
+    def before_open(self, path: str, flags: int) -> None:
+        # A file that is only appended to is a log.
+        if flags & os.O_ACCMODE == os.O_RDONLY or flags & os.O_APPEND or "__pycache__" in path:
+            return
+        self.before_creating(path)
+        if not os.path.isfile(path) or flags & os.O_EXCL:
+            return
+        self.written.append(path)
+        backup = self.keep(path)
+        os.remove(path)  # The write must go to a new file, and not to the one that the backup names too.
+        if flags & os.O_TRUNC:
+            open(path, "wb").close()
+            shutil.copymode(backup, path)
+        else:
+            shutil.copy2(backup, path)
+
+    def before_creating(self, path: str) -> None:
+        if not os.path.lexists(path):
+            self.append({"action": "created", "path": path})
+            self.written.append(path)
+
+    def before_rename(self, source: str, target: str) -> None:
+        if not os.path.lexists(source) or source == target:
+            return
+        self.keep(target)
+        self.append({"action": "renamed", "path": source, "to": target})
+        self.written.append(target)
+
+    def before_removing_folder(self, path: str) -> None:
+        if os.path.isdir(path) and not os.path.islink(path):
+            os.rename(path, self.announce_backup(path))
+            os.mkdir(path)  # The caller removes this empty folder instead.
+
+    def keep(self, path: str) -> str:
+        """Give a file a second name, and return that name. Return "" if there is no such file."""
+        if not os.path.isfile(path) and not os.path.islink(path):
+            return ""
+        backup = self.announce_backup(path)
+        try:
+            os.link(path, backup, follow_symlinks=False)
+        except OSError:  # Some file systems have no hard links. A backup must never be seen half written.
+            shutil.copy2(path, backup + ".new", follow_symlinks=False)
+            os.rename(backup + ".new", backup)
+        return backup
+
+    def announce_backup(self, path: str) -> str:
+        backup = hidden_name_beside(path, "kept")
+        self.append({"action": "kept", "path": path, "to": backup})
+        self.backups.append(backup)
+        return backup
+
+    def append(self, entry: dict[str, str]) -> None:
+        with open(self.path, "a") as file:
+            file.write(json.dumps(entry) + "\n")
+
+    def existing_paths(self) -> list[str]:
+        """Return the paths that the rescue has written and left."""
+        return [path for path in dict.fromkeys(self.written) if os.path.exists(path)]
+
+    def commit(self) -> None:
+        """Flush the new files to their disks, and then let go of what the rescue has overwritten or removed."""
+        for path in self.existing_paths():
+            inner_files = [os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names]
+            for file in filter(os.path.isfile, [path, *inner_files]):
+                with open(file, "rb") as opened:
+                    os.fsync(opened.fileno())
+        self.append({"action": "done"})
+        for backup in self.backups:
+            with ignore_errors:
+                if os.path.isdir(backup) and not os.path.islink(backup):
+                    shutil.rmtree(backup)
+                else:
+                    os.remove(backup)
+
+
+def absolute(path: Any, folder_descriptor: int | None = None) -> str:
+    """Return the absolute path of a name from an audit event, without following a link of that name."""
+    name = os.fsdecode(path)
+    if folder_descriptor is not None and folder_descriptor >= 0:
+        name = os.path.join(os.readlink(f"/proc/self/fd/{folder_descriptor}"), name)
+    folder, last = os.path.split(os.path.abspath(name))
+    return os.path.join(os.path.realpath(folder), last)
+
+
+def hidden_name_beside(path: str, purpose: str) -> str:
+    """Return an unused name in the same folder, which no pattern for checkpoints matches."""
+    return os.path.join(os.path.dirname(path), f".stepwatch-{purpose}-{os.urandom(6).hex()}")
+
+
+def make_atomic_writer(open_writer: Function, journal: Journal) -> Function:
+    """Make torch.save write under a temporary name. The old file then survives even the death of the whole node."""
+
+    @contextlib.contextmanager
+    def open_atomic_writer(target: object) -> Iterator[object]:
+        path = os.path.realpath(target) if isinstance(target, (str, os.PathLike)) else None
+        if path is None or (os.path.exists(path) and not os.path.isfile(path)):
+            with open_writer(target) as writer:
+                yield writer
+            return
+        temporary = hidden_name_beside(path, "rescue") + ".tmp"  # PyTorch names its archive by the part before a dot.
+        journal.before_creating(temporary)
+        with open_writer(temporary) as writer:
+            yield writer
+        os.replace(temporary, path)
+
+    return open_atomic_writer

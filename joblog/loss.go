@@ -1,0 +1,159 @@
+package joblog
+
+// This file notices a training loss that stays NaN.
+
+import (
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"stepwatch/internal/lazy"
+)
+
+const (
+	// A loss stays NaN if it is so in manyNaNReports reports in a row, or in fewNaNReports that span longNaNTime. With
+	// mixed precision, a few such steps are normal.
+	manyNaNReports = 10
+	fewNaNReports  = 3
+	longNaNTime    = time.Minute
+	// sameWriteGap is the time within which lines may have come from one write of a buffer.
+	sameWriteGap = 5 * time.Millisecond
+	// maxLossNames bounds the losses that are followed.
+	maxLossNames = 16
+)
+
+var (
+	// namedLoss matches a loss with its value, as in "loss: 0.3", "'train/loss': 'nan'" or "Loss tensor(nan)". Its groups
+	// are the word before the name, the name and the value.
+	namedLoss = lazy.Compile(`(?i)(?:\b([a-z]+) )?\b([\w/.-]*loss(?:[_/][a-z]+)?|cost|objf|nll|ce|xent|ctc)` +
+		`['"]?(?: is)?[\s:=]+['"]?(?:tensor\(|np\.float\d+\()?([-+]?(?:nan\b|inf\b|infinity\b|\.?\d[\d.]*))`)
+	// otherLoss matches the words that mark a loss of an evaluation, a record, or the scale of mixed precision.
+	otherLoss = lazy.Compile(`(?i)(?:^|[^a-z])(?:eval|evaluation|val|valid|validation|test|dev|best|min|prev|scale)` +
+		`(?:[^a-z]|$)`)
+	// Hugging Face's Trainer leaves losses that are NaN out of its mean, and so prints 0 beside such a gradient.
+	nanGradientNorm = lazy.Compile(`'grad_norm': '?nan`)
+	stepInLine      = lazy.Compile(`(?i)\b(?:global_)?(?:step|iter|iteration)['"]?[\s:=#\[]*(\d+)`)
+)
+
+// NaNSeries describes reports of one loss that have not been finite, with no finite report in between.
+type NaNSeries struct {
+	// Persists means that the series is too long to be an overflow that the training gets over.
+	Persists bool
+	// Step is the step that the first report names, or nil.
+	Step *int64
+	// Began is when the first report came. It also tells one series from another.
+	Began time.Time
+	// LastFinite is a time at which the loss was still finite, or zero if there was no such report.
+	LastFinite time.Time
+
+	reports int
+}
+
+// lossHistory is what is remembered of the loss that has one name.
+type lossHistory struct {
+	series NaNSeries
+	// finiteAt is when the last finite report came, and earlierFiniteAt when the last one before that write came.
+	finiteAt, earlierFiniteAt time.Time
+	// stepsAtReport is the count of the job's steps at the last report that was not finite.
+	stepsAtReport int
+}
+
+// lossTracker follows the first training loss of each line, by its name.
+type lossTracker struct {
+	byName map[string]*lossHistory
+}
+
+// read takes a whole line. steps counts the steps that the job's lines have shown so far.
+func (t *lossTracker) read(text string, steps int, at time.Time) {
+	name, isFinite := findTrainingLoss(text)
+	history := t.byName[name]
+	if name == "" || history == nil && len(t.byName) == maxLossNames {
+		return
+	}
+	if history == nil {
+		history = &lossHistory{}
+		if t.byName == nil {
+			t.byName = map[string]*lossHistory{}
+		}
+		t.byName[strings.Clone(name)] = history
+	}
+	if isFinite {
+		history.noteFinite(at)
+	} else {
+		history.noteNaN(text, steps, at)
+	}
+}
+
+// findTrainingLoss returns the name of the first training loss in a line, or "".
+func findTrainingLoss(text string) (name string, isFinite bool) {
+	if !mayHaveLoss(text) {
+		return "", false
+	}
+	for rest := text; ; {
+		match := namedLoss().FindStringSubmatch(rest)
+		if match == nil {
+			return "", false
+		}
+		if otherLoss.Matches(match[1] + " " + match[2]) {
+			_, rest, _ = strings.Cut(rest, match[0])
+			continue
+		}
+		value, err := strconv.ParseFloat(strings.TrimLeft(match[3], "+-"), 64)
+		isNaN := math.IsNaN(value) || err == nil && math.IsInf(value, 0)
+		isHiddenNaN := value == 0 && nanGradientNorm.Matches(text)
+		return match[2], !isNaN && !isHiddenNaN
+	}
+}
+
+// mayHaveLoss spares most lines the regular expression.
+func mayHaveLoss(text string) bool {
+	for _, part := range []string{"oss", "OSS", "cost", "objf", "nll", " ce ", "xent", " ctc "} {
+		if strings.Contains(text, part) {
+			return true
+		}
+	}
+	return false
+}
+
+func (h *lossHistory) noteFinite(at time.Time) {
+	if at.Sub(h.finiteAt) > sameWriteGap {
+		h.earlierFiniteAt = h.finiteAt
+	}
+	h.finiteAt = at
+	h.series = NaNSeries{}
+}
+
+func (h *lossHistory) noteNaN(text string, steps int, at time.Time) {
+	series := &h.series
+	if series.reports == 0 {
+		series.Began = at
+		series.LastFinite = h.finiteAt
+		// Lines that come out of a buffer together were printed at unknown times since the write before.
+		if at.Sub(h.finiteAt) <= sameWriteGap {
+			series.LastFinite = h.earlierFiniteAt
+		}
+		if match := stepInLine().FindStringSubmatch(text); match != nil {
+			if step, err := strconv.ParseInt(match[1], 10, 64); err == nil {
+				series.Step = &step
+			}
+		}
+	} else if steps > 0 && steps == h.stepsAtReport {
+		return // Each rank may print the same step, and a progress bar is drawn more than once.
+	}
+	h.stepsAtReport = steps
+	series.reports++
+	isLong := series.reports >= fewNaNReports && at.Sub(series.Began) >= longNaNTime
+	series.Persists = series.reports >= manyNaNReports || isLong
+}
+
+func (t *lossTracker) longestSeries() (longest NaNSeries, found bool) {
+	for _, name := range slices.Sorted(maps.Keys(t.byName)) {
+		if series := t.byName[name].series; series.reports > longest.reports {
+			longest = series
+		}
+	}
+	return longest, longest.reports > 0
+}

@@ -1,0 +1,139 @@
+package report
+
+// This file counts where a run's time has gone.
+
+import (
+	"fmt"
+	"time"
+
+	"stepwatch/record"
+)
+
+// Account says how much of a run was useful. Its JSON form is the key "account" of "stepwatch report --json".
+type Account struct {
+	// TotalSeconds is the length of the run's record. The start of the first attempt is neither useful nor lost.
+	TotalSeconds float64 `json:"total_seconds"`
+	// UsefulSeconds is the time in which the job has trained on steps that it had not done before.
+	UsefulSeconds float64 `json:"useful_seconds"`
+	// LostSeconds is the time that went to hangs, restarts and steps that were done again.
+	LostSeconds float64 `json:"lost_seconds"`
+	// RepeatedSteps counts the steps that were done again, and RepeatedSeconds is their part of LostSeconds.
+	RepeatedSteps   int64   `json:"repeated_steps"`
+	RepeatedSeconds float64 `json:"repeated_seconds"`
+	// UncountedAttempts counts the restarts that have begun at an unknown step, and may have repeated more.
+	UncountedAttempts int `json:"uncounted_attempts"`
+	// Rescues counts the rescues that have saved a checkpoint, unless the next attempt is known to have ignored it.
+	Rescues int `json:"rescues"`
+	// RescuedSteps counts the steps that those rescues have kept, and RescuedSeconds is the time that they had taken.
+	RescuedSteps   int64   `json:"rescued_steps"`
+	RescuedSeconds float64 `json:"rescued_seconds"`
+}
+
+// NewAccount counts a run's time.
+func NewAccount(run *record.Run) Account {
+	account := Account{TotalSeconds: recordedSeconds(run)}
+	for _, period := range timeline(run) {
+		seconds := period.length().Seconds()
+		switch period.kind {
+		case starting:
+		case training:
+			account.UsefulSeconds += seconds
+		case repeating:
+			account.RepeatedSeconds += seconds
+			account.LostSeconds += seconds
+		case hanging, restarting:
+			account.LostSeconds += seconds
+		}
+	}
+	hasStepped := false
+	for i, attempt := range run.Attempts {
+		account.RepeatedSteps += stepsDoneAgain(attempt)
+		if hasStepped && attempt.LastStep != nil && attempt.Origin == nil {
+			account.UncountedAttempts++
+		}
+		hasStepped = hasStepped || attempt.LastStep != nil
+		if attempt.Rescue.Saved() && attempt.LastStep != nil && !ignoresRescue(run.Attempts[i+1:], attempt) {
+			account.Rescues++
+			account.RescuedSteps += attempt.Rescue.StepsSaved
+			from := timeOfStep(attempt, *attempt.LastStep-attempt.Rescue.StepsSaved)
+			account.RescuedSeconds += attempt.LastStepAt.Sub(from).Seconds()
+		}
+	}
+	return account
+}
+
+// ignoresRescue reports whether the next attempt that has made a step began before the step that was rescued.
+func ignoresRescue(later []record.Attempt, rescued record.Attempt) bool {
+	for _, attempt := range later {
+		if attempt.LastStep != nil {
+			// Another rank may have counted one more step than the rank that has saved.
+			return attempt.Origin != nil && *attempt.Origin < *rescued.LastStep-1
+		}
+	}
+	return false
+}
+
+// stepsDoneAgain counts the steps of an attempt that an earlier attempt had done, or is 0 if that is unknown.
+func stepsDoneAgain(attempt record.Attempt) int64 {
+	if attempt.Origin == nil || attempt.EarlierBestStep == nil || attempt.LastStep == nil {
+		return 0
+	}
+	return max(min(*attempt.EarlierBestStep, *attempt.LastStep)-*attempt.Origin, 0)
+}
+
+// timeOfStep estimates when an attempt has made a step, from the recorded steps on either side of it.
+func timeOfStep(attempt record.Attempt, step int64) time.Time {
+	for i, after := range attempt.Steps {
+		if after.Step < step {
+			continue
+		}
+		if i == 0 {
+			return after.Time
+		}
+		before := attempt.Steps[i-1]
+		share := float64(step-before.Step) / float64(after.Step-before.Step)
+		return before.Time.Add(time.Duration(share * float64(after.Time.Sub(before.Time))))
+	}
+	return attempt.LastStepAt
+}
+
+// formatShare returns a part of the run's time, as in "10m0s (10%)".
+func (a Account) formatShare(seconds float64) string {
+	return fmt.Sprintf("%s (%.0f%%)", formatSeconds(seconds), 100*seconds/a.TotalSeconds)
+}
+
+// formatRescues is empty if no rescue has saved anything.
+func (a Account) formatRescues() string {
+	if a.Rescues == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%s (%s)", formatSteps(a.RescuedSteps), formatSeconds(a.RescuedSeconds))
+}
+
+func formatSteps(steps int64) string {
+	if steps == 1 {
+		return "1 step"
+	}
+	return fmt.Sprintf("%d steps", steps)
+}
+
+func writeAccount(w *textWriter, run *record.Run) {
+	account := NewAccount(run)
+	if account.UsefulSeconds > 0 {
+		w.row("useful", "%s of the run went to new steps", account.formatShare(account.UsefulSeconds))
+	}
+	lost := account.formatShare(account.LostSeconds) + " to hangs and restarts"
+	if account.RepeatedSteps > 0 {
+		lost += fmt.Sprintf(", with %s for %s done again",
+			formatSeconds(account.RepeatedSeconds), formatSteps(account.RepeatedSteps))
+	}
+	if len(run.Incidents) > 0 || account.RepeatedSteps > 0 {
+		w.row("lost", "%s", lost)
+	}
+	if account.UncountedAttempts > 0 {
+		w.row("", "more steps may have been done again, since a restart has begun at an unknown step")
+	}
+	if account.Rescues > 0 {
+		w.row("rescued", "%s that would have been done again", account.formatRescues())
+	}
+}

@@ -1,0 +1,73 @@
+package restart
+
+// This file decides whether a job that has reached its time limit gets another allocation.
+
+import "fmt"
+
+// Allocation describes how far a job has come before its time limit.
+type Allocation struct {
+	// LastAttempt describes the attempt that the time limit has ended. That attempt has no Assessment.
+	LastAttempt Failure
+	// AdvancedEarlier means that an earlier attempt of this allocation has made new progress.
+	AdvancedEarlier bool
+	// Signalled means that the job has handled the signal which asks it to save.
+	Signalled bool
+	// SavedOnRequest means that the signal or a rescue has brought a checkpoint.
+	SavedOnRequest bool
+}
+
+// AllocationStart is what an allocation's last attempt has started from. If the next allocation starts from the same
+// point, all steps in between were for nothing.
+type AllocationStart struct {
+	// Origin and NewestLoad are as in ResumeEvidence.
+	Origin     *int64 `json:"origin,omitempty"`
+	NewestLoad int64  `json:"newest_load,omitempty"`
+	// Saved means that the allocation has written a checkpoint.
+	Saved bool `json:"saved,omitempty"`
+}
+
+func (s AllocationStart) isSameAs(other AllocationStart) bool {
+	if s.Origin != nil && other.Origin != nil {
+		return *s.Origin == *other.Origin
+	}
+	return s.NewestLoad != 0 && s.NewestLoad == other.NewestLoad
+}
+
+// DecideRequeue records the end of an allocation, and returns "" or the reason why the job must not be requeued.
+func (l *Ledger) DecideRequeue(allocation Allocation) (refusal string) {
+	attempt := allocation.LastAttempt
+	resume := &attempt.ResumeEvidence
+	resume.Saved = resume.Saved || allocation.SavedOnRequest
+	resume.SavedLate = resume.SavedLate || allocation.SavedOnRequest
+	start := AllocationStart{Origin: resume.Origin, NewestLoad: resume.NewestLoad, Saved: resume.Saved}
+	// If the hook has not seen the job's checkpoints being written, it would not see them being loaded either.
+	if (resume.Saved || allocation.Signalled) && !resume.HookSawSave {
+		start.NewestLoad = 0
+		if resume.OriginInferred {
+			start.Origin = nil
+		}
+	}
+	previous := l.Budget.PreviousAllocation
+	l.Budget.PreviousAllocation = &start
+
+	comparison := l.Budget.compare(attempt)
+	attempt.Requested = true // The time limit is no failure with which the next one could be compared.
+	l.Budget.record(attempt, comparison)
+
+	startsAgain := previous != nil && start.isSameAs(*previous) && !resume.Epochs.advanced()
+	switch {
+	case startsAgain && previous.Saved:
+		return "it has not resumed from the checkpoint of its previous allocation"
+	case startsAgain && !start.Saved:
+		return "it has started where its previous allocation did, and has again written no checkpoint"
+	case comparison.progressProven || allocation.AdvancedEarlier || startsAgain:
+		return ""
+	case comparison.progressPossible:
+		l.Budget.UnprovenRestarts++
+		return ""
+	case l.Budget.UnprovenRestarts >= maxUnprovenRestarts:
+		const format = "nothing has shown %d times in a row whether it has advanced; " + stepNumberRemedy
+		return fmt.Sprintf(format, maxUnprovenRestarts)
+	}
+	return "it has made no new progress in this allocation"
+}

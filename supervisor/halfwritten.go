@@ -1,0 +1,62 @@
+package supervisor
+
+// This file tells the user of half-written checkpoints, and moves them aside when the machine says so.
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"stepwatch/internal/guard"
+	"stepwatch/record"
+	"stepwatch/restart"
+	"stepwatch/supervisor/node"
+)
+
+func pathsOf(checkpoints []restart.HalfWritten) []string {
+	var paths []string
+	for _, checkpoint := range checkpoints {
+		paths = append(paths, checkpoint.Path)
+	}
+	return paths
+}
+
+// withoutRescued drops a checkpoint that a stuck rank was writing, and that a rescue has since replaced.
+func withoutRescued(checkpoints []restart.HalfWritten, rescue *record.Rescue) []restart.HalfWritten {
+	return slices.DeleteFunc(checkpoints, func(checkpoint restart.HalfWritten) bool {
+		return rescue.Saved() && filepath.Clean(rescue.Path) == checkpoint.Path
+	})
+}
+
+// setAside moves checkpoints off the loop. The next launch waits for that.
+func (r *run) setAside(checkpoints []restart.HalfWritten) {
+	attempt := r.attemptCount
+	r.settingAside.Go(func() {
+		for _, checkpoint := range checkpoints {
+			message := "warning: cannot move " + checkpoint.Path + " aside: its file system does not answer"
+			message = guard.WithTimeout(stateFolderTimeout, message, func() string {
+				newPath, err := node.SetAside(checkpoint)
+				if err != nil {
+					return "warning: " + err.Error()
+				}
+				return fmt.Sprintf("moved the half-written %s to %s", checkpoint.Path, newPath)
+			})
+			r.post(func() {
+				r.log.warn(message)
+				r.record.Append(record.Event{Kind: record.Warned, Attempt: attempt, Message: message})
+			})
+		}
+	})
+}
+
+// leaveHalfWritten deals with the checkpoints that no incident has named, as when a signal has ended the run. The job's
+// next run finds them in the budget.
+func (r *run) leaveHalfWritten() {
+	if r.attempt == nil || len(r.attempt.halfWritten) == 0 {
+		return
+	}
+	for _, path := range pathsOf(r.attempt.halfWritten) {
+		r.warn(fmt.Sprintf("warning: the job has ended while it was writing %s, which is incomplete", path))
+	}
+	r.saveBudget()
+}

@@ -1,0 +1,87 @@
+package machine
+
+import "stepwatch/restart"
+
+// This file follows a job from the approach of its time limit to the decision about a requeue.
+
+// timeLimitState is how far the run has come with its time limit.
+type timeLimitState struct {
+	// Near is the event that has announced the limit, or nil.
+	Near *TimeLimitNear `json:"near,omitempty"`
+	// WarnedOfNoProgress means that the user has been told that the job has nothing to be requeued for.
+	WarnedOfNoProgress bool `json:"warned_of_no_progress,omitempty"`
+	// Asked means that the job has been asked to save. Answer is zero until the job has done what it could.
+	Asked  bool                 `json:"asked,omitempty"`
+	Answer SavedBeforeTimeLimit `json:"answer,omitzero"`
+}
+
+// endsAllocation reports whether the attempt is being ended for a requeue.
+func (t timeLimitState) endsAllocation() bool { return t.Asked && t.Near.CanRequeue }
+
+// saveIfTimeLimitIsNear asks a running job to save. A job that has made no progress is left alone until it makes some.
+func (m *Machine) saveIfTimeLimitIsNear() []Effect {
+	limit := &m.state.TimeLimit
+	attempt := &m.state.Attempt
+	if limit.Near == nil || limit.Asked || attempt.Exited || m.cancelled() || m.onlyObserves() || m.state.Watch.Saving {
+		return nil
+	}
+	if !attempt.Stepped && !m.stepsUnknown() && !m.state.HasAdvanced {
+		if limit.WarnedOfNoProgress {
+			return nil
+		}
+		limit.WarnedOfNoProgress = true
+		return []Effect{WarnNoProgressBeforeTimeLimit{}}
+	}
+	limit.Asked = true
+	if limit.Near.CanRequeue {
+		m.state.Stage = stageSaving
+	} else {
+		m.state.Watch.Saving = true
+		attempt.NotifiedUntil = m.state.Clock + noticePeriod
+	}
+	return []Effect{SaveBeforeTimeLimit{EndsAllocation: limit.Near.CanRequeue}}
+}
+
+// whileSaving waits for the job to save before its time limit. The job may exit meanwhile, and that is no failure.
+func (m *Machine) whileSaving(event Event) []Effect {
+	attempt := &m.state.Attempt
+	switch event.(type) {
+	case Cancelled: // Lightning answers the signal with a requeue of its own, upon which Slurm sends TERM.
+		if attempt.Gone {
+			return m.finish(attempt.ExitCode)
+		}
+		m.state.Stage = stageRunning
+	case SavedBeforeTimeLimit:
+		if attempt.Gone {
+			return m.endAllocation()
+		}
+		m.state.Stage = stageKilling
+		attempt.KilledForRequeue = !attempt.Exited
+		return []Effect{KillForRequeue{}}
+	}
+	return nil
+}
+
+// endAllocation decides whether the job is requeued, and finishes the run.
+func (m *Machine) endAllocation() []Effect {
+	attempt := &m.state.Attempt
+	answer := m.state.TimeLimit.Answer
+	// A job that exits with 0 on the signal cannot be told from one that has finished. The next allocation will show.
+	hasFinished := attempt.Exited && attempt.ExitCode == 0 && !answer.Signalled && !attempt.KilledForRequeue
+	if m.cancelled() || hasFinished {
+		return m.finish(attempt.ExitCode)
+	}
+	ledger := restart.Ledger{Policy: m.config.Policy, Budget: m.state.Budget}
+	refusal := ledger.DecideRequeue(restart.Allocation{
+		LastAttempt:     m.describeAttempt(),
+		AdvancedEarlier: m.state.HasAdvanced,
+		Signalled:       answer.Signalled,
+		SavedOnRequest:  answer.Saved,
+	})
+	m.state.Budget = ledger.Budget
+	exitCode := ExitRequeued
+	if refusal != "" {
+		exitCode = ExitStalled
+	}
+	return append([]Effect{EndAllocation{Refusal: refusal}}, m.finish(exitCode)...)
+}

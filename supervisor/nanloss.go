@@ -1,0 +1,29 @@
+package supervisor
+
+import (
+	"fmt"
+
+	"stepwatch/diagnose"
+	"stepwatch/record"
+	"stepwatch/supervisor/node"
+)
+
+// warnOfNaNLoss tells the user, once in a run, of a loss that stays NaN. Nothing is done to the job.
+func (r *run) warnOfNaNLoss(loss node.NaNLoss) {
+	if r.warned.nanLoss {
+		return
+	}
+	r.warned.nanLoss = true
+	summary := "the loss stays NaN"
+	if loss.Step != nil {
+		summary = fmt.Sprintf("the loss has been NaN since step %d", *loss.Step)
+	}
+	if loss.Checkpoint == "" {
+		summary += "; no checkpoint from before that was found"
+	} else {
+		summary += "; the last checkpoint from before that is " + loss.Checkpoint
+	}
+	const reason = "the job runs on, and may overwrite or remove its good checkpoints"
+	r.warn("warning: " + summary + "; " + reason)
+	r.notify(diagnose.NaNLoss, record.Incident{Step: loss.Step, Action: record.ActionNone, Reason: reason}, summary)
+}

@@ -1,0 +1,230 @@
+package node
+
+// This file lists a node's offers of a rescue, and takes one rank through its rescue.
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"stepwatch/internal/guard"
+	"stepwatch/internal/proc"
+	"stepwatch/record"
+	"stepwatch/restart"
+	"stepwatch/supervisor/heartbeat"
+)
+
+const (
+	// rescueVariable tells the hook to offer a rescue for the trainers that it knows.
+	rescueVariable = "STEPWATCH_RESCUE_TRAINERS"
+	// rescueAnswerTimeout is how long a rank may take to receive a request.
+	rescueAnswerTimeout = 5 * time.Second
+	// firstCopyTimeout is how long a rank may take to read a few values from its GPU.
+	firstCopyTimeout = 15 * time.Second
+	// rescuePollPeriod is the interval between readings of a rank's progress with its rescue.
+	rescuePollPeriod = 20 * time.Millisecond
+)
+
+// RescueOffers is the result of Service.BeginRescue.
+type RescueOffers struct {
+	Offers []restart.RescueOffer
+	// StepsAtLastSave counts the steps from the start of the ranks to their last checkpoint that the hook has seen.
+	StepsAtLastSave int64
+	// IsOver means that these ranks have had their rescue.
+	IsOver bool
+}
+
+// RescueRequest says which rank is to save.
+type RescueRequest struct {
+	PID int
+	// StillFor and Patience are as in heartbeat.TopicPrepareRescue.
+	StillFor, Patience time.Duration
+	// Timeout bounds the whole rescue.
+	Timeout time.Duration
+	// Resume lets the rank go on training after it has saved. Otherwise it stays at the step that it has saved.
+	Resume bool
+}
+
+// RescueReply is the result of Service.Rescue.
+type RescueReply struct {
+	// Rescue lacks the rank, the steps that were saved, and the time.
+	Rescue record.Rescue
+	// Began means that the rank was told to write, so no other rank may be asked.
+	Began bool
+	// Steps counts the rank's steps from its start to the checkpoint.
+	Steps int64
+}
+
+// currentRanks returns the clients without those that had ended before the newest ranks began, as the ranks do that
+// torchrun has replaced. newestStart is when the last of the ranks that offer a rescue connected.
+func currentRanks(clients []heartbeat.Client) (current []heartbeat.Client, newestStart time.Time) {
+	for _, client := range clients {
+		if client.RescueOffer != nil && client.ConnectedAt.After(newestStart) {
+			newestStart = client.ConnectedAt
+		}
+	}
+	hadEnded := func(client heartbeat.Client) bool { return client.Closed && client.EndedAt.Before(newestStart) }
+	return slices.DeleteFunc(clients, hadEnded), newestStart
+}
+
+// BeginRescue returns the node's offers, and keeps its holds from ending until EndSaving.
+func (a *Attempt) BeginRescue() RescueOffers {
+	clients, ranksStart := currentRanks(a.beats.clients())
+	if !a.holds.beginRescue(ranksStart) {
+		return RescueOffers{IsOver: true}
+	}
+	var nodeFault string
+	if fault := a.health.ExplainingFault(); fault.Found() {
+		nodeFault = fault.String()
+	}
+	var result RescueOffers
+	for _, client := range clients {
+		result.StepsAtLastSave = max(result.StepsAtLastSave, client.StepsAtLastSave)
+		if offer := client.RescueOffer; offer != nil {
+			result.Offers = append(result.Offers, restart.RescueOffer{
+				Rank:       a.processes.census.rankOrFallback(client),
+				Node:       a.config.Name,
+				PID:        client.PID,
+				Exited:     client.Closed || client.ExitReport != "" && client.Hold.Number == 0,
+				NodeFault:  nodeFault,
+				Refusal:    offer.Refusal,
+				Digests:    offer.Digests,
+				World:      offer.World,
+				DDP:        offer.DDP,
+				SeesAborts: offer.SeesAborts,
+			})
+		}
+	}
+	return result
+}
+
+// refusalWarning is done once this run has warned that a rescue will be refused.
+var refusalWarning sync.Once
+
+// offersRescue reports whether any rank has made an offer. It warns of a first rank that could never save, so that the
+// user does not find that out only after a hang.
+func (a *Attempt) offersRescue(clients []heartbeat.Client) bool {
+	offers := false
+	for _, client := range clients {
+		offer := client.RescueOffer
+		offers = offers || offer != nil
+		if offer != nil && offer.Refusal != "" && client.Rank <= 0 {
+			refusalWarning.Do(func() {
+				a.config.Warn(fmt.Errorf("warning: this job cannot be rescued, because %s", offer.Refusal))
+			})
+		}
+	}
+	return offers
+}
+
+// Rescue has one rank save a checkpoint. If that fails, the files are as they were before.
+func (a *Attempt) Rescue(ctx context.Context, request RescueRequest) RescueReply {
+	a.rescuing.Lock()
+	defer a.rescuing.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, request.Timeout)
+	defer cancel()
+	rank := rescueConversation{attempt: a, pid: request.PID, request: 1 + rand.N(1<<30)}
+	process, _ := proc.Find(request.PID)
+
+	state := rank.prepare(ctx, request)
+	if state.Stage != heartbeat.StageReady {
+		a.release(request.PID)
+		return RescueReply{Rescue: record.Rescue{Outcome: record.RescueRefused, Reason: state.Reason}}
+	}
+
+	rank.send(ctx, heartbeat.TopicSaveRescue(rank.request))
+	state, hasEnded := rank.await(ctx, heartbeat.StageSaved)
+	if !hasEnded { // The files cannot be put back while the rank may still write to them.
+		state.Reason = "it had not finished saving after " + request.Timeout.Round(time.Second).String()
+		process.Signal(syscall.SIGKILL)
+		exitCtx, cancel := context.WithTimeout(context.Background(), rescueAnswerTimeout)
+		proc.AwaitExitOf(exitCtx, request.PID)
+		cancel()
+	}
+	if request.Resume {
+		a.release(request.PID)
+	}
+	return a.concludeRescue(state)
+}
+
+// concludeRescue undoes a rescue that has not saved, and describes the outcome.
+func (a *Attempt) concludeRescue(state heartbeat.RescueState) RescueReply {
+	reply := RescueReply{Began: true, Steps: state.Steps}
+	switch {
+	case state.Stage == heartbeat.StageSaved && state.Path != "":
+		reply.Rescue = record.Rescue{Outcome: record.RescueSaved, Step: state.Step, Path: state.Path}
+		return reply
+	case state.Stage == heartbeat.StageSaved:
+		const reason = "its function has written no local file; the function must save in whichever rank it is called"
+		reply.Rescue = record.Rescue{Outcome: record.RescueFailed, Reason: reason}
+		return reply
+	case state.Stage == heartbeat.StageRefused:
+		reply.Rescue = record.Rescue{Outcome: record.RescueRefused, Reason: state.Reason}
+	default:
+		reply.Rescue = record.Rescue{Outcome: record.RescueFailed, Reason: state.Reason}
+	}
+	err := guard.WithTimeout(fileServerTimeout, context.DeadlineExceeded, func() error {
+		return undoRescue(a.journalPath())
+	})
+	if err != nil {
+		reply.Rescue.Reason += fmt.Sprintf("; cannot undo what it has written: %v", err)
+	}
+	return reply
+}
+
+// rescueConversation is one rescue with one rank.
+type rescueConversation struct {
+	attempt *Attempt
+	pid     int
+	request int
+}
+
+// prepare returns a state whose stage is StageReady, or whose Reason says why not.
+func (c rescueConversation) prepare(ctx context.Context, request RescueRequest) heartbeat.RescueState {
+	if !c.send(ctx, heartbeat.TopicPrepareRescue(c.request, request.StillFor, request.Patience)) {
+		return heartbeat.RescueState{Reason: "it does not answer; it may be stopped, or hold on to Python's GIL"}
+	}
+	stopCtx, cancel := context.WithTimeout(ctx, request.Patience+firstCopyTimeout)
+	defer cancel()
+	if _, hasEnded := c.await(stopCtx, heartbeat.StageChecking, heartbeat.StageReady); !hasEnded {
+		return heartbeat.RescueState{Reason: "its state could not be read in time"}
+	}
+	state, hasEnded := c.await(ctx, heartbeat.StageReady)
+	if !hasEnded {
+		state.Reason = "it had not finished checking its state after " + request.Timeout.Round(time.Second).String()
+	}
+	return state
+}
+
+// send reports whether the rank has received a request.
+func (c rescueConversation) send(ctx context.Context, topic string) bool {
+	ctx, cancel := context.WithTimeout(ctx, rescueAnswerTimeout)
+	defer cancel()
+	return len(c.attempt.beats.Ask(ctx, topic, func(client heartbeat.Client) bool { return client.PID == c.pid })) > 0
+}
+
+// await waits until the rank has reached one of the stages, has given up, or has died. hasEnded is false if ctx ends
+// first.
+func (c rescueConversation) await(
+	ctx context.Context, stages ...heartbeat.RescueStage,
+) (state heartbeat.RescueState, hasEnded bool) {
+	stages = append(stages, heartbeat.StageRefused, heartbeat.StageFailed)
+	for {
+		isOver := ctx.Err() != nil // The rank is read once more, since ctx also ends with the job's last process.
+		client, found := c.attempt.beats.server.Refresh(c.pid)
+		if client.Rescue.Request == c.request && slices.Contains(stages, client.Rescue.Stage) {
+			return client.Rescue, true
+		}
+		if !found || client.Closed {
+			return heartbeat.RescueState{Stage: heartbeat.StageFailed, Reason: "it was ended before it had saved"}, true
+		}
+		if isOver {
+			return heartbeat.RescueState{}, false
+		}
+		time.Sleep(rescuePollPeriod)
+	}
+}

@@ -1,0 +1,154 @@
+package node
+
+// This file asks a job to save by a signal, and watches for the checkpoint.
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"stepwatch/internal/guard"
+	"stepwatch/internal/proc"
+	"stepwatch/launcher"
+	"stepwatch/restart"
+	"stepwatch/supervisor/heartbeat"
+)
+
+// checkpointSearchPeriod is the least time between two searches for the checkpoint that a signal has asked for.
+const checkpointSearchPeriod = 2 * time.Second
+
+// SaveRequest is the signal that asks a job to save.
+type SaveRequest struct {
+	Signal syscall.Signal
+	// IsDefault means that the user has not chosen the signal.
+	IsDefault bool
+	// Search is set for only one node, since the nodes usually share their checkpoints' file system.
+	Search bool
+}
+
+// SaveProgress is the result of Service.SignalToSave.
+type SaveProgress struct {
+	// Signalled counts the processes that have been sent the signal, and Running those of them that have not ended.
+	Signalled, Running int
+	// Writing means that a checkpoint is being written.
+	Writing bool
+	// Changes rises whenever a checkpoint has been written to since the signal.
+	Changes int
+	// Path is the newest of those checkpoints, if it is known.
+	Path string
+}
+
+// saveSignal follows the signal that has asked the job to save. Its mutex guards all fields.
+type saveSignal struct {
+	sync.Mutex
+	isSent  bool
+	targets []proc.Process
+	// savesBefore is heartbeat.History.SaveEnds at the time of the signal.
+	savesBefore int
+	// modified has the time of each checkpoint at the last search. It is nil before the first search.
+	modified   map[string]time.Time
+	searchedAt time.Time
+	// fileChanges counts the differences that the searches have found, and newestPath is the latest of them.
+	fileChanges int
+	newestPath  string
+}
+
+// SignalToSave sends the signal to the processes that handle it, unless that has been done, and says how far they are.
+func (a *Attempt) SignalToSave(request SaveRequest) SaveProgress {
+	signal := &a.saveSignal
+	signal.Lock()
+	defer signal.Unlock()
+	if !signal.isSent {
+		signal.targets = a.handlersOf(request)
+	}
+	if request.Search && len(signal.targets) > 0 && time.Since(signal.searchedAt) >= checkpointSearchPeriod {
+		signal.noteFiles(guard.WithTimeout(fileServerTimeout, nil, a.findCheckpoints))
+	}
+	if !signal.isSent {
+		signal.isSent = true
+		signal.savesBefore = a.beats.history().SaveEnds
+		a.holds.beginSaving()
+		if a.beats != nil {
+			_ = guard.WithTimeout(folderTimeout, nil, func() error { return os.WriteFile(a.journalPath(), nil, 0o600) })
+		}
+		for _, target := range signal.targets {
+			target.Signal(request.Signal)
+		}
+	}
+
+	clients := a.beats.clients()
+	progress := SaveProgress{Signalled: len(signal.targets), Path: signal.newestPath}
+	progress.Changes = signal.fileChanges + a.beats.history().SaveEnds - signal.savesBefore
+	progress.Writing = len(newSaveWaiter(a.config, a.processes).readOffsets()) > 0 ||
+		slices.ContainsFunc(clients, func(client heartbeat.Client) bool { return client.Saving && !client.Closed })
+	for _, target := range signal.targets {
+		current, err := proc.Find(target.PID)
+		isHeld := slices.ContainsFunc(clients, func(client heartbeat.Client) bool {
+			return client.PID == target.PID && client.Hold.Number != 0
+		})
+		if err == nil && current.Start == target.Start && !current.Dead() && !isHeld {
+			progress.Running++
+		}
+	}
+	return progress
+}
+
+// noteFiles compares a search with the one before. The files' times are never compared with this node's clock.
+func (s *saveSignal) noteFiles(found []restart.FoundCheckpoint) {
+	isFirstSearch := s.modified == nil
+	if isFirstSearch {
+		s.modified = map[string]time.Time{}
+	}
+	for _, file := range found {
+		if !isFirstSearch && !file.Modified.Equal(s.modified[file.Path]) {
+			s.fileChanges++
+			s.newestPath = restart.WholeCheckpoint(file.Path)
+		}
+		s.modified[file.Path] = file.Modified
+	}
+	s.searchedAt = time.Now()
+}
+
+// handlersOf returns the ranks that handle the signal. If none does, it returns the topmost other processes that do.
+func (a *Attempt) handlersOf(request SaveRequest) []proc.Process {
+	// RETURNN answers USR1 and USR2 by printing its stacks.
+	if a.config.OnlyLaunches || request.IsDefault && a.beats.history().RETURNN != "" {
+		return nil
+	}
+	all := a.processes.list()
+	rankPIDs := a.processes.rankPIDs()
+	var ranks, topmost []proc.Process
+	isBelowHandler := map[int]bool{}
+	for _, p := range all {
+		handles := a.handles(p, request.Signal)
+		if handles && slices.Contains(rankPIDs, p.PID) {
+			ranks = append(ranks, p)
+		}
+		if handles && !isBelowHandler[p.Parent] {
+			topmost = append(topmost, p)
+		}
+		isBelowHandler[p.PID] = handles || isBelowHandler[p.Parent]
+	}
+	if len(ranks) > 0 {
+		return ranks
+	}
+	return topmost
+}
+
+// handles reports whether a process has a handler of the job's own for a signal.
+func (a *Attempt) handles(p proc.Process, sig syscall.Signal) bool {
+	// A launcher would pass the signal on to ranks that die of it.
+	if !p.Catches(sig) || isAgent(p) || launcher.IsNeverARank(p.Name) || launcher.IsTorchrun(p.Name) {
+		return false
+	}
+	// A shell with a trap on EXIT catches every signal, and then dies of it. Nobody sets a trap on VTALRM itself.
+	if p.Catches(syscall.SIGVTALRM) {
+		return launcher.IsWrapper(p.Name) && strings.Contains(a.scripts, strings.TrimPrefix(unix.SignalName(sig), "SIG"))
+	}
+	return true
+}

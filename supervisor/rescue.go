@@ -1,0 +1,91 @@
+package supervisor
+
+// This file has a healthy rank save a checkpoint before a failed job is ended.
+
+import (
+	"stepwatch/diagnose"
+	"stepwatch/internal/guard"
+	"stepwatch/record"
+	"stepwatch/report"
+	"stepwatch/restart"
+	"stepwatch/supervisor/cluster"
+	"stepwatch/supervisor/machine"
+)
+
+// noOfferReason is the reason for a job that runs with --rescue, and in which no rank has offered a rescue.
+const noOfferReason = "--rescue knows Lightning's and Hugging Face's Trainer; other scripts call stepwatch.on_rescue"
+
+// rescueBeforeKill makes a rescue if the job offers one. The loop then calls kill.
+func (r *run) rescueBeforeKill(kill func()) {
+	a := r.attempt
+	if !a.savingReport.OffersRescue {
+		if r.config.Cluster.Node.RescuesTrainers {
+			r.noteRescue(&record.Rescue{Outcome: record.RescueRefused, Reason: noOfferReason})
+		}
+		kill()
+		return
+	}
+	occasion := r.occasionOfFailure()
+	if r.incidents.IsOpen() {
+		stall := r.ensureIncident()
+		trigger := diagnose.Trigger(stall.Trigger)
+		occasion = restart.RescueOccasion{Diagnosis: stall.Diagnosis, Node: stall.Host}
+		occasion.MayBeRunning = trigger == diagnose.TriggerRequested || trigger == diagnose.TriggerSilentRank
+		if trigger == diagnose.TriggerRequested { // Every look has a cause and culprits, even in a healthy job.
+			occasion.Diagnosis = diagnose.Diagnosis{}
+		}
+	}
+	r.rescue(occasion, kill)
+}
+
+// rescueAfterFailure makes a rescue while a rank that has failed, or its launcher, holds up the end of the job.
+func (r *run) rescueAfterFailure() {
+	a := r.attempt
+	if a.rescuesUnderWay > 0 || !r.machine.Watching() {
+		return
+	}
+	occasion := r.occasionOfFailure()
+	r.handle(machine.SavingChanged{ForAttempt: a.forAttempt(), Saving: true})
+	r.rescue(occasion, func() { r.handle(machine.SavingChanged{ForAttempt: a.forAttempt()}) })
+}
+
+// occasionOfFailure describes a crash, which has no diagnosis yet. If a collective has timed out, the last look knows
+// for which ranks it has waited.
+func (r *run) occasionOfFailure() restart.RescueOccasion {
+	lastLook := r.incidents.Warning(machine.Detection{})
+	return restart.RescueOccasion{Diagnosis: lastLook.Diagnosis, Node: lastLook.Host, RankHasFailed: true}
+}
+
+// rescue makes a rescue off the loop, after any rescue that is under way. The loop then calls next.
+func (r *run) rescue(occasion restart.RescueOccasion, next func()) {
+	a := r.attempt
+	a.rescuesUnderWay++
+	options := cluster.RescueOptions{Occasion: occasion, Timeout: r.config.Cluster.Node.SaveTimeLimit()}
+	go func() {
+		a.saving.Lock()
+		defer a.saving.Unlock()
+		var outcome *record.Rescue
+		guard.Run("rescuing a checkpoint", func() {
+			defer a.onNodes.EndSaving(false)
+			outcome = a.onNodes.Rescue(a.ctx, options)
+		})
+		r.postFor(a, func() {
+			a.rescuesUnderWay--
+			r.noteRescue(outcome)
+			next()
+		})
+	}()
+}
+
+// noteRescue records the outcome of a rescue, which may be nil. The incident that follows prints it.
+func (r *run) noteRescue(outcome *record.Rescue) {
+	if outcome == nil {
+		return
+	}
+	r.attempt.rescue = outcome
+	r.appendEvent(record.Event{Kind: record.Rescued, Rescue: outcome})
+	// A launcher may replace its ranks by itself, and then no incident follows.
+	if !r.incidents.IsOpen() && r.machine.Watching() {
+		r.log.warn("rescue: " + report.Rescue(*outcome))
+	}
+}
