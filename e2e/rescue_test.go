@@ -67,7 +67,8 @@ func runRescueCase(t *testing.T, name, flags string) (j *job, files []string) {
 	if name != "compiled" {
 		h.withOlderTorch()
 	}
-	script := h.copyTestdata("rescue_cases.py")
+	h.copyTestdata("rescue_cases.py")
+	script := h.path("rescue_cases.py")
 	h.shell(0, `mkdir -p job/old/inner; cd job; for f in `+strings.Join(userFiles, " ")+`; do echo old >$f; done`)
 	j = h.shell(124, "cd job; stepwatch --max-restarts 0 "+rescueFlags+" "+flags+" python "+script+" "+name)
 	listing := h.shell(0, `cd job; find . -type f ! -name store ! -name 'own-*' | sort | while read -r f; do
@@ -159,7 +160,8 @@ func TestRescueOfTrainers(t *testing.T) {
 			if !*withTrainers {
 				faults = faults[:1]
 			}
-			script := h.copyTestdata("rescue_trainers.py")
+			h.copyTestdata("rescue_trainers.py")
+			script := h.path("rescue_trainers.py")
 			train := func(faults ...string) string {
 				command := torchrun(2, append([]string{script, trainer}, faults...)...)
 				flags := rescueFlags + " --rescue --timeout 5"
