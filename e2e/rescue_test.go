@@ -152,8 +152,8 @@ assert stepwatch.on_rescue(divmod) is divmod and "stepwatch._rescue" not in sys.
 func TestRescueOfTrainers(t *testing.T) {
 	t.Parallel()
 	for trainer, faults := range map[string][]string{
-		"lightning":    {"0:13:step", "1:20:step", "1:24:crash", "0:30:validation"},
-		"transformers": {"0:13:step", "1:16:step", "0:20:save", "1:27:crash"},
+		"lightning":    {"0:3:step", "1:10:step", "0:20:validation", "1:24:crash"},
+		"transformers": {"0:3:step", "1:16:step", "0:20:save", "1:27:crash"},
 	} {
 		t.Run(trainer, func(t *testing.T) {
 			h := slowTest(t)
@@ -170,7 +170,7 @@ func TestRescueOfTrainers(t *testing.T) {
 			broken := train(faults...)
 			run := h.latestRun()
 			equal(t, "the number of rescues", wantAtMostOneStepAgain(t, run), len(faults))
-			equal(t, "the origin of the second attempt", *run.Attempts[1].Origin, 13)
+			equal(t, "the origin of the second attempt", *run.Attempts[1].Origin, 3)
 			matches(t, h.run(0, "report").stdout.String(), `rescued +\d+ steps`)
 			files := strings.Fields(h.shell(0, "ls out").stdout.String())
 			equal(t, "whether there is a last-v1.ckpt", slices.Contains(files, "last-v1.ckpt"), false)

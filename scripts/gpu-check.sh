@@ -1,16 +1,17 @@
 #!/usr/bin/env bash
-# Checks stepwatch against a real NVIDIA GPU, in about twelve minutes. It needs one idle GPU, and a
+# Checks stepwatch against a real NVIDIA GPU, in about fifteen minutes. It needs one idle GPU, and a
 # python3 with PyTorch. It changes no setting and provokes no hardware fault.
 #
 #   scripts/gpu-check.sh [path of stepwatch] [folder for the records] [parts]
 #
-# The parts are "probe", "jobs", "kernels", "collectives" and "warm". By default all are run. "warm" needs transformers.
+# The parts are "probe", "jobs", "kernels", "collectives", "warm" and "rescue". By default all are run. The last two need
+# transformers, and "rescue" needs Lightning too.
 set -uo pipefail
 
 root=$(dirname "$(readlink -f "$0")")/..
 stepwatch=${1:-$root/stepwatch}
 records=${2:-$(mktemp -d)}
-parts=${3:-probe jobs kernels collectives warm}
+parts=${3:-probe jobs kernels collectives warm rescue}
 cases=$root/examples/faults/gpu.py
 torchrun=(python3 -m torch.distributed.run --standalone --nproc-per-node 2)
 export CUDA_VISIBLE_DEVICES=${CUDA_VISIBLE_DEVICES:-0}
@@ -220,6 +221,46 @@ part_warm() {
   done
 }
 
+# train_with_rescue NAME ARGUMENT... runs two ranks in a folder of their own.
+train_with_rescue() {
+  local folder=$records/rescue-$1
+  shift
+  mkdir -p "$folder"
+  (cd "$folder" && OMP_NUM_THREADS=1 timeout 400 "$stepwatch" --dir run --rescue --timeout 8 --startup-timeout 200 \
+    --backoff 0 --max-restarts 10 --save-timeout 60 "${torchrun[@]}" "$@" >"$folder.log" 2>&1)
+}
+
+# check_rescues NAME REFERENCE compares a job's weights with those of an unbroken job, and prints its rescues.
+check_rescues() {
+  expect "the weights of $1" "$(grep -ao 'weights \w*$' "$records/rescue-$2.log" || echo any)" \
+    "$(grep -ao 'weights \w*$' "$records/rescue-$1.log")"
+  grep -aE '^  (cause|rescue) ' "$records/rescue-$1.log" | cut -c 1-160
+  expect "the rescues of $1" "some, and at most one step again" \
+    "$("$stepwatch" report --json "$records/rescue-$1/run" | python3 -c '
+import json, sys
+attempts = json.load(sys.stdin)["attempts"]
+pairs = zip(attempts, attempts[1:])
+again = [a["last_step"] - b.get("origin", 0) for a, b in pairs if a.get("rescue", {}).get("outcome") == "saved"]
+print("some, and at most one step again" if again and max(again) <= 1 else again)')"
+}
+
+part_rescue() {
+  local script=$root/examples/faults/rescue.py trainers=$root/e2e/testdata/rescue_trainers.py name
+  for name in 1 2 3; do
+    train_with_rescue "unbroken-$name" "$script" . 0 "$name" cuda &
+    train_with_rescue "$name" "$script" . 6 "$name" cuda &
+  done
+  wait
+  for name in lightning transformers; do
+    train_with_rescue "unbroken-$name" "$trainers" "$name" &
+    train_with_rescue "$name" "$trainers" "$name" 0:3:step 1:16:step 1:24:crash &
+  done
+  wait
+  for name in 1 2 3 lightning transformers; do
+    check_rescues "$name" "unbroken-$name"
+  done
+}
+
 mkdir -p "$records/no-nvml"
 chmod 755 "$records"
 : >"$records/no-nvml/libnvidia-ml.so.1"
@@ -231,7 +272,8 @@ for part in $parts; do
     kernels) part_kernels ;;
     collectives) part_collectives ;;
     warm) part_warm ;;
-    *) expect "the name of a part" "probe, jobs, kernels, collectives or warm" "$part" ;;
+    rescue) part_rescue ;;
+    *) expect "the name of a part" "probe, jobs, kernels, collectives, warm or rescue" "$part" ;;
   esac
 done
 echo "$passed passed, $failed failed"

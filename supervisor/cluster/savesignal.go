@@ -13,10 +13,9 @@ import (
 
 const (
 	savePollPeriod = 500 * time.Millisecond
-	// A checkpoint is complete once nothing has been written for quietAfterStep, if the job has made a step since. A job
-	// that makes none may only be between two files, and gets quietWithoutStep.
-	quietAfterStep   = 3 * time.Second
-	quietWithoutStep = 30 * time.Second
+	// A checkpoint is complete once nothing has been written for quietAfterSave, and the job has made a step since. A job
+	// that makes no step may only be between two files.
+	quietAfterSave = 3 * time.Second
 )
 
 // SignalOutcome says what has come of the signal that asks a job to save.
@@ -60,17 +59,22 @@ func (a *Attempt) SignalToSave(ctx context.Context, request node.SaveRequest) Si
 		}
 		outcome := SignalOutcome{
 			Signalled: total.Signalled,
-			Exited:    total.Signalled > 0 && total.Running == 0,
-			Writing:   total.Writing && total.Signalled > 0,
+			Exited:    total.Running == 0,
+			Writing:   total.Writing,
 			Saved:     changes > 0 && !total.Writing,
 			Path:      total.Path,
 		}
-		quiet := time.Since(changedAt)
-		isComplete := quiet >= quietWithoutStep || quiet >= quietAfterStep && a.countSteps() > stepsAtChange
-		if total.Running == 0 || outcome.Saved && isComplete || ctx.Err() != nil {
+		isComplete := time.Since(changedAt) >= quietAfterSave && a.countSteps() > stepsAtChange
+		switch {
+		case total.Signalled == 0:
+			return SignalOutcome{}
+		case request.IsLast || outcome.Saved && isComplete:
 			return outcome
+		case total.Running == 0 || ctx.Err() != nil:
+			request.IsLast = true
+		default:
+			time.Sleep(savePollPeriod)
 		}
-		time.Sleep(savePollPeriod)
 	}
 }
 

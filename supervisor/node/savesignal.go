@@ -29,6 +29,8 @@ type SaveRequest struct {
 	IsDefault bool
 	// Search is set for only one node, since the nodes usually share their checkpoints' file system.
 	Search bool
+	// IsLast means that the leader has stopped waiting, so the search must not be put off.
+	IsLast bool
 }
 
 // SaveProgress is the result of Service.SignalToSave.
@@ -66,7 +68,8 @@ func (a *Attempt) SignalToSave(request SaveRequest) SaveProgress {
 	if !signal.isSent {
 		signal.targets = a.handlersOf(request)
 	}
-	if request.Search && len(signal.targets) > 0 && time.Since(signal.searchedAt) >= checkpointSearchPeriod {
+	isSearchDue := request.IsLast || time.Since(signal.searchedAt) >= checkpointSearchPeriod
+	if request.Search && isSearchDue {
 		signal.noteFiles(guard.WithTimeout(fileServerTimeout, nil, a.findCheckpoints))
 	}
 	if !signal.isSent {
