@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"stepwatch/launcher"
 )
@@ -35,7 +36,7 @@ func (r *Rules) timeoutReports(sample Sample) *TimeoutReports {
 	}
 	messages = append(messages, sample.Errors...)
 	reports := filter(messages, r.isTimeout)
-	if len(reports) == 0 {
+	if len(reports) == 0 || r.reportsOnlyFollowLostPeer(messages, reports) {
 		return nil
 	}
 
@@ -74,6 +75,15 @@ func (r *Rules) timeoutReports(sample Sample) *TimeoutReports {
 
 func (r *Rules) isTimeout(line ErrorLine) bool {
 	return line.Text != "" && r.errorRuleFor(line.Text).timeout
+}
+
+// reportsOnlyFollowLostPeer recognises the line with which PyTorch announces the dump of its flight recorder. That line
+// speaks of a timeout after any failure of NCCL, even after the death of a peer.
+func (r *Rules) reportsOnlyFollowLostPeer(messages, reports []ErrorLine) bool {
+	isRealTimeout := func(line ErrorLine) bool { return !strings.Contains(line.Text, "Received a dump signal") }
+	isLostPeer := func(line ErrorLine) bool { return strings.Contains(line.Text, "remote process exited") }
+	earlier := messages[:slices.Index(messages, reports[0])]
+	return !slices.ContainsFunc(reports, isRealTimeout) && slices.ContainsFunc(earlier, isLostPeer)
 }
 
 // crashedBeforeTimeout reports whether the ranks have timed out only because another rank had failed.

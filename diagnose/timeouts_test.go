@@ -73,3 +73,16 @@ func TestTimeoutIsExplainedByTheEarlierLooks(t *testing.T) {
 		}
 	}
 }
+
+func TestDumpAfterTheDeathOfAPeerIsNoTimeout(t *testing.T) {
+	sample := Sample{
+		RankExits: []RankExit{{Rank: 1, PID: 101, Status: "SIGKILL"}, {Rank: 0, PID: 100, Status: "SIGTERM"}},
+		Errors: []ErrorLine{
+			{Rank: 0, Text: "raised the following async exception: NCCL error: remote process exited"},
+			{Rank: 0, Text: "Received a dump signal due to a collective timeout from this local rank"},
+		},
+	}
+	if d := NewRules().Crash(sample, "exit code 1"); d.TimedOut != nil || d.Cause != RankDied {
+		t.Errorf("the cause is %s, with the timeouts %+v", d.Cause, d.TimedOut)
+	}
+}

@@ -31,7 +31,7 @@ def compare(name: str, model: nn.Module, batch: torch.Tensor, steps: int) -> Non
     optimizer = torch.optim.AdamW(model.to(device).parameters(), lr=1e-5, fused=True)
     batch = batch.to(device)
 
-    def seconds_per_step(*, offers_rescue: bool) -> float:
+    def seconds_per_step(*, offers_rescue: bool, steps: int = steps) -> float:
         rescuer.saver = saver if offers_rescue else None
         start = time.perf_counter()
         for _ in range(steps):
@@ -43,7 +43,7 @@ def compare(name: str, model: nn.Module, batch: torch.Tensor, steps: int) -> Non
         loss.item()
         return (time.perf_counter() - start) / steps
 
-    seconds_per_step(offers_rescue=True)  # The first steps also compute the digests.
+    seconds_per_step(offers_rescue=True, steps=40)  # The first steps also compute the digests.
     pairs = [(seconds_per_step(offers_rescue=False), seconds_per_step(offers_rescue=True)) for _ in range(7)]
     plain = statistics.median(without for without, _ in pairs)
     added = statistics.median(offered - without for without, offered in pairs)
@@ -57,6 +57,8 @@ def transformer(width: int, layers: int) -> nn.Module:
 compare("one linear layer", nn.Linear(8, 8), torch.randn(4, 8), steps=500)
 if device == "cuda":
     blocks = [layer for _ in range(50) for layer in (nn.Conv2d(64, 64, 3, padding=1), nn.BatchNorm2d(64), nn.ReLU())]
-    compare("50 convolutions with batch norm", nn.Sequential(*blocks), torch.randn(128, 64, 32, 32), steps=40)
+    compare("50 convolutions with batch norm", nn.Sequential(*blocks), torch.randn(128, 64, 32, 32), steps=30)
     compare("a transformer of 85M parameters", transformer(768, 12), torch.randn(16, 1024, 768), steps=40)
-    compare("a transformer of 1.2B parameters", transformer(2048, 24), torch.randn(8, 1024, 2048), steps=33)
+    with torch.device(device):
+        large = transformer(2048, 24)
+    compare("a transformer of 1.2B parameters", large, torch.randn(8, 1024, 2048), steps=8)

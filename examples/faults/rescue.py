@@ -17,6 +17,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from types import FrameType
 
 import torch
 import torch.distributed as dist
@@ -82,7 +83,14 @@ def main(folder: Path, faults: int, seed: int, device: str) -> None:
     victim = dice.randrange(dist.get_world_size())
     fault = dice.choice([hang, hang, raise_error, die])
     fault_step = step + dice.randint(4, (STEPS - 20) // max(faults, 1)) if attempt <= faults else None
-    signal.signal(signal.SIGALRM, lambda *_: fault())
+
+    def on_timer(_number: int, frame: FrameType | None) -> None:
+        if frame is not None and frame.f_code.co_name == "synchronize":  # A hang here would look like one of the GPU.
+            signal.setitimer(signal.ITIMER_REAL, dice.uniform(0.0001, 0.001))
+        else:
+            fault()
+
+    signal.signal(signal.SIGALRM, on_timer)
 
     step_time = 0.0
     while step < STEPS:

@@ -85,11 +85,13 @@ func (a *Attempt) BeginRescue() RescueOffers {
 	for _, client := range clients {
 		result.StepsAtLastSave = max(result.StepsAtLastSave, client.StepsAtLastSave)
 		if offer := client.RescueOffer; offer != nil {
+			process, err := proc.Find(client.PID) // The socket's server hears of an exit a little later.
+			isGone := client.Closed || err != nil || process.State == "Z"
 			result.Offers = append(result.Offers, restart.RescueOffer{
 				Rank:       a.processes.census.rankOrFallback(client),
 				Node:       a.config.Name,
 				PID:        client.PID,
-				Exited:     client.Closed || client.ExitReport != "" && client.Hold.Number == 0,
+				Exited:     isGone || client.ExitReport != "" && client.Hold.Number == 0,
 				NodeFault:  nodeFault,
 				Refusal:    offer.Refusal,
 				Digests:    offer.Digests,

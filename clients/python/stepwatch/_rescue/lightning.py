@@ -73,13 +73,32 @@ class LightningSaver(Saver):
         trainer: Any = self.trainer()
         path, callback = self.choose_path(trainer)
         checkpoint = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
-        checkpoint.update(self.counters)
+        checkpoint.update(copy.deepcopy(self.counters))
+        complete_epoch_after_last_batch(checkpoint["loops"]["fit_loop"])
         if callback is not None:  # Without this, the resumed job would go on with last-v1.ckpt.
             checkpoint["callbacks"][callback.state_key]["last_model_path"] = path
         os.makedirs(os.path.dirname(path), exist_ok=True)
         if os.path.islink(path):  # With save_last="link", the target is another checkpoint, which must stay as it is.
             os.remove(path)
         sys.modules["torch"].save(checkpoint, path)
+
+
+def complete_epoch_after_last_batch(fit_loop: dict[str, Any]) -> None:
+    """Turn the counters from the end of an epoch's last batch into those from between two epochs.
+
+    Lightning skips the rest of that epoch in either case. But it would not count the start of the next epoch, and a
+    resume from any later checkpoint of that epoch would do the epoch's first batches twice.
+    """
+    batches = fit_loop["epoch_loop.batch_progress"]
+    if not batches["is_last_batch"] or batches["current"]["ready"] == 0:
+        return
+    batches["is_last_batch"] = False
+    batches["current"] = dict.fromkeys(batches["current"], 0)
+    batches["total"] = dict.fromkeys(batches["total"], batches["total"]["processed"])
+    epochs = fit_loop["epoch_progress"]
+    for scope in ("current", "total"):
+        epochs[scope] = dict.fromkeys(epochs[scope], epochs[scope]["processed"] + 1)
+    fit_loop["epoch_loop.state_dict"]["_batches_that_stepped"] += 1
 
 
 def last_path(callback: Any, resumed_from: str) -> str:

@@ -102,7 +102,7 @@ class Rescuer:
         self.report("stopping")
         stays_in_place = tracker.await_whole_state(still_for, patience)
         error = getattr(sys, "last_value", None)
-        if error is not None and "gloo" not in str(error):  # With gloo, the death of a peer raises an exception.
+        if error is not None and not is_loss_of_peer(error):
             raise RefusalError("it has failed itself")
         self.step = saver.prepare()
         optimizers = tracker.optimizers()
@@ -141,6 +141,11 @@ class Rescuer:
 
 
 rescuer = Rescuer()
+
+
+def is_loss_of_peer(error: BaseException) -> bool:
+    """Recognise the exceptions that gloo and NCCL raise in a healthy rank when another rank has died."""
+    return "gloo" in str(error) or "remote process exited" in str(error)
 
 
 def on_training_thread(method: Function) -> Function:
