@@ -13,7 +13,7 @@ import (
 	"stepwatch/internal/proc"
 )
 
-var withTrainers = flag.Bool("trainers", false, "also test DeepSpeed, Ray, and more restarts and rescues of other trainers")
+var withTrainers = flag.Bool("trainers", false, "also test DeepSpeed and Ray, and test the other trainers in depth")
 
 // trainersTest begins a test that only "make trainers" runs. Such tests run one at a time, since each fills two cores.
 func trainersTest(t *testing.T) *home {

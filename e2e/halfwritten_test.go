@@ -29,20 +29,23 @@ for step in range(step + 1, 41):
             file.write("whole")
 `
 
+const folderJobFlags = "--timeout 2 --startup-timeout 60 --save-timeout 1 "
+
 func TestHalfWrittenCheckpointIsMovedAside(t *testing.T) {
 	t.Parallel()
 	for place, flags := range map[string]string{"within": "", "between": "--checkpoint out/checkpoint-*"} {
 		t.Run(place, func(t *testing.T) {
 			h := quickTest(t)
 			h.write("train.py", folderJob)
-			j := h.run(0, splitArgs("--timeout 2 --startup-timeout 60 --save-timeout 1 "+flags, "python3", "train.py", place)...)
+			j := h.run(0, splitArgs(folderJobFlags+flags, "python3", "train.py", place)...)
 			matches(t, j.stderr.String(), `partial +\S+/out/checkpoint-30 was left half written`,
 				`restart without the half-written checkpoint`)
 			aside := j.awaitOutput(`moved the half-written \S+/out/checkpoint-30 to (\S+)\n`)
 			equal(t, "the file that was moved", h.shell(0, "cat "+aside+"/model.pt").stdout.String(), "whole")
 			run := h.latestRun()
 			equal(t, "the number of attempts", len(run.Attempts), 3)
-			equal(t, "the checkpoint in the incident", strings.Join(run.Incidents[0].HalfWritten, " "), h.path("out/checkpoint-30"))
+			named := strings.Join(run.Incidents[0].HalfWritten, " ")
+			equal(t, "the checkpoint in the incident", named, h.path("out/checkpoint-30"))
 			matches(t, h.run(0, "report").stdout.String(), `for 10 steps done again`, `useful +\S+ \(\d+%\)`)
 		})
 	}
@@ -51,7 +54,7 @@ func TestHalfWrittenCheckpointIsMovedAside(t *testing.T) {
 func TestJobIsTriedOnlyOnceWithoutTheHalfWrittenCheckpoint(t *testing.T) {
 	h := quickTest(t)
 	h.write("train.py", folderJob)
-	h.run(1, splitArgs("--timeout 2 --startup-timeout 60 --save-timeout 1", "python3", "train.py", "bug")...)
+	h.run(1, splitArgs(folderJobFlags, "python3", "train.py", "bug")...)
 	equal(t, "the number of attempts", len(h.latestRun().Attempts), 3)
 	equal(t, "the checkpoints", h.shell(0, "ls -A out").stdout.String(), "checkpoint-10\ncheckpoint-20\n")
 }

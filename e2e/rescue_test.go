@@ -24,7 +24,7 @@ func wantAtMostOneStepAgain(t *testing.T, run record.Run) (rescues int) {
 		}
 		rescues++
 		if origin := run.Attempts[i+1].Origin; origin == nil || *attempt.LastStep-*origin > 1 {
-			t.Errorf("attempt %d was rescued after step %d, but the next has the origin %v", i+1, *attempt.LastStep, origin)
+			t.Errorf("after the rescue in %+v, the next attempt is %+v", attempt, run.Attempts[i+1])
 		}
 	}
 	return rescues

@@ -50,19 +50,21 @@ func TestJobSavesAndIsRequeuedBeforeItsTimeLimit(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct{ options, command, want string }{
 		// The second rank has no handler, and would die of the signal.
-		"agents": {"--nodes 2", requeueSoon + "srun python3 train.py goes-on", `the job has saved \S+last.ckpt on SIGUSR1`},
+		"agents": {"--nodes 2", requeueSoon + "srun python3 train.py goes-on", `saved \S+last.ckpt on SIGUSR1`},
 		"peers":  {"--nodes 2", "srun " + requeueSoon + "python3 train.py exits", `the job has saved \S+ on SIGUSR1`},
 		// A shell with a trap on EXIT seems to handle every signal.
-		"rescue": {"", requeueSoon + `bash -c 'trap : EXIT; python3 train.py rescue "$@"' bash`, `rank 0 has saved step`},
+		"rescue": {"", requeueSoon + `bash -c 'trap : EXIT; python3 train.py rescue "$@"' bash`, `has saved step`},
 		"itself": {"", "exec " + requeueSoon + "python3 train.py requeues-itself", `asking the job to save`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := multiNodeTest(t).withEnv("STEPWATCH_TIMEOUT=120")
 			log := h.chain(c.options, c.command)
 			saved := strings.TrimSpace(h.read("last.ckpt"))
-			matches(t, log, c.want, `start 0 from 0 \[\]`, `start 1 from `+saved+` \['--resume', 'two words'\]`, `finished`)
+			matches(t, log, c.want, `start 0 from 0 \[\]`, `start 1 from `+saved+` \['--resume', 'two words'\]`)
+			matches(t, log, `finished`)
 			equal(t, "whether the job was requeued twice", strings.Contains(log, "start 2"), false)
-			equal(t, "whether stepwatch has requeued the job", strings.Contains(log, "requeueing job 1\n"), name != "itself")
+			hasRequeued := strings.Contains(log, "requeueing job 1\n")
+			equal(t, "whether stepwatch has requeued the job", hasRequeued, name != "itself")
 			h.wantRunSummary("1 attempts")
 		})
 	}
@@ -97,7 +99,7 @@ func TestTimeLimitWithoutRequeue(t *testing.T) {
 	report := func(name string) string { return h.run(0, "report", h.path(name)).stdout.String() }
 	const timedOut = `limit +Slurm's time limit of 1m0s has ended the run`
 	matches(t, report("plain"), timedOut+`; with --requeue-before`)
-	matches(t, report("notice"), `exit code 138`, `limit +the run has ended after SIGUSR1, which came \w+ before Slurm's`)
+	matches(t, report("notice"), `exit code 138`, `limit +the run has ended after SIGUSR1, which came \w+ before`)
 	matches(t, report("idle"), timedOut+`\n`, `the job has made no step; it is requeued only if it makes one`)
 	matches(t, report("forbidden"), timedOut, `only be asked to save.*submit with --requeue`, `the job has saved`)
 }

@@ -26,8 +26,8 @@ const (
 )
 
 var (
-	// namedLoss matches a loss with its value, as in "loss: 0.3", "'train/loss': 'nan'" or "Loss tensor(nan)". Its groups
-	// are the word before the name, the name and the value.
+	// namedLoss matches a loss with its value, as in "loss: 0.3", "'train/loss': 'nan'" or "Loss tensor(nan)". Its
+	// groups are the word before the name, the name and the value.
 	namedLoss = lazy.Compile(`(?i)(?:\b([a-z]+) )?\b([\w/.-]*loss(?:[_/][a-z]+)?|cost|objf|nll|ce|xent|ctc)` +
 		`['"]?(?: is)?[\s:=]+['"]?(?:tensor\(|np\.float\d+\()?([-+]?(?:nan\b|inf\b|infinity\b|\.?\d[\d.]*))`)
 	// otherLoss matches the words that mark a loss of an evaluation, a record, or the scale of mixed precision.

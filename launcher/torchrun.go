@@ -18,8 +18,8 @@ var torchrun = launcher{
 }
 
 const (
-	// TorchrunShutdownTimeout is how long torchrun waits between TERM and KILL, unless TorchrunShutdownVariable gives it
-	// other seconds. Older versions ignore that variable.
+	// TorchrunShutdownTimeout is how long torchrun waits between TERM and KILL, unless TorchrunShutdownVariable gives
+	// it other seconds. Older versions ignore that variable.
 	TorchrunShutdownTimeout  = 30 * time.Second
 	TorchrunShutdownVariable = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"
 )

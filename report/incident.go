@@ -117,7 +117,8 @@ func Rescue(rescue record.Rescue) string {
 	if rescue.Step != nil {
 		what = fmt.Sprintf("step %d", *rescue.Step)
 	}
-	return fmt.Sprintf("rank %d has saved %s to %s, in %s", *rescue.Rank, what, rescue.Path, formatSeconds(rescue.Seconds))
+	duration := formatSeconds(rescue.Seconds)
+	return fmt.Sprintf("rank %d has saved %s to %s, in %s", *rescue.Rank, what, rescue.Path, duration)
 }
 
 // Survivor describes a process that has survived SIGKILL.

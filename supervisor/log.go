@@ -143,6 +143,14 @@ func (l *logger) decision(effect machine.Effect) {
 	case machine.CloseIncident:
 		action := zap.String("action", string(e.Decision.Action))
 		log("close-incident", append(detectionFields(e.Detection), action, jobText("reason", e.Decision.Reason))...)
+	case machine.SetAside:
+		log("set-aside")
+	case machine.SaveBeforeTimeLimit:
+		log("save-before-time-limit")
+	case machine.KillForRequeue:
+		log("kill", zap.Bool("leftovers", false))
+	case machine.EndAllocation:
+		log("end-allocation", zap.Bool("requeues", e.Refusal == ""))
 	case machine.Finish:
 		log("finish", zap.Int("exit_code", e.Code))
 	}

@@ -160,8 +160,11 @@ func (r *run) saveBeforeTimeLimit(endsAllocation bool) {
 			if !r.cancelled {
 				r.warn(r.describeSave(signal, rescue, endsAllocation))
 			}
-			saved := signal.Saved || rescue.Saved()
-			r.handle(machine.SavedBeforeTimeLimit{ForAttempt: a.forAttempt(), Signalled: signal.Signalled > 0, Saved: saved})
+			r.handle(machine.SavedBeforeTimeLimit{
+				ForAttempt: a.forAttempt(),
+				Signalled:  signal.Signalled > 0,
+				Saved:      signal.Saved || rescue.Saved(),
+			})
 		})
 	}()
 }
@@ -274,7 +277,8 @@ func (r *run) noteSignalNearTimeLimit(sig syscall.Signal, limit cordon.TimeLimit
 	}
 	switch {
 	case node.SignalEndsJob(sig) && (limit.TimedOut || limit.Left <= 0):
-		r.timeLimit.message = fmt.Sprintf("Slurm's time limit of %s has ended the run", report.Duration(limit.Limit)) + remedy
+		const format = "Slurm's time limit of %s has ended the run"
+		r.timeLimit.message = fmt.Sprintf(format, report.Duration(limit.Limit)) + remedy
 		r.reportTimeLimit()
 	case limit.IsRunning && limit.Left <= noticeBeforeTimeLimit:
 		const format = "the run has ended after %s, which came %s before Slurm's time limit"

@@ -18,6 +18,7 @@ import threading
 import time
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -60,7 +61,7 @@ def main(folder: Path, faults: int, seed: int, device: str) -> None:
     average = copy.deepcopy(model)
     optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
     scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.99)
-    parts = {"model": model, "average": average, "optimizer": optimizer, "scheduler": scheduler}
+    parts: dict[str, Any] = {"model": model, "average": average, "optimizer": optimizer, "scheduler": scheduler}
     generator = torch if device == "cpu" else torch.cuda
     checkpoint = folder / "checkpoint.pt"
     step = 0
@@ -114,7 +115,7 @@ def main(folder: Path, faults: int, seed: int, device: str) -> None:
 
     if RANK == 0:
         weights = nn.utils.parameters_to_vector([*model.parameters(), *average.parameters()]).tolist()
-        state = weights, model[1].num_batches_tracked.item(), scheduler.get_last_lr()
+        state = weights, model.state_dict()["1.num_batches_tracked"].item(), scheduler.get_last_lr()
         print("weights", hashlib.sha256(repr(state).encode()).hexdigest()[:16], flush=True)
     dist.barrier()
     dist.destroy_process_group()

@@ -13,8 +13,8 @@ import (
 
 const (
 	savePollPeriod = 500 * time.Millisecond
-	// A checkpoint is complete once nothing has been written for quietAfterSave, and the job has made a step since. A job
-	// that makes no step may only be between two files.
+	// A checkpoint is complete once nothing has been written for quietAfterSave, and the job has made a step since. A
+	// job that makes no step may only be between two files.
 	quietAfterSave = 3 * time.Second
 )
 

@@ -47,7 +47,8 @@ func (a *Attempt) pollNaNLoss() *NaNLoss {
 		step := cmp.Or(series.Step, finder.step)
 		guard.Go("looking for the last good checkpoint", func() {
 			defer close(finder.searched)
-			checkpoint := guard.WithTimeout(fileServerTimeout, "", func() string { return a.lastCheckpointBefore(series) })
+			search := func() string { return a.lastCheckpointBefore(series) }
+			checkpoint := guard.WithTimeout(fileServerTimeout, "", search)
 			finder.Lock()
 			defer finder.Unlock()
 			finder.result = &NaNLoss{Step: step, Checkpoint: checkpoint}

@@ -151,7 +151,8 @@ func (a *Attempt) handles(p proc.Process, sig syscall.Signal) bool {
 	}
 	// A shell with a trap on EXIT catches every signal, and then dies of it. Nobody sets a trap on VTALRM itself.
 	if p.Catches(syscall.SIGVTALRM) {
-		return launcher.IsWrapper(p.Name) && strings.Contains(a.scripts, strings.TrimPrefix(unix.SignalName(sig), "SIG"))
+		isNamedInScript := strings.Contains(a.scripts, strings.TrimPrefix(unix.SignalName(sig), "SIG"))
+		return launcher.IsWrapper(p.Name) && isNamedInScript
 	}
 	return true
 }

@@ -80,7 +80,7 @@ def watch_torch(torch: ModuleType) -> None:
     if "torch._dynamo" in modules:
         watch_dynamo(modules["torch._dynamo"])
     if "stepwatch._rescue.script" in modules:  # The script has called on_rescue before it has imported PyTorch.
-        modules["stepwatch._rescue.rescuer"].watch_optimizers()
+        modules["stepwatch._rescue.hooks"].watch_optimizers()
 
 
 def watch_state_initialisation(state_dict: ModuleType) -> None:

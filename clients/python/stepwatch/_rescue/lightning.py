@@ -11,7 +11,8 @@ from typing import Any
 
 from .._wrap import call_after, call_around
 from . import RefusalError
-from .rescuer import Saver, on_training_thread, rescuer
+from .hooks import follow, on_training_thread
+from .rescuer import Saver, rescuer
 from .script import ScriptSaver
 from .tracker import Tracker
 
@@ -116,9 +117,7 @@ def last_path(callback: Any, resumed_from: str) -> str:
 
 def before_fit(loop: Any) -> None:
     if not isinstance(rescuer.saver, ScriptSaver):
-        rescuer.use(LightningSaver(loop.trainer))
-        if rescuer.saver is not None and rescuer.saver.tracker.refusal:
-            rescuer.offer()
+        follow(LightningSaver(loop.trainer))
 
 
 @on_training_thread

@@ -12,7 +12,8 @@ from .._link import link
 from .._steps import step_counter, stored_step
 from .._wrap import call_around
 from . import RefusalError, position
-from .rescuer import Saver, on_training_thread, rescuer
+from .hooks import follow, on_training_thread
+from .rescuer import Saver, rescuer
 from .tracker import Tracker
 
 COUNTER_KEY = re.compile("step|iter|update", re.IGNORECASE)
@@ -130,5 +131,5 @@ def register(function: Callable[..., object]) -> None:
     if isinstance(rescuer.saver, ScriptSaver):  # A script may register a new function at each step.
         rescuer.saver.function = function
         return
-    rescuer.use(ScriptSaver(function))
+    follow(ScriptSaver(function))
     link.watch_beats(after_beat)

@@ -13,8 +13,9 @@ from typing import Any
 from .._wrap import call_after, call_around
 from . import RefusalError
 from .alone import replaced_in_this_thread
+from .hooks import follow, on_training_thread
 from .journal import hidden_name_beside
-from .rescuer import Saver, on_training_thread, rescuer
+from .rescuer import Saver, rescuer
 from .script import ScriptSaver
 from .tracker import Tracker
 
@@ -71,9 +72,7 @@ class TransformersSaver(Saver):
 def before_training(trainer: Any, *_args: object, **_kwargs: object) -> None:
     """Begin to follow a training. Its model is final only by now, since model_init and a resume can replace it."""
     if not isinstance(rescuer.saver, ScriptSaver):
-        rescuer.use(TransformersSaver(trainer))
-        if rescuer.saver is not None and rescuer.saver.tracker.refusal:
-            rescuer.offer()
+        follow(TransformersSaver(trainer))
 
 
 @on_training_thread
