@@ -53,10 +53,10 @@ func runFlags() []cli.Flag {
 		rulesFlag(actions),
 
 		saving.toggle("rescue", "before a kill, have Lightning or Hugging Face's Trainer save in a healthy rank"),
-		saving.value("save-timeout", "10m", "the `TIME` for a rescue, or that a kill waits for a growing checkpoint"),
-		saving.value("requeue-before", "", "this `TIME` before Slurm's time limit, have the job save, and requeue it"),
+		saving.value("save-timeout", "10m", "the longest `TIME` to wait for a rescue or for a growing checkpoint"),
+		saving.value("requeue-before", "", "save and requeue the job `TIME` before Slurm's time limit"),
 		saving.value("save-signal", "USR1", "the `SIGNAL` that asks the job to save before its time limit"),
-		saving.value("restart-args", "", "add these `WORDS` to the command of each attempt but the job's first"),
+		saving.value("restart-args", "", "append `WORDS` to the command at each restart and requeue"),
 
 		progress.value("progress-regex", "", "lines that match `REGEX` are steps; its group is the counter"),
 		progress.repeatable("progress-file", "a change of a file that matches `GLOB` is a step"),

@@ -34,12 +34,6 @@ const (
 	Unknown            Cause = "unknown"
 )
 
-// These causes belong to no diagnosis. They only reach the user's --on-incident command.
-const (
-	NaNLoss   Cause = "nan-loss"
-	TimeLimit Cause = "time-limit"
-)
-
 // MayHangOnGPU reports whether a stall with this cause may come from a kernel that does not end.
 func (c Cause) MayHangOnGPU() bool {
 	return c == DeviceHang || c == CollectiveHang || c == CollectiveMismatch

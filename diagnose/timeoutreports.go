@@ -36,7 +36,7 @@ func (r *Rules) timeoutReports(sample Sample) *TimeoutReports {
 	}
 	messages = append(messages, sample.Errors...)
 	reports := filter(messages, r.isTimeout)
-	if len(reports) == 0 || r.reportsOnlyFollowLostPeer(messages, reports) {
+	if len(reports) == 0 || r.isOnlyDumpAfterRankDied(messages, reports) {
 		return nil
 	}
 
@@ -77,9 +77,9 @@ func (r *Rules) isTimeout(line ErrorLine) bool {
 	return line.Text != "" && r.errorRuleFor(line.Text).timeout
 }
 
-// reportsOnlyFollowLostPeer recognises the line with which PyTorch announces the dump of its flight recorder. That line
+// isOnlyDumpAfterRankDied recognises the line with which PyTorch announces the dump of its flight recorder. That line
 // speaks of a timeout after any failure of NCCL, even after the death of a peer.
-func (r *Rules) reportsOnlyFollowLostPeer(messages, reports []ErrorLine) bool {
+func (r *Rules) isOnlyDumpAfterRankDied(messages, reports []ErrorLine) bool {
 	isRealTimeout := func(line ErrorLine) bool { return !strings.Contains(line.Text, "Received a dump signal") }
 	isLostPeer := func(line ErrorLine) bool { return strings.Contains(line.Text, "remote process exited") }
 	earlier := messages[:slices.Index(messages, reports[0])]

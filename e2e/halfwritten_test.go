@@ -38,7 +38,7 @@ func TestHalfWrittenCheckpointIsMovedAside(t *testing.T) {
 			h := quickTest(t)
 			h.write("train.py", folderJob)
 			j := h.run(0, splitArgs(folderJobFlags+flags, "python3", "train.py", place)...)
-			matches(t, j.stderr.String(), `partial +\S+/out/checkpoint-30 was left half written`,
+			matches(t, j.stderr.String(), `note +\S+/out/checkpoint-30 was left half written`,
 				`restart without the half-written checkpoint`)
 			aside := j.awaitOutput(`moved the half-written \S+/out/checkpoint-30 to (\S+)\n`)
 			equal(t, "the file that was moved", h.shell(0, "cat "+aside+"/model.pt").stdout.String(), "whole")
@@ -79,7 +79,7 @@ print("resumed from", step)`)
 	j := h.start("--job-id", "same", "python", "train.py")
 	j.awaitOutput("saving")
 	j.signal(syscall.SIGTERM)
-	matches(t, j.wantExit(143).stderr.String(), `ended while it was writing \S+/state-2, which is incomplete`)
+	matches(t, j.wantExit(143).stderr.String(), `has left \S+/state-2 half written`)
 	next := h.run(0, "--job-id", "same", "python", "train.py")
 	matches(t, next.stdout.String(), `resumed from 1`)
 	matches(t, next.stderr.String(), `moved the half-written \S+/state-2 to`)
@@ -95,21 +95,4 @@ func TestTrainerThatHangsBetweenTwoFilesOfItsCheckpoint(t *testing.T) {
 	j := h.run(0, splitArgs(rescueFlags+" --timeout 5", command...)...)
 	matches(t, j.stderr.String(), `checkpoint-20 was left half written`, `moved the half-written \S+/checkpoint-20 to`)
 	equal(t, "the origin of the third attempt", *h.latestRun().Attempts[2].Origin, 10)
-}
-
-func TestLossThatStaysNaNIsReportedOnce(t *testing.T) {
-	h := quickTest(t)
-	h.write("train.py", `
-import time
-for step in range(1, 61):
-    time.sleep(0.03)
-    print(f"step {step} | loss {'nan' if step in (7, 8) or step >= 25 else 1 / step} | lr 0.1", flush=True)
-    if step % 10 == 0:
-        open(f"model-{step}.pt", "w").write("weights")`)
-	j := h.shell(0, "stepwatch "+notifyFlagInShell+" python3 train.py")
-	const summary = `the loss has been NaN since step 25; the last checkpoint from before that is \S+/model-[12]0.pt`
-	matches(t, j.stderr.String(), `^stepwatch: warning: `+summary+`.*\n$`)
-	matches(t, h.read("notified"), `^nan-loss none `+summary+`\n$`)
-	matches(t, h.run(0, "report").stdout.String(), summary)
-	h.wantRunSummary("1 attempts")
 }

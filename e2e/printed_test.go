@@ -126,3 +126,20 @@ func TestABadRuleStopsEverything(t *testing.T) {
 	h.shell(1, "test -e started")
 	matches(t, h.run(125, "--rules", "none", "true").stderr.String(), `cannot read the rules in none: no such file`)
 }
+
+func TestLossThatStaysNaNIsReportedOnce(t *testing.T) {
+	h := quickTest(t)
+	h.write("train.py", `
+import time
+for step in range(1, 61):
+    time.sleep(0.03)
+    print(f"step {step} | loss {'nan' if step in (7, 8) or step >= 25 else 1 / step} | lr 0.1", flush=True)
+    if step % 10 == 0:
+        open(f"model-{step}.pt", "w").write("weights")`)
+	j := h.shell(0, "stepwatch "+notifyFlagInShell+" python3 train.py")
+	const summary = `the loss has been NaN since step 25; the last checkpoint from before that is \S+/model-[12]0.pt`
+	matches(t, j.stderr.String(), `^stepwatch: warning: `+summary+`.*\n$`)
+	matches(t, h.read("notified"), `^nan-loss none `+summary+`\n$`)
+	matches(t, h.run(0, "report").stdout.String(), summary)
+	h.wantRunSummary("1 attempts")
+}

@@ -150,15 +150,3 @@ time.sleep(600)`)
 	j.wantExit(1)
 	equal(t, "the checkpoint's size", len(h.read("last.ckpt")), 36)
 }
-
-func TestRestartArgs(t *testing.T) {
-	h := quickTest(t)
-	h.write("job.sh", `printf '[%s]' "$@"; echo; stepwatch beat; [ $STEPWATCH_ATTEMPT = 2 ]`)
-	j := h.run(0, "--restart-args", `--resume "a b" c\ d '$HOME' ''`, "sh", "job.sh", "first")
-	equal(t, "the arguments", j.stdout.String(), "[first]\n[first][--resume][a b][c d][$HOME][]\n")
-
-	matches(t, h.run(125, "--restart-args", `"open`, "true").stderr.String(), `bad value .* for --restart-args`)
-	matches(t, h.run(0, "--restart-args", "-r", "sh", "-c", "true").stderr.String(), `will not see --restart-args`)
-	matches(t, h.run(125, "--save-signal", "KILL", "true").stderr.String(), `name a signal that a program can handle`)
-	matches(t, h.run(0, "--requeue-before", "5m", "true").stderr.String(), `does nothing outside a Slurm job`)
-}

@@ -30,7 +30,8 @@ var (
 	// groups are the word before the name, the name and the value.
 	namedLoss = lazy.Compile(`(?i)(?:\b([a-z]+) )?\b([\w/.-]*loss(?:[_/][a-z]+)?|cost|objf|nll|ce|xent|ctc)` +
 		`['"]?(?: is)?[\s:=]+['"]?(?:tensor\(|np\.float\d+\()?([-+]?(?:nan\b|inf\b|infinity\b|\.?\d[\d.]*))`)
-	// otherLoss matches the words that mark a loss of an evaluation, a record, or the scale of mixed precision.
+	// otherLoss matches the words that mark a loss of an evaluation, a best value so far, or the scale of mixed
+	// precision.
 	otherLoss = lazy.Compile(`(?i)(?:^|[^a-z])(?:eval|evaluation|val|valid|validation|test|dev|best|min|prev|scale)` +
 		`(?:[^a-z]|$)`)
 	// Hugging Face's Trainer leaves losses that are NaN out of its mean, and so prints 0 beside such a gradient.
@@ -55,10 +56,13 @@ type NaNSeries struct {
 // lossHistory is what is remembered of the loss that has one name.
 type lossHistory struct {
 	series NaNSeries
-	// finiteAt is when the last finite report came, and earlierFiniteAt when the last one before that write came.
+	// finiteAt is when the last finite report came, and earlierFiniteAt when the last one from an earlier flush of
+	// the job's buffer came.
 	finiteAt, earlierFiniteAt time.Time
-	// stepsAtReport is the count of the job's steps at the last report that was not finite.
+	// stepsAtReport is the count of the job's steps at the last report that was not finite, and reportedStep is the
+	// step that this report has named, if any.
 	stepsAtReport int
+	reportedStep  string
 }
 
 // lossTracker follows the first training loss of each line, by its name.
@@ -110,7 +114,7 @@ func findTrainingLoss(text string) (name string, isFinite bool) {
 
 // mayHaveLoss spares most lines the regular expression.
 func mayHaveLoss(text string) bool {
-	for _, part := range []string{"oss", "OSS", "cost", "objf", "nll", " ce ", "xent", " ctc "} {
+	for _, part := range []string{"oss", "OSS", "cost", "objf", "nll", "NLL", " ce", " CE", "xent", "ctc"} {
 		if strings.Contains(text, part) {
 			return true
 		}
@@ -128,6 +132,14 @@ func (h *lossHistory) noteFinite(at time.Time) {
 
 func (h *lossHistory) noteNaN(text string, steps int, at time.Time) {
 	series := &h.series
+	var namedStep string
+	if match := stepInLine().FindStringSubmatch(text); match != nil {
+		namedStep = strings.Clone(match[1])
+	}
+	isSameStep := steps > 0 && steps == h.stepsAtReport
+	if namedStep != "" {
+		isSameStep = namedStep == h.reportedStep
+	}
 	if series.reports == 0 {
 		series.Began = at
 		series.LastFinite = h.finiteAt
@@ -135,15 +147,14 @@ func (h *lossHistory) noteNaN(text string, steps int, at time.Time) {
 		if at.Sub(h.finiteAt) <= sameWriteGap {
 			series.LastFinite = h.earlierFiniteAt
 		}
-		if match := stepInLine().FindStringSubmatch(text); match != nil {
-			if step, err := strconv.ParseInt(match[1], 10, 64); err == nil {
-				series.Step = &step
-			}
+		if step, err := strconv.ParseInt(namedStep, 10, 64); err == nil {
+			series.Step = &step
 		}
-	} else if steps > 0 && steps == h.stepsAtReport {
+	} else if isSameStep {
 		return // Each rank may print the same step, and a progress bar is drawn more than once.
 	}
 	h.stepsAtReport = steps
+	h.reportedStep = namedStep
 	series.reports++
 	isLong := series.reports >= fewNaNReports && at.Sub(series.Began) >= longNaNTime
 	series.Persists = series.reports >= manyNaNReports || isLong

@@ -157,7 +157,7 @@ func (r *Reader) readProgress(line Line, hasEnded bool, at time.Time) ProgressSi
 	return sign
 }
 
-// NaNLoss returns the series of losses that are not finite, if the latest loss is such a one.
+// NaNLoss returns the longest series of reports that are not finite, among the losses that have not recovered.
 func (r *Reader) NaNLoss() (series NaNSeries, found bool) { return r.losses.longestSeries() }
 
 // ReadByUserRules is ReadProgress for a line on which no time may be spent, except for the user's own patterns.

@@ -13,7 +13,7 @@ const (
 	WarmNoted        Kind = "warm-note"
 	FirstStep        Kind = "first-step"
 	Resumed          Kind = "resumed"
-	Rescued          Kind = "rescue"
+	RescueEnded      Kind = "rescue"
 	TimeLimitReached Kind = "time-limit"
 	Progressed       Kind = "progressed"
 	Signalled        Kind = "signalled"

@@ -12,7 +12,7 @@ const (
 	RescueFailed  RescueOutcome = "failed"
 )
 
-// Rescue is the stored account of an attempt to save a checkpoint from one rank, before the job is ended.
+// Rescue records how a rescue has ended, in which one rank was to save a checkpoint before the job was killed.
 type Rescue struct {
 	Outcome RescueOutcome `json:"outcome"`
 	// Reason says why nothing was saved.
@@ -23,8 +23,8 @@ type Rescue struct {
 	Step *int64 `json:"step,omitempty"`
 	// Path is the new checkpoint, or the folder that holds all its files.
 	Path string `json:"path,omitempty"`
-	// StepsSaved counts the steps between the job's own last checkpoint, or else the attempt's start, and this one.
-	StepsSaved int64 `json:"steps_saved,omitempty"`
+	// StepsKept counts the steps between the job's own last checkpoint, or else the attempt's start, and this one.
+	StepsKept int64 `json:"steps_kept,omitempty"`
 	// Seconds is how long the rescue has taken.
 	Seconds float64 `json:"seconds"`
 }

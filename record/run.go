@@ -87,7 +87,7 @@ func (r *Run) apply(e Event) {
 	case Resumed:
 		attempt.Origin = e.Step
 		attempt.EarlierBestStep = e.BestStep
-	case Rescued:
+	case RescueEnded:
 		attempt.Rescue = e.Rescue
 	case TimeLimitReached:
 		r.TimeLimit = e.Message

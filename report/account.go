@@ -20,8 +20,8 @@ type Account struct {
 	// RepeatedSteps counts the steps that were done again, and RepeatedSeconds is their part of LostSeconds.
 	RepeatedSteps   int64   `json:"repeated_steps"`
 	RepeatedSeconds float64 `json:"repeated_seconds"`
-	// UncountedAttempts counts the restarts that have begun at an unknown step, and may have repeated more.
-	UncountedAttempts int `json:"uncounted_attempts"`
+	// AttemptsWithUnknownOrigin counts the restarts that have begun at an unknown step, and may have repeated more.
+	AttemptsWithUnknownOrigin int `json:"attempts_with_unknown_origin"`
 	// Rescues counts the rescues that have saved a checkpoint, unless the next attempt is known to have ignored it.
 	Rescues int `json:"rescues"`
 	// RescuedSteps counts the steps that those rescues have kept, and RescuedSeconds is the time that they had taken.
@@ -49,13 +49,13 @@ func NewAccount(run *record.Run) Account {
 	for i, attempt := range run.Attempts {
 		account.RepeatedSteps += stepsDoneAgain(attempt)
 		if hasStepped && attempt.LastStep != nil && attempt.Origin == nil {
-			account.UncountedAttempts++
+			account.AttemptsWithUnknownOrigin++
 		}
 		hasStepped = hasStepped || attempt.LastStep != nil
 		if attempt.Rescue.Saved() && attempt.LastStep != nil && !ignoresRescue(run.Attempts[i+1:], attempt) {
 			account.Rescues++
-			account.RescuedSteps += attempt.Rescue.StepsSaved
-			from := timeOfStep(attempt, *attempt.LastStep-attempt.Rescue.StepsSaved)
+			account.RescuedSteps += attempt.Rescue.StepsKept
+			from := timeOfStep(attempt, *attempt.LastStep-attempt.Rescue.StepsKept)
 			account.RescuedSeconds += attempt.LastStepAt.Sub(from).Seconds()
 		}
 	}
@@ -130,7 +130,7 @@ func writeAccount(w *textWriter, run *record.Run) {
 	if len(run.Incidents) > 0 || account.RepeatedSteps > 0 {
 		w.row("lost", "%s", lost)
 	}
-	if account.UncountedAttempts > 0 {
+	if account.AttemptsWithUnknownOrigin > 0 {
 		w.row("", "more steps may have been done again, since a restart has begun at an unknown step")
 	}
 	if account.Rescues > 0 {

@@ -91,7 +91,7 @@ func Incident(incident record.Incident, runDir string) string {
 		w.row("rescue", "%s", Rescue(*incident.Rescue))
 	}
 	for _, path := range firstN(incident.HalfWritten, maxListLength) {
-		w.row("partial", "%s was left half written", path)
+		w.row("note", "%s was left half written", path)
 	}
 	writeHealth(&w, incident)
 	switch {

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"stepwatch/internal/lazy"
@@ -25,10 +26,10 @@ func (h HalfWritten) HasSamePath(other HalfWritten) bool { return h.Path == othe
 
 // checkpointFolder matches the name of a folder that holds one checkpoint and nothing else, such as checkpoint-500. Its
 // groups are the name's beginning and the number.
-var checkpointFolder = lazy.Compile(`(?i)^((?:.*[-_.])?(?:checkpoint|ckpt|step|epoch|iter)[-_=]?)(\d+)$`)
+var checkpointFolder = lazy.Compile(`(?i)^((?:checkpoint|ckpt|step|global_step|epoch|iter)[-_=]?)(\d+)$`)
 
-// WholeCheckpoint returns the folder of the checkpoint to which a file belongs, or the path itself if there is none.
-func WholeCheckpoint(path string) string {
+// CheckpointRoot returns the folder of the checkpoint to which a file belongs, or the path itself if there is none.
+func CheckpointRoot(path string) string {
 	const maxDepth = 2 // DeepSpeed writes checkpoint-500/global_step500/FILE.
 	whole := path
 	folder := path
@@ -76,4 +77,13 @@ func LacksStateFiles(names, namesInPrevious []string) bool {
 		return isState && !slices.Contains(names, name)
 	})
 	return lacksFiles && !hasOtherFiles
+}
+
+// HoldsOneCheckpoint reports whether a folder with these entries may be moved as one checkpoint. The folder that a
+// script gives to torch.distributed.checkpoint may hold the script's other files too.
+func HoldsOneCheckpoint(folder string, names []string) bool {
+	isOtherFile := func(name string) bool {
+		return filepath.Ext(name) != ".distcp" && !strings.Contains(name, ".metadata")
+	}
+	return checkpointFolder.Matches(filepath.Base(folder)) || !slices.ContainsFunc(names, isOtherFile)
 }

@@ -31,7 +31,9 @@ type Budget struct {
 	UnprovenRestarts int `json:"unproven_restarts,omitempty"`
 	// HalfWritten lists the checkpoints that attempts have left half written, until a later attempt makes a step.
 	HalfWritten []HalfWritten `json:"half_written,omitempty"`
-	// PreviousAllocation is nil unless the job has been requeued before its time limit.
+	// HasSetAside means that the job has had its restart without those checkpoints, and has made no step since.
+	HasSetAside bool `json:"has_set_aside,omitempty"`
+	// PreviousAllocation is nil unless a run of the job has been ended before its time limit.
 	PreviousAllocation *AllocationStart `json:"previous_allocation,omitempty"`
 }
 
@@ -56,7 +58,7 @@ func (l *Ledger) Decide(failure Failure) Decision {
 	// A warm attempt that fails before its first step may have failed because it was forked, so it does not count.
 	// The nodes start the next attempt cold.
 	warmStartFailed := failure.StartedWarm && !failure.Stepped
-	// Nor does an attempt count that may have failed on the half-written checkpoint of the attempt before.
+	// An attempt also does not count if it may have failed on the half-written checkpoint of the attempt before.
 	resumeFailed := len(l.Budget.HalfWritten) > 0 && !failure.Stepped && l.Policy.MaxRestarts > 0
 	if !warmStartFailed && !resumeFailed {
 		l.Budget.record(failure, comparison)
@@ -75,6 +77,7 @@ func (l *Ledger) Decide(failure Failure) Decision {
 		return newDecision(Restart, "the warm start made no step; restarting cold, without spending the budget")
 	case resumeFailed && failure.CannotRestartReason == "":
 		l.Budget.HalfWritten = nil
+		l.Budget.HasSetAside = true
 		const reason = "restart without the half-written checkpoint, and without spending the budget"
 		return Decision{Action: Restart, Reason: reason, SetAside: true}
 	case comparison.hungEarlierOnSameGPU:

@@ -51,22 +51,22 @@ func (l *Ledger) DecideRequeue(allocation Allocation) (refusal string) {
 	l.Budget.PreviousAllocation = &start
 
 	comparison := l.Budget.compare(attempt)
-	attempt.Requested = true // The time limit is no failure with which the next one could be compared.
+	attempt.Requested = true // This keeps record from storing the time limit as the previous failure.
 	l.Budget.record(attempt, comparison)
 
-	startsAgain := previous != nil && start.isSameAs(*previous) && !resume.Epochs.advanced()
+	hasSameStart := previous != nil && start.isSameAs(*previous) && !resume.Epochs.advanced()
 	switch {
-	case startsAgain && previous.Saved:
+	case hasSameStart && previous.Saved:
 		return "it has not resumed from the checkpoint of its previous allocation"
-	case startsAgain && !start.Saved:
+	case hasSameStart && !start.Saved:
 		return "it has started where its previous allocation did, and has again written no checkpoint"
-	case comparison.progressProven || allocation.AdvancedEarlier || startsAgain:
+	case comparison.progressProven || allocation.AdvancedEarlier || hasSameStart:
 		return ""
 	case comparison.progressPossible:
 		l.Budget.UnprovenRestarts++
 		return ""
 	case l.Budget.UnprovenRestarts >= maxUnprovenRestarts:
-		const format = "nothing has shown %d times in a row whether it has advanced; " + stepNumberRemedy
+		const format = "its progress could not be checked in %d allocations in a row; " + stepNumberRemedy
 		return fmt.Sprintf(format, maxUnprovenRestarts)
 	}
 	return "it has made no new progress in this allocation"

@@ -39,8 +39,8 @@ func (o RescueOffer) IsSameProcess(other RescueOffer) bool {
 	return o.Node == other.Node && o.PID == other.PID
 }
 
-// RescueOccasion describes why a job is about to be ended.
-type RescueOccasion struct {
+// RescueContext describes why a job is about to be ended.
+type RescueContext struct {
 	// Diagnosis is zero if the job is healthy, or if its failure has yet to be explained.
 	Diagnosis diagnose.Diagnosis
 	// Node is the node of the first culprit.
@@ -52,26 +52,26 @@ type RescueOccasion struct {
 }
 
 // PlanRescue returns the ranks that may be asked, in order. If there is none, refusal says why.
-func PlanRescue(occasion RescueOccasion, offers []RescueOffer) (candidates []RescueOffer, refusal string) {
+func PlanRescue(situation RescueContext, offers []RescueOffer) (candidates []RescueOffer, refusal string) {
 	offers = slices.SortedFunc(slices.Values(offers), func(a, b RescueOffer) int { return a.Rank - b.Rank })
-	if refusal := whyNoRankMaySave(occasion, offers); refusal != "" {
+	if refusal := whyNoRankMaySave(situation, offers); refusal != "" {
 		return nil, refusal
 	}
 	var culprits []RescueOffer
 	for _, offer := range offers {
-		reason := whyRankMayNotSave(occasion, offer)
+		reason := whyRankMayNotSave(situation, offer)
 		switch {
 		case offer.Exited:
 		case reason != "":
 			refusal = cmp.Or(refusal, fmt.Sprintf("rank %d: %s", offer.Rank, reason))
-		case slices.Contains(occasion.Diagnosis.Culprits, offer.Rank):
+		case slices.Contains(situation.Diagnosis.Culprits, offer.Rank):
 			culprits = append(culprits, offer)
 		default:
 			candidates = append(candidates, offer)
 		}
 	}
 	// A rank that waits for its loader's workers is blamed for them, but its own state is as good as any.
-	if occasion.Diagnosis.Cause == diagnose.Dataloader {
+	if situation.Diagnosis.Cause == diagnose.Dataloader {
 		candidates = append(candidates, culprits...)
 	}
 	if len(candidates) > 0 {
@@ -80,41 +80,43 @@ func PlanRescue(occasion RescueOccasion, offers []RescueOffer) (candidates []Res
 	return nil, cmp.Or(refusal, "no healthy rank is left")
 }
 
-func whyNoRankMaySave(occasion RescueOccasion, offers []RescueOffer) string {
-	if occasion.Diagnosis.Cause == diagnose.CollectiveMismatch {
+func whyNoRankMaySave(situation RescueContext, offers []RescueOffer) string {
+	if situation.Diagnosis.Cause == diagnose.CollectiveMismatch {
 		return "collectives that do not match can have mixed up the ranks' gradients"
 	}
-	if len(offers) == 0 {
+	hasNoDigest := func(offer RescueOffer) bool { return len(offer.Digests) == 0 }
+	hasNoRefusal := func(offer RescueOffer) bool { return offer.Refusal == "" }
+	compared := slices.DeleteFunc(slices.Clone(offers), hasNoDigest)
+	if len(compared) == 0 {
+		if len(offers) > 1 && slices.ContainsFunc(offers, hasNoRefusal) {
+			return "the ranks have no PyTorch optimizer, so nothing shows that one of them holds the full state"
+		}
 		return ""
 	}
-	first := offers[0]
-	for _, other := range offers[1:] {
+	first := compared[0]
+	for _, other := range compared[1:] {
 		shared := min(len(first.Digests), len(other.Digests))
-		switch {
-		case first.Refusal != "" || other.Refusal != "":
-		case len(first.Digests) == 0 && len(other.Digests) == 0:
-			return "the ranks have no PyTorch optimizer, so nothing shows that one of them holds the whole state"
-		case !slices.Equal(first.Digests[:shared], other.Digests[:shared]):
+		if !slices.Equal(first.Digests[:shared], other.Digests[:shared]) {
 			const format = "ranks %d and %d hold different weights or optimizer states, as the shards of a model do"
 			return fmt.Sprintf(format, first.Rank, other.Rank)
 		}
 	}
-	if len(offers) == 1 && first.World > 1 && !first.DDP && first.Refusal == "" {
-		return fmt.Sprintf("nothing shows that rank %d holds the whole state; call on_rescue in every rank", first.Rank)
+	if len(compared) == 1 && first.World > 1 && !first.DDP && first.Refusal == "" {
+		return fmt.Sprintf("nothing shows that rank %d holds the full state; call on_rescue in every rank", first.Rank)
 	}
 	return ""
 }
 
-func whyRankMayNotSave(occasion RescueOccasion, offer RescueOffer) string {
-	diagnosis := occasion.Diagnosis
-	mayHaveAborted := occasion.RankHasFailed || diagnosis.TimedOut != nil ||
+func whyRankMayNotSave(situation RescueContext, offer RescueOffer) string {
+	diagnosis := situation.Diagnosis
+	mayHaveAborted := situation.RankHasFailed || diagnosis.TimedOut != nil ||
 		diagnosis.Cause == diagnose.RankDied || diagnosis.Cause == diagnose.NodeLost
 	switch {
 	case offer.Refusal != "":
 		return offer.Refusal
 	case offer.NodeFault != "":
 		return "its GPU is under suspicion, since " + offer.NodeFault
-	case diagnosis.Cause == diagnose.GPUFault && offer.Node == occasion.Node:
+	case diagnosis.Cause == diagnose.GPUFault && offer.Node == situation.Node:
 		return "its GPU is under suspicion, since CUDA has reported a fault on its node"
 	case diagnosis.Cause == diagnose.DeviceHang && sharesGPUWithCulprit(diagnosis, offer.Rank):
 		return "its GPU is under suspicion, since a kernel hangs there"

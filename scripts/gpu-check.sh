@@ -4,8 +4,8 @@
 #
 #   scripts/gpu-check.sh [path of stepwatch] [folder for the records] [parts]
 #
-# The parts are "probe", "jobs", "kernels", "collectives", "warm" and "rescue". By default all are run. The last two need
-# transformers, and "rescue" needs Lightning too.
+# The parts are "probe", "jobs", "kernels", "collectives", "warm" and "rescue". By default all are run. The last two
+# need transformers, and "rescue" needs Lightning too.
 set -uo pipefail
 
 root=$(dirname "$(readlink -f "$0")")/..

@@ -27,8 +27,8 @@ type attempt struct {
 	cancel context.CancelFunc
 	// compactor is used by one look at a time.
 	compactor *evidence.Compactor
-	// saving is held while the job is being asked for a checkpoint.
-	saving sync.Mutex
+	// saveRequestMu is held while the job is being asked for a checkpoint.
+	saveRequestMu sync.Mutex
 
 	launchedAt time.Time
 	// controlPath is the socket for "stepwatch dump" and "stepwatch restart", or is empty.
@@ -98,8 +98,8 @@ func (r *run) awaitEnd(a *attempt) {
 	if !judged {
 		guard.Run(task, func() { exit = result.Ending.JudgeWithoutRules() })
 	}
-	a.saving.Lock() // The outcome of a rescue belongs into the incident, even if its rank was the last to end.
-	defer a.saving.Unlock()
+	a.saveRequestMu.Lock() // This waits for a running rescue, so that the incident has its outcome.
+	defer a.saveRequestMu.Unlock()
 	r.postFor(a, func() { r.handleProcessesGone(result, exit) })
 }
 
@@ -115,7 +115,7 @@ func (r *run) handleProcessesGone(result cluster.AttemptResult, exit diagnose.Ex
 	}
 	r.appendEvent(record.Event{Kind: record.AttemptEnded, Step: progress.step, ExitCode: a.exitCode})
 	r.guardReporting("checking where the job resumed", r.checkOrigin)
-	a.halfWritten = withoutRescued(result.HalfWritten, a.rescue)
+	a.halfWritten = result.HalfWritten
 	r.epochs = cmp.Or(result.Resume.Epochs, r.epochs)
 	exit = r.incidents.AddEnd(exit, result.Survivors)
 

@@ -11,6 +11,7 @@ import (
 	"stepwatch/restart/cordon"
 	"stepwatch/supervisor/evidence"
 	"stepwatch/supervisor/machine"
+	"stepwatch/supervisor/node"
 )
 
 // This file keeps the job off bad nodes: before its first launch, and after an incident.
@@ -118,5 +119,10 @@ func (r *run) runRequeue() {
 	if err := r.requeue.Run(ctx); err != nil {
 		r.log.warn(err.Error())
 		r.log.flush()
+		if r.requeue.Exclude == "" && r.config.OnIncident != "" { // After a cordon, the command has had its incident.
+			incident := r.incidentOfMissingRequeue(err.Error())
+			timeout := r.config.Cluster.Node.ProbeTimeout
+			_ = node.RunIncidentCommand(context.Background(), timeout, r.config.OnIncident, incident, r.record.Dir())
+		}
 	}
 }

@@ -13,6 +13,12 @@ import (
 
 // This file runs the follow-ups of an incident, which a restart does not wait for: the user's commands, and cordons.
 
+// These causes belong to no diagnosis. They only reach the user's --on-incident command.
+const (
+	causeNaNLoss   diagnose.Cause = "nan-loss"
+	causeTimeLimit diagnose.Cause = "time-limit"
+)
+
 // runUserCommand runs the command that the user has given with a flag, and warns if the command fails. It runs off the
 // loop.
 func (r *run) runUserCommand(flag, command string, closed record.Incident) {
@@ -28,17 +34,21 @@ func (r *run) runUserCommand(flag, command string, closed record.Incident) {
 	})
 }
 
-// notify gives the --on-incident command something that the user must hear of, although it is no stall and no crash.
-// details has the action with its reason, and may have a step.
-func (r *run) notify(cause diagnose.Cause, details record.Incident, summary string) {
-	notice := record.NewIncident(time.Now(), diagnose.Diagnosis{Cause: cause, Summary: summary}, nil)
-	notice.Attempt = r.attemptCount
-	notice.Host = r.host
-	notice.Step = details.Step
-	notice.Action = details.Action
-	notice.Reason = details.Reason
-	notice = record.Redacted(notice)
-	r.followUps.Go(func() { r.runUserCommand("--on-incident", r.config.OnIncident, notice) })
+// newUnstoredIncident describes to the --on-incident command something that is neither a stall nor a crash.
+func (r *run) newUnstoredIncident(
+	cause diagnose.Cause, summary string, action record.Action, reason string,
+) record.Incident {
+	incident := record.NewIncident(time.Now(), diagnose.Diagnosis{Cause: cause, Summary: summary}, nil)
+	incident.Attempt = r.attemptCount
+	incident.Host = r.host
+	incident.Action = action
+	incident.Reason = reason
+	return record.Redacted(incident)
+}
+
+// runOnIncident starts the --on-incident command.
+func (r *run) runOnIncident(incident record.Incident) {
+	r.followUps.Go(func() { r.runUserCommand("--on-incident", r.config.OnIncident, incident) })
 }
 
 // awaitFollowUps takes the loop's place at the end of a run, until the cordons and the user's commands are done.

@@ -4,8 +4,6 @@ package supervisor
 
 import (
 	"fmt"
-	"path/filepath"
-	"slices"
 
 	"stepwatch/internal/guard"
 	"stepwatch/record"
@@ -19,13 +17,6 @@ func pathsOf(checkpoints []restart.HalfWritten) []string {
 		paths = append(paths, checkpoint.Path)
 	}
 	return paths
-}
-
-// withoutRescued drops a checkpoint that a stuck rank was writing, and that a rescue has since replaced.
-func withoutRescued(checkpoints []restart.HalfWritten, rescue *record.Rescue) []restart.HalfWritten {
-	return slices.DeleteFunc(checkpoints, func(checkpoint restart.HalfWritten) bool {
-		return rescue.Saved() && filepath.Clean(rescue.Path) == checkpoint.Path
-	})
 }
 
 // setAside moves checkpoints off the loop. The next launch waits for that.
@@ -49,14 +40,14 @@ func (r *run) setAside(checkpoints []restart.HalfWritten) {
 	})
 }
 
-// leaveHalfWritten deals with the checkpoints that no incident has named, as when a signal has ended the run. The job's
-// next run finds them in the budget.
-func (r *run) leaveHalfWritten() {
+// reportHalfWrittenAtExit deals with the checkpoints that no incident has named, as when a signal has ended the run.
+// The job's next run finds them in the budget.
+func (r *run) reportHalfWrittenAtExit() {
 	if r.attempt == nil || len(r.attempt.halfWritten) == 0 {
 		return
 	}
 	for _, path := range pathsOf(r.attempt.halfWritten) {
-		r.warn(fmt.Sprintf("warning: the job has ended while it was writing %s, which is incomplete", path))
+		r.warn(fmt.Sprintf("warning: the job has ended and has left %s half written", path))
 	}
 	r.saveBudget()
 }

@@ -154,7 +154,7 @@ func (r *run) closeIncident(effect machine.CloseIncident) {
 		r.nodes.StartNextCold()
 	}
 	r.status.incidentCounts[string(closed.Cause)]++
-	r.followUps.Go(func() { r.runUserCommand("--on-incident", r.config.OnIncident, closed) })
+	r.runOnIncident(closed)
 
 	encodeEvidence := encoderOf(r.recorder.Take(), evidence.OutcomeOf(closed))
 	r.guardReporting("saving an incident", func() {

@@ -3,7 +3,6 @@ package supervisor
 import (
 	"fmt"
 
-	"stepwatch/diagnose"
 	"stepwatch/record"
 	"stepwatch/supervisor/node"
 )
@@ -25,5 +24,7 @@ func (r *run) warnOfNaNLoss(loss node.NaNLoss) {
 	}
 	const reason = "the job runs on, and may overwrite or remove its good checkpoints"
 	r.warn("warning: " + summary + "; " + reason)
-	r.notify(diagnose.NaNLoss, record.Incident{Step: loss.Step, Action: record.ActionNone, Reason: reason}, summary)
+	incident := r.newUnstoredIncident(causeNaNLoss, summary, record.ActionNone, reason)
+	incident.Step = loss.Step
+	r.runOnIncident(incident)
 }

@@ -13,7 +13,8 @@ import (
 )
 
 // noOfferReason is the reason for a job that runs with --rescue, and in which no rank has offered a rescue.
-const noOfferReason = "--rescue knows Lightning's and Hugging Face's Trainer; other scripts call stepwatch.on_rescue"
+const noOfferReason = "no rank has offered one; --rescue supports only Lightning and Hugging Face's Trainer, " +
+	"so call stepwatch.on_rescue"
 
 // rescueBeforeKill makes a rescue if the job offers one. The loop then calls kill.
 func (r *run) rescueBeforeKill(kill func()) {
@@ -25,17 +26,17 @@ func (r *run) rescueBeforeKill(kill func()) {
 		kill()
 		return
 	}
-	occasion := r.occasionOfFailure()
+	situation := r.rescueContextOfCrash()
 	if r.incidents.IsOpen() {
 		stall := r.ensureIncident()
 		trigger := diagnose.Trigger(stall.Trigger)
-		occasion = restart.RescueOccasion{Diagnosis: stall.Diagnosis, Node: stall.Host}
-		occasion.MayBeRunning = trigger == diagnose.TriggerRequested || trigger == diagnose.TriggerSilentRank
+		situation = restart.RescueContext{Diagnosis: stall.Diagnosis, Node: stall.Host}
+		situation.MayBeRunning = trigger == diagnose.TriggerRequested || trigger == diagnose.TriggerSilentRank
 		if trigger == diagnose.TriggerRequested { // Every look has a cause and culprits, even in a healthy job.
-			occasion.Diagnosis = diagnose.Diagnosis{}
+			situation.Diagnosis = diagnose.Diagnosis{}
 		}
 	}
-	r.rescue(occasion, kill)
+	r.rescue(situation, kill)
 }
 
 // rescueAfterFailure makes a rescue while a rank that has failed, or its launcher, holds up the end of the job.
@@ -44,26 +45,26 @@ func (r *run) rescueAfterFailure() {
 	if a.rescuesUnderWay > 0 || !r.machine.Watching() {
 		return
 	}
-	occasion := r.occasionOfFailure()
+	situation := r.rescueContextOfCrash()
 	r.handle(machine.SavingChanged{ForAttempt: a.forAttempt(), Saving: true})
-	r.rescue(occasion, func() { r.handle(machine.SavingChanged{ForAttempt: a.forAttempt()}) })
+	r.rescue(situation, func() { r.handle(machine.SavingChanged{ForAttempt: a.forAttempt()}) })
 }
 
-// occasionOfFailure describes a crash, which has no diagnosis yet. If a collective has timed out, the last look knows
-// for which ranks it has waited.
-func (r *run) occasionOfFailure() restart.RescueOccasion {
+// rescueContextOfCrash describes a crash, which has no diagnosis yet. If a collective has timed out, the last look
+// knows for which ranks it has waited.
+func (r *run) rescueContextOfCrash() restart.RescueContext {
 	lastLook := r.incidents.Warning(machine.Detection{})
-	return restart.RescueOccasion{Diagnosis: lastLook.Diagnosis, Node: lastLook.Host, RankHasFailed: true}
+	return restart.RescueContext{Diagnosis: lastLook.Diagnosis, Node: lastLook.Host, RankHasFailed: true}
 }
 
 // rescue makes a rescue off the loop, after any rescue that is under way. The loop then calls next.
-func (r *run) rescue(occasion restart.RescueOccasion, next func()) {
+func (r *run) rescue(situation restart.RescueContext, next func()) {
 	a := r.attempt
 	a.rescuesUnderWay++
-	options := cluster.RescueOptions{Occasion: occasion, Timeout: r.config.Cluster.Node.SaveTimeLimit()}
+	options := cluster.RescueOptions{Context: situation, Timeout: r.config.Cluster.Node.SaveTimeLimit()}
 	go func() {
-		a.saving.Lock()
-		defer a.saving.Unlock()
+		a.saveRequestMu.Lock()
+		defer a.saveRequestMu.Unlock()
 		var outcome *record.Rescue
 		guard.Run("rescuing a checkpoint", func() {
 			defer a.onNodes.EndSaving(false)
@@ -83,7 +84,7 @@ func (r *run) noteRescue(outcome *record.Rescue) {
 		return
 	}
 	r.attempt.rescue = outcome
-	r.appendEvent(record.Event{Kind: record.Rescued, Rescue: outcome})
+	r.appendEvent(record.Event{Kind: record.RescueEnded, Rescue: outcome})
 	// A launcher may replace its ranks by itself, and then no incident follows.
 	if !r.incidents.IsOpen() && r.machine.Watching() {
 		r.log.warn("rescue: " + report.Rescue(*outcome))

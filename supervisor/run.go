@@ -126,7 +126,7 @@ func (r *run) lead(nodes nodes) (exitCode int, over bool) {
 	}
 	r.guardReporting("summing up the run", r.sumUpRETURNN)
 	r.guardReporting("publishing the status", r.exportFinalMetrics)
-	r.guardReporting("reporting a half-written checkpoint", r.leaveHalfWritten)
+	r.guardReporting("reporting a half-written checkpoint", r.reportHalfWrittenAtExit)
 	r.closeAttempt()
 	r.awaitFollowUps()
 	r.guardReporting("reporting the time limit", r.reportTimeLimit)

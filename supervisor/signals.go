@@ -30,11 +30,14 @@ func (r *run) handleSignal(sig syscall.Signal) {
 	}
 	name := diagnose.DescribeExit(0, sig)
 	r.appendEvent(record.Event{Kind: record.Signalled, Message: "received " + name})
-	r.askIfTimeIsUp(sig)
+	r.checkSignalAgainstTimeLimit(sig)
 	switch {
 	case node.SignalEndsJob(sig):
 		r.cancelled = true
 		r.cancelPendingLaunch(sig)
+		if r.timeLimit.stopSaving != nil {
+			r.timeLimit.stopSaving()
+		}
 		r.handle(machine.Cancelled{Signal: int(sig)})
 	case r.launching == nil && !r.jobIsRunning():
 		r.warn(fmt.Sprintf("%s came between two attempts, and reached nobody", name))

@@ -1,7 +1,6 @@
 package supervisor
 
-// This file watches Slurm's time limit. Under --requeue-before it has the job save and requeues it. Without that flag
-// it only finds out whether the limit is what has ended the run.
+// This file carries out --requeue-before: it watches Slurm's time limit, has the job save, and requeues it.
 
 import (
 	"cmp"
@@ -13,7 +12,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"stepwatch/diagnose"
 	"stepwatch/internal/guard"
 	"stepwatch/record"
 	"stepwatch/report"
@@ -29,14 +27,9 @@ const (
 	timeLimitPeriod = 10 * time.Minute
 	// timeLimitRetryPeriod follows a reading that has failed.
 	timeLimitRetryPeriod = 30 * time.Second
-	// The job's time to save ends a quarter of --requeue-before ahead of the limit, and at most maxTimeToEnd ahead.
-	maxTimeToEnd = 30 * time.Second
 	// minTimeToSave is for a job that makes its first step only just before the limit.
-	minTimeToSave = 5 * time.Second
-	// timeLimitQueryTimeout is how long the end of a run waits for Slurm to say why the job was signalled.
-	timeLimitQueryTimeout = 5 * time.Second
-	// noticeBeforeTimeLimit is how long before the limit a signal is taken for the one of sbatch --signal.
-	noticeBeforeTimeLimit = 15 * time.Minute
+	minTimeToSave        = 5 * time.Second
+	endedBeforeTimeLimit = "the time limit was near, so the job was ended"
 )
 
 // timeLimit is what the loop knows about Slurm's time limit.
@@ -75,7 +68,7 @@ func (r *run) watchTimeLimit() {
 			r.timeLimit.end = end
 			r.handle(machine.TimeLimitNear{CanRequeue: limit.CannotRequeueReason == ""})
 		})
-		if sleep(r.ctx, time.Until(end)) {
+		if sleep(r.ctx, time.Until(end)-shutdownMargin(limit.Left)/2) {
 			r.post(func() { r.handle(machine.TimeIsUp{}) })
 		}
 	})
@@ -98,7 +91,7 @@ func (r *run) awaitTimeLimit(before time.Duration) (limit cordon.TimeLimit, isNe
 			limit = latest
 			readAt = time.Now()
 		} else { // The last reading still holds, unless someone has changed the limit.
-			warnOnce("error", err.Error()+"; --requeue-before needs it, and keeps asking")
+			warnOnce("error", err.Error()+"; --requeue-before needs that limit, so stepwatch will try again")
 			pause = timeLimitRetryPeriod
 		}
 		if limit.CannotRequeueReason != "" {
@@ -121,6 +114,9 @@ func (r *run) awaitTimeLimit(before time.Duration) (limit cordon.TimeLimit, isNe
 	}
 }
 
+// shutdownMargin returns how much of the remaining time is reserved for the kill and the requeue.
+func shutdownMargin(left time.Duration) time.Duration { return min(left/4, 30*time.Second) }
+
 // sleep reports whether the time has passed before ctx has ended.
 func sleep(ctx context.Context, duration time.Duration) bool {
 	select {
@@ -131,36 +127,39 @@ func sleep(ctx context.Context, duration time.Duration) bool {
 	}
 }
 
-// saveBeforeTimeLimit asks the job for a checkpoint, and answers the machine with SavedBeforeTimeLimit.
+// saveBeforeTimeLimit asks the job for a checkpoint, and answers the machine with SaveRequestEnded.
 func (r *run) saveBeforeTimeLimit(endsAllocation bool) {
 	a := r.attempt
 	left := time.Until(r.timeLimit.end)
 	r.warn(fmt.Sprintf("the time limit is %s away; asking the job to save", report.Duration(left.Round(time.Second))))
-	timeout := min(r.config.Cluster.Node.SaveTimeLimit(), max(left-min(left/4, maxTimeToEnd), minTimeToSave))
+	timeout := min(r.config.Cluster.Node.SaveTimeLimit(), max(left-shutdownMargin(left), minTimeToSave))
 	ctx, cancel := context.WithTimeout(r.ctx, timeout)
 	r.timeLimit.stopSaving = cancel
-	offersRescue := a.savingReport.OffersRescue
+	var rescueOptions *cluster.RescueOptions
+	if a.savingReport.OffersRescue {
+		rescueOptions = &cluster.RescueOptions{Context: r.rescueContextOfTimeLimit(), JobGoesOn: !endsAllocation}
+	}
 	a.rescuesUnderWay++
 	go func() {
 		defer cancel()
-		a.saving.Lock()
-		defer a.saving.Unlock()
+		a.saveRequestMu.Lock()
+		defer a.saveRequestMu.Unlock()
 		var signal cluster.SignalOutcome
 		var rescue *record.Rescue
 		guard.Run("asking the job to save", func() {
 			defer a.onNodes.EndSaving(!endsAllocation)
-			signal, rescue = r.askToSave(ctx, a, offersRescue, endsAllocation)
+			signal, rescue = r.askToSave(ctx, a, rescueOptions)
 		})
 		r.postFor(a, func() {
 			a.rescuesUnderWay--
 			if rescue != nil {
 				a.rescue = rescue
-				r.appendEvent(record.Event{Kind: record.Rescued, Rescue: rescue})
+				r.appendEvent(record.Event{Kind: record.RescueEnded, Rescue: rescue})
 			}
 			if !r.cancelled {
 				r.warn(r.describeSave(signal, rescue, endsAllocation))
 			}
-			r.handle(machine.SavedBeforeTimeLimit{
+			r.handle(machine.SaveRequestEnded{
 				ForAttempt: a.forAttempt(),
 				Signalled:  signal.Signalled > 0,
 				Saved:      signal.Saved || rescue.Saved(),
@@ -171,28 +170,39 @@ func (r *run) saveBeforeTimeLimit(endsAllocation bool) {
 
 func (r *run) saveSignal() syscall.Signal { return cmp.Or(r.config.SaveSignal, unix.SIGUSR1) }
 
-// askToSave tries the signal, and then a rescue. A handler may do no more than print stacks, so the signal gets only
-// half the time if a rescue can follow. It runs off the loop.
+// rescueContextOfTimeLimit describes a job that is probably healthy. It may also be in a deadlock that has yet to be
+// acted on.
+func (r *run) rescueContextOfTimeLimit() restart.RescueContext {
+	situation := restart.RescueContext{MayBeRunning: true}
+	if lastLook := r.incidents.Warning(machine.Detection{}); lastLook.Proof != "" {
+		situation.Diagnosis = lastLook.Diagnosis
+	}
+	return situation
+}
+
+// askToSave tries the signal, and then a rescue, unless rescueOptions is nil. A handler may do no more than print
+// stacks, so the rescue comes after half the time. If the rescue saves nothing, the signal gets the rest. askToSave
+// runs off the loop.
 func (r *run) askToSave(
-	ctx context.Context, a *attempt, offersRescue, endsAllocation bool,
-) (cluster.SignalOutcome, *record.Rescue) {
+	ctx context.Context, a *attempt, rescueOptions *cluster.RescueOptions,
+) (signal cluster.SignalOutcome, rescue *record.Rescue) {
+	request := node.SaveRequest{Signal: r.saveSignal(), IsDefaultSignal: r.config.SaveSignal == 0}
+	if rescueOptions == nil {
+		return a.onNodes.SignalToSave(ctx, request), nil
+	}
 	deadline, _ := ctx.Deadline()
-	signalCtx := ctx
-	if offersRescue {
-		var cancel context.CancelFunc
-		signalCtx, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
-		defer cancel()
+	firstHalf, cancel := context.WithTimeout(ctx, time.Until(deadline)/2)
+	defer cancel()
+	signal = a.onNodes.SignalToSave(firstHalf, request)
+	hasAnswered := signal.Saved || signal.Writing || signal.Exited
+	if !hasAnswered && ctx.Err() == nil {
+		rescueOptions.Timeout = time.Until(deadline)
+		rescue = a.onNodes.Rescue(a.ctx, *rescueOptions)
 	}
-	request := node.SaveRequest{Signal: r.saveSignal(), IsDefault: r.config.SaveSignal == 0}
-	signal := a.onNodes.SignalToSave(signalCtx, request)
-	if signal.Saved || signal.Exited || signal.Writing || !offersRescue || ctx.Err() != nil {
-		return signal, nil
+	if signal.Signalled > 0 && firstHalf.Err() != nil && !rescue.Saved() {
+		signal = a.onNodes.SignalToSave(ctx, request)
 	}
-	return signal, a.onNodes.Rescue(a.ctx, cluster.RescueOptions{
-		Occasion:  restart.RescueOccasion{MayBeRunning: true},
-		Timeout:   time.Until(deadline),
-		JobGoesOn: !endsAllocation,
-	})
+	return signal, rescue
 }
 
 // describeSave tells the user what the job has saved before its time limit.
@@ -205,7 +215,8 @@ func (r *run) describeSave(signal cluster.SignalOutcome, rescue *record.Rescue, 
 	case signal.Saved:
 		return fmt.Sprintf("the job has saved %s on %s", cmp.Or(signal.Path, "a checkpoint"), name)
 	case signal.Exited:
-		return "the job has exited on " + name + "; no checkpoint was seen, which --checkpoint can help with"
+		return "the job has exited on " + name + "; " +
+			"no checkpoint was seen; if it wrote one, name it with --checkpoint"
 	case signal.Writing:
 		return "warning: the job is still saving on " + name + "; it needs a longer --requeue-before"
 	case rescue != nil:
@@ -225,75 +236,28 @@ func (r *run) describeSave(signal cluster.SignalOutcome, rescue *record.Rescue, 
 func (r *run) endAllocation(refusal string) {
 	r.saveBudget()
 	if refusal != "" {
-		r.giveUpAtTimeLimit("the job is not requeued, since " + refusal)
+		reason := "the job is not requeued, since " + refusal
+		r.timeLimit.message = endedBeforeTimeLimit + "; " + reason
+		r.runOnIncident(r.incidentOfMissingRequeue(reason))
 		return
 	}
-	r.timeLimit.message = "the time limit was near, so the job was ended and requeued"
+	r.timeLimit.message = endedBeforeTimeLimit + " for a requeue"
 	r.followUps.Go(func() {
 		requeue, err := cordon.PlanRequeue(r.followUpsCtx)
+		if err != nil && !errors.Is(err, cordon.ErrNotRunning) {
+			r.runUserCommand("--on-incident", r.config.OnIncident, r.incidentOfMissingRequeue(err.Error()))
+		}
 		r.post(func() {
 			r.requeue = requeue
 			if errors.Is(err, cordon.ErrNotRunning) {
-				r.timeLimit.message = "the time limit was near, and the job has left its allocation: " + err.Error()
+				r.timeLimit.message = "the time limit was near, and the job has requeued itself or has been cancelled"
 			} else if err != nil {
-				r.warn("warning: " + err.Error())
-				r.timeLimit.message = "the time limit was near, so the job was ended; " + err.Error()
+				r.timeLimit.message = endedBeforeTimeLimit + "; " + err.Error()
 			}
 		})
 	})
 }
 
-func (r *run) giveUpAtTimeLimit(reason string) {
-	const summary = "the time limit was near, so the job was ended"
-	r.timeLimit.message = summary + "; " + reason
-	r.notify(diagnose.TimeLimit, record.Incident{Action: record.ActionStop, Reason: reason}, summary)
-}
-
-// askIfTimeIsUp finds out whether a signal has to do with the time limit. Slurm is asked at once, because KILL may
-// follow TERM before the job has ended.
-func (r *run) askIfTimeIsUp(sig syscall.Signal) {
-	state := &r.timeLimit
-	if state.stopSaving != nil && node.SignalEndsJob(sig) {
-		state.stopSaving()
-	}
-	if cordon.SlurmJobID() == "" || state.askedAbout[sig] || r.isLeaderlessAgent() {
-		return
-	}
-	state.askedAbout[sig] = true
-	r.followUps.Go(func() {
-		ctx, cancel := context.WithTimeout(r.ctx, timeLimitQueryTimeout)
-		defer cancel()
-		limit, err := cordon.ReadTimeLimit(ctx)
-		if err == nil && limit.Limit > 0 {
-			r.post(func() { r.noteSignalNearTimeLimit(sig, limit) })
-		}
-	})
-}
-
-func (r *run) noteSignalNearTimeLimit(sig syscall.Signal, limit cordon.TimeLimit) {
-	var remedy string
-	if r.config.RequeueBefore == 0 {
-		remedy = "; with --requeue-before, stepwatch has the job save in time and requeues it"
-	}
-	switch {
-	case node.SignalEndsJob(sig) && (limit.TimedOut || limit.Left <= 0):
-		const format = "Slurm's time limit of %s has ended the run"
-		r.timeLimit.message = fmt.Sprintf(format, report.Duration(limit.Limit)) + remedy
-		r.reportTimeLimit()
-	case limit.IsRunning && limit.Left <= noticeBeforeTimeLimit:
-		const format = "the run has ended after %s, which came %s before Slurm's time limit"
-		r.timeLimit.noticeMessage = fmt.Sprintf(format, unix.SignalName(sig), report.Duration(limit.Left)) + remedy
-	}
-}
-
-// reportTimeLimit prints and records that the time limit has ended the run, if that is so and has not been said.
-func (r *run) reportTimeLimit() {
-	state := &r.timeLimit
-	message := cmp.Or(state.message, state.noticeMessage)
-	if message == "" || state.isReported || state.message == "" && !r.machine.ToldToExit() {
-		return
-	}
-	state.isReported = true
-	r.log.warn(message)
-	r.appendEvent(record.Event{Kind: record.TimeLimitReached, Message: message})
+func (r *run) incidentOfMissingRequeue(reason string) record.Incident {
+	return r.newUnstoredIncident(causeTimeLimit, endedBeforeTimeLimit, record.ActionStop, reason)
 }

@@ -60,6 +60,8 @@ def save(step):
     os.makedirs("new/folder")
     os.rename("renamed", "new/folder/renamed")
     os.remove("removed")
+    os.remove("old/inner/file")
+    os.rmdir("old/inner")
     shutil.rmtree("old")
     if CASE == "raises":
         raise OSError("the disk is on fire")
@@ -78,7 +80,13 @@ for step in range(1, 100):
         hang()
     if CASE == "barrier-at-top":
         dist.barrier()
+    if CASE == "beats-from-0":
+        stepwatch.beat(step - 1)
     optimizer.zero_grad()
+    if CASE == "numbered-beats":  # A micro-batch, which repeats the last step's beat.
+        with parallel.no_sync():
+            parallel(torch.randn(8, 4)).mean().backward()
+        stepwatch.beat(100 + step - 1)
     parallel(torch.randn(8, 4) + RANK).square().mean().backward()
     if CASE == "own-all-reduce":
         for parameter in model.parameters():

@@ -1,4 +1,5 @@
-// Package cordon moves a job off a bad node, and keeps later jobs off that node. Package restart decides which
+// Package cordon moves a job off a bad node, and keeps later jobs off that node. Since it has the client of
+// Slurm, it also reads the time limit, and makes the requeue before that limit. Package restart decides which
 // nodes are bad, and this package carries the decision out.
 //
 // Begin with Config, whose methods are the steps of a cordon: Reserve counts the node against --max-cordons, and

@@ -11,8 +11,8 @@ import (
 	"stepwatch/internal/proc"
 )
 
-// ErrNotRunning means that the job has been cancelled, or has requeued itself. Its state follows in the message.
-var ErrNotRunning = errors.New("it is already")
+// ErrNotRunning means that the job has been cancelled, or has requeued itself.
+var ErrNotRunning = errors.New("it is no longer running")
 
 // Requeue is a plan to put a Slurm job back in the queue, perhaps with more nodes excluded.
 type Requeue struct {
@@ -51,7 +51,7 @@ func (s slurmClient) planRequeue(ctx context.Context, jobID string, badNodes []s
 	case whyNoRequeue(job) != "":
 		return nil, errors.New(whyNoRequeue(job))
 	case job["JobState"] != "RUNNING":
-		return nil, fmt.Errorf("%w %s", ErrNotRunning, job["JobState"])
+		return nil, fmt.Errorf("%w: it is already %s", ErrNotRunning, job["JobState"])
 	case len(badNodes) == 0:
 		return &Requeue{Job: jobID, Restarts: restartCount(job)}, nil
 	}

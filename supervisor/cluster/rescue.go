@@ -18,23 +18,24 @@ import (
 const (
 	// maxRanksAsked bounds the ranks that are asked in turn. The ranks that wait for one culprit are all alike.
 	maxRanksAsked = 3
-	// A rank of a stalled job is stuck if it has not moved for stuckFor, and gets stuckPatience to be found so.
-	stuckFor      = 300 * time.Millisecond
-	stuckPatience = 3 * time.Second
+	// A rank of a stalled job is stuck if it has not moved for stuckFor. One that is still running, as after
+	// the crash of another rank, has stuckTimeout to get stuck.
+	stuckFor     = 300 * time.Millisecond
+	stuckTimeout = 30 * time.Second
 	// A rank of a running job is stopped before its next update. It is taken for stuck only after runningStuckFor.
 	runningStuckFor = 10 * time.Second
 )
 
 // RescueOptions says when and how a rescue is made.
 type RescueOptions struct {
-	Occasion restart.RescueOccasion
+	Context restart.RescueContext
 	// Timeout bounds the whole rescue.
 	Timeout time.Duration
 	// JobGoesOn means that the job is not ended after the rescue.
 	JobGoesOn bool
 }
 
-// Rescue asks one healthy rank for a checkpoint. It returns nil if the job's ranks have had their rescue already.
+// Rescue asks one healthy rank for a checkpoint. It returns nil if the job's ranks have had their rescue, or are gone.
 // EndSaving must follow.
 func (a *Attempt) Rescue(ctx context.Context, options RescueOptions) *record.Rescue {
 	began := time.Now()
@@ -49,11 +50,12 @@ func (a *Attempt) Rescue(ctx context.Context, options RescueOptions) *record.Res
 		offers = append(offers, answer.Offers...)
 		stepsAtLastSave = max(stepsAtLastSave, answer.StepsAtLastSave)
 	}
-	if len(offers) == 0 && slices.ContainsFunc(answers, func(answer node.RescueOffers) bool { return answer.IsOver }) {
+	isOver := func(answer node.RescueOffers) bool { return answer.AlreadyRescued }
+	if ctx.Err() != nil || len(offers) == 0 && slices.ContainsFunc(answers, isOver) {
 		return nil
 	}
 
-	candidates, refusal := restart.PlanRescue(options.Occasion, offers)
+	candidates, refusal := restart.PlanRescue(options.Context, offers)
 	rescue := record.Rescue{Outcome: record.RescueRefused, Reason: refusal}
 	for _, candidate := range candidates[:min(len(candidates), maxRanksAsked)] {
 		owner := slices.IndexFunc(answers, func(answer node.RescueOffers) bool {
@@ -61,14 +63,14 @@ func (a *Attempt) Rescue(ctx context.Context, options RescueOptions) *record.Res
 		})
 		reply := a.askRank(ctx, members[owner], candidate, options, options.Timeout-time.Since(began))
 		reason := fmt.Sprintf("rank %d: %s", candidate.Rank, reply.Rescue.Reason)
-		if !reply.Began {
+		if !reply.WasToldToWrite {
 			rescue.Reason = cmp.Or(rescue.Reason, reason)
 			continue
 		}
 		rescue = reply.Rescue
 		rescue.Rank = &candidate.Rank
 		if rescue.Saved() {
-			rescue.StepsSaved = max(reply.Steps-stepsAtLastSave, 0)
+			rescue.StepsKept = max(reply.Steps-stepsAtLastSave, 0)
 		} else {
 			rescue.Reason = reason
 		}
@@ -82,16 +84,21 @@ func (a *Attempt) askRank(
 	ctx context.Context, m *member, rank restart.RescueOffer, options RescueOptions, timeLeft time.Duration,
 ) node.RescueReply {
 	request := node.RescueRequest{
-		PID: rank.PID, StillFor: stuckFor, Patience: stuckPatience, Timeout: timeLeft, Resume: options.JobGoesOn,
+		PID:           rank.PID,
+		StuckAfter:    stuckFor,
+		PauseTimeout:  stuckTimeout,
+		Timeout:       timeLeft,
+		KeepsTraining: options.JobGoesOn,
 	}
-	if options.Occasion.MayBeRunning {
-		request.StillFor = runningStuckFor
-		request.Patience = timeLeft / 2 // The job may be in a long evaluation, and the save needs time too.
+	if options.Context.MayBeRunning {
+		request.StuckAfter = runningStuckFor
+		request.PauseTimeout = timeLeft / 2 // The job may be in a long evaluation, and the save needs time too.
 	}
 	call := node.RescueCall{Call: a.newCall(), Request: request}
 	reply, err := callMember(ctx, a.leader, m, timeLeft+orderTimeout, node.Service.Rescue, call)
 	if err != nil { // The rank may be saving all the same.
-		return node.RescueReply{Began: true, Rescue: record.Rescue{Outcome: record.RescueFailed, Reason: err.Error()}}
+		failure := record.Rescue{Outcome: record.RescueFailed, Reason: err.Error()}
+		return node.RescueReply{WasToldToWrite: true, Rescue: failure}
 	}
 	return reply
 }

@@ -42,7 +42,7 @@ func (a *Attempt) SignalToSave(ctx context.Context, request node.SaveRequest) Si
 	for {
 		forEach(members, func(i int, m *member) {
 			call := node.SaveCall{Call: a.newCall(), Request: request}
-			call.Request.Search = i == 0
+			call.Request.SearchesFiles = i == 0
 			answer, err := callMember(context.Background(), a.leader, m, orderTimeout, node.Service.SignalToSave, call)
 			if err != nil { // The agent has exited with its processes.
 				answer = answers[i]
@@ -68,10 +68,10 @@ func (a *Attempt) SignalToSave(ctx context.Context, request node.SaveRequest) Si
 		switch {
 		case total.Signalled == 0:
 			return SignalOutcome{}
-		case request.IsLast || outcome.Saved && isComplete:
+		case request.IsFinalPoll || outcome.Saved && isComplete:
 			return outcome
 		case total.Running == 0 || ctx.Err() != nil:
-			request.IsLast = true
+			request.IsFinalPoll = true
 		default:
 			time.Sleep(savePollPeriod)
 		}

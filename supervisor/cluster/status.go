@@ -151,7 +151,11 @@ func (a *Attempt) Poll() JobUpdate {
 		if status.Progress.Phase.Set && !m.state.NothingToAwait() {
 			update.Phase = node.LongerTimeout(update.Phase, status.Progress.Phase.Pointer())
 		}
-		update.Saving = update.Saving.Merge(status.Progress.Saving)
+		saving := status.Progress.Saving
+		if m.state.Presence != membership.Present { // The node's last status would ask for a rescue for ever.
+			saving.WantsRescue = false
+		}
+		update.Saving = update.Saving.Merge(saving)
 		// A launcher prints the lines of its tasks too, but their agents know more about the checkpoints.
 		if m.isAgent() || !l.membership.HasInnerAgents() {
 			update.NaNLoss = cmp.Or(update.NaNLoss, status.Progress.NaNLoss)

@@ -61,10 +61,10 @@ type storedEvent struct {
 	SensingFailed     *machine.SensingFailed     `json:"sensing_failed,omitempty"`
 	RestartRequested  *machine.RestartRequested  `json:"restart_requested,omitempty"`
 
-	SavingChanged        *machine.SavingChanged        `json:"saving_changed,omitempty"`
-	TimeLimitNear        *machine.TimeLimitNear        `json:"time_limit_near,omitempty"`
-	SavedBeforeTimeLimit *machine.SavedBeforeTimeLimit `json:"saved_before_time_limit,omitempty"`
-	TimeIsUp             *machine.TimeIsUp             `json:"time_is_up,omitempty"`
+	SavingChanged    *machine.SavingChanged    `json:"saving_changed,omitempty"`
+	TimeLimitNear    *machine.TimeLimitNear    `json:"time_limit_near,omitempty"`
+	SaveRequestEnded *machine.SaveRequestEnded `json:"save_request_ended,omitempty"`
+	TimeIsUp         *machine.TimeIsUp         `json:"time_is_up,omitempty"`
 }
 
 // storeEvent sets the field that has the event's type.

@@ -41,7 +41,8 @@ type Client struct {
 	LastWritten string
 	// StepsAtLastSave counts the optimizer steps from the client's start to its last checkpoint.
 	StepsAtLastSave int64
-	// RescueOffer is nil unless the client can be asked for a rescue. Rescue is its report on the latest rescue.
+	// RescueOffer is nil unless the client has offered a rescue, or has said why it cannot. Rescue is its report on the
+	// latest rescue.
 	RescueOffer *RescueOffer
 	Rescue      RescueState
 	Hold        Hold

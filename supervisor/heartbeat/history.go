@@ -29,8 +29,8 @@ type History struct {
 	SavedLate bool
 	// NewCheckpoint is the path of the last checkpoint that was written after some steps and under a new name.
 	NewCheckpoint string
-	// SaveEnds counts the "saved-after" lines. It rises with each checkpoint that follows a step.
-	SaveEnds int
+	// FinishedSaves counts the "saved-after" lines. Unlike Saves, it rises with every checkpoint.
+	FinishedSaves int
 	// SavedFile means that a checkpoint went to a local file, and not only to memory or to a remote store.
 	SavedFile bool
 

@@ -115,7 +115,7 @@ func (s *Server) applyLine(c *clientState, line string) bool {
 		c.applyAnswerLine(verb, arguments)
 	default:
 		if verb == "saved-after" {
-			s.history.SaveEnds++
+			s.history.FinishedSaves++
 		}
 		if isKnown, isValid := c.info.applySavingLine(verb, arguments); isKnown {
 			return isValid

@@ -14,9 +14,9 @@ import (
 const TopicRelease = "release"
 
 // TopicPrepareRescue asks a client to stop its training thread in a whole state, and to check that state. A thread that
-// has not moved for stillFor counts as stopped. The client refuses if it has found no whole state after patience.
-func TopicPrepareRescue(request int, stillFor, patience time.Duration) string {
-	return fmt.Sprintf("rescue prepare %d %.1f %.1f", request, stillFor.Seconds(), patience.Seconds())
+// has not moved for stuckAfter counts as stopped. The client refuses if it has found no whole state after timeout.
+func TopicPrepareRescue(request int, stuckAfter, timeout time.Duration) string {
+	return fmt.Sprintf("rescue prepare %d %.1f %.1f", request, stuckAfter.Seconds(), timeout.Seconds())
 }
 
 // TopicSaveRescue tells a client that is ready to write its checkpoint.
@@ -80,7 +80,7 @@ func (c *Client) applySavingLine(verb, arguments string) (isKnown, isValid bool)
 	case verb == "wrote":
 		err = json.Unmarshal([]byte(arguments), &c.LastWritten)
 	case verb == "saved-after":
-		c.StepsAtLastSave, err = strconv.ParseInt(arguments, 10, 64)
+		c.StepsAtLastSave, err = strconv.ParseInt(first, 10, 64)
 	case verb == "hold":
 		c.Hold = Hold{Number: int(numberOrZero(first)), BeforeKill: rest == "kill"}
 	case verb == "rescue" && first == "offer":

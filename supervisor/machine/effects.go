@@ -77,7 +77,7 @@ type SetAside struct{ Checkpoints []restart.HalfWritten }
 // WarnNoProgressBeforeTimeLimit tells the user that the job will not be requeued unless it makes a step.
 type WarnNoProgressBeforeTimeLimit struct{}
 
-// SaveBeforeTimeLimit asks the job for a checkpoint, by a signal or a rescue. The answer is SavedBeforeTimeLimit.
+// SaveBeforeTimeLimit asks the job for a checkpoint, by a signal or a rescue. The answer is SaveRequestEnded.
 type SaveBeforeTimeLimit struct {
 	// EndsAllocation is false if the job goes on afterwards.
 	EndsAllocation bool

@@ -196,8 +196,8 @@ type TimeLimitNear struct {
 	CanRequeue bool `json:"can_requeue,omitempty"`
 }
 
-// SavedBeforeTimeLimit answers SaveBeforeTimeLimit.
-type SavedBeforeTimeLimit struct {
+// SaveRequestEnded answers SaveBeforeTimeLimit.
+type SaveRequestEnded struct {
 	ForAttempt
 	// Signalled means that some process has been sent the signal to save.
 	Signalled bool `json:"signalled,omitempty"`

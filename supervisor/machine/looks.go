@@ -91,7 +91,7 @@ func (m *Machine) looked(e Looked) []Effect {
 	}
 	watch.Looking = false
 	watch.LookEndedAt = m.state.Clock
-	if watch.Saving {
+	if watch.LooksPaused {
 		return nil
 	}
 	if e.RanksWait {

@@ -23,9 +23,10 @@ import (
 
 // The exit codes for a run that stepwatch has ended.
 const (
-	ExitCordoned = 75
-	ExitRequeued = 75
-	ExitStalled  = 124
+	ExitCordoned    = 75
+	ExitRequeued    = 75
+	ExitNotRequeued = 124
+	ExitStalled     = 124
 )
 
 const (
@@ -83,7 +84,7 @@ func (m *Machine) MayBeTimingOut() bool { return m.state.Clock < m.state.Watch.M
 // Budget returns what the next attempt, or the next run of the same job, should know of the attempts so far.
 func (m *Machine) Budget() restart.Budget {
 	budget := m.state.Budget
-	if left := m.state.Attempt.End.HalfWritten; len(left) > 0 {
+	if left := m.state.Attempt.End.HalfWritten; len(left) > 0 && !budget.HasSetAside {
 		budget.HalfWritten = left
 	}
 	return budget
@@ -97,9 +98,7 @@ func (m *Machine) Handle(now time.Duration, event Event) []Effect {
 		return nil
 	}
 	m.remember(event)
-	// The end of the job's processes can take longer than the allocation lasts. Slurm ends them after a requeue.
-	_, timeIsUp := event.(TimeIsUp)
-	if timeIsUp && m.state.TimeLimit.endsAllocation() && m.state.Stage != stageFinished && !m.cancelled() {
+	if _, timeIsUp := event.(TimeIsUp); timeIsUp && m.mustRequeueNow() {
 		return m.endAllocation()
 	}
 
@@ -111,7 +110,7 @@ func (m *Machine) Handle(now time.Duration, event Event) []Effect {
 		return m.whileChecking(event)
 	case stageRunning:
 		return m.whileRunning(event)
-	case stageSaving:
+	case stageSavingForRequeue:
 		return m.whileSaving(event)
 	case stageKilling:
 		if e, ok := event.(ProcessesGone); ok {
@@ -146,13 +145,13 @@ func (m *Machine) remember(event Event) {
 		// A signal to the whole process group may reach stepwatch only after the job has exited on it.
 		attempt.ExitedAfterNotice = attempt.Exited
 	case SavingChanged:
-		m.state.Watch.Saving = e.Saving
+		m.state.Watch.LooksPaused = e.Saving
 		m.resetDeadlines()
 	case TimeLimitNear:
 		m.state.TimeLimit.Near = &e
-	case SavedBeforeTimeLimit:
+	case SaveRequestEnded:
 		m.state.TimeLimit.Answer = e
-		m.state.Watch.Saving = false
+		m.state.Watch.LooksPaused = false
 		m.resetDeadlines()
 		if !e.Signalled {
 			attempt.NotifiedUntil = 0
@@ -160,9 +159,10 @@ func (m *Machine) remember(event Event) {
 	case ProcessesGone:
 		attempt.Gone = true
 		attempt.End = e
-		// An attempt that has trained was not kept from resuming by what the attempts before it have left.
+		// If this attempt has trained, the earlier half-written checkpoints have not blocked its resume.
 		if attempt.Stepped || m.stepsUnknown() && (e.Resume.Saved || len(e.HalfWritten) > 0) {
 			m.state.Budget.HalfWritten = nil
+			m.state.Budget.HasSetAside = false
 		}
 	case Progressed:
 		m.progressed(e)
@@ -258,7 +258,7 @@ func (m *Machine) whileRunning(event Event) []Effect {
 	if watch.FaultDeadline != 0 && m.state.Clock >= watch.FaultDeadline {
 		return m.killAttempt(m.detect(diagnose.TriggerFault), diagnose.Assessment{})
 	}
-	if effects := m.saveIfTimeLimitIsNear(); len(effects) > 0 || watch.Saving {
+	if effects := m.saveIfTimeLimitIsNear(); len(effects) > 0 || watch.LooksPaused {
 		return effects
 	}
 	return append(m.warnIfNoStep(), m.lookIfDue()...)

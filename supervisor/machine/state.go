@@ -47,15 +47,15 @@ type State struct {
 type stage string
 
 const (
-	stageNew       stage = ""
-	stageChecking  stage = "checking"
-	stageRunning   stage = "running"
-	stageSaving    stage = "saving"
-	stageKilling   stage = "killing"
-	stageProbing   stage = "probing"
-	stageCordoning stage = "cordoning"
-	stageBackoff   stage = "backoff"
-	stageFinished  stage = "finished"
+	stageNew              stage = ""
+	stageChecking         stage = "checking"
+	stageRunning          stage = "running"
+	stageSavingForRequeue stage = "saving"
+	stageKilling          stage = "killing"
+	stageProbing          stage = "probing"
+	stageCordoning        stage = "cordoning"
+	stageBackoff          stage = "backoff"
+	stageFinished         stage = "finished"
 )
 
 // attemptState is how far one attempt has come, and how it has failed.
@@ -132,8 +132,9 @@ type watchState struct {
 	Proof      string        `json:"proof,omitempty"`
 	ProofSince time.Duration `json:"proof_since,omitempty"`
 
-	// Saving means that the job is writing a checkpoint that stepwatch has asked for, and is not looked at meanwhile.
-	Saving bool `json:"saving,omitempty"`
+	// LooksPaused means that the job is writing a checkpoint that stepwatch has asked for, and is not looked at
+	// meanwhile.
+	LooksPaused bool `json:"looks_paused,omitempty"`
 
 	// FaultDeadline is when a fault of the hardware ends the attempt even without a look. It is 0 without a fault.
 	FaultDeadline    time.Duration `json:"fault_deadline,omitempty"`

@@ -8,11 +8,11 @@ import "stepwatch/restart"
 type timeLimitState struct {
 	// Near is the event that has announced the limit, or nil.
 	Near *TimeLimitNear `json:"near,omitempty"`
-	// WarnedOfNoProgress means that the user has been told that the job has nothing to be requeued for.
+	// WarnedOfNoProgress means that the user has been told that the job will not be requeued unless it makes a step.
 	WarnedOfNoProgress bool `json:"warned_of_no_progress,omitempty"`
 	// Asked means that the job has been asked to save. Answer is zero until the job has done what it could.
-	Asked  bool                 `json:"asked,omitempty"`
-	Answer SavedBeforeTimeLimit `json:"answer,omitzero"`
+	Asked  bool             `json:"asked,omitempty"`
+	Answer SaveRequestEnded `json:"answer,omitzero"`
 }
 
 // endsAllocation reports whether the attempt is being ended for a requeue.
@@ -22,10 +22,11 @@ func (t timeLimitState) endsAllocation() bool { return t.Asked && t.Near.CanRequ
 func (m *Machine) saveIfTimeLimitIsNear() []Effect {
 	limit := &m.state.TimeLimit
 	attempt := &m.state.Attempt
-	if limit.Near == nil || limit.Asked || attempt.Exited || m.cancelled() || m.onlyObserves() || m.state.Watch.Saving {
+	isEnding := attempt.Exited || m.cancelled() || m.state.Watch.LooksPaused
+	if limit.Near == nil || limit.Asked || isEnding || m.onlyObserves() {
 		return nil
 	}
-	if !attempt.Stepped && !m.stepsUnknown() && !m.state.HasAdvanced {
+	if !m.mayHaveTrained() {
 		if limit.WarnedOfNoProgress {
 			return nil
 		}
@@ -34,9 +35,9 @@ func (m *Machine) saveIfTimeLimitIsNear() []Effect {
 	}
 	limit.Asked = true
 	if limit.Near.CanRequeue {
-		m.state.Stage = stageSaving
+		m.state.Stage = stageSavingForRequeue
 	} else {
-		m.state.Watch.Saving = true
+		m.state.Watch.LooksPaused = true
 		attempt.NotifiedUntil = m.state.Clock + noticePeriod
 	}
 	return []Effect{SaveBeforeTimeLimit{EndsAllocation: limit.Near.CanRequeue}}
@@ -51,7 +52,7 @@ func (m *Machine) whileSaving(event Event) []Effect {
 			return m.finish(attempt.ExitCode)
 		}
 		m.state.Stage = stageRunning
-	case SavedBeforeTimeLimit:
+	case SaveRequestEnded:
 		if attempt.Gone {
 			return m.endAllocation()
 		}
@@ -60,6 +61,22 @@ func (m *Machine) whileSaving(event Event) []Effect {
 		return []Effect{KillForRequeue{}}
 	}
 	return nil
+}
+
+// mustRequeueNow reports whether a job whose time is up is requeued without waiting for its save, its kill or its next
+// attempt. Slurm then kills the remaining processes.
+func (m *Machine) mustRequeueNow() bool {
+	near := m.state.TimeLimit.Near
+	if near == nil || !near.CanRequeue || m.cancelled() || m.onlyObserves() {
+		return false
+	}
+	isEnding := m.state.Stage == stageFinished || m.state.Stage == stageCordoning
+	return !isEnding && m.mayHaveTrained()
+}
+
+// mayHaveTrained reports whether this run may have anything to show for its allocation.
+func (m *Machine) mayHaveTrained() bool {
+	return m.state.Attempt.Stepped || m.stepsUnknown() || m.state.HasAdvanced
 }
 
 // endAllocation decides whether the job is requeued, and finishes the run.
@@ -81,7 +98,7 @@ func (m *Machine) endAllocation() []Effect {
 	m.state.Budget = ledger.Budget
 	exitCode := ExitRequeued
 	if refusal != "" {
-		exitCode = ExitStalled
+		exitCode = ExitNotRequeued
 	}
 	return append([]Effect{EndAllocation{Refusal: refusal}}, m.finish(exitCode)...)
 }

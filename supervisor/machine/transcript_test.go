@@ -158,6 +158,10 @@ func (p *player) play(words []string) {
 }
 
 func (p *player) event(name string, attempt ForAttempt, o options) {
+	var halfWritten []restart.HalfWritten
+	if o.has("half-written") {
+		halfWritten = []restart.HalfWritten{{Path: "/out/checkpoint-5"}}
+	}
 	event, known := map[string]Event{
 		"exit":          Exited{attempt, o.number("", 0)},
 		"sensing-fails": SensingFailed{attempt},
@@ -167,6 +171,10 @@ func (p *player) event(name string, attempt ForAttempt, o options) {
 		"cancel":        Cancelled{Signal: o.number("", 0)},
 		"notify":        Notified{},
 		"request":       RestartRequested{attempt},
+		"saving":        SavingChanged{attempt, o.has("begins")},
+		"limit-near":    TimeLimitNear{CanRequeue: o.has("requeue")},
+		"saved":         SaveRequestEnded{attempt, o.has("signalled"), o.has("checkpoint")},
+		"time-is-up":    TimeIsUp{},
 		"sees": VisibilityChanged{attempt, diagnose.Visibility{
 			HasFramework:     o.has("training"),
 			StepsUnknown:     o.has("steps-unknown"),
@@ -180,6 +188,7 @@ func (p *player) event(name string, attempt ForAttempt, o options) {
 			Assessment:       o.assessment(),
 			RevisesStall:     o.has("revises"),
 			FailureHidden:    o.has("hidden"),
+			HalfWritten:      halfWritten,
 			StartedWarm:      o.has("warm"),
 			Resume:           resumedAtStep1,
 		},
@@ -259,7 +268,7 @@ func (p *player) handle(event Event) {
 			if !p.blind {
 				answers = append(answers, look)
 			}
-		case Kill, Release:
+		case Kill, KillForRequeue, Release:
 			if !p.manual {
 				answers = append(answers, ProcessesGone{ForAttempt: p.attempt, Resume: resumedAtStep1})
 			}
@@ -294,6 +303,8 @@ func describe(effect Effect) string {
 			describeDetection(e.Detection), e.BatchesGoBy, e.Left)
 	case Probe:
 		return "Probe"
+	case SetAside:
+		return "SetAside " + e.Checkpoints[0].Path
 	case OpenIncident:
 		return "OpenIncident: " + describeDetection(e.Detection)
 	case CloseIncident:

@@ -64,7 +64,7 @@ type Attempt struct {
 // fails, exitCode is the code that a shell would give.
 func (n *Node) Launch(number int, command []string, env ...string) (attempt *Attempt, exitCode int, err error) {
 	config := &n.config
-	if config.RestartArgs.AreAdded && (number > 1 || config.RestartArgs.IsRequeued) {
+	if config.RestartArgs.AddOnThisNode && (number > 1 || config.RestartArgs.IsRequeued) {
 		command = slices.Concat(command, config.RestartArgs.Words)
 	}
 	job := proc.Job{Argv: command, Stdout: os.Stdout, Stderr: os.Stderr, Warn: config.Warn}
@@ -74,7 +74,7 @@ func (n *Node) Launch(number int, command []string, env ...string) (attempt *Att
 	ctx, cancel := context.WithCancel(context.Background())
 	a := &Attempt{number: number, config: config, health: n.health, history: &n.history, stopWatching: cancel}
 	a.watching = ctx
-	a.holds.served = map[holdID]bool{}
+	a.holds.seen = map[holdID]bool{}
 	a.holds.maxSavingTime = config.SaveTimeLimit() + holdBeyondSaveTimeout
 	a.scripts = readScripts(command)
 	err = a.openSocket(&job)

@@ -54,7 +54,7 @@ func (a *Attempt) findCheckpoints() []restart.FoundCheckpoint {
 	for _, client := range a.beats.clients() {
 		if info, err := os.Stat(client.LastWritten); err == nil { // The hook also knows of files with other names.
 			found = append(found, restart.FoundCheckpoint{Path: client.LastWritten, Modified: info.ModTime()})
-			folders = append(folders, filepath.Dir(restart.WholeCheckpoint(client.LastWritten)))
+			folders = append(folders, filepath.Dir(restart.CheckpointRoot(client.LastWritten)))
 		}
 	}
 	folders = append(folders, a.surveyor.checkpointFolders()...)

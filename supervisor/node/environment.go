@@ -35,7 +35,8 @@ func withSavingVariables(environ []string, config *Config) []string {
 	if config.RescuesTrainers {
 		environ = withVariable(environ, rescueVariable, "on")
 	}
-	// The hook makes torchrun wait while it sees a checkpoint grow. A rank that saves on TERM may first end its step.
+	// The hook delays torchrun's KILL only while a file grows. A rank may finish its step before it writes, so
+	// torchrun's timeout is raised too.
 	_, isSet := lookupVariable(environ, launcher.TorchrunShutdownVariable)
 	if config.SavesBeforeTimeLimit && !isSet {
 		seconds := max(config.SaveTimeLimit(), launcher.TorchrunShutdownTimeout) / time.Second

@@ -1,16 +1,12 @@
 package node
 
-// This file finds the checkpoints that an attempt has left half written, and moves them aside.
+// This file finds the checkpoints that an attempt has left half written.
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
-
-	"golang.org/x/sys/unix"
 
 	"stepwatch/restart"
 )
@@ -35,18 +31,26 @@ func (a *Attempt) findHalfWritten(foldersToSearch []string) []restart.HalfWritte
 	}
 	// The attempt may also have ended between two files of one checkpoint.
 	for _, path := range slices.Compact(slices.Sorted(slices.Values(lastWritten))) {
-		if path != "" && lacksStateFiles(restart.WholeCheckpoint(path)) {
+		if path != "" && lacksStateFiles(restart.CheckpointRoot(path)) {
 			unfinished = append(unfinished, path)
 		}
 	}
 
+	var rescued []string
+	if a.beats != nil {
+		rescued = rescuedCheckpoints(a.journalPath())
+	}
 	var halfWritten []restart.HalfWritten
 	for _, path := range unfinished {
 		if path == "" || len(halfWritten) == maxHalfWritten {
 			continue
 		}
-		checkpoint, err := measure(restart.WholeCheckpoint(path))
-		if err == nil && !slices.ContainsFunc(halfWritten, checkpoint.HasSamePath) {
+		checkpoint, err := statCheckpoint(restart.CheckpointRoot(path))
+		if err != nil || slices.Contains(rescued, checkpoint.Path) {
+			continue
+		}
+		isNew := !slices.ContainsFunc(halfWritten, checkpoint.HasSamePath)
+		if isNew && restart.HoldsOneCheckpoint(checkpoint.Path, namesIn(checkpoint.Path)) {
 			halfWritten = append(halfWritten, checkpoint)
 		}
 	}
@@ -67,8 +71,8 @@ func namesIn(folder string) []string {
 	return names
 }
 
-// measure describes a regular file or a folder, under the path that has no links.
-func measure(path string) (restart.HalfWritten, error) {
+// statCheckpoint describes a regular file or a folder, under the path that has no links.
+func statCheckpoint(path string) (restart.HalfWritten, error) {
 	path, err := filepath.EvalSymlinks(path)
 	if err != nil {
 		return restart.HalfWritten{}, err
@@ -92,44 +96,4 @@ func measure(path string) (restart.HalfWritten, error) {
 		return nil
 	})
 	return checkpoint, err
-}
-
-// SetAside moves a half-written checkpoint out of the way of a resume, and returns its new path. It can block.
-func SetAside(checkpoint restart.HalfWritten) (newPath string, err error) {
-	current, err := measure(checkpoint.Path)
-	if err == nil && (current.Size != checkpoint.Size || !current.Modified.Equal(checkpoint.Modified)) {
-		err = errors.New("it has been written to since")
-	}
-	if err == nil {
-		newPath, err = moveAside(checkpoint.Path)
-	}
-	if err != nil {
-		return "", fmt.Errorf("cannot move %s aside: %w", checkpoint.Path, err)
-	}
-	return newPath, nil
-}
-
-// moveAside moves a file or a folder into a new hidden folder, and gives it a name that patterns for checkpoints miss.
-//
-// Scripts list the folder of their checkpoints, and take the newest entry or parse all names. So the new folder lies
-// beside that folder, unless that would be outside the job's working directory or on another file system.
-func moveAside(path string) (newPath string, err error) {
-	folder := filepath.Dir(path)
-	parents := []string{filepath.Dir(folder), folder}
-	if workingDir, _ := unix.Getwd(); folder == workingDir {
-		parents = parents[1:]
-	}
-	for _, parent := range parents {
-		var aside string
-		aside, err = os.MkdirTemp(parent, ".stepwatch-aside-")
-		if err != nil {
-			continue
-		}
-		newPath = filepath.Join(aside, "half-written-"+filepath.Base(path)+".aside")
-		if err = os.Rename(path, newPath); err == nil {
-			return newPath, nil
-		}
-		_ = os.Remove(aside)
-	}
-	return "", err
 }

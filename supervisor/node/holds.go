@@ -14,19 +14,9 @@ import (
 const (
 	// holdWithoutLeader is how long a hold lasts if no leader begins a rescue.
 	holdWithoutLeader = 15 * time.Second
-	// holdBeyondSaveTimeout is how much longer than --save-timeout a hold waits for a leader that has begun.
+	// holdBeyondSaveTimeout is how much longer than --save-timeout a hold lasts once the leader has begun a rescue.
 	holdBeyondSaveTimeout = time.Minute
-	// unlimitedSaveTimeout stands in for a --save-timeout of 0.
-	unlimitedSaveTimeout = 24 * time.Hour
 )
-
-// SaveTimeLimit returns --save-timeout as a time that can be waited for.
-func (c *Config) SaveTimeLimit() time.Duration {
-	if c.SaveTimeout == 0 {
-		return unlimitedSaveTimeout
-	}
-	return c.SaveTimeout
-}
 
 // holds knows whether the job is still needed for a checkpoint. It is safe for concurrent use.
 type holds struct {
@@ -34,12 +24,13 @@ type holds struct {
 	maxSavingTime time.Duration
 
 	mu sync.Mutex
-	// served has the holds that a goroutine is looking after, or has ended.
-	served map[holdID]bool
+	// seen has the holds that a goroutine is looking after, or has ended.
+	seen map[holdID]bool
 	// savingUntil is in the future while the leader is having the job save.
 	savingUntil time.Time
-	// rescuedRanks is the start of the ranks that have had their rescue, as currentRanks returns it, or nil.
-	rescuedRanks *time.Time
+	// rescuedRanksStartedAt identifies the set of ranks that has had its rescue, by the time when its last rank
+	// connected. torchrun may start a new set. The field is nil before the first rescue.
+	rescuedRanksStartedAt *time.Time
 }
 
 type holdID struct{ pid, number int }
@@ -62,15 +53,15 @@ func (h *holds) beginRescue(ranksStart time.Time) bool {
 func (h *holds) state(ranksStart time.Time) (isSaving, isRescued bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return time.Now().Before(h.savingUntil), h.rescuedRanks != nil && h.rescuedRanks.Equal(ranksStart)
+	return time.Now().Before(h.savingUntil), h.rescuedRanksStartedAt != nil && h.rescuedRanksStartedAt.Equal(ranksStart)
 }
 
-// claim reports whether a hold is new.
-func (h *holds) claim(id holdID) bool {
+// markSeen reports whether a hold is new.
+func (h *holds) markSeen(id holdID) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	isNew := !h.served[id]
-	h.served[id] = true
+	isNew := !h.seen[id]
+	h.seen[id] = true
 	return isNew
 }
 
@@ -81,19 +72,19 @@ func (a *Attempt) EndSaving(jobGoesOn bool) {
 	defer a.holds.mu.Unlock()
 	a.holds.savingUntil = time.Time{}
 	if !jobGoesOn {
-		a.holds.rescuedRanks = &ranksStart
+		a.holds.rescuedRanksStartedAt = &ranksStart
 	}
 }
 
-// serveHolds looks after each new hold on a goroutine. It reports whether a failed rank is waiting for a rescue.
-func (a *Attempt) serveHolds(clients []heartbeat.Client) (wantsRescue bool) {
+// watchHolds looks after each new hold on a goroutine. It reports whether a failed rank is waiting for a rescue.
+func (a *Attempt) watchHolds(clients []heartbeat.Client) (wantsRescue bool) {
 	for _, client := range clients {
 		if client.Closed || client.Hold.Number == 0 {
 			continue
 		}
-		if a.holds.claim(holdID{client.PID, client.Hold.Number}) {
+		if a.holds.markSeen(holdID{client.PID, client.Hold.Number}) {
 			guard.Go("holding up the end of the job", func() {
-				defer a.endHold(client)
+				defer a.release(client.PID)
 				a.awaitEndOfHold(client.Hold)
 			})
 		}
@@ -130,20 +121,21 @@ func (a *Attempt) awaitEndOfHold(hold heartbeat.Hold) {
 	}
 }
 
-// endHold repeats the release until the process has gone on, since another question can take the request's place.
-func (a *Attempt) endHold(holder heartbeat.Client) {
+// release ends a process's hold, or lets its training go on. The request is repeated until it has been answered, since
+// the page holds one question, and a later question overwrites it.
+func (a *Attempt) release(pid int) {
 	for a.watching.Err() == nil {
-		a.release(holder.PID)
-		time.Sleep(savePollPeriod)
-		client, found := a.beats.server.Refresh(holder.PID)
-		if !found || client.Closed || client.Hold != holder.Hold {
+		ctx, cancel := context.WithTimeout(a.watching, answerTimeout)
+		answers := a.beats.Ask(ctx, heartbeat.TopicRelease, isProcess(pid))
+		cancel()
+		client, found := a.beats.server.Refresh(pid)
+		if len(answers) > 0 || !found || client.Closed {
 			return
 		}
+		time.Sleep(time.Second)
 	}
 }
 
-func (a *Attempt) release(pid int) {
-	ctx, cancel := context.WithTimeout(a.watching, answerTimeout)
-	defer cancel()
-	a.beats.Ask(ctx, heartbeat.TopicRelease, func(client heartbeat.Client) bool { return client.PID == pid })
+func isProcess(pid int) func(heartbeat.Client) bool {
+	return func(client heartbeat.Client) bool { return client.PID == pid }
 }

@@ -11,10 +11,12 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"stepwatch/restart"
 )
 
-// journalName is the journal's name in the private folder. The file's existence also tells the job's processes that a
-// failure is worth a hold.
+// journalName is the journal's name in the private folder. The file's existence also tells the job's processes that
+// they must wait for a rescue after a failure.
 const journalName = "rescue-journal"
 
 // journalEntry announces one operation, which the rank may not have carried out.
@@ -27,21 +29,41 @@ type journalEntry struct {
 
 func (a *Attempt) journalPath() string { return filepath.Join(a.folder.inner, journalName) }
 
+// readJournal also reports whether the rescue has been completed.
+func readJournal(path string) (entries []journalEntry, isDone bool, err error) {
+	text, err := os.ReadFile(path)
+	for line := range bytes.Lines(text) {
+		var entry journalEntry
+		// A rank that is killed in the middle of a line has not begun that line's operation.
+		if json.Unmarshal(line, &entry) == nil {
+			entries = append(entries, entry)
+			isDone = entry.Action == "done"
+		}
+	}
+	return entries, isDone, err
+}
+
+// rescuedCheckpoints lists what a completed rescue has written. A stuck rank may have been writing the same paths.
+func rescuedCheckpoints(journalPath string) []string {
+	entries, isDone, _ := readJournal(journalPath)
+	if !isDone {
+		return nil
+	}
+	var paths []string
+	for _, entry := range entries {
+		paths = append(paths, restart.CheckpointRoot(entry.Path), restart.CheckpointRoot(entry.To))
+	}
+	return paths
+}
+
 // undoRescue goes backwards through a journal, and empties it. It only ever removes what the rescue itself has written.
 func undoRescue(journalPath string) error {
-	text, err := os.ReadFile(journalPath)
-	if err != nil {
+	entries, isDone, err := readJournal(journalPath)
+	if err != nil || isDone {
 		return err
 	}
 	var problems []error
-	for _, line := range slices.Backward(bytes.Split(text, []byte("\n"))) {
-		var entry journalEntry
-		if json.Unmarshal(line, &entry) != nil {
-			continue // The rank was killed in the middle of this line, and so before its operation.
-		}
-		if entry.Action == "done" {
-			break
-		}
+	for _, entry := range slices.Backward(entries) {
 		problems = append(problems, entry.undo())
 	}
 	return errors.Join(append(problems, os.Truncate(journalPath, 0))...)

@@ -24,7 +24,7 @@ type NaNLoss struct {
 // nanLossFinder follows the job's latest series of losses that are NaN. Its mutex guards all fields.
 type nanLossFinder struct {
 	sync.Mutex
-	// began tells the series from others, and step is the node's step when the series was first seen.
+	// began identifies the series, and step is the node's step when the series was first seen.
 	began time.Time
 	step  *int64
 	// searched is nil until a series has persisted, and is closed when the search for the checkpoint has set result.
@@ -77,7 +77,7 @@ func (a *Attempt) lastCheckpointBefore(series joblog.NaNSeries) string {
 	ownFolders := map[string]bool{}
 	loaded := time.Unix(0, a.beats.history().NewestLoad)
 	for _, file := range a.findCheckpoints() {
-		path := restart.WholeCheckpoint(file.Path)
+		path := restart.CheckpointRoot(file.Path)
 		if file.Modified.After(newestByPath[path]) {
 			newestByPath[path] = file.Modified
 		}

@@ -76,11 +76,19 @@ type Config struct {
 	Warn func(error)
 }
 
+// SaveTimeLimit returns --save-timeout as a time that can be waited for. A day stands in for no limit.
+func (c *Config) SaveTimeLimit() time.Duration {
+	if c.SaveTimeout == 0 {
+		return 24 * time.Hour
+	}
+	return c.SaveTimeout
+}
+
 // RestartArgs describes --restart-args.
 type RestartArgs struct {
 	Words []string
-	// AreAdded is false for an inner agent, whose leader has added the words to the launcher's command line.
-	AreAdded bool
+	// AddOnThisNode is false for an inner agent, whose leader has added the words to the launcher's command line.
+	AddOnThisNode bool
 	// IsRequeued means that the job has run before this run, so even the first attempt gets the words.
 	IsRequeued bool
 }

@@ -116,7 +116,7 @@ func (a *Attempt) Poll() ProgressReport {
 	report.Warm = a.warm.poll(report.Source != 0)
 	clients := a.beats.clients()
 	report.Saving.OffersRescue = a.offersRescue(clients)
-	report.Saving.WantsRescue = a.serveHolds(clients)
+	report.Saving.WantsRescue = a.watchHolds(clients)
 	report.NaNLoss = a.pollNaNLoss()
 	return report
 }

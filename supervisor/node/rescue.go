@@ -34,33 +34,33 @@ type RescueOffers struct {
 	Offers []restart.RescueOffer
 	// StepsAtLastSave counts the steps from the start of the ranks to their last checkpoint that the hook has seen.
 	StepsAtLastSave int64
-	// IsOver means that these ranks have had their rescue.
-	IsOver bool
+	// AlreadyRescued means that these ranks have had their rescue.
+	AlreadyRescued bool
 }
 
 // RescueRequest says which rank is to save.
 type RescueRequest struct {
 	PID int
-	// StillFor and Patience are as in heartbeat.TopicPrepareRescue.
-	StillFor, Patience time.Duration
+	// StuckAfter and PauseTimeout are as in heartbeat.TopicPrepareRescue.
+	StuckAfter, PauseTimeout time.Duration
 	// Timeout bounds the whole rescue.
 	Timeout time.Duration
-	// Resume lets the rank go on training after it has saved. Otherwise it stays at the step that it has saved.
-	Resume bool
+	// KeepsTraining lets the rank go on training after it has saved. Otherwise it stays at the step that it has saved.
+	KeepsTraining bool
 }
 
 // RescueReply is the result of Service.Rescue.
 type RescueReply struct {
-	// Rescue lacks the rank, the steps that were saved, and the time.
+	// The leader fills in the Rank, StepsKept and Seconds of Rescue.
 	Rescue record.Rescue
-	// Began means that the rank was told to write, so no other rank may be asked.
-	Began bool
+	// WasToldToWrite means that the rank was told to write, so no other rank may be asked.
+	WasToldToWrite bool
 	// Steps counts the rank's steps from its start to the checkpoint.
 	Steps int64
 }
 
-// currentRanks returns the clients without those that had ended before the newest ranks began, as the ranks do that
-// torchrun has replaced. newestStart is when the last of the ranks that offer a rescue connected.
+// currentRanks returns the clients without the old ranks that torchrun has replaced. newestStart is when the last of
+// the ranks that offer a rescue connected.
 func currentRanks(clients []heartbeat.Client) (current []heartbeat.Client, newestStart time.Time) {
 	for _, client := range clients {
 		if client.RescueOffer != nil && client.ConnectedAt.After(newestStart) {
@@ -75,7 +75,7 @@ func currentRanks(clients []heartbeat.Client) (current []heartbeat.Client, newes
 func (a *Attempt) BeginRescue() RescueOffers {
 	clients, ranksStart := currentRanks(a.beats.clients())
 	if !a.holds.beginRescue(ranksStart) {
-		return RescueOffers{IsOver: true}
+		return RescueOffers{AlreadyRescued: true}
 	}
 	var nodeFault string
 	if fault := a.health.ExplainingFault(); fault.Found() {
@@ -107,7 +107,7 @@ func (a *Attempt) BeginRescue() RescueOffers {
 // refusalWarning is done once this run has warned that a rescue will be refused.
 var refusalWarning sync.Once
 
-// offersRescue reports whether any rank has made an offer. It warns of a first rank that could never save, so that the
+// offersRescue reports whether any rank has made an offer. It warns once if rank 0 can never save, so that the
 // user does not find that out only after a hang.
 func (a *Attempt) offersRescue(clients []heartbeat.Client) bool {
 	offers := false
@@ -129,12 +129,12 @@ func (a *Attempt) Rescue(ctx context.Context, request RescueRequest) RescueReply
 	defer a.rescuing.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, request.Timeout)
 	defer cancel()
-	rank := rescueConversation{attempt: a, pid: request.PID, request: 1 + rand.N(1<<30)}
+	rank := rankRescue{attempt: a, pid: request.PID, request: 1 + rand.N(1<<30)}
 	process, _ := proc.Find(request.PID)
 
 	state := rank.prepare(ctx, request)
 	if state.Stage != heartbeat.StageReady {
-		a.release(request.PID)
+		guard.Go("ending a rescue", func() { a.release(request.PID) })
 		return RescueReply{Rescue: record.Rescue{Outcome: record.RescueRefused, Reason: state.Reason}}
 	}
 
@@ -147,15 +147,15 @@ func (a *Attempt) Rescue(ctx context.Context, request RescueRequest) RescueReply
 		proc.AwaitExitOf(exitCtx, request.PID)
 		cancel()
 	}
-	if request.Resume {
-		a.release(request.PID)
+	if request.KeepsTraining {
+		guard.Go("ending a rescue", func() { a.release(request.PID) })
 	}
 	return a.concludeRescue(state)
 }
 
 // concludeRescue undoes a rescue that has not saved, and describes the outcome.
 func (a *Attempt) concludeRescue(state heartbeat.RescueState) RescueReply {
-	reply := RescueReply{Began: true, Steps: state.Steps}
+	reply := RescueReply{WasToldToWrite: true, Steps: state.Steps}
 	switch {
 	case state.Stage == heartbeat.StageSaved && state.Path != "":
 		reply.Rescue = record.Rescue{Outcome: record.RescueSaved, Step: state.Step, Path: state.Path}
@@ -178,19 +178,19 @@ func (a *Attempt) concludeRescue(state heartbeat.RescueState) RescueReply {
 	return reply
 }
 
-// rescueConversation is one rescue with one rank.
-type rescueConversation struct {
+// rankRescue is one rescue with one rank.
+type rankRescue struct {
 	attempt *Attempt
 	pid     int
 	request int
 }
 
 // prepare returns a state whose stage is StageReady, or whose Reason says why not.
-func (c rescueConversation) prepare(ctx context.Context, request RescueRequest) heartbeat.RescueState {
-	if !c.send(ctx, heartbeat.TopicPrepareRescue(c.request, request.StillFor, request.Patience)) {
+func (c rankRescue) prepare(ctx context.Context, request RescueRequest) heartbeat.RescueState {
+	if !c.send(ctx, heartbeat.TopicPrepareRescue(c.request, request.StuckAfter, request.PauseTimeout)) {
 		return heartbeat.RescueState{Reason: "it does not answer; it may be stopped, or hold on to Python's GIL"}
 	}
-	stopCtx, cancel := context.WithTimeout(ctx, request.Patience+firstCopyTimeout)
+	stopCtx, cancel := context.WithTimeout(ctx, request.PauseTimeout+firstCopyTimeout)
 	defer cancel()
 	if _, hasEnded := c.await(stopCtx, heartbeat.StageChecking, heartbeat.StageReady); !hasEnded {
 		return heartbeat.RescueState{Reason: "its state could not be read in time"}
@@ -203,15 +203,15 @@ func (c rescueConversation) prepare(ctx context.Context, request RescueRequest) 
 }
 
 // send reports whether the rank has received a request.
-func (c rescueConversation) send(ctx context.Context, topic string) bool {
+func (c rankRescue) send(ctx context.Context, topic string) bool {
 	ctx, cancel := context.WithTimeout(ctx, rescueAnswerTimeout)
 	defer cancel()
-	return len(c.attempt.beats.Ask(ctx, topic, func(client heartbeat.Client) bool { return client.PID == c.pid })) > 0
+	return len(c.attempt.beats.Ask(ctx, topic, isProcess(c.pid))) > 0
 }
 
 // await waits until the rank has reached one of the stages, has given up, or has died. hasEnded is false if ctx ends
 // first.
-func (c rescueConversation) await(
+func (c rankRescue) await(
 	ctx context.Context, stages ...heartbeat.RescueStage,
 ) (state heartbeat.RescueState, hasEnded bool) {
 	stages = append(stages, heartbeat.StageRefused, heartbeat.StageFailed)

@@ -19,18 +19,22 @@ import (
 	"stepwatch/supervisor/heartbeat"
 )
 
-// checkpointSearchPeriod is the least time between two searches for the checkpoint that a signal has asked for.
-const checkpointSearchPeriod = 2 * time.Second
+const (
+	// checkpointSearchPeriod is the least time between two searches for the checkpoint that a signal has asked for.
+	checkpointSearchPeriod = 2 * time.Second
+	// maxFileServerSkew is how far a file server's clock may be behind this node's.
+	maxFileServerSkew = time.Minute
+)
 
 // SaveRequest is the signal that asks a job to save.
 type SaveRequest struct {
 	Signal syscall.Signal
-	// IsDefault means that the user has not chosen the signal.
-	IsDefault bool
-	// Search is set for only one node, since the nodes usually share their checkpoints' file system.
-	Search bool
-	// IsLast means that the leader has stopped waiting, so the search must not be put off.
-	IsLast bool
+	// IsDefaultSignal means that the user has not chosen the signal.
+	IsDefaultSignal bool
+	// SearchesFiles is set for only one node, since the nodes usually share their checkpoints' file system.
+	SearchesFiles bool
+	// IsFinalPoll means that the leader has stopped waiting, so the search must not be put off.
+	IsFinalPoll bool
 }
 
 // SaveProgress is the result of Service.SignalToSave.
@@ -49,8 +53,9 @@ type SaveProgress struct {
 type saveSignal struct {
 	sync.Mutex
 	isSent  bool
+	sentAt  time.Time
 	targets []proc.Process
-	// savesBefore is heartbeat.History.SaveEnds at the time of the signal.
+	// savesBefore is heartbeat.History.FinishedSaves at the time of the signal.
 	savesBefore int
 	// modified has the time of each checkpoint at the last search. It is nil before the first search.
 	modified   map[string]time.Time
@@ -66,15 +71,16 @@ func (a *Attempt) SignalToSave(request SaveRequest) SaveProgress {
 	signal.Lock()
 	defer signal.Unlock()
 	if !signal.isSent {
-		signal.targets = a.handlersOf(request)
+		signal.targets = a.processesToSignal(request)
+		signal.sentAt = time.Now()
 	}
-	isSearchDue := request.IsLast || time.Since(signal.searchedAt) >= checkpointSearchPeriod
-	if request.Search && isSearchDue {
+	isSearchDue := request.IsFinalPoll || time.Since(signal.searchedAt) >= checkpointSearchPeriod
+	if request.SearchesFiles && isSearchDue {
 		signal.noteFiles(guard.WithTimeout(fileServerTimeout, nil, a.findCheckpoints))
 	}
 	if !signal.isSent {
 		signal.isSent = true
-		signal.savesBefore = a.beats.history().SaveEnds
+		signal.savesBefore = a.beats.history().FinishedSaves
 		a.holds.beginSaving()
 		if a.beats != nil {
 			_ = guard.WithTimeout(folderTimeout, nil, func() error { return os.WriteFile(a.journalPath(), nil, 0o600) })
@@ -86,7 +92,7 @@ func (a *Attempt) SignalToSave(request SaveRequest) SaveProgress {
 
 	clients := a.beats.clients()
 	progress := SaveProgress{Signalled: len(signal.targets), Path: signal.newestPath}
-	progress.Changes = signal.fileChanges + a.beats.history().SaveEnds - signal.savesBefore
+	progress.Changes = signal.fileChanges + a.beats.history().FinishedSaves - signal.savesBefore
 	progress.Writing = len(newSaveWaiter(a.config, a.processes).readOffsets()) > 0 ||
 		slices.ContainsFunc(clients, func(client heartbeat.Client) bool { return client.Saving && !client.Closed })
 	for _, target := range signal.targets {
@@ -101,26 +107,29 @@ func (a *Attempt) SignalToSave(request SaveRequest) SaveProgress {
 	return progress
 }
 
-// noteFiles compares a search with the one before. The files' times are never compared with this node's clock.
+// noteFiles compares a search with the one before. A search can be cut short, so an old file that turns up is no
+// change.
 func (s *saveSignal) noteFiles(found []restart.FoundCheckpoint) {
 	isFirstSearch := s.modified == nil
 	if isFirstSearch {
 		s.modified = map[string]time.Time{}
 	}
 	for _, file := range found {
-		if !isFirstSearch && !file.Modified.Equal(s.modified[file.Path]) {
+		isRecent := file.Modified.After(s.sentAt.Add(-maxFileServerSkew))
+		if !isFirstSearch && isRecent && !file.Modified.Equal(s.modified[file.Path]) {
 			s.fileChanges++
-			s.newestPath = restart.WholeCheckpoint(file.Path)
+			s.newestPath = restart.CheckpointRoot(file.Path)
 		}
 		s.modified[file.Path] = file.Modified
 	}
 	s.searchedAt = time.Now()
 }
 
-// handlersOf returns the ranks that handle the signal. If none does, it returns the topmost other processes that do.
-func (a *Attempt) handlersOf(request SaveRequest) []proc.Process {
+// processesToSignal returns the ranks that handle the signal. If none does, it returns the topmost other processes that
+// do.
+func (a *Attempt) processesToSignal(request SaveRequest) []proc.Process {
 	// RETURNN answers USR1 and USR2 by printing its stacks.
-	if a.config.OnlyLaunches || request.IsDefault && a.beats.history().RETURNN != "" {
+	if a.config.OnlyLaunches || request.IsDefaultSignal && a.beats.history().RETURNN != "" {
 		return nil
 	}
 	all := a.processes.list()
@@ -149,7 +158,8 @@ func (a *Attempt) handles(p proc.Process, sig syscall.Signal) bool {
 	if !p.Catches(sig) || isAgent(p) || launcher.IsNeverARank(p.Name) || launcher.IsTorchrun(p.Name) {
 		return false
 	}
-	// A shell with a trap on EXIT catches every signal, and then dies of it. Nobody sets a trap on VTALRM itself.
+	// A shell with a trap on EXIT catches every signal, and then dies of it. A handler for VTALRM reveals such a
+	// shell, which is signalled only if its script names the signal.
 	if p.Catches(syscall.SIGVTALRM) {
 		isNamedInScript := strings.Contains(a.scripts, strings.TrimPrefix(unix.SignalName(sig), "SIG"))
 		return launcher.IsWrapper(p.Name) && isNamedInScript

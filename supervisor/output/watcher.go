@@ -89,7 +89,7 @@ func (w *Watcher) Errors() []joblog.Error {
 	return w.reader.Errors()
 }
 
-// NaNLoss returns the job's series of losses that are not finite, if its latest loss is such a one.
+// NaNLoss is as in joblog.Reader.
 func (w *Watcher) NaNLoss() (series joblog.NaNSeries, found bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -58,8 +58,8 @@ def on_rescue(save: SaveFunction) -> SaveFunction:
 
     Before stepwatch ends the job, it calls the function in one healthy rank, on another thread, while that rank is
     between two updates. The function must write the whole checkpoint in whichever rank it runs. If it takes an
-    argument, it gets the number of the last whole step: the number that you gave that step in stepwatch.beat, or else
-    the count of optimizer steps.
+    argument, it gets the number of the last completed step: the number that you gave to stepwatch.beat after that
+    step, or else the count of optimizer steps.
     """
     if os.environ.get("STEPWATCH_SOCKET") and os.environ.get("STEPWATCH_RESTARTS") != "off":
         from ._rescue import script

@@ -30,6 +30,7 @@ unfinished_paths: list[str] = []
 
 class ProcessState:
     saves_under_way = 0
+    finished_saves = 0
     # newest_load_mtime is the modification time of the newest file that was loaded, in Unix nanoseconds.
     newest_load_mtime = 0
 
@@ -42,6 +43,7 @@ class ThreadState(_thread._local):
     in_rescue = False
     # report_save is set when torch.save has opened its file, and is called once the data has been written.
     report_save: OnFinish | None = None
+    opened_path: str | None = None
 
 
 this_thread = ThreadState()
@@ -70,7 +72,7 @@ def unreported() -> Iterator[None]:
         this_thread.in_rescue = False
 
 
-def name_as_unfinished(path: str | None) -> OnFinish:
+def report_write_started(path: str | None) -> OnFinish:
     """Tell the supervisor that a file or a folder is incomplete, until the result is called with True."""
     if path is None or this_thread.in_rescue or in_loader_worker() or len(json.dumps(path)) > MAX_QUOTED_PATH_SIZE:
         return lambda _succeeded: None
@@ -86,23 +88,19 @@ def name_as_unfinished(path: str | None) -> OnFinish:
     return finish
 
 
-def prepare_save_report(path: str | None, written_path: str | None = None) -> OnFinish:
+def prepare_save_report(path: str | None) -> OnFinish:
     """Return a callback that reports a checkpoint if the save succeeds. The path is None if it is not known.
 
-    This function must run before the file is created, since it checks whether the path is new. `written_path` is the
-    file or folder that a failed save leaves half written, if that is not `path`.
+    This function must run before the file is created, since it checks whether the path is new.
     """
-    if this_thread.in_rescue:
-        return lambda _succeeded: None
-    finish_writing = name_as_unfinished(written_path or path)
     is_late = step_counter.steps > 1 or link.is_past_first_beat()
     is_new = is_late and path is not None and not os.path.exists(path)
 
     def report_save(succeeded: bool) -> None:
-        finish_writing(succeeded)
         if not succeeded:
             return
-        link.set_status("saved steps", f"saved-after {step_counter.steps}")
+        ProcessState.finished_saves += 1
+        link.set_status("saved steps", f"saved-after {step_counter.steps} {ProcessState.finished_saves}")
         if path is not None:
             link.set_status("saved file", "saved file")
         if is_new and len(json.dumps(path)) <= MAX_QUOTED_PATH_SIZE:
@@ -114,19 +112,21 @@ def prepare_save_report(path: str | None, written_path: str | None = None) -> On
     return report_save
 
 
-def begin_writing(report_save: OnFinish | None) -> OnFinish:
+def begin_writing(report_save: OnFinish | None, path: str | None) -> OnFinish:
     """Note that this thread writes a checkpoint, until the result is called. The result also calls `report_save`.
 
     The counter SAVES changes at each start and each end, and is odd for as long as any thread is writing.
     """
     if this_thread.in_rescue:
         return lambda _succeeded: None
+    report_write_ended = report_write_started(path)
     ProcessState.saves_under_way += 1
     link.add_to_counter(SAVES, 1 + link.counters[SAVES] % 2)
 
     def finish_writing(succeeded: bool) -> None:
         ProcessState.saves_under_way -= 1
         link.add_to_counter(SAVES, 2 if ProcessState.saves_under_way else link.counters[SAVES] % 2)
+        report_write_ended(succeeded)
         if report_save is not None:
             report_save(succeeded)
 
@@ -184,20 +184,19 @@ def watch_serialization(serialization: ModuleType) -> None:
         if "r" in mode:
             report_load(local_path(target))
         elif local_path(target) is not None:  # Pickling a tensor writes the legacy format to memory.
-            this_thread.report_save = prepare_save_report(None, local_path(target))
+            this_thread.report_save = prepare_save_report(None)
+            this_thread.opened_path = local_path(target)
 
-    def before_open_zip_writer(target: object) -> OnFinish | None:
+    def before_open_zip_writer(target: object) -> None:
         # A save to memory counts too, since Lightning and others then write that buffer out themselves.
-        if this_thread.in_distributed_call:
-            return None
-        report_save = prepare_save_report(local_path(target))
-        this_thread.report_save = report_save
-        return lambda is_open: None if is_open else report_save(False)
+        if not this_thread.in_distributed_call:
+            this_thread.report_save = prepare_save_report(local_path(target))
+            this_thread.opened_path = local_path(target)
 
     def before_writing_data(*_args: object, **_kwargs: object) -> OnFinish:
         report_save = this_thread.report_save
         this_thread.report_save = None
-        return begin_writing(report_save)
+        return begin_writing(report_save, this_thread.opened_path if report_save else None)
 
     call_after(serialization, "_open_file_like", after_open)
     call_around(serialization, "_open_zipfile_writer", before_open_zip_writer)
@@ -209,8 +208,8 @@ def watch_distributed_saves(saver: ModuleType) -> None:
     # The parameters have PyTorch's names, since PyTorch passes them by keyword.
     def before_save(state_dict: object, storage_writer: object, *_args: object, **_kwargs: object) -> OnFinish:
         folder = local_path(getattr(storage_writer, "path", None))
-        report_save = prepare_save_report(metadata_path(storage_writer), folder)
-        return begin_distributed_call(begin_writing(report_save))
+        report_save = prepare_save_report(metadata_path(storage_writer))
+        return begin_distributed_call(begin_writing(report_save, folder))
 
     call_around(saver, "_save_state_dict", before_save)
 
@@ -236,7 +235,7 @@ def watch_safetensors(safetensors: ModuleType) -> None:
     def before_save(_data: object = None, filename: object = None, *_args: object, **_kw: object) -> OnFinish | None:
         if not link.is_open:
             return None
-        return begin_writing(prepare_save_report(local_path(filename)))
+        return begin_writing(prepare_save_report(local_path(filename)), local_path(filename))
 
     # safe_open does all its work in __new__, so the hook is free to set __init__. If setting __init__ fails, the saves
     # are not watched either: a job whose saves are seen and whose loads are not would seem never to resume.

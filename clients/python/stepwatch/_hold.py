@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import os
 import signal
-import sys
 import time
 from types import ModuleType
 from typing import Any
@@ -53,11 +52,7 @@ def hold(reason: str) -> None:
 
 
 def release() -> None:
-    """End this process's hold, and let its training go on if a rescue has stopped it."""
     Holds.released = Holds.count
-    rescue = sys.modules.get("stepwatch._rescue.rescuer")
-    if rescue is not None:
-        rescue.rescuer.release()
 
 
 def hold_after_failure() -> None:

@@ -129,7 +129,8 @@ def watch_saving(saving_api: ModuleType) -> None:
     def before_save(model: object, filepath: object, *_args: object, **_kwargs: object) -> OnFinish | None:
         if not link.is_open:
             return None
-        return _checkpoints.begin_writing(_checkpoints.prepare_save_report(_checkpoints.local_path(filepath)))
+        path = _checkpoints.local_path(filepath)
+        return _checkpoints.begin_writing(_checkpoints.prepare_save_report(path), path)
 
     def after_load_model(filepath: object, *_args: object, **_kwargs: object) -> None:
         path = _checkpoints.local_path(filepath)

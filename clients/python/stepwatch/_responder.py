@@ -80,12 +80,15 @@ class Responder:
         max_size = _page.RETURNS_OFFSET - _page.ANSWER_OFFSET - _page.TEXT_HEADER_SIZE - len(prefix)
         text = prefix + _answers.answer_json(topic, max_size)
         _page.write_text(self.page, _page.ANSWER_OFFSET, _page.RETURNS_OFFSET, text)
-        # The next two topics are requests. Their answer only says that they have arrived.
+        # "release" and "rescue" are commands, which the answer above has only acknowledged.
         verb, *words = topic.split()
+        rescue = sys.modules.get("stepwatch._rescue.rescuer")
         if verb == "release":
             _hold.release()
-        elif verb == "rescue":
-            sys.modules["stepwatch._rescue.rescuer"].rescuer.handle(words)
+        if verb == "release" and rescue is not None:
+            rescue.rescuer.resume_training()
+        if verb == "rescue" and rescue is not None:
+            rescue.rescuer.handle(words)
 
     def stop(self) -> None:
         """End the thread. A thread that is inside PyTorch can crash an interpreter that shuts down."""

@@ -20,7 +20,7 @@ def watch_transformers(module: ModuleType) -> None:
         if not trainer.args.should_save or trainer.hp_search_backend is not None:
             return None
         folder = os.path.join(trainer._get_output_dir(trial=None), f"checkpoint-{trainer.state.global_step}")
-        return _checkpoints.name_as_unfinished(os.path.abspath(folder))
+        return _checkpoints.report_write_started(os.path.abspath(folder))
 
     call_around(module.Trainer, "_save_checkpoint", before_save)
     if is_rescue_on():

@@ -1,7 +1,7 @@
 """Saves a checkpoint from a rank whose training thread waits for another rank. docs/rescue.md is the user's page.
 
 Begin with rescuer.py, which carries out the supervisor's requests. tracker.py knows whether the state is that of a
-whole step, from what hooks.py tells it. script.py, lightning.py and transformers.py each save one kind of training.
+completed step, from what hooks.py tells it. script.py, lightning.py and transformers.py each save one kind of training.
 
 A process imports this package only if it calls stepwatch.on_rescue, or if it runs a known trainer under --rescue.
 """

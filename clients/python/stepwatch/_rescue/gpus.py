@@ -1,4 +1,4 @@
-"""Keeps the host from running ahead of its GPUs, and gives a rescue a way to those GPUs that no collective blocks."""
+"""Keeps Python from running ahead of its GPUs, and gives a rescue CUDA streams that no stuck collective blocks."""
 
 from __future__ import annotations
 
@@ -31,13 +31,13 @@ class GPUs:
         for device in self.devices:
             self.cuda.current_stream(device).synchronize()
 
-    def mark(self) -> None:
+    def record_step_end(self) -> None:
         """Mark the end of the work that this thread has given the GPUs so far."""
         self.training_streams = [self.cuda.current_stream(device) for device in self.devices]
         for event, stream in zip(self.events, self.training_streams):
             event.record(stream)
 
-    def have_reached_mark(self) -> bool:
+    def have_finished_step(self) -> bool:
         return all(event.query() for event in self.events)
 
     def are_idle(self) -> bool:

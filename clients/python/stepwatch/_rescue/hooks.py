@@ -13,7 +13,7 @@ from .rescuer import Saver, rescuer
 from .tracker import DIGESTED_UPDATES, world_size
 
 
-def follow(saver: Saver) -> None:
+def set_saver(saver: Saver) -> None:
     """Begin to follow a training, in the place of any earlier one."""
     rescuer.saver = saver
     if saver.tracker.refusal:
@@ -22,7 +22,7 @@ def follow(saver: Saver) -> None:
         watch_optimizers()
 
 
-def on_training_thread(method: Function) -> Function:
+def refuse_on_error(method: Function) -> Function:
     """Wrap a function that follows the training. An error in it must not reach the job, but it ends the offer."""
 
     def guarded(*args: object, **kwargs: object) -> Any:
@@ -45,13 +45,13 @@ def on_training_thread(method: Function) -> Function:
     return guarded
 
 
-@on_training_thread
+@refuse_on_error
 def begin_update(optimizer: Any) -> None:
     if rescuer.saver is not None and not step_counter.is_initialising_state:
         rescuer.saver.tracker.begin_update(optimizer)
 
 
-@on_training_thread
+@refuse_on_error
 def before_step(optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
     """Begin the update, or do so after the closure, in which Lightning runs its forward and backward passes."""
     is_positional = len(args) > 1  # The optimizer itself comes first.
@@ -74,7 +74,7 @@ def before_step(optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     return args, {**kwargs, "closure": closure_then_update}
 
 
-@on_training_thread
+@refuse_on_error
 def after_step(_optimizer: Any, *_: object) -> None:
     if rescuer.saver is None or step_counter.is_initialising_state:
         return
@@ -86,7 +86,7 @@ def after_step(_optimizer: Any, *_: object) -> None:
             rescuer.offer()
 
 
-@on_training_thread
+@refuse_on_error
 def before_ddp_forward(model: Any) -> None:
     if rescuer.saver is not None:
         rescuer.uses_ddp = rescuer.uses_ddp or model.process_group.size() == world_size()

@@ -17,11 +17,12 @@ from typing import Any
 
 from .._errors import ignore_errors
 from .._wrap import Function
-from .alone import replaced_in_this_thread
+from .no_collectives import replaced_in_this_thread
 
 # For each audit event that creates a name, this has the index of that name among the event's arguments. The descriptor
 # of the folder to which the name is relative comes last.
 CREATING_EVENTS = {"os.mkdir": 0, "os.link": 1, "os.symlink": 1}
+HIDDEN_PREFIX = ".stepwatch-"
 
 
 class Journal:
@@ -71,10 +72,12 @@ class Journal:
             if event == "open" and not isinstance(arguments[0], int):
                 self.before_open(os.path.realpath(os.fsdecode(arguments[0])), arguments[2])
             elif event == "os.remove":
-                self.keep(absolute(*arguments))
+                self.back_up(absolute(*arguments))
             elif event == "os.rename":
                 self.before_rename(absolute(arguments[0], arguments[2]), absolute(arguments[1], arguments[3]))
             elif event == "shutil.rmtree":
+                self.before_removing_folder(absolute(*arguments))
+            elif event == "os.rmdir" and self.holds_only_backups(absolute(*arguments)):
                 self.before_removing_folder(absolute(*arguments))
             elif event in CREATING_EVENTS:
                 self.before_creating(absolute(arguments[CREATING_EVENTS[event]], arguments[-1]))
@@ -89,7 +92,7 @@ class Journal:
         if not os.path.isfile(path) or flags & os.O_EXCL:
             return
         self.written.append(path)
-        backup = self.keep(path)
+        backup = self.back_up(path)
         os.remove(path)  # The write must go to a new file, and not to the one that the backup names too.
         if flags & os.O_TRUNC:
             open(path, "wb").close()
@@ -105,20 +108,24 @@ class Journal:
     def before_rename(self, source: str, target: str) -> None:
         if not os.path.lexists(source) or source == target:
             return
-        self.keep(target)
+        self.back_up(target)
         self.append({"action": "renamed", "path": source, "to": target})
         self.written.append(target)
 
     def before_removing_folder(self, path: str) -> None:
         if os.path.isdir(path) and not os.path.islink(path):
-            os.rename(path, self.announce_backup(path))
+            os.rename(path, self.record_backup(path))
             os.mkdir(path)  # The caller removes this empty folder instead.
 
-    def keep(self, path: str) -> str:
+    def holds_only_backups(self, folder: str) -> bool:
+        """Return whether a folder would be empty if the journal had not kept the files that were removed from it."""
+        return os.path.isdir(folder) and all(os.path.join(folder, name) in self.backups for name in os.listdir(folder))
+
+    def back_up(self, path: str) -> str:
         """Give a file a second name, and return that name. Return "" if there is no such file."""
         if not os.path.isfile(path) and not os.path.islink(path):
             return ""
-        backup = self.announce_backup(path)
+        backup = self.record_backup(path)
         try:
             os.link(path, backup, follow_symlinks=False)
         except OSError:  # Some file systems have no hard links. A backup must never be seen half written.
@@ -126,7 +133,7 @@ class Journal:
             os.rename(backup + ".new", backup)
         return backup
 
-    def announce_backup(self, path: str) -> str:
+    def record_backup(self, path: str) -> str:
         backup = hidden_name_beside(path, "kept")
         self.append({"action": "kept", "path": path, "to": backup})
         self.backups.append(backup)
@@ -138,7 +145,8 @@ class Journal:
 
     def existing_paths(self) -> list[str]:
         """Return the paths that the rescue has written and left."""
-        return [path for path in dict.fromkeys(self.written) if os.path.exists(path)]
+        existing = filter(os.path.exists, dict.fromkeys(self.written))
+        return [path for path in existing if not os.path.basename(path).startswith(HIDDEN_PREFIX)]
 
     def commit(self) -> None:
         """Flush the new files to their disks, and then let go of what the rescue has overwritten or removed."""
@@ -167,7 +175,7 @@ def absolute(path: Any, folder_descriptor: int | None = None) -> str:
 
 def hidden_name_beside(path: str, purpose: str) -> str:
     """Return an unused name in the same folder, which no pattern for checkpoints matches."""
-    return os.path.join(os.path.dirname(path), f".stepwatch-{purpose}-{os.urandom(6).hex()}")
+    return os.path.join(os.path.dirname(path), f"{HIDDEN_PREFIX}{purpose}-{os.urandom(6).hex()}")
 
 
 def make_atomic_writer(open_writer: Function, journal: Journal) -> Function:

@@ -11,12 +11,12 @@ from typing import Any
 
 from .._wrap import call_after, call_around
 from . import RefusalError
-from .hooks import follow, on_training_thread
+from .hooks import refuse_on_error, set_saver
 from .rescuer import Saver, rescuer
 from .script import ScriptSaver
 from .tracker import Tracker
 
-# These strategies keep the whole state in each rank.
+# These strategies keep the full state in each rank.
 WHOLE_STRATEGIES = {"SingleDeviceStrategy", "DDPStrategy"}
 
 
@@ -46,19 +46,19 @@ class LightningSaver(Saver):
         connector = trainer._checkpoint_connector
         callbacks = [callback for callback in trainer.checkpoint_callbacks if getattr(callback, "dirpath", None)]
         resumed_from = str(trainer.ckpt_path or "")
-        has_resumed_by_itself = os.path.basename(resumed_from).startswith("hpc_ckpt_")
+        resumed_from_hpc_ckpt = os.path.basename(resumed_from).startswith("hpc_ckpt_")
         for callback in callbacks:
-            if callback.save_last and not has_resumed_by_itself:
+            if callback.save_last and not resumed_from_hpc_ckpt:
                 return last_path(callback, resumed_from), callback
         is_under_slurm = type(trainer._accelerator_connector.cluster_environment).__name__ == "SLURMEnvironment"
-        if has_resumed_by_itself or (is_under_slurm and not resumed_from):
+        if resumed_from_hpc_ckpt or (is_under_slurm and not resumed_from):
             return connector.hpc_save_path(trainer.default_root_dir), None
         if not callbacks:
             raise RefusalError("its Trainer has no ModelCheckpoint, so there is no place for a checkpoint")
         name = "epoch={epoch}-step={global_step}".format(**self.counters) + callbacks[0].FILE_EXTENSION
         path = os.path.join(callbacks[0].dirpath, name)
         if os.path.exists(path):
-            raise RefusalError(f"{path} has this step already")
+            raise RefusalError(f"{path} already exists for this step")
         return path, None
 
     def prepare(self) -> int:
@@ -117,10 +117,10 @@ def last_path(callback: Any, resumed_from: str) -> str:
 
 def before_fit(loop: Any) -> None:
     if not isinstance(rescuer.saver, ScriptSaver):
-        follow(LightningSaver(loop.trainer))
+        set_saver(LightningSaver(loop.trainer))
 
 
-@on_training_thread
+@refuse_on_error
 def after_batch(connector: Any) -> None:
     saver = rescuer.saver
     if isinstance(saver, LightningSaver) and connector.trainer.training and saver.tracker.is_step_open():
@@ -128,7 +128,7 @@ def after_batch(connector: Any) -> None:
         saver.tracker.end_step()
 
 
-@on_training_thread
+@refuse_on_error
 def after_epoch_start(loop: Any, *_args: object) -> None:
     """Move the counters on to the new epoch, because the hooks at the end of the last epoch have changed the state."""
     saver = rescuer.saver
@@ -138,7 +138,7 @@ def after_epoch_start(loop: Any, *_args: object) -> None:
         saver.tracker.end_step()
 
 
-@on_training_thread
+@refuse_on_error
 def before_evaluation(*_args: object) -> None:
     if isinstance(rescuer.saver, LightningSaver):
         rescuer.saver.tracker.begin_evaluation()

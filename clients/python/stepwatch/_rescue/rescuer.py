@@ -1,6 +1,6 @@
 """Offers the supervisor a rescue, and carries out its requests. docs/protocol.md describes the lines and the requests.
 
-A rescue has two requests, so that a rank which answers too late never saves beside the rank that was asked next.
+A rescue has two requests, so that a rank which answers too late never saves at the same time as the next.
 "prepare" stops the training thread and checks the state, and "save" writes the checkpoint. Both run on the thread that
 answers the supervisor's questions.
 """
@@ -11,14 +11,13 @@ import contextlib
 import json
 import os
 import sys
-from collections.abc import Callable
 
 from .. import _checkpoints, _hold
 from .._errors import describe_exception
 from .._link import link
 from .._locations import where_raised
 from .._steps import step_counter
-from . import RefusalError, alone, gpus, tensors
+from . import RefusalError, gpus, no_collectives, pause, tensors
 from .journal import Journal
 from .tracker import Tracker, world_size
 
@@ -49,8 +48,8 @@ class Rescuer:
         self.uses_ddp = False
         # request is the number that the supervisor has given to the rescue.
         self.request = 0
-        # stays_in_place is set while a rescue is prepared. It tells whether the training thread is still where it was.
-        self.stays_in_place: Callable[[], bool] | None = None
+        # prepared_updates is the tracker's number of updates while a rescue is prepared, and None at other times.
+        self.prepared_updates: int | None = None
         self.step: int | None = None
 
     def offer(self) -> None:
@@ -78,54 +77,59 @@ class Rescuer:
             with self.saver.tracker.gpus.use_rescue_streams() if self.saver.tracker.gpus else contextlib.nullcontext():
                 if words[0] == "prepare":
                     self.request = int(words[1])
-                    self.prepare(self.saver, still_for=float(words[2]), patience=float(words[3]))
-                elif words[0] == "save" and int(words[1]) == self.request and self.stays_in_place is not None:
-                    self.save(self.saver, self.stays_in_place)
+                    self.prepare(self.saver, stuck_after=float(words[2]), timeout=float(words[3]))
+                elif words[0] == "save" and int(words[1]) == self.request and self.prepared_updates is not None:
+                    self.save(self.saver)
         except RefusalError as refusal:
-            self.release()
+            self.resume_training()
             self.report("refused", reason=str(refusal))
         except BaseException as error:  # The function may even call sys.exit.
-            self.release()
+            self.resume_training()
             # A printed traceback would be taken for the job's own error.
             self.report("failed", reason=f"{describe_exception(error)}, in {where_raised(error)}")
 
-    def prepare(self, saver: Saver, still_for: float, patience: float) -> None:
+    def prepare(self, saver: Saver, stuck_after: float, timeout: float) -> None:
         tracker = saver.tracker
         self.report("stopping")
-        stays_in_place = tracker.await_whole_state(still_for, patience)
+        pause.pause_between_steps(tracker, stuck_after, timeout)
+        updates = tracker.updates
         error = getattr(sys, "last_value", None)
-        if error is not None and not is_loss_of_peer(error):
-            raise RefusalError("it has failed itself")
+        if error is not None and not is_other_rank_lost(error):
+            raise RefusalError("it is the rank that has raised the exception")
         self.step = saver.prepare()
         optimizers = tracker.optimizers()
         if tracker.snapshot is not None:
             tensors.digest(optimizers)  # This small copy shows within seconds whether the GPU can be read at all.
             self.report("checking")
             tensors.check_finite(optimizers, tracker.snapshot.copies)
-        self.stays_in_place = stays_in_place
+        self.prepared_updates = updates
         self.report("ready")
 
-    def save(self, saver: Saver, stays_in_place: Callable[[], bool]) -> None:
-        self.stays_in_place = None
+    def save(self, saver: Saver) -> None:
+        tracker = saver.tracker
         self.report("saving")
-        snapshot = saver.tracker.snapshot
         journal = Journal(_hold.journal_path())
-        state_of_step = snapshot.in_place() if snapshot else contextlib.nullcontext()
-        with state_of_step, alone.without_other_ranks(), _checkpoints.unreported(), journal.recording():
-            saver.save()
-        if not stays_in_place():
-            raise RefusalError("it moved on while it was being saved")
+        with tracker.snapshot.restored() if tracker.snapshot else contextlib.nullcontext():
+            thread_before = pause.thread_fingerprint(tracker)
+            state_before = fingerprint_of_state(tracker)
+            with no_collectives.without_other_ranks(), _checkpoints.unreported(), journal.recording():
+                saver.save()
+            # A thread that was only slow cannot get past its next update, but it can go on with a forward pass.
+            has_moved = pause.thread_fingerprint(tracker) != thread_before
+            has_updated = tracker.updates != self.prepared_updates or tracker.open_updates > 0
+            if has_updated or (has_moved and fingerprint_of_state(tracker) != state_before):
+                raise RefusalError("its training thread has changed the state during the save")
+        self.prepared_updates = None
         journal.commit()
         paths = journal.existing_paths()
         files = [path for path in paths if not any(other.startswith(path + "/") for other in paths)]
         path = os.path.commonpath(files) if files else ""
         self.report("saved", step=self.step, steps=step_counter.steps, path=path[:MAX_PATH_LENGTH])
 
-    def release(self) -> None:
-        """Let the training go on."""
-        self.stays_in_place = None
+    def resume_training(self) -> None:
+        self.prepared_updates = None
         if self.saver is not None:
-            self.saver.tracker.is_asked_to_stop = False
+            self.saver.tracker.is_asked_to_pause = False
 
     def report(self, stage: str, **details: object) -> None:
         state = {"request": self.request, "stage": stage, **details}
@@ -135,6 +139,13 @@ class Rescuer:
 rescuer = Rescuer()
 
 
-def is_loss_of_peer(error: BaseException) -> bool:
+def fingerprint_of_state(tracker: Tracker) -> object:
+    """Return a value that changes with the weights, the buffers and the random states."""
+    if tracker.snapshot is None:
+        return None
+    return tensors.sum_of_versions(tracker.optimizers()), tracker.snapshot.checksum()
+
+
+def is_other_rank_lost(error: BaseException) -> bool:
     """Recognise the exceptions that gloo and NCCL raise in a healthy rank when another rank has died."""
     return "gloo" in str(error) or "remote process exited" in str(error)

@@ -7,24 +7,35 @@ import inspect
 import re
 import sys
 from collections.abc import Callable
+from typing import NamedTuple
 
 from .._link import link
 from .._steps import step_counter, stored_step
 from .._wrap import call_around
 from . import RefusalError, position
-from .hooks import follow, on_training_thread
+from .hooks import refuse_on_error, set_saver
 from .rescuer import Saver, rescuer
 from .tracker import Tracker
 
 COUNTER_KEY = re.compile("step|iter|update", re.IGNORECASE)
 
 
+class Beat(NamedTuple):
+    number: int
+    # steps is the tracker's count of steps at the time of the beat.
+    steps: int
+    # is_in_bookkeeping means that the beat has come below the update in the loop's body, and so names that update.
+    is_in_bookkeeping: bool
+
+
 class ScriptSaver(Saver):
     def __init__(self, function: Callable[..., object]) -> None:
         super().__init__(Tracker())
         self.function = function
-        # step_offset is the script's number for a step minus the tracker's. It is None unless the script beats.
-        self.step_offset: int | None = None
+        # last_beat is the first numbered beat after the latest update that any beat has followed.
+        self.last_beat: Beat | None = None
+        # beats_count_steps means that the numbers of those beats have risen by one with each step.
+        self.beats_count_steps = True
         # For each counter in the script's own checkpoints, this has its value minus the tracker's number of steps. The
         # entry is None if that difference has varied.
         self.counter_offsets: dict[str, int | None] = {}
@@ -35,24 +46,42 @@ class ScriptSaver(Saver):
     def after_beat(self, number: int, *, is_numbered: bool) -> None:
         tracker = self.tracker
         if not tracker.optimizers():  # The beats are all that shows where a step ends.
-            self.step_offset = number if is_numbered else None
+            self.last_beat = Beat(number, steps=0, is_in_bookkeeping=True) if is_numbered else None
             if "rescue offer" not in link.status and link.is_past_first_beat():
                 rescuer.offer()
-            tracker.stop_if_asked()
-        elif is_numbered:
-            # A beat at the top of the loop names the step that follows it, and any other beat the step before it.
-            names_next_step = tracker.has_ended_bookkeeping(position.of_frame(sys._getframe()))
-            self.step_offset = number - tracker.steps - names_next_step
+            tracker.pause_if_asked()
+            return
+        previous = self.last_beat
+        if not is_numbered or (previous is not None and previous.steps == tracker.steps):
+            return
+        if previous is not None and number - previous.number != tracker.steps - previous.steps:
+            self.beats_count_steps = False
+        is_in_bookkeeping = not tracker.has_ended_bookkeeping(position.of_frame(sys._getframe()))
+        self.last_beat = Beat(number, tracker.steps, is_in_bookkeeping)
 
     def after_update(self) -> None:
         if self.tracker.updates == 1:
-            self.step_offset = None  # A beat before the first update may name either step.
+            self.last_beat = None  # A beat before the first update has followed no step.
             watch_saved_counters()
 
     def step_number(self) -> int | None:
-        """Return the script's number for the last whole step, or else the number of optimizer steps, if it is known."""
-        if self.step_offset is not None:
-            return self.tracker.steps + self.step_offset
+        """Return the script's number for the last completed step, or else the count of updates, if that is certain."""
+        beat = self.last_beat
+        if beat is None:
+            return self.count_optimizer_steps()
+        steps_since_beat = self.tracker.steps - beat.steps
+        if steps_since_beat > 0 and not self.beats_count_steps:
+            return None
+        number = beat.number + steps_since_beat
+        if beat.is_in_bookkeeping:
+            return number
+        # A beat at the top of the loop may give the next step's number, or the count of the completed steps. The two
+        # can be told apart only if the script counts from 1.
+        count = self.count_optimizer_steps()
+        return count if count == number - 1 else None
+
+    def count_optimizer_steps(self) -> int | None:
+        """Count the steps of the whole training, if that is possible."""
         optimizers = self.tracker.optimizers()
         stored = stored_step(optimizers[-1], may_wait_for_gpu=True) if optimizers else 0
         if stored > 0:
@@ -63,7 +92,10 @@ class ScriptSaver(Saver):
     def prepare(self) -> int | None:
         step = self.step_number()
         if step is None and takes_step(self.function):
-            raise RefusalError("its function takes the step's number, which is unknown; pass it to stepwatch.beat")
+            raise RefusalError(
+                "its function takes the step's number, which is not certain; "
+                "pass that number to stepwatch.beat after optimizer.step()"
+            )
         return step
 
     def save(self) -> None:
@@ -91,8 +123,8 @@ class ScriptSaver(Saver):
                 self.counter_offsets[key] = offset if offset == usual_offset else None
             elif usual_offset is not None and abs(offset - usual_offset) == 1:
                 self.wrong_counter = (
-                    f"its function has saved {key!r} as {value}, but by the script's own checkpoints "
-                    f"{self.tracker.steps + usual_offset} belongs to these weights"
+                    f"its function has saved {key!r} as {value}, but the script's earlier checkpoints imply "
+                    f"{self.tracker.steps + usual_offset}; take the step's number as the function's argument"
                 )
 
 
@@ -107,7 +139,7 @@ def takes_step(function: Callable[..., object]) -> bool:
     return False
 
 
-@on_training_thread
+@refuse_on_error
 def after_beat(number: int, *, is_numbered: bool) -> None:
     if isinstance(rescuer.saver, ScriptSaver):
         rescuer.saver.after_beat(number, is_numbered=is_numbered)
@@ -131,5 +163,5 @@ def register(function: Callable[..., object]) -> None:
     if isinstance(rescuer.saver, ScriptSaver):  # A script may register a new function at each step.
         rescuer.saver.function = function
         return
-    follow(ScriptSaver(function))
+    set_saver(ScriptSaver(function))
     link.watch_beats(after_beat)

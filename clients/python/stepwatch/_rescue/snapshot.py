@@ -6,10 +6,12 @@ the backward pass has the weights of one step, but the buffers and the random st
 
 from __future__ import annotations
 
+import binascii
 import contextlib
+import pickle
 import random
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -25,14 +27,14 @@ class Snapshot:
             (module, name) for model in models for module in model.modules() for name in small_buffers(module)
         ]
         self.copies: list[Any] = []
-        self.random_states: list[Callable[[], None]] = []
+        self.restore_rng_calls: list[partial[None]] = []
 
     def buffers(self) -> list[Any]:
         return [module._buffers[name] for module, name in self.slots]
 
     def take(self) -> None:
         """Copy the buffers and the random states. This does not wait for the GPU."""
-        self.random_states = capture_random_states(self.gpus)
+        self.restore_rng_calls = capture_random_states(self.gpus)
         buffers = self.buffers()
         if list(map(describe, buffers)) != list(map(describe, self.copies)):
             self.copies = [buffer.detach().clone() for buffer in buffers]
@@ -43,21 +45,27 @@ class Snapshot:
             with torch.no_grad():
                 torch._foreach_copy_(targets, [buffer for buffer in buffers if buffer.dtype == dtype])
 
+    def checksum(self) -> int:
+        """Return a checksum of the present buffers and random states."""
+        values = [buffer.cpu() for buffer in self.buffers()]
+        values += [value for restore in capture_random_states(self.gpus) for value in restore.args]
+        return binascii.crc32(pickle.dumps([value.tolist() if hasattr(value, "tolist") else value for value in values]))
+
     @contextlib.contextmanager
-    def in_place(self) -> Iterator[None]:
+    def restored(self) -> Iterator[None]:
         """Give the models the copied buffers, and the generators their copied states, for the length of a block."""
         current_buffers = self.buffers()
-        current_random_states = capture_random_states(self.gpus)
+        current_rng_calls = capture_random_states(self.gpus)
         try:
-            self.install(self.copies, self.random_states)
+            self.install(self.copies, self.restore_rng_calls)
             yield
         finally:
-            self.install(current_buffers, current_random_states)
+            self.install(current_buffers, current_rng_calls)
 
-    def install(self, buffers: list[Any], random_states: list[Callable[[], None]]) -> None:
+    def install(self, buffers: list[Any], restore_rng_calls: list[partial[None]]) -> None:
         for (module, name), buffer in zip(self.slots, buffers):
             module._buffers[name] = buffer
-        for restore in random_states:
+        for restore in restore_rng_calls:
             restore()
 
 
@@ -77,10 +85,10 @@ def describe(tensor: Any) -> tuple[object, ...]:
     return tensor.shape, tensor.dtype, tensor.device
 
 
-def capture_random_states(gpus: list[Any]) -> list[Callable[[], None]]:
+def capture_random_states(gpus: list[Any]) -> list[partial[None]]:
     """Return functions that set the generators of Python, NumPy and PyTorch to their present states."""
     torch = sys.modules["torch"]
-    setters: list[Callable[[], None]] = [
+    setters: list[partial[None]] = [
         partial(random.setstate, random.getstate()),
         partial(torch.set_rng_state, torch.get_rng_state()),
     ]

@@ -58,7 +58,7 @@ def digest(optimizers: list[Any]) -> int:
     return binascii.crc32(repr(samples).encode())
 
 
-def count_changes(optimizers: list[Any]) -> int:
+def sum_of_versions(optimizers: list[Any]) -> int:
     """Return a number that rises whenever a parameter is changed in place."""
     return sum(parameter._version for parameter in parameters_of(optimizers))
 

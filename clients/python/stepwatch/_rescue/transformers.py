@@ -12,9 +12,9 @@ from typing import Any
 
 from .._wrap import call_after, call_around
 from . import RefusalError
-from .alone import replaced_in_this_thread
-from .hooks import follow, on_training_thread
+from .hooks import refuse_on_error, set_saver
 from .journal import hidden_name_beside
+from .no_collectives import replaced_in_this_thread
 from .rescuer import Saver, rescuer
 from .script import ScriptSaver
 from .tracker import Tracker
@@ -43,7 +43,7 @@ class TransformersSaver(Saver):
         if trainer is None or not trainer.is_in_train:
             raise RefusalError("its training has ended")
         if os.path.exists(os.path.join(self.folder(), STATE_FILE)):
-            raise RefusalError(f"{self.folder()} has this step already")
+            raise RefusalError(f"{self.folder()} already exists for this step")
         return int(trainer.state.global_step)
 
     def save(self) -> None:
@@ -72,23 +72,23 @@ class TransformersSaver(Saver):
 def before_training(trainer: Any, *_args: object, **_kwargs: object) -> None:
     """Begin to follow a training. Its model is final only by now, since model_init and a resume can replace it."""
     if not isinstance(rescuer.saver, ScriptSaver):
-        follow(TransformersSaver(trainer))
+        set_saver(TransformersSaver(trainer))
 
 
-@on_training_thread
+@refuse_on_error
 def after_step_end(*_args: object, **_kwargs: object) -> None:
     if isinstance(rescuer.saver, TransformersSaver):
         rescuer.saver.tracker.end_step()
 
 
-@on_training_thread
+@refuse_on_error
 def before_evaluation(*_args: object, **_kwargs: object) -> None:
     if isinstance(rescuer.saver, TransformersSaver):
         rescuer.saver.tracker.begin_evaluation()
 
 
 def watch_trainer(module: ModuleType) -> None:
-    # Each training calls get_train_dataloader first, but subclasses override that method, and few override this one.
+    # Each training calls set_initial_training_values once. Subclasses rarely override that method.
     call_after(module.Trainer, "set_initial_training_values", before_training)
     call_after(module.CallbackHandler, "on_step_end", after_step_end)
     call_around(module.Trainer, "_evaluate", before_evaluation)
