@@ -50,8 +50,11 @@ func TestJobSavesAndIsRequeuedBeforeItsTimeLimit(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct{ options, command, want string }{
 		// The second rank has no handler, and would die of the signal.
-		"agents": {"--nodes 2", requeueSoon + "srun python3 train.py goes-on", `saved \S+last.ckpt on SIGUSR1`},
-		"peers":  {"--nodes 2", "srun " + requeueSoon + "python3 train.py exits", `the job has saved \S+ on SIGUSR1`},
+		"agents": {
+			"--nodes 2", requeueSoon + "--checkpoint '*.ckpt' srun python3 train.py goes-on",
+			`saved \S+last.ckpt on SIGUSR1`,
+		},
+		"peers": {"--nodes 2", "srun " + requeueSoon + "python3 train.py exits", `last.ckpt has been written since`},
 		// A shell with a trap on EXIT seems to handle every signal.
 		"rescue": {"", requeueSoon + `bash -c 'trap : EXIT; python3 train.py rescue "$@"' bash`, `has saved step`},
 		"itself": {"", "exec " + requeueSoon + "python3 train.py requeues-itself", `asking the job to save`},
@@ -94,7 +97,7 @@ func TestTimeLimitWithoutRequeue(t *testing.T) {
 		submit plain "python3 train.py no-handler"
 		submit notice "python3 train.py no-handler" --signal B:USR1@50
 		submit idle "--requeue-before 50 sleep 600"
-		submit forbidden "--requeue-before 50 python3 train.py goes-on" --no-requeue
+		submit forbidden "--requeue-before 50 --checkpoint last.ckpt python3 train.py goes-on" --no-requeue
 		drained`).wantExit(0)
 	report := func(name string) string { return h.run(0, "report", h.path(name)).stdout.String() }
 	const timedOut = `limit +Slurm's time limit of 1m0s has ended the run`
@@ -149,4 +152,25 @@ time.sleep(600)`)
 	j.signal(syscall.SIGTERM)
 	j.wantExit(1)
 	equal(t, "the checkpoint's size", len(h.read("last.ckpt")), 36)
+}
+
+func TestJobThatFinishesNearItsTimeLimitIsNotRequeued(t *testing.T) {
+	h := multiNodeTest(t).withEnv("STEPWATCH_TIMEOUT=120")
+	log := h.chain("", `exec stepwatch --requeue-before 55 sh -c '
+		stepwatch beat
+		until grep -q "asking the job to save" log; do sleep 0.1; done
+		sleep 3
+		echo exported'`)
+	matches(t, log, `asking the job to save\nexported\n$`)
+	equal(t, "the exit code", *h.latestRun().ExitCode, 0)
+}
+
+func TestSrunDoesNotKillRankThatIsSaving(t *testing.T) {
+	h := multiNodeTest(t).withEnv("STEPWATCH_TIMEOUT=120")
+	h.write("task.sh", `
+		[ -e last.ckpt ] && exit
+		trap '[ $SLURM_PROCID = 0 ] && sleep 5 && echo whole >last.ckpt; exit 1' USR1
+		while stepwatch beat; do sleep 0.1; done`)
+	h.chain("--nodes 2", "exec "+requeueSoon+"srun --kill-on-bad-exit=1 bash task.sh")
+	equal(t, "the checkpoint", h.read("last.ckpt"), "whole\n")
 }

@@ -27,13 +27,19 @@ const (
 
 var (
 	// namedLoss matches a loss with its value, as in "loss: 0.3", "'train/loss': 'nan'" or "Loss tensor(nan)". Its
-	// groups are the word before the name, the name and the value.
+	// groups are the word before the name, the name, the value, and any sign that "nan" is itself the name of a figure.
 	namedLoss = lazy.Compile(`(?i)(?:\b([a-z]+) )?\b([\w/.-]*loss(?:[_/][a-z]+)?|cost|objf|nll|ce|xent|ctc)` +
-		`['"]?(?: is)?[\s:=]+['"]?(?:tensor\(|np\.float\d+\()?([-+]?(?:nan\b|inf\b|infinity\b|\.?\d[\d.]*))`)
-	// otherLoss matches the words that mark a loss of an evaluation, a best value so far, or the scale of mixed
+		`['"]?(?: is)?[\s:=|]+['"]?(?:(?:tensor|array|np\.float\d+)\()?` +
+		`([-+]?(?:nan\b|inf\b|infinity\b|\.?\d[\d.]*))(:| count)?`)
+	// otherLoss matches the names of a loss of an evaluation, of a best value so far, and of the scale of mixed
 	// precision.
-	otherLoss = lazy.Compile(`(?i)(?:^|[^a-z])(?:eval|evaluation|val|valid|validation|test|dev|best|min|prev|scale)` +
-		`(?:[^a-z]|$)`)
+	otherLoss = lazy.Compile(`(?i)(?:^|[^a-z])` +
+		`(?:eval|evaluation|val|vloss|valid|validation|test|dev|best|min|max|prev|scale|epoch$)(?:[^a-z]|$)`)
+	// otherLine matches the start of a line whose losses are not those of the training, unless their names say so.
+	otherLine = lazy.Compile(`(?i)(?:^|[\s\[])` +
+		`(?:eval|evaluation|evaluating|val|valid|validation|validating|test|testing|dev|devtrain|best)[\s:,\]]`)
+	// mainLoss matches the names of the loss that is optimised, as opposed to its parts.
+	mainLoss = lazy.Compile(`(?i)^(?:(?:train|training|total)[_/])?loss(?:_step)?$`)
 	// Hugging Face's Trainer leaves losses that are NaN out of its mean, and so prints 0 beside such a gradient.
 	nanGradientNorm = lazy.Compile(`'grad_norm': '?nan`)
 	stepInLine      = lazy.Compile(`(?i)\b(?:global_)?(?:step|iter|iteration)['"]?[\s:=#\[]*(\d+)`)
@@ -65,7 +71,7 @@ type lossHistory struct {
 	reportedStep  string
 }
 
-// lossTracker follows the first training loss of each line, by its name.
+// lossTracker follows one training loss of each line, by its name.
 type lossTracker struct {
 	byName map[string]*lossHistory
 }
@@ -91,25 +97,33 @@ func (t *lossTracker) read(text string, steps int, at time.Time) {
 	}
 }
 
-// findTrainingLoss returns the name of the first training loss in a line, or "".
+// findTrainingLoss returns the name of a line's main training loss, or else of its first, or "".
 func findTrainingLoss(text string) (name string, isFinite bool) {
 	if !mayHaveLoss(text) {
 		return "", false
 	}
-	for rest := text; ; {
-		match := namedLoss().FindStringSubmatch(rest)
-		if match == nil {
-			return "", false
-		}
-		if otherLoss.Matches(match[1] + " " + match[2]) {
-			_, rest, _ = strings.Cut(rest, match[0])
+	matches := namedLoss().FindAllStringSubmatch(text, -1)
+	if len(matches) == 0 {
+		return "", false
+	}
+	start, _, _ := strings.Cut(text, matches[0][0])
+	isOtherLine := otherLine.Matches(start)
+	var valueText string
+	for _, match := range matches {
+		fullName := match[1] + " " + match[2]
+		isOther := isOtherLine && !strings.Contains(strings.ToLower(fullName), "train")
+		if isOther || match[4] != "" || otherLoss.Matches(fullName) {
 			continue
 		}
-		value, err := strconv.ParseFloat(strings.TrimLeft(match[3], "+-"), 64)
-		isNaN := math.IsNaN(value) || err == nil && math.IsInf(value, 0)
-		isHiddenNaN := value == 0 && nanGradientNorm.Matches(text)
-		return match[2], !isNaN && !isHiddenNaN
+		if name == "" || mainLoss.Matches(match[2]) && !mainLoss.Matches(name) {
+			name = match[2]
+			valueText = match[3]
+		}
 	}
+	value, err := strconv.ParseFloat(strings.TrimLeft(valueText, "+-"), 64)
+	isNaN := math.IsNaN(value) || err == nil && math.IsInf(value, 0)
+	isHiddenNaN := value == 0 && nanGradientNorm.Matches(text)
+	return name, !isNaN && !isHiddenNaN
 }
 
 // mayHaveLoss spares most lines the regular expression.

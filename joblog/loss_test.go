@@ -35,9 +35,13 @@ func TestLossThatStaysNaN(t *testing.T) {
 		"Epoch 3:  45%|####      | <N>/100 [00:12<00:15, 3.6it/s, v_num=0, train_loss_step=<V>]",
 		"step <N> best loss 0.2, Loss: tensor(<V>, device='cuda:0')",
 		"step <N> ce=<V>",
+		"{'step': <N>, 'loss': np.float32(<V>)}",
+		"{'step': <N>, 'loss': Array(<V>, dtype=float32)}",
+		"step <N> train_loss_epoch=1.5 aux_loss=0.1 train_loss_step=<V>",
+		"step <N> loss <V>\nBest model has loss 1.5",
 		"step <N> d_loss 0.7\nstep <N> g_loss <V>",
 	} {
-		for _, value := range []string{"nan", "NaN", "-nan", "inf"} {
+		for _, value := range []string{"nan", "NaN", "-nan", "inf", "Infinity"} {
 			series, start := readLosses(format, value, 25)
 			hasWrongStep := series.Step != nil && *series.Step != 11
 			if !series.Persists || series.LastFinite.Sub(start) != 10*time.Second || hasWrongStep {
@@ -61,6 +65,10 @@ func TestNaNThatIsNotTheTrainingLoss(t *testing.T) {
 		"step <N> best_loss <V> loss 0.4",
 		"step <N> loss 0.4 aux_loss <V> grad_norm <V>",
 		"step <N> loss_scale <V>",
+		"<N>/100 - 5ms/step - aux_loss: <V> - loss: 2.3",
+		"Test: [<N>/48]  Time: 0.3 (0.3)  Loss: <V> (nan)",
+		"ep 1 devtrain eval, step <N>, ce <V>, fer 0.9",
+		"step <N> loss <V> count: 0, max_loss=inf, vloss nan",
 		"step <N> loss information follows; loss nanoseconds 3",
 		strings.Repeat("step 11 loss <V>\n", 16), // Sixteen ranks print one step.
 	} {

@@ -67,14 +67,14 @@ func splitCheckpointFolder(name string) (series string, number int) {
 }
 
 // LacksStateFiles reports whether a checkpoint's folder has only some of the files that the folder before it has. Logs
-// and results do not count, since a job may add them later.
+// and results do not count, since a job may add them later, and nor does a best model.
 func LacksStateFiles(names, namesInPrevious []string) bool {
 	hasOtherFiles := slices.ContainsFunc(names, func(name string) bool {
 		return stateFile.Matches(name) && !slices.Contains(namesInPrevious, name)
 	})
 	lacksFiles := slices.ContainsFunc(namesInPrevious, func(name string) bool {
 		isState := stateFile.Matches(name) || filepath.Ext(name) == ".bin"
-		return isState && !slices.Contains(names, name)
+		return isState && !strings.Contains(name, "best") && !slices.Contains(names, name)
 	})
 	return lacksFiles && !hasOtherFiles
 }
@@ -86,4 +86,11 @@ func HoldsOneCheckpoint(folder string, names []string) bool {
 		return filepath.Ext(name) != ".distcp" && !strings.Contains(name, ".metadata")
 	}
 	return checkpointFolder.Matches(filepath.Base(folder)) || !slices.ContainsFunc(names, isOtherFile)
+}
+
+var digits = lazy.Compile(`\d+`)
+
+// DiffersOnlyInNumbers reports whether two different names belong to one series.
+func DiffersOnlyInNumbers(name, other string) bool {
+	return name != other && digits().ReplaceAllString(name, "0") == digits().ReplaceAllString(other, "0")
 }

@@ -59,7 +59,9 @@ func (l *Ledger) Decide(failure Failure) Decision {
 	// The nodes start the next attempt cold.
 	warmStartFailed := failure.StartedWarm && !failure.Stepped
 	// An attempt also does not count if it may have failed on the half-written checkpoint of the attempt before.
-	resumeFailed := len(l.Budget.HalfWritten) > 0 && !failure.Stepped && l.Policy.MaxRestarts > 0
+	// A port in use, or a lack of memory, has nothing to do with that checkpoint.
+	resumeFailed := len(l.Budget.HalfWritten) > 0 && !failure.Stepped && !failure.Assessment.Transient &&
+		l.Policy.MaxRestarts > 0
 	if !warmStartFailed && !resumeFailed {
 		l.Budget.record(failure, comparison)
 	}

@@ -6,7 +6,8 @@ import "fmt"
 
 // Allocation describes how far a job has come before its time limit.
 type Allocation struct {
-	// LastAttempt describes the attempt that the time limit has ended. That attempt has no Assessment.
+	// LastAttempt describes the attempt that the time limit has ended. It has an Assessment only if it has exited
+	// with an error.
 	LastAttempt Failure
 	// AdvancedEarlier means that an earlier attempt of this allocation has made new progress.
 	AdvancedEarlier bool
@@ -33,8 +34,16 @@ func (s AllocationStart) isSameAs(other AllocationStart) bool {
 	return s.NewestLoad != 0 && s.NewestLoad == other.NewestLoad
 }
 
-// DecideRequeue records the end of an allocation, and returns "" or the reason why the job must not be requeued.
-func (l *Ledger) DecideRequeue(allocation Allocation) (refusal string) {
+// RequeueDecision says whether a job gets another allocation.
+type RequeueDecision struct {
+	// NoRequeueReason is empty if the job is requeued.
+	NoRequeueReason string
+	// Warning is set for a requeue on trust.
+	Warning string
+}
+
+// DecideRequeue records the end of an allocation, and says whether the job is requeued.
+func (l *Ledger) DecideRequeue(allocation Allocation) RequeueDecision {
 	attempt := allocation.LastAttempt
 	resume := &attempt.ResumeEvidence
 	resume.Saved = resume.Saved || allocation.SavedOnRequest
@@ -47,6 +56,11 @@ func (l *Ledger) DecideRequeue(allocation Allocation) (refusal string) {
 			start.Origin = nil
 		}
 	}
+	// A job that starts over each time can train for long, and can rewrite its checkpoint too.
+	if start.Origin == nil && start.NewestLoad == 0 {
+		resume.SavedLate = false
+		attempt.SteppingTime = 0
+	}
 	previous := l.Budget.PreviousAllocation
 	l.Budget.PreviousAllocation = &start
 
@@ -54,20 +68,25 @@ func (l *Ledger) DecideRequeue(allocation Allocation) (refusal string) {
 	attempt.Requested = true // This keeps record from storing the time limit as the previous failure.
 	l.Budget.record(attempt, comparison)
 
+	refuse := func(reason string) RequeueDecision { return RequeueDecision{NoRequeueReason: reason} }
 	hasSameStart := previous != nil && start.isSameAs(*previous) && !resume.Epochs.advanced()
 	switch {
+	case attempt.Assessment.NoRetryReason != "" && !allocation.SavedOnRequest:
+		return refuse("it has failed as it was asked to save: " + attempt.Assessment.NoRetryReason)
 	case hasSameStart && previous.Saved:
-		return "it has not resumed from the checkpoint of its previous allocation"
+		return refuse("it has not resumed from the checkpoint of its previous allocation")
 	case hasSameStart && !start.Saved:
-		return "it has started where its previous allocation did, and has again written no checkpoint"
+		return refuse("it has started where its previous allocation did, and has again written no checkpoint")
 	case comparison.progressProven || allocation.AdvancedEarlier || hasSameStart:
-		return ""
+		return RequeueDecision{}
 	case comparison.progressPossible:
 		l.Budget.UnprovenRestarts++
-		return ""
+		const format = "requeue %d of %d on trust, since nothing shows whether the job has advanced; " +
+			stepNumberRemedy
+		return RequeueDecision{Warning: fmt.Sprintf(format, l.Budget.UnprovenRestarts, maxUnprovenRestarts)}
 	case l.Budget.UnprovenRestarts >= maxUnprovenRestarts:
 		const format = "its progress could not be checked in %d allocations in a row; " + stepNumberRemedy
-		return fmt.Sprintf(format, maxUnprovenRestarts)
+		return refuse(fmt.Sprintf(format, maxUnprovenRestarts))
 	}
-	return "it has made no new progress in this allocation"
+	return refuse("it has made no new progress in this allocation")
 }

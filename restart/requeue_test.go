@@ -40,13 +40,21 @@ func TestChainOfAllocations(t *testing.T) {
 			allocation.Signalled = true
 			return allocation
 		}, 11, "could not be checked in 10 allocations"},
+		{"it rewrites one file, and nothing sees it resume", func(int64) Allocation {
+			return trained(ResumeEvidence{Saved: true, SavedLate: true}, 100)
+		}, 11, "could not be checked"},
+		{"its disk is full", func(n int64) Allocation {
+			allocation := trained(ResumeEvidence{Origin: new(100 * n)}, 100*n+100)
+			allocation.LastAttempt.Assessment.NoRetryReason = "the disk is full"
+			return allocation
+		}, 0, "the disk is full"},
 		{"it makes no step", func(int64) Allocation { return Allocation{} }, 0, "no new progress"},
 	} {
 		var ledger Ledger
 		var requeues int64
 		var refusal string
 		for ; requeues < 30; requeues++ {
-			refusal = ledger.DecideRequeue(c.allocation(requeues))
+			refusal = ledger.DecideRequeue(c.allocation(requeues)).NoRequeueReason
 			if refusal != "" {
 				break
 			}

@@ -206,7 +206,8 @@ func (j *fakeJob) Kill(cluster.KillOptions)                          { j.exit(14
 func (j *fakeJob) Release()                                          {}
 func (j *fakeJob) Probe(diagnose.Cause, bool) host.Report            { return j.nodes.afterFailure }
 
-func (j *fakeJob) EndSaving(bool) {}
+func (j *fakeJob) EndSaving(bool)            {}
+func (j *fakeJob) AwaitStep(context.Context) {}
 
 func (j *fakeJob) Rescue(context.Context, cluster.RescueOptions) *record.Rescue { return nil }
 

@@ -43,11 +43,14 @@ func (r *run) setAside(checkpoints []restart.HalfWritten) {
 // reportHalfWrittenAtExit deals with the checkpoints that no incident has named, as when a signal has ended the run.
 // The job's next run finds them in the budget.
 func (r *run) reportHalfWrittenAtExit() {
-	if r.attempt == nil || len(r.attempt.halfWritten) == 0 {
+	if r.attempt == nil {
 		return
 	}
 	for _, path := range pathsOf(r.attempt.halfWritten) {
 		r.warn(fmt.Sprintf("warning: the job has ended and has left %s half written", path))
 	}
-	r.saveBudget()
+	// A job that requeues itself ends by a signal too. Its next run must know how far this one has come.
+	if len(r.attempt.halfWritten) > 0 || r.cancelled && r.config.RequeueBefore > 0 {
+		r.saveBudget()
+	}
 }

@@ -150,7 +150,7 @@ func (l *logger) decision(effect machine.Effect) {
 	case machine.KillForRequeue:
 		log("kill", zap.Bool("leftovers", false))
 	case machine.EndAllocation:
-		log("end-allocation", zap.Bool("requeues", e.Refusal == ""))
+		log("end-allocation", zap.Bool("requeues", e.Decision.NoRequeueReason == ""))
 	case machine.Finish:
 		log("finish", zap.Int("exit_code", e.Code))
 	}

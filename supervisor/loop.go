@@ -94,13 +94,14 @@ func (r *run) carryOut(effect machine.Effect) {
 	case machine.SetAside:
 		r.setAside(e.Checkpoints)
 	case machine.WarnNoProgressBeforeTimeLimit:
-		r.warn("warning: the time limit is near, but the job has made no step; it is requeued only if it makes one")
+		r.warn("warning: the time limit is near, but the job has made no step; it is requeued only if it makes one; " +
+			"if it does train, use --progress-regex or --checkpoint")
 	case machine.SaveBeforeTimeLimit:
 		r.saveBeforeTimeLimit(e.EndsAllocation)
 	case machine.KillForRequeue:
 		r.attempt.kill(cluster.KillOptions{Leftovers: r.attempt.exitCode != nil})
 	case machine.EndAllocation:
-		r.guardReporting("requeueing the job", func() { r.endAllocation(e.Refusal) })
+		r.guardReporting("requeueing the job", func() { r.endAllocation(e.Decision) })
 	case machine.Release:
 		r.attempt.onNodes.Release()
 	case machine.Probe:

@@ -17,9 +17,12 @@ func (r *run) warnOfNaNLoss(loss node.NaNLoss) {
 	if loss.Step != nil {
 		summary = fmt.Sprintf("the loss has been NaN since step %d", *loss.Step)
 	}
-	if loss.Checkpoint == "" {
+	switch {
+	case loss.FromStart:
+		summary += "; no finite loss was seen in this attempt, so any checkpoint that it has resumed from may hold NaN"
+	case loss.Checkpoint == "":
 		summary += "; no checkpoint from before that was found"
-	} else {
+	default:
 		summary += "; the last checkpoint from before that is " + loss.Checkpoint
 	}
 	const reason = "the job runs on, and may overwrite or remove its good checkpoints"

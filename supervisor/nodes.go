@@ -38,6 +38,7 @@ type clusterAttempt interface {
 	Rescue(ctx context.Context, options cluster.RescueOptions) *record.Rescue
 	SignalToSave(ctx context.Context, request node.SaveRequest) cluster.SignalOutcome
 	EndSaving(jobGoesOn bool)
+	AwaitStep(ctx context.Context)
 	Kill(options cluster.KillOptions)
 	Release()
 	AwaitExit() (code int, exited bool)

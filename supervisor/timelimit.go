@@ -66,7 +66,10 @@ func (r *run) watchTimeLimit() {
 				return
 			}
 			r.timeLimit.end = end
-			r.handle(machine.TimeLimitNear{CanRequeue: limit.CannotRequeueReason == ""})
+			r.handle(machine.TimeLimitNear{
+				CanRequeue: limit.CannotRequeueReason == "",
+				HasSaved:   r.attempt != nil && r.attempt.savingReport.HasSaved,
+			})
 		})
 		if sleep(r.ctx, time.Until(end)-shutdownMargin(limit.Left)/2) {
 			r.post(func() { r.handle(machine.TimeIsUp{}) })
@@ -150,13 +153,18 @@ func (r *run) saveBeforeTimeLimit(endsAllocation bool) {
 			defer a.onNodes.EndSaving(!endsAllocation)
 			signal, rescue = r.askToSave(ctx, a, rescueOptions)
 		})
+		// A job that makes no more steps may be about to finish, and nothing is gained by ending it early.
+		if endsAllocation && signal.Signalled == 0 && !rescue.Saved() {
+			guard.Run("waiting for the job's end", func() { a.onNodes.AwaitStep(ctx) })
+		}
 		r.postFor(a, func() {
 			a.rescuesUnderWay--
 			if rescue != nil {
 				a.rescue = rescue
 				r.appendEvent(record.Event{Kind: record.RescueEnded, Rescue: rescue})
 			}
-			if !r.cancelled {
+			hasFinished := signal.Signalled == 0 && a.exitCode != nil && *a.exitCode == 0
+			if !r.cancelled && !hasFinished {
 				r.warn(r.describeSave(signal, rescue, endsAllocation))
 			}
 			r.handle(machine.SaveRequestEnded{
@@ -214,6 +222,9 @@ func (r *run) describeSave(signal cluster.SignalOutcome, rescue *record.Rescue, 
 		return "rescue: " + report.Rescue(*rescue)
 	case signal.Saved:
 		return fmt.Sprintf("the job has saved %s on %s", cmp.Or(signal.Path, "a checkpoint"), name)
+	case signal.FoundPath != "" && !signal.Writing:
+		const format = "%s has been written since %s; name the job's own checkpoints with --checkpoint"
+		return fmt.Sprintf(format, signal.FoundPath, name)
 	case signal.Exited:
 		return "the job has exited on " + name + "; " +
 			"no checkpoint was seen; if it wrote one, name it with --checkpoint"
@@ -233,15 +244,18 @@ func (r *run) describeSave(signal cluster.SignalOutcome, rescue *record.Rescue, 
 }
 
 // endAllocation prepares the requeue that follows the end of the run, or tells the user why there is none.
-func (r *run) endAllocation(refusal string) {
+func (r *run) endAllocation(decision restart.RequeueDecision) {
 	r.saveBudget()
-	if refusal != "" {
-		reason := "the job is not requeued, since " + refusal
+	if decision.NoRequeueReason != "" {
+		reason := "the job is not requeued, since " + decision.NoRequeueReason
 		r.timeLimit.message = endedBeforeTimeLimit + "; " + reason
 		r.runOnIncident(r.incidentOfMissingRequeue(reason))
 		return
 	}
 	r.timeLimit.message = endedBeforeTimeLimit + " for a requeue"
+	if decision.Warning != "" {
+		r.warn("warning: " + decision.Warning)
+	}
 	r.followUps.Go(func() {
 		requeue, err := cordon.PlanRequeue(r.followUpsCtx)
 		if err != nil && !errors.Is(err, cordon.ErrNotRunning) {

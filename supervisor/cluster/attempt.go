@@ -30,6 +30,11 @@ type Attempt struct {
 	stepSource node.StepSource
 	// ncclTurn counts the looks at which NCCL's status service has told nothing. Leader.mu guards it.
 	ncclTurn int
+	// isSaving means that the job has been signalled to save, and that EndSaving has yet to follow. Leader.mu guards
+	// it.
+	isSaving bool
+	// saveWatch is used by one call of SignalToSave at a time.
+	saveWatch saveWatch
 }
 
 // KillOptions says how an attempt is ended.

@@ -83,6 +83,8 @@ func (l *Leader) checkExit(agent *member, client *transport.Client) {
 
 // dismissFinished lets an inner agent exit whose processes have ended by themselves.
 func (a *Attempt) dismissFinished(agent *member, probeFirst bool) {
+	// With --kill-on-bad-exit, srun would answer the agent's exit by killing the ranks that are still saving.
+	a.leader.await(func() bool { return !a.isSaving })
 	agent.dismissal.Do(func() {
 		if probeFirst {
 			a.leader.mu.Lock()

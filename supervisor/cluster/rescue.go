@@ -105,6 +105,10 @@ func (a *Attempt) askRank(
 
 // EndSaving lets the processes go on that have waited for a rescue, or for the answer to SignalToSave.
 func (a *Attempt) EndSaving(jobGoesOn bool) {
+	a.leader.locked(func() {
+		a.isSaving = false
+		a.leader.changed.Broadcast()
+	})
 	call := node.EndSavingCall{Call: a.newCall(), JobGoesOn: jobGoesOn}
 	end := func(ctx context.Context, service node.Service) error { return service.EndSaving(ctx, call) }
 	a.leader.sendAndWait(a.leader.selectMembers((*membership.Roster).Members), orderTimeout, end)

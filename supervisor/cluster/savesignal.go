@@ -16,6 +16,10 @@ const (
 	// A checkpoint is complete once nothing has been written for quietAfterSave, and the job has made a step since. A
 	// job that makes no step may only be between two files.
 	quietAfterSave = 3 * time.Second
+	// A job that goes on training has answered the signal only if it has begun to save within promptPolls of the polls
+	// that have shown a step. A later checkpoint may be a regular one, or a best model, with the real answer yet to
+	// come.
+	promptPolls = 6
 )
 
 // SignalOutcome says what has come of the signal that asks a job to save.
@@ -30,21 +34,47 @@ type SignalOutcome struct {
 	Saved bool
 	// Path is that checkpoint, if it is known.
 	Path string
+	// FoundPath is as in node.SaveProgress.
+	FoundPath string
+}
+
+// saveWatch follows the job's checkpoints and steps from one poll to the next.
+type saveWatch struct {
+	saves, steps int
+	// pollsWithSteps counts the polls that have shown a step, until the first save begins.
+	pollsWithSteps int
+	// wroteAt is when a checkpoint was last seen to change, and stepsAtWrite is the count of steps at that time.
+	wroteAt      time.Time
+	stepsAtWrite int
+}
+
+// isAnswered takes a poll, and reports whether a job that goes on training has finished its answer to the signal.
+func (w *saveWatch) isAnswered(now time.Time, progress node.SaveProgress, steps int) bool {
+	if progress.Saves != w.saves || progress.Writing {
+		w.wroteAt = now
+		w.stepsAtWrite = steps
+	}
+	if w.wroteAt.IsZero() && steps != w.steps {
+		w.pollsWithSteps++
+	}
+	w.saves = progress.Saves
+	w.steps = steps
+	isComplete := w.saves > 0 && now.Sub(w.wroteAt) >= quietAfterSave && steps > w.stepsAtWrite
+	return isComplete && w.pollsWithSteps <= promptPolls
 }
 
 // SignalToSave signals the processes that handle the signal. It returns once they have saved or exited, or ctx has
 // ended. EndSaving must follow.
 func (a *Attempt) SignalToSave(ctx context.Context, request node.SaveRequest) SignalOutcome {
+	a.leader.locked(func() { a.isSaving = true })
 	members := a.leader.selectMembers((*membership.Roster).Workers)
 	answers := make([]node.SaveProgress, len(members))
-	var changes, stepsAtChange int
-	changedAt := time.Now()
 	for {
 		forEach(members, func(i int, m *member) {
 			call := node.SaveCall{Call: a.newCall(), Request: request}
 			call.Request.SearchesFiles = i == 0
 			answer, err := callMember(context.Background(), a.leader, m, orderTimeout, node.Service.SignalToSave, call)
-			if err != nil { // The agent has exited with its processes.
+			if err != nil { // What the node has said before still holds, but nothing is waited for there.
 				answer = answers[i]
 				answer.Running = 0
 				answer.Writing = false
@@ -52,24 +82,19 @@ func (a *Attempt) SignalToSave(ctx context.Context, request node.SaveRequest) Si
 			answers[i] = answer
 		})
 		total := sumProgress(answers)
-		if total.Changes != changes || total.Writing {
-			changes = total.Changes
-			changedAt = time.Now()
-			stepsAtChange = a.countSteps()
-		}
-		outcome := SignalOutcome{
-			Signalled: total.Signalled,
-			Exited:    total.Running == 0,
-			Writing:   total.Writing,
-			Saved:     changes > 0 && !total.Writing,
-			Path:      total.Path,
-		}
-		isComplete := time.Since(changedAt) >= quietAfterSave && a.countSteps() > stepsAtChange
+		isAnswered := a.saveWatch.isAnswered(time.Now(), total, a.countSteps())
 		switch {
 		case total.Signalled == 0:
 			return SignalOutcome{}
-		case request.IsFinalPoll || outcome.Saved && isComplete:
-			return outcome
+		case request.IsFinalPoll || isAnswered:
+			return SignalOutcome{
+				Signalled: total.Signalled,
+				Exited:    total.Running == 0,
+				Writing:   total.Writing,
+				Saved:     total.Saves > 0 && !total.Writing && !total.HasFailed,
+				Path:      total.Path,
+				FoundPath: total.FoundPath,
+			}
 		case total.Running == 0 || ctx.Err() != nil:
 			request.IsFinalPoll = true
 		default:
@@ -78,12 +103,27 @@ func (a *Attempt) SignalToSave(ctx context.Context, request node.SaveRequest) Si
 	}
 }
 
+// AwaitStep returns when the job has made another step or has exited, or when ctx has ended.
+func (a *Attempt) AwaitStep(ctx context.Context) {
+	steps := a.countSteps()
+	for ctx.Err() == nil && a.countSteps() == steps {
+		var hasExited bool
+		a.leader.locked(func() { _, hasExited = a.leader.membership.Exit(time.Now()) })
+		if hasExited {
+			return
+		}
+		time.Sleep(tickPeriod)
+	}
+}
+
 func sumProgress(answers []node.SaveProgress) node.SaveProgress {
 	var total node.SaveProgress
 	for _, answer := range answers {
 		total.Signalled += answer.Signalled
 		total.Running += answer.Running
-		total.Changes += answer.Changes
+		total.Saves += answer.Saves
+		total.HasFailed = total.HasFailed || answer.HasFailed
+		total.FoundPath = cmp.Or(total.FoundPath, answer.FoundPath)
 		total.Writing = total.Writing || answer.Writing
 		total.Path = cmp.Or(total.Path, answer.Path)
 	}

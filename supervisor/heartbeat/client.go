@@ -39,6 +39,8 @@ type Client struct {
 	Writing string
 	// LastWritten is the last file or folder that the client has finished.
 	LastWritten string
+	// FailedWrite is the path of the client's last save, if that save has raised an exception.
+	FailedWrite string
 	// StepsAtLastSave counts the optimizer steps from the client's start to its last checkpoint.
 	StepsAtLastSave int64
 	// RescueOffer is nil unless the client has offered a rescue, or has said why it cannot. Rescue is its report on the

@@ -78,7 +78,10 @@ func (c *Client) applySavingLine(verb, arguments string) (isKnown, isValid bool)
 			err = json.Unmarshal([]byte(arguments), &c.Writing)
 		}
 	case verb == "wrote":
+		c.FailedWrite = ""
 		err = json.Unmarshal([]byte(arguments), &c.LastWritten)
+	case verb == "write-failed":
+		err = json.Unmarshal([]byte(arguments), &c.FailedWrite)
 	case verb == "saved-after":
 		c.StepsAtLastSave, err = strconv.ParseInt(first, 10, 64)
 	case verb == "hold":

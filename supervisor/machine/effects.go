@@ -86,8 +86,8 @@ type SaveBeforeTimeLimit struct {
 // KillForRequeue ends the attempt's processes without an incident. The answer is ProcessesGone.
 type KillForRequeue struct{}
 
-// EndAllocation requeues the job as the run ends, unless Refusal says why not.
-type EndAllocation struct{ Refusal string }
+// EndAllocation requeues the job as the run ends, unless the decision says why not.
+type EndAllocation struct{ Decision restart.RequeueDecision }
 
 // Release leaves the remaining processes running. The answer is ProcessesGone.
 type Release struct{}

@@ -194,6 +194,8 @@ type TimeLimitNear struct {
 	ForAttempt
 	// CanRequeue is false if Slurm would refuse a requeue. The job is then only asked to save.
 	CanRequeue bool `json:"can_requeue,omitempty"`
+	// HasSaved means that the attempt has written a checkpoint, and so has trained even if no step was seen.
+	HasSaved bool `json:"has_saved,omitempty"`
 }
 
 // SaveRequestEnded answers SaveBeforeTimeLimit.

@@ -87,6 +87,11 @@ func (m *Machine) Budget() restart.Budget {
 	if left := m.state.Attempt.End.HalfWritten; len(left) > 0 && !budget.HasSetAside {
 		budget.HalfWritten = left
 	}
+	attempt := &m.state.Attempt
+	hasRequeuedItself := m.state.TimeLimit.Asked && m.cancelled()
+	if hasRequeuedItself && attempt.Stepped && (budget.BestStep == nil || attempt.BestStep > *budget.BestStep) {
+		budget.BestStep = new(attempt.BestStep)
+	}
 	return budget
 }
 

@@ -76,7 +76,7 @@ func (m *Machine) mustRequeueNow() bool {
 
 // mayHaveTrained reports whether this run may have anything to show for its allocation.
 func (m *Machine) mayHaveTrained() bool {
-	return m.state.Attempt.Stepped || m.stepsUnknown() || m.state.HasAdvanced
+	return m.state.Attempt.Stepped || m.stepsUnknown() || m.state.HasAdvanced || m.state.TimeLimit.Near.HasSaved
 }
 
 // endAllocation decides whether the job is requeued, and finishes the run.
@@ -89,16 +89,21 @@ func (m *Machine) endAllocation() []Effect {
 		return m.finish(attempt.ExitCode)
 	}
 	ledger := restart.Ledger{Policy: m.config.Policy, Budget: m.state.Budget}
-	refusal := ledger.DecideRequeue(restart.Allocation{
-		LastAttempt:     m.describeAttempt(),
+	lastAttempt := m.describeAttempt()
+	lastAttempt.StepsUnknown = !lastAttempt.Stepped && (lastAttempt.StepsUnknown || m.state.TimeLimit.Near.HasSaved)
+	if attempt.Exited && attempt.ExitCode != 0 && !attempt.KilledForRequeue {
+		lastAttempt.Assessment = attempt.End.Assessment
+	}
+	decision := ledger.DecideRequeue(restart.Allocation{
+		LastAttempt:     lastAttempt,
 		AdvancedEarlier: m.state.HasAdvanced,
 		Signalled:       answer.Signalled,
 		SavedOnRequest:  answer.Saved,
 	})
 	m.state.Budget = ledger.Budget
 	exitCode := ExitRequeued
-	if refusal != "" {
+	if decision.NoRequeueReason != "" {
 		exitCode = ExitNotRequeued
 	}
-	return append([]Effect{EndAllocation{Refusal: refusal}}, m.finish(exitCode)...)
+	return append([]Effect{EndAllocation{decision}}, m.finish(exitCode)...)
 }

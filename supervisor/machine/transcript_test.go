@@ -1,6 +1,7 @@
 package machine
 
 import (
+	"cmp"
 	"encoding/json"
 	"flag"
 	"fmt"
@@ -303,6 +304,8 @@ func describe(effect Effect) string {
 			describeDetection(e.Detection), e.BatchesGoBy, e.Left)
 	case Probe:
 		return "Probe"
+	case EndAllocation:
+		return "EndAllocation: " + cmp.Or(e.Decision.NoRequeueReason, "requeue")
 	case SetAside:
 		return "SetAside " + e.Checkpoints[0].Path
 	case OpenIncident:

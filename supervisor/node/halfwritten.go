@@ -7,46 +7,46 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"stepwatch/restart"
 )
 
-// maxHalfWritten bounds the checkpoints that one node names. A sharded model has a file for each rank.
-const maxHalfWritten = 64
+const (
+	// maxHalfWritten bounds the checkpoints that one node names. A sharded model has a file for each rank.
+	maxHalfWritten = 64
+	// stepReportDelay is how long after a step the node may hear of it.
+	stepReportDelay = 300 * time.Millisecond
+)
 
 // findHalfWritten lists what was being written when the attempt ended. It can block. foldersToSearch is as in
 // resumeEvidence.
 func (a *Attempt) findHalfWritten(foldersToSearch []string) []restart.HalfWritten {
-	var unfinished, lastWritten []string
-	if open := a.terminator.openCheckpoints.Load(); open != nil {
-		unfinished = slices.Clone(*open)
-	}
+	lastStep := time.Unix(0, a.progress.lastStepNanos.Load()).Add(-stepReportDelay)
+	var unfinished, rescued []string
 	for _, client := range a.beats.clients() {
 		unfinished = append(unfinished, client.Writing)
-		lastWritten = append(lastWritten, client.LastWritten)
 	}
-	found := append(searchCheckpoints(foldersToSearch), globCheckpoints(a.config.Checkpoints)...)
-	if newest := newestCheckpoint(found); newest.Modified.After(a.progress.launched) {
-		lastWritten = append(lastWritten, newest.Path)
-	}
-	// The attempt may also have ended between two files of one checkpoint.
-	for _, path := range slices.Compact(slices.Sorted(slices.Values(lastWritten))) {
-		if path != "" && lacksStateFiles(restart.CheckpointRoot(path)) {
+	// A job that has trained on after a write was done with that write, whatever it looks like.
+	for _, path := range a.suspectedPaths(foldersToSearch) {
+		if suspect, err := statCheckpoint(path); err == nil && suspect.Modified.After(lastStep) {
 			unfinished = append(unfinished, path)
 		}
 	}
-
-	var rescued []string
 	if a.beats != nil {
 		rescued = rescuedCheckpoints(a.journalPath())
 	}
+
 	var halfWritten []restart.HalfWritten
 	for _, path := range unfinished {
 		if path == "" || len(halfWritten) == maxHalfWritten {
 			continue
 		}
-		checkpoint, err := statCheckpoint(restart.CheckpointRoot(path))
-		if err != nil || slices.Contains(rescued, checkpoint.Path) {
+		if !hasOlderVersionBeside(path, lastStep) {
+			path = restart.CheckpointRoot(path)
+		}
+		checkpoint, err := statCheckpoint(path)
+		if err != nil || slices.Contains(rescued, restart.CheckpointRoot(checkpoint.Path)) {
 			continue
 		}
 		isNew := !slices.ContainsFunc(halfWritten, checkpoint.HasSamePath)
@@ -55,6 +55,39 @@ func (a *Attempt) findHalfWritten(foldersToSearch []string) []restart.HalfWritte
 		}
 	}
 	return halfWritten
+}
+
+// suspectedPaths lists the checkpoints that were open at the kill, whose save has failed, or that lack some files.
+func (a *Attempt) suspectedPaths(foldersToSearch []string) []string {
+	var suspects, lastWritten []string
+	if open := a.terminator.openCheckpoints.Load(); open != nil {
+		suspects = slices.Clone(*open)
+	}
+	for _, client := range a.beats.clients() {
+		suspects = append(suspects, client.FailedWrite)
+		lastWritten = append(lastWritten, client.LastWritten)
+	}
+	found := append(searchCheckpoints(foldersToSearch), globCheckpoints(a.config.Checkpoints)...)
+	if newest := newestCheckpoint(found); newest.Modified.After(a.progress.launched) {
+		lastWritten = append(lastWritten, newest.Path)
+	}
+	for _, path := range slices.Compact(slices.Sorted(slices.Values(lastWritten))) {
+		if folder := restart.CheckpointRoot(path); path != "" && lacksStateFiles(folder) {
+			suspects = append(suspects, folder)
+		}
+	}
+	return slices.DeleteFunc(suspects, func(path string) bool { return path == "" })
+}
+
+// hasOlderVersionBeside recognises a file such as step_1/model_20.pt, whose folder holds earlier checkpoints too.
+func hasOlderVersionBeside(path string, lastStep time.Time) bool {
+	return slices.ContainsFunc(firstEntries(filepath.Dir(path)), func(entry fs.DirEntry) bool {
+		if !restart.DiffersOnlyInNumbers(entry.Name(), filepath.Base(path)) {
+			return false
+		}
+		info, err := entry.Info()
+		return err == nil && info.ModTime().Before(lastStep)
+	})
 }
 
 func lacksStateFiles(folder string) bool {

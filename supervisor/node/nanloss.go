@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"stepwatch/internal/guard"
+	"stepwatch/internal/lazy"
 	"stepwatch/joblog"
 	"stepwatch/restart"
 )
@@ -17,6 +18,8 @@ import (
 type NaNLoss struct {
 	// Step is the first step with such a loss, or nil if that is unknown.
 	Step *int64
+	// FromStart means that the attempt has printed no finite loss, so the loss may have been NaN before the attempt.
+	FromStart bool
 	// Checkpoint is the newest checkpoint from before that step that is still there, or empty if none was found.
 	Checkpoint string
 }
@@ -51,7 +54,7 @@ func (a *Attempt) pollNaNLoss() *NaNLoss {
 			checkpoint := guard.WithTimeout(fileServerTimeout, "", search)
 			finder.Lock()
 			defer finder.Unlock()
-			finder.result = &NaNLoss{Step: step, Checkpoint: checkpoint}
+			finder.result = &NaNLoss{Step: step, FromStart: series.LastFinite.IsZero(), Checkpoint: checkpoint}
 		})
 	}
 	return finder.result
@@ -68,28 +71,56 @@ func (a *Attempt) awaitNaNLoss() {
 	}
 }
 
-// lastCheckpointBefore returns the newest checkpoint of which no file was written after the last finite loss. Other
-// trainings may have left checkpoints too, so one from before this attempt counts only if the hook saw it being loaded,
-// or if it lies beside one that this attempt has written.
+// sideFile matches the names of files that a job saves beside its weights.
+var sideFile = lazy.Compile(`(?i)predict|sample|optim|sched|rng|\.opt\.`)
+
+// lastCheckpointBefore returns the job's newest checkpoint of which no file was written after the last finite loss.
+// Without such a loss in this attempt, even the checkpoint from which the attempt has resumed may hold NaN.
 func (a *Attempt) lastCheckpointBefore(series joblog.NaNSeries) string {
-	launched := a.progress.launched
+	if series.LastFinite.IsZero() {
+		return ""
+	}
+	found := a.findCheckpoints()
+	ownFolders := a.ownCheckpointFolders(found)
 	newestByPath := map[string]time.Time{}
-	ownFolders := map[string]bool{}
-	loaded := time.Unix(0, a.beats.history().NewestLoad)
-	for _, file := range a.findCheckpoints() {
+	for _, file := range found {
 		path := restart.CheckpointRoot(file.Path)
-		if file.Modified.After(newestByPath[path]) {
+		isOwn := ownFolders[filepath.Dir(path)] && !sideFile.Matches(filepath.Base(path))
+		if isOwn && file.Modified.After(newestByPath[path]) {
 			newestByPath[path] = file.Modified
-		}
-		if file.Modified.After(launched) || file.Modified.Equal(loaded) || len(a.config.Checkpoints) > 0 {
-			ownFolders[filepath.Dir(path)] = true
 		}
 	}
 	var older []restart.FoundCheckpoint
 	for path, modified := range newestByPath {
-		if ownFolders[filepath.Dir(path)] && !modified.After(cmp.Or(series.LastFinite, launched)) {
+		if !modified.After(series.LastFinite) {
 			older = append(older, restart.FoundCheckpoint{Path: path, Modified: modified})
 		}
 	}
 	return newestCheckpoint(older).Path
+}
+
+// ownCheckpointFolders returns the folders that hold this job's checkpoints, since a search finds those of other jobs
+// too. If nothing else shows which is this job's, only one folder may have been written to during the attempt.
+func (a *Attempt) ownCheckpointFolders(found []restart.FoundCheckpoint) map[string]bool {
+	history := a.beats.history()
+	own := map[string]bool{}
+	fresh := map[string]bool{}
+	for _, client := range a.beats.clients() {
+		if client.LastWritten != "" {
+			own[filepath.Dir(restart.CheckpointRoot(client.LastWritten))] = true
+		}
+	}
+	for _, file := range found {
+		folder := filepath.Dir(restart.CheckpointRoot(file.Path))
+		if len(a.config.Checkpoints) > 0 || file.Modified.Equal(time.Unix(0, history.NewestLoad)) && len(own) == 0 {
+			own[folder] = true
+		}
+		if file.Modified.After(a.progress.launched) {
+			fresh[folder] = true
+		}
+	}
+	if len(own) == 0 && len(fresh) == 1 {
+		return fresh
+	}
+	return own
 }

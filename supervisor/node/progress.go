@@ -43,6 +43,8 @@ type ProgressReport struct {
 
 // SavingReport says what a job offers and wants for its checkpoints.
 type SavingReport struct {
+	// HasSaved means that the attempt is known to have written a checkpoint.
+	HasSaved bool
 	// OffersRescue means that some rank has offered a rescue.
 	OffersRescue bool
 	// WantsRescue means that a rank has failed, and that the job's end is being held up for a rescue.
@@ -53,6 +55,7 @@ type SavingReport struct {
 
 // Merge combines the reports of two nodes.
 func (r SavingReport) Merge(other SavingReport) SavingReport {
+	r.HasSaved = r.HasSaved || other.HasSaved
 	r.OffersRescue = r.OffersRescue || other.OffersRescue
 	r.WantsRescue = r.WantsRescue || other.WantsRescue
 	r.ResubmitsItself = r.ResubmitsItself || other.ResubmitsItself
@@ -83,6 +86,8 @@ type progressReader struct {
 	// lastAdvanceNanos is when a counter last moved, in Unix nanoseconds. It is atomic because the health monitor
 	// reads it while holding a lock of its own.
 	lastAdvanceNanos atomic.Int64
+	// lastStepNanos is the same for steps.
+	lastStepNanos atomic.Int64
 	// loopAdvanced means that a look has found a training loop further on, since the last poll.
 	loopAdvanced atomic.Bool
 
@@ -90,6 +95,8 @@ type progressReader struct {
 	steps stepMerger
 	// activeRanks has the ranks that have shown any progress.
 	activeRanks map[int]bool
+	// hasSaved means that the hook or --checkpoint has seen a checkpoint being written.
+	hasSaved bool
 	// returnn is nil unless the job is RETURNN.
 	returnn *returnnTraining
 }
@@ -144,10 +151,14 @@ func (r *progressReader) poll(commandPID int, gpuOf func(pid int) string) Progre
 		progressFileChanged: r.progressFiles.Changed(),
 		checkpointChanged:   r.checkpoints.Changed(),
 	}
+	r.hasSaved = r.hasSaved || signs.checkpointChanged || history.Saves > 0
 	events := r.steps.merge(signs)
 	for _, event := range events {
 		if event.Kind != machine.ProgressOutput {
 			r.lastAdvanceNanos.Store(signs.time.UnixNano())
+		}
+		if event.Kind >= machine.ProgressBar {
+			r.lastStepNanos.Store(signs.time.UnixNano())
 		}
 		if event.Rank != launcher.NoRank {
 			r.activeRanks[event.Rank] = true
@@ -175,7 +186,7 @@ func (r *progressReader) poll(commandPID int, gpuOf func(pid int) string) Progre
 		Origin: origin,
 		Phase:  optional.FromPointer(longestPhaseTimeout(clients)),
 		Ranks:  ranks,
-		Saving: SavingReport{ResubmitsItself: r.returnn != nil && r.returnn.config.Resubmits},
+		Saving: SavingReport{HasSaved: r.hasSaved, ResubmitsItself: r.returnn != nil && r.returnn.config.Resubmits},
 	}
 }
 

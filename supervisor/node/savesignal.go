@@ -3,6 +3,7 @@ package node
 // This file asks a job to save by a signal, and watches for the checkpoint.
 
 import (
+	"cmp"
 	"os"
 	"slices"
 	"strings"
@@ -31,7 +32,8 @@ type SaveRequest struct {
 	Signal syscall.Signal
 	// IsDefaultSignal means that the user has not chosen the signal.
 	IsDefaultSignal bool
-	// SearchesFiles is set for only one node, since the nodes usually share their checkpoints' file system.
+	// SearchesFiles is set for only one node, since the nodes usually share their checkpoints' file system. The
+	// patterns of --checkpoint are cheap, and are tried on every node.
 	SearchesFiles bool
 	// IsFinalPoll means that the leader has stopped waiting, so the search must not be put off.
 	IsFinalPoll bool
@@ -43,10 +45,14 @@ type SaveProgress struct {
 	Signalled, Running int
 	// Writing means that a checkpoint is being written.
 	Writing bool
-	// Changes rises whenever a checkpoint has been written to since the signal.
-	Changes int
+	// Saves rises whenever the hook or --checkpoint has seen a checkpoint being written since the signal.
+	Saves int
+	// HasFailed means that the hook has seen a process end after its last save had raised an exception.
+	HasFailed bool
 	// Path is the newest of those checkpoints, if it is known.
 	Path string
+	// FoundPath is a checkpoint that a search has found since the signal. It may be another job's.
+	FoundPath string
 }
 
 // saveSignal follows the signal that has asked the job to save. Its mutex guards all fields.
@@ -75,7 +81,7 @@ func (a *Attempt) SignalToSave(request SaveRequest) SaveProgress {
 		signal.sentAt = time.Now()
 	}
 	isSearchDue := request.IsFinalPoll || time.Since(signal.searchedAt) >= checkpointSearchPeriod
-	if request.SearchesFiles && isSearchDue {
+	if (request.SearchesFiles || len(a.config.Checkpoints) > 0) && isSearchDue {
 		signal.noteFiles(guard.WithTimeout(fileServerTimeout, nil, a.findCheckpoints))
 	}
 	if !signal.isSent {
@@ -91,8 +97,18 @@ func (a *Attempt) SignalToSave(request SaveRequest) SaveProgress {
 	}
 
 	clients := a.beats.clients()
-	progress := SaveProgress{Signalled: len(signal.targets), Path: signal.newestPath}
-	progress.Changes = signal.fileChanges + a.beats.history().FinishedSaves - signal.savesBefore
+	progress := SaveProgress{Signalled: len(signal.targets), FoundPath: signal.newestPath}
+	progress.Saves = a.beats.history().FinishedSaves - signal.savesBefore
+	for _, client := range clients {
+		progress.HasFailed = progress.HasFailed || client.FailedWrite != "" && client.Closed
+		if progress.Saves > 0 && client.LastWritten != "" {
+			progress.Path = restart.CheckpointRoot(client.LastWritten)
+		}
+	}
+	if len(a.config.Checkpoints) > 0 {
+		progress.Saves += signal.fileChanges
+		progress.Path = cmp.Or(signal.newestPath, progress.Path)
+	}
 	progress.Writing = len(newSaveWaiter(a.config, a.processes).readOffsets()) > 0 ||
 		slices.ContainsFunc(clients, func(client heartbeat.Client) bool { return client.Saving && !client.Closed })
 	for _, target := range signal.targets {

@@ -73,7 +73,7 @@ def unreported() -> Iterator[None]:
 
 
 def report_write_started(path: str | None) -> OnFinish:
-    """Tell the supervisor that a file or a folder is incomplete, until the result is called with True."""
+    """Tell the supervisor that a file or a folder is being written, until the result is called."""
     if path is None or this_thread.in_rescue or in_loader_worker() or len(json.dumps(path)) > MAX_QUOTED_PATH_SIZE:
         return lambda _succeeded: None
     unfinished_paths.append(path)
@@ -81,9 +81,8 @@ def report_write_started(path: str | None) -> OnFinish:
 
     def finish(succeeded: bool) -> None:
         unfinished_paths.remove(path)
-        if succeeded:
-            link.set_status("saved path", f"wrote {json.dumps(path)}")
-            link.set_status("writing", f"writing {json.dumps(unfinished_paths[0])}" if unfinished_paths else "writing")
+        link.set_status("saved path", f"{'wrote' if succeeded else 'write-failed'} {json.dumps(path)}")
+        link.set_status("writing", f"writing {json.dumps(unfinished_paths[0])}" if unfinished_paths else "writing")
 
     return finish
 

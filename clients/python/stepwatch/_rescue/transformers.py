@@ -40,7 +40,8 @@ class TransformersSaver(Saver):
 
     def prepare(self) -> int:
         trainer = self.trainer()
-        if trainer is None or not trainer.is_in_train:
+        if trainer is None or not trainer.is_in_train or trainer.control.should_training_stop:
+            # A Trainer that resumes from its last step makes one step too many.
             raise RefusalError("its training has ended")
         if os.path.exists(os.path.join(self.folder(), STATE_FILE)):
             raise RefusalError(f"{self.folder()} already exists for this step")
