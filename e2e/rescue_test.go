@@ -83,6 +83,7 @@ func TestRescueSavesTheStateOfAWholeStep(t *testing.T) {
 		"barrier-at-top": "rank 0 saves step 7",
 		"own-all-reduce": "rank 0 saves step 7",
 		"numbered-beats": "rank 0 saves step 107",
+		"skipped-step":   "rank 0 saves step 7",
 		"compiled":       "rank 0 saves step 7",
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -105,6 +106,7 @@ func TestRescueThatIsRefusedOrFailsChangesNoFile(t *testing.T) {
 		"not-finite":        `refused: rank 0: .* not finite`,
 		"loop-variable":     `refused: rank 0: its function has saved 'step' as 8, but .* imply 7`,
 		"beats-from-0":      `refused: rank 0: its function takes the step's number, which is not certain`,
+		"micro-batches":     `refused: rank 0: its function reads 'batch_index', which has risen by 3`,
 		"only-rank-0-saves": `failed: rank 1: its function has written no local file`,
 		"collective":        `failed: rank 0: RuntimeError: .* cannot call a collective`,
 		"raises":            `failed: rank 0: OSError: the disk is on fire, in save \(rescue_cases.py:\d+\)`,

@@ -53,6 +53,8 @@ type Attempt struct {
 	EarlierBestStep *int64 `json:"earlier_best_step,omitempty"`
 	// Rescue is the last rescue that was tried in the attempt, or nil.
 	Rescue *Rescue `json:"rescue,omitempty"`
+	// EarlierRescues has the rescues after which the launcher has replaced its ranks by itself.
+	EarlierRescues []Rescue `json:"earlier_rescues,omitempty"`
 	// Warm means that the attempt was forked from a standby, on at least one node. WarmNotes say why it was not, and
 	// what became of the standby meanwhile.
 	Warm      bool     `json:"warm,omitempty"`
@@ -88,6 +90,9 @@ func (r *Run) apply(e Event) {
 		attempt.Origin = e.Step
 		attempt.EarlierBestStep = e.BestStep
 	case RescueEnded:
+		if attempt.Rescue != nil {
+			attempt.EarlierRescues = append(attempt.EarlierRescues, *attempt.Rescue)
+		}
 		attempt.Rescue = e.Rescue
 	case TimeLimitReached:
 		r.TimeLimit = e.Message

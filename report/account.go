@@ -4,6 +4,7 @@ package report
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"stepwatch/record"
@@ -52,20 +53,31 @@ func NewAccount(run *record.Run) Account {
 			account.AttemptsWithUnknownOrigin++
 		}
 		hasStepped = hasStepped || attempt.LastStep != nil
-		if attempt.Rescue.Saved() && attempt.LastStep != nil && !ignoresRescue(run.Attempts[i+1:], attempt) {
-			account.Rescues++
-			account.RescuedSteps += attempt.Rescue.StepsKept
-			from := timeOfStep(attempt, *attempt.LastStep-attempt.Rescue.StepsKept)
-			account.RescuedSeconds += attempt.LastStepAt.Sub(from).Seconds()
+		rescues := attempt.EarlierRescues
+		if attempt.Rescue != nil && !ignoresRescue(run.Attempts[i+1:], attempt) {
+			rescues = append(slices.Clip(rescues), *attempt.Rescue)
 		}
+		account.addRescues(attempt, rescues)
 	}
 	return account
+}
+
+// addRescues takes the time of the kept steps to be that of as many steps at the end of the attempt.
+func (a *Account) addRescues(attempt record.Attempt, rescues []record.Rescue) {
+	for _, rescue := range rescues {
+		if rescue.Saved() && attempt.LastStep != nil {
+			a.Rescues++
+			a.RescuedSteps += rescue.StepsKept
+			from := timeOfStep(attempt, *attempt.LastStep-rescue.StepsKept)
+			a.RescuedSeconds += attempt.LastStepAt.Sub(from).Seconds()
+		}
+	}
 }
 
 // ignoresRescue reports whether the next attempt that has made a step began before the step that was rescued.
 func ignoresRescue(later []record.Attempt, rescued record.Attempt) bool {
 	for _, attempt := range later {
-		if attempt.LastStep != nil {
+		if attempt.LastStep != nil && rescued.LastStep != nil {
 			// Another rank may have counted one more step than the rank that has saved.
 			return attempt.Origin != nil && *attempt.Origin < *rescued.LastStep-1
 		}

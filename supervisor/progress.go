@@ -36,6 +36,9 @@ func (r *run) handleJobUpdate() {
 			r.log.debug("first step", zap.Int("attempt", a.number), zap.Int64("step", progress.Step))
 			r.watchForSlowRank()
 		}
+		if progress.Kind == machine.ProgressRelaunch {
+			r.warnOfRescueBeforeRelaunch()
+		}
 		r.handle(progress)
 	}
 	if !sameTimeout(update.Phase, a.phaseTimeout) {

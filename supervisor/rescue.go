@@ -85,8 +85,12 @@ func (r *run) noteRescue(outcome *record.Rescue) {
 	}
 	r.attempt.rescue = outcome
 	r.appendEvent(record.Event{Kind: record.RescueEnded, Rescue: outcome})
-	// A launcher may replace its ranks by itself, and then no incident follows.
-	if !r.incidents.IsOpen() && r.machine.Watching() {
-		r.log.warn("rescue: " + report.Rescue(*outcome))
+}
+
+// warnOfRescueBeforeRelaunch prints the last rescue when a launcher has replaced its ranks, since no incident will.
+func (r *run) warnOfRescueBeforeRelaunch() {
+	if a := r.attempt; a.rescue != nil {
+		r.warn("rescue: " + report.Rescue(*a.rescue))
+		a.rescue = nil
 	}
 }

@@ -72,7 +72,10 @@ def save(step):
     print(f"rank {RANK} saves step {step}; same state: {state(step) == state_after_step}", flush=True)
 
 
-stepwatch.on_rescue((lambda: save(step)) if CASE == "loop-variable" else save)
+functions = {"loop-variable": lambda: save(step), "micro-batches": lambda: save(batch_index)}
+stepwatch.on_rescue(functions.get(CASE, save))
+scaler = torch.amp.GradScaler("cpu", enabled=CASE == "skipped-step")
+batch_index = 0
 
 for step in range(1, 100):
     is_last = step == 8
@@ -87,7 +90,9 @@ for step in range(1, 100):
         with parallel.no_sync():
             parallel(torch.randn(8, 4)).mean().backward()
         stepwatch.beat(100 + step - 1)
-    parallel(torch.randn(8, 4) + RANK).square().mean().backward()
+    batch_index += 3
+    overflow = float("inf") if CASE == "skipped-step" and step == 7 else 1
+    scaler.scale(overflow * parallel(torch.randn(8, 4) + RANK).square().mean()).backward()
     if CASE == "own-all-reduce":
         for parameter in model.parameters():
             dist.all_reduce(parameter.grad)
@@ -95,7 +100,8 @@ for step in range(1, 100):
         dist.barrier()
     if is_last and RANK == CULPRIT and CASE == "mid-update":
         hang()
-    optimizer.step()
+    scaler.step(optimizer)
+    scaler.update()
     if CASE == "not-finite" and step == 7:
         optimizer.state[model[0].weight]["exp_avg"][1, 1] = float("inf")
     if CASE == "loop-variable" and step == 5:

@@ -3,10 +3,10 @@ package cluster
 // This file has one rank of the whole job save a checkpoint.
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"stepwatch/record"
@@ -57,6 +57,7 @@ func (a *Attempt) Rescue(ctx context.Context, options RescueOptions) *record.Res
 
 	candidates, refusal := restart.PlanRescue(options.Context, offers)
 	rescue := record.Rescue{Outcome: record.RescueRefused, Reason: refusal}
+	var reasons []string
 	for _, candidate := range candidates[:min(len(candidates), maxRanksAsked)] {
 		owner := slices.IndexFunc(answers, func(answer node.RescueOffers) bool {
 			return slices.ContainsFunc(answer.Offers, candidate.IsSameProcess)
@@ -64,7 +65,8 @@ func (a *Attempt) Rescue(ctx context.Context, options RescueOptions) *record.Res
 		reply := a.askRank(ctx, members[owner], candidate, options, options.Timeout-time.Since(began))
 		reason := fmt.Sprintf("rank %d: %s", candidate.Rank, reply.Rescue.Reason)
 		if !reply.WasToldToWrite {
-			rescue.Reason = cmp.Or(rescue.Reason, reason)
+			reasons = append(reasons, reason)
+			rescue.Reason = strings.Join(reasons, "; ")
 			continue
 		}
 		rescue = reply.Rescue

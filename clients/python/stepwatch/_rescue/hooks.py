@@ -8,7 +8,7 @@ from typing import Any
 
 from .._errors import describe_exception, ignore_errors, raised_by_signal_handler
 from .._steps import step_counter
-from .._wrap import Function
+from .._wrap import Function, OnFinish, call_around
 from .rescuer import Saver, rescuer
 from .tracker import DIGESTED_UPDATES, world_size
 
@@ -87,6 +87,23 @@ def after_step(_optimizer: Any, *_: object) -> None:
 
 
 @refuse_on_error
+def before_scaler_step(scaler: Any, optimizer: Any, *_args: object, **_kwargs: object) -> OnFinish | None:
+    """Treat a step that a GradScaler skips as an update, since the script's bookkeeping follows it as usual."""
+    if rescuer.saver is None or not scaler.is_enabled():
+        return None
+    tracker = rescuer.saver.tracker
+    tracker.uses_scaler = True
+    updates_before = tracker.updates
+
+    def after_scaler_step(succeeded: bool) -> None:
+        if succeeded and tracker.updates == updates_before:
+            begin_update(optimizer)
+            after_step(optimizer)
+
+    return after_scaler_step
+
+
+@refuse_on_error
 def before_ddp_forward(model: Any) -> None:
     if rescuer.saver is not None:
         rescuer.uses_ddp = rescuer.uses_ddp or model.process_group.size() == world_size()
@@ -101,6 +118,7 @@ def watch_optimizers() -> None:
     disable = sys.modules["torch._dynamo"].disable
     optimizer_module.register_optimizer_step_pre_hook(disable(before_step))
     optimizer_module.register_optimizer_step_post_hook(disable(after_step))
+    call_around(getattr(sys.modules["torch"].amp, "GradScaler", None), "step", disable(before_scaler_step))
 
     # DistributedDataParallel calls this private method in each forward pass, just before it broadcasts the buffers.
     ddp = sys.modules["torch"].nn.parallel.DistributedDataParallel

@@ -113,28 +113,37 @@ class Journal:
         self.written.append(target)
 
     def before_removing_folder(self, path: str) -> None:
-        if os.path.isdir(path) and not os.path.islink(path):
-            os.rename(path, self.record_backup(path))
-            os.mkdir(path)  # The caller removes this empty folder instead.
+        if not os.path.isdir(path) or os.path.islink(path):
+            return
+        try:
+            os.rename(path, self.record_backup(path, os.getcwd()))
+        except OSError:
+            os.rename(path, self.record_backup(path, os.path.dirname(path)))
+        os.mkdir(path)  # The caller removes this empty folder instead.
 
     def holds_only_backups(self, folder: str) -> bool:
         """Return whether a folder would be empty if the journal had not kept the files that were removed from it."""
         return os.path.isdir(folder) and all(os.path.join(folder, name) in self.backups for name in os.listdir(folder))
 
     def back_up(self, path: str) -> str:
-        """Give a file a second name, and return that name. Return "" if there is no such file."""
+        """Give a file a second name, and return that name. Return "" if there is no such file.
+
+        A function that prunes its checkpoints lists their folder, so the working directory is tried first.
+        """
         if not os.path.isfile(path) and not os.path.islink(path):
             return ""
-        backup = self.record_backup(path)
-        try:
-            os.link(path, backup, follow_symlinks=False)
-        except OSError:  # Some file systems have no hard links. A backup must never be seen half written.
-            shutil.copy2(path, backup + ".new", follow_symlinks=False)
-            os.rename(backup + ".new", backup)
+        for folder in (os.getcwd(), os.path.dirname(path)):
+            backup = self.record_backup(path, folder)
+            with contextlib.suppress(OSError):
+                os.link(path, backup, follow_symlinks=False)
+                return backup
+        # Some file systems have no hard links. A backup must never be seen half written.
+        shutil.copy2(path, backup + ".new", follow_symlinks=False)
+        os.rename(backup + ".new", backup)
         return backup
 
-    def record_backup(self, path: str) -> str:
-        backup = hidden_name_beside(path, "kept")
+    def record_backup(self, path: str, folder: str) -> str:
+        backup = hidden_name_in(folder, "kept")
         self.append({"action": "kept", "path": path, "to": backup})
         self.backups.append(backup)
         return backup
@@ -148,13 +157,17 @@ class Journal:
         existing = filter(os.path.exists, dict.fromkeys(self.written))
         return [path for path in existing if not os.path.basename(path).startswith(HIDDEN_PREFIX)]
 
+    def existing_files(self) -> set[str]:
+        """Return the files among existing_paths, and those in the folders among them."""
+        paths = self.existing_paths()
+        inner = [os.path.join(folder, name) for path in paths for folder, _, names in os.walk(path) for name in names]
+        return set(filter(os.path.isfile, paths + inner))
+
     def commit(self) -> None:
         """Flush the new files to their disks, and then let go of what the rescue has overwritten or removed."""
-        for path in self.existing_paths():
-            inner_files = [os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names]
-            for file in filter(os.path.isfile, [path, *inner_files]):
-                with open(file, "rb") as opened:
-                    os.fsync(opened.fileno())
+        for file in self.existing_files():
+            with open(file, "rb") as opened:
+                os.fsync(opened.fileno())
         self.append({"action": "done"})
         for backup in self.backups:
             with ignore_errors:
@@ -173,9 +186,9 @@ def absolute(path: Any, folder_descriptor: int | None = None) -> str:
     return os.path.join(os.path.realpath(folder), last)
 
 
-def hidden_name_beside(path: str, purpose: str) -> str:
-    """Return an unused name in the same folder, which no pattern for checkpoints matches."""
-    return os.path.join(os.path.dirname(path), f"{HIDDEN_PREFIX}{purpose}-{os.urandom(6).hex()}")
+def hidden_name_in(folder: str, purpose: str) -> str:
+    """Return an unused path in a folder, which no pattern for checkpoints matches."""
+    return os.path.join(folder, f"{HIDDEN_PREFIX}{purpose}-{os.urandom(6).hex()}")
 
 
 def make_atomic_writer(open_writer: Function, journal: Journal) -> Function:
@@ -188,7 +201,8 @@ def make_atomic_writer(open_writer: Function, journal: Journal) -> Function:
             with open_writer(target) as writer:
                 yield writer
             return
-        temporary = hidden_name_beside(path, "rescue") + ".tmp"  # PyTorch names its archive by the part before a dot.
+        # PyTorch names its archive by the part before the last dot, which must not be empty.
+        temporary = hidden_name_in(os.path.dirname(path), "rescue") + ".tmp"
         journal.before_creating(temporary)
         with open_writer(temporary) as writer:
             yield writer

@@ -67,6 +67,10 @@ def without_other_ranks() -> Iterator[None]:
         ]
         for name in ("barrier", "monitored_barrier"):
             replacements.append((group, name, lambda *_args, **_kwargs: FinishedWork()))
+    accelerate = sys.modules.get("accelerate.state")
+    if accelerate is not None:  # Accelerator.save_state writes the weights only in the main process.
+        for name in ("is_main_process", "is_local_main_process"):
+            replacements.append((accelerate.PartialState, name, lambda _state: True))
     with contextlib.ExitStack() as stack:
         for owner, name, replacement in replacements:
             stack.enter_context(replaced_in_this_thread(owner, name, replacement))

@@ -59,6 +59,8 @@ def why_not_between_steps(tracker: Tracker) -> str:
         return "" if tracker.is_paused else "it has no PyTorch optimizer, and is not in stepwatch.beat"
     if tracker.open_updates > 0:
         return "it is in the middle of an update"
+    if tracker.versions_at_step_end is None and not tracker.has_updated_all_optimizers():
+        return "it has updated only some of its optimizers"
     if not tracker.is_paused and not tracker.has_ended_bookkeeping(current_position(tracker)):
         return "it is between an update and the next step, so its counters may not match its weights"
     if tracker.versions_at_step_end is None:

@@ -22,6 +22,8 @@ from .journal import Journal
 from .tracker import Tracker, world_size
 
 MAX_PATH_LENGTH = 600
+# The size of a checkpoint shows nothing about a smaller model, since a random state alone takes 14 KB.
+MIN_WEIGHTS_TO_CHECK = 100_000
 
 
 class Saver:
@@ -120,6 +122,7 @@ class Rescuer:
             if has_updated or (has_moved and fingerprint_of_state(tracker) != state_before):
                 raise RefusalError("its training thread has changed the state during the save")
         self.prepared_updates = None
+        check_size(journal, tracker)
         journal.commit()
         paths = journal.existing_paths()
         files = [path for path in paths if not any(other.startswith(path + "/") for other in paths)]
@@ -137,6 +140,14 @@ class Rescuer:
 
 
 rescuer = Rescuer()
+
+
+def check_size(journal: Journal, tracker: Tracker) -> None:
+    """Refuse files that cannot hold the weights, as when a library has left those to rank 0."""
+    weights = sum(parameter.numel() for parameter in tensors.parameters_of(tracker.optimizers()))
+    size = sum(map(os.path.getsize, journal.existing_files()))
+    if weights >= MIN_WEIGHTS_TO_CHECK and 0 < size < weights // 2:
+        raise RefusalError(f"its function has written {size} bytes for {weights} weights; it must save in any rank")
 
 
 def fingerprint_of_state(tracker: Tracker) -> object:

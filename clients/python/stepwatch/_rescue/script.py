@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import re
 import sys
 from collections.abc import Callable
 from typing import NamedTuple
@@ -13,11 +12,10 @@ from .._link import link
 from .._steps import step_counter, stored_step
 from .._wrap import call_around
 from . import RefusalError, position
+from .counters import CheckpointCheck, VariableCheck
 from .hooks import refuse_on_error, set_saver
 from .rescuer import Saver, rescuer
 from .tracker import Tracker
-
-COUNTER_KEY = re.compile("step|iter|update", re.IGNORECASE)
 
 
 class Beat(NamedTuple):
@@ -36,9 +34,8 @@ class ScriptSaver(Saver):
         self.last_beat: Beat | None = None
         # beats_count_steps means that the numbers of those beats have risen by one with each step.
         self.beats_count_steps = True
-        # For each counter in the script's own checkpoints, this has its value minus the tracker's number of steps. The
-        # entry is None if that difference has varied.
-        self.counter_offsets: dict[str, int | None] = {}
+        self.variable_check = VariableCheck()
+        self.checkpoint_check = CheckpointCheck()
         self.is_rescuing = False
         # wrong_counter describes a counter that the function has saved, and that does not match the weights.
         self.wrong_counter = ""
@@ -60,6 +57,7 @@ class ScriptSaver(Saver):
         self.last_beat = Beat(number, tracker.steps, is_in_bookkeeping)
 
     def after_update(self) -> None:
+        self.variable_check.after_update(self.function)
         if self.tracker.updates == 1:
             self.last_beat = None  # A beat before the first update has followed no step.
             watch_saved_counters()
@@ -83,13 +81,18 @@ class ScriptSaver(Saver):
     def count_optimizer_steps(self) -> int | None:
         """Count the steps of the whole training, if that is possible."""
         optimizers = self.tracker.optimizers()
-        stored = stored_step(optimizers[-1], may_wait_for_gpu=True) if optimizers else 0
-        if stored > 0:
-            return stored
+        if not optimizers:
+            return None
         has_started_at_zero = "hooked" in link.status and "loaded" not in link.status
-        return step_counter.steps if optimizers and has_started_at_zero else None
+        if self.tracker.uses_scaler:  # The optimizer has not counted the steps that the scaler has skipped.
+            return self.tracker.steps if has_started_at_zero and step_counter.origin == 0 else None
+        stored = stored_step(optimizers[-1], may_wait_for_gpu=True)
+        return stored or (step_counter.steps if has_started_at_zero else None)
 
     def prepare(self) -> int | None:
+        problem = self.variable_check.find_problem(self.function)
+        if problem:
+            raise RefusalError(problem)
         step = self.step_number()
         if step is None and takes_step(self.function):
             raise RefusalError(
@@ -109,23 +112,14 @@ class ScriptSaver(Saver):
         if self.wrong_counter:
             raise RefusalError(self.wrong_counter)
 
-    def note_counters(self, checkpoint: dict[object, object]) -> None:
-        """Learn how the script's counters relate to its steps, or check that a rescue's counters do the same.
-
-        A loop variable has already moved on to the next step when a rescue saves it, so it is off by one.
-        """
-        for key, value in checkpoint.items():
-            if type(value) is not int or not isinstance(key, str) or not COUNTER_KEY.search(key):
-                continue
-            offset = value - self.tracker.steps
-            usual_offset = self.counter_offsets.get(key, offset)
-            if not self.is_rescuing:
-                self.counter_offsets[key] = offset if offset == usual_offset else None
-            elif usual_offset is not None and abs(offset - usual_offset) == 1:
-                self.wrong_counter = (
-                    f"its function has saved {key!r} as {value}, but the script's earlier checkpoints imply "
-                    f"{self.tracker.steps + usual_offset}; take the step's number as the function's argument"
-                )
+    def note_checkpoint(self, checkpoint: dict[object, object]) -> None:
+        has_own_number = self.last_beat is not None and takes_step(self.function)
+        if not self.is_rescuing:
+            self.checkpoint_check.learn(checkpoint, self.tracker.steps)
+        elif not has_own_number and not self.wrong_counter:
+            self.wrong_counter = self.checkpoint_check.find_problem(
+                checkpoint, self.tracker.steps
+            )
 
 
 def takes_step(function: Callable[..., object]) -> bool:
@@ -149,7 +143,7 @@ def after_beat(number: int, *, is_numbered: bool) -> None:
 def watch_saved_counters() -> None:
     def before_save(saved: object, *_args: object, **_kwargs: object) -> None:
         if isinstance(rescuer.saver, ScriptSaver) and isinstance(saved, dict):
-            rescuer.saver.note_counters(saved)
+            rescuer.saver.note_checkpoint(saved)
 
     call_around(sys.modules["torch.serialization"], "_save", before_save)
 

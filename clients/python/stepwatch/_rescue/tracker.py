@@ -35,6 +35,7 @@ class Tracker:
         self.snapshot: Snapshot | None = None
         self.thread = _thread.get_ident()
         self.is_distributed = False
+        self.uses_scaler = False
         # refusal says why no state of this process can be rescued any more, or is empty.
         self.refusal = ""
         self.digests: list[int] = []
@@ -148,9 +149,11 @@ class Tracker:
         """Return whether the training thread, which is at this position, has done all that follows the last update."""
         if self.versions_at_step_end is not None:
             return True
-        # A GAN's step is not over until both of its optimizers have been updated.
-        all_are_updated = all(id(optimizer) in self.stepped_ids for optimizer in self.optimizers())
-        return all_are_updated and position.is_above(current, self.update_position)
+        return self.has_updated_all_optimizers() and position.is_above(current, self.update_position)
+
+    def has_updated_all_optimizers(self) -> bool:
+        """Return False in the middle of a GAN's step."""
+        return all(id(optimizer) in self.stepped_ids for optimizer in self.optimizers())
 
     def pause_if_asked(self) -> None:
         try:

@@ -13,7 +13,7 @@ from typing import Any
 from .._wrap import call_after, call_around
 from . import RefusalError
 from .hooks import refuse_on_error, set_saver
-from .journal import hidden_name_beside
+from .journal import hidden_name_in
 from .no_collectives import replaced_in_this_thread
 from .rescuer import Saver, rescuer
 from .script import ScriptSaver
@@ -50,7 +50,7 @@ class TransformersSaver(Saver):
     def save(self) -> None:
         trainer: Any = self.trainer()
         folder = self.folder()
-        staging = hidden_name_beside(folder, "rescue")
+        staging = hidden_name_in(os.path.dirname(folder), "rescue")
         # The copy differs from the trainer only where a save would need other ranks, or would go beyond this folder.
         # It finds no other checkpoint in the staging folder, so save_total_limit removes none.
         writer = copy.copy(trainer)
@@ -65,7 +65,7 @@ class TransformersSaver(Saver):
             writer._save_checkpoint(trainer.model_wrapped, trial=None)
         staged = os.path.join(staging, os.path.basename(folder))
         if os.path.exists(folder):  # Another rank got stuck while it was writing the same step.
-            os.rename(folder, hidden_name_beside(folder, "half-written"))
+            os.rename(folder, hidden_name_in(os.path.dirname(folder), "half-written"))
         os.rename(staged, folder)
         os.rmdir(staging)
 
