@@ -143,3 +143,17 @@ for step in range(1, 61):
 	matches(t, h.run(0, "report").stdout.String(), summary)
 	h.wantRunSummary("1 attempts")
 }
+
+// All lines come out of the buffer at the job's exit, so only the names show which checkpoints are good.
+func TestNaNLossInBufferedOutput(t *testing.T) {
+	h := quickTest(t)
+	j := h.run(0, "python3", "-c", `
+import time
+time.sleep(0.1)
+for step in range(1, 41):
+    print(f"iter {step}: loss {'nan' if step >= 25 else 0.5}")
+    if step % 10 == 0:
+        open(f"step_{step}.pt", "w").write("weights")
+        time.sleep(0.05)`)
+	matches(t, j.stderr.String(), `NaN since step 25; the last checkpoint from before that is \S+/step_20.pt`)
+}

@@ -19,7 +19,7 @@ func wantAtMostOneStepAgain(t *testing.T, run record.Run) (rescues int) {
 	t.Helper()
 	for i, attempt := range run.Attempts[:len(run.Attempts)-1] {
 		if !attempt.Rescue.Saved() {
-			t.Logf("attempt %d was not rescued: %+v", attempt.Number, attempt.Rescue)
+			t.Logf("there was no rescue after %q: %+v", run.Incidents[i].Summary, attempt.Rescue)
 			continue
 		}
 		rescues++
@@ -84,12 +84,13 @@ func TestRescueSavesTheStateOfAWholeStep(t *testing.T) {
 		"own-all-reduce": "rank 0 saves step 7",
 		"numbered-beats": "rank 0 saves step 107",
 		"skipped-step":   "rank 0 saves step 7",
+		"running":        `rank 0 saves step \d+`,
 		"compiled":       "rank 0 saves step 7",
 	} {
 		t.Run(name, func(t *testing.T) {
 			j, files := runRescueCase(t, name, "")
 			// The weights, the statistics of batch norm and the random state are those from right after the step.
-			equal(t, "the output", j.stdout.String(), want+"; same state: True\n")
+			matches(t, j.stdout.String(), "^"+want+"; same state: True\n$")
 			matches(t, j.stderr.String(), `rescue +rank \d has saved step \d+ to /`)
 			equal(t, "the files", strings.Join(files, " "), "model.pt: new/folder/renamed:old notes.txt:new")
 		})
@@ -183,4 +184,13 @@ func TestRescueOfTrainers(t *testing.T) {
 			}
 		})
 	}
+}
+
+// With this seed, rank 0 hangs first, so the rank that saves is on the other node.
+func TestRescueOnAnotherNode(t *testing.T) {
+	h := multiNodeTest(t).withEnv("WORLD_SIZE=2", "MASTER_ADDR=node1", "MASTER_PORT=29500")
+	h.write("task.sh", "RANK=$SLURM_PROCID exec python "+example("faults/rescue.py")+" . 1 2")
+	j := h.sbatch("stepwatch srun sh task.sh")
+	matches(t, j.stdout.String(), `rescue +rank 1 has saved step \d+`, `weights \w+`)
+	equal(t, "the number of rescues", wantAtMostOneStepAgain(t, h.latestRun()), 1)
 }

@@ -53,7 +53,9 @@ type NaNSeries struct {
 	Step *int64
 	// Began is when the first report came. It also tells one series from another.
 	Began time.Time
-	// LastFinite is a time at which the loss was still finite, or zero if there was no such report.
+	// FollowsFinite means that a finite report has come before the series.
+	FollowsFinite bool
+	// LastFinite is a time at which the loss was still finite, or zero if no such time is known.
 	LastFinite time.Time
 
 	reports int
@@ -156,6 +158,7 @@ func (h *lossHistory) noteNaN(text string, steps int, at time.Time) {
 	}
 	if series.reports == 0 {
 		series.Began = at
+		series.FollowsFinite = !h.finiteAt.IsZero()
 		series.LastFinite = h.finiteAt
 		// Lines that come out of a buffer together were printed at unknown times since the write before.
 		if at.Sub(h.finiteAt) <= sameWriteGap {

@@ -53,13 +53,25 @@ func (r *run) rescueAfterFailure() {
 // rescueContextOfCrash describes a crash, which has no diagnosis yet. If a collective has timed out, the last look
 // knows for which ranks it has waited.
 func (r *run) rescueContextOfCrash() restart.RescueContext {
-	lastLook := r.incidents.Warning(machine.Detection{})
-	return restart.RescueContext{Diagnosis: lastLook.Diagnosis, Node: lastLook.Host, RankHasFailed: true}
+	look := r.lookSinceLastStep()
+	return restart.RescueContext{Diagnosis: look.Diagnosis, Node: look.Host, RankHasFailed: true}
+}
+
+// lookSinceLastStep returns what the last look has found, or the zero value if the job has made a step since.
+func (r *run) lookSinceLastStep() record.Incident {
+	look := r.incidents.Warning(machine.Detection{})
+	if look.Time.Before(r.attempt.progress.lastStepAt) {
+		return record.Incident{}
+	}
+	return look
 }
 
 // rescue makes a rescue off the loop, after any rescue that is under way. The loop then calls next.
 func (r *run) rescue(situation restart.RescueContext, next func()) {
 	a := r.attempt
+	if a.rescue == nil && a.rescuesUnderWay == 0 {
+		r.log.warn("asking a healthy rank to save a checkpoint")
+	}
 	a.rescuesUnderWay++
 	options := cluster.RescueOptions{Context: situation, Timeout: r.config.Cluster.Node.SaveTimeLimit()}
 	go func() {

@@ -182,7 +182,7 @@ func (r *run) saveSignal() syscall.Signal { return cmp.Or(r.config.SaveSignal, u
 // acted on.
 func (r *run) rescueContextOfTimeLimit() restart.RescueContext {
 	situation := restart.RescueContext{MayBeRunning: true}
-	if lastLook := r.incidents.Warning(machine.Detection{}); lastLook.Proof != "" {
+	if lastLook := r.lookSinceLastStep(); lastLook.Proof != "" {
 		situation.Diagnosis = lastLook.Diagnosis
 	}
 	return situation

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import threading
 
@@ -13,6 +14,8 @@ import torch.distributed as dist
 import stepwatch
 
 CASE = sys.argv[1]
+if os.environ["STEPWATCH_ATTEMPT"] == "2":
+    sys.exit(124)
 RANK = 0 if os.fork() else 1
 CULPRIT = 0 if CASE in ("rank-0-hangs", "only-rank-0-saves") else 1
 dist.init_process_group("gloo", init_method=f"file://{os.getcwd()}/store", rank=RANK, world_size=2)
@@ -77,8 +80,10 @@ stepwatch.on_rescue(functions.get(CASE, save))
 scaler = torch.amp.GradScaler("cpu", enabled=CASE == "skipped-step")
 batch_index = 0
 
-for step in range(1, 100):
-    is_last = step == 8
+for step in range(1, 10**9):
+    is_last = step == 8 and CASE != "running"
+    if CASE == "running" and step == 8 and RANK == 0:
+        subprocess.Popen(["stepwatch", "restart"], stdout=subprocess.DEVNULL)
     if is_last and RANK == CULPRIT and CASE not in ("mid-update", "after-update"):
         hang()
     if CASE == "barrier-at-top":

@@ -103,7 +103,8 @@ func (a *Attempt) savingState() (isSaving, mayRescue bool) {
 	}
 	_, ranksStart := currentRanks(a.beats.clients())
 	isSaving, isRescued := a.holds.state(ranksStart)
-	return isSaving, !isSaving && !isRescued
+	hasOffers := !ranksStart.IsZero()
+	return isSaving, hasOffers && !isSaving && !isRescued
 }
 
 func (a *Attempt) awaitEndOfHold(hold heartbeat.Hold) {

@@ -5,6 +5,7 @@ package node
 import (
 	"cmp"
 	"path/filepath"
+	"strconv"
 	"sync"
 	"time"
 
@@ -54,7 +55,7 @@ func (a *Attempt) pollNaNLoss() *NaNLoss {
 			checkpoint := guard.WithTimeout(fileServerTimeout, "", search)
 			finder.Lock()
 			defer finder.Unlock()
-			finder.result = &NaNLoss{Step: step, FromStart: series.LastFinite.IsZero(), Checkpoint: checkpoint}
+			finder.result = &NaNLoss{Step: step, FromStart: !series.FollowsFinite, Checkpoint: checkpoint}
 		})
 	}
 	return finder.result
@@ -77,7 +78,7 @@ var sideFile = lazy.Compile(`(?i)predict|sample|optim|sched|rng|\.opt\.`)
 // lastCheckpointBefore returns the job's newest checkpoint of which no file was written after the last finite loss.
 // Without such a loss in this attempt, even the checkpoint from which the attempt has resumed may hold NaN.
 func (a *Attempt) lastCheckpointBefore(series joblog.NaNSeries) string {
-	if series.LastFinite.IsZero() {
+	if !series.FollowsFinite {
 		return ""
 	}
 	found := a.findCheckpoints()
@@ -92,11 +93,24 @@ func (a *Attempt) lastCheckpointBefore(series joblog.NaNSeries) string {
 	}
 	var older []restart.FoundCheckpoint
 	for path, modified := range newestByPath {
-		if !modified.After(series.LastFinite) {
+		if !modified.After(cmp.Or(series.LastFinite, a.progress.launched)) || isNamedBefore(path, series.Step) {
 			older = append(older, restart.FoundCheckpoint{Path: path, Modified: modified})
 		}
 	}
 	return newestCheckpoint(older).Path
+}
+
+var stepInName = lazy.Compile(`(?i)(?:step|iter)[-_=]?(\d+)`)
+
+// isNamedBefore reports whether a checkpoint's name has a step whose weights have given a finite loss. That helps if
+// the job's output is buffered, so that the times of its lines are not known.
+func isNamedBefore(path string, firstNaNStep *int64) bool {
+	match := stepInName().FindStringSubmatch(filepath.Base(path))
+	if match == nil || firstNaNStep == nil {
+		return false
+	}
+	step, err := strconv.ParseInt(match[1], 10, 64)
+	return err == nil && step < *firstNaNStep-1
 }
 
 // ownCheckpointFolders returns the folders that hold this job's checkpoints, since a search finds those of other jobs
