@@ -18,9 +18,9 @@ var torchrun = launcher{
 }
 
 const (
-	// TorchrunShutdownTimeout is how long torchrun waits between TERM and KILL, unless TorchrunShutdownVariable gives
-	// it other seconds. Older versions ignore that variable.
-	TorchrunShutdownTimeout  = 30 * time.Second
+	// TorchrunShutdownTimeout is how long torchrun waits between TERM and KILL by default.
+	TorchrunShutdownTimeout = 30 * time.Second
+	// TorchrunShutdownVariable changes that time, in seconds. Older versions ignore it.
 	TorchrunShutdownVariable = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT"
 )
 
