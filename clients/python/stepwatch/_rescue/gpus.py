@@ -54,6 +54,12 @@ class GPUs:
             yield
 
 
+def is_capturing_graph() -> bool:
+    """Return whether this thread is capturing a CUDA graph, which any wait for the GPU would spoil."""
+    cuda = sys.modules["torch"].cuda
+    return bool(cuda.is_initialized() and cuda.is_current_stream_capturing())
+
+
 def nccl_backends() -> list[Any]:
     torch = sys.modules["torch"]
     c10d = sys.modules.get("torch.distributed.distributed_c10d")

@@ -19,7 +19,7 @@ def set_saver(saver: Saver) -> None:
     if saver.tracker.refusal:
         rescuer.offer()
     if "torch" in sys.modules:
-        watch_optimizers()
+        refuse_on_error(watch_optimizers)()
 
 
 def refuse_on_error(method: Function) -> Function:

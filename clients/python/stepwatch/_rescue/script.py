@@ -117,14 +117,15 @@ class ScriptSaver(Saver):
         if not self.is_rescuing:
             self.checkpoint_check.learn(checkpoint, self.tracker.steps)
         elif not has_own_number and not self.wrong_counter:
-            self.wrong_counter = self.checkpoint_check.find_problem(
-                checkpoint, self.tracker.steps
-            )
+            self.wrong_counter = self.checkpoint_check.find_problem(checkpoint, self.tracker.steps)
 
 
 def takes_step(function: Callable[..., object]) -> bool:
     """Return whether a function needs an argument. Raise TypeError if it can be called with neither none nor one."""
-    signature = inspect.signature(function)
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # Some functions that are written in C have no signature.
+        return False
     try:
         signature.bind()
     except TypeError:

@@ -2,7 +2,7 @@
 
 A step goes through three parts. In the update, the optimizer changes the weights. In the bookkeeping, the script steps
 its scheduler and counts the step. Then the next step's forward and backward passes run, which change neither weights
-nor counters. Only in that last part is the state whole.
+nor counters. Only in that last part is the state that of a completed step.
 
 On a GPU, Python would queue the next update behind a collective that never ends, and its counters would be a step
 ahead of the weights. So a rank of a distributed job waits for its GPU before each update.
@@ -70,6 +70,9 @@ class Tracker:
         sharding = tensors.describe_sharding(optimizers)
         if sharding:
             self.refusal = f"its state is sharded by {sharding}"
+        for parameter in tensors.parameters_of([optimizer]):
+            if parameter.device.type not in ("cpu", "cuda"):
+                self.refusal = f"stepwatch cannot wait for its device, which is {parameter.device.type}"
         if self.refusal:
             return
         self.gpus = GPUs(optimizers)
@@ -77,7 +80,7 @@ class Tracker:
         self.snapshot = Snapshot(models, self.gpus.devices)
 
     def begin_update(self, optimizer: Any) -> None:
-        if self.gpus and self.gpus.devices and self.gpus.cuda.is_current_stream_capturing():
+        if gpus.is_capturing_graph():
             self.refusal = "its updates are part of a CUDA graph, which hides where they begin"
         if not any(known is optimizer for known in self.optimizers()):
             self.add_optimizer(optimizer)
@@ -128,12 +131,14 @@ class Tracker:
         self.versions_at_step_end = tensors.sum_of_versions(self.optimizers())
 
     def reopen_step(self) -> None:
-        """Note that the state has changed, and is not whole again until the next end_step."""
+        """Note that the state has changed, and is not that of a completed step until the next end_step."""
         self.versions_at_step_end = None
         self.digest_before_evaluation = None
 
     def begin_forward(self) -> None:
         """Note a forward pass of DistributedDataParallel, before its first collective."""
+        if gpus.is_capturing_graph():
+            return
         is_training = self.is_step_open() and sys.modules["torch"].is_grad_enabled()
         if is_training and self.has_ended_bookkeeping(position.of_frame(sys._getframe())):
             self.end_step()
