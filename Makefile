@@ -73,7 +73,7 @@ soak: tools
 	go test -count=1 -timeout 0 -parallel 2 -v -run 'TestSameResults' ./e2e -whole
 	go test -count=1 -timeout 0 -parallel 12 -run 'TestCampaign|TestRestartsLeakNothing' ./e2e -faults 513 -restarts 1000 -seed $(or $(SEED),$(shell date +%s))
 	go test -count=1 -timeout 0 -v -run TestWarmCampaign ./e2e -whole -warm-restarts 200 -seed $(or $(SEED),$(shell date +%s))
-	go test -count=1 -timeout 0 -parallel 2 -v -run TestRescueCampaign ./e2e -whole -rescue-faults 50 -seed $(or $(SEED),$(shell date +%s))
+	go test -count=1 -timeout 0 -parallel 2 -v -run 'TestRescue(Campaign|Saves|That)' ./e2e -whole -rescue-faults 50 -seed $(or $(SEED),$(shell date +%s))
 
 # Each target is a package and the name of its fuzz test.
 FUZZ_TARGETS := internal/patternset:Set joblog:Reader diagnose:UserRules analyze:Files analyze/flightrecorder:ReadPickle \

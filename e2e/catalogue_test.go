@@ -15,7 +15,7 @@ import (
 // milliseconds. A fixture cannot test how its facts were gathered, so "make test" runs one live case for each source
 // of facts. "make catalogue" runs all cases.
 
-var whole = flag.Bool("whole", false, "run the whole catalogue, and all comparisons with and without stepwatch")
+var whole = flag.Bool("whole", false, "run all cases of the catalogue, of rescues, and of comparisons with bare jobs")
 
 // liveCases are the cases that run without -whole, each with the facts that it is there for.
 var liveCases = map[string]string{

@@ -54,10 +54,11 @@ client.sendall(b"hello 1\nstep 7\n")'`,
 	}
 }
 
+// The removal is repeated because it fails if the supervisor creates a socket in the folder at the same moment.
 func TestShellBeatArrivesRightAfterTheFolderIsRemoved(t *testing.T) {
 	h := quickTest(t)
 	h.run(0, "sh", "-ec", `
-		rm -r "${STEPWATCH_SOCKET%/*/*}"
+		until rm -rf "${STEPWATCH_SOCKET%/*/*}"; do :; done
 		stepwatch beat --step 7
 		until [ -S "$STEPWATCH_SOCKET" ]; do sleep 0.1; done`)
 	equal(t, "the last step", h.lastStep(), 7)

@@ -61,8 +61,17 @@ func TestRescueCampaign(t *testing.T) {
 // userFiles are the files that the save function of rescue_cases.py overwrites, renames and removes.
 var userFiles = []string{"model.pt", "notes.txt", "old/inner/file", "removed", "renamed"}
 
+// dailyRescueCases are the cases of rescue_cases.py that run without -whole.
+var dailyRescueCases = []string{
+	"rank-0-hangs", "running", "skipped-step",
+	"own-shards", "mid-update", "not-finite", "loop-variable", "raises", "killed",
+}
+
 // runRescueCase runs one attempt of rescue_cases.py, and returns its output and the files that it has left.
 func runRescueCase(t *testing.T, name, flags string) (j *job, files []string) {
+	if !*whole && !slices.Contains(dailyRescueCases, name) {
+		t.Skip("this case runs with -whole")
+	}
 	h := slowTest(t)
 	if name != "compiled" {
 		h.withOlderTorch()
@@ -152,7 +161,7 @@ assert stepwatch.on_rescue(divmod) is divmod and "stepwatch._rescue" not in sys.
 	matches(t, wrong.stderr.String(), `TypeError: stepwatch.on_rescue needs a function that takes no argument`)
 }
 
-// The trainers' scripts do not know of stepwatch. With -trainers, each gets faults at more places.
+// The trainers' scripts do not know of stepwatch. Without -trainers, only Lightning runs, with one fault.
 func TestRescueOfTrainers(t *testing.T) {
 	t.Parallel()
 	for trainer, faults := range map[string][]string{
@@ -160,6 +169,9 @@ func TestRescueOfTrainers(t *testing.T) {
 		"transformers": {"0:3:step", "1:16:step", "0:20:save", "1:27:crash"},
 	} {
 		t.Run(trainer, func(t *testing.T) {
+			if !*withTrainers && trainer != "lightning" {
+				t.Skip("this trainer runs with -trainers")
+			}
 			h := slowTest(t)
 			if !*withTrainers {
 				faults = faults[:1]

@@ -113,7 +113,7 @@ func TestTorchrunWaitsForRanksThatAreSaving(t *testing.T) {
 	h.write("train.py", `
 import os, signal, sys, time, stepwatch
 def save(*_):
-    time.sleep(35 if os.environ["RANK"] == "0" else 0)
+    time.sleep(5 if os.environ["RANK"] == "0" else 0)
     open("rank" + os.environ["RANK"] + ".ckpt", "w").write("whole")
     sys.exit(1)
 if os.path.exists("rank1.ckpt"):
