@@ -46,7 +46,7 @@ class FinishedWork:
 
 
 def reject_collective(*_args: object, **_kwargs: object) -> None:
-    raise RuntimeError("a rescue runs in one rank no_collectives, so its function cannot call a collective")
+    raise RuntimeError("a rescue runs in one rank alone, so its function cannot call a collective")
 
 
 @contextlib.contextmanager
