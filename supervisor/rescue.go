@@ -90,7 +90,7 @@ func (r *run) rescue(situation restart.RescueContext, next func()) {
 	}()
 }
 
-// noteRescue records the outcome of a rescue, which may be nil. The incident that follows prints it.
+// noteRescue records the outcome of a rescue, which may be nil. It prints nothing.
 func (r *run) noteRescue(outcome *record.Rescue) {
 	if outcome == nil {
 		return

@@ -30,6 +30,7 @@ const (
 	// minTimeToSave is for a job that makes its first step only just before the limit.
 	minTimeToSave        = 5 * time.Second
 	endedBeforeTimeLimit = "the time limit was near, so the job was ended"
+	leftBeforeTimeLimit  = "the time limit was near, and the job has requeued itself or has been cancelled"
 )
 
 // timeLimit is what the loop knows about Slurm's time limit.
@@ -71,7 +72,7 @@ func (r *run) watchTimeLimit() {
 				HasSaved:   r.attempt != nil && r.attempt.savingReport.HasSaved,
 			})
 		})
-		if sleep(r.ctx, time.Until(end)-shutdownMargin(limit.Left)/2) {
+		if guard.Sleep(r.ctx, time.Until(end)-shutdownMargin(limit.Left)/2) {
 			r.post(func() { r.handle(machine.TimeIsUp{}) })
 		}
 	})
@@ -111,7 +112,7 @@ func (r *run) awaitTimeLimit(before time.Duration) (limit cordon.TimeLimit, isNe
 			}
 			pause = min(pause, max(left-before, time.Second)) // Slurm counts in whole seconds.
 		}
-		if !sleep(r.ctx, pause) {
+		if !guard.Sleep(r.ctx, pause) {
 			return limit, false
 		}
 	}
@@ -119,16 +120,6 @@ func (r *run) awaitTimeLimit(before time.Duration) (limit cordon.TimeLimit, isNe
 
 // shutdownMargin returns how much of the remaining time is reserved for the kill and the requeue.
 func shutdownMargin(left time.Duration) time.Duration { return min(left/4, 30*time.Second) }
-
-// sleep reports whether the time has passed before ctx has ended.
-func sleep(ctx context.Context, duration time.Duration) bool {
-	select {
-	case <-time.After(duration):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
 
 // saveBeforeTimeLimit asks the job for a checkpoint, and answers the machine with SaveRequestEnded.
 func (r *run) saveBeforeTimeLimit(endsAllocation bool) {
@@ -159,10 +150,7 @@ func (r *run) saveBeforeTimeLimit(endsAllocation bool) {
 		}
 		r.postFor(a, func() {
 			a.rescuesUnderWay--
-			if rescue != nil {
-				a.rescue = rescue
-				r.appendEvent(record.Event{Kind: record.RescueEnded, Rescue: rescue})
-			}
+			r.noteRescue(rescue)
 			hasFinished := signal.Signalled == 0 && a.exitCode != nil && *a.exitCode == 0
 			if !r.cancelled && !hasFinished {
 				r.warn(r.describeSave(signal, rescue, endsAllocation))
@@ -264,7 +252,7 @@ func (r *run) endAllocation(decision restart.RequeueDecision) {
 		r.post(func() {
 			r.requeue = requeue
 			if errors.Is(err, cordon.ErrNotRunning) {
-				r.timeLimit.message = "the time limit was near, and the job has requeued itself or has been cancelled"
+				r.timeLimit.message = leftBeforeTimeLimit
 			} else if err != nil {
 				r.timeLimit.message = endedBeforeTimeLimit + "; " + err.Error()
 			}

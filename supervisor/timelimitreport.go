@@ -53,7 +53,7 @@ func (r *run) noteSignalNearTimeLimit(sig syscall.Signal, limit cordon.TimeLimit
 		r.timeLimit.message = fmt.Sprintf(format, report.Duration(limit.Limit)) + remedy
 		r.reportTimeLimit()
 	case node.SignalEndsJob(sig) && r.timeLimit.stopSaving != nil && r.timeLimit.message == "":
-		r.timeLimit.message = "the time limit was near, and the job has requeued itself or has been cancelled"
+		r.timeLimit.message = leftBeforeTimeLimit
 	case limit.IsRunning && limit.Left <= sbatchSignalWindow:
 		const format = "the run has ended after %s, which came %s before Slurm's time limit"
 		r.timeLimit.noticeMessage = fmt.Sprintf(format, unix.SignalName(sig), report.Duration(limit.Left)) + remedy

@@ -170,13 +170,13 @@ func (w *warmStart) tellHostOfFirstStep(ctx context.Context, isWarm bool) error 
 		w.client.Stepped()
 		return nil
 	}
-	pause(ctx, firstStepSpread)
+	guard.Sleep(ctx, firstStepSpread)
 	submission, err := w.readSubmission()
 	if err != nil {
 		w.client.CannotSubmit(err.Error())
 		return err
 	}
-	for began := time.Now(); ; pause(ctx, standbyPollPeriod) {
+	for began := time.Now(); ; guard.Sleep(ctx, standbyPollPeriod) {
 		err = w.client.Submit(submission)
 		if !errors.Is(err, standby.ErrNoHost) || time.Since(began) > hostWait || ctx.Err() != nil {
 			return err
@@ -190,17 +190,10 @@ func (w *warmStart) pollStandby(ctx context.Context) {
 		w.setStandby(state)
 		w.readNotes()
 		if state.Stage == standby.Preparing {
-			pause(ctx, preparingPollPeriod)
+			guard.Sleep(ctx, preparingPollPeriod)
 		} else {
-			pause(ctx, standbyPollPeriod)
+			guard.Sleep(ctx, standbyPollPeriod)
 		}
-	}
-}
-
-func pause(ctx context.Context, duration time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(duration):
 	}
 }
 
