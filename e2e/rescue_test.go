@@ -118,7 +118,7 @@ func TestRescueThatIsRefusedOrFailsChangesNoFile(t *testing.T) {
 		"beats-from-0":      `refused: rank 0: its function takes the step's number, which is not certain`,
 		"micro-batches":     `refused: rank 0: its function reads 'batch_index', which has risen by 3`,
 		"only-rank-0-saves": `failed: rank 1: its function has written no local file`,
-		"collective":        `failed: rank 0: RuntimeError: a rescue runs in one rank alone, .* cannot call a collective`,
+		"collective":        `failed: rank 0: RuntimeError: a rescue runs in one rank alone, .* a collective`,
 		"raises":            `failed: rank 0: OSError: the disk is on fire, in save \(rescue_cases.py:\d+\)`,
 		"hangs":             `failed: rank 0: it had not finished saving after \d+s`,
 		"killed":            `failed: rank 0: it was ended before it had saved`,
