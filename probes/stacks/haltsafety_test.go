@@ -24,6 +24,25 @@ func TestWorksInKernel(t *testing.T) {
 	}
 }
 
+// The counters are those of one second, on two cores with up to 48 other processes.
+func TestBarelyLeftKernel(t *testing.T) {
+	const ms = time.Millisecond
+	for _, c := range []struct {
+		name string
+		used threadCounters
+		want bool
+	}{
+		{"in getrandom, with a stray tick", threadCounters{userTime: 10 * ms, kernelTime: 410 * ms}, true},
+		{"in getrandom, with a twentieth of a core", threadCounters{kernelTime: 50 * ms}, true},
+		{"yielding to other processes", threadCounters{userTime: 10 * ms}, false},
+		{"spinning on poll", threadCounters{userTime: 40 * ms, kernelTime: 60 * ms}, false},
+	} {
+		if got := barelyLeftKernel(threadCounters{}, c.used); got != c.want {
+			t.Errorf("%s gives %v", c.name, got)
+		}
+	}
+}
+
 func TestRanInUserSpace(t *testing.T) {
 	for _, c := range []struct {
 		name string
