@@ -116,13 +116,20 @@ func (r *run) cordonNodes(closed record.Incident, runEnds bool) {
 func (r *run) runRequeue() {
 	ctx, cancel := context.WithTimeout(context.Background(), cordon.SchedulerTimeout)
 	defer cancel()
-	if err := r.requeue.Run(ctx); err != nil {
-		r.log.warn(err.Error())
-		r.log.flush()
-		if r.requeue.Exclude == "" && r.config.OnIncident != "" { // After a cordon, the command has had its incident.
-			incident := r.incidentOfMissingRequeue(err.Error())
-			timeout := r.config.Cluster.Node.ProbeTimeout
-			_ = node.RunIncidentCommand(context.Background(), timeout, r.config.OnIncident, incident, r.record.Dir())
+	err := r.requeue.Run(ctx)
+	if err == nil {
+		return
+	}
+	r.log.warn(err.Error())
+	r.log.flush()
+	// After a cordon, the command has had its incident. The loop has ended, so runOnIncident cannot be used.
+	if r.requeue.Exclude == "" && r.config.OnIncident != "" {
+		incident := r.incidentOfMissingRequeue(err.Error())
+		timeout := r.config.Cluster.Node.ProbeTimeout
+		err = node.RunIncidentCommand(context.Background(), timeout, r.config.OnIncident, incident, r.record.Dir())
+		if err != nil {
+			r.log.warn("warning: the --on-incident command " + err.Error())
+			r.log.flush()
 		}
 	}
 }

@@ -195,7 +195,8 @@ func (r *run) askToSave(
 		rescueOptions.Timeout = time.Until(deadline)
 		rescue = a.onNodes.Rescue(a.ctx, *rescueOptions)
 	}
-	if signal.Signalled > 0 && firstHalf.Err() != nil && !rescue.Saved() {
+	mayStillSave := signal.Signalled > 0 || signal.SilentNode != ""
+	if mayStillSave && firstHalf.Err() != nil && !rescue.Saved() {
 		signal = a.onNodes.SignalToSave(ctx, request)
 	}
 	return signal, rescue
@@ -208,6 +209,8 @@ func (r *run) describeSave(signal cluster.SignalOutcome, rescue *record.Rescue, 
 	switch {
 	case rescue.Saved():
 		return "rescue: " + report.Rescue(*rescue)
+	case signal.SilentNode != "":
+		return "warning: cannot tell whether the job has saved, since " + signal.SilentNode + " does not answer"
 	case signal.Saved:
 		return fmt.Sprintf("the job has saved %s on %s", cmp.Or(signal.Path, "a checkpoint"), name)
 	case signal.FoundPath != "" && !signal.Writing:
@@ -247,7 +250,7 @@ func (r *run) endAllocation(decision restart.RequeueDecision) {
 	r.followUps.Go(func() {
 		requeue, err := cordon.PlanRequeue(r.followUpsCtx)
 		if err != nil && !errors.Is(err, cordon.ErrNotRunning) {
-			r.runUserCommand("--on-incident", r.config.OnIncident, r.incidentOfMissingRequeue(err.Error()))
+			r.runOnIncident(r.incidentOfMissingRequeue(err.Error()))
 		}
 		r.post(func() {
 			r.requeue = requeue

@@ -70,6 +70,21 @@ type fakePeer struct {
 	mu sync.Mutex
 	// signals has each Signal call that the peer has received.
 	signals []node.SignalCall
+	// saveProgress is the answer to SignalToSave.
+	saveProgress node.SaveProgress
+}
+
+func (p *fakePeer) SignalToSave(ctx context.Context, _ node.SaveCall) (node.SaveProgress, error) {
+	p.mu.Lock()
+	progress := p.saveProgress
+	p.mu.Unlock()
+	return progress, p.answer(ctx)
+}
+
+func (p *fakePeer) setSaveProgress(progress node.SaveProgress) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.saveProgress = progress
 }
 
 func (p *fakePeer) Signal(ctx context.Context, call node.SignalCall) error {

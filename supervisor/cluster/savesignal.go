@@ -36,6 +36,8 @@ type SignalOutcome struct {
 	Path string
 	// FoundPath is as in node.SaveProgress.
 	FoundPath string
+	// SilentNode names a node that did not answer the last poll, and whose processes may still be saving.
+	SilentNode string
 }
 
 // saveWatch follows the job's checkpoints and steps from one poll to the next.
@@ -64,43 +66,59 @@ func (w *saveWatch) isAnswered(now time.Time, progress node.SaveProgress, steps 
 }
 
 // SignalToSave signals the processes that handle the signal. It returns once they have saved or exited, or ctx has
-// ended. EndSaving must follow.
+// ended. A node that does not answer may be saving, so it is waited for too. EndSaving must follow.
 func (a *Attempt) SignalToSave(ctx context.Context, request node.SaveRequest) SignalOutcome {
 	a.leader.locked(func() { a.isSaving = true })
 	members := a.leader.selectMembers((*membership.Roster).Workers)
 	answers := make([]node.SaveProgress, len(members))
 	for {
-		forEach(members, func(i int, m *member) {
-			call := node.SaveCall{Call: a.newCall(), Request: request}
-			call.Request.SearchesFiles = i == 0
-			answer, err := callMember(context.Background(), a.leader, m, orderTimeout, node.Service.SignalToSave, call)
-			if err != nil { // What the node has said before still holds, but nothing is waited for there.
-				answer = answers[i]
-				answer.Running = 0
-				answer.Writing = false
-			}
-			answers[i] = answer
-		})
+		silentNode := a.pollSaves(members, request, answers)
 		total := sumProgress(answers)
 		isAnswered := a.saveWatch.isAnswered(time.Now(), total, a.countSteps())
+		allNodesAnswered := silentNode == ""
 		switch {
-		case total.Signalled == 0:
+		case allNodesAnswered && total.Signalled == 0:
 			return SignalOutcome{}
-		case request.IsFinalPoll || isAnswered:
+		case allNodesAnswered && isAnswered || request.IsFinalPoll:
 			return SignalOutcome{
-				Signalled: total.Signalled,
-				Exited:    total.Running == 0,
-				Writing:   total.Writing,
-				Saved:     total.Saves > 0 && !total.Writing && !total.HasFailed,
-				Path:      total.Path,
-				FoundPath: total.FoundPath,
+				Signalled:  total.Signalled,
+				Exited:     allNodesAnswered && total.Running == 0,
+				Writing:    total.Writing,
+				Saved:      total.Saves > 0 && !total.Writing && !total.HasFailed,
+				Path:       total.Path,
+				FoundPath:  total.FoundPath,
+				SilentNode: silentNode,
 			}
-		case total.Running == 0 || ctx.Err() != nil:
+		case allNodesAnswered && total.Running == 0 || ctx.Err() != nil:
 			request.IsFinalPoll = true
 		default:
 			time.Sleep(savePollPeriod)
 		}
 	}
+}
+
+// pollSaves updates each member's element of answers. If a member does not answer, its previous answer still holds.
+// pollSaves returns the name of one such node, or "" if all of them are known to have no processes left.
+func (a *Attempt) pollSaves(members []*member, request node.SaveRequest, answers []node.SaveProgress) string {
+	silentNodes := make([]string, len(members))
+	forEach(members, func(i int, m *member) {
+		call := node.SaveCall{Call: a.newCall(), Request: request}
+		call.Request.SearchesFiles = i == 0
+		answer, err := callMember(context.Background(), a.leader, m, orderTimeout, node.Service.SignalToSave, call)
+		if err == nil {
+			answers[i] = answer
+			return
+		}
+		a.leader.locked(func() {
+			if m.state.Report.ProcessesGone || m.state.Presence == membership.Exited {
+				answers[i].Running = 0
+				answers[i].Writing = false
+			} else {
+				silentNodes[i] = m.nodeName()
+			}
+		})
+	})
+	return cmp.Or(silentNodes...)
 }
 
 // AwaitStep returns when the job has made another step or has exited, or when ctx has ended.

@@ -1,9 +1,11 @@
 package cluster
 
 import (
+	"context"
 	"testing"
 	"time"
 
+	"stepwatch/supervisor/membership"
 	"stepwatch/supervisor/node"
 )
 
@@ -32,4 +34,56 @@ func TestOnlyAPromptSaveAnswersTheSignal(t *testing.T) {
 			t.Errorf("%s counts as the answer at poll %d, want %d", name, c[0], c[1])
 		}
 	}
+}
+
+// signalToSave asks the job to save within ten minutes. The leader's own node has no processes.
+func (f peerFixture) signalToSave(t *testing.T) (outcome SignalOutcome, took time.Duration) {
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
+	defer cancel()
+	began := time.Now()
+	outcome = f.attempt.SignalToSave(ctx, node.SaveRequest{})
+	return outcome, time.Since(began)
+}
+
+var stillSaving = node.SaveProgress{Signalled: 1, Running: 1, Writing: true}
+
+func TestSaveOfANodeThatWasCutOffIsAwaited(t *testing.T) {
+	for name, answerAtFirst := range map[string]func(context.Context) error{
+		"while it saves": answerAtOnce, "before the signal": answerNever,
+	} {
+		t.Run(name, func(t *testing.T) {
+			runWithPeer(t, func(t *testing.T, f peerFixture) {
+				f.connect(answerAtFirst).setSaveProgress(stillSaving)
+				time.AfterFunc(time.Minute, func() {
+					f.connect(answerAtOnce).setSaveProgress(node.SaveProgress{Signalled: 1, Saves: 1})
+				})
+				outcome, took := f.signalToSave(t)
+				if outcome != (SignalOutcome{Signalled: 1, Exited: true, Saved: true}) || took > 2*time.Minute {
+					t.Errorf("after %v the outcome is %+v", took, outcome)
+				}
+			})
+		})
+	}
+}
+
+func TestNodeThatStaysSilentIsAwaitedUntilTheDeadline(t *testing.T) {
+	runWithPeer(t, func(t *testing.T, f peerFixture) {
+		f.connect(answerAtOnce).setSaveProgress(stillSaving)
+		outcome, took := f.signalToSave(t)
+		if outcome != (SignalOutcome{Signalled: 1, Writing: true, SilentNode: "pod1"}) || took < 10*time.Minute {
+			t.Errorf("after %v the outcome is %+v", took, outcome)
+		}
+	})
+}
+
+func TestNodeWithoutProcessesIsNotAwaited(t *testing.T) {
+	runWithPeer(t, func(t *testing.T, f peerFixture) {
+		f.connect(answerAtOnce).setSaveProgress(stillSaving)
+		gone := membership.Report{CommandExited: true, ProcessesGone: true}
+		f.leader.lockAndHandle(membership.Reported{Member: f.peer.state.ID, Attempt: 1, Report: gone})
+		outcome, took := f.signalToSave(t)
+		if outcome != (SignalOutcome{Signalled: 1, Exited: true}) || took > time.Minute {
+			t.Errorf("after %v the outcome is %+v", took, outcome)
+		}
+	})
 }
