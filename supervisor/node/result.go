@@ -72,13 +72,14 @@ func (a *Attempt) AwaitResult() AttemptResult {
 	result.Exit.OutputClosed = a.config.Stdout.Broken() || a.config.Stderr.Broken()
 	guard.Run("explaining the job's exit", func() { a.addExitDetails(&result.Exit, exitedAt) })
 	guard.Run("checking what the job has saved", func() {
-		var folders []string
+		var unwatched []restart.FoundCheckpoint
 		if result.Exit.Code != 0 && !a.cancelled.Load() || a.terminator.killedCommand.Load() {
-			folders = a.surveyor.foldersToSearch()
+			search := func() []restart.FoundCheckpoint { return searchCheckpoints(a.surveyor.foldersToSearch()) }
+			unwatched = guard.WithTimeout(fileServerTimeout, nil, search)
 		}
-		result.Resume = a.progress.resumeEvidence(folders)
+		result.Resume = a.progress.resumeEvidence(unwatched)
 		if result.Exit.Code != 0 || a.cancelled.Load() || a.terminator.killedCommand.Load() {
-			find := func() []restart.HalfWritten { return a.findHalfWritten(folders) }
+			find := func() []restart.HalfWritten { return a.findHalfWritten(unwatched) }
 			result.HalfWritten = guard.WithTimeout(fileServerTimeout, nil, find)
 		}
 	})

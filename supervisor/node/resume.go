@@ -111,8 +111,8 @@ func (r *progressReader) reportedOrigin(history heartbeat.History) optional.Valu
 }
 
 // resumeEvidence sums up the checkpoints of an attempt that has ended. If the file server hangs, the evidence lacks
-// what only the files can show. foldersToSearch may hold checkpoints that nothing has watched.
-func (r *progressReader) resumeEvidence(foldersToSearch []string) restart.ResumeEvidence {
+// what only the files can show. unwatched has the checkpoints that a search has found, if nothing has watched them.
+func (r *progressReader) resumeEvidence(unwatched []restart.FoundCheckpoint) restart.ResumeEvidence {
 	history := r.beats.history()
 	writes := r.checkpoints.Scan()
 	ownFormat := writes.Count > 0 && !history.SavedFile
@@ -128,11 +128,8 @@ func (r *progressReader) resumeEvidence(foldersToSearch []string) restart.Resume
 		LastFileWrite:   writes.Last,
 		NewFileExists:   writes.NewFileExists,
 	}
-	if writes.Count == 0 && len(foldersToSearch) > 0 {
-		found := guard.WithTimeout(fileServerTimeout, nil, func() []restart.FoundCheckpoint {
-			return searchCheckpoints(foldersToSearch)
-		})
-		activity = r.run.checkpointNames.AddTo(activity, found)
+	if writes.Count == 0 {
+		activity = r.run.checkpointNames.AddTo(activity, unwatched)
 	}
 	evidence := activity.ResumeEvidence()
 	evidence.OriginInferred = final.originInferred
