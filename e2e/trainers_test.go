@@ -80,14 +80,19 @@ def exit_slowly(*_):
     os._exit(1)
 if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
     signal.signal(signal.SIGTERM, exit_slowly)
+    for step in range(1, 11):
+        stepwatch.beat(step)
     open("up" + os.environ["RANK"], "w").close()
     while not (os.path.exists("up0") and os.path.exists("up1")):
         time.sleep(0.01)
-    stepwatch.beat(1)
     assert os.environ["RANK"] == "0"
     time.sleep(600)
 time.sleep(6)
-stepwatch.beat(2)`)
+for step in range(3, 13):
+    stepwatch.beat(step)`)
 	h.run(0, splitArgs("--timeout 2 --startup-timeout 120", torchrun(2, "--max-restarts", "1", script)...)...)
 	h.wantRunSummary("1 attempts")
+	matches(t, h.run(0, "report").stdout.String(),
+		`lost +\S+ \(\d+%\) to hangs and restarts, with \S+ for 8 steps done again`,
+		`restarted its ranks after step 10`, `8 steps, after resuming from step 2`)
 }

@@ -13,6 +13,7 @@ const (
 	WarmNoted        Kind = "warm-note"
 	FirstStep        Kind = "first-step"
 	Resumed          Kind = "resumed"
+	Relaunched       Kind = "relaunched"
 	RescueEnded      Kind = "rescue"
 	TimeLimitReached Kind = "time-limit"
 	Progressed       Kind = "progressed"
@@ -44,7 +45,7 @@ type Event struct {
 	Step     *int64 `json:"step,omitempty"`
 	ExitCode *int   `json:"exit_code,omitempty"`
 	Message  string `json:"message,omitempty"`
-	// BestStep comes with Resumed, whose Step is the attempt's origin.
+	// BestStep comes with Resumed, whose Step is the origin of the attempt, or of its ranks after a relaunch.
 	BestStep *int64  `json:"best_step,omitempty"`
 	Rescue   *Rescue `json:"rescue,omitempty"`
 }

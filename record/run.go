@@ -49,18 +49,29 @@ type Attempt struct {
 	LastStepAt time.Time `json:"last_step_at,omitzero"`
 	// Origin is the number of steps that were done before the attempt's first, or nil if that is unknown.
 	Origin *int64 `json:"origin,omitempty"`
-	// EarlierBestStep is the highest step of the job's earlier attempts, also before a requeue. It comes with Origin.
+	// EarlierBestStep is the highest step of the job's earlier attempts, also before a requeue. It is set only
+	// if an origin is known.
 	EarlierBestStep *int64 `json:"earlier_best_step,omitempty"`
-	// Rescue is the last rescue that was tried in the attempt, or nil.
+	// Rescue is the last rescue that was tried in the attempt, or nil. Those before a relaunch are in Relaunches.
 	Rescue *Rescue `json:"rescue,omitempty"`
-	// EarlierRescues has the rescues after which the launcher has replaced its ranks by itself.
-	EarlierRescues []Rescue `json:"earlier_rescues,omitempty"`
+	// Relaunches has the times that the launcher has replaced ranks which had made steps.
+	Relaunches []Relaunch `json:"relaunches,omitempty"`
 	// Warm means that the attempt was forked from a standby, on at least one node. WarmNotes say why it was not, and
 	// what became of the standby meanwhile.
 	Warm      bool     `json:"warm,omitempty"`
 	WarmNotes []string `json:"warm_notes,omitempty"`
 	// Control is the path of the attempt's control socket.
 	Control string `json:"-"`
+}
+
+// Relaunch is a launcher's own restart of its ranks, as under torchrun's --max-restarts.
+type Relaunch struct {
+	// Time is when the new ranks were first seen.
+	Time time.Time `json:"time"`
+	// Origin is the number of steps that were done before the first step of the new ranks, or nil if that is unknown.
+	Origin *int64 `json:"origin,omitempty"`
+	// Rescue is the last rescue that was tried in the old ranks, or nil.
+	Rescue *Rescue `json:"rescue,omitempty"`
 }
 
 // StepAt is the step at one moment.
@@ -87,12 +98,16 @@ func (r *Run) apply(e Event) {
 	case StartedWarm:
 		attempt.Warm = true
 	case Resumed:
-		attempt.Origin = e.Step
-		attempt.EarlierBestStep = e.BestStep
-	case RescueEnded:
-		if attempt.Rescue != nil {
-			attempt.EarlierRescues = append(attempt.EarlierRescues, *attempt.Rescue)
+		if last := len(attempt.Relaunches) - 1; last >= 0 {
+			attempt.Relaunches[last].Origin = e.Step
+		} else {
+			attempt.Origin = e.Step
 		}
+		attempt.EarlierBestStep = e.BestStep
+	case Relaunched:
+		attempt.Relaunches = append(attempt.Relaunches, Relaunch{Time: e.Time, Rescue: attempt.Rescue})
+		attempt.Rescue = nil
+	case RescueEnded:
 		attempt.Rescue = e.Rescue
 	case TimeLimitReached:
 		r.TimeLimit = e.Message

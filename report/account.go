@@ -4,7 +4,6 @@ package report
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"stepwatch/record"
@@ -22,6 +21,7 @@ type Account struct {
 	RepeatedSteps   int64   `json:"repeated_steps"`
 	RepeatedSeconds float64 `json:"repeated_seconds"`
 	// AttemptsWithUnknownOrigin counts the restarts that have begun at an unknown step, and may have repeated more.
+	// The launcher's own restarts count too.
 	AttemptsWithUnknownOrigin int `json:"attempts_with_unknown_origin"`
 	// Rescues counts the rescues that have saved a checkpoint, unless the next attempt is known to have ignored it.
 	Rescues int `json:"rescues"`
@@ -47,39 +47,37 @@ func NewAccount(run *record.Run) Account {
 		}
 	}
 	hasStepped := false
-	for i, attempt := range run.Attempts {
-		account.RepeatedSteps += stepsDoneAgain(attempt)
-		if hasStepped && attempt.LastStep != nil && attempt.Origin == nil {
+	launches := launchesOf(run.Attempts...)
+	for i, launch := range launches {
+		account.RepeatedSteps += stepsDoneAgain(launch.Attempt)
+		if launch.LastStep == nil {
+			continue
+		}
+		if hasStepped && launch.Origin == nil {
 			account.AttemptsWithUnknownOrigin++
 		}
-		hasStepped = hasStepped || attempt.LastStep != nil
-		rescues := attempt.EarlierRescues
-		if attempt.Rescue != nil && !ignoresRescue(run.Attempts[i+1:], attempt) {
-			rescues = append(slices.Clip(rescues), *attempt.Rescue)
+		hasStepped = true
+		if launch.Rescue.Saved() && !ignoresRescue(launches[i+1:], *launch.LastStep) {
+			account.addRescue(launch)
 		}
-		account.addRescues(attempt, rescues)
 	}
 	return account
 }
 
-// addRescues takes the time of the kept steps to be that of as many steps at the end of the attempt.
-func (a *Account) addRescues(attempt record.Attempt, rescues []record.Rescue) {
-	for _, rescue := range rescues {
-		if rescue.Saved() && attempt.LastStep != nil {
-			a.Rescues++
-			a.RescuedSteps += rescue.StepsKept
-			from := timeOfStep(attempt, *attempt.LastStep-rescue.StepsKept)
-			a.RescuedSeconds += attempt.LastStepAt.Sub(from).Seconds()
-		}
-	}
+// addRescue takes the time of the kept steps to be that of as many steps at the end of the launch.
+func (a *Account) addRescue(rescued launch) {
+	a.Rescues++
+	a.RescuedSteps += rescued.Rescue.StepsKept
+	from := timeOfStep(rescued.Attempt, *rescued.LastStep-rescued.Rescue.StepsKept)
+	a.RescuedSeconds += rescued.LastStepAt.Sub(from).Seconds()
 }
 
-// ignoresRescue reports whether the next attempt that has made a step began before the step that was rescued.
-func ignoresRescue(later []record.Attempt, rescued record.Attempt) bool {
-	for _, attempt := range later {
-		if attempt.LastStep != nil && rescued.LastStep != nil {
+// ignoresRescue reports whether the next launch that has made a step began before the step that was rescued.
+func ignoresRescue(later []launch, rescuedStep int64) bool {
+	for _, launch := range later {
+		if launch.LastStep != nil {
 			// Another rank may have counted one more step than the rank that has saved.
-			return attempt.Origin != nil && *attempt.Origin < *rescued.LastStep-1
+			return launch.Origin != nil && *launch.Origin < rescuedStep-1
 		}
 	}
 	return false
@@ -139,7 +137,7 @@ func writeAccount(w *textWriter, run *record.Run) {
 		lost += fmt.Sprintf(", with %s for %s done again",
 			formatSeconds(account.RepeatedSeconds), formatSteps(account.RepeatedSteps))
 	}
-	if len(run.Incidents) > 0 || account.RepeatedSteps > 0 {
+	if len(run.Incidents) > 0 || account.LostSeconds > 0 || account.RepeatedSteps > 0 {
 		w.row("lost", "%s", lost)
 	}
 	if account.AttemptsWithUnknownOrigin > 0 {

@@ -41,3 +41,27 @@ func TestAccount(t *testing.T) {
 	run.Attempts[1].Origin = nil
 	wantParts(t, Run(run), "more steps may have been done again")
 }
+
+func TestAccountOfTheLaunchersOwnRestart(t *testing.T) {
+	attempt := trainedBetween(1, 0, 1, 51)
+	relaunched := trainedBetween(1, 3000, 61, 100)
+	attempt.Steps = append(attempt.Steps, relaunched.Steps...)
+	attempt.LastStep = relaunched.LastStep
+	attempt.LastStepAt = relaunched.LastStepAt
+	attempt.Ended = relaunched.Ended
+	rescue := &record.Rescue{Outcome: record.RescueSaved, StepsKept: 1000}
+	attempt.Relaunches = []record.Relaunch{{Time: atMinute(60), Origin: relaunched.Origin, Rescue: rescue}}
+	run := &record.Run{Started: atMinute(0), Ended: atMinute(100), Attempts: []record.Attempt{attempt}}
+	wantParts(t, Run(run),
+		"useful   1h9m0s (69%)", "lost     30m0s (30%) to hangs and restarts, with 20m0s for 2000 steps done again",
+		"relaunch the launcher has restarted its ranks after step 5000", "2000 steps, after resuming from step 3000")
+	if account := NewAccount(run); account.Rescues != 0 {
+		t.Errorf("a rescue from which the new ranks have not resumed is counted: %+v", account)
+	}
+
+	attempt.Relaunches[0].Origin = nil
+	wantParts(t, Run(run), "lost     10m0s (10%)", "more steps may have been", "rescued  1000 steps (10m0s)")
+
+	run.Attempts[0].Steps = attempt.Steps[:2] // The new ranks have made no step.
+	wantParts(t, Run(run), "useful   50m0s (50%)", "lost     49m0s (49%)")
+}

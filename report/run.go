@@ -37,9 +37,7 @@ func Run(run *record.Run) string {
 		for _, note := range attempt.WarmNotes {
 			w.row("standby", "%s", note)
 		}
-		if steps := stepsDoneAgain(attempt); steps > 0 {
-			w.row("again", "%s, after resuming from step %d", formatSteps(steps), max(*attempt.Origin, 0))
-		}
+		writeLaunches(&w, attempt)
 		writeNotices(&w, run.Notices, attempt.Number)
 		remaining = writeIncidentsUpTo(&w, remaining, attempt.Number)
 	}
@@ -48,6 +46,19 @@ func Run(run *record.Run) string {
 		writeFullIncident(&w, incident)
 	}
 	return w.String()
+}
+
+// writeLaunches tells of the steps that an attempt has done again, and of the launcher's own restarts.
+func writeLaunches(w *textWriter, attempt record.Attempt) {
+	for _, launch := range launchesOf(attempt) {
+		if steps := stepsDoneAgain(launch.Attempt); steps > 0 {
+			w.row("again", "%s, after resuming from step %d", formatSteps(steps), max(*launch.Origin, 0))
+		}
+		if launch.isReplaced && launch.LastStep != nil {
+			const format = "the launcher has restarted its ranks after step %d, which was at %s"
+			w.row("relaunch", format, *launch.LastStep, formatTimeOfDay(launch.LastStepAt))
+		}
+	}
 }
 
 func describeAttempt(attempt record.Attempt) string {

@@ -46,6 +46,8 @@ type attempt struct {
 	// origin is the number of steps that were done before the attempt's first, or nil if that is unknown.
 	origin        *int64
 	originChecked bool
+	// isRelaunched means that the launcher has replaced ranks which had made steps.
+	isRelaunched bool
 	// savingReport is what the nodes have last reported. rescuesUnderWay counts the rescues that have not returned.
 	savingReport    node.SavingReport
 	rescuesUnderWay int

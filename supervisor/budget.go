@@ -74,19 +74,27 @@ func (r *run) saveBudget() {
 // the attempt began.
 const originSettleTime = time.Second
 
-// checkOrigin records where the attempt has begun. It warns, once in a run, of a script that has begun at step 0 again.
+// checkOrigin calls recordOrigin once all ranks have had the time to report.
 func (r *run) checkOrigin() {
 	a := r.attempt
-	if a.originChecked || !a.progress.stepped() || a.origin == nil {
+	if a.processesGone || time.Since(a.progress.ranksFirstStepAt) >= originSettleTime {
+		r.recordOrigin()
+	}
+}
+
+// recordOrigin records where the ranks have begun. It warns, once in a run, of a script that has begun at step 0 again.
+func (r *run) recordOrigin() {
+	a := r.attempt
+	if a.originChecked || !a.progress.ranksHaveStepped() || a.origin == nil {
 		return
 	}
-	if !a.processesGone && time.Since(a.progress.firstStepAt) < originSettleTime {
+	if a.isRelaunched && !a.stepSource.IsCounted() { // The job's lines show only where its first ranks have begun.
 		return
 	}
 	a.originChecked = true
 	budget := r.machine.Budget()
 	r.appendEvent(record.Event{Kind: record.Resumed, Step: a.origin, BestStep: budget.BestStep})
-	if r.warned.noResume || !budget.Rewound(a.origin) {
+	if r.warned.noResume || a.isRelaunched || !budget.Rewound(a.origin) {
 		return
 	}
 	r.warned.noResume = true

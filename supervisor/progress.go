@@ -30,14 +30,17 @@ func (r *run) handleJobUpdate() {
 	now := time.Now()
 	for _, progress := range update.Progress {
 		hadStepped := a.progress.stepped()
+		ranksHadStepped := a.progress.ranksHaveStepped()
 		a.progress.add(progress, now)
 		if !hadStepped && a.progress.stepped() {
 			r.appendEvent(record.Event{Kind: record.FirstStep, Step: &progress.Step, Time: now})
 			r.log.debug("first step", zap.Int("attempt", a.number), zap.Int64("step", progress.Step))
 			r.watchForSlowRank()
+		} else if !ranksHadStepped && a.progress.ranksHaveStepped() {
+			r.appendEvent(record.Event{Kind: record.Progressed, Step: &progress.Step, Time: now})
 		}
 		if progress.Kind == machine.ProgressRelaunch {
-			r.warnOfRescueBeforeRelaunch()
+			r.noteRelaunch(now)
 		}
 		r.handle(progress)
 	}
@@ -65,6 +68,22 @@ func (r *run) handleJobUpdate() {
 	if update.Signal != 0 {
 		r.handlePeerSignal(update.Signal)
 	}
+}
+
+// noteRelaunch records that the launcher has replaced its ranks. Each node reports that, but only the first report
+// follows a step.
+func (r *run) noteRelaunch(now time.Time) {
+	a := r.attempt
+	r.warnOfRescueBeforeRelaunch()
+	if !a.progress.ranksHaveStepped() {
+		return
+	}
+	r.guardReporting("checking where the job resumed", r.recordOrigin)
+	r.appendEvent(record.Event{Kind: record.Progressed, Step: a.progress.step, Time: a.progress.lastStepAt})
+	r.appendEvent(record.Event{Kind: record.Relaunched, Time: now})
+	a.progress.ranksFirstStepAt = time.Time{}
+	a.originChecked = false
+	a.isRelaunched = true
 }
 
 func sameTimeout(a, b *time.Duration) bool {

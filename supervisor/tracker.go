@@ -12,6 +12,8 @@ type progressTracker struct {
 	// step is the job's last step, or nil if the job has made none.
 	step                    *int64
 	firstStepAt, lastStepAt time.Time
+	// ranksFirstStepAt is the first step since the launcher has last replaced its ranks, or else firstStepAt.
+	ranksFirstStepAt time.Time
 	// job follows the job as a whole, and ranks has a meter for each rank that has made progress.
 	job   rateMeter
 	ranks map[int]*rateMeter
@@ -21,11 +23,16 @@ type progressTracker struct {
 
 func (t *progressTracker) stepped() bool { return t.step != nil }
 
+func (t *progressTracker) ranksHaveStepped() bool { return !t.ranksFirstStepAt.IsZero() }
+
 func (t *progressTracker) add(progress machine.Progressed, now time.Time) {
 	t.job.progressAt = now
 	if progress.Kind >= machine.ProgressBar {
 		if !t.stepped() {
 			t.firstStepAt = now
+		}
+		if !t.ranksHaveStepped() {
+			t.ranksFirstStepAt = now
 		}
 		t.step = &progress.Step
 		t.lastStepAt = now

@@ -53,7 +53,10 @@ func (s *Server) handleHello(c *clientState, fields []string) bool {
 	c.info.Ancestors = identity.Ancestors
 	c.info.ConnectedAt = time.Now()
 	c.info.RankInherited = slices.ContainsFunc(s.clients, c.inheritsRankFrom)
-	s.history.Generation = max(s.history.Generation, c.environRank.Generation)
+	if c.environRank.Generation > s.history.Generation {
+		s.history.Generation = c.environRank.Generation
+		clear(s.lastStepByRank) // The first number of a new rank implies its own origin.
+	}
 	for _, option := range fields[1:] {
 		c.applyHelloOption(option)
 	}

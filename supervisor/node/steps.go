@@ -38,6 +38,9 @@ func (s StepSource) String() string {
 	}[s]
 }
 
+// IsCounted reports whether the steps come from the hook or from the job's own beats.
+func (s StepSource) IsCounted() bool { return s >= fromOptimizer }
+
 // progressSigns is what all sources of progress have shown since the last poll.
 type progressSigns struct {
 	time time.Time
@@ -61,9 +64,11 @@ type stepMerger struct {
 	step   int64
 	// generation is the highest generation of ranks that has been reported.
 	generation int
+	// stepIsOfOldRanks means that the ranks have been replaced, and that the new ranks have yet to give a number.
+	stepIsOfOldRanks bool
 	// secondStep is when step first changed after the poll that first set it.
 	secondStep time.Time
-	// wrapped means that the step numbers have begun again, although the ranks were not replaced.
+	// wrapped means that the step numbers have begun again, from an origin that nobody has reported.
 	wrapped bool
 }
 
@@ -86,8 +91,9 @@ func (m *stepMerger) merge(signs progressSigns) []machine.Progressed {
 		if source >= m.source {
 			m.source = source
 			m.step = step
+			m.stepIsOfOldRanks = false
 		}
-		rankStep := optional.Value[int64]{Value: step, Set: source >= fromOptimizer && source == m.source}
+		rankStep := optional.Value[int64]{Value: step, Set: source.IsCounted() && source == m.source}
 		event := machine.Progressed{Kind: kind, Rank: rank, RankStep: rankStep}
 		event.OnlyPrinted = source == fromLine && m.source == fromOptimizer
 		events = append(events, event)
@@ -95,8 +101,11 @@ func (m *stepMerger) merge(signs progressSigns) []machine.Progressed {
 
 	if signs.generation > m.generation {
 		m.generation = signs.generation
-		wrapLimit = -1 // New ranks may count from 0.
+		m.stepIsOfOldRanks = true
 		addProgress(machine.ProgressRelaunch, launcher.NoRank)
+	}
+	if m.stepIsOfOldRanks && m.source.IsCounted() {
+		wrapLimit = -1 // New ranks may count from 0, and they report their own origin.
 	}
 
 	// The highest number comes last, and so becomes the node's.

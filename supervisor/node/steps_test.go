@@ -104,6 +104,21 @@ func TestStepNumbersThatBeginAgain(t *testing.T) {
 	}
 }
 
+func TestNewRanksMayBeginAgainInALaterPoll(t *testing.T) {
+	var merger stepMerger
+	merger.merge(beatSigns(heartbeat.Beats, 100))
+	merger.merge(progressSigns{generation: 1})
+	merger.merge(beatSigns(heartbeat.Beats, 1, 1))
+	merger.merge(beatSigns(heartbeat.Beats, 100))
+	if merger.wrapped {
+		t.Error("the first step of new ranks counts as a wrap")
+	}
+	merger.merge(beatSigns(heartbeat.Beats, 1))
+	if !merger.wrapped {
+		t.Error("a later wrap of the new ranks is missed")
+	}
+}
+
 func TestTimeOfTheSecondStep(t *testing.T) {
 	var merger stepMerger
 	for second, step := range []int64{40, 40, 41, 42} {
