@@ -72,7 +72,8 @@ func TestUnknownPyTorchLosesOnlyFeatures(t *testing.T) {
 
 func TestTorchrunsOwnRestartIsNoStall(t *testing.T) {
 	h := slowTest(t).withEnv("TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1")
-	// Rank 1 fails. Rank 0 is slow to obey torchrun's TERM, and the new ranks are slow to start.
+	// Rank 1 fails. Rank 0 is slow to obey torchrun's TERM, and the new ranks are slow to start. They fall back
+	// to an older checkpoint.
 	script := h.write("train.py", `
 import os, signal, time, stepwatch
 def exit_slowly(*_):
@@ -80,7 +81,7 @@ def exit_slowly(*_):
     os._exit(1)
 if os.environ["TORCHELASTIC_RESTART_COUNT"] == "0":
     signal.signal(signal.SIGTERM, exit_slowly)
-    for step in range(1, 11):
+    for step in range(6, 11):
         stepwatch.beat(step)
     open("up" + os.environ["RANK"], "w").close()
     while not (os.path.exists("up0") and os.path.exists("up1")):
@@ -94,5 +95,5 @@ for step in range(3, 13):
 	h.wantRunSummary("1 attempts")
 	matches(t, h.run(0, "report").stdout.String(),
 		`lost +\S+ \(\d+%\) to hangs and restarts, with \S+ for 8 steps done again`,
-		`restarted its ranks after step 10`, `8 steps, after resuming from step 2`)
+		`their last step was 10`, `8 steps, after resuming from step 2`)
 }

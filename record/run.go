@@ -50,11 +50,11 @@ type Attempt struct {
 	// Origin is the number of steps that were done before the attempt's first, or nil if that is unknown.
 	Origin *int64 `json:"origin,omitempty"`
 	// EarlierBestStep is the highest step of the job's earlier attempts, also before a requeue. It is set only
-	// if an origin is known.
+	// if the origin of the attempt or of a relaunch is known.
 	EarlierBestStep *int64 `json:"earlier_best_step,omitempty"`
-	// Rescue is the last rescue that was tried in the attempt, or nil. Those before a relaunch are in Relaunches.
+	// Rescue is the last rescue that was tried since the attempt's start or its last relaunch, or nil.
 	Rescue *Rescue `json:"rescue,omitempty"`
-	// Relaunches has the times that the launcher has replaced ranks which had made steps.
+	// Relaunches lists the launcher's own restarts that came after at least one step.
 	Relaunches []Relaunch `json:"relaunches,omitempty"`
 	// Warm means that the attempt was forked from a standby, on at least one node. WarmNotes say why it was not, and
 	// what became of the standby meanwhile.

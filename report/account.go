@@ -47,37 +47,37 @@ func NewAccount(run *record.Run) Account {
 		}
 	}
 	hasStepped := false
-	launches := launchesOf(run.Attempts...)
-	for i, launch := range launches {
-		account.RepeatedSteps += stepsDoneAgain(launch.Attempt)
-		if launch.LastStep == nil {
+	parts := partsOf(run.Attempts...)
+	for i, part := range parts {
+		account.RepeatedSteps += stepsDoneAgain(part.Attempt)
+		if part.LastStep == nil {
 			continue
 		}
-		if hasStepped && launch.Origin == nil {
+		if hasStepped && part.Origin == nil {
 			account.AttemptsWithUnknownOrigin++
 		}
 		hasStepped = true
-		if launch.Rescue.Saved() && !ignoresRescue(launches[i+1:], *launch.LastStep) {
-			account.addRescue(launch)
+		if part.Rescue.Saved() && !ignoresRescue(parts[i+1:], *part.LastStep) {
+			account.addRescue(part)
 		}
 	}
 	return account
 }
 
-// addRescue takes the time of the kept steps to be that of as many steps at the end of the launch.
-func (a *Account) addRescue(rescued launch) {
+// addRescue counts a rescue. If it has kept N steps, the time saved is that of the last N steps before it.
+func (a *Account) addRescue(rescued attemptPart) {
 	a.Rescues++
 	a.RescuedSteps += rescued.Rescue.StepsKept
 	from := timeOfStep(rescued.Attempt, *rescued.LastStep-rescued.Rescue.StepsKept)
 	a.RescuedSeconds += rescued.LastStepAt.Sub(from).Seconds()
 }
 
-// ignoresRescue reports whether the next launch that has made a step began before the step that was rescued.
-func ignoresRescue(later []launch, rescuedStep int64) bool {
-	for _, launch := range later {
-		if launch.LastStep != nil {
+// ignoresRescue reports whether the next ranks that have made a step began before the step that was rescued.
+func ignoresRescue(later []attemptPart, rescuedStep int64) bool {
+	for _, part := range later {
+		if part.LastStep != nil {
 			// Another rank may have counted one more step than the rank that has saved.
-			return launch.Origin != nil && *launch.Origin < rescuedStep-1
+			return part.Origin != nil && *part.Origin < rescuedStep-1
 		}
 	}
 	return false

@@ -54,14 +54,15 @@ func TestAccountOfTheLaunchersOwnRestart(t *testing.T) {
 	run := &record.Run{Started: atMinute(0), Ended: atMinute(100), Attempts: []record.Attempt{attempt}}
 	wantParts(t, Run(run),
 		"useful   1h9m0s (69%)", "lost     30m0s (30%) to hangs and restarts, with 20m0s for 2000 steps done again",
-		"relaunch the launcher has restarted its ranks after step 5000", "2000 steps, after resuming from step 3000")
+		"restarted its ranks; their last step was 5000", "2000 steps, after resuming from step 3000")
 	if account := NewAccount(run); account.Rescues != 0 {
 		t.Errorf("a rescue from which the new ranks have not resumed is counted: %+v", account)
 	}
 
-	attempt.Relaunches[0].Origin = nil
+	run.Attempts[0].Relaunches[0].Origin = nil
 	wantParts(t, Run(run), "lost     10m0s (10%)", "more steps may have been", "rescued  1000 steps (10m0s)")
 
-	run.Attempts[0].Steps = attempt.Steps[:2] // The new ranks have made no step.
+	run.Attempts[0].Steps = attempt.Steps[:2] // The new ranks hang before their first step.
+	run.Incidents = []record.Incident{{Attempt: 1, Action: record.ActionStop}}
 	wantParts(t, Run(run), "useful   50m0s (50%)", "lost     49m0s (49%)")
 }

@@ -37,7 +37,7 @@ func Run(run *record.Run) string {
 		for _, note := range attempt.WarmNotes {
 			w.row("standby", "%s", note)
 		}
-		writeLaunches(&w, attempt)
+		writeParts(&w, attempt)
 		writeNotices(&w, run.Notices, attempt.Number)
 		remaining = writeIncidentsUpTo(&w, remaining, attempt.Number)
 	}
@@ -48,15 +48,15 @@ func Run(run *record.Run) string {
 	return w.String()
 }
 
-// writeLaunches tells of the steps that an attempt has done again, and of the launcher's own restarts.
-func writeLaunches(w *textWriter, attempt record.Attempt) {
-	for _, launch := range launchesOf(attempt) {
-		if steps := stepsDoneAgain(launch.Attempt); steps > 0 {
-			w.row("again", "%s, after resuming from step %d", formatSteps(steps), max(*launch.Origin, 0))
+// writeParts writes a row for the steps that were done again, and one for each relaunch.
+func writeParts(w *textWriter, attempt record.Attempt) {
+	for _, part := range partsOf(attempt) {
+		if steps := stepsDoneAgain(part.Attempt); steps > 0 {
+			w.row("again", "%s, after resuming from step %d", formatSteps(steps), max(*part.Origin, 0))
 		}
-		if launch.isReplaced && launch.LastStep != nil {
-			const format = "the launcher has restarted its ranks after step %d, which was at %s"
-			w.row("relaunch", format, *launch.LastStep, formatTimeOfDay(launch.LastStepAt))
+		if part.endsInRelaunch && part.LastStep != nil {
+			const format = "the launcher has restarted its ranks; their last step was %d, at %s"
+			w.row("relaunch", format, *part.LastStep, formatTimeOfDay(part.LastStepAt))
 		}
 	}
 }

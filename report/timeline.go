@@ -46,8 +46,8 @@ func recordedSeconds(run *record.Run) float64 {
 	return max(lastRecordedTime(run).Sub(run.Started).Seconds(), 1e-9)
 }
 
-// timeline divides a run into periods. The start-up of a later launch counts as restarting, because a failure has
-// made that start-up necessary.
+// timeline divides a run into periods. Each start-up but the first counts as restarting, because a failure has made
+// it necessary.
 func timeline(run *record.Run) []period {
 	failures := map[int]record.Incident{} // The key is the number of the attempt that the incident has ended.
 	for _, incident := range run.Incidents {
@@ -57,9 +57,9 @@ func timeline(run *record.Run) []period {
 	}
 
 	var periods []period
-	launches := launchesOf(run.Attempts...)
-	for i, launch := range launches {
-		attempt := launch.Attempt
+	parts := partsOf(run.Attempts...)
+	for i, part := range parts {
+		attempt := part.Attempt
 		add := func(kind periodKind, from, to time.Time) {
 			if to.After(from) {
 				periods = append(periods, period{kind: kind, attempt: attempt.Number, from: from, to: to})
@@ -67,7 +67,7 @@ func timeline(run *record.Run) []period {
 		}
 		ended := cmp.Or(attempt.Ended, lastRecordedTime(run))
 		healthyUntil := ended
-		if failure, failed := failures[attempt.Number]; failed && !launch.isReplaced {
+		if failure, failed := failures[attempt.Number]; failed && !part.endsInRelaunch {
 			healthyUntil = lastProgress(attempt, failure)
 		}
 		trainingFrom := cmp.Or(attempt.FirstStep, healthyUntil)
@@ -76,7 +76,7 @@ func timeline(run *record.Run) []period {
 		}
 
 		// An attempt that neither steps nor fails may be working without heartbeats, so its time is not called lost.
-		healthyWithoutSteps := attempt.FirstStep.IsZero() && healthyUntil.Equal(ended) && len(attempt.Relaunches) == 0
+		healthyWithoutSteps := attempt.FirstStep.IsZero() && healthyUntil.Equal(ended)
 		if i == 0 || healthyWithoutSteps {
 			add(starting, attempt.Started, trainingFrom)
 		} else {
@@ -92,8 +92,8 @@ func timeline(run *record.Run) []period {
 		add(repeating, trainingFrom, newStepsFrom)
 		add(training, newStepsFrom, healthyUntil)
 		add(hanging, healthyUntil, ended)
-		if i+1 < len(launches) {
-			add(restarting, ended, launches[i+1].Started)
+		if i+1 < len(parts) {
+			add(restarting, ended, parts[i+1].Started)
 		}
 	}
 	return periods

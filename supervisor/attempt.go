@@ -43,11 +43,10 @@ type attempt struct {
 	// phaseTimeout and faultSeen are what the machine has last been told of the job's phases and of its hardware.
 	phaseTimeout *time.Duration
 	faultSeen    bool
-	// origin is the number of steps that were done before the attempt's first, or nil if that is unknown.
-	origin        *int64
-	originChecked bool
-	// isRelaunched means that the launcher has replaced ranks which had made steps.
-	isRelaunched bool
+	// origin is the number of steps that were done before the first step of the latest ranks, or nil if that is
+	// unknown.
+	origin         *int64
+	originRecorded bool
 	// savingReport is what the nodes have last reported. rescuesUnderWay counts the rescues that have not returned.
 	savingReport    node.SavingReport
 	rescuesUnderWay int
@@ -112,11 +111,11 @@ func (r *run) handleProcessesGone(result cluster.AttemptResult, exit diagnose.Ex
 	a.cancel()
 	a.processesGone = true
 	progress := &a.progress
-	if progress.lastStepAt.After(progress.firstStepAt) {
+	if progress.steppedSinceLaunch() && progress.lastStepAt.After(progress.firstStepAt) {
 		r.appendEvent(record.Event{Kind: record.Progressed, Step: progress.step, Time: progress.lastStepAt})
 	}
 	r.appendEvent(record.Event{Kind: record.AttemptEnded, Step: progress.step, ExitCode: a.exitCode})
-	r.guardReporting("checking where the job resumed", r.checkOrigin)
+	r.guardReporting("checking where the job resumed", r.recordOriginWhenSettled)
 	a.halfWritten = result.HalfWritten
 	r.epochs = cmp.Or(result.Resume.Epochs, r.epochs)
 	exit = r.incidents.AddEnd(exit, result.Survivors)

@@ -74,10 +74,10 @@ func (r *run) saveBudget() {
 // the attempt began.
 const originSettleTime = time.Second
 
-// checkOrigin calls recordOrigin once all ranks have had the time to report.
-func (r *run) checkOrigin() {
+// recordOriginWhenSettled calls recordOrigin once all ranks have had the time to report.
+func (r *run) recordOriginWhenSettled() {
 	a := r.attempt
-	if a.processesGone || time.Since(a.progress.ranksFirstStepAt) >= originSettleTime {
+	if a.processesGone || time.Since(a.progress.firstStepSinceLaunchAt) >= originSettleTime {
 		r.recordOrigin()
 	}
 }
@@ -85,16 +85,17 @@ func (r *run) checkOrigin() {
 // recordOrigin records where the ranks have begun. It warns, once in a run, of a script that has begun at step 0 again.
 func (r *run) recordOrigin() {
 	a := r.attempt
-	if a.originChecked || !a.progress.ranksHaveStepped() || a.origin == nil {
+	if a.originRecorded || !a.progress.steppedSinceLaunch() || a.origin == nil {
 		return
 	}
-	if a.isRelaunched && !a.stepSource.IsCounted() { // The job's lines show only where its first ranks have begun.
+	// An origin from the job's output is read once in an attempt, so it is stale after a relaunch.
+	if a.progress.hasRelaunched && !a.progress.ranksGiveNumbers {
 		return
 	}
-	a.originChecked = true
+	a.originRecorded = true
 	budget := r.machine.Budget()
 	r.appendEvent(record.Event{Kind: record.Resumed, Step: a.origin, BestStep: budget.BestStep})
-	if r.warned.noResume || a.isRelaunched || !budget.Rewound(a.origin) {
+	if r.warned.noResume || a.progress.hasRelaunched || !budget.Rewound(a.origin) {
 		return
 	}
 	r.warned.noResume = true

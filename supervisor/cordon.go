@@ -122,7 +122,7 @@ func (r *run) runRequeue() {
 	}
 	r.log.warn(err.Error())
 	r.log.flush()
-	// After a cordon, the command has had its incident. The loop has ended, so runOnIncident cannot be used.
+	// After a cordon, --on-incident has already run. The loop has ended, so the command is run directly.
 	if r.requeue.Exclude == "" && r.config.OnIncident != "" {
 		incident := r.incidentOfMissingRequeue(err.Error())
 		timeout := r.config.Cluster.Node.ProbeTimeout

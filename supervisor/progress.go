@@ -30,13 +30,13 @@ func (r *run) handleJobUpdate() {
 	now := time.Now()
 	for _, progress := range update.Progress {
 		hadStepped := a.progress.stepped()
-		ranksHadStepped := a.progress.ranksHaveStepped()
+		hadSteppedSinceLaunch := a.progress.steppedSinceLaunch()
 		a.progress.add(progress, now)
 		if !hadStepped && a.progress.stepped() {
 			r.appendEvent(record.Event{Kind: record.FirstStep, Step: &progress.Step, Time: now})
 			r.log.debug("first step", zap.Int("attempt", a.number), zap.Int64("step", progress.Step))
 			r.watchForSlowRank()
-		} else if !ranksHadStepped && a.progress.ranksHaveStepped() {
+		} else if !hadSteppedSinceLaunch && a.progress.steppedSinceLaunch() {
 			r.appendEvent(record.Event{Kind: record.Progressed, Step: &progress.Step, Time: now})
 		}
 		if progress.Kind == machine.ProgressRelaunch {
@@ -52,7 +52,7 @@ func (r *run) handleJobUpdate() {
 	r.handleSurvey(update.Survey)
 	r.handleWarmUpdate(update.Warm)
 	a.origin = update.Origin
-	r.guardReporting("checking where the job resumed", r.checkOrigin)
+	r.guardReporting("checking where the job resumed", r.recordOriginWhenSettled)
 	a.savingReport = update.Saving
 	if update.Saving.WantsRescue {
 		r.rescueAfterFailure()
@@ -70,20 +70,19 @@ func (r *run) handleJobUpdate() {
 	}
 }
 
-// noteRelaunch records that the launcher has replaced its ranks. Each node reports that, but only the first report
-// follows a step.
+// noteRelaunch records that the launcher has replaced its ranks. Several nodes may report one relaunch, so a report
+// is ignored if no step has come since the last one.
 func (r *run) noteRelaunch(now time.Time) {
 	a := r.attempt
 	r.warnOfRescueBeforeRelaunch()
-	if !a.progress.ranksHaveStepped() {
+	if !a.progress.steppedSinceLaunch() {
 		return
 	}
 	r.guardReporting("checking where the job resumed", r.recordOrigin)
 	r.appendEvent(record.Event{Kind: record.Progressed, Step: a.progress.step, Time: a.progress.lastStepAt})
 	r.appendEvent(record.Event{Kind: record.Relaunched, Time: now})
-	a.progress.ranksFirstStepAt = time.Time{}
-	a.originChecked = false
-	a.isRelaunched = true
+	a.progress.noteRelaunch()
+	a.originRecorded = false
 }
 
 func sameTimeout(a, b *time.Duration) bool {

@@ -48,7 +48,7 @@ func (r *run) publishStatusIfDue() {
 	}
 	progress := &r.attempt.progress
 	isDue := now.Sub(progress.loggedAt) > now.Sub(r.started)/stepLogDivisor
-	if isDue && progress.job.progressAt.After(progress.loggedAt) {
+	if isDue && progress.steppedSinceLaunch() && progress.job.progressAt.After(progress.loggedAt) {
 		progress.loggedAt = now
 		r.appendEvent(record.Event{Kind: record.Progressed, Step: status.Step, Time: progress.lastStepAt})
 	}

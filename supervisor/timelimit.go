@@ -195,7 +195,7 @@ func (r *run) askToSave(
 		rescueOptions.Timeout = time.Until(deadline)
 		rescue = a.onNodes.Rescue(a.ctx, *rescueOptions)
 	}
-	mayStillSave := signal.Signalled > 0 || signal.SilentNode != ""
+	mayStillSave := signal.Signalled > 0 || signal.UnreachableNode != ""
 	if mayStillSave && firstHalf.Err() != nil && !rescue.Saved() {
 		signal = a.onNodes.SignalToSave(ctx, request)
 	}
@@ -209,8 +209,8 @@ func (r *run) describeSave(signal cluster.SignalOutcome, rescue *record.Rescue, 
 	switch {
 	case rescue.Saved():
 		return "rescue: " + report.Rescue(*rescue)
-	case signal.SilentNode != "":
-		return "warning: cannot tell whether the job has saved, since " + signal.SilentNode + " does not answer"
+	case signal.UnreachableNode != "":
+		return "warning: cannot tell whether the job has saved, since " + signal.UnreachableNode + " does not answer"
 	case signal.Saved:
 		return fmt.Sprintf("the job has saved %s on %s", cmp.Or(signal.Path, "a checkpoint"), name)
 	case signal.FoundPath != "" && !signal.Writing:

@@ -12,8 +12,12 @@ type progressTracker struct {
 	// step is the job's last step, or nil if the job has made none.
 	step                    *int64
 	firstStepAt, lastStepAt time.Time
-	// ranksFirstStepAt is the first step since the launcher has last replaced its ranks, or else firstStepAt.
-	ranksFirstStepAt time.Time
+	// hasRelaunched means that the launcher has replaced ranks which had made steps.
+	hasRelaunched bool
+	// firstStepSinceLaunchAt equals firstStepAt until a relaunch. It is then zero until the new ranks have made a step.
+	firstStepSinceLaunchAt time.Time
+	// ranksGiveNumbers means that step comes from the hook or from beats.
+	ranksGiveNumbers bool
 	// job follows the job as a whole, and ranks has a meter for each rank that has made progress.
 	job   rateMeter
 	ranks map[int]*rateMeter
@@ -23,7 +27,12 @@ type progressTracker struct {
 
 func (t *progressTracker) stepped() bool { return t.step != nil }
 
-func (t *progressTracker) ranksHaveStepped() bool { return !t.ranksFirstStepAt.IsZero() }
+func (t *progressTracker) steppedSinceLaunch() bool { return !t.firstStepSinceLaunchAt.IsZero() }
+
+func (t *progressTracker) noteRelaunch() {
+	t.hasRelaunched = true
+	t.firstStepSinceLaunchAt = time.Time{}
+}
 
 func (t *progressTracker) add(progress machine.Progressed, now time.Time) {
 	t.job.progressAt = now
@@ -31,9 +40,12 @@ func (t *progressTracker) add(progress machine.Progressed, now time.Time) {
 		if !t.stepped() {
 			t.firstStepAt = now
 		}
-		if !t.ranksHaveStepped() {
-			t.ranksFirstStepAt = now
+		// After a relaunch, a step from a weaker source, such as a printed line, carries the old ranks' number.
+		hasOldNumber := t.ranksGiveNumbers && !progress.RankStep.Set
+		if !t.steppedSinceLaunch() && !hasOldNumber {
+			t.firstStepSinceLaunchAt = now
 		}
+		t.ranksGiveNumbers = t.ranksGiveNumbers || progress.RankStep.Set
 		t.step = &progress.Step
 		t.lastStepAt = now
 		t.job.addStep(progress.Step, now)

@@ -6,7 +6,9 @@ import (
 	"testing"
 	"time"
 
+	"stepwatch/internal/optional"
 	"stepwatch/record"
+	"stepwatch/supervisor/machine"
 )
 
 func TestTheStepRateFallsOnceAStepIsOverdue(t *testing.T) {
@@ -43,5 +45,19 @@ func TestRanksThatLagComeFirst(t *testing.T) {
 	}
 	if !slices.Equal(order, []int{2, 3, 1, 0}) {
 		t.Errorf("the order is %v", order)
+	}
+}
+
+func TestPrintedStepAfterARelaunchIsNotTheFirstStepOfTheNewRanks(t *testing.T) {
+	beat := func(step int64) machine.Progressed {
+		return machine.Progressed{Kind: machine.ProgressStep, Step: step, RankStep: optional.FromPointer(&step)}
+	}
+	tracker := progressTracker{ranks: map[int]*rateMeter{}}
+	tracker.add(beat(5000), time.Unix(1, 0))
+	tracker.noteRelaunch()
+	tracker.add(machine.Progressed{Kind: machine.ProgressStep, Step: 5000}, time.Unix(2, 0))
+	tracker.add(beat(3001), time.Unix(3, 0))
+	if got := tracker.firstStepSinceLaunchAt.Unix(); got != 3 {
+		t.Errorf("the new ranks have made their first step at second %d, want 3", got)
 	}
 }

@@ -165,7 +165,7 @@ func captureRunning(pid int, thread *CapturedThread, samples int, deadline time.
 	before, now := observe(pid, thread.ID)
 	// awaitObservation stops waiting early only for a thread that it has seen blocked.
 	blockedJustNow := now.at.Sub(before.at) < minObservation
-	if blockedJustNow || worksInKernel(before, now) || barelyLeftKernel(before, now) {
+	if blockedJustNow || worksInKernel(before, now) || ranAlmostOnlyInKernel(before, now) {
 		if blockedJustNow || blocksOften(before, now) {
 			captureOnceBlocked(pid, thread, deadline)
 		}

@@ -72,11 +72,11 @@ func worksInKernel(before, now threadCounters) bool {
 	return movesData || usesSockets || staysInKernel
 }
 
-// barelyLeftKernel reports whether a thread has run in the kernel, with too little user time to prove that its system
-// calls are short. On a crowded node, a thread in one long call gets too few ticks for worksInKernel. It can also be
-// preempted so often that ranInUserSpace takes it for a thread that yields. One tick of user time proves nothing,
-// since the kernel rounds the total.
-func barelyLeftKernel(before, now threadCounters) bool {
+// ranAlmostOnlyInKernel reports whether a thread has too little user time to prove that its system calls are short. On
+// a crowded node, a thread in one long call gets too few ticks for worksInKernel. Such a thread can also be preempted
+// so often that ranInUserSpace takes it for one that yields. One tick of user time proves nothing, since /proc rounds
+// that time to whole ticks.
+func ranAlmostOnlyInKernel(before, now threadCounters) bool {
 	user := now.userTime - before.userTime
 	kernel := now.kernelTime - before.kernelTime
 	return kernel >= 3*procfs.ClockTick && user <= procfs.ClockTick

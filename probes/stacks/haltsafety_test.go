@@ -24,8 +24,8 @@ func TestWorksInKernel(t *testing.T) {
 	}
 }
 
-// The counters are those of one second, on two cores with up to 48 other processes.
-func TestBarelyLeftKernel(t *testing.T) {
+// Each case is like one that was measured over a second, on two cores shared with up to 48 processes.
+func TestRanAlmostOnlyInKernel(t *testing.T) {
 	const ms = time.Millisecond
 	for _, c := range []struct {
 		name string
@@ -37,7 +37,7 @@ func TestBarelyLeftKernel(t *testing.T) {
 		{"yielding to other processes", threadCounters{userTime: 10 * ms}, false},
 		{"spinning on poll", threadCounters{userTime: 40 * ms, kernelTime: 60 * ms}, false},
 	} {
-		if got := barelyLeftKernel(threadCounters{}, c.used); got != c.want {
+		if got := ranAlmostOnlyInKernel(threadCounters{}, c.used); got != c.want {
 			t.Errorf("%s gives %v", c.name, got)
 		}
 	}

@@ -36,13 +36,15 @@ type SignalOutcome struct {
 	Path string
 	// FoundPath is as in node.SaveProgress.
 	FoundPath string
-	// SilentNode names a node that did not answer the last poll, and whose processes may still be saving.
-	SilentNode string
+	// UnreachableNode names a node that did not answer the last poll, and whose processes may still be saving.
+	UnreachableNode string
 }
 
 // saveWatch follows the job's checkpoints and steps from one poll to the next.
 type saveWatch struct {
-	saves, steps int
+	signalled, saves, steps int
+	// savesBeforeSignal is the count of saves from before the last process was signalled.
+	savesBeforeSignal int
 	// pollsWithSteps counts the polls that have shown a step, until the first save begins.
 	pollsWithSteps int
 	// wroteAt is when a checkpoint was last seen to change, and stepsAtWrite is the count of steps at that time.
@@ -52,6 +54,9 @@ type saveWatch struct {
 
 // isAnswered takes a poll, and reports whether a job that goes on training has finished its answer to the signal.
 func (w *saveWatch) isAnswered(now time.Time, progress node.SaveProgress, steps int) bool {
+	if progress.Signalled > w.signalled { // A node that was cut off gets the signal late, and the wait begins again.
+		*w = saveWatch{signalled: progress.Signalled, saves: w.saves, steps: w.steps, savesBeforeSignal: w.saves}
+	}
 	if progress.Saves != w.saves || progress.Writing {
 		w.wroteAt = now
 		w.stepsAtWrite = steps
@@ -61,7 +66,7 @@ func (w *saveWatch) isAnswered(now time.Time, progress node.SaveProgress, steps 
 	}
 	w.saves = progress.Saves
 	w.steps = steps
-	isComplete := w.saves > 0 && now.Sub(w.wroteAt) >= quietAfterSave && steps > w.stepsAtWrite
+	isComplete := w.saves > w.savesBeforeSignal && now.Sub(w.wroteAt) >= quietAfterSave && steps > w.stepsAtWrite
 	return isComplete && w.pollsWithSteps <= promptPolls
 }
 
@@ -72,24 +77,24 @@ func (a *Attempt) SignalToSave(ctx context.Context, request node.SaveRequest) Si
 	members := a.leader.selectMembers((*membership.Roster).Workers)
 	answers := make([]node.SaveProgress, len(members))
 	for {
-		silentNode := a.pollSaves(members, request, answers)
+		unreachable := a.pollSaves(members, request, answers)
 		total := sumProgress(answers)
-		isAnswered := a.saveWatch.isAnswered(time.Now(), total, a.countSteps())
-		allNodesAnswered := silentNode == ""
+		hasFinishedSaving := a.saveWatch.isAnswered(time.Now(), total, a.countSteps())
+		allNodesAnswered := unreachable == ""
 		switch {
 		case allNodesAnswered && total.Signalled == 0:
 			return SignalOutcome{}
-		case allNodesAnswered && isAnswered || request.IsFinalPoll:
+		case (allNodesAnswered && hasFinishedSaving) || request.IsFinalPoll:
 			return SignalOutcome{
-				Signalled:  total.Signalled,
-				Exited:     allNodesAnswered && total.Running == 0,
-				Writing:    total.Writing,
-				Saved:      total.Saves > 0 && !total.Writing && !total.HasFailed,
-				Path:       total.Path,
-				FoundPath:  total.FoundPath,
-				SilentNode: silentNode,
+				Signalled:       total.Signalled,
+				Exited:          allNodesAnswered && total.Running == 0,
+				Writing:         total.Writing,
+				Saved:           total.Saves > 0 && !total.Writing && !total.HasFailed,
+				Path:            total.Path,
+				FoundPath:       total.FoundPath,
+				UnreachableNode: unreachable,
 			}
-		case allNodesAnswered && total.Running == 0 || ctx.Err() != nil:
+		case (allNodesAnswered && total.Running == 0) || ctx.Err() != nil:
 			request.IsFinalPoll = true
 		default:
 			time.Sleep(savePollPeriod)
@@ -98,9 +103,9 @@ func (a *Attempt) SignalToSave(ctx context.Context, request node.SaveRequest) Si
 }
 
 // pollSaves updates each member's element of answers. If a member does not answer, its previous answer still holds.
-// pollSaves returns the name of one such node, or "" if all of them are known to have no processes left.
+// pollSaves returns the name of a node that did not answer and may still be saving, or "" if there is none.
 func (a *Attempt) pollSaves(members []*member, request node.SaveRequest, answers []node.SaveProgress) string {
-	silentNodes := make([]string, len(members))
+	unreachable := make([]string, len(members))
 	forEach(members, func(i int, m *member) {
 		call := node.SaveCall{Call: a.newCall(), Request: request}
 		call.Request.SearchesFiles = i == 0
@@ -109,16 +114,19 @@ func (a *Attempt) pollSaves(members []*member, request node.SaveRequest, answers
 			answers[i] = answer
 			return
 		}
+		if previous := answers[i]; previous.Signalled > 0 && previous.Running == 0 && !previous.Writing {
+			return
+		}
 		a.leader.locked(func() {
 			if m.state.Report.ProcessesGone || m.state.Presence == membership.Exited {
 				answers[i].Running = 0
 				answers[i].Writing = false
 			} else {
-				silentNodes[i] = m.nodeName()
+				unreachable[i] = m.nodeName()
 			}
 		})
 	})
-	return cmp.Or(silentNodes...)
+	return cmp.Or(unreachable...)
 }
 
 // AwaitStep returns when the job has made another step or has exited, or when ctx has ended.

@@ -36,6 +36,27 @@ func TestOnlyAPromptSaveAnswersTheSignal(t *testing.T) {
 	}
 }
 
+func TestProcessThatIsSignalledLateGetsItsOwnTimeToSave(t *testing.T) {
+	var watch saveWatch
+	poll := 0
+	isAnsweredAfter := func(polls int, progress node.SaveProgress) (isAnswered bool) {
+		for range polls {
+			poll++
+			isAnswered = watch.isAnswered(time.Unix(0, 0).Add(time.Duration(poll)*savePollPeriod), progress, poll)
+		}
+		return isAnswered
+	}
+	if !isAnsweredAfter(20, node.SaveProgress{Signalled: 1, Saves: 1}) {
+		t.Error("the first process's save is no answer")
+	}
+	if isAnsweredAfter(2, node.SaveProgress{Signalled: 2, Saves: 1}) {
+		t.Error("the first process's save counts for the second too")
+	}
+	if !isAnsweredAfter(20, node.SaveProgress{Signalled: 2, Saves: 2}) {
+		t.Error("the second process's save is no answer")
+	}
+}
+
 // signalToSave asks the job to save within ten minutes. The leader's own node has no processes.
 func (f peerFixture) signalToSave(t *testing.T) (outcome SignalOutcome, took time.Duration) {
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
@@ -70,7 +91,7 @@ func TestNodeThatStaysSilentIsAwaitedUntilTheDeadline(t *testing.T) {
 	runWithPeer(t, func(t *testing.T, f peerFixture) {
 		f.connect(answerAtOnce).setSaveProgress(stillSaving)
 		outcome, took := f.signalToSave(t)
-		if outcome != (SignalOutcome{Signalled: 1, Writing: true, SilentNode: "pod1"}) || took < 10*time.Minute {
+		if outcome != (SignalOutcome{Signalled: 1, Writing: true, UnreachableNode: "pod1"}) || took < 10*time.Minute {
 			t.Errorf("after %v the outcome is %+v", took, outcome)
 		}
 	})

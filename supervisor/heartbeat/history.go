@@ -13,6 +13,8 @@ type History struct {
 	// Origins holds the number of steps that were done before this attempt's first step. The keys are Beats and
 	// Optimizer, and a key is missing if no client has reported an origin for that counter.
 	Origins map[Counter]int64
+	// originsAreOfOldRanks means that the launcher has replaced its ranks. Their origins hold until a new rank reports.
+	originsAreOfOldRanks bool
 
 	// Loaded means that a client has loaded some state.
 	Loaded bool
@@ -98,6 +100,10 @@ func (h *History) applyOrigin(number, counterName string) bool {
 // noteOrigin keeps the highest origin of all ranks. A rank that counts from 0 may just not have been told from which
 // step the job has resumed.
 func (h *History) noteOrigin(counter Counter, origin int64) {
+	if h.originsAreOfOldRanks {
+		h.originsAreOfOldRanks = false
+		clear(h.Origins)
+	}
 	earlier, known := h.Origins[counter]
 	if !known || origin > earlier {
 		h.Origins[counter] = origin

@@ -55,7 +55,9 @@ func (s *Server) handleHello(c *clientState, fields []string) bool {
 	c.info.RankInherited = slices.ContainsFunc(s.clients, c.inheritsRankFrom)
 	if c.environRank.Generation > s.history.Generation {
 		s.history.Generation = c.environRank.Generation
-		clear(s.lastStepByRank) // The first number of a new rank implies its own origin.
+		s.history.originsAreOfOldRanks = true
+		// Each new rank's first step then sets the origin, and steps without a number begin at 1.
+		clear(s.lastStepByRank)
 	}
 	for _, option := range fields[1:] {
 		c.applyHelloOption(option)

@@ -19,16 +19,16 @@ const (
 	stepReportDelay = 300 * time.Millisecond
 )
 
-// findHalfWritten lists what was being written when the attempt ended. It can block. unwatched is as in
+// findHalfWritten lists what was being written when the attempt ended. It can block. foundBySearch is as in
 // resumeEvidence.
-func (a *Attempt) findHalfWritten(unwatched []restart.FoundCheckpoint) []restart.HalfWritten {
+func (a *Attempt) findHalfWritten(foundBySearch []restart.FoundCheckpoint) []restart.HalfWritten {
 	lastStep := time.Unix(0, a.progress.lastStepNanos.Load()).Add(-stepReportDelay)
 	var unfinished, rescued []string
 	for _, client := range a.beats.clients() {
 		unfinished = append(unfinished, client.Writing)
 	}
 	// A job that has trained on after a write was done with that write, whatever it looks like.
-	for _, path := range a.suspectedPaths(unwatched) {
+	for _, path := range a.suspectedPaths(foundBySearch) {
 		if suspect, err := statCheckpoint(path); err == nil && suspect.Modified.After(lastStep) {
 			unfinished = append(unfinished, path)
 		}
@@ -58,7 +58,7 @@ func (a *Attempt) findHalfWritten(unwatched []restart.FoundCheckpoint) []restart
 }
 
 // suspectedPaths lists the checkpoints that were open at the kill, whose save has failed, or that lack some files.
-func (a *Attempt) suspectedPaths(unwatched []restart.FoundCheckpoint) []string {
+func (a *Attempt) suspectedPaths(foundBySearch []restart.FoundCheckpoint) []string {
 	var suspects, lastWritten []string
 	if open := a.terminator.openCheckpoints.Load(); open != nil {
 		suspects = slices.Clone(*open)
@@ -67,7 +67,7 @@ func (a *Attempt) suspectedPaths(unwatched []restart.FoundCheckpoint) []string {
 		suspects = append(suspects, client.FailedWrite)
 		lastWritten = append(lastWritten, client.LastWritten)
 	}
-	found := slices.Concat(unwatched, globCheckpoints(a.config.Checkpoints))
+	found := slices.Concat(foundBySearch, globCheckpoints(a.config.Checkpoints))
 	if newest := newestCheckpoint(found); newest.Modified.After(a.progress.launched) {
 		lastWritten = append(lastWritten, newest.Path)
 	}

@@ -119,7 +119,7 @@ func newProgressReader(ctx context.Context, a *Attempt, run *runHistory) *progre
 // Poll returns the progress since the last call.
 func (a *Attempt) Poll() ProgressReport {
 	report := a.progress.poll(a.PID(), a.health.GPUOf)
-	report.Survey = a.surveyor.result(report.Source.IsCounted())
+	report.Survey = a.surveyor.result(report.Source.isFromHookOrBeats())
 	report.Warm = a.warm.poll(report.Source != 0)
 	clients := a.beats.clients()
 	report.Saving.OffersRescue = a.offersRescue(clients)
@@ -132,7 +132,7 @@ func (a *Attempt) Poll() ProgressReport {
 func (r *progressReader) stepsAreCounted() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.steps.source.IsCounted()
+	return r.steps.source.isFromHookOrBeats()
 }
 
 // poll returns the progress since the last call. gpuOf lists the GPUs of a process.

@@ -72,14 +72,14 @@ func (a *Attempt) AwaitResult() AttemptResult {
 	result.Exit.OutputClosed = a.config.Stdout.Broken() || a.config.Stderr.Broken()
 	guard.Run("explaining the job's exit", func() { a.addExitDetails(&result.Exit, exitedAt) })
 	guard.Run("checking what the job has saved", func() {
-		var unwatched []restart.FoundCheckpoint
+		var foundBySearch []restart.FoundCheckpoint
 		if result.Exit.Code != 0 && !a.cancelled.Load() || a.terminator.killedCommand.Load() {
 			search := func() []restart.FoundCheckpoint { return searchCheckpoints(a.surveyor.foldersToSearch()) }
-			unwatched = guard.WithTimeout(fileServerTimeout, nil, search)
+			foundBySearch = guard.WithTimeout(fileServerTimeout, nil, search)
 		}
-		result.Resume = a.progress.resumeEvidence(unwatched)
+		result.Resume = a.progress.resumeEvidence(foundBySearch)
 		if result.Exit.Code != 0 || a.cancelled.Load() || a.terminator.killedCommand.Load() {
-			find := func() []restart.HalfWritten { return a.findHalfWritten(unwatched) }
+			find := func() []restart.HalfWritten { return a.findHalfWritten(foundBySearch) }
 			result.HalfWritten = guard.WithTimeout(fileServerTimeout, nil, find)
 		}
 	})

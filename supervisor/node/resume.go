@@ -111,8 +111,8 @@ func (r *progressReader) reportedOrigin(history heartbeat.History) optional.Valu
 }
 
 // resumeEvidence sums up the checkpoints of an attempt that has ended. If the file server hangs, the evidence lacks
-// what only the files can show. unwatched has the checkpoints that a search has found, if nothing has watched them.
-func (r *progressReader) resumeEvidence(unwatched []restart.FoundCheckpoint) restart.ResumeEvidence {
+// what only the files can show. foundBySearch is empty if the hook or --checkpoint watches the saves.
+func (r *progressReader) resumeEvidence(foundBySearch []restart.FoundCheckpoint) restart.ResumeEvidence {
 	history := r.beats.history()
 	writes := r.checkpoints.Scan()
 	ownFormat := writes.Count > 0 && !history.SavedFile
@@ -129,7 +129,7 @@ func (r *progressReader) resumeEvidence(unwatched []restart.FoundCheckpoint) res
 		NewFileExists:   writes.NewFileExists,
 	}
 	if writes.Count == 0 {
-		activity = r.run.checkpointNames.AddTo(activity, unwatched)
+		activity = r.run.checkpointNames.AddTo(activity, foundBySearch)
 	}
 	evidence := activity.ResumeEvidence()
 	evidence.OriginInferred = final.originInferred

@@ -38,8 +38,8 @@ func (s StepSource) String() string {
 	}[s]
 }
 
-// IsCounted reports whether the steps come from the hook or from the job's own beats.
-func (s StepSource) IsCounted() bool { return s >= fromOptimizer }
+// isFromHookOrBeats reports whether the steps come from the hook or from the job's own beats.
+func (s StepSource) isFromHookOrBeats() bool { return s >= fromOptimizer }
 
 // progressSigns is what all sources of progress have shown since the last poll.
 type progressSigns struct {
@@ -64,11 +64,11 @@ type stepMerger struct {
 	step   int64
 	// generation is the highest generation of ranks that has been reported.
 	generation int
-	// stepIsOfOldRanks means that the ranks have been replaced, and that the new ranks have yet to give a number.
-	stepIsOfOldRanks bool
+	// awaitsStepOfNewRanks means that the ranks have been replaced, and that the new ranks have yet to give a number.
+	awaitsStepOfNewRanks bool
 	// secondStep is when step first changed after the poll that first set it.
 	secondStep time.Time
-	// wrapped means that the step numbers have begun again, from an origin that nobody has reported.
+	// wrapped means that the step numbers have begun again, as at a new epoch, and that no relaunch explains it.
 	wrapped bool
 }
 
@@ -91,9 +91,9 @@ func (m *stepMerger) merge(signs progressSigns) []machine.Progressed {
 		if source >= m.source {
 			m.source = source
 			m.step = step
-			m.stepIsOfOldRanks = false
+			m.awaitsStepOfNewRanks = false
 		}
-		rankStep := optional.Value[int64]{Value: step, Set: source.IsCounted() && source == m.source}
+		rankStep := optional.Value[int64]{Value: step, Set: source.isFromHookOrBeats() && source == m.source}
 		event := machine.Progressed{Kind: kind, Rank: rank, RankStep: rankStep}
 		event.OnlyPrinted = source == fromLine && m.source == fromOptimizer
 		events = append(events, event)
@@ -101,10 +101,10 @@ func (m *stepMerger) merge(signs progressSigns) []machine.Progressed {
 
 	if signs.generation > m.generation {
 		m.generation = signs.generation
-		m.stepIsOfOldRanks = true
+		m.awaitsStepOfNewRanks = true
 		addProgress(machine.ProgressRelaunch, launcher.NoRank)
 	}
-	if m.stepIsOfOldRanks && m.source.IsCounted() {
+	if m.awaitsStepOfNewRanks && m.source.isFromHookOrBeats() {
 		wrapLimit = -1 // New ranks may count from 0, and they report their own origin.
 	}
 

@@ -10,27 +10,26 @@ import (
 	"stepwatch/record"
 )
 
-// launch is the life of one set of ranks, described as if it were an attempt. An attempt without relaunches is one
-// launch.
-type launch struct {
+// attemptPart is the part of an attempt between two relaunches. An attempt without relaunches has one part.
+type attemptPart struct {
 	record.Attempt
-	// isReplaced means that the launcher has replaced these ranks. The launch then ends with its last step.
-	isReplaced bool
+	// endsInRelaunch means that the launcher has replaced these ranks. The part then ends with its last step.
+	endsInRelaunch bool
 }
 
-// launchesOf lists the launches of some attempts, in order.
-func launchesOf(attempts ...record.Attempt) []launch {
-	var launches []launch
+// partsOf lists the parts of some attempts, in order.
+func partsOf(attempts ...record.Attempt) []attemptPart {
+	var parts []attemptPart
 	for _, attempt := range attempts {
 		rest := attempt
 		for _, relaunch := range attempt.Relaunches {
 			var replaced record.Attempt
 			replaced, rest = splitAt(rest, relaunch)
-			launches = append(launches, launch{Attempt: replaced, isReplaced: true})
+			parts = append(parts, attemptPart{Attempt: replaced, endsInRelaunch: true})
 		}
-		launches = append(launches, launch{Attempt: rest})
+		parts = append(parts, attemptPart{Attempt: rest})
 	}
-	return launches
+	return parts
 }
 
 // splitAt returns the parts of an attempt before and after a relaunch.
