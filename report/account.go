@@ -120,6 +120,14 @@ func (a Account) formatRescues() string {
 	return fmt.Sprintf("%s (%s)", formatSteps(a.RescuedSteps), formatSeconds(a.RescuedSeconds))
 }
 
+// caveat says why the lost time may be too low, or is empty.
+func (a Account) caveat() string {
+	if a.AttemptsWithUnknownOrigin == 0 {
+		return ""
+	}
+	return "more steps may have been done again, since a restart has begun at an unknown step"
+}
+
 func formatSteps(steps int64) string {
 	if steps == 1 {
 		return "1 step"
@@ -140,8 +148,8 @@ func writeAccount(w *textWriter, run *record.Run) {
 	if len(run.Incidents) > 0 || account.LostSeconds > 0 || account.RepeatedSteps > 0 {
 		w.row("lost", "%s", lost)
 	}
-	if account.AttemptsWithUnknownOrigin > 0 {
-		w.row("", "more steps may have been done again, since a restart has begun at an unknown step")
+	if caveat := account.caveat(); caveat != "" {
+		w.row("", "%s", caveat)
 	}
 	if account.Rescues > 0 {
 		w.row("rescued", "%s that would have been done again", account.formatRescues())

@@ -33,7 +33,11 @@ type pageData struct {
 	Length string
 	// Useful, Lost and Rescued are the figures of the run's Account. Rescued is empty if no rescue has saved anything.
 	Useful, Lost, Rescued string
-	Chart                 chart
+	// Caveat says why Lost may be too low, or is empty.
+	Caveat string
+	// WasUneventful means that the run has had no incident, relaunch or warning, and has not met its time limit.
+	WasUneventful bool
+	Chart         chart
 	// Incidents holds the latest incidents.
 	Incidents []record.Incident
 	// HiddenIncidents counts the earlier incidents, which are left out.
@@ -47,6 +51,7 @@ func HTML(w io.Writer, run *record.Run) error {
 		"quote":           func(words []string) string { return Quote(words...) },
 		"dateTime":        formatDateTime,
 		"describeAttempt": describeAttempt,
+		"notesOnParts":    notesOnParts,
 		"headline":        Headline,
 		"incidentText":    func(incident record.Incident) string { return Incident(incident, "") },
 		"callTree":        callTree,
@@ -65,10 +70,19 @@ func HTML(w io.Writer, run *record.Run) error {
 		Useful:          account.formatShare(account.UsefulSeconds),
 		Lost:            account.formatShare(account.LostSeconds),
 		Rescued:         account.formatRescues(),
+		Caveat:          account.caveat(),
+		WasUneventful:   wasUneventful(run),
 		Chart:           newChart(run),
 		Incidents:       run.Incidents[hidden:],
 		HiddenIncidents: hidden,
 	})
+}
+
+func wasUneventful(run *record.Run) bool {
+	hasRelaunched := slices.ContainsFunc(run.Attempts, func(attempt record.Attempt) bool {
+		return len(attempt.Relaunches) > 0
+	})
+	return len(run.Incidents) == 0 && len(run.Notices) == 0 && run.TimeLimit == "" && !hasRelaunched
 }
 
 // gpusToShow returns all GPUs of a small job. Of a large job it returns the unhealthy GPUs, and then those whose

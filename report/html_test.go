@@ -88,3 +88,21 @@ func TestPageInABrowser(t *testing.T) {
 		}
 	}
 }
+
+func TestPageOfTroubleWithoutAnIncident(t *testing.T) {
+	relaunched := trainedBetween(1, 0, 1, 51)
+	relaunched.Relaunches = []record.Relaunch{{Time: atMinute(52)}}
+	relaunched.Steps = append(relaunched.Steps, record.StepAt{Time: atMinute(53), Step: 1})
+	for want, run := range map[string]*record.Run{
+		"their last step was 5000":            {Attempts: []record.Attempt{relaunched}},
+		"more steps may have been done again": {Attempts: []record.Attempt{relaunched}},
+		"the loss is NaN":                     {Notices: []record.Event{{Message: "the loss is NaN"}}},
+		"the limit has ended the run":         {TimeLimit: "the limit has ended the run"},
+	} {
+		page := renderPage(t, run)
+		wantParts(t, page, want)
+		if strings.Contains(page, "Nothing went wrong") {
+			t.Errorf("the page says %q, and also that nothing went wrong", want)
+		}
+	}
+}

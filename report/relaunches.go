@@ -4,6 +4,7 @@ package report
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 
@@ -64,4 +65,26 @@ func withSteps(attempt record.Attempt, steps []record.StepAt) record.Attempt {
 		attempt.LastStep = &last.Step
 	}
 	return attempt
+}
+
+// partNote is a line about an attempt, in the text and on the page.
+type partNote struct {
+	Label, Text string
+}
+
+// notesOnParts returns a note for the steps that each part of an attempt has done again, and one for each relaunch.
+func notesOnParts(attempt record.Attempt) []partNote {
+	var notes []partNote
+	for _, part := range partsOf(attempt) {
+		if steps := stepsDoneAgain(part.Attempt); steps > 0 {
+			text := fmt.Sprintf("%s, after resuming from step %d", formatSteps(steps), max(*part.Origin, 0))
+			notes = append(notes, partNote{Label: "again", Text: text})
+		}
+		if part.endsInRelaunch && part.LastStep != nil {
+			const format = "the launcher has restarted its ranks; their last step was %d, at %s"
+			text := fmt.Sprintf(format, *part.LastStep, formatTimeOfDay(part.LastStepAt))
+			notes = append(notes, partNote{Label: "relaunch", Text: text})
+		}
+	}
+	return notes
 }

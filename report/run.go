@@ -37,7 +37,9 @@ func Run(run *record.Run) string {
 		for _, note := range attempt.WarmNotes {
 			w.row("standby", "%s", note)
 		}
-		writeParts(&w, attempt)
+		for _, note := range notesOnParts(attempt) {
+			w.row(note.Label, "%s", note.Text)
+		}
 		writeNotices(&w, run.Notices, attempt.Number)
 		remaining = writeIncidentsUpTo(&w, remaining, attempt.Number)
 	}
@@ -46,19 +48,6 @@ func Run(run *record.Run) string {
 		writeFullIncident(&w, incident)
 	}
 	return w.String()
-}
-
-// writeParts writes a row for the steps that were done again, and one for each relaunch.
-func writeParts(w *textWriter, attempt record.Attempt) {
-	for _, part := range partsOf(attempt) {
-		if steps := stepsDoneAgain(part.Attempt); steps > 0 {
-			w.row("again", "%s, after resuming from step %d", formatSteps(steps), max(*part.Origin, 0))
-		}
-		if part.endsInRelaunch && part.LastStep != nil {
-			const format = "the launcher has restarted its ranks; their last step was %d, at %s"
-			w.row("relaunch", format, *part.LastStep, formatTimeOfDay(part.LastStepAt))
-		}
-	}
 }
 
 func describeAttempt(attempt record.Attempt) string {
