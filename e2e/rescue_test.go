@@ -107,6 +107,7 @@ func TestRescueSavesTheStateOfAWholeStep(t *testing.T) {
 }
 
 func TestRescueThatIsRefusedOrFailsChangesNoFile(t *testing.T) {
+	const noCollectives = `a rescue runs in one rank alone, so its function cannot call a collective`
 	t.Parallel()
 	for name, want := range map[string]string{
 		"zero":              `(?s)cannot be rescued, because .*refused: rank 0: its state is sharded by ZeroRedundancy`,
@@ -118,7 +119,7 @@ func TestRescueThatIsRefusedOrFailsChangesNoFile(t *testing.T) {
 		"beats-from-0":      `refused: rank 0: its function takes the step's number, which is not certain`,
 		"micro-batches":     `refused: rank 0: its function reads 'batch_index', which has risen by 3`,
 		"only-rank-0-saves": `failed: rank 1: its function has written no local file`,
-		"collective":        `failed: rank 0: RuntimeError: a rescue runs in one rank alone, .* a collective`,
+		"collective":        `failed: rank 0: RuntimeError: ` + noCollectives,
 		"raises":            `failed: rank 0: OSError: the disk is on fire, in save \(rescue_cases.py:\d+\)`,
 		"hangs":             `failed: rank 0: it had not finished saving after \d+s`,
 		"killed":            `failed: rank 0: it was ended before it had saved`,
