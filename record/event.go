@@ -17,6 +17,8 @@ const (
 	RescueEnded      Kind = "rescue"
 	TimeLimitReached Kind = "time-limit"
 	Progressed       Kind = "progressed"
+	SlowedDown       Kind = "slowed-down"
+	SpedUp           Kind = "sped-up"
 	Signalled        Kind = "signalled"
 	Warned           Kind = "warned"
 	Stalled          Kind = "stalled"
@@ -48,4 +50,10 @@ type Event struct {
 	// BestStep comes with Resumed, whose Step is the origin of the attempt, or of its ranks after a relaunch.
 	BestStep *int64  `json:"best_step,omitempty"`
 	Rescue   *Rescue `json:"rescue,omitempty"`
+	// Slurm comes with RunStarted, in a Slurm job.
+	Slurm *SlurmJob `json:"slurm,omitempty"`
+	// Slowdown comes with SlowedDown.
+	Slowdown *Slowdown `json:"slowdown,omitempty"`
+	// Warning comes with Warned, and is the kind of a warning that calls for a person.
+	Warning WarningKind `json:"warning,omitempty"`
 }

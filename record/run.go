@@ -12,6 +12,8 @@ type Run struct {
 	Command []string `json:"command"`
 	Host    string   `json:"host"`
 	PID     int      `json:"pid"`
+	// Slurm is the Slurm job in which the run took place, or nil.
+	Slurm *SlurmJob `json:"slurm,omitempty"`
 	// MachineID, ProcessStart and EvidenceFormat come from the RunStarted event.
 	MachineID      string    `json:"-"`
 	ProcessStart   uint64    `json:"-"`
@@ -56,6 +58,8 @@ type Attempt struct {
 	Rescue *Rescue `json:"rescue,omitempty"`
 	// Relaunches lists the launcher's own restarts that came after at least one step.
 	Relaunches []Relaunch `json:"relaunches,omitempty"`
+	// Slowdowns lists the periods in which the steps came at less than half their usual rate.
+	Slowdowns []Slowdown `json:"slowdowns,omitempty"`
 	// Warm means that the attempt was forked from a standby, on at least one node. WarmNotes say why it was not, and
 	// what became of the standby meanwhile.
 	Warm      bool     `json:"warm,omitempty"`
@@ -90,6 +94,7 @@ func (r *Run) apply(e Event) {
 		r.Command = e.Command
 		r.Host = e.Host
 		r.PID = e.PID
+		r.Slurm = e.Slurm
 		r.MachineID = e.MachineID
 		r.ProcessStart = e.ProcessStart
 		r.Started = e.Time
@@ -109,6 +114,8 @@ func (r *Run) apply(e Event) {
 		attempt.Rescue = nil
 	case RescueEnded:
 		attempt.Rescue = e.Rescue
+	case SlowedDown, SpedUp:
+		attempt.applySlowdown(e)
 	case TimeLimitReached:
 		r.TimeLimit = e.Message
 	case WarmNoted:

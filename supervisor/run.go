@@ -16,7 +16,6 @@ import (
 	"stepwatch/supervisor/evidence"
 	"stepwatch/supervisor/incident"
 	"stepwatch/supervisor/machine"
-	"stepwatch/supervisor/node"
 )
 
 // run is the state of a leader, from the check of its node to its exit. The fields belong to the loop's goroutine,
@@ -146,32 +145,6 @@ func (r *run) lead(nodes nodes) (exitCode int, over bool) {
 	return exitCode, r.exitCode != nil
 }
 
-func (r *run) openRecord() {
-	isLeader := !r.isLeaderlessAgent()
-	r.record = record.Create(r.config.Dir, isLeader, func(err error) { r.log.warn(err.Error()) })
-	machineID, processStart := node.Identity()
-	r.record.Append(record.Event{
-		Kind:           record.RunStarted,
-		Format:         record.Format,
-		EvidenceFormat: evidence.Format,
-		Command:        r.config.Cluster.Node.Command,
-		Host:           r.host,
-		PID:            os.Getpid(),
-		MachineID:      machineID,
-		ProcessStart:   processStart,
-	})
-	r.record.Enqueue(evidence.PrepareEncoding)
-}
-
-func (r *run) closeRecord() {
-	if err := r.config.Cluster.Node.Stdout.Lost(); err != nil {
-		r.warn("some of the job's output could not be written: " + err.Error())
-	}
-	r.record.Append(record.Event{Kind: record.RunEnded, ExitCode: r.exitCode})
-	r.record.Close(flushTimeout)
-	r.log.flush()
-}
-
 // sumUpRETURNN prints the summary that RETURNN's own train proc manager would.
 func (r *run) sumUpRETURNN() {
 	if r.epochs == nil || r.epochs.UnmanagedReason != "" {
@@ -179,14 +152,6 @@ func (r *run) sumUpRETURNN() {
 	}
 	const summary = "RETURNN: latest epoch %d of %d, starts %d, run time %s"
 	r.warn(fmt.Sprintf(summary, r.epochs.After, r.epochs.Final, r.attemptCount, report.Duration(time.Since(r.started))))
-}
-
-// appendEvent adds an event to the run's log, with the number of the current attempt.
-func (r *run) appendEvent(event record.Event) {
-	if r.attempt != nil {
-		event.Attempt = r.attempt.number
-	}
-	r.record.Append(event)
 }
 
 // warn prints a message, and adds the message to the run's log.

@@ -1,0 +1,56 @@
+package supervisor
+
+import (
+	"os"
+
+	"stepwatch/record"
+	"stepwatch/restart/cordon"
+	"stepwatch/supervisor/evidence"
+	"stepwatch/supervisor/node"
+)
+
+// This file opens and closes the run's record.
+
+func (r *run) openRecord() {
+	isLeader := !r.isLeaderlessAgent()
+	r.record = record.Create(r.config.Dir, isLeader, func(err error) { r.log.warn(err.Error()) })
+	machineID, processStart := node.Identity()
+	r.record.Append(record.Event{
+		Kind:           record.RunStarted,
+		Format:         record.Format,
+		EvidenceFormat: evidence.Format,
+		Command:        r.config.Cluster.Node.Command,
+		Host:           r.host,
+		PID:            os.Getpid(),
+		Slurm:          currentSlurmJob(),
+		MachineID:      machineID,
+		ProcessStart:   processStart,
+	})
+	r.record.Enqueue(evidence.PrepareEncoding)
+}
+
+func (r *run) closeRecord() {
+	if err := r.config.Cluster.Node.Stdout.Lost(); err != nil {
+		r.warn("some of the job's output could not be written: " + err.Error())
+	}
+	r.record.Append(record.Event{Kind: record.RunEnded, ExitCode: r.exitCode})
+	r.record.Close(flushTimeout)
+	r.log.flush()
+}
+
+// appendEvent adds an event to the run's log, with the number of the current attempt.
+func (r *run) appendEvent(event record.Event) {
+	if r.attempt != nil {
+		event.Attempt = r.attempt.number
+	}
+	r.record.Append(event)
+}
+
+// currentSlurmJob returns nil outside Slurm.
+func currentSlurmJob() *record.SlurmJob {
+	id := cordon.SlurmJobID()
+	if id == "" {
+		return nil
+	}
+	return &record.SlurmJob{ID: id, RawID: os.Getenv("SLURM_JOB_ID"), Name: os.Getenv("SLURM_JOB_NAME")}
+}
