@@ -9,7 +9,6 @@ import (
 	"github.com/urfave/cli/v2"
 	"golang.org/x/sys/unix"
 
-	"stepwatch/internal/proc"
 	"stepwatch/record"
 	"stepwatch/report"
 )
@@ -26,30 +25,21 @@ func statusCommand() *cli.Command {
 }
 
 func showStatus(c *cli.Context) error {
-	dir := c.Args().First()
+	name := c.Args().First()
 	watches := c.Bool("watch")
 	for {
-		run, err := record.Read(dir)
+		run, err := record.Read(name)
 		if err != nil {
 			return err
 		}
-		status := run.Status(supervisorIsAlive(run))
+		status := run.Status(run.SupervisorIsAlive())
 		err = show(c, status, func() string { return statusText(run, status, watches) })
 		if err != nil || !watches || status.State == record.Ended || status.State == record.Dead {
 			return err
 		}
-		dir = run.Dir // This keeps to the same run, even if a later one starts meanwhile.
+		name = run.Log // This keeps to the same run, even if a later one starts meanwhile.
 		time.Sleep(time.Second)
 	}
-}
-
-// supervisorIsAlive returns nil if the run's stepwatch is on another machine.
-func supervisorIsAlive(run *record.Run) *bool {
-	if run.MachineID == "" || run.MachineID != proc.MachineID() {
-		return nil
-	}
-	p, err := proc.Find(run.PID)
-	return new(err == nil && !p.Dead() && p.Start == run.ProcessStart)
 }
 
 // These are the terminal's control sequences.

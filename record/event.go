@@ -1,6 +1,10 @@
 package record
 
-import "time"
+import (
+	"bytes"
+	"strconv"
+	"time"
+)
 
 // Kind names an event.
 type Kind string
@@ -9,6 +13,7 @@ type Kind string
 const (
 	RunStarted       Kind = "run-started"
 	AttemptStarted   Kind = "attempt-started"
+	NodesJoined      Kind = "nodes-joined"
 	StartedWarm      Kind = "started-warm"
 	WarmNoted        Kind = "warm-note"
 	FirstStep        Kind = "first-step"
@@ -52,8 +57,39 @@ type Event struct {
 	Rescue   *Rescue `json:"rescue,omitempty"`
 	// Slurm comes with RunStarted, in a Slurm job.
 	Slurm *SlurmJob `json:"slurm,omitempty"`
+	// Nodes comes with NodesJoined, and has the nodes that no earlier event of the run has listed.
+	Nodes []string `json:"nodes,omitempty"`
+	// Requeues comes with RunEnded, and means that stepwatch goes on to put the job back in Slurm's queue.
+	Requeues bool `json:"requeues,omitempty"`
 	// Slowdown comes with SlowedDown.
 	Slowdown *Slowdown `json:"slowdown,omitempty"`
 	// Warning comes with Warned, and is the kind of a warning that calls for a person.
 	Warning WarningKind `json:"warning,omitempty"`
+}
+
+// decodeEvent reads one line of a log.
+func decodeEvent(line []byte, repairer *redactionRepairer) (event Event, isEvent bool) {
+	if event, isProgress := decodeProgress(line); isProgress {
+		return event, true
+	}
+	var decoded Event
+	err := repairer.decode(line, &decoded)
+	return decoded, err == nil && decoded.Kind != ""
+}
+
+// decodeProgress reads a Progressed event that is exactly as a Writer stores it. Nearly all lines of a long log are
+// such events, and package json would make a list of many runs several times slower.
+func decodeProgress(line []byte) (event Event, isProgress bool) {
+	rest, hasStart := bytes.CutPrefix(line, []byte(`{"time":"`))
+	rest, hasEnd := bytes.CutSuffix(rest, []byte(`}`))
+	timeText, rest, _ := bytes.Cut(rest, []byte(`","event":"`+Progressed+`","attempt":`))
+	attemptText, stepText, _ := bytes.Cut(rest, []byte(`,"step":`))
+
+	attempt, attemptErr := strconv.Atoi(string(attemptText))
+	step, stepErr := strconv.ParseInt(string(stepText), 10, 64)
+	var at time.Time
+	if !hasStart || !hasEnd || attemptErr != nil || stepErr != nil || at.UnmarshalText(timeText) != nil {
+		return Event{}, false
+	}
+	return Event{Time: at, Kind: Progressed, Attempt: attempt, Step: &step}, true
 }

@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -77,11 +78,12 @@ func (e *NoEvidenceError) Error() string {
 
 // IsForReplay reports whether FindEvidence is the right reader for a path. It goes by the names of files alone.
 func IsForReplay(path string) bool {
+	path = cmp.Or(inDefaultPlace(path), path)
 	name := filepath.Base(path)
 	if isDir(path) {
 		return holdsRecord(path)
 	}
-	if name == eventsFile || name == incidentFile {
+	if meansJob(path) || name == eventsFile || name == incidentFile {
 		return true
 	}
 	isMistake := unpackedEvidence().MatchString(name) || archive().MatchString(name)
@@ -102,8 +104,12 @@ var (
 )
 
 // FindEvidence lists the evidence of a run, of an incident or of a folder of evidence files. A run can be named by
-// its log, and an incident by its file. The path of an evidence file gives that file alone.
+// its log or its job's id, and an incident by its file. The path of an evidence file gives that file alone.
 func FindEvidence(path string) ([]EvidenceFile, error) {
+	if meansJob(path) {
+		return findRunEvidence(path)
+	}
+	path = cmp.Or(inDefaultPlace(path), path)
 	if _, err := os.Stat(path); err != nil {
 		return nil, fmt.Errorf("cannot read %s: %w", path, errors.Unwrap(err))
 	}

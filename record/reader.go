@@ -3,7 +3,10 @@ package record
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"fmt"
+	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -19,64 +22,102 @@ import (
 // maxLineBytes is above the longest command line that Linux accepts, once that is escaped as JSON.
 const maxLineBytes = 64 << 20
 
-// Read opens a run by its folder or its log, or the latest run if name is empty. A damaged line or incident is
-// listed in the run's Damage, and the rest is still read.
+// Read opens a run by its folder, its log or its Slurm job's id, or the latest run if name is empty. A damaged line
+// or incident is listed in the run's Damage, and the rest is still read.
 func Read(name string) (*Run, error) {
-	path, err := findLog(name)
+	log, err := findLog(name)
 	if err != nil {
 		return nil, err
 	}
-	run := &Run{Dir: filepath.Dir(path), Attempts: []Attempt{}, Incidents: []Incident{}, Notices: []Event{}}
-	repairer := &redactionRepairer{path: path}
-	err = run.readLog(path, repairer)
+	return readRun(log, withProcesses)
+}
+
+// incidentReader returns the JSON of the incident at a path. It is withProcesses or withoutProcesses.
+type incidentReader func(path string) ([]byte, error)
+
+func readRun(log string, readIncident incidentReader) (*Run, error) {
+	file, err := os.Open(log)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the run: %w", err)
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the run: %w", err)
+	}
+
+	run := newRun(log, info)
+	repairer := &redactionRepairer{path: log}
+	err = run.readLog(file, repairer)
 	switch {
 	case err != nil:
-		return nil, err
+		return nil, fmt.Errorf("cannot read %s: %w", log, err)
 	case run.Format > Format:
-		return nil, fmt.Errorf("cannot read %s: it has format %d, which needs a newer stepwatch", path, run.Format)
+		return nil, fmt.Errorf("cannot read %s: it has format %d, which needs a newer stepwatch", log, run.Format)
 	case run.Format == 0 && len(run.Attempts) == 0:
-		return nil, fmt.Errorf("cannot read %s: it is not the log of a stepwatch run", path)
+		return nil, fmt.Errorf("cannot read %s: it is not the log of a stepwatch run", log)
 	}
 	run.Format = Format
-	run.readIncidents(repairer)
+	run.readIncidents(readIncident, repairer)
 	if repairer.source != "" {
 		const damage = "redaction had overwritten a part of the times; that part is estimated from "
 		run.Damage = append(run.Damage, damage+repairer.source)
 	}
+	if run.Slurm == nil {
+		run.Slurm = jobOfFolder(run.Dir)
+	}
+	run.completeNodes()
+	run.settleState()
 	// The first release left the secrets of the command line in its records, and reports get passed around.
 	var redactor secret.Redactor
 	redactor.LearnCommand(run.Command)
 	return redactedBy(&redactor, run), nil
 }
 
-func (r *Run) readLog(path string, repairer *redactionRepairer) error {
-	log, err := os.Open(path)
-	if err != nil {
-		return fmt.Errorf("cannot read the run: %w", err)
+// newRun returns a run of which nothing has been read. Its lists are empty in JSON, and never null.
+func newRun(log string, info fs.FileInfo) *Run {
+	return &Run{
+		Dir:       filepath.Dir(log),
+		Log:       log,
+		ShortPath: shortPath(log),
+		Nodes:     []string{},
+		Attempts:  []Attempt{},
+		Incidents: []Incident{},
+		Notices:   []Event{},
+		logID:     idOf(info),
 	}
-	defer log.Close()
+}
 
-	lines := bufio.NewScanner(transform.NewReader(log, textDecoder()))
-	lines.Buffer(nil, maxLineBytes)
+func (r *Run) readLog(log io.Reader, repairer *redactionRepairer) error {
+	lines := linesOf(log)
 	for number := 1; lines.Scan(); number++ {
-		var event Event
 		line := bytes.TrimSpace(lines.Bytes())
-		if repairer.decode(line, &event) == nil && event.Kind != "" {
+		if event, isEvent := decodeEvent(line, repairer); isEvent {
 			r.apply(event)
 		} else if len(line) > 0 {
 			r.Damage = append(r.Damage, fmt.Sprintf("line %d of %s is not an event", number, eventsFile))
 		}
 	}
-	if err := lines.Err(); err != nil {
-		return fmt.Errorf("cannot read %s: %w", path, err)
-	}
-	return nil
+	return lines.Err()
 }
 
-func (r *Run) readIncidents(repairer *redactionRepairer) {
+// firstEvent returns the first line of a log, or an empty event if that line cannot be read.
+func firstEvent(log string) Event {
+	file, err := os.Open(log)
+	if err != nil {
+		return Event{}
+	}
+	defer file.Close()
+	lines := linesOf(file)
+	lines.Scan()
+	event, _ := decodeEvent(lines.Bytes(), &redactionRepairer{path: log})
+	return event
+}
+
+func (r *Run) readIncidents(readIncident incidentReader, repairer *redactionRepairer) {
 	for _, folder := range incidentFolders(r.Dir) {
 		var incident Incident
-		data, err := readText(filepath.Join(folder, incidentFile))
+		data, err := readIncident(filepath.Join(folder, incidentFile))
 		if err == nil {
 			err = repairer.decode(data, &incident)
 		}
@@ -92,6 +133,55 @@ func (r *Run) readIncidents(repairer *redactionRepairer) {
 			return i.Attempt == e.Attempt
 		})
 	})
+}
+
+func withProcesses(path string) ([]byte, error) { return readText(path) }
+
+// withoutProcesses stops reading at the incident's last key, which holds the stack of every thread. It goes by the
+// indentation that writeIncidentFolder gives that key, and so reads a file with any other layout whole.
+func withoutProcesses(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	var data []byte
+	lines := linesOf(file)
+	for lines.Scan() {
+		data = append(data, lines.Bytes()...)
+		if string(lines.Bytes()) == incidentIndent+`"processes": [` {
+			return append(data, "]}"...), nil
+		}
+	}
+	return data, lines.Err()
+}
+
+// completeNodes sorts the run's nodes. The log of an earlier release lists none, so they are taken from the status
+// and the incidents too.
+func (r *Run) completeNodes() {
+	if len(r.Nodes) == 0 {
+		var status Status
+		_ = ReadJSON(filepath.Join(r.Dir, statusFile), &status) // Without a status file, fewer nodes are known.
+		for _, rank := range status.Ranks {
+			r.Nodes = append(r.Nodes, rank.Node)
+		}
+	}
+	r.Nodes = append(r.Nodes, r.Host)
+	for _, incident := range r.Incidents {
+		r.Nodes = append(r.Nodes, incident.Host)
+		for _, group := range incident.Groups {
+			r.Nodes = append(r.Nodes, group.Hosts...)
+		}
+	}
+	slices.SortFunc(r.Nodes, compareNodeNames)
+	r.Nodes = slices.DeleteFunc(slices.Compact(r.Nodes), func(name string) bool { return name == "" })
+}
+
+// compareNodeNames puts gpu9 before gpu10.
+func compareNodeNames(a, b string) int {
+	const digits = "0123456789"
+	byStem := strings.Compare(strings.TrimRight(a, digits), strings.TrimRight(b, digits))
+	return cmp.Or(byStem, cmp.Compare(len(a), len(b)), strings.Compare(a, b))
 }
 
 // incidentFolder returns where an incident belongs. Incidents are numbered from 1.
@@ -118,6 +208,12 @@ func incidentFolders(runDir string) []string {
 
 // textDecoder reads UTF-8, or whichever Unicode encoding an editor has marked the file with.
 func textDecoder() transform.Transformer { return unicode.BOMOverride(transform.Nop) }
+
+func linesOf(file io.Reader) *bufio.Scanner {
+	lines := bufio.NewScanner(transform.NewReader(file, textDecoder()))
+	lines.Buffer(nil, maxLineBytes)
+	return lines
+}
 
 func readText(path string) ([]byte, error) {
 	data, err := os.ReadFile(path)

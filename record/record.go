@@ -2,7 +2,8 @@
 // docs/record.md describes the formats.
 //
 // A Writer appends the Events of a run to its log, and saves each Incident in a folder. Read turns such a directory
-// back into a Run. Redacted removes the job's secrets from any value before the value is stored or shown.
+// back into a Run, and List finds all of a user's runs. Redacted removes the job's secrets from any value before the
+// value is stored or shown.
 package record
 
 // Format is the version of all that is stored, apart from evidence files, which carry a version of their own.
@@ -20,4 +21,6 @@ const (
 	evidenceFile = "evidence" + EvidenceExtension
 	// evidenceDir holds the evidence that belongs to no incident.
 	evidenceDir = "evidence"
+	// nodesDir holds a folder for each agent that has lost its leader, and has kept a record of its own.
+	nodesDir = "nodes"
 )

@@ -16,6 +16,7 @@ var structuralFields = []string{
 	"Host", "Hosts", "Node", "Machine", "MachineID", "Job", "Dir", "Run", "Control", "Trigger", "State", "Wchan",
 	"Python", "FS", "GPU", "Device", "PreviousDevice", "UUID", "Bus", "Instance", "Check", "Finding.Reason",
 	"Fault.Reason", "Call.Name", "GPU.Name", "NodeLook.Name", "NodeEnding.Name", "Operation.Group",
+	"Run.Log", "Run.ShortPath", "Run.Nodes", "Event.Nodes", "SlurmJob.ID", "SlurmJob.RawID", "SlurmJob.NodeList",
 }
 
 // Redacted returns a deep copy of a value, such as an incident or an event, without the secrets in its text.
@@ -107,7 +108,8 @@ var textFields = lazy.Memo(func(structure reflect.Type) []int {
 		isText := field.Type == reflect.TypeFor[string]() || field.Type == reflect.TypeFor[[]string]()
 		qualifiedName := structure.Name() + "." + field.Name
 		listed := slices.Contains(structuralFields, field.Name) || slices.Contains(structuralFields, qualifiedName)
-		if field.IsExported() && (!isText || !listed) {
+		isSteps := field.Type == reflect.TypeFor[[]StepAt]() // These are many, and only numbers.
+		if field.IsExported() && !isSteps && (!isText || !listed) {
 			numbers = append(numbers, i)
 		}
 	}

@@ -7,11 +7,22 @@ import (
 
 // Run is a run directory as it was read. Its JSON form is the output of "stepwatch report --json".
 type Run struct {
-	Format  int      `json:"format"`
-	Dir     string   `json:"dir"`
-	Command []string `json:"command"`
-	Host    string   `json:"host"`
-	PID     int      `json:"pid"`
+	Format int    `json:"format"`
+	Dir    string `json:"dir"`
+	// Log is the path of the run's log. Unlike Dir, it still means this run when a later run has joined it in Dir.
+	Log string `json:"-"`
+	// ShortPath is the shortest path by which Read finds this run, and no later run in Dir.
+	ShortPath string   `json:"-"`
+	Command   []string `json:"command"`
+	Host      string   `json:"host"`
+	PID       int      `json:"pid"`
+	// Nodes has the sorted names of all nodes on which a part of stepwatch has run, with Host among them.
+	Nodes []string `json:"nodes"`
+	// State is how the run stood when it was read. It is any state of a Status but Ended, or else says how the run
+	// has ended, as Finished does.
+	State string `json:"state"`
+	// LastSeen is the latest time in the run's log and status.
+	LastSeen time.Time `json:"last_seen"`
 	// Slurm is the Slurm job in which the run took place, or nil.
 	Slurm *SlurmJob `json:"slurm,omitempty"`
 	// MachineID, ProcessStart and EvidenceFormat come from the RunStarted event.
@@ -35,6 +46,9 @@ type Run struct {
 	// of the last attempt.
 	decisions      int
 	endedUndecided bool
+	// requeued comes from the RunEnded event.
+	requeued bool
+	logID    fileID
 }
 
 // Attempt is one start of the command.
@@ -86,6 +100,8 @@ type StepAt struct {
 
 // apply adds what one event of the log says. It ignores the kinds of event that a later version may add.
 func (r *Run) apply(e Event) {
+	r.Started = cmp.Or(r.Started, e.Time) // The log may have lost its first line.
+	r.noteTime(e.Time)
 	attempt := r.attemptOf(e)
 	switch e.Kind {
 	case RunStarted:
@@ -100,6 +116,8 @@ func (r *Run) apply(e Event) {
 		r.Started = e.Time
 	case AttemptStarted:
 		r.Attempts = append(r.Attempts, Attempt{Number: e.Attempt, PID: e.PID, Started: e.Time, Control: e.Control})
+	case NodesJoined:
+		r.Nodes = append(r.Nodes, e.Nodes...)
 	case StartedWarm:
 		attempt.Warm = true
 	case Resumed:
@@ -135,6 +153,7 @@ func (r *Run) apply(e Event) {
 	case RunEnded:
 		r.Ended = e.Time
 		r.ExitCode = e.ExitCode
+		r.requeued = e.Requeues
 	case Warned, Signalled, Stalled:
 		r.Notices = append(r.Notices, e)
 	case Decided:

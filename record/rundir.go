@@ -1,12 +1,16 @@
 package record
 
 import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -44,33 +48,77 @@ func createLog(dir string) (*os.File, error) {
 	}
 }
 
-// markLatest points latestLink at a run's log. A failure is ignored, since the user can still name the run.
-func markLatest(log string) {
+// linkInStateDir points a link in the state folder at a run's log. A failure is ignored, since the user can still
+// name the run's directory.
+func linkInStateDir(name, log string) {
 	state, err := StateDir()
-	if err != nil || os.MkdirAll(state, 0o700) != nil {
+	link := filepath.Join(state, name)
+	if err != nil || os.MkdirAll(filepath.Dir(link), 0o700) != nil {
 		return
 	}
-	draft := filepath.Join(state, fmt.Sprintf(".latest-%d-%d", os.Getpid(), time.Now().UnixNano()))
+	draft := filepath.Join(state, fmt.Sprintf(".link-%d-%d", os.Getpid(), time.Now().UnixNano()))
 	if os.Symlink(log, draft) != nil {
 		return
 	}
-	if os.Rename(draft, filepath.Join(state, latestLink)) != nil {
+	if os.Rename(draft, link) != nil {
 		_ = os.Remove(draft)
 	}
 }
 
-// findLog returns the log that a user means by name. An empty name means the latest run, a folder means the last run
-// in that folder, and a file means itself.
+// linkToElsewhere names the link to a log outside the state folder. A path that is used again gets the same link.
+func linkToElsewhere(log string) string {
+	digest := sha256.Sum256([]byte(log))
+	return filepath.Join(elsewhereDir, hex.EncodeToString(digest[:8]))
+}
+
+// findLog returns the log that a user means by name. An empty name means the latest run, a job id a run of that job,
+// a folder the last run in that folder, and a file itself.
 func findLog(name string) (string, error) {
-	if name == "" {
+	switch {
+	case name == "":
 		return latestLog()
+	case meansJob(name):
+		return findJobLog(name)
 	}
-	if info, err := os.Stat(name); err == nil && !info.IsDir() {
-		return name, nil
+	path := cmp.Or(inDefaultPlace(name), name)
+	if info, err := os.Stat(path); err == nil && !info.IsDir() {
+		return path, nil
 	}
+	return lastLogIn(path), nil
+}
+
+// inDefaultPlace returns the path of a name such as 20261225-054113-16028 or 48211/run-2 among the state folder's
+// runs. It returns "" if there is no such run, and if the working directory has something of that name.
+func inDefaultPlace(name string) string {
+	state, err := StateDir()
+	path := filepath.Join(state, runsDir, name)
+	if err != nil || !filepath.IsLocal(name) || exists(name) {
+		return ""
+	}
+	if _, err := os.Stat(path); err != nil {
+		return ""
+	}
+	return path
+}
+
+// shortPath returns the value for Run.ShortPath.
+func shortPath(log string) string {
+	path := filepath.Dir(log)
+	if lastLogIn(path) != log {
+		path = log
+	}
+	state, _ := StateDir()
+	name, isInDefaultPlace := strings.CutPrefix(path, filepath.Join(state, runsDir)+"/")
+	if isInDefaultPlace && !jobID.Matches(name) && !exists(name) {
+		return name
+	}
+	return path
+}
+
+func lastLogIn(dir string) string {
 	for n := 1; ; n++ {
-		if _, err := os.Stat(nthLog(name, n+1)); err != nil {
-			return nthLog(name, n), nil
+		if _, err := os.Stat(nthLog(dir, n+1)); err != nil {
+			return nthLog(dir, n)
 		}
 	}
 }

@@ -5,7 +5,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
+
+	"stepwatch/internal/lazy"
 )
+
+// This file finds the runs of a Slurm job.
 
 // SlurmJob says in which Slurm job a run took place.
 type SlurmJob struct {
@@ -14,20 +20,97 @@ type SlurmJob struct {
 	// RawID is $SLURM_JOB_ID. It differs from ID only for a task of an array.
 	RawID string `json:"raw_id"`
 	Name  string `json:"name,omitempty"`
+	// NodeList is the job's allocation as Slurm writes it, such as gpu[01-04].
+	NodeList string `json:"node_list,omitempty"`
 }
 
 // ErrNoRunOfJob means that no record is known of a Slurm job.
 var ErrNoRunOfJob = errors.New("no run is recorded")
 
-// ReadJob opens the latest run of a Slurm job.
+var jobID = lazy.Compile(`^[1-9]\d*(?:_\d+)?$`)
+
+// isNamedBy reports whether an id means this job, or the array of which this job is a task. The receiver may be nil.
+func (j *SlurmJob) isNamedBy(id string) bool {
+	return j != nil && (j.ID == id || j.RawID == id || j.isTaskOf(id))
+}
+
+// isTaskOf reports whether the job is a task of the array with that id.
+func (j *SlurmJob) isTaskOf(array string) bool { return strings.HasPrefix(j.ID, array+"_") }
+
+// meansJob reports whether a name that the user has given is a job id. A file of that name comes first, and so does
+// a folder that holds a record. Any other folder does not, because jobs often name their output after their id.
+func meansJob(name string) bool {
+	if !jobID.Matches(name) {
+		return false
+	}
+	info, err := os.Stat(name)
+	return err != nil || info.IsDir() && !holdsRecord(name)
+}
+
+// ReadJob opens the latest run of a Slurm job, or the latest that is still going on if there is such a run. The id
+// of an array is an error if more than one of its tasks has a run.
 func ReadJob(id string) (*Run, error) {
-	state, err := StateDir()
+	log, err := findJobLog(id)
 	if err != nil {
 		return nil, err
 	}
-	dir := filepath.Join(state, runsDir, id)
-	if _, err := os.Stat(dir); err != nil {
-		return nil, fmt.Errorf("%w for job %s", ErrNoRunOfJob, id)
+	return readRun(log, withProcesses)
+}
+
+func findJobLog(id string) (string, error) {
+	runs, err := listJob(id)
+	if err != nil {
+		return "", err
 	}
-	return Read(dir)
+	// One task of an array has the array's id as its own. In that task, $SLURM_JOB_ID must mean the task.
+	hasRawID := func(run *Run) bool { return run.Slurm.RawID == id }
+	if id == os.Getenv("SLURM_JOB_ID") && slices.ContainsFunc(runs, hasRawID) {
+		runs = slices.DeleteFunc(runs, func(run *Run) bool { return !hasRawID(run) })
+	}
+	// Slurm reuses its ids, so only the latest run says whether the id is an array's.
+	latest := runs[0]
+	isOtherTask := func(run *Run) bool { return run.Slurm.isTaskOf(id) && run.Slurm.ID != latest.Slurm.ID }
+	if latest.Slurm.isTaskOf(id) && slices.ContainsFunc(runs, isOtherTask) {
+		const format = `cannot tell which run of job %s you mean, because the job is an array; ` +
+			`name one task, such as %s, or list them all with "stepwatch runs %[1]s"`
+		return "", fmt.Errorf(format, id, latest.Slurm.ID)
+	}
+	if i := slices.IndexFunc(runs, (*Run).IsGoingOn); i >= 0 {
+		return runs[i].Log, nil
+	}
+	return latest.Log, nil
+}
+
+// listJob is List for one job, or for all tasks of an array. It returns at least one run, or an error.
+func listJob(id string) ([]*Run, error) {
+	runs, err := listLogs(func(log string) bool { return jobOfLog(log).isNamedBy(id) })
+	switch {
+	case len(runs) > 0:
+		return runs, nil
+	case err != nil:
+		return nil, fmt.Errorf("%w for job %s, but %w", ErrNoRunOfJob, id, err)
+	}
+	return nil, fmt.Errorf(`%w for job %s; "stepwatch runs" lists your runs`, ErrNoRunOfJob, id)
+}
+
+// jobOfLog reads no more than the first event of a log. It returns nil for a run outside Slurm.
+func jobOfLog(log string) *SlurmJob {
+	if job := firstEvent(log).Slurm; job != nil {
+		return job
+	}
+	return jobOfFolder(filepath.Dir(log))
+}
+
+// defaultFolderOfJob matches the folder of a run in the state folder, if that is named after a Slurm job.
+var defaultFolderOfJob = lazy.Compile(`/stepwatch/` + runsDir + `/(\d+)(?:/` + nodesDir + `/[^/]+)?(?:/run-\d+)?$`)
+
+// jobOfFolder returns the job after which a run directory is named, or nil. Nothing else tells the job of a record
+// that the first release wrote, or that has lost its first line.
+func jobOfFolder(dir string) *SlurmJob {
+	absolute, _ := filepath.Abs(dir)
+	groups := defaultFolderOfJob().FindStringSubmatch(absolute)
+	if groups == nil {
+		return nil
+	}
+	return &SlurmJob{ID: groups[1], RawID: groups[1]}
 }

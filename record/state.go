@@ -12,6 +12,8 @@ import (
 const (
 	runsDir = "runs"
 	jobsDir = "jobs"
+	// elsewhereDir has a link to the log of each run that was given its own directory.
+	elsewhereDir = "elsewhere"
 	// latestLink points at the log of the latest run.
 	latestLink = "latest"
 )

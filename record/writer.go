@@ -74,7 +74,7 @@ func (w *Writer) open(dir string, isLeader bool) (err error) {
 	}
 	if !isLeader {
 		host, _ := os.Hostname()
-		dir = filepath.Join(dir, "nodes", host)
+		dir = filepath.Join(dir, nodesDir, host)
 	} else if inStateDir {
 		defer pruneRuns(filepath.Dir(dir))
 	}
@@ -84,7 +84,11 @@ func (w *Writer) open(dir string, isLeader bool) (err error) {
 	}
 	w.dir.Store(new(filepath.Dir(w.log.Name())))
 	if isLeader {
-		markLatest(w.log.Name())
+		linkInStateDir(latestLink, w.log.Name())
+	}
+	if !inStateDir {
+		linkInStateDir(linkToElsewhere(w.log.Name()), w.log.Name())
+		pruneLinks()
 	}
 	return nil
 }
@@ -148,9 +152,12 @@ func (w *Writer) SaveIncident(incident Incident, stacksText string, evidence Enc
 	})
 }
 
+// incidentIndent is one level of indentation in an incident's file.
+const incidentIndent = " "
+
 // writeIncidentFolder writes the folder whole or not at all.
 func writeIncidentFolder(folder string, incident Incident, stacksText string) error {
-	data, err := json.MarshalIndent(incident, "", " ")
+	data, err := json.MarshalIndent(incident, "", incidentIndent)
 	if err != nil {
 		return err
 	}

@@ -20,6 +20,7 @@ type nodes interface {
 	Signal(sig syscall.Signal) (concernsJob bool)
 	ReplaceNodes(bad []string) (replaced bool)
 	ReplacedNodes() []string
+	NodeNames() []string
 	Close(exitCode int)
 }
 

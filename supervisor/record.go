@@ -26,6 +26,7 @@ func (r *run) openRecord() {
 		MachineID:      machineID,
 		ProcessStart:   processStart,
 	})
+	r.status.recordedNodes = map[string]bool{}
 	r.record.Enqueue(evidence.PrepareEncoding)
 }
 
@@ -33,7 +34,9 @@ func (r *run) closeRecord() {
 	if err := r.config.Cluster.Node.Stdout.Lost(); err != nil {
 		r.warn("some of the job's output could not be written: " + err.Error())
 	}
-	r.record.Append(record.Event{Kind: record.RunEnded, ExitCode: r.exitCode})
+	r.guardReporting("listing the nodes", r.recordNewNodes)
+	requeues := r.requeue != nil && !r.cancelled
+	r.record.Append(record.Event{Kind: record.RunEnded, ExitCode: r.exitCode, Requeues: requeues})
 	r.record.Close(flushTimeout)
 	r.log.flush()
 }
@@ -46,11 +49,30 @@ func (r *run) appendEvent(event record.Event) {
 	r.record.Append(event)
 }
 
+// recordNewNodes adds the nodes to the run's log that the log has not listed yet.
+func (r *run) recordNewNodes() {
+	var joined []string
+	for _, name := range r.nodes.NodeNames() {
+		if !r.status.recordedNodes[name] {
+			r.status.recordedNodes[name] = true
+			joined = append(joined, name)
+		}
+	}
+	if len(joined) > 0 {
+		r.record.Append(record.Event{Kind: record.NodesJoined, Nodes: joined})
+	}
+}
+
 // currentSlurmJob returns nil outside Slurm.
 func currentSlurmJob() *record.SlurmJob {
 	id := cordon.SlurmJobID()
 	if id == "" {
 		return nil
 	}
-	return &record.SlurmJob{ID: id, RawID: os.Getenv("SLURM_JOB_ID"), Name: os.Getenv("SLURM_JOB_NAME")}
+	return &record.SlurmJob{
+		ID:       id,
+		RawID:    os.Getenv("SLURM_JOB_ID"),
+		Name:     os.Getenv("SLURM_JOB_NAME"),
+		NodeList: os.Getenv("SLURM_JOB_NODELIST"),
+	}
 }

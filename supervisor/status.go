@@ -26,6 +26,8 @@ type statusOutputs struct {
 	nextAt time.Time
 	// incidentCounts counts the run's incidents by cause.
 	incidentCounts map[string]int
+	// recordedNodes has the nodes that the run's log has listed.
+	recordedNodes map[string]bool
 	// latest is the status from which the metrics are made, on other goroutines.
 	latest atomic.Pointer[record.Status]
 	// metricsFileLock is held while the metrics file is written. It also guards metricsFileFailed.
@@ -33,7 +35,7 @@ type statusOutputs struct {
 	metricsFileFailed bool
 }
 
-// publishStatusIfDue writes the status and the metrics, and now and then logs the step.
+// publishStatusIfDue writes the status and the metrics, logs new nodes, and now and then logs the step.
 func (r *run) publishStatusIfDue() {
 	now := time.Now()
 	if now.Before(r.status.nextAt) {
@@ -43,6 +45,7 @@ func (r *run) publishStatusIfDue() {
 	r.status.nextAt = now.Add(statusPeriod + time.Duration(len(status.Ranks))*statusPeriodPerRank)
 	r.record.SaveStatus(status)
 	r.exportMetrics(status)
+	r.recordNewNodes()
 	if status.Step == nil {
 		return
 	}
