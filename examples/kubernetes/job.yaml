@@ -1,5 +1,7 @@
-# This Job has four pods, whose trainings restart together inside the same pods. The image must contain stepwatch.
-# Run these commands first:
+# This Job runs one training on four pods. After a failure, stepwatch restarts the training in all four pods together,
+# and the pods themselves keep running. The image must contain stepwatch.
+#
+# Before you apply this file, create the service account, and the secret by which the pods recognise each other:
 #
 #   kubectl apply -f rbac.yaml
 #   kubectl create secret generic train-stepwatch --from-literal secret="$(openssl rand -hex 16)"
@@ -20,8 +22,9 @@ spec:
   parallelism: 4
   backoffLimit: 12
   podReplacementPolicy: Failed
-  # Exit code 75 means a bad node, so the pods are created again elsewhere. The Job fails on 124, which is a hang that
-  # no restart has helped, and on 125, which is an error of stepwatch itself.
+  # If stepwatch finds a bad node, it exits with 75, and Kubernetes creates the pods again, off that node. New pods
+  # would not help after 124, which means that the job has hung and stepwatch has given up, or after 125, which means a
+  # wrong flag or a failure of stepwatch itself. Those two exit codes therefore fail the Job.
   podFailurePolicy:
     rules:
       - action: FailJob

@@ -1,4 +1,5 @@
-# These are exactly the rights that "--cordon drain" needs. Without "drain", stepwatch needs no rights.
+# This file creates a service account with exactly the rights that "--cordon drain" needs to take a bad node out of the
+# cluster. Without that flag, stepwatch needs no rights.
 apiVersion: v1
 kind: ServiceAccount
 metadata: {name: stepwatch, namespace: default}
@@ -7,7 +8,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: stepwatch-cordon}
 rules:
-  # "list" lets stepwatch count the nodes that the job has cordoned, for --max-cordons.
+  # "patch" lets stepwatch cordon a node. "list" lets it count the nodes that the job has cordoned, for --max-cordons.
   - {apiGroups: [""], resources: [nodes], verbs: [list, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -16,7 +17,7 @@ metadata: {name: stepwatch-cordon}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: stepwatch-cordon}
 subjects: [{kind: ServiceAccount, name: stepwatch, namespace: default}]
 ---
-# Events about nodes live in the namespace "default", wherever the job runs.
+# stepwatch posts an Event at each cordon. Events about nodes belong to the namespace "default", wherever the job runs.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: stepwatch-events, namespace: default}

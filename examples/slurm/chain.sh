@@ -1,8 +1,12 @@
 #!/bin/bash
-# sbatch --nodes 2 --time 4:00:00 chain.sh train.py
+# This script runs a training that is longer than the time limit. Submit it with:
 #
-# Ten minutes before the time limit the job is asked to save, by USR1 or by a rescue, and is then requeued. Every start
-# but the first gets --resume.
+#   sbatch --nodes 2 --time 4:00:00 chain.sh train.py
+#
+# Ten minutes before the limit, stepwatch has the training save a checkpoint, and then requeues the job. If the training
+# handles USR1, stepwatch asks for the checkpoint with that signal. With --rescue, Lightning and Hugging Face's Trainer
+# save without such a handler. At every start but the first, stepwatch adds --resume to the training's arguments.
+# docs/time-limit.md has the details.
 #SBATCH --requeue --open-mode=append
 
 exec stepwatch --requeue-before 10m --rescue --restart-args --resume srun python "$@"

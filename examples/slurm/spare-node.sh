@@ -1,8 +1,10 @@
 #!/bin/bash
-# sbatch --nodes 5 spare-node.sh train.py
+# This script keeps one node of the allocation as a spare. To train on four nodes, submit it with:
 #
-# One node of the allocation is a spare. If another node goes bad, the next srun step starts at once without the bad
-# node. So the tasks must not depend on a particular node: here they meet at the first node of their own srun step.
+#   sbatch --nodes 5 spare-node.sh train.py
+#
+# If a node goes bad, stepwatch runs srun again at once without that node, and the job does not wait in the queue. Any
+# node may be left out, so the tasks cannot meet at a fixed node. They meet at the first node of their own srun.
 #SBATCH --requeue --open-mode=append
 
 nodes=$((SLURM_JOB_NUM_NODES - 1))
