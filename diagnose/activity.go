@@ -8,7 +8,8 @@ type Activity int
 // The activities.
 const (
 	// ActivityUnknown is the activity at the first sample, which has nothing to be compared with, and that of a node
-	// that cannot tell. It must stay the zero value, so that an answer without an activity never counts as idle.
+	// that cannot compare its samples. It must stay the zero value, so that an answer without an activity never counts
+	// as idle.
 	ActivityUnknown Activity = iota
 	// Idle is a job that shows no sign of work.
 	Idle
@@ -53,8 +54,8 @@ func (a *Activity) UnmarshalText(text []byte) error {
 // Work is the result of comparing a sample with the earlier samples of the same quiet period.
 type Work struct {
 	Activity Activity `json:"activity,omitzero"`
-	// Reason is the strongest sign of work. For an unknown activity it says why a node could not tell, and
-	// it is empty at a first sample.
+	// Reason is the strongest sign of work. For an unknown activity, Reason says what has kept a node from judging, or
+	// is empty at a first sample.
 	Reason string `json:"reason,omitempty"`
 	// IdleRanks are the ranks that neither work nor wait for others. Ranks that wait while rank 0 evaluates the model
 	// are not among them.
@@ -73,7 +74,7 @@ type Work struct {
 	WaitsForOtherNodes bool `json:"waits_for_other_nodes,omitempty"`
 }
 
-// WorkingRank is a rank that works, with the place in the program at which it does.
+// WorkingRank is a rank that works, with its location in the program.
 type WorkingRank struct {
 	Rank     int    `json:"rank"`
 	Location string `json:"location,omitempty"`

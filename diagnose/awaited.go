@@ -14,7 +14,7 @@ type certainty int
 
 const (
 	notAwaited certainty = iota
-	// maybeAwaited is one of several threads that a wait may be for. Such a thread may also be a daemon that goes round
+	// maybeAwaited is one of several threads that a wait may be for. Such a thread may also be a daemon that only runs
 	// its event loop, so fewer signs count as its work.
 	maybeAwaited
 	surelyAwaited
@@ -43,8 +43,8 @@ type awaitedThreads struct {
 	certainties map[threadRef]certainty
 	// wholeProcesses has the pids of the processes of which any thread may be awaited.
 	wholeProcesses map[int]bool
-	// unclear means that some wait may be for any process of the job.
-	unclear bool
+	// awaitsEverything means that some wait may be for any process of the job.
+	awaitsEverything bool
 	// leavesNode means that some wait may be for a process on another node. Waits in collectives do not count, because
 	// every node starts from all its ranks.
 	leavesNode bool
@@ -117,11 +117,11 @@ func (a *awaitedThreads) isWaitingRank(pid int) bool {
 }
 
 // awaitThread records that the job waits for a thread, and goes on to whatever that thread waits for.
-func (a *awaitedThreads) awaitThread(p stacks.Process, index int, how certainty) {
-	if index >= len(p.Threads) || a.certaintyOf(p.PID, index) >= how {
+func (a *awaitedThreads) awaitThread(p stacks.Process, index int, level certainty) {
+	if index >= len(p.Threads) || a.certaintyOf(p.PID, index) >= level {
 		return
 	}
-	a.certainties[threadRef{pid: p.PID, index: index}] = how
+	a.certainties[threadRef{pid: p.PID, index: index}] = level
 
 	thread := p.Threads[index]
 	isLibraryThread := index > 0 && !slices.ContainsFunc(thread.Frames, isPython)
@@ -132,19 +132,20 @@ func (a *awaitedThreads) awaitThread(p stacks.Process, index int, how certainty)
 	case index == 0 && a.isWaitingRank(p.PID):
 		a.awaitCommunicationThreads(p)
 	default:
-		if !a.followWait(p, a.rules.classifyThread(thread), how) {
-			a.followUnclearWait(p, thread, how)
+		if !a.followWait(p, a.rules.classifyThread(thread), level) {
+			a.followUnclearWait(p, thread, level)
 		}
 	}
 }
 
 // followUnclearWait is for a thread that may be waiting for anything.
-func (a *awaitedThreads) followUnclearWait(p stacks.Process, thread stacks.Thread, how certainty) {
-	if how == surelyAwaited || a.rules.runsJobCode(thread) {
+func (a *awaitedThreads) followUnclearWait(p stacks.Process, thread stacks.Thread, level certainty) {
+	if level == surelyAwaited || a.rules.runsJobCode(thread) {
 		a.awaitEverything()
 		return
 	}
-	// A library's own thread mostly sleeps between its chores. At most it polls a child that the library has started.
+	// A library's own thread mostly sleeps between periodic tasks. At most it polls a child that the library has
+	// started.
 	for _, pid := range a.children[p.PID] {
 		a.awaitProcess(pid)
 	}
@@ -153,7 +154,8 @@ func (a *awaitedThreads) followUnclearWait(p stacks.Process, thread stacks.Threa
 // awaitProcess records that the job may wait for any thread of a process.
 func (a *awaitedThreads) awaitProcess(pid int) {
 	p, found := a.byPID[pid]
-	// A launcher that has started the ranks only watches them. One that a rank has started is like any other child.
+	// A launcher that has started the ranks only watches them. A launcher that a rank has started is awaited like any
+	// other child.
 	if !found || a.wholeProcesses[pid] || len(a.ranks) > 0 && a.rankPIDs[pid] == 0 && a.rules.isLauncher(p) {
 		return
 	}
@@ -163,12 +165,12 @@ func (a *awaitedThreads) awaitProcess(pid int) {
 	}
 }
 
-// awaitEverything gives the job the benefit of the doubt.
+// awaitEverything counts every process as awaited, for a wait whose target cannot be found.
 func (a *awaitedThreads) awaitEverything() {
-	if a.unclear {
+	if a.awaitsEverything {
 		return
 	}
-	a.unclear = true
+	a.awaitsEverything = true
 	a.leavesNode = true
 	for _, p := range a.processes {
 		a.awaitProcess(p.PID)
@@ -190,17 +192,17 @@ func (a *awaitedThreads) awaitCommunicationThreads(p stacks.Process) {
 			a.certainties[ref] = max(a.certainties[ref], maybeAwaited)
 		}
 	}
-	a.awaitPartnersThatAreNoRanks(p)
+	a.awaitNonRankPartners(p)
 }
 
-// awaitPartnersThatAreNoRanks records the processes with which a waiting rank may communicate although they are no
-// ranks, such as an inference server that gets new weights.
-func (a *awaitedThreads) awaitPartnersThatAreNoRanks(p stacks.Process) {
+// awaitNonRankPartners records the processes with which a waiting rank may communicate although they are not ranks,
+// such as an inference server that gets new weights.
+func (a *awaitedThreads) awaitNonRankPartners(p stacks.Process) {
 	var partners []int
 	for index, thread := range p.Threads {
 		// The driver's threads wait on pipes that every forked child holds too.
-		isOfDriver := a.rules.classifyThread(thread).kind == kindCUDA
-		if thread.Call != nil && !isOfDriver && (index == 0 || !isStartedByPython(thread)) {
+		isCUDADriverThread := a.rules.classifyThread(thread).kind == kindCUDA
+		if thread.Call != nil && !isCUDADriverThread && (index == 0 || !isStartedByPython(thread)) {
 			partners = append(partners, thread.Call.PeerPIDs...)
 		}
 	}
@@ -215,20 +217,20 @@ func (a *awaitedThreads) awaitPartnersThatAreNoRanks(p stacks.Process) {
 }
 
 // followWait records what a thread waits for. isClear is false if the thread may also be waiting for something else.
-func (a *awaitedThreads) followWait(p stacks.Process, class threadClass, how certainty) (isClear bool) {
+func (a *awaitedThreads) followWait(p stacks.Process, class threadClass, level certainty) (isClear bool) {
 	thread := class.thread
 	joined := slices.IndexFunc(p.Threads, func(other stacks.Thread) bool { return other.ID == thread.Joins })
 	switch {
 	case class.isStopped(), isDead(p):
 		return true
 	case thread.Joins != 0 && joined >= 0:
-		a.awaitThread(p, joined, how)
+		a.awaitThread(p, joined, level)
 		a.awaitSiblings(p, p.Threads[joined])
 		return true
 	case class.kind == kindFileLock:
 		return a.followLock(thread.Lock)
 	case class.kind == kindDataLoader:
-		a.awaitChildren(p, 0, how)
+		a.awaitChildren(p, 0, level)
 		a.awaitProcess(p.PID) // One thread pins the batches, and another sends the workers their indices.
 		return true
 	case class.kind == kindCUDA && (thread.Call == nil || !thread.Call.Private):
@@ -239,11 +241,11 @@ func (a *awaitedThreads) followWait(p stacks.Process, class threadClass, how cer
 	case thread.Call == nil:
 		return false
 	}
-	return a.followCall(p, class, how)
+	return a.followCall(p, class, level)
 }
 
-// awaitSiblings records the threads that run the same function as a joined thread. The joined thread may be queueing
-// behind those, for a server or a lock.
+// awaitSiblings records the threads that run the same function as a joined thread. The joined thread may be waiting for
+// a server or a lock that one of those threads is using.
 func (a *awaitedThreads) awaitSiblings(p stacks.Process, joined stacks.Thread) {
 	for index, thread := range p.Threads {
 		if index > 0 && entryFunction(thread) == entryFunction(joined) {
@@ -260,23 +262,23 @@ func (a *awaitedThreads) followLock(lock *stacks.Lock) (isClear bool) {
 	return true
 }
 
-// followCall is followWait for a thread of which only the system call says what it waits for.
-func (a *awaitedThreads) followCall(p stacks.Process, class threadClass, how certainty) (isClear bool) {
+// followCall is followWait for a thread that no frame rule explains. It goes by the system call.
+func (a *awaitedThreads) followCall(p stacks.Process, class threadClass, level certainty) (isClear bool) {
 	call := class.thread.Call
 	a.awaitPeers(p, call)
 	pollingSite, hasPolled := a.slowPollers[class.thread.ID]
 	mayPoll := class.isPolling() || hasPolled && pollingSite == class.callSite()
 	switch call.Name {
 	case "wait":
-		a.awaitChildren(p, call.Child, how)
+		a.awaitChildren(p, call.Child, level)
 		return true
 	case "futex":
 		a.awaitProcess(p.PID)
-		// Another Python thread releases a lock of Python's, and that thread's own wait is followed in turn. What ends
-		// the wait of a native library cannot be seen.
+		// Another Python thread releases a lock of Python's, and that thread's own wait is followed in turn. Nothing
+		// shows what a native library's futex waits for.
 		return class.waitsForPythonThread() && !mayPoll
 	case "sleep", "pause":
-		mayWaitForRayTasks := how == surelyAwaited && usesRay(p) // Ray's driver may sleep while its tasks run.
+		mayWaitForRayTasks := level == surelyAwaited && usesRay(p) // Ray's driver may sleep while its tasks run.
 		return !mayPoll && !mayWaitForRayTasks
 	case "read", "write", "recv", "send", "connect", "poll", "select", "epoll_wait":
 		// An event loop with a short timeout may have a timer that polls for anything.
@@ -308,12 +310,12 @@ func (a *awaitedThreads) awaitPeers(p stacks.Process, call *stacks.Call) {
 }
 
 // awaitChildren records the main thread of one child of a process, or of all its children if none has that pid.
-func (a *awaitedThreads) awaitChildren(p stacks.Process, childPID int, how certainty) {
+func (a *awaitedThreads) awaitChildren(p stacks.Process, childPID int, level certainty) {
 	children := a.children[p.PID]
 	if slices.Contains(children, childPID) {
 		children = []int{childPID}
 	}
 	for _, pid := range children {
-		a.awaitThread(a.byPID[pid], 0, how)
+		a.awaitThread(a.byPID[pid], 0, level)
 	}
 }

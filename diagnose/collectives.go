@@ -88,7 +88,7 @@ func (r *rank) sizesThatMustMatch() string {
 }
 
 // explainLeftBehind blames the ranks that are still in a collective which their peers have finished. All members have
-// issued that collective, so on a GPU it is their own device that has stopped.
+// issued that collective, so a blamed rank that uses CUDA is waiting for its own GPU.
 func (s *stall) explainLeftBehind(waits []wait) Diagnosis {
 	culprits := s.waitersOf(waits)
 	first := culprits[0]
@@ -127,8 +127,8 @@ func (s *stall) explainCollectiveHang(ranks []*rank) Diagnosis {
 	return d
 }
 
-// explainCollectiveMismatch takes ranks that wait for each other by the call in which they wait, with the smallest set
-// first. It blames the ranks outside the largest set, if one set is the largest.
+// explainCollectiveMismatch is for ranks that wait for each other. sets groups those ranks by the call in which they
+// wait, with the smallest set first. It blames the ranks outside the largest set, if one set is the largest.
 func (s *stall) explainCollectiveMismatch(sets [][]*rank) Diagnosis {
 	if len(sets) == 1 { // A rank that sends to itself is a cycle of one.
 		return s.explainCollectiveHang(sets[0])
@@ -153,8 +153,8 @@ func (s *stall) explainCollectiveMismatch(sets [][]*rank) Diagnosis {
 	return d
 }
 
-// outsideLargestSet returns the ranks that do something else than the largest set of ranks does, if one set is the
-// largest. Ranks that send or receive at the same call site do the same, although each has a peer of its own.
+// outsideLargestSet returns the ranks whose call differs from that of the largest set of ranks, or nil if two sets are
+// the largest. Sends or receives at the same call site count as one call, although each has a peer of its own.
 func outsideLargestSet(ranks []*rank) []*rank {
 	sets := groupBy(ranks, func(r *rank) awaitedCall {
 		call := r.awaitedCall()
@@ -184,7 +184,7 @@ func describeCall(set []*rank, sets [][]*rank) string {
 	return text + at(r.shownLocation())
 }
 
-// at continues a summary with the place at which a call was made, if that is known.
+// at continues a summary with the location of a call, if that location is known.
 func at(location string) string {
 	if location == "" {
 		return ""
@@ -241,7 +241,7 @@ func (s *stall) isDeadlocked() bool {
 			return every(r.pending, func(op Operation) bool { return s.canNeverFinish(r, op) })
 		})
 	}
-	// Without counts, it takes ranks that are all in blocking MPI collectives, and not all in the same one. The ranks
+	// Without counts, a proof needs all ranks to be in blocking MPI collectives, and not all in the same one. The ranks
 	// in a common collective could still finish among themselves, but would then be seen to transfer data.
 	blocksInMPI := func(r *rank) bool { return r.main.wholeGroup && strings.HasPrefix(r.main.operation, "MPI_") }
 	return every(s.ranks, blocksInMPI) && len(groupBy(s.ranks, func(r *rank) string { return r.main.operation })) > 1

@@ -5,9 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"syscall"
 
-	"stepwatch/joblog"
 	"stepwatch/launcher"
 )
 
@@ -59,13 +57,14 @@ func (r *Rules) Crash(sample Sample, status string) Diagnosis {
 	d.Notes = append(d.Notes, sameErrorNotes(d, lines)...)
 	d.Groups = []Group{}
 	d.TimedOut = r.timeoutReports(sample)
-	errorMayPass := d.NoRetryReason == "" && r.errorRuleFor(d.Error).retry != retryAfterAStep
-	d.Transient = sample.Fault.Found() || d.Cause == OOM || errorMayPass
+	errorMayBeTransient := d.NoRetryReason == "" && r.errorRuleFor(d.Error).retry != retryAfterAStep
+	d.Transient = sample.Fault.Found() || d.Cause == OOM || errorMayBeTransient
 	return d
 }
 
-// withOriginalKernelError undoes a side effect of CUDA's core dump. While that is armed, CUDA reports every fault in a
-// kernel as an unspecified launch failure. A failed assertion can still be told by the line that the kernel prints.
+// withOriginalKernelError undoes a side effect of CUDA's core dump. While the dump is armed, CUDA reports every fault
+// in a kernel as an unspecified launch failure. A failed assertion can still be recognised by the line that the kernel
+// prints.
 func (r *Rules) withOriginalKernelError(d Diagnosis, lines []ErrorLine) Diagnosis {
 	if !strings.Contains(d.Error, "unspecified launch failure") {
 		return d
@@ -102,9 +101,9 @@ func (r *Rules) firstToBlame(sample Sample, lines []ErrorLine) (RankExit, bool) 
 	line, printed := r.firstPrimaryError(lines)
 	// The one process that stepwatch has seen may only have passed on the errors of ranks that it has started
 	// elsewhere.
-	hasOnlyPassedOn := printed && first.Error == "" && isSingleProcess(sample) && !isSignal(first.Status)
+	onlyRelayedErrors := printed && first.Error == "" && isSingleProcess(sample) && !isSignal(first.Status)
 	switch {
-	case failed && !hasOnlyPassedOn:
+	case failed && !onlyRelayedErrors:
 		return first, true
 	case printed && line.Rank != launcher.NoRank:
 		return RankExit{Rank: line.Rank}.withError(line), true
@@ -186,68 +185,4 @@ func (d *Diagnosis) setError(message string, rule errorRule) {
 	d.NeedsExplaining = rule.noRetryReason != "" && !rule.isTypo
 	d.RetryOnce = rule.retry == retryOnce
 	d.ServiceOutage = rule.retry == retryLater
-}
-
-// exitsReportedByLauncher reads the lines in which a launcher tells how ranks have exited.
-func exitsReportedByLauncher(lines []ErrorLine) []RankExit {
-	var exits []RankExit
-	indexOfPID := map[int]int{}
-	for _, line := range lines {
-		report, found := launcher.ParseExit(line.Text)
-		if !found {
-			continue
-		}
-		// Only torchrun's table has the global rank. The same exit may have been reported before, with the local rank.
-		if report.Rank == launcher.NoRank && report.PID != 0 && line.Kind == joblog.Exit {
-			report.Rank = line.Rank
-			if i, seen := indexOfPID[report.PID]; seen && line.Rank != launcher.NoRank {
-				exits[i].Rank = line.Rank
-				continue
-			}
-		}
-		indexOfPID[report.PID] = len(exits)
-		status := DescribeExit(report.Code, syscall.Signal(report.Signal))
-		if report.UnnamedSignal {
-			status = "a signal"
-		}
-		exits = append(exits, RankExit{Rank: report.Rank, PID: report.PID, Status: status})
-	}
-	return exits
-}
-
-// describeOrigin continues a summary with the place at which the rank's exception was raised.
-func (e RankExit) describeOrigin() string {
-	if e.ErrorLocation == "" {
-		return ""
-	}
-	return "; the exception was raised in " + e.ErrorLocation
-}
-
-// isReportedBy reports whether a launcher's report is about this exit. A report without a pid goes by the rank.
-func (e RankExit) isReportedBy(report RankExit) bool {
-	if report.PID == 0 {
-		return report.Rank == e.Rank
-	}
-	return report.PID == e.PID || report.PID == e.InnerPID
-}
-
-func (e RankExit) isFailureOfKnownRank() bool {
-	if e.IsRayWorker && e.Error == "" {
-		return false
-	}
-	return e.Rank >= 0 && e.Status != statusSuccess && (e.Error != "" || e.Sudden || e.Status != "")
-}
-
-// diedWithoutWarning reports whether the rank has died of a signal other than SIGABRT and SIGTERM. Those two follow
-// from an error, the rank's own or another's.
-func (e RankExit) diedWithoutWarning() bool {
-	return isSignal(e.Status) && e.Status != statusAborted && e.Status != statusTerminated
-}
-
-// mayHaveBeenKilled reports whether the rank, a worker of its data loader or an actor may have been ended by SIGKILL.
-func (e RankExit) mayHaveBeenKilled() bool {
-	if e.Error != "" {
-		return strings.Contains(e.Error, "killed by signal: Killed") || launcher.ReportsActorDeath(e.Error)
-	}
-	return e.Status == statusKilled || e.Status == ""
 }

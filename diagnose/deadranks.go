@@ -12,24 +12,24 @@ import (
 // explainLostNode applies if a node does not answer or its stepwatch was killed, unless a visible rank is to blame.
 // Silence is no proof: the network may be cut for a short time, or only the node's agent may be stopped.
 func (s *stall) explainLostNode() Diagnosis {
-	e := s.sample
+	sample := s.sample
 	if len(s.notWaiting) > 0 {
 		return Diagnosis{}
 	}
 	var d Diagnosis
 	switch {
-	case len(e.SilentNodes) > 0:
-		d = Diagnosis{Cause: NodeLost, Node: e.SilentNodes[0], Summary: "no word from " + FormatNodes(e.SilentNodes)}
+	case len(sample.SilentNodes) > 0:
+		d = d.blameLostNodes(sample.SilentNodes)
 		// If no rank is seen to wait, the job may be advancing.
-		d.WaitsForUnseenRanks = e.RanksOutOfSight && len(s.ranks) == 0
-	case len(e.KilledNodes) > 0:
-		d = Vanished(e.KilledNodes)
+		d.WaitsForUnseenRanks = sample.RanksOutOfSight && len(s.ranks) == 0
+	case len(sample.KilledNodes) > 0:
+		d = Vanished(sample.KilledNodes)
 		d.Proof = d.Summary
 	default:
 		return Diagnosis{}
 	}
-	if !e.RanksOutOfSight {
-		d.Culprits = append(d.Culprits, missingNumbers(e.WorldSize, setOf(rankNumbers(s.ranks)))...)
+	if !sample.RanksOutOfSight {
+		d.Culprits = append(d.Culprits, missingNumbers(sample.WorldSize, setOf(rankNumbers(s.ranks)))...)
 	}
 	if len(d.Culprits) > 0 {
 		d.Summary += " (" + FormatRanks(d.Culprits) + ")"
@@ -37,7 +37,7 @@ func (s *stall) explainLostNode() Diagnosis {
 	return d
 }
 
-// Vanished explains a job that has lost the stepwatch of some nodes, and with it the ranks of those nodes.
+// Vanished explains a job whose stepwatch was killed on some nodes, which has ended the ranks of those nodes too.
 func Vanished(nodes []string) Diagnosis {
 	return Diagnosis{
 		Cause:    NodeLost,
@@ -57,8 +57,9 @@ func (s *stall) explainNoLiveRanks() Diagnosis {
 		return Diagnosis{Cause: Unknown, Summary: "the ranks are out of sight"}
 	}
 	if name := s.findProcessName(launcher.StartsRemoteRanks); name != "" {
-		summary := "the ranks that " + name + " has started are out of sight"
-		return Diagnosis{Cause: Unknown, Summary: summary, WaitsForUnseenRanks: true}
+		d := ExplainUnseenRanks(name)
+		d.WaitsForUnseenRanks = true
+		return d
 	}
 	if first, failed := s.rules.firstFailure(s.sample.RankExits, s.sample.Errors); failed {
 		d := s.rules.explainRankExit(first)
@@ -124,8 +125,8 @@ func (s *stall) explainDeadRank() Diagnosis {
 		d.Notes = append(d.Notes, s.stuckRankNotes(s.ranks[0], RankDied)...)
 	}
 	d.Summary += first.describeOrigin()
-	// After a clean exit, the others may not need the dead rank, and may be waiting for a live rank out of sight.
-	// Ray may replace a worker that has died.
+	// After a clean exit, the others may not need the dead rank, and may be waiting for a live rank that the sample
+	// does not cover. Ray may replace a worker that has died.
 	if othersAreHeldUp && (failed || s.seesAllRanks()) && !first.IsRayWorker {
 		d.Proof = d.Summary
 	}
@@ -146,18 +147,18 @@ func (s *stall) explainAllAborting() Diagnosis {
 
 // deadRanks returns the ranks that should be running on the covered nodes and are not.
 func (s *stall) deadRanks() []RankExit {
-	e := s.sample
+	sample := s.sample
 	var dead []RankExit
 	accountedFor := setOf(rankNumbers(s.ranks))
-	for _, exit := range e.RankExits {
-		if !accountedFor[exit.Rank] && (e.WorldSize == 0 || exit.Rank < e.WorldSize) {
+	for _, exit := range sample.RankExits {
+		if !accountedFor[exit.Rank] && (sample.WorldSize == 0 || exit.Rank < sample.WorldSize) {
 			dead = append(dead, exit)
 			accountedFor[exit.Rank] = true
 		}
 	}
 	// A rank that was never seen has died too, if it belongs on these nodes and cannot still appear.
-	if e.WorldSize <= e.LocalSize && !s.moreRanksMayAppear() {
-		for _, number := range missingNumbers(e.WorldSize, accountedFor) {
+	if sample.WorldSize <= sample.LocalSize && !s.moreRanksMayAppear() {
+		for _, number := range missingNumbers(sample.WorldSize, accountedFor) {
 			dead = append(dead, RankExit{Rank: number})
 		}
 	}

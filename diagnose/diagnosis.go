@@ -1,43 +1,12 @@
 package diagnose
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"time"
 
-	"stepwatch/probes"
 	"stepwatch/probes/stacks"
 )
-
-// Cause is why a job has failed.
-type Cause string
-
-// The causes. docs/causes.md explains each.
-const (
-	RankStuck          Cause = "rank-stuck"
-	CollectiveMismatch Cause = "collective-mismatch"
-	CollectiveHang     Cause = "collective-hang"
-	DeviceHang         Cause = "device-hang"
-	GPUFault           Cause = "gpu-fault"
-	Dataloader         Cause = "dataloader"
-	Storage            Cause = "storage"
-	Lock               Cause = "lock"
-	Rendezvous         Cause = "rendezvous"
-	RankDied           Cause = "rank-died"
-	Crash              Cause = "crash"
-	OOM                Cause = "oom"
-	ExitHang           Cause = "exit-hang"
-	InputWait          Cause = "input-wait"
-	OutputBlocked      Cause = "output-blocked"
-	NodeLost           Cause = "node-lost"
-	Unknown            Cause = "unknown"
-)
-
-// MayHangOnGPU reports whether a stall with this cause may come from a kernel that does not end.
-func (c Cause) MayHangOnGPU() bool {
-	return c == DeviceHang || c == CollectiveHang || c == CollectiveMismatch
-}
 
 // Diagnosis explains a failure. The fields with a JSON key are part of a stored incident. The others serve the
 // decisions that follow the failure.
@@ -72,7 +41,7 @@ type Diagnosis struct {
 	Transient bool `json:"-"`
 	// ServiceOutage means that a remote service has failed, and needs time before the job tries again.
 	ServiceOutage bool `json:"-"`
-	// NeedsExplaining means that the user should hear NoRetryReason, even if the job has not made a step.
+	// NeedsExplaining means that NoRetryReason is printed, even if the job has not made a step.
 	NeedsExplaining bool `json:"-"`
 	// WaitsForUser means that the job waits for a person, or for a reader of its output, and must be left to wait.
 	WaitsForUser bool `json:"-"`
@@ -159,56 +128,4 @@ func (d Diagnosis) LocationOf(rank int) string {
 // HasWaitingRanks reports whether any rank waits for other ranks.
 func (d Diagnosis) HasWaitingRanks() bool {
 	return slices.ContainsFunc(d.Groups, func(group Group) bool { return group.Waits != "" })
-}
-
-// WithFault makes a fault of the hardware the cause, and keeps the earlier cause as a note on how the fault showed.
-// A lost node stays the cause. If the fault is only that a node does not answer, the cause is that lost node.
-func (d Diagnosis) WithFault(fault probes.Fault) Diagnosis {
-	if d.Cause == NodeLost {
-		return d
-	}
-	if d.Cause != "" && d.Summary != fault.String() {
-		d.Notes = append(slices.Clone(d.Notes), fmt.Sprintf("it showed as %s: %s", d.Cause, d.Summary))
-	}
-	d.NoRetryReason = ""
-	if IsLostNode(fault.Reason) {
-		return d.blameLostNodes([]string{fault.Host})
-	}
-	d.Cause = GPUFault
-	d.Summary = fault.String()
-	return d
-}
-
-// IsLostNode reports whether the reason of a fault or a finding is that its node does not answer.
-func IsLostNode(reason string) bool { return reason == string(NodeLost) }
-
-// WithSilentRanks blames the ranks that have stopped making progress while the others advance, and drops the groups
-// of the others. A more specific cause stays if it blames exactly the same ranks.
-func (d Diagnosis) WithSilentRanks(silent []int) Diagnosis {
-	if !slices.Equal(d.Culprits, silent) || d.Cause == RankStuck {
-		d.Cause = RankStuck
-		d.Culprits = silent
-		d.Summary = RanksWithVerb(silent, "is", "are") + " idle while the others advance"
-		d.Notes = nil
-		d.Summary += describePlace(silent, d.LocationOf(silent[0]))
-	}
-	isSilent := setOf(silent)
-	d.Groups = slices.DeleteFunc(slices.Clone(d.Groups), func(group Group) bool {
-		return !slices.ContainsFunc(group.Ranks, func(number int) bool { return isSilent[number] })
-	})
-	return d
-}
-
-// WithLostNodes adapts the diagnosis of a crash to nodes that had stopped answering before that crash.
-func (d Diagnosis) WithLostNodes(nodes []string) Diagnosis {
-	d.Notes = append(slices.Clone(d.Notes), "the job then failed: "+d.Summary)
-	return d.blameLostNodes(nodes)
-}
-
-func (d Diagnosis) blameLostNodes(nodes []string) Diagnosis {
-	d.Cause = NodeLost
-	d.Summary = "no word from " + FormatNodes(nodes)
-	d.Node = nodes[0]
-	d.Culprits = []int{}
-	return d
 }

@@ -15,14 +15,16 @@
 // An exit goes through Rules.JudgeEnding, which finds the node that failed first, and Rules.Crash, which finds the
 // rank that failed first.
 //
-// Rules.ExplainSaved does the same for the files of a job that is over.
+// Rules.ExplainSaved applies the rules for stalls and for exits to the files of a job that is over (saved.go).
 //
-// Two things can revise a diagnosis. After a collective timeout, a StallMemory brings back what the looks had shown
-// before. After the kill, Diagnosis.WithKernels adds what the GPUs were running.
+// Later facts can revise a diagnosis. After a collective timeout, a StallMemory restores the diagnosis from before that
+// timeout. After the kill, Diagnosis.WithKernels adds what the GPUs were running. revisions.go adds faults of the
+// hardware, lost nodes and silent ranks.
 //
 // What the package knows of particular libraries is in the tables of framerules.go, errorrules.go and patterns.go,
 // which NewRules puts into a Rules value, and to which Rules.With adds the user's rules. What it knows of srun, mpirun
-// and torchrun comes from package launcher. ray.go has the rules for jobs that run on Ray.
+// and torchrun comes from package launcher. The files whose names begin with ray have the rules for jobs that run on
+// Ray.
 //
 // Begin reading at Rules.JudgeLook in look.go, and go on to stall.go, ranks.go and threadclass.go.
 package diagnose

@@ -69,15 +69,15 @@ func (e Ending) judge(judgeExit func(ExitEvidence) ExitJudgement) ExitJudgement 
 		judgement = first
 		judgement.FailureHidden = first.FailureHidden || first.Diagnosis.Error != "" && e.lastLauncherRunFailed()
 	}
-	var unanswering []string
+	var silentNodes []string
 	for _, node := range e.Nodes {
 		if node.SilentWithOpenConnection {
-			unanswering = append(unanswering, node.Name)
+			silentNodes = append(silentNodes, node.Name)
 		}
 	}
-	if len(unanswering) > 0 {
-		slices.Sort(unanswering)
-		judgement.Diagnosis = judgement.Diagnosis.WithLostNodes(slices.Compact(unanswering))
+	if len(silentNodes) > 0 {
+		slices.Sort(silentNodes)
+		judgement.Diagnosis = judgement.Diagnosis.WithLostNodes(slices.Compact(silentNodes))
 	}
 	if slices.ContainsFunc(e.Nodes, func(node NodeEnding) bool { return node.FatalFault.Found() }) {
 		judgement.Diagnosis.Transient = true

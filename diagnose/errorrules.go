@@ -17,8 +17,8 @@ type errorRule struct {
 	harmless bool
 	// noRetryReason says why a restart cannot help. It is empty if a restart may help.
 	noRetryReason string
-	// isTypo marks an error that its author understands at a glance. Before the first step, stepwatch adds nothing to
-	// it.
+	// isTypo marks an error that its author understands at a glance. If such an error comes before the first step,
+	// stepwatch prints no explanation.
 	isTypo bool
 	retry  retryPolicy
 }
@@ -34,7 +34,7 @@ const (
 	retryAfterAStep retryPolicy = iota
 	// retryOnce is for an error that is usually a bug, but may be a race.
 	retryOnce
-	// retryAlways is for an error that comes from the environment and tends to pass.
+	// retryAlways is for an error that comes from the environment, and is usually temporary.
 	retryAlways
 	// retryLater is retryAlways for a remote service, which needs time to recover.
 	retryLater
@@ -205,7 +205,7 @@ func builtinErrorRules() []errorRule {
 }
 
 // serviceOutages returns what the clients of model hubs and of object stores print for a rate limit, a timeout or an
-// error of the server. A refusal, such as 401 or 404, does not pass by itself.
+// error of the server. A refusal, such as 401 or 404, is left out because a retry would be refused too.
 func serviceOutages() []string {
 	return []string{
 		// requests, httpx, urllib and aiohttp

@@ -34,7 +34,8 @@ type ExitEvidence struct {
 type GroupKill struct {
 	// LastCommand is the pid of the last command that the sender of the signal was seen to run, or 0.
 	LastCommand int `json:"last_command,omitempty"`
-	// EndedBefore lists those of the last command and the ranks that were gone before the signal was sent.
+	// EndedBefore lists the processes that were gone before the signal was sent. Only the last command and the ranks
+	// are considered.
 	EndedBefore []ProcessExit `json:"ended_before,omitempty"`
 }
 
@@ -56,7 +57,7 @@ type CommandRank struct {
 	ExitedAt time.Time `json:"exited_at,omitzero"`
 }
 
-// ExitJudgement is what the rules make of an exit.
+// ExitJudgement is what the rules conclude from an exit.
 type ExitJudgement struct {
 	// Diagnosis explains the exit, in case it was a crash.
 	Diagnosis Diagnosis

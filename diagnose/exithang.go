@@ -1,27 +1,28 @@
 package diagnose
 
-// This file explains ranks that hang on their way out.
+// This file explains ranks that hang while they exit.
 
-// onlyExitHangs is the reason for not restarting a job that hangs on its way out.
+// onlyExitHangs is the reason for not restarting a job that hangs while it exits.
 const onlyExitHangs = "the work is done, and only the exit hangs"
 
 // explainExitHang is for ranks that have all finished their work. It blames the ranks that keep the job from ending, if
 // other ranks have exited or only wait to close their communicators.
 func (s *stall) explainExitHang() Diagnosis {
-	left := filter(s.ranks, func(r *rank) bool { return !r.main.isClosingCommunicators() })
-	if len(left) == 0 {
-		left = s.ranks
+	blocking := filter(s.ranks, func(r *rank) bool { return !r.main.isClosingCommunicators() })
+	if len(blocking) == 0 {
+		blocking = s.ranks
 	}
-	numbers := rankNumbers(left)
+	numbers := rankNumbers(blocking)
+	summary := RanksWithVerb(numbers, "has", "have") + " finished, but cannot get out of " +
+		describeExitStage(blocking[0].main.doing()) + s.describeWhatHoldsUp(numbers, blocking[0])
 	d := Diagnosis{
 		Cause:               ExitHang,
-		Summary:             RanksWithVerb(numbers, "has", "have") + " finished, but cannot get out of ",
+		Summary:             summary,
 		NoRetryReason:       onlyExitHangs,
 		WaitsForUnseenRanks: !s.seesAllRanks(),
-		Notes:               s.stuckRankNotes(left[0], ExitHang),
+		Notes:               s.stuckRankNotes(blocking[0], ExitHang),
 	}
-	d.Summary += describeExitStage(left[0].main.doing()) + s.describeWhatHoldsUp(numbers, left[0])
-	if len(left) < len(s.ranks)+len(s.deadRanks()) {
+	if len(blocking) < len(s.ranks)+len(s.deadRanks()) {
 		d.Culprits = numbers
 	}
 	return d

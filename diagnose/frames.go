@@ -84,8 +84,8 @@ func isInThreadingModule(frame stacks.Frame) bool { return path.Base(frame.File)
 
 // isLauncher reports whether a process is one of the known programs that start ranks.
 func (r *Rules) isLauncher(p stacks.Process) bool {
-	inLauncherCode := func(frame stacks.Frame) bool { return launcher.IsLauncherSource(frame.File) }
-	return launcher.IsNeverARank(p.Name) || slices.ContainsFunc(p.MainThread().Frames, inLauncherCode)
+	isInLauncherCode := func(frame stacks.Frame) bool { return launcher.IsLauncherSource(frame.File) }
+	return launcher.IsNeverARank(p.Name) || slices.ContainsFunc(p.MainThread().Frames, isInLauncherCode)
 }
 
 // runsJobCode reports whether a thread runs the user's own Python code, or a task that was given to a pool of threads.

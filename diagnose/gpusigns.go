@@ -34,12 +34,12 @@ func (c threadChange) hasReturnedFromCUDA() bool {
 		return false
 	}
 	ranPython, known := c.hasRunPython()
-	return c.nativeCallersKeepChanging() || ranPython || !known && c.loopHasAdvanced
+	return c.isInNativeLoopOverKernels() || ranPython || !known && c.loopHasAdvanced
 }
 
-// nativeCallersKeepChanging recognises a native loop that waits for one kernel after another. It reports whether the
+// isInNativeLoopOverKernels recognises a native loop that waits for one kernel after another. It reports whether the
 // native functions between Python and the call of CUDA have had new variables twice in a row.
-func (c threadChange) nativeCallersKeepChanging() bool {
+func (c threadChange) isInNativeLoopOverKernels() bool {
 	tracker := c.process.tracker
 	isNew := false
 	for _, frame := range c.class.stableFrames()[1:] {
@@ -61,7 +61,7 @@ func (c threadChange) staysInOneCall() bool {
 	return c.now.Runnable > 0 && !c.wasScheduled()
 }
 
-// hasRunPython reports whether the thread has run any Python code since the last look. The hook tells that only of a
+// hasRunPython reports whether the thread has run any Python code since the last look. The hook reports that only for a
 // main thread.
 func (c threadChange) hasRunPython() (ranPython, known bool) {
 	before := c.process.pythonBefore.Returns

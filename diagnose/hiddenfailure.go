@@ -35,7 +35,7 @@ func (r *Rules) explainHiddenFailure(exit ExitEvidence) (d Diagnosis, found bool
 	case final.LacksHook && slices.ContainsFunc(final.Errors, isUncaughtException):
 		sample.Errors = final.Errors
 	case sample.OOMKill != "" && slices.ContainsFunc(sample.RankExits, func(rank RankExit) bool { return rank.Sudden }):
-		// Only the kernel's word tells such a death from a call of os._exit(0).
+		// Without the kernel's report of the kill, such a death looks like a call of os._exit(0).
 	default:
 		return d, false
 	}

@@ -10,9 +10,9 @@ import (
 )
 
 // This file says what to fix: where a stuck rank is, what it waits for, and what has failed beside it. The summary gets
-// the most telling of these facts, since a chat message shows nothing else. The notes get the rest.
+// the most useful of these facts, since a chat message shows nothing else. The notes get the rest.
 
-// describePlace continues a summary with the place at which the first of some ranks is.
+// describePlace continues a summary with the location of the first of some ranks.
 func describePlace(numbers []int, location string) string {
 	switch {
 	case location == "":
@@ -23,7 +23,8 @@ func describePlace(numbers []int, location string) string {
 	return fmt.Sprintf("; rank %d is in %s", numbers[0], location)
 }
 
-// describeWhatHoldsUp continues a summary that speaks of some ranks, with what holds up one of them.
+// describeWhatHoldsUp continues a summary about the ranks with these numbers. It says where one of them, r, is and what
+// r waits for.
 func (s *stall) describeWhatHoldsUp(numbers []int, r *rank) string {
 	var clauses []string
 	if r.isIdleRayWorker() {
@@ -72,14 +73,14 @@ func (t threadOfRank) describe(owner *rank) string {
 	return name + " in " + t.class.location()
 }
 
-// awaitedBy finds the thread or the child that a rank's main thread waits for, if one stands out. awaitedThreads must
-// not miss any thread that may be awaited, whereas a summary should name only a likely one.
+// awaitedBy finds the thread or the child that a rank's main thread waits for, if there is one likely candidate.
+// awaitedThreads must not miss any thread that may be awaited, whereas a summary should name only a likely one.
 func (s *stall) awaitedBy(r *rank) (awaited threadOfRank, found bool) {
 	if blocked := s.blockerOf(r); blocked.process.PID != 0 {
 		return threadOfRank{process: blocked.process, class: blocked.class}, true
 	}
 	if tasks := s.tasksAwaitedBy(r); len(tasks) > 0 {
-		return firstIfAtOnePlace(tasks)
+		return firstIfAllAtOneLocation(tasks)
 	}
 	call := r.main.thread.Call
 	var threads []stacks.Thread
@@ -90,7 +91,7 @@ func (s *stall) awaitedBy(r *rank) (awaited threadOfRank, found bool) {
 	case r.main.thread.Joins != 0:
 		threads = filter(r.process.Threads, func(thread stacks.Thread) bool { return thread.ID == r.main.thread.Joins })
 	case r.main.waitsForPythonThread():
-		// The threads of a pool of processes are the library's own, and pass the wait on to a worker.
+		// The threads of a pool of processes are the library's own, and wait for a worker in turn.
 		threads = filter(otherThreads(r.process), s.rules.runsJobCode)
 		children = filter(s.nonIdleDescendants(r), func(p stacks.Process) bool {
 			return s.runsUserPython(p) && slices.ContainsFunc(r.process.Threads, func(thread stacks.Thread) bool {
@@ -98,7 +99,7 @@ func (s *stall) awaitedBy(r *rank) (awaited threadOfRank, found bool) {
 					slices.Contains(thread.Call.PeerPIDs, RealPID(p.PID))
 			})
 		})
-	case call != nil && call.Name == "futex": // A native library may pass the wait on too.
+	case call != nil && call.Name == "futex": // A native library may be waiting for a child too.
 		children = filter(s.nonIdleDescendants(r), s.runsUserPython)
 	case call != nil:
 		children = filter(s.nonIdleDescendants(r), func(p stacks.Process) bool {
@@ -114,11 +115,11 @@ func (s *stall) awaitedBy(r *rank) (awaited threadOfRank, found bool) {
 	for _, child := range filter(children, func(p stacks.Process) bool { return !isDead(p) }) {
 		candidates = append(candidates, threadOfRank{process: child, class: s.rules.classifyThread(child.MainThread())})
 	}
-	return firstIfAtOnePlace(candidates)
+	return firstIfAllAtOneLocation(candidates)
 }
 
-// firstIfAtOnePlace picks one of some threads if they are all at one line, as the workers of a pool often are.
-func firstIfAtOnePlace(candidates []threadOfRank) (first threadOfRank, found bool) {
+// firstIfAllAtOneLocation picks one of some threads if they are all at one line, as the workers of a pool often are.
+func firstIfAllAtOneLocation(candidates []threadOfRank) (first threadOfRank, found bool) {
 	if len(groupBy(candidates, func(t threadOfRank) string { return t.class.location() })) != 1 {
 		return threadOfRank{}, false
 	}
@@ -130,7 +131,7 @@ func (s *stall) reasonForWait(r *rank, last threadOfRank) string {
 	requests := s.sample.PythonStates[last.process.PID].Requests[last.class.thread.ID]
 	connection := awaitedConnection(last.class.thread.Call)
 	failures := s.backgroundFailures(r)
-	mayWaitForFailed := r.main.kind == kindDataLoader || r.main.kind == kindOther && r.main.thread.Call != nil &&
+	mayWaitForFailedPart := r.main.kind == kindDataLoader || r.main.kind == kindOther && r.main.thread.Call != nil &&
 		(r.main.thread.Call.Name != "sleep" || r.main.isPolling())
 	switch {
 	case waitsForRayTask(last.class.thread): // The connections of an idle worker explain nothing.
@@ -138,7 +139,7 @@ func (s *stall) reasonForWait(r *rank, last threadOfRank) string {
 		return "its last request failed with " + requests.LastFailure
 	case connection != nil:
 		return describeConnection(*connection)
-	case len(failures) > 0 && mayWaitForFailed:
+	case len(failures) > 0 && mayWaitForFailedPart:
 		return failures[len(failures)-1]
 	}
 	return ""
@@ -179,8 +180,8 @@ func (s *stall) stuckRankNotes(r *rank, cause Cause) []string {
 			notes = append(notes, fmt.Sprintf("thread %d of rank %d: %s", thread.ID, r.number, description))
 		}
 	}
-	holdUp := s.describeWhatHoldsUp(nil, r)
-	notInSummary := func(failure string) bool { return !strings.HasSuffix(holdUp, failure) }
+	inSummary := s.describeWhatHoldsUp(nil, r)
+	notInSummary := func(failure string) bool { return !strings.HasSuffix(inSummary, failure) }
 	return append(notes, failureNotes(r, filter(s.backgroundFailures(r), notInSummary))...)
 }
 

@@ -11,8 +11,8 @@ import (
 // pidBits is enough bits for any pid of Linux. In a joined sample, the bits above those hold the index of the node.
 const pidBits = 22
 
-// RealPID turns a pid of a joined sample back into the pid that the process has on its own node. A negative
-// number stands for a pid that a saved dump does not tell, and stays as it is.
+// RealPID turns a pid of a joined sample back into the pid that the process has on its own node. A negative number
+// stands for a pid that is missing from a saved dump, and stays as it is.
 func RealPID(pid int) int {
 	if pid < 0 {
 		return pid
@@ -26,7 +26,8 @@ func (r *Rules) joinNodes(look Look) (Sample, Work) {
 	if !look.ManyNodes {
 		sample := r.withRayTasksFirst(own.Sample)
 		sample.RanksOutOfSight = sample.RanksOutOfSight || look.RanksOutOfSight
-		return sample, own.work().withoutSpinningCollective(own.work().IdleRanks)
+		work := own.work()
+		return sample, work.withoutSpinningCollective(work.IdleRanks)
 	}
 
 	joined := Sample{
@@ -61,32 +62,32 @@ func (r *Rules) joinNodes(look Look) (Sample, Work) {
 }
 
 // addAbsence records what it means for the job if a node is absent or has not answered.
-func (e *Sample) addAbsence(node NodeLook) {
+func (s *Sample) addAbsence(node NodeLook) {
 	switch {
 	case node.Absence == NodeSilent, !node.Answered && node.Absence == NodeExited:
-		e.SilentNodes = append(e.SilentNodes, node.Name)
+		s.SilentNodes = append(s.SilentNodes, node.Name)
 	case !node.Answered && node.Absence == NodeKilled:
-		e.KilledNodes = append(e.KilledNodes, node.Name)
+		s.KilledNodes = append(s.KilledNodes, node.Name)
 	case node.missedItsAnswer():
-		e.RanksOutOfSight = true
+		s.RanksOutOfSight = true
 	}
 }
 
 // addSample adds the sample of the node with this index. It makes the node's pids unique in the job, and moves the
 // node's times to the leader's clock.
-func (e *Sample) addSample(index int, node NodeLook, sample Sample) {
+func (s *Sample) addSample(index int, node NodeLook, sample Sample) {
 	uniquePID := func(pid int) int { return index<<pidBits | pid }
 	for _, p := range sample.Processes {
 		p.PID = uniquePID(p.PID)
 		p.Parent = uniquePID(p.Parent)
 		p.Host = node.Name
-		e.Processes = append(e.Processes, p)
+		s.Processes = append(s.Processes, p)
 	}
 	for pid, state := range sample.PythonStates {
-		e.PythonStates[uniquePID(pid)] = state
+		s.PythonStates[uniquePID(pid)] = state
 	}
 	for pid, device := range sample.Devices {
-		e.Devices[uniquePID(pid)] = device
+		s.Devices[uniquePID(pid)] = device
 	}
 	for _, communicator := range sample.Communicators {
 		countsByPID := map[int]map[string]int64{}
@@ -94,32 +95,32 @@ func (e *Sample) addSample(index int, node NodeLook, sample Sample) {
 			countsByPID[uniquePID(pid)] = counts
 		}
 		communicator.Counts = countsByPID
-		e.Communicators = append(e.Communicators, communicator)
+		s.Communicators = append(s.Communicators, communicator)
 	}
-	e.Addresses[node.Name] = append(e.Addresses[node.Name], sample.Addresses[""]...)
+	s.Addresses[node.Name] = append(s.Addresses[node.Name], sample.Addresses[""]...)
 	for _, exit := range sample.RankExits {
 		exit.PID = uniquePID(exit.PID)
 		exit.Time = asStored(exit.Time).Add(node.ClockSkew)
 		exit.Host = node.Name
-		e.RankExits = append(e.RankExits, exit)
+		s.RankExits = append(s.RankExits, exit)
 	}
-	e.WorldSize = max(e.WorldSize, sample.WorldSize)
-	e.Errors = append(e.Errors, sample.Errors...)
-	e.Outputs = append(e.Outputs, sample.Outputs...)
-	e.OutputBlocked = e.OutputBlocked || sample.OutputBlocked
-	e.Fault = cmp.Or(e.Fault, sample.Fault.On(node.Name))
-	maps.Copy(e.Phases, sample.Phases)
+	s.WorldSize = max(s.WorldSize, sample.WorldSize)
+	s.Errors = append(s.Errors, sample.Errors...)
+	s.Outputs = append(s.Outputs, sample.Outputs...)
+	s.OutputBlocked = s.OutputBlocked || sample.OutputBlocked
+	s.Fault = cmp.Or(s.Fault, sample.Fault.On(node.Name))
+	maps.Copy(s.Phases, sample.Phases)
 }
 
 // holdsAllRanks reports whether every rank of the job is in the sample, alive or ended.
-func (e *Sample) holdsAllRanks() bool {
-	count := len(e.RankExits)
-	for _, p := range e.Processes {
+func (s *Sample) holdsAllRanks() bool {
+	count := len(s.RankExits)
+	for _, p := range s.Processes {
 		if isRank(p) {
 			count++
 		}
 	}
-	return count >= e.WorldSize
+	return count >= s.WorldSize
 }
 
 // joinWork counts a job as working if any node is working. The job is idle only if every node that should answer says
@@ -197,5 +198,5 @@ func (n NodeLook) work() Work {
 	return n.Work
 }
 
-// missedItsAnswer reports whether the node is in touch and has processes, but has not answered this look.
+// missedItsAnswer reports whether the node is connected and has processes, but has not answered this look.
 func (n NodeLook) missedItsAnswer() bool { return !n.Answered && n.Absence == "" }

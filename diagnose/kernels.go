@@ -20,7 +20,8 @@ func (d Diagnosis) WithKernels(all []RankKernels) (revised Diagnosis, changed bo
 	stuck := filter(all, func(kernels RankKernels) bool {
 		return len(kernels.Names) > 0 && !slices.ContainsFunc(kernels.Names, communicationKernel.Matches)
 	})
-	// If the kernels of ranks that are known to hang on their GPUs have been found, those of the others do not matter.
+	// If the culprits are known to hang on their GPUs, and their kernels were found, the other ranks' kernels do not
+	// matter.
 	isCulprit := setOf(d.Culprits)
 	ofCulprits := filter(stuck, func(kernels RankKernels) bool { return isCulprit[kernels.Rank] })
 	if d.Cause == DeviceHang && len(ofCulprits) > 0 {
@@ -41,7 +42,7 @@ func (d Diagnosis) WithKernels(all []RankKernels) (revised Diagnosis, changed bo
 		revised.Summary += fmt.Sprintf("; rank %d waits in %s", culprits[0], location)
 	}
 	if d.Cause != DeviceHang {
-		revised.Notes = []string{fmt.Sprintf("it showed as %s: %s", d.Cause, d.Summary)}
+		revised.Notes = []string{d.asSymptomNote()}
 	}
 	placement := Placement{Rank: culprits[0]}
 	if i := slices.IndexFunc(d.Placements, func(p Placement) bool { return p.Rank == culprits[0] }); i >= 0 {

@@ -48,5 +48,10 @@ func groupBy[T any, K comparable](values []T, keyOf func(T) K) [][]T {
 	return sets
 }
 
+// withFirst returns a new slice in which the value at an index has moved to the front.
+func withFirst[T any](values []T, index int) []T {
+	return slices.Concat(values[index:index+1], values[:index], values[index+1:])
+}
+
 // sortedSet returns the numbers in ascending order, each of them once.
 func sortedSet(numbers []int) []int { return slices.Compact(slices.Sorted(slices.Values(numbers))) }

@@ -24,7 +24,7 @@ type NodeLook struct {
 	Name string `json:"name,omitempty"`
 	// Answered means that the node has sent its Sample and Work.
 	Answered bool `json:"answered,omitempty"`
-	// Absence is empty for a node that is in touch with the leader and still has processes.
+	// Absence is empty for a node that is connected to the leader and still has processes.
 	Absence Absence `json:"absence,omitempty"`
 	// Remote means that the node is an agent's, and not the leader's own.
 	Remote bool `json:"remote,omitempty"`
@@ -61,7 +61,7 @@ const (
 	NodeExited Absence = "exited"
 )
 
-// Judgement is what the rules make of one Look.
+// Judgement is what the rules conclude from one Look.
 type Judgement struct {
 	// Work says whether the job is working or idle.
 	Work Work

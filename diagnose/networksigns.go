@@ -11,6 +11,12 @@ import (
 // minTrafficRate, in bytes a second, lies above what heartbeats and telemetry cause.
 const minTrafficRate = 64 << 10
 
+// These are the texts of the signs.
+const (
+	exchangesDataWith = "exchanges data with "
+	makesRequests     = "makes requests that succeed"
+)
+
 // connectionFact is a count of a connection's bytes that a tracker has seen.
 type connectionFact struct {
 	socket string
@@ -31,12 +37,10 @@ func (c processChange) trafficSign() string {
 		}
 	}
 	if c.bytesPerSecond(0, moved) >= minTrafficRate {
-		return "exchanges data with " + peer
+		return exchangesDataWith + peer
 	}
 	return ""
 }
-
-const makesRequests = "makes requests that succeed"
 
 // requestsSign finds HTTP requests that have succeeded. Requests that are refused, or that time out, are no work.
 func (c threadChange) requestsSign() string {
@@ -93,11 +97,12 @@ func (c threadChange) connectionSign() string {
 	if peer == "" || requests.LastFailure != "" && !keepsMoving {
 		return ""
 	}
-	return "exchanges data with " + peer
+	return exchangesDataWith + peer
 }
 
 // pausedExchangeSign finds a thread that sleeps between small exchanges on a connection that it keeps open, as to a
-// database. The kernel does not say which thread uses a connection, so no other thread may be a candidate.
+// database. The kernel does not say which thread uses a connection, so the sign counts only if no other thread of the
+// program has run.
 func (c threadChange) pausedExchangeSign() string {
 	sleeps := c.now.Call != nil && c.now.Call.Name == "sleep" && c.wasScheduled()
 	if !sleeps || c.certainty != surelyAwaited || c.process.pythonNow.Requests[c.now.ID].LastFailure != "" {
@@ -113,7 +118,7 @@ func (c threadChange) pausedExchangeSign() string {
 			return before.Socket == now.Socket && before.Bytes < now.Bytes
 		})
 		if hasMoved && now.PeerPID == 0 && !now.Watched {
-			return "exchanges data with " + now.Peer
+			return exchangesDataWith + now.Peer
 		}
 	}
 	return ""

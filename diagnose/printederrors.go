@@ -10,17 +10,6 @@ import (
 
 // This file picks, from all the errors that a job has printed, the one that has ended a rank or the job.
 
-// isFatal reports whether the error has most likely ended its process.
-func (l ErrorLine) isFatal() bool { return l.Kind == joblog.Fatal || l.Kind == joblog.Uncaught }
-
-// isException reports whether the line is an exception or an abort, and not merely a message that a rule matches.
-func (l ErrorLine) isException() bool {
-	return l.isFatal() || l.Kind == joblog.Exception || l.isFromOldEvidence() && joblog.IsException(l.Text)
-}
-
-// isFromOldEvidence reports whether the line was stored by a version that kept single lines, and told no kinds.
-func (l ErrorLine) isFromOldEvidence() bool { return l.Kind == "" }
-
 // withoutCaughtErrors drops the errors that a process may have outlived. They do not explain its death by a signal.
 func withoutCaughtErrors(lines []ErrorLine) []ErrorLine {
 	return filter(lines, func(line ErrorLine) bool {
@@ -37,7 +26,8 @@ func linesByRank(lines []ErrorLine) map[int][]ErrorLine {
 }
 
 // errorOfRank returns the exception that has ended a rank, or a line without a text. A process has only one uncaught
-// exception, so it has outlived every traceback but the last. An abort after that one comes only from the clean-up.
+// exception, so it has outlived every traceback but the last. An abort after the uncaught exception comes only from the
+// clean-up.
 func (r *Rules) errorOfRank(number int, lines []ErrorLine) ErrorLine {
 	var last ErrorLine
 	for _, line := range lines {
@@ -81,7 +71,8 @@ func (r *Rules) firstPrimaryError(lines []ErrorLine) (ErrorLine, bool) {
 	if len(faults) > 0 { // All other errors follow from a fault of the hardware.
 		return faults[max(slices.IndexFunc(faults, hasRank), 0)], true
 	}
-	// Of many processes the first to fail counts. A single process has outlived all its errors but the last.
+	// In a job of many processes, the first process to fail counts. A single process has outlived all its errors but
+	// the last.
 	if i := slices.IndexFunc(exceptions, ErrorLine.isFatal); i >= 0 && hasManyProcesses {
 		return exceptions[i], true
 	}
@@ -92,40 +83,35 @@ func (r *Rules) firstPrimaryError(lines []ErrorLine) (ErrorLine, bool) {
 		return lastUnlessRepeated(exceptions), true
 	}
 	if len(messages) > 0 {
-		return r.mostTelling(messages), true
+		return r.mostSpecificMessage(messages), true
 	}
 	return ErrorLine{}, false
 }
 
-// lastUnlessRepeated returns the last exception. It returns an earlier one if the last is only a part of that one, or
-// is a lone line after a fatal error, as a tracker of experiments prints at the exit.
+// lastUnlessRepeated returns the last exception. It returns an earlier exception if the last only quotes a part of the
+// earlier one, or if the last has no traceback and follows a fatal error. An experiment tracker prints such a line at
+// the exit.
 func lastUnlessRepeated(exceptions []ErrorLine) ErrorLine {
 	last := exceptions[len(exceptions)-1]
 	for _, line := range exceptions {
 		isPartOfLine := strings.Contains(line.Text, last.Text)
-		isEchoAfterFatal := line.isFatal() && !last.isFatal() && last.Location == ""
-		if isPartOfLine || isEchoAfterFatal {
+		isRepeatAfterFatal := line.isFatal() && !last.isFatal() && last.Location == ""
+		if isPartOfLine || isRepeatAfterFatal {
 			return line
 		}
 	}
 	return last
 }
 
-// mostTelling returns the last message whose rule says more than that the job has crashed, or else the last message.
-func (r *Rules) mostTelling(messages []ErrorLine) ErrorLine {
+// mostSpecificMessage returns the last message whose rule says more than that the job has crashed, or else the last
+// message.
+func (r *Rules) mostSpecificMessage(messages []ErrorLine) ErrorLine {
 	for _, line := range slices.Backward(messages) {
 		if rule := r.errorRuleFor(line.Text); rule.cause != Crash || rule.noRetryReason != "" {
 			return line
 		}
 	}
 	return messages[len(messages)-1]
-}
-
-func (e RankExit) withError(line ErrorLine) RankExit {
-	e.Error = line.Text
-	e.ErrorLocation = line.Location
-	e.rankIsLocal = line.RankIsLocal && e.Status == "" && e.PID == 0
-	return e
 }
 
 // withPrintedError completes an exit with the error that its rank has printed.
@@ -158,8 +144,8 @@ func (r *Rules) withPrintedCause(reported string, lines []ErrorLine) string {
 	return reported
 }
 
-// withUnlabelledError completes the exit of the first rank to fail with an error whose lines name no rank, as those of
-// a C++ abort do not.
+// withUnlabelledError completes the exit of the first rank to fail with an error whose lines name no rank, such as a
+// C++ abort.
 func (r *Rules) withUnlabelledError(exit RankExit, lines []ErrorLine) RankExit {
 	if exit.Error != "" || exit.Status == statusKilled || exit.Status == statusTerminated {
 		return exit
@@ -174,8 +160,8 @@ func (r *Rules) withUnlabelledError(exit RankExit, lines []ErrorLine) RankExit {
 	return exit.withError(line)
 }
 
-// sameErrorNotes says which other ranks have printed the error of a diagnosis, with numbers of their own. An error that
-// all ranks have is the program's, and not the node's.
+// sameErrorNotes says which other ranks have printed the error of a diagnosis, apart from the numbers in it. An error
+// that all ranks have is the program's, and not the node's.
 func sameErrorNotes(d Diagnosis, lines []ErrorLine) []string {
 	words := joblog.HashOfWords(d.Error)
 	var others []int

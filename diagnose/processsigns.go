@@ -121,7 +121,7 @@ func (c processChange) filesSign() string {
 			text = "moves through " + file.Path
 		}
 	}
-	// A monitor's thread may write a line now and then for ever, after the script has failed.
+	// After the script has failed, a monitoring thread may keep writing an occasional line.
 	owner := c.awaited.ranks[c.now.PID]
 	hasFailed := owner != nil && owner.exception != ""
 	switch {

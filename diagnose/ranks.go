@@ -100,7 +100,7 @@ func newRank(p stacks.Process, python PythonState, classifier stackClassifier) *
 func (r *rank) putBlockingOperationFirst() {
 	first := slices.IndexFunc(r.pending, func(op Operation) bool { return !op.P2P })
 	if r.main.wholeGroup && first > 0 {
-		r.pending = slices.Concat(r.pending[first:first+1], r.pending[:first], r.pending[first+1:])
+		r.pending = withFirst(r.pending, first)
 	}
 }
 

@@ -2,7 +2,6 @@ package diagnose
 
 import (
 	"iter"
-	"slices"
 )
 
 // maxWorldSize bounds the lists that a nonsensical world size or range could ask for.
@@ -22,7 +21,7 @@ type RankRange struct {
 // RankSetOf returns the set of some ranks, which may come in any order.
 func RankSetOf(ranks []int) RankSet {
 	var set RankSet
-	for _, rank := range slices.Compact(slices.Sorted(slices.Values(ranks))) {
+	for _, rank := range sortedSet(ranks) {
 		if len(set) == 0 || !set[len(set)-1].extend(rank) {
 			set = append(set, RankRange{First: rank, Count: 1, Stride: 1})
 		}

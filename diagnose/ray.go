@@ -128,7 +128,7 @@ func (r *Rules) withRayTasksFirst(sample Sample) Sample {
 		if task <= 0 {
 			continue
 		}
-		sample.Processes[i].Threads = slices.Concat(p.Threads[task:task+1], p.Threads[:task], p.Threads[task+1:])
+		sample.Processes[i].Threads = withFirst(p.Threads, task)
 		if state, known := sample.PythonStates[p.PID]; known {
 			state.Returns = nil // That count is of the real main thread.
 			sample.PythonStates[p.PID] = state
@@ -157,8 +157,9 @@ func (r *Rules) rayTaskThread(p stacks.Process, steppingID int) int {
 	return -1
 }
 
-// withoutGuessedRayRanks takes the rank from the processes that have it only from Slurm or by a guess. Those are the
-// driver if some workers are ranks, and on a node without a driver, a service of Ray's or a command of the shell.
+// withoutGuessedRayRanks removes the rank number from the processes that have one only from Slurm or by a guess. Such a
+// process is the driver if some workers are ranks, and on a node without a driver, a service of Ray's or a command of
+// the shell.
 func withoutGuessedRayRanks(sample Sample, roles map[int]rayRole) Sample {
 	if len(roles) == 0 {
 		return sample
@@ -169,8 +170,8 @@ func withoutGuessedRayRanks(sample Sample, roles map[int]rayRole) Sample {
 	sample.Processes = slices.Clone(sample.Processes)
 	for i, p := range sample.Processes {
 		isNative := p.Python == "" && p.Problem == ""
-		isNoDriver := isNative || roles[p.PID] == rayDaemon
-		if isRank(p) && roles[p.PID] != rayWorker && (workersAreRanks || isNoDriver) {
+		cannotBeDriver := isNative || roles[p.PID] == rayDaemon
+		if isRank(p) && roles[p.PID] != rayWorker && (workersAreRanks || cannotBeDriver) {
 			sample.Processes[i].Rank = launcher.NoRank
 			sample.WorldSize = 0
 		}

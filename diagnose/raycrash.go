@@ -41,7 +41,7 @@ func rayFailureOf(line ErrorLine, exits []RankExit) RankExit {
 	}
 	hasDied := launcher.ReportsActorDeath(line.Text)
 	if hasDied {
-		failure.ErrorLocation = "" // That is only where the driver has learnt of the death.
+		failure.ErrorLocation = "" // That location is the driver's, and not the worker's.
 	}
 	switch {
 	case failure.Rank == launcher.NoRank:

@@ -50,8 +50,8 @@ func (s *stall) isRayAtRest(p stacks.Process) bool {
 	return s.rayRoles[p.PID] == rayDaemon || launcher.IsRayInstaller(p.Name) || waitsForRayTask(p.MainThread())
 }
 
-// rayTasks returns the tasks that the workers run, apart from one process. It leaves out a task that itself waits in
-// Ray, and one that runs only a library's code, unless there is no other task.
+// rayTasks returns the tasks that the workers run, apart from one process. It leaves out the tasks that wait in Ray
+// themselves, and those that run only a library's code, unless no other task would be left.
 func (s *stall) rayTasks(exceptPID int) []threadOfRank {
 	var tasks []threadOfRank
 	for _, p := range s.sample.Processes {
@@ -61,12 +61,12 @@ func (s *stall) rayTasks(exceptPID int) []threadOfRank {
 			tasks = append(tasks, threadOfRank{process: p, class: s.rules.classifyThread(main), isRayTask: true})
 		}
 	}
-	for _, isTelling := range []func(threadOfRank) bool{
+	for _, isPreferred := range []func(threadOfRank) bool{
 		func(task threadOfRank) bool { return !waitsInRay(task.class.thread) },
 		func(task threadOfRank) bool { return s.runsUserPython(task.process) },
 	} {
-		if telling := filter(tasks, isTelling); len(telling) > 0 {
-			tasks = telling
+		if preferred := filter(tasks, isPreferred); len(preferred) > 0 {
+			tasks = preferred
 		}
 	}
 	return tasks

@@ -1,13 +1,8 @@
 package diagnose
 
 import (
-	"fmt"
-	"strings"
 	"time"
 
-	"stepwatch/internal/optional"
-	"stepwatch/joblog"
-	"stepwatch/launcher"
 	"stepwatch/probes"
 	"stepwatch/probes/nccl"
 	"stepwatch/probes/stacks"
@@ -125,102 +120,11 @@ type BackgroundFailure struct {
 	Time   time.Time `json:"time,omitzero"`
 }
 
-// Operation is a collective, a send or a receive that has not finished.
-type Operation struct {
-	// Group names the process group, and Members are that group's ranks.
-	Group   string  `json:"group"`
-	Members RankSet `json:"members"`
-	Name    string  `json:"operation"`
-	// Number is the operation's sequence number within its group.
-	Number int64 `json:"number"`
-	// P2P marks a send or a receive.
-	P2P bool `json:"p2p"`
-	// Peer is the rank in the whole job with which a send or a receive is made. It is missing if that rank is unknown,
-	// and for a receive from any rank.
-	Peer optional.Value[int] `json:"peer,omitzero"`
-	// Sizes describes the operation's input tensors, as in "float32[4, 16]". It is empty if they are unknown.
-	Sizes string `json:"sizes,omitempty"`
-	// Thread is the kernel's id of the thread that has issued the operation, or 0 if that is unknown. It is also 0 for
-	// a send or a receive if the rank has posted others that are not listed.
-	Thread int `json:"thread,omitempty"`
-}
-
-// defaultGroup is PyTorch's name for the process group of all ranks.
-const defaultGroup = "0"
-
-// String names the operation as a summary does, as in "all_reduce #7 of group 2".
-func (op Operation) String() string {
-	switch {
-	case op.P2P && !op.Peer.Set:
-		return op.Name
-	case op.isSend():
-		return fmt.Sprintf("%s to rank %d", op.Name, op.Peer.Value)
-	case op.P2P:
-		return fmt.Sprintf("%s from rank %d", op.Name, op.Peer.Value)
-	case op.Group == defaultGroup:
-		return fmt.Sprintf("%s #%d", op.Name, op.Number)
-	}
-	return fmt.Sprintf("%s #%d of group %s", op.Name, op.Number, op.Group)
-}
-
-func (op Operation) isSend() bool { return op.P2P && strings.Contains(op.Name, "send") }
-
 // RankKernels is what a core dump of one rank's GPU has shown.
 type RankKernels struct {
 	Rank int `json:"rank"`
 	// Names has the demangled names of the kernels that were running. It is empty if no kernel was.
 	Names []string `json:"kernel_names,omitempty"`
-}
-
-// RankExit is the end of a rank's process.
-type RankExit struct {
-	Rank int `json:"rank"`
-	PID  int `json:"pid,omitempty"`
-	// InnerPID is the pid by which a launcher in the rank's container knows the rank. It is 0 if that is PID.
-	InnerPID int `json:"inner_pid,omitempty"`
-	// Error is the rank's uncaught exception.
-	Error string `json:"uncaught_exception,omitempty"`
-	// ErrorLocation is where Error was raised, or is empty.
-	ErrorLocation string `json:"exception_location,omitempty"`
-	// Sudden means that the rank did not get to run its exit handlers.
-	Sudden bool `json:"sudden,omitempty"`
-	// Status describes the exit status, as in "exit code 3" or "SIGSEGV". It is empty if the status is unknown.
-	Status string `json:"status,omitempty"`
-	// Time is when the rank ended, or when a look first missed it.
-	Time time.Time `json:"time,omitzero"`
-	// Host is set only in a job of many nodes.
-	Host string `json:"host,omitempty"`
-	// IsRayWorker means that the rank was a worker of Ray's. Ray kills the workers that it no longer needs.
-	IsRayWorker bool `json:"is_ray_worker,omitempty"`
-
-	// rankIsLocal means that Rank comes from a line of output, and counts only the ranks of one node.
-	rankIsLocal bool
-	// rayWorker is set only for the failure of a worker that is no rank.
-	rayWorker launcher.RayWorker
-}
-
-// ErrorLine is a failure that the job has printed, put on one line.
-type ErrorLine struct {
-	// Rank is the rank that printed the line, or launcher.NoRank if that is unknown.
-	Rank int    `json:"rank"`
-	Text string `json:"text,omitempty"`
-	// The remaining fields are as in joblog.Error. Kind is empty in the evidence of versions that kept single lines.
-	Kind        joblog.Kind        `json:"form,omitempty"`
-	RayWorker   launcher.RayWorker `json:"ray_worker,omitzero"`
-	RankIsLocal bool               `json:"rank_is_local,omitempty"`
-	Location    string             `json:"exception_location,omitempty"`
-}
-
-// ErrorLineOf returns what the rules need of an error.
-func ErrorLineOf(e joblog.Error) ErrorLine {
-	return ErrorLine{
-		Rank:        e.Rank,
-		Text:        e.Text,
-		Kind:        e.Kind,
-		RayWorker:   e.RayWorker,
-		RankIsLocal: e.RankIsLocal,
-		Location:    e.Location,
-	}
 }
 
 // asStored returns a time as it comes back from storage: without its monotonic reading, and in UTC. The rules pass a

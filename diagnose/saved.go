@@ -1,7 +1,6 @@
 package diagnose
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
@@ -12,13 +11,11 @@ import (
 	"stepwatch/probes/stacks"
 )
 
-// This file explains a job from the files that it has left, whether or not it ran under stepwatch. The files beside it
-// have the rules for stacks and flight recorders, for exits, and for the kernel's log.
+// This file explains a job from the files that it has left, whether or not it ran under stepwatch. savedstall.go,
+// savedrecordings.go, savedexits.go and savedkernel.go have the rules for stacks, flight recorders, exits and the
+// kernel's log.
 
-// Cancelled is a cause that only a saved log can have. A live run that is cancelled has no incident.
-const Cancelled Cause = "cancelled"
-
-// Saved is what the files of one job hold. Any field may be empty, and there is no telling which ranks are left out.
+// Saved is what the files of one job hold. Any field may be empty, and the files of any rank may be missing.
 type Saved struct {
 	// Errors are those that the job has not outlived. LoggedRanks is as in Sample.
 	Errors      []ErrorLine
@@ -128,9 +125,9 @@ var trainingProcess = lazy.Compile(`\((?:python|pt_|ray:|torch|VLLM|sglang)`)
 func (j *savedJob) explainOOMKill() Diagnosis {
 	_, wasKilled := j.firstLine(killedWords.Matches)
 	hasJobLog := len(j.Errors) > 0 || j.LastStep.Set
-	isOfOthers := j.OOMKill != "" && hasJobLog && !wasKilled && !trainingProcess.Matches(j.OOMKill)
+	killedAnotherJob := j.OOMKill != "" && hasJobLog && !wasKilled && !trainingProcess.Matches(j.OOMKill)
 	switch {
-	case j.sample.OOMKill == "" || isOfOthers:
+	case j.sample.OOMKill == "" || killedAnotherJob:
 		return Diagnosis{}
 	case j.crash.Cause == OOM:
 		return j.crash
@@ -147,7 +144,7 @@ func (j *savedJob) explainOOMKill() Diagnosis {
 		if len(timeout.Culprits) > 0 {
 			d.Culprits = timeout.Culprits
 		}
-		d.Notes = []string{fmt.Sprintf("it showed as %s: %s", timeout.Cause, timeout.Summary)}
+		d.Notes = []string{timeout.asSymptomNote()}
 	}
 	return d
 }
@@ -185,8 +182,8 @@ func (j *savedJob) explainNoFailure() Diagnosis {
 // leadingRanks captures the ranks with which a summary begins, after the name of a node.
 var leadingRanks = lazy.Compile(`^(?:\S+: )?ranks? ([\d,-]+) `)
 
-// withOwnDiagnosis prefers the last diagnosis that stepwatch itself has printed, since that had the live job to look
-// at.
+// withOwnDiagnosis prefers the last diagnosis that stepwatch itself has printed, since that diagnosis was made of the
+// live job.
 func (j *savedJob) withOwnDiagnosis(d Diagnosis) Diagnosis {
 	for _, line := range slices.Backward(j.Errors) {
 		if line.isFatal() && !j.rules.isSecondary(line.Text) {

@@ -35,7 +35,8 @@ func (j *savedJob) explainCancelWithReason() Diagnosis {
 	return Diagnosis{}
 }
 
-// explainCancel applies if the job was told to end. It comes late, since a failure too makes Slurm cancel a step.
+// explainCancel applies if the job was told to end. This rule is tried late, since Slurm also cancels a step after a
+// failure.
 func (j *savedJob) explainCancel() Diagnosis {
 	for _, line := range j.Errors {
 		if _, found := launcher.ParseCancel(line.Text); found {
@@ -71,11 +72,11 @@ func (j *savedJob) explainDeath() Diagnosis {
 	}
 	for _, line := range j.Errors {
 		_, isCancel := launcher.ParseCancel(line.Text)
-		if line.Kind != joblog.Exit || isCancel || forcedExit.Matches(line.Text) {
+		if line.Kind != joblog.Exit || isCancel || exitByLauncher.Matches(line.Text) {
 			continue
 		}
 		mayFollowFromCancel := wasCancelled && !strings.Contains(line.Text, "Segmentation")
-		mayBeVictim := hasVictims && !suddenDeath.Matches(line.Text)
+		mayBeVictim := hasVictims && !exitByFatalSignal.Matches(line.Text)
 		if mayFollowFromCancel || mayBeVictim {
 			continue
 		}
@@ -95,10 +96,10 @@ func (j *savedJob) explainDeath() Diagnosis {
 
 var (
 	killedWords = lazy.Compile(`SIGKILL|Killed`)
-	// forcedExit matches the report of a process that its launcher has ended, and suddenDeath that of one which nothing
-	// in the job has ended.
-	forcedExit  = lazy.Compile(`Terminated$|exitcode *: -15\b`)
-	suddenDeath = lazy.Compile(`Killed|Segmentation fault|Bus error|Illegal instruction|` +
+	// exitByLauncher matches the report of a process that its launcher has ended. exitByFatalSignal matches the report
+	// of a process that has died of SIGKILL or of a fault.
+	exitByLauncher    = lazy.Compile(`Terminated$|exitcode *: -15\b`)
+	exitByFatalSignal = lazy.Compile(`Killed|Segmentation fault|Bus error|Illegal instruction|` +
 		`SIG(?:KILL|SEGV|BUS)|code =? ?-(?:9|11|7)\b`)
 )
 
@@ -148,8 +149,8 @@ func (j *savedJob) explainVictims() Diagnosis {
 	return d
 }
 
-// silentRanks returns the ranks that have printed no error, if they are no more than those that have printed a
-// victim's.
+// silentRanks returns the ranks that have printed no error, while other ranks have printed a secondary one. It returns
+// nil if the ranks without an error are the majority.
 func (j *savedJob) silentRanks() []int {
 	var victims []int
 	for _, line := range j.Errors {

@@ -38,14 +38,14 @@ func (j *savedJob) explainByKernelLog() Diagnosis {
 
 func isUnhealthy(finding KernelFinding) bool { return finding.Verdict == probes.Unhealthy }
 
-// gpuWords matches the errors that a fault of a GPU may cause.
-var gpuWords = lazy.Compile(`(?i)cuda|nccl|cublas|cudnn|\bgpu|\bhip\b|nvlink|xla`)
+// gpuRelatedError matches the errors that a fault of a GPU may cause.
+var gpuRelatedError = lazy.Compile(`(?i)cuda|nccl|cublas|cudnn|\bgpu|\bhip\b|nvlink|xla`)
 
 // withKernelFindings makes a fault of the hardware the cause, unless the job has failed in a way that no such fault
 // explains. The kernel's log may be older than the job. The other findings become notes.
 func (j *savedJob) withKernelFindings(d Diagnosis) Diagnosis {
 	mayBeHardware := d.Cause.MayHangOnGPU() || d.Cause == GPUFault || d.TimedOut != nil && len(j.ToolStacks) == 0 ||
-		d.Cause == RankDied || d.Cause == Unknown || d.Cause == Crash && gpuWords.Matches(d.Error)
+		d.Cause == RankDied || d.Cause == Unknown || d.Cause == Crash && gpuRelatedError.Matches(d.Error)
 	if i := slices.IndexFunc(j.KernelFindings, isUnhealthy); i >= 0 && mayBeHardware {
 		d.Notes = filter(d.Notes, func(note string) bool { return !strings.Contains(note, raiseTheTimeout) })
 		d = d.WithFault(j.KernelFindings[i].fault())

@@ -58,8 +58,13 @@ func (s *stall) diagnose() Diagnosis {
 func (r *Rules) newStall(sample Sample) *stall {
 	roles := rayRoles(sample.Processes)
 	sample = withoutGuessedRayRanks(r.withRayTasksFirst(sample), roles)
-	s := &stall{rules: r, sample: sample, ranks: r.liveRanks(sample), missingCache: map[string][]*rank{}}
-	s.rayRoles = roles
+	s := &stall{
+		rules:        r,
+		sample:       sample,
+		ranks:        r.liveRanks(sample),
+		missingCache: map[string][]*rank{},
+		rayRoles:     roles,
+	}
 	for _, live := range s.ranks {
 		if live.waitsForOthers() {
 			s.waiting = append(s.waiting, live)
@@ -188,11 +193,11 @@ func (s *stall) explainNobodyWaiting() Diagnosis {
 
 // seesAllRanks reports whether the sample covers every rank of the job, alive or dead.
 func (s *stall) seesAllRanks() bool {
-	e := s.sample
-	if e.RanksOutOfSight || len(e.SilentNodes) > 0 {
+	if s.sample.RanksOutOfSight || len(s.sample.SilentNodes) > 0 {
 		return false
 	}
-	return e.WorldSize <= e.LocalSize || e.WorldSize <= len(rankNumbers(s.ranks))+len(s.deadRanks())
+	worldSize := s.sample.WorldSize
+	return worldSize <= s.sample.LocalSize || worldSize <= len(rankNumbers(s.ranks))+len(s.deadRanks())
 }
 
 // culpritMayBeOutOfSight reports whether the ranks in the sample may be held up by a rank on a node that the

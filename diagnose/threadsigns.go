@@ -122,8 +122,8 @@ func (c threadChange) callSiteSign() string {
 	return "has moved on to " + c.class.describe()
 }
 
-// computationSign tells a computation from a spin, whose registers go through the same few values. A thread with too
-// few samples of its registers gets the benefit of the doubt.
+// computationSign tells a computation from a spin, whose registers go through the same few values. A busy thread with
+// too few samples of its registers counts as computing.
 func (c threadChange) computationSign() string {
 	const (
 		minSamples    = 3
@@ -154,15 +154,15 @@ func (c threadChange) computationSign() string {
 // collectiveLoopSign recognises a native loop that spends nearly all its time in one blocking collective. The stack of
 // such a loop never changes, but the variables of the collective's caller do.
 func (c threadChange) collectiveLoopSign() string {
-	if c.isMain && c.class.kind == kindCollective && c.class.wholeGroup && c.nativeCallerKeepsChanging() {
+	if c.isMain && c.class.kind == kindCollective && c.class.wholeGroup && c.callerVariablesKeepChanging() {
 		return "goes from one " + c.class.operation + " to the next"
 	}
 	return ""
 }
 
-// nativeCallerKeepsChanging reports whether the native function that has made the thread's call has had new variables
+// callerVariablesKeepChanging reports whether the native function that has made the thread's call has had new variables
 // twice in a row. Those variables may only be compared for equality: see localsFact.
-func (c threadChange) nativeCallerKeepsChanging() bool {
+func (c threadChange) callerVariablesKeepChanging() bool {
 	frames := c.class.stableFrames()
 	if len(frames) < 2 || !frames[1].Native {
 		return false
@@ -183,7 +183,7 @@ func (c threadChange) newFileSign() string {
 
 // loopSign recognises a loop that goes through its data, and is blocked for most of the time that an item takes.
 func (c threadChange) loopSign() string {
-	// The strings of a loop that retries may change too. A request for what does not exist has got its answer.
+	// The strings of a loop that retries may change too. HTTP 404 is a final answer, so it does not lead to a retry.
 	failure := c.process.pythonNow.Requests[c.now.ID].LastFailure
 	retries := failure != "" && !strings.HasPrefix(failure, "HTTP 404 ") && c.process.hasNewFailure(c.now.ID)
 	if c.loopHasAdvanced && c.now.Call != nil && !retries {

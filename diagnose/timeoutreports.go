@@ -130,8 +130,9 @@ func (t *TimeoutReports) describeVictims() string {
 	return FormatRanks(t.Ranks)
 }
 
-// othersAreFew reports whether the ranks without a timeout stand out. The launcher ends all ranks once the first has
-// timed out, so many such ranks may have been waiting too. Several gaps may only mean that the log has been cut.
+// othersAreFew reports whether the ranks without a timeout are few enough to be blamed. The launcher ends all ranks
+// once the first has timed out, so a rank may have been waiting without getting to report that. Several gaps may only
+// mean that the log has been cut.
 func (t *TimeoutReports) othersAreFew() bool {
 	if t.othersAreInferred && len(t.Others) > 1 {
 		return 3*len(t.Others) <= len(t.Ranks)

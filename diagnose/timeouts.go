@@ -72,14 +72,15 @@ func (m *StallMemory) noteWork(work Work) {
 	}
 	// A rank that has died, or that waits for other ranks, is not among the idle ranks either.
 	culprit := d.Culprits[0]
-	isOnItsOwn := func(group Group) bool { return group.Waits == "" && slices.Contains(group.Ranks, culprit) }
-	if slices.ContainsFunc(d.Groups, isOnItsOwn) && !slices.Contains(work.IdleRanks, culprit) && d.Cause != RankDied {
+	isNotWaiting := func(group Group) bool { return group.Waits == "" && slices.Contains(group.Ranks, culprit) }
+	if slices.ContainsFunc(d.Groups, isNotWaiting) && !slices.Contains(work.IdleRanks, culprit) && d.Cause != RankDied {
 		m.hasWorked = true
 		m.looksSinceWork = 0
 	}
 }
 
-// explainTimeout explains a timeout by the remembered stall. afterwards is the diagnosis of what the timeout has left.
+// explainTimeout explains a timeout by the remembered stall. afterwards is the diagnosis of the job's state after the
+// timeout.
 func (m *StallMemory) explainTimeout(afterwards Diagnosis) Diagnosis {
 	// Work does not show at every look.
 	const maxLooksSinceWork = 2

@@ -47,8 +47,8 @@ func (r *rank) hasKnownPartners() bool {
 // waits returns the waits of all ranks whose partners are known.
 func (s *stall) waits() []wait {
 	type key struct {
+		// operation has the name, the number and the group of a collective.
 		operation string
-		group     string
 		// p2pRank is set for a send or a receive, which each rank makes by itself.
 		p2pRank *rank
 	}
@@ -57,7 +57,7 @@ func (s *stall) waits() []wait {
 		if op.P2P {
 			return key{p2pRank: r}
 		}
-		return key{operation: op.String(), group: op.Group}
+		return key{operation: op.String()}
 	}
 	var waits []wait
 	for _, waiters := range groupBy(filter(s.waiting, (*rank).hasKnownPartners), keyOf) {

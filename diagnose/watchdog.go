@@ -19,7 +19,7 @@ var (
 	watchdogWork = lazy.Compile(`WorkNCCL\((?:SeqNum=(\d+), )?OpType=(\w+)(?:, NumelIn=(\d+))?`)
 	// watchdogGroup captures the number that one rank has for a process group, and the name that all ranks have for it.
 	watchdogGroup = lazy.Compile(`\[PG (?:ID )?(\d+)(?: PG GUID ([^( ]+))?`)
-	// watchdogStatus is printed by the ranks that time out, and by all others once they hear of it.
+	// watchdogStatus is printed by the ranks that time out, and by all other ranks once they learn of the timeout.
 	watchdogStatus = lazy.Compile(`(?i)last enqueued (?:NCCL )?work: (-?\d+), last completed (?:NCCL )?work: (-?\d+)`)
 	// lateRanks captures the ranks that gloo's monitored barrier has waited for.
 	lateRanks = lazy.Compile(`Ranks? ([\d, ]+) failed to pass monitoredBarrier`)
@@ -193,14 +193,15 @@ func (l watchdogLines) explainMismatch() Diagnosis {
 		named := filter(waits, func(w watchdogWait) bool { return w.number == first && w.name != "" })
 		sets := groupBy(named, func(w watchdogWait) string { return w.name + " " + w.size })
 		if len(sets) > 1 {
-			return blameSmallerSets(sets)
+			return explainDifferentOperations(sets)
 		}
 	}
 	return Diagnosis{}
 }
 
-// blameSmallerSets takes ranks by the operation in which they have waited, with the smallest set first.
-func blameSmallerSets(sets [][]watchdogWait) Diagnosis {
+// explainDifferentOperations blames the ranks outside the largest set. sets groups the waits by their operation, with
+// the smallest set first.
+func explainDifferentOperations(sets [][]watchdogWait) Diagnosis {
 	var parts []string
 	for _, set := range firstN(sets, maxListed) {
 		part := FormatRanks(ranksOfWaits(set)) + " timed out in " + set[0].String()
@@ -260,7 +261,7 @@ func (l watchdogLines) explainBehind() Diagnosis {
 func (l watchdogLines) explainAhead() Diagnosis {
 	for _, waits := range l.byGroup() {
 		if sets := groupBy(waits, func(w watchdogWait) int64 { return w.number }); len(sets) > 1 {
-			return blameSmallerSets(sets)
+			return explainDifferentOperations(sets)
 		}
 	}
 	return Diagnosis{}

@@ -8,8 +8,8 @@ import (
 	"stepwatch/probes/stacks"
 )
 
-// maxSeenFacts bounds the memory of a tracker. Forgetting makes the job seem to work for one look, and it takes
-// thousands of looks to fill that memory.
+// maxSeenFacts bounds the memory of a tracker. At the bound the tracker forgets all facts, and the job then seems to
+// work for one look. It takes thousands of looks to reach the bound.
 const maxSeenFacts = 1 << 16
 
 // WorkTracker tells work from waiting on one node, over one quiet period.
@@ -37,11 +37,11 @@ type WorkTracker struct {
 	slowPollers map[int]string
 	// rayDaemons has the pids of the processes that have been seen to be Ray's services.
 	rayDaemons map[int]bool
-	// streaks counts the samples in a row of which something has been true.
+	// streaks counts the samples in a row in which a condition has held.
 	streaks map[streakKey]int
 }
 
-// streakKey names what a streak counts, and the thread for which it does.
+// streakKey names one condition of one thread.
 type streakKey struct {
 	what     streakKind
 	threadID int
@@ -266,7 +266,8 @@ func (t *WorkTracker) rememberRegister(threadID int, value uint64) (isNew bool) 
 	return isNew
 }
 
-// trueTwiceInARow records whether something is true of a thread, and reports whether it was also true the last time.
+// trueTwiceInARow records whether a condition holds for a thread, and reports whether it has held in this sample and in
+// the one before.
 func (t *WorkTracker) trueTwiceInARow(what streakKind, threadID int, holds bool) bool {
 	key := streakKey{what: what, threadID: threadID}
 	if !holds {

@@ -27,8 +27,8 @@ const (
 	maxFrameDistance = 40
 )
 
-// unfinished is what is known of the errors that one source is printing.
-type unfinished struct {
+// sourceState is what is known of the errors that one source is printing.
+type sourceState struct {
 	openError
 	openTraceback
 	// idleLines counts the source's lines since the last that belonged to an error.
@@ -56,12 +56,13 @@ type openError struct {
 type assembler struct {
 	isKnownError func(text string) bool
 	list         errorList
-	sources      map[uint64]*unfinished
-	// launchers has the sources that have reported the exits of ranks below them.
+	sources      map[uint64]*sourceState
+	// launchers has the sources that have reported the exit of a rank, and so are launchers themselves.
 	launchers map[uint64]bool
 	// ncclWarning is the last of NCCL's warnings that a rule knows. It may be all that explains a later error.
 	ncclWarning string
-	// lastLoggedError is the last line at a logger's error level that was nothing else. It may have no text.
+	// lastLoggedError is the last line at a logger's error level that is neither an exception nor a known error. Its
+	// text is empty if there was no such line.
 	lastLoggedError lineInContext
 	// finishedAt has the counts at the last line that says that the training is complete.
 	finishedAt readCounts
@@ -81,79 +82,79 @@ type lineInContext struct {
 
 func (a *assembler) read(line lineInContext) {
 	found := markerOf(line)
-	u := a.sources[line.Source]
+	s := a.sources[line.Source]
 	switch {
-	case found != noMarker && (u == nil || !u.isSourceCode(line, found)):
+	case found != noMarker && (s == nil || !s.isSourceCode(line, found)):
 		a.readMarker(found, line)
-	case u != nil && a.readRayTrainLine(u, line):
+	case s != nil && a.readRayTrainLine(s, line):
 	case a.readFrame(line):
-	case u != nil && u.inTraceback && a.readInTraceback(u, line):
-	case u != nil && a.readDetail(u, line):
+	case s != nil && s.inTraceback && a.readInTraceback(s, line):
+	case s != nil && a.readDetail(s, line):
 	default:
-		a.readLoneLine(line)
+		a.readStandaloneLine(line)
 	}
 	if line.level >= levelWarning && len(a.lastLevel) < a.list.limit {
 		a.lastLevel[line.Source] = line.level
 	} else {
 		delete(a.lastLevel, line.Source)
 	}
-	if u != nil {
-		a.endIfIdle(u, line.Source)
+	if s != nil {
+		a.endIfIdle(s, line.Source)
 	}
 }
 
-// unfinishedOf returns the state of a line's source, and notes that the line belongs to it.
-func (a *assembler) unfinishedOf(line lineInContext) *unfinished {
-	u := a.sources[line.Source]
-	if u == nil {
+// stateOf returns the state of a line's source, and notes that the line belongs to it.
+func (a *assembler) stateOf(line lineInContext) *sourceState {
+	s := a.sources[line.Source]
+	if s == nil {
 		if len(a.sources) >= a.list.limit {
 			a.endAll()
 		}
-		u = &unfinished{openTraceback: openTraceback{rank: launcher.NoRank}}
-		a.sources[line.Source] = u
+		s = &sourceState{openTraceback: openTraceback{rank: launcher.NoRank}}
+		a.sources[line.Source] = s
 	}
-	u.idleLines = 0
-	return u
+	s.idleLines = 0
+	return s
 }
 
-func (a *assembler) endIfIdle(u *unfinished, source uint64) {
-	u.idleLines++
-	if u.idleLines > maxFrameDistance || u.idleLines > maxDetailDistance && !u.inTraceback && !u.replaceable {
-		a.keepError(u)
+func (a *assembler) endIfIdle(s *sourceState, source uint64) {
+	s.idleLines++
+	if s.idleLines > maxFrameDistance || s.idleLines > maxDetailDistance && !s.inTraceback && !s.replaceable {
+		a.keepError(s)
 		delete(a.sources, source)
 	}
 }
 
 func (a *assembler) endAll() {
-	for _, u := range a.sources {
-		a.keepError(u)
+	for _, s := range a.sources {
+		a.keepError(s)
 	}
 	clear(a.sources)
 }
 
 // keepError moves the last error of a source into the list.
-func (a *assembler) keepError(u *unfinished) {
-	if u.hasError() {
-		a.list.add(u.wholeError())
+func (a *assembler) keepError(s *sourceState) {
+	if s.hasError() {
+		a.list.add(s.wholeError())
 	}
-	u.openError = openError{}
+	s.openError = openError{}
 }
 
-func (u *unfinished) hasError() bool { return u.last.Kind != "" && u.last.Kind != survived }
+func (s *sourceState) hasError() bool { return s.last.Kind != "" && s.last.Kind != harmless }
 
-func (u *unfinished) wholeError() Error {
-	e := u.last
-	e.Text += u.cause
+func (s *sourceState) wholeError() Error {
+	e := s.last
+	e.Text += s.cause
 	return e
 }
 
-// errors returns all errors in the order of their lines, with those that may yet grow.
+// errors returns all errors in the order of their lines, including those to which further lines may be added.
 func (a *assembler) errors() []Error {
 	list := errorList{limit: a.list.limit + len(a.sources), errors: maps.Clone(a.list.errors)}
 	var open []Error
-	for _, u := range a.sources {
-		if u.hasError() {
-			open = append(open, u.wholeError())
+	for _, s := range a.sources {
+		if s.hasError() {
+			open = append(open, s.wholeError())
 		}
 	}
 	slices.SortFunc(open, byLine)
@@ -164,51 +165,53 @@ func (a *assembler) errors() []Error {
 }
 
 // begin makes a text the last error of a source.
-func (a *assembler) begin(u *unfinished, kind Kind, text string, line lineInContext) {
+func (a *assembler) begin(s *sourceState, kind Kind, text string, line lineInContext) {
 	e := newError(kind, text, line)
-	if u.rank != launcher.NoRank && u.inTraceback {
-		e.Rank = u.rank
-		e.RankIsLocal = u.rankIsLocal
+	if s.rank != launcher.NoRank && s.inTraceback {
+		e.Rank = s.rank
+		e.RankIsLocal = s.rankIsLocal
 		e.taskSource = 0
 	}
-	if u.inTraceback && u.frames > 0 {
-		e.Location = shortened(u.location.String(), maxPartLength)
+	if s.inTraceback && s.frames > 0 {
+		e.Location = shortened(s.location.String(), maxPartLength)
 	}
-	if u.replaceable {
-		e = u.last.replacedBy(e)
+	if s.replaceable {
+		e = s.last.replacedBy(e)
 	} else {
-		a.keepError(u)
+		a.keepError(s)
 	}
-	u.openError = openError{last: e, chain: u.chain}
-	u.openTraceback = openTraceback{rank: launcher.NoRank}
-	u.idleLines = 0
-	if len(u.chain) > 0 { // The first cause that a rule knows says the most, and otherwise the first of all.
-		cause := u.chain[max(slices.IndexFunc(u.chain, func(e Error) bool { return a.isKnownError(e.Text) }), 0)]
+	s.openError = openError{last: e, chain: s.chain}
+	s.openTraceback = openTraceback{rank: launcher.NoRank}
+	s.idleLines = 0
+	if len(s.chain) > 0 { // Quote the first cause that a rule knows, or else the oldest cause.
+		cause := s.chain[max(slices.IndexFunc(s.chain, func(e Error) bool { return a.isKnownError(e.Text) }), 0)]
 		if cause.Text == e.Text { // A pool of processes raises the exception of its worker again.
-			u.last.Location = cause.Location
+			s.last.Location = cause.Location
 		} else {
-			u.cause = CausedBy + shortened(cause.Text, maxPartLength)
+			s.cause = CausedBy + shortened(cause.Text, maxPartLength)
 		}
 	}
-	if u.cause == "" && a.ncclWarning != "" && vagueNCCLErrors.Matches(text) {
-		u.cause = CausedBy + a.ncclWarning
+	if s.cause == "" && a.ncclWarning != "" && vagueNCCLErrors.Matches(text) {
+		s.cause = CausedBy + a.ncclWarning
 	}
-	u.replaceable = wrapperExceptions.Matches(text)
-	u.awaitsDetail = strings.HasSuffix(text, ":") && !u.replaceable
+	s.replaceable = wrapperExceptions.Matches(text)
+	s.awaitsDetail = strings.HasSuffix(text, ":") && !s.replaceable
 }
 
-// replacedBy returns the next error of a chain, with what only the earlier heading has told.
+// replacedBy returns the next error of a chain, completed with the kind, the worker and the rank that only the earlier
+// error has.
 func (e Error) replacedBy(next Error) Error {
-	// A heading makes a whole chain harmless, a thread's, or fatal, unless a later traceback is surer.
+	// A heading gives its kind to the whole chain, unless a later traceback shows more reliably that the process has
+	// ended.
 	hadHeading := e.Kind != Exit && e.Kind != Exception
-	nextIsSurer := next.Kind == Fatal || next.Kind == Uncaught && e.Kind != Fatal
-	if hadHeading && !nextIsSurer {
+	nextIsMoreReliable := next.Kind == Fatal || next.Kind == Uncaught && e.Kind != Fatal
+	if hadHeading && !nextIsMoreReliable {
 		next.Kind = e.Kind
 	}
 	if wrapperExceptions.Matches(e.Text) {
 		next.RayWorker = cmp.Or(next.RayWorker, e.RayWorker)
 	}
-	if e.hasSureRank() && !next.hasSureRank() {
+	if e.hasReliableRank() && !next.hasReliableRank() {
 		next.Rank = e.Rank
 		next.RankIsLocal = e.RankIsLocal
 		next.taskSource = 0
@@ -217,34 +220,34 @@ func (e Error) replacedBy(next Error) Error {
 }
 
 // readDetail reports whether a line goes on with the message of its source's last error.
-func (a *assembler) readDetail(u *unfinished, line lineInContext) bool {
-	if u.last.Kind == "" || u.last.Kind == Exit || u.inTraceback || u.idleLines > maxDetailDistance || line.isLogged {
+func (a *assembler) readDetail(s *sourceState, line lineInContext) bool {
+	if s.last.Kind == "" || s.last.Kind == Exit || s.inTraceback || s.idleLines > maxDetailDistance || line.isLogged {
 		return false
 	}
-	if launcher.ReportsActorDeath(u.last.Text) {
-		if worker, found := u.last.RayWorker.WithDetail(line.text); found {
-			u.last.RayWorker = worker
+	if launcher.ReportsActorDeath(s.last.Text) {
+		if worker, found := s.last.RayWorker.WithDetail(line.text); found {
+			s.last.RayWorker = worker
 			return true
 		}
 	}
 	if line.text == "Last error:" || strings.Trim(line.text, "=-*") == "" {
-		u.awaitsDetail = u.awaitsDetail || line.text == "Last error:"
+		s.awaitsDetail = s.awaitsDetail || line.text == "Last error:"
 		return true
 	}
-	isOfNCCL := strings.HasPrefix(line.text, "nccl") && IsException(line.text)
-	if !isOfNCCL && (IsException(line.text) || !u.awaitsDetail && !a.isKnownError(line.text)) {
+	isNCCLError := strings.HasPrefix(line.text, "nccl") && IsException(line.text)
+	if !isNCCLError && (IsException(line.text) || !s.awaitsDetail && !a.isKnownError(line.text)) {
 		return false
 	}
-	u.awaitsDetail = strings.HasSuffix(line.text, ":")
-	if u.details < maxDetails {
-		u.details++
-		u.last.Text += " " + shortened(line.text, maxPartLength)
+	s.awaitsDetail = strings.HasSuffix(line.text, ":")
+	if s.details < maxDetails {
+		s.details++
+		s.last.Text += " " + shortened(line.text, maxPartLength)
 	}
 	return true
 }
 
-// readLoneLine reads a line that belongs to no traceback and to no earlier error.
-func (a *assembler) readLoneLine(line lineInContext) {
+// readStandaloneLine reads a line that belongs to no traceback and to no earlier error.
+func (a *assembler) readStandaloneLine(line lineInContext) {
 	// The port of NCCL's status service is often taken, and that does no harm.
 	if _, warning, found := strings.Cut(line.text, "NCCL WARN "); found && !strings.Contains(warning, "bind") {
 		if a.isKnownError(line.text) {
@@ -270,15 +273,15 @@ func (a *assembler) readLoneLine(line lineInContext) {
 		return
 	}
 	isAmidOtherText := kind == KnownLine || len(text) < len(line.text)
-	if isAmidOtherText && (line.level == levelInfo || survivalWords.Matches(line.text)) {
+	if isAmidOtherText && (line.level == levelInfo || harmlessMessages.Matches(line.text)) {
 		return
 	}
 	if kind == KnownLine {
 		a.list.add(newError(kind, text, line))
 		return
 	}
-	u := a.unfinishedOf(line)
-	a.begin(u, cmp.Or(u.kind, kind), text, line)
+	s := a.stateOf(line)
+	a.begin(s, cmp.Or(s.kind, kind), text, line)
 }
 
 func newError(kind Kind, text string, line lineInContext) Error {
@@ -318,5 +321,5 @@ func rankInWatchdogMessage(text string) int {
 
 // shortened cuts a text down to a length, and leaves no part of a secret at its end.
 func shortened(text string, length int) string {
-	return strings.ToValidUTF8(secret.ForThisProcess().Slice(text, 0, length), "?")
+	return strings.ToValidUTF8(secret.Cut(text, length), "?")
 }

@@ -6,7 +6,7 @@ import (
 	"stepwatch/launcher"
 )
 
-// Kind says in which form a job has printed an error, and so how sure it is that the error has ended a process.
+// Kind says in which form a job has printed an error, and so how certain it is that the error has ended a process.
 type Kind string
 
 // The kinds. Their names are stored in a run's evidence.
@@ -28,8 +28,8 @@ const (
 	// OwnDiagnosis is the cause of an incident, as stepwatch itself has printed it.
 	OwnDiagnosis Kind = "own-diagnosis"
 
-	// survived is an error that Python or a logger has marked as harmless. Such an error is not kept.
-	survived Kind = "survived"
+	// harmless is an error that Python has ignored, or that a logger has put in a warning. It is not kept.
+	harmless Kind = "survived"
 )
 
 // Interrupt begins the text of the error with which Ctrl-C ends a Python process.
@@ -60,8 +60,8 @@ type Error struct {
 	taskSource uint64
 }
 
-// hasSureRank reports whether the error has a rank that is more than the number of a task.
-func (e Error) hasSureRank() bool { return e.Rank != launcher.NoRank && e.taskSource == 0 }
+// hasReliableRank reports whether the error has a rank that is more than the number of a task.
+func (e Error) hasReliableRank() bool { return e.Rank != launcher.NoRank && e.taskSource == 0 }
 
 // LineNumber returns the number of the error's line, counted from 1.
 func (e Error) LineNumber() int { return e.counts.lines }

@@ -2,6 +2,7 @@ package joblog
 
 import (
 	"hash/maphash"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -23,7 +24,7 @@ func keyOf(e Error) errorKey {
 	key := errorKey{kind: e.Kind, rank: e.Rank, words: HashOfWords(e.Text)}
 	// The numbers of an exit say which process has ended, and those of a watchdog's status which group it is about.
 	if e.Kind == Exit || strings.HasPrefix(e.Text, "[PG ") {
-		key.words = maphash.String(sourceSeed, e.Text)
+		key.words = maphash.String(hashSeed, e.Text)
 	}
 	return key
 }
@@ -36,13 +37,14 @@ func HashOfWords(text string) uint64 {
 		var word string
 		word, text, _ = strings.Cut(text, " ")
 		if word != "" && lengthWhile(word, func(char byte) bool { return !isDigit(char) }) == len(word) {
-			hash = hash*31 + maphash.String(sourceSeed, word)
+			hash = hash*31 + maphash.String(hashSeed, word)
 		}
 	}
 	return hash
 }
 
-// add keeps an error. Of two like errors it keeps the first, unless the job has made steps between the two.
+// add keeps an error. Of two errors with the same key it keeps the first, unless the job has made steps between the
+// two.
 func (l *errorList) add(e Error) {
 	key := keyOf(e)
 	earlier, isRepeat := l.errors[key]
@@ -78,12 +80,7 @@ func (l *errorList) makeRoom() {
 
 // inOrder returns the errors in the order of their lines.
 func (l *errorList) inOrder() []Error {
-	all := make([]Error, 0, len(l.errors))
-	for _, e := range l.errors {
-		all = append(all, e)
-	}
-	slices.SortFunc(all, byLine)
-	return all
+	return slices.SortedFunc(maps.Values(l.errors), byLine)
 }
 
 func byLine(a, b Error) int { return a.counts.serial - b.counts.serial }

@@ -231,7 +231,7 @@ func FuzzReader(f *testing.F) {
 		readText(r, text)
 		last, outlived := r.SplitErrors()
 		for _, e := range append(last, outlived...) {
-			if e.Rank < noRank || e.Kind == survived || !utf8.ValidString(e.Text) || len(e.Text) > 4*maxErrorLength {
+			if e.Rank < noRank || e.Kind == harmless || !utf8.ValidString(e.Text) || len(e.Text) > 4*maxErrorLength {
 				t.Errorf("got %+v", e)
 			}
 		}

@@ -156,23 +156,3 @@ func readKerasBar(text string) (counterReading, bool) {
 	}
 	return reading, true
 }
-
-// lettersOf keeps the ASCII letters of a text, and so drops the times, percentages and bars that change between lines.
-func lettersOf(text string) string {
-	letters := make([]byte, 0, 64)
-	for _, char := range []byte(text) {
-		if isLetter(char) {
-			letters = append(letters, char)
-		}
-	}
-	return string(letters)
-}
-
-func hasAnyPrefix(text string, prefixes ...string) bool {
-	for _, prefix := range prefixes {
-		if strings.HasPrefix(text, prefix) {
-			return true
-		}
-	}
-	return false
-}

@@ -42,7 +42,7 @@ type Line struct {
 // maxPrefixes bounds the work on a line that consists of little but brackets.
 const maxPrefixes = 16
 
-var sourceSeed = maphash.MakeSeed()
+var hashSeed = maphash.MakeSeed()
 
 // ParseLine takes a line apart. The line must not include its end.
 func ParseLine(raw string) Line {
@@ -82,7 +82,7 @@ func (l *Line) cutRankPrefix(text string) bool {
 		l.Text = rest
 	}
 	l.Message = rest
-	l.nameRank(rank, numbering)
+	l.setRank(rank, numbering)
 	sourceBefore := l.sourceWithoutRank
 	l.addToSource(strings.TrimSpace(text[:len(text)-len(rest)]))
 	if numbering == launcher.GlobalRank {
@@ -91,8 +91,8 @@ func (l *Line) cutRankPrefix(text string) bool {
 	return true
 }
 
-// nameRank sets the line's rank, unless a more reliable prefix has done so.
-func (l *Line) nameRank(rank int, numbering launcher.Numbering) {
+// setRank sets the line's rank, unless a more reliable prefix has done so.
+func (l *Line) setRank(rank int, numbering launcher.Numbering) {
 	isFirstStated := numbering != launcher.StatedRank || l.Numbering != launcher.StatedRank
 	if rank != launcher.NoRank && numbering >= l.Numbering && isFirstStated {
 		l.Rank = rank
@@ -102,8 +102,8 @@ func (l *Line) nameRank(rank int, numbering launcher.Numbering) {
 
 // addToSource takes a prefix that stays the same in all lines of one process.
 func (l *Line) addToSource(prefix string) {
-	l.Source = l.Source*31 + maphash.String(sourceSeed, prefix)
-	l.sourceWithoutRank = l.sourceWithoutRank*31 + maphash.String(sourceSeed, prefix)
+	l.Source = l.Source*31 + maphash.String(hashSeed, prefix)
+	l.sourceWithoutRank = l.sourceWithoutRank*31 + maphash.String(hashSeed, prefix)
 }
 
 // withoutColours removes a terminal's escape sequences.
@@ -126,19 +126,3 @@ func withoutColours(line string) string {
 		}
 	}
 }
-
-func isDigit(char byte) bool  { return char >= '0' && char <= '9' }
-func isUpper(char byte) bool  { return char >= 'A' && char <= 'Z' }
-func isLetter(char byte) bool { return isUpper(char) || char >= 'a' && char <= 'z' }
-
-// lengthWhile returns how many bytes at the start of a text pass a test.
-func lengthWhile(text string, test func(byte) bool) int {
-	length := 0
-	for length < len(text) && test(text[length]) {
-		length++
-	}
-	return length
-}
-
-// firstBytes returns the start of a text, or all of it if it is no longer.
-func firstBytes(text string, count int) string { return text[:min(len(text), count)] }

@@ -27,16 +27,18 @@ const (
 
 var (
 	// namedLoss matches a loss with its value, as in "loss: 0.3", "'train/loss': 'nan'" or "Loss tensor(nan)". Its
-	// groups are the word before the name, the name, the value, and any sign that "nan" is itself the name of a figure.
+	// groups are the word before the name, the name, the value, and any suffix which shows that "nan" is a label and
+	// not a value.
 	namedLoss = lazy.Compile(`(?i)(?:\b([a-z]+) )?\b([\w/.-]*loss(?:[_/][a-z]+)?|cost|objf|nll|ce|xent|ctc)` +
 		`['"]?(?: is)?[\s:=|]+['"]?(?:(?:tensor|array|np\.float\d+)\()?` +
 		`([-+]?(?:nan\b|inf\b|infinity\b|\.?\d[\d.]*))(:| count)?`)
-	// otherLoss matches the names of a loss of an evaluation, of a best value so far, and of the scale of mixed
+	// nonTrainingLoss matches the names of a loss of an evaluation, of a best value so far, and of the scale of mixed
 	// precision.
-	otherLoss = lazy.Compile(`(?i)(?:^|[^a-z])` +
+	nonTrainingLoss = lazy.Compile(`(?i)(?:^|[^a-z])` +
 		`(?:eval|evaluation|val|vloss|valid|validation|test|dev|best|min|max|prev|scale|epoch$)(?:[^a-z]|$)`)
-	// otherLine matches the start of a line whose losses are not those of the training, unless their names say so.
-	otherLine = lazy.Compile(`(?i)(?:^|[\s\[])` +
+	// nonTrainingLine matches the start of a line whose losses are not those of the training, unless their names say
+	// so.
+	nonTrainingLine = lazy.Compile(`(?i)(?:^|[\s\[])` +
 		`(?:eval|evaluation|evaluating|val|valid|validation|validating|test|testing|dev|devtrain|best)[\s:,\]]`)
 	// mainLoss matches the names of the loss that is optimised, as opposed to its parts.
 	mainLoss = lazy.Compile(`(?i)^(?:(?:train|training|total)[_/])?loss(?:_step)?$`)
@@ -109,12 +111,12 @@ func findTrainingLoss(text string) (name string, isFinite bool) {
 		return "", false
 	}
 	start, _, _ := strings.Cut(text, matches[0][0])
-	isOtherLine := otherLine.Matches(start)
+	isNonTrainingLine := nonTrainingLine.Matches(start)
 	var valueText string
 	for _, match := range matches {
 		fullName := match[1] + " " + match[2]
-		isOther := isOtherLine && !strings.Contains(strings.ToLower(fullName), "train")
-		if isOther || match[4] != "" || otherLoss.Matches(fullName) {
+		isNonTraining := isNonTrainingLine && !strings.Contains(strings.ToLower(fullName), "train")
+		if isNonTraining || match[4] != "" || nonTrainingLoss.Matches(fullName) {
 			continue
 		}
 		if name == "" || mainLoss.Matches(match[2]) && !mainLoss.Matches(name) {
@@ -128,7 +130,7 @@ func findTrainingLoss(text string) (name string, isFinite bool) {
 	return name, !isNaN && !isHiddenNaN
 }
 
-// mayHaveLoss spares most lines the regular expression.
+// mayHaveLoss is a quick test, by which most lines skip the regular expression.
 func mayHaveLoss(text string) bool {
 	for _, part := range []string{"oss", "OSS", "cost", "objf", "nll", "NLL", " ce", " CE", "xent", "ctc"} {
 		if strings.Contains(text, part) {

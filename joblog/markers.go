@@ -11,7 +11,7 @@ import (
 // This file has the lines by which an error is recognised without any rule: headings, aborts, faults and reports of
 // exits.
 
-// marker is a line that gives an error its structure.
+// marker is a kind of line that begins, continues or ends an error.
 type marker int
 
 const (
@@ -24,11 +24,11 @@ const (
 	spawnHeading
 	abortHeading
 	abortReason
-	fault
-	tableRank
+	faultReport
+	torchrunTableRank
 	exitReport
-	ownCause
-	finished
+	ownDiagnosisLine
+	trainingFinished
 )
 
 // markerExpressions has the expressions for each marker. The first that matches a line wins.
@@ -36,7 +36,7 @@ var markerExpressions = []struct {
 	marker      marker
 	expressions []string
 }{
-	{ownCause, []string{`^cause    [a-z-]+: `}},
+	{ownDiagnosisLine, []string{`^cause    [a-z-]+: `}},
 	{tracebackHeading, []string{`Traceback \(most recent call last\)`}},
 	{chainLink, []string{`During handling of the above exception`, `The above exception was the direct cause`}},
 	{threadHeading, []string{`^Exception in thread .*:$`}},
@@ -47,13 +47,13 @@ var markerExpressions = []struct {
 	{spawnHeading, []string{`^-- Process \d+ terminated with the following error`}},
 	{abortHeading, []string{`terminate called (?:after throwing|without an active)`}},
 	{abortReason, []string{`what\(\): `}},
-	{tableRank, []string{`^rank +: \d+ \(local_rank: \d+\)`}},
+	{torchrunTableRank, []string{`^rank +: \d+ \(local_rank: \d+\)`}},
 	{exitReport, launcher.ExitExpressions()},
-	{finished, []string{
+	{trainingFinished, []string{
 		`(?i)\btraining (?:is |has )?(?:completed?|finished|done)\b`, `(?i)\b(?:finished|done) training\b`,
 		`(?i)(?:completed|finished) successfully\W*$`, `(?i)^done\W*$`,
 	}},
-	{fault, []string{
+	{faultReport, []string{
 		`Fatal Python error: `,
 		`Memory access fault by GPU node`, // ROCm
 		`HW Exception by GPU node`,
@@ -86,7 +86,7 @@ func markerOf(line lineInContext) marker {
 	found := markerAt[index]
 	// An exception or a warning may quote any words.
 	isOnlyQuoted := IsException(line.text) || line.level == levelWarning
-	if isOnlyQuoted && (found == finished || found == fault) {
+	if isOnlyQuoted && (found == trainingFinished || found == faultReport) {
 		return noMarker
 	}
 	return found
@@ -102,86 +102,86 @@ var wrapperExceptions = patternset.New(
 	`CheckpointException ranks`,
 )
 
-// vagueNCCLErrors leave their reason to an earlier warning.
+// vagueNCCLErrors matches the errors whose reason stands only in an earlier warning.
 var vagueNCCLErrors = patternset.New(`unhandled (?:system|cuda) error`)
 
-// survivalWords mark a message as one that the job has outlived, whatever its level.
-var survivalWords = patternset.New(
+// harmlessMessages matches the messages after which a job goes on, whatever their level.
+var harmlessMessages = patternset.New(
 	`NCCL WARN`, `Warning: `, `(?i)^warning\b`, `(?i)\bretrying\b`, `(?i)\bwill retry\b`, `(?i)\bskipping\b`,
 	`(?i)\bfalling back\b`, `(?i)\bignoring\b`, `(?i)\brecover from\b`,
 )
 
 func (a *assembler) readMarker(found marker, line lineInContext) {
-	u := a.unfinishedOf(line)
-	isOfTorchrun := found == tableRank || found == exitReport && strings.Contains(line.text, "(pid: ")
-	if (isOfTorchrun || found == spawnHeading) && len(a.launchers) < maxRemembered {
+	s := a.stateOf(line)
+	isTorchrunReport := found == torchrunTableRank || found == exitReport && strings.Contains(line.text, "(pid: ")
+	if (isTorchrunReport || found == spawnHeading) && len(a.launchers) < maxRemembered {
 		a.launchers[line.Source] = true
 	}
 	switch found {
 	case tracebackHeading:
-		a.beginTraceback(u, line)
+		a.beginTraceback(s, line)
 	case chainLink:
-		if u.last.Kind != "" && len(u.chain) < maxChainLength {
-			u.chain = append(u.chain, u.last)
+		if s.last.Kind != "" && len(s.chain) < maxChainLength {
+			s.chain = append(s.chain, s.last)
 		}
-		u.replaceable = u.last.Kind != ""
+		s.replaceable = s.last.Kind != ""
 	case threadHeading:
 		a.list.add(newError(Background, line.text, line))
-		u.kind = Background
+		s.kind = Background
 	case harmlessHeading:
-		u.kind = survived
+		s.kind = harmless
 	case fatalHeading:
-		u.kind = Fatal
+		s.kind = Fatal
 	case spawnHeading:
-		u.rank = firstNumber(line.text)
-		u.rankIsLocal = true
-	case tableRank:
-		u.rank = firstNumber(line.text)
-		u.rankIsLocal = false
-		u.inTable = true
+		s.rank = firstNumber(line.text)
+		s.rankIsLocal = true
+	case torchrunTableRank:
+		s.rank = firstNumber(line.text)
+		s.rankIsLocal = false
+		s.inTable = true
 	case abortHeading:
 		// The heading alone tells only that a process has ended. Its reason replaces it, and may come many lines
 		// later, since the aborts of several ranks interleave.
-		a.keepError(u)
+		a.keepError(s)
 		const start = "terminate called"
 		_, rest, _ := strings.Cut(line.text, start)
-		u.last = newError(Exit, start+rest, line)
-		u.replaceable = true
+		s.last = newError(Exit, start+rest, line)
+		s.replaceable = true
 	case abortReason:
 		_, reason, _ := strings.Cut(line.text, "what(): ")
-		a.begin(u, Fatal, strings.TrimSpace(reason), line)
-	case fault:
-		a.begin(u, Fatal, line.text, line)
+		a.begin(s, Fatal, strings.TrimSpace(reason), line)
+	case faultReport:
+		a.begin(s, Fatal, line.text, line)
 	case exitReport:
 		exit := newError(Exit, withoutCommand(line.text), line)
-		if u.rank != launcher.NoRank && strings.HasPrefix(line.text, "exitcode") {
-			exit.Rank = u.rank
+		if s.rank != launcher.NoRank && strings.HasPrefix(line.text, "exitcode") {
+			exit.Rank = s.rank
 			exit.RankIsLocal = false
 			exit.taskSource = 0
 		}
 		a.list.add(exit)
-	case ownCause:
+	case ownDiagnosisLine:
 		a.list.add(newError(OwnDiagnosis, strings.TrimSpace(strings.TrimPrefix(line.text, "cause")), line))
-	case finished:
+	case trainingFinished:
 		a.finishedAt = line.counts
 	case noMarker:
 	}
 }
 
-// readRayTrainLine reports whether a line gives a structure to the exception in which Ray Train lists the errors of its
+// readRayTrainLine reports whether a line begins a part of the exception in which Ray Train lists the errors of its
 // ranks. Each of those errors is as fatal as the whole exception.
-func (a *assembler) readRayTrainLine(u *unfinished, line lineInContext) bool {
+func (a *assembler) readRayTrainLine(s *sourceState, line lineInContext) bool {
 	switch {
-	case u.hasError() && launcher.IsRayTrainHeading(line.text):
-		heading := newError(u.last.Kind, "Training failed due to worker errors", line)
+	case s.hasError() && launcher.IsRayTrainHeading(line.text):
+		heading := newError(s.last.Kind, "Training failed due to worker errors", line)
 		heading.RayWorker.Name = launcher.RayTrainWorker
-		if !u.replaceable {
-			a.keepError(u)
+		if !s.replaceable {
+			a.keepError(s)
 		}
-		u.openError = openError{last: heading, replaceable: true}
-		u.idleLines = 0
-	case u.replaceable && u.last.RayWorker.Name == launcher.RayTrainWorker && launcher.ReportsActorDeath(line.text):
-		a.begin(u, u.last.Kind, line.text, line)
+		s.openError = openError{last: heading, replaceable: true}
+		s.idleLines = 0
+	case s.replaceable && s.last.RayWorker.Name == launcher.RayTrainWorker && launcher.ReportsActorDeath(line.text):
+		a.begin(s, s.last.Kind, line.text, line)
 	default:
 		return false
 	}

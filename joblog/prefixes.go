@@ -56,7 +56,7 @@ func (l *Line) readBrackets(text string) int {
 		return 0
 	}
 	if launcher.IsRayTrainHeading(text) { // The assembler needs this line, which would otherwise be empty.
-		l.nameRank(statedRank(inside), launcher.StatedRank)
+		l.setRank(statedRank(inside), launcher.StatedRank)
 		return 0
 	}
 	if strings.HasPrefix(inside, "pod/") {
@@ -75,7 +75,7 @@ func (l *Line) readBrackets(text string) int {
 		}
 		rest = rest[max(len(word), 1):]
 	}
-	l.nameRank(statedRank(inside), launcher.StatedRank)
+	l.setRank(statedRank(inside), launcher.StatedRank)
 	if strings.HasPrefix(text[end+1:], ":") {
 		end++
 	}
@@ -113,14 +113,14 @@ func (l *Line) readWorker(text string) int {
 	}
 	worker := text[:pid+end+1]
 	l.addToSource(worker)
-	l.nameRank(statedRank(worker), launcher.StatedRank)
+	l.setRank(statedRank(worker), launcher.StatedRank)
 	return len(worker)
 }
 
 // readTimestamp is for "2026-01-02T10:00:00.123Z", and for a date or a time of day alone.
 func (l *Line) readTimestamp(text string) int {
-	isOfStamp := func(char byte) bool { return isDigit(char) || strings.IndexByte("-/:.,TZ+", char) >= 0 }
-	length := lengthWhile(text, isOfStamp)
+	isTimestampByte := func(char byte) bool { return isDigit(char) || strings.IndexByte("-/:.,TZ+", char) >= 0 }
+	length := lengthWhile(text, isTimestampByte)
 	stamp := text[:length]
 	isDate := strings.Count(stamp, "-") >= 2 || strings.Count(stamp, "/") >= 2
 	isTime := strings.Count(strings.TrimSuffix(stamp, ":"), ":") >= 2
@@ -231,7 +231,7 @@ func (l *Line) readStatedRank(text string) int {
 	if digits == 0 || !strings.HasPrefix(number[digits:], ": ") {
 		return 0
 	}
-	l.nameRank(statedRank(text), launcher.StatedRank)
+	l.setRank(statedRank(text), launcher.StatedRank)
 	return len(text) - len(number) + digits + 1
 }
 
@@ -255,7 +255,7 @@ func (l *Line) readLoggerField(text string) int {
 	if strings.HasSuffix(field, ":") || field == "NCCL" {
 		return 0
 	}
-	l.nameRank(statedRank(field), launcher.StatedRank)
+	l.setRank(statedRank(field), launcher.StatedRank)
 	return len(field)
 }
 

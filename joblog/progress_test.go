@@ -137,7 +137,7 @@ func TestUsersProgressRules(t *testing.T) {
 }
 
 func TestEveryBuiltInExpressionHasALiteral(t *testing.T) {
-	for _, set := range []*patternset.Set{formatSet, markerSet, wrapperExceptions, vagueNCCLErrors, survivalWords} {
+	for _, set := range []*patternset.Set{formatSet, markerSet, wrapperExceptions, vagueNCCLErrors, harmlessMessages} {
 		if slow := set.WithoutLiteral(); len(slow) > 0 {
 			t.Errorf("these would be run on every line: %q", slow)
 		}

@@ -47,7 +47,7 @@ func NewReader(config Config) *Reader {
 		assembler: assembler{
 			isKnownError: config.IsKnownError,
 			list:         errorList{limit: config.MaxErrors, errors: map[errorKey]Error{}},
-			sources:      map[uint64]*unfinished{},
+			sources:      map[uint64]*sourceState{},
 			launchers:    map[uint64]bool{},
 			lastLevel:    map[uint64]level{},
 		},
@@ -117,7 +117,7 @@ func withoutProgressBar(line Line) Line {
 		behind.Source = line.Source
 		behind.sourceWithoutRank = line.sourceWithoutRank
 	}
-	behind.nameRank(line.Rank, line.Numbering)
+	behind.setRank(line.Rank, line.Numbering)
 	return behind
 }
 
@@ -160,7 +160,7 @@ func (r *Reader) readProgress(line Line, hasEnded bool, at time.Time) ProgressSi
 // NaNLoss returns the longest series of reports that are not finite, among the losses that have not recovered.
 func (r *Reader) NaNLoss() (series NaNSeries, found bool) { return r.losses.longestSeries() }
 
-// ReadByUserRules is ReadProgress for a line on which no time may be spent, except for the user's own patterns.
+// ReadByUserRules is a cheaper ReadProgress, which tries only the user's own patterns.
 func (r *Reader) ReadByUserRules(line Line) ProgressSign {
 	sign, _ := r.progress.readByRules(line, true)
 	return sign
@@ -187,8 +187,8 @@ func (r *Reader) resolveRank(line *Line) {
 	}
 }
 
-// allErrors returns the errors so far, in the order of their lines. A task that has turned out to be a launcher is no
-// rank.
+// allErrors returns the errors so far, in the order of their lines. It removes the rank from the errors of a task that
+// has turned out to be a launcher.
 func (r *Reader) allErrors() []Error {
 	all := r.assembler.errors()
 	for i, e := range all {

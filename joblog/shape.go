@@ -8,7 +8,7 @@ import (
 )
 
 // This file finds the general shape of a step in a line of any trainer: a number by a word such as "step" or "epoch",
-// beside a loss or a rate. Whether that number rises is for progress.go to see.
+// beside a loss or a rate. shapehistory.go checks whether that number rises.
 
 // maxCounters is how many counters of one line are followed.
 const maxCounters = 4
@@ -34,8 +34,8 @@ type shape struct {
 	hasStepRate bool
 	// isEvaluation means that a word such as "eval" comes before the counters.
 	isEvaluation bool
-	// isRetryLine means that a word such as "retry" comes before the counters or the loss. mentionsWaiting is for any
-	// place.
+	// isRetryLine means that a word such as "retry" comes before the counters or the loss. mentionsWaiting means that
+	// such a word stands anywhere in the line.
 	isRetryLine     bool
 	mentionsWaiting bool
 }
@@ -142,7 +142,7 @@ func (s *shapeScanner) readBracket(start int) (end int) {
 // readName reads the name at a position, and returns the position after it.
 func (s *shapeScanner) readName(start int) (end int) {
 	end = start + lengthWhile(s.text[start:], isLetter)
-	for end+1 < len(s.text) && isNameJoint(s.text[end]) && isLetter(s.text[end+1]) {
+	for end+1 < len(s.text) && isWordSeparator(s.text[end]) && isLetter(s.text[end+1]) {
 		end += 1 + lengthWhile(s.text[end+1:], isLetter)
 	}
 	name := s.text[start:end]
@@ -277,4 +277,4 @@ func (s *shapeScanner) addCounter(kind wordKind, name string) {
 	}
 }
 
-func (s *shapeScanner) addName(name string) { s.names = s.names*31 + maphash.String(sourceSeed, name) }
+func (s *shapeScanner) addName(name string) { s.names = s.names*31 + maphash.String(hashSeed, name) }

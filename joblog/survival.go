@@ -30,7 +30,8 @@ func (r *Reader) Errors() []Error {
 func (r *Reader) splitBySteps() (last, outlived []Error) {
 	all := r.allErrors()
 	lastAttempt := r.startOfLastAttempt(all)
-	// A live run asks after an exit or a stall. A saved log must show the exit that has emptied the buffers.
+	// In a live run, the errors are asked for only after an exit or a stall. In a saved log, a line must show the exit
+	// that has emptied the buffers.
 	mayHaveExited := !r.lastStepAt.IsZero() || slices.ContainsFunc(all[lastAttempt:], func(e Error) bool {
 		return e.Kind == Exit
 	})

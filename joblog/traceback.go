@@ -34,45 +34,45 @@ type openTraceback struct {
 	locationIsUsers bool
 }
 
-func (a *assembler) beginTraceback(u *unfinished, line lineInContext) {
+func (a *assembler) beginTraceback(s *sourceState, line lineInContext) {
 	if strings.HasPrefix(line.text, "traceback :") { // torchrun's table quotes the traceback of a rank.
-		u.kind = Fatal
-	} else if u.inTable {
-		u.rank = launcher.NoRank
+		s.kind = Fatal
+	} else if s.inTable {
+		s.rank = launcher.NoRank
 	}
-	if u.mayBeInterleaved && len(u.chain) == 0 { // The earlier traceback has ended after all.
-		a.keepError(u)
+	if s.mayBeInterleaved && len(s.chain) == 0 { // The earlier traceback has ended after all.
+		a.keepError(s)
 	}
-	u.inTraceback = true
-	u.frames = 0
-	u.indent = line.indent
-	u.location = PythonFrame{}
-	u.locationIsUsers = false
+	s.inTraceback = true
+	s.frames = 0
+	s.indent = line.indent
+	s.location = PythonFrame{}
+	s.locationIsUsers = false
 	switch {
-	case u.kind != "":
+	case s.kind != "":
 	case strings.HasPrefix(line.text, "^C"): // Whatever exception this traceback has, an interrupt ends its chain.
 		a.list.add(newError(Fatal, Interrupt, line))
-		u.kind = survived
+		s.kind = harmless
 	case line.level == levelWarning:
-		u.kind = survived
+		s.kind = harmless
 	case line.Numbering == launcher.GlobalRank && !line.isLogged && strings.Contains(line.Whole, "]: Traceback"):
 		// PyTorch adds this prefix in its hook for uncaught exceptions. "torchrun --role rank" puts the same prefix
 		// before every line, but with no space after it.
-		u.kind = Fatal
+		s.kind = Fatal
 	}
-	u.levelAbove = cmp.Or(line.level, a.lastLevel[line.Source])
+	s.levelAbove = cmp.Or(line.level, a.lastLevel[line.Source])
 }
 
-// kindOfException judges whether the exception at the end of a traceback was caught, where no heading has told.
-func (u *unfinished) kindOfException(line lineInContext) Kind {
+// kindOfException judges whether the exception at the end of a traceback was caught, if no heading has said so.
+func (s *sourceState) kindOfException(line lineInContext) Kind {
 	// Scripts try their optional imports in the outermost frame, before any step, and may print the failure.
 	mayBeOptional := isFailedImport(line.text) && line.counts.steps == 0
 	switch {
-	case u.kind != "":
-		return u.kind
-	case u.levelAbove == levelWarning && !u.beginsProgram: // The traceback is a part of that warning.
-		return survived
-	case u.levelAbove == noLevel && u.beginsProgram && !mayBeOptional:
+	case s.kind != "":
+		return s.kind
+	case s.levelAbove == levelWarning && !s.beginsProgram: // The traceback is a part of that warning.
+		return harmless
+	case s.levelAbove == noLevel && s.beginsProgram && !mayBeOptional:
 		return Uncaught
 	}
 	return Exception
@@ -88,41 +88,41 @@ func (a *assembler) readFrame(line lineInContext) bool {
 	if !found {
 		return false
 	}
-	u := a.unfinishedOf(line)
+	s := a.stateOf(line)
 	isUsers := !IsLibraryFile(frame.File)
 	if frame.InnermostFirst { // faulthandler prints the stack after the error.
-		if isUsers && u.last.Kind == Fatal && u.last.Location == "" {
-			u.last.Location = shortened(frame.String(), maxPartLength)
+		if isUsers && s.last.Kind == Fatal && s.last.Location == "" {
+			s.last.Location = shortened(frame.String(), maxPartLength)
 		}
 		return true
 	}
-	if !u.inTraceback {
-		u.inTraceback = true
-		u.frames = 0
-		u.indent = max(line.indent-2, 0)
-		u.levelAbove = noLevel
+	if !s.inTraceback {
+		s.inTraceback = true
+		s.frames = 0
+		s.indent = max(line.indent-2, 0)
+		s.levelAbove = noLevel
 	}
-	if u.frames == 0 {
-		u.beginsProgram = frame.beginsProgram()
+	if s.frames == 0 {
+		s.beginsProgram = frame.beginsProgram()
 	}
-	u.frames++
-	u.hasUnknownPrefix = start > 0
-	if isUsers || !u.locationIsUsers {
-		u.location = frame
-		u.locationIsUsers = isUsers
+	s.frames++
+	s.hasUnknownPrefix = start > 0
+	if isUsers || !s.locationIsUsers {
+		s.location = frame
+		s.locationIsUsers = isUsers
 	}
 	return true
 }
 
 // readInTraceback reports whether a line belongs to the traceback that its source is printing.
-func (a *assembler) readInTraceback(u *unfinished, line lineInContext) bool {
+func (a *assembler) readInTraceback(s *sourceState, line lineInContext) bool {
 	text := line.text
-	isCode := line.indent > u.indent+1 || strings.HasPrefix(text, "│")
+	isCode := line.indent > s.indent+1 || strings.HasPrefix(text, "│")
 	if isCode && !IsException(text) {
-		u.idleLines = 0
+		s.idleLines = 0
 		return true
 	}
-	if u.hasUnknownPrefix && !MayEndTraceback(text) {
+	if s.hasUnknownPrefix && !MayEndTraceback(text) {
 		text = exceptionWithin(text)
 		if text == "" {
 			return true
@@ -132,16 +132,16 @@ func (a *assembler) readInTraceback(u *unfinished, line lineInContext) bool {
 	// process, as "Epoch: 3" does, so it counts only until the traceback is seen to go on.
 	name := leadingName(text)
 	mayBeInterleaved := !MayEndTraceback(text)
-	if mayBeInterleaved && (name == "" || !isUpper(name[0]) || u.frames == 0 || u.idleLines > 1) {
+	if mayBeInterleaved && (name == "" || !isUpper(name[0]) || s.frames == 0 || s.idleLines > 1) {
 		return false
 	}
-	a.begin(u, u.kindOfException(line), text, line)
-	u.mayBeInterleaved = mayBeInterleaved
-	u.replaceable = u.replaceable || mayBeInterleaved
+	a.begin(s, s.kindOfException(line), text, line)
+	s.mayBeInterleaved = mayBeInterleaved
+	s.replaceable = s.replaceable || mayBeInterleaved
 	return true
 }
 
 // isSourceCode reports whether a line that looks like a marker is only the source code below a frame.
-func (u *unfinished) isSourceCode(line lineInContext, found marker) bool {
-	return u.inTraceback && u.frames > 0 && line.indent > u.indent+2 && found != tracebackHeading && found != exitReport
+func (s *sourceState) isSourceCode(line lineInContext, found marker) bool {
+	return s.inTraceback && s.frames > 0 && line.indent > s.indent+2 && found != tracebackHeading && found != exitReport
 }

@@ -20,7 +20,7 @@ const (
 	rateWord
 	// evaluationWord says that the counters which follow are not those of the training.
 	evaluationWord
-	// waitingWord belongs to a line that a job prints while it gets nowhere.
+	// waitingWord belongs to a line that a job prints while it waits or retries.
 	waitingWord
 )
 
@@ -67,18 +67,19 @@ func kindOfWord(word string) wordKind {
 	return wordKinds[string(lower[:len(word)])]
 }
 
-// isNameJoint reports whether a byte may join two words into one name, as in "global_step", "train/loss" and "it/s".
-func isNameJoint(char byte) bool { return char == '_' || char == '/' || char == '-' }
+// isWordSeparator reports whether a byte may join two words into one name, as in "global_step", "train/loss" and
+// "it/s".
+func isWordSeparator(char byte) bool { return char == '_' || char == '/' || char == '-' }
 
 // kindOfName classifies a name, which is one or several words.
 func kindOfName(name string) wordKind {
 	var previous, last string
-	var joint byte
+	var separator byte
 	var lastKind wordKind
 	hasLoss := false
 	for rest := name; rest != ""; {
 		if last != "" {
-			joint = rest[0]
+			separator = rest[0]
 			rest = rest[1:]
 		}
 		previous = last
@@ -87,7 +88,7 @@ func kindOfName(name string) wordKind {
 		lastKind = kindOfWord(last)
 		hasLoss = hasLoss || lastKind == lossWord
 	}
-	isRatio := previous != "" && (joint == '/' || strings.EqualFold(previous, "per"))
+	isRatio := previous != "" && (separator == '/' || strings.EqualFold(previous, "per"))
 	switch {
 	case previous == "":
 		return lastKind
@@ -99,7 +100,7 @@ func kindOfName(name string) wordKind {
 		return rateWord
 	case hasLoss && kindOfWord(previous) != waitingWord:
 		return lossWord
-	case lastKind == waitingWord && joint != '-':
+	case lastKind == waitingWord && separator != '-':
 		return otherWord // Trainers report figures such as "data_wait".
 	case (last == "idx" || last == "id" || last == "num") && kindOfWord(previous).isCounter():
 		return kindOfWord(previous)
