@@ -7,7 +7,6 @@
 package analyze
 
 import (
-	"errors"
 	"fmt"
 	"runtime"
 	"slices"
@@ -28,8 +27,8 @@ type Result struct {
 	Headline string
 }
 
-// accepted lists what Files can read, for the error about a file that holds none of it.
-const accepted = "a job's log with errors or steps; the kernel's log with Xid or out-of-memory lines; " +
+// acceptedInputs lists what Files can read, for the error about a file that holds none of it.
+const acceptedInputs = "a job's log with errors or steps; the kernel's log with Xid or out-of-memory lines; " +
 	"PyTorch's flight recorder dumps, as pickle or JSON; " +
 	"or stacks from gdb, py-spy, faulthandler, pystack, eu-stack, " +
 	"ray stack, stepwatch dump, or a Python or C++ traceback"
@@ -47,7 +46,7 @@ func Files(rules *diagnose.Rules, paths []string) (Result, error) {
 		}
 	}
 	if len(job.incidents) == 0 && !job.hasNewEvidence() {
-		return Result{}, job.nothingFound(paths)
+		return Result{}, job.nothingFoundError(paths)
 	}
 	return job.explain(rules), nil
 }
@@ -96,7 +95,7 @@ func (j *jobFiles) add(f file) error {
 		j.problems = append(j.problems, f.err)
 	case f.isBinary && !f.isInFolder && !f.isLog() && len(f.dumps) == 0:
 		const message = "cannot read %s: it is not text, so it may need unpacking; expected %s"
-		j.problems = append(j.problems, fmt.Errorf(message, f.path, accepted))
+		j.problems = append(j.problems, fmt.Errorf(message, f.path, acceptedInputs))
 	case f.incident != nil:
 		j.incidents = append(j.incidents, *f.incident)
 	case f.recording != nil:
@@ -144,11 +143,16 @@ func (j *jobFiles) addLog(f file) {
 
 // hasNewEvidence reports whether the files hold anything besides the diagnoses that stepwatch has made before.
 func (j *jobFiles) hasNewEvidence() bool {
-	return len(j.logs) > 0 || len(j.saved.Recordings) > 0 || len(j.saved.KernelFindings) > 0 || j.saved.OOMKill != "" ||
+	return len(j.logs) > 0 || len(j.saved.Recordings) > 0 || j.hasKernelLines() ||
 		slices.ContainsFunc(j.dumps, stackdump.Dump.HasStack)
 }
 
-func (j *jobFiles) nothingFound(paths []string) error {
+func (j *jobFiles) hasKernelLines() bool {
+	return len(j.saved.KernelFindings) > 0 || j.saved.OOMKill != ""
+}
+
+// nothingFoundError says why the files cannot be explained.
+func (j *jobFiles) nothingFoundError(paths []string) error {
 	if len(j.problems) > 0 {
 		return j.problems[0]
 	}
@@ -157,13 +161,12 @@ func (j *jobFiles) nothingFound(paths []string) error {
 	if len(paths) > maxNamed {
 		where += " and the other files"
 	}
-	message := fmt.Sprintf("cannot find a stack, an error or a step in %s: expected %s", where, accepted)
 	for _, dump := range j.dumps {
 		if dump.Problem != noStackInFile {
 			return fmt.Errorf("cannot find a stack in %s, only a process: %s", where, dump.Problem)
 		}
 	}
-	return errors.New(message)
+	return fmt.Errorf("cannot find a stack, an error or a step in %s: expected %s", where, acceptedInputs)
 }
 
 // explain diagnoses the job. A diagnosis that stepwatch has made of the live job is kept, if there is nothing else.
@@ -192,30 +195,32 @@ func (j *jobFiles) explain(rules *diagnose.Rules) Result {
 	return Result{Incident: incident, Headline: j.headline(processes)}
 }
 
+// assignRanks turns the dumps into processes. The stacks that a tool has taken are preferred to those in tracebacks.
 func (j *jobFiles) assignRanks() {
-	var dumped, printed []stackdump.Dump
+	var fromTools, fromTracebacks []stackdump.Dump
 	for _, dump := range j.dumps {
 		if dump.FromTraceback {
-			printed = append(printed, dump)
+			fromTracebacks = append(fromTracebacks, dump)
 		} else {
-			dumped = append(dumped, dump)
+			fromTools = append(fromTools, dump)
 		}
 	}
-	if slices.ContainsFunc(dumped, stackdump.Dump.HasStack) {
+	if slices.ContainsFunc(fromTools, stackdump.Dump.HasStack) {
 		// A rank that was interrupted belongs among those that a tool has shown, unless the tool has shown it too.
 		// After any other error, a printed stack is only that of the thread that has reported the error.
 		hasOtherErrors := slices.ContainsFunc(j.saved.Errors, func(line diagnose.ErrorLine) bool {
 			return !strings.HasPrefix(line.Text, joblog.Interrupt)
 		})
 		isShown := map[int]bool{}
-		for _, dump := range dumped {
+		for _, dump := range fromTools {
 			isShown[dump.Rank] = true
 		}
-		named := slices.DeleteFunc(printed, func(dump stackdump.Dump) bool {
+		interrupted := slices.DeleteFunc(fromTracebacks, func(dump stackdump.Dump) bool {
 			return dump.Rank < 0 || hasOtherErrors || isShown[dump.Rank]
 		})
-		j.saved.ToolStacks, j.saved.RanksAreGuessed = stackdump.AssignRanks(slices.Concat(dumped, named))
-	} else if len(printed) > 0 {
-		j.saved.TracebackStacks, j.saved.RanksAreGuessed = stackdump.AssignRanks(slices.Concat(printed, dumped))
+		j.saved.ToolStacks, j.saved.RanksAreGuessed = stackdump.AssignRanks(slices.Concat(fromTools, interrupted))
+	} else if len(fromTracebacks) > 0 {
+		all := slices.Concat(fromTracebacks, fromTools)
+		j.saved.TracebackStacks, j.saved.RanksAreGuessed = stackdump.AssignRanks(all)
 	}
 }

@@ -30,7 +30,8 @@ const (
 	sniffedBytes = 4096
 )
 
-// file is what one input holds. At most one of err, incident and recording is set, and then little else is.
+// file is what one input holds. At most one of err, incident and recording is set, and the fields for a text are then
+// empty.
 type file struct {
 	input
 	// rank is the rank whose file this is, or launcher.NoRank.

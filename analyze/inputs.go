@@ -15,7 +15,7 @@ import (
 	"stepwatch/launcher"
 )
 
-// maxFiles bounds the files of one call, so that a whole home is not read by mistake.
+// maxFiles bounds the files of one call, so that a whole home directory is not read by mistake.
 const maxFiles = 100_000
 
 // input is a file to read.
@@ -25,9 +25,10 @@ type input struct {
 	isInFolder bool
 }
 
-// otherExtensions end the names of the files that lie beside a job's logs, and may quote errors without being logs.
-var otherExtensions = strings.Fields(".py .pyc .ipynb .sh .sbatch .slurm .c .cc .cpp .cu .h .go .md .rst .html .yaml " +
-	".yml .toml .cfg .config .ini .rules .csv .tsv .patch .diff .pt .pth .ckpt .safetensors .bin .npy .npz .distcp")
+// skippedExtensions end the names of the files that lie beside a job's logs, and may quote errors without being logs.
+var skippedExtensions = strings.Fields(`
+	.py .pyc .ipynb .sh .sbatch .slurm .c .cc .cpp .cu .h .go .md .rst .html .yaml .yml .toml .cfg .config .ini .rules
+	.csv .tsv .patch .diff .pt .pth .ckpt .safetensors .bin .npy .npz .distcp`)
 
 // listInputs replaces each folder with the files below it. A file that is named twice is listed once.
 func listInputs(paths []string) ([]input, error) {
@@ -53,7 +54,7 @@ func listInputs(paths []string) ([]input, error) {
 				return fmt.Errorf("cannot read %s: it has more than %d files; name those of the job", path, maxFiles)
 			case entry.IsDir() && strings.HasPrefix(entry.Name(), ".") && filepath.Clean(name) != filepath.Clean(path):
 				return filepath.SkipDir
-			case isRegularFile(name) && !slices.Contains(otherExtensions, filepath.Ext(name)):
+			case isRegularFile(name) && !slices.Contains(skippedExtensions, filepath.Ext(name)):
 				add(input{path: filepath.Clean(name), isInFolder: true})
 			}
 			return nil
@@ -86,7 +87,8 @@ var (
 	lastNumber = lazy.Compile(`(?:^|\D)(\d{1,6})(?:\.[a-z]+)*$`)
 )
 
-// rankInPath returns the rank that the name of the file, or else of its folder, gives. It may return launcher.NoRank.
+// rankInPath returns the rank in the name of the file, or else in the name of its folder. It may return
+// launcher.NoRank.
 func (in input) rankInPath() int {
 	if match := torchrunLog().FindStringSubmatch(in.path); match != nil {
 		rank, _ := strconv.Atoi(match[1])

@@ -26,7 +26,7 @@ func (j *jobFiles) notes(d diagnose.Diagnosis) []string {
 		notes = append(notes, problem.Error())
 	}
 	if hidden := len(j.problems) - maxNotesOfAKind; hidden > 0 {
-		notes = append(notes, fmt.Sprintf("%s could not be read either", count(hidden, "more file")))
+		notes = append(notes, fmt.Sprintf("%s could not be read either", countedNoun(hidden, "more file")))
 	}
 	switch {
 	case len(j.unused) > maxNotesOfAKind:
@@ -63,13 +63,13 @@ func (j *jobFiles) headline(processes []stacks.Process) string {
 	var parts []string
 	isOwnDump := len(j.saved.Errors) == 1 && j.saved.Errors[0].Kind == joblog.OwnDiagnosis && len(processes) > 0
 	if len(j.logs) > 0 && !isOwnDump {
-		parts = append(parts, count(len(j.logs), "log"))
+		parts = append(parts, countedNoun(len(j.logs), "log"))
 	}
-	if len(j.saved.KernelFindings) > 0 || j.saved.OOMKill != "" {
+	if j.hasKernelLines() {
 		parts = append(parts, "the kernel's log")
 	}
 	if len(j.saved.Recordings) > 0 {
-		parts = append(parts, "the flight recorders of "+count(len(j.saved.Recordings), "rank"))
+		parts = append(parts, "the flight recorders of "+countedNoun(len(j.saved.Recordings), "rank"))
 	}
 	ranks := 0
 	for _, process := range processes {
@@ -78,14 +78,15 @@ func (j *jobFiles) headline(processes []stacks.Process) string {
 		}
 	}
 	if ranks > 0 {
-		parts = append(parts, "the stacks of "+count(ranks, "rank"))
+		parts = append(parts, "the stacks of "+countedNoun(ranks, "rank"))
 	} else if len(parts) == 0 {
 		return "stacks, but those of no rank"
 	}
 	return strings.Join(parts, ", and ")
 }
 
-func count(number int, noun string) string {
+// countedNoun writes "one log" or "3 logs".
+func countedNoun(number int, noun string) string {
 	if number == 1 {
 		return "one " + noun
 	}

@@ -31,7 +31,7 @@ const (
 	maxKernelFindings = 64
 )
 
-// textReader gives each line of a text to all who may know it.
+// textReader gives each line of a text to the readers of logs, of stacks and of the kernel's log.
 type textReader struct {
 	file      *file
 	log       *joblog.Reader
@@ -58,7 +58,7 @@ func (f *file) readText(rules *diagnose.Rules, content io.Reader) error {
 	if errors.Is(scanner.Err(), bufio.ErrTooLong) {
 		return fmt.Errorf("line %d is larger than %d MiB", r.number, maxWholeBytes>>20)
 	}
-	// io.ErrUnexpectedEOF comes from the last, short block, or from half a packed log, which is of use too.
+	// io.ErrUnexpectedEOF comes from the last, short block, or from a truncated gzip file, whose start is still of use.
 	if err := scanner.Err(); err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
 		return err
 	}
@@ -66,7 +66,7 @@ func (f *file) readText(rules *diagnose.Rules, content io.Reader) error {
 	return nil
 }
 
-// fullReader fills the whole buffer at each read, so that a block does not depend on how its text has come.
+// fullReader fills the whole buffer at each read, so that a pipe and a file are split into the same blocks.
 type fullReader struct{ io.Reader }
 
 func (r fullReader) Read(buffer []byte) (int, error) { return io.ReadFull(r.Reader, buffer) }
@@ -171,7 +171,7 @@ var plainCharacters = strings.NewReplacer(
 
 // asPrinted undoes what happens to a line on its way through a mail or a bug report.
 func asPrinted(line string) string {
-	for _, firstByte := range []byte("\xef\xc2\xe2&") { // The test spares most lines the replacer.
+	for _, firstByte := range []byte("\xef\xc2\xe2&") { // Most lines have none of these, and skip the replacer.
 		if strings.IndexByte(line, firstByte) >= 0 {
 			line = plainCharacters.Replace(line)
 			break
@@ -226,7 +226,7 @@ func (r *textReader) finish() {
 	if f.rank == launcher.NoRank || len(f.loggedRanks) > 1 {
 		return
 	}
-	// The file is the log of one rank. Its name may give only the local rank, so its own lines know better.
+	// The file is the log of one rank. Its name may give only the local rank, so a rank in its lines is preferred.
 	rank := f.rank
 	isLocal := torchrunLog.Matches(f.path) && len(f.loggedRanks) == 0
 	if len(f.loggedRanks) == 1 {

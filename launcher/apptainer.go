@@ -44,7 +44,7 @@ type ContainerNeeds struct {
 }
 
 // ThroughApptainer returns a command line of "apptainer exec" or "apptainer run" that gives the job what it needs. It
-// returns any other command line unchanged, and also one whose options it cannot be sure of.
+// returns any other command line unchanged, and also one with an option that stepwatch does not know.
 //
 // The variables are set by a shell inside the container, which then executes the job. Only there is the job's own
 // PYTHONPATH known, which may come from the image, the host, --env or --env-file. Apptainer's own means to set a
@@ -59,9 +59,9 @@ func ThroughApptainer(args, environ []string, needs ContainerNeeds) []string {
 		bind = []string{"--bind", needs.Folder + ":" + folderInContainer}
 		needs = needs.movedTo(folderInContainer)
 	}
-	throughImage := args[line.verbIndex+1 : line.imageIndex+1]
+	optionsAndImage := args[line.verbIndex+1 : line.imageIndex+1]
 	setVariables := append(shellBefore(line.command()), "-c", needs.script(), "sh")
-	return slices.Concat(args[:line.verbIndex], []string{"exec"}, bind, throughImage, setVariables, line.command())
+	return slices.Concat(args[:line.verbIndex], []string{"exec"}, bind, optionsAndImage, setVariables, line.command())
 }
 
 // shellBefore returns the shell that sets the variables for a command in a container. Debian's sh drops bash's exported
@@ -105,11 +105,11 @@ func (n ContainerNeeds) script() string {
 		commands = append(commands, "export "+quoteForShell(variable))
 	}
 	if len(n.PythonPath) > 0 {
-		ours := quoteForShell(strings.Join(n.PythonPath, ":"))
+		ownEntries := quoteForShell(strings.Join(n.PythonPath, ":"))
 		withDefault := quoteForShell(strings.Join(slices.Concat(n.PythonPath, n.DefaultPythonPath), ":"))
-		// The host's PYTHONPATH, which has our entries already, may have come through.
-		commands = append(commands, `case $PYTHONPATH in *`+ours+`*) ;; "") PYTHONPATH=`+withDefault+` ;; `+
-			`*) PYTHONPATH=`+ours+`:$PYTHONPATH ;; esac`, "export PYTHONPATH")
+		// The host's PYTHONPATH, which has these entries already, may have reached the container.
+		commands = append(commands, `case $PYTHONPATH in *`+ownEntries+`*) ;; "") PYTHONPATH=`+withDefault+` ;; `+
+			`*) PYTHONPATH=`+ownEntries+`:$PYTHONPATH ;; esac`, "export PYTHONPATH")
 	}
 	return strings.Join(append(commands, `exec "$@"`), "; ")
 }

@@ -35,7 +35,7 @@ type Command interface {
 	// Warning says what stepwatch cannot watch under this command, and the remedy. It is empty if all is well.
 	// Warning may spend up to a second on reading a file.
 	Warning() string
-	// CanExclude reports whether the command can still run if this many nodes in all are left out.
+	// CanExclude reports whether the command can still run if a total of this many nodes is excluded.
 	CanExclude(nodes int) bool
 	// ReportsKilledTask reports whether the command's output says that the task with this index was killed.
 	ReportsKilledTask(output []string, task int) bool

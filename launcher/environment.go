@@ -35,3 +35,12 @@ func (e environment) number(name string) (value int, valid bool) {
 	parsed, err := strconv.ParseUint(e.get(name), 10, numberBits)
 	return int(parsed), err == nil
 }
+
+// numberOrZero is number for a variable whose absence means the same as 0.
+func (e environment) numberOrZero(name string) int {
+	value, valid := e.number(name)
+	if !valid {
+		return 0
+	}
+	return value
+}

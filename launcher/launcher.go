@@ -1,17 +1,17 @@
 // Package launcher holds all that is particular to srun, mpirun, torchrun and other programs that start ranks: their
 // command lines, process names, variables and messages.
 //
-// Each launcher has a file of its own and one entry in the table launchers. The rest of stepwatch asks this package
-// questions, and never tests for a launcher by name. Environments come in as arguments. Only a Command may read a
-// file, so pure code can use everything else.
+// Each launcher has one entry in the table launchers, and most have a file of their own. The rest of stepwatch asks
+// this package questions, and never tests for a launcher by name. Environments come in as arguments. Only a Command may
+// read a file, so pure code can use everything else.
 //
 // Begin reading at the type launcher, which lists what can differ between launchers. command.go has what stepwatch does
-// with the user's command line, and rank.go and task.go read the variables that launchers set.
+// with the user's command line. rank.go and task.go read the variables that launchers set, and reports.go reads the
+// lines that they print.
 package launcher
 
 import (
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -29,7 +29,8 @@ type launcher struct {
 	skipTERM bool
 	// ranksIgnoreMPI means that the ranks connect to each other without MPI, even if they have loaded its library.
 	ranksIgnoreMPI bool
-	// sourceFolder is a part of the path of the launcher's Python files. Such a launcher may go by the name of Python.
+	// sourceFolder is a part of the path of the launcher's Python files. The process of such a launcher may be named
+	// python.
 	sourceFolder string
 	// parseCommand returns nil if the command line is not this launcher's.
 	parseCommand func(args []string, host Host) Command
@@ -86,44 +87,6 @@ func SkipsTERM(processName string) bool { return byProcessName(processName).skip
 // have loaded the MPI library.
 func RanksIgnoreMPI(processName string) bool { return byProcessName(processName).ranksIgnoreMPI }
 
-// ReportedExit is what a launcher has printed about the exit of a rank.
-type ReportedExit struct {
-	// Rank is NoRank if the line names none. torchrun gives the local rank, which is right on one node only.
-	Rank int
-	// PID is 0 from Open MPI 4.
-	PID int
-	// Code is the exit code. It counts only if Signal is 0 and UnnamedSignal is false.
-	Code   int
-	Signal int
-	// UnnamedSignal means that the rank died of a signal, and that the line does not say which.
-	UnnamedSignal bool
-}
-
-// ParseExit reads a line of output in which a launcher tells how a rank has exited.
-func ParseExit(line string) (exit ReportedExit, found bool) {
-	for _, candidate := range launchers {
-		if candidate.parseExit == nil {
-			continue
-		}
-		if exit, found := candidate.parseExit(line); found {
-			return exit, true
-		}
-	}
-	return ReportedExit{}, false
-}
-
-// ReportsOwnSignal reports whether a launcher says, in this line of output, that it was told to end.
-func ReportsOwnSignal(line string) bool {
-	return slices.ContainsFunc(launchers, func(candidate launcher) bool {
-		return candidate.reportsOwnSignal != nil && candidate.reportsOwnSignal(line)
-	})
-}
-
-// numberOrNone reads a number that a pattern has matched. It returns -1, which is NoRank, for a group that is empty.
-func numberOrNone(text string) int {
-	number, err := strconv.Atoi(text)
-	if err != nil {
-		return -1
-	}
-	return number
+func hasAnyPrefix(text string, prefixes ...string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(text, prefix) })
 }

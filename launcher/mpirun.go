@@ -87,7 +87,3 @@ func namesOtherHost(list, ownName string) bool {
 	}
 	return false
 }
-
-func hasAnyPrefix(text string, prefixes ...string) bool {
-	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(text, prefix) })
-}

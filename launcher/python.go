@@ -8,10 +8,10 @@ import (
 
 // This file has the launchers whose process is just "python", and that stepwatch knows only by their reports.
 
-func neverByName(string) bool { return false }
+func hasNoOwnName(string) bool { return false }
 
 // spawn is torch.multiprocessing.spawn, which runs inside the user's script.
-var spawn = launcher{hasName: neverByName, parseExit: parseSpawnExit}
+var spawn = launcher{hasName: hasNoOwnName, parseExit: parseSpawnExit}
 
 var spawnExitLine = lazy.Compile(`process (\d+) terminated with (?:signal (SIG\w+)|exit code (\d+))`)
 
@@ -24,7 +24,7 @@ func parseSpawnExit(line string) (ReportedExit, bool) {
 	return ReportedExit{Rank: numberOrNone(match[1]), Signal: int(signal), Code: numberOrNone(match[3])}, true
 }
 
-var deepSpeed = launcher{hasName: neverByName, parseExit: parseDeepSpeedExit}
+var deepSpeed = launcher{hasName: hasNoOwnName, parseExit: parseDeepSpeedExit}
 
 var deepSpeedExitLine = lazy.Compile(`exits with return code = (-?\d+)`)
 

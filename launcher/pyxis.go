@@ -31,7 +31,7 @@ var sallocMountsVariables = []string{
 	"_SLURM_SPANK_OPTION_pyxis_container_mounts",
 }
 
-// mountablePath matches the paths that pyxis passes on unharmed. pyxis splits a mount at commas and colons, and writes
+// mountablePath matches the paths that pyxis passes on unchanged. pyxis splits a mount at commas and colons, and writes
 // the paths into a shell script that prints a line of an fstab.
 var mountablePath = lazy.Compile(`^/[\pL\pN/._+@=~%-]+$`)
 
@@ -56,7 +56,8 @@ func (c srunCommand) mountsStepwatch() bool {
 // pyxisMount returns the entry of --container-mounts for the stepwatch binary.
 //
 // A node that lacks the binary must still run the job. enroot's nofail allows that, but pyxis fails the task before
-// enroot starts if a source is missing. pyxis checks only absolute sources, so this source climbs up to the root.
+// enroot starts if a source is missing. pyxis checks only absolute sources, so this source is a relative path that
+// leads to the root through "..".
 func pyxisMount(binary string) string {
 	source := strings.Repeat("../", maxWorkDirDepth) + strings.TrimPrefix(binary, "/")
 	return source + ":" + pyxisBinary + ":ro+nofail+silent"

@@ -1,7 +1,6 @@
 package launcher
 
 import (
-	"strconv"
 	"strings"
 )
 
@@ -34,26 +33,20 @@ var rankVariables = []struct{ rank, world, local string }{
 
 // RankInfoOf reads the variables of the innermost launcher in an environment.
 func RankInfoOf(environ []string) RankInfo {
-	numbers := map[string]int{}
-	for _, entry := range environ {
-		name, text, _ := strings.Cut(entry, "=")
-		if number, err := strconv.ParseUint(text, 10, numberBits); err == nil {
-			numbers[name] = int(number)
-		}
-	}
+	env := environment(environ)
 	for source, variables := range rankVariables {
-		rank, set := numbers[variables.rank]
-		if !set {
+		rank, isSet := env.number(variables.rank)
+		if !isSet {
 			continue
 		}
-		generation := numbers["TORCHELASTIC_RESTART_COUNT"]
+		generation := env.numberOrZero("TORCHELASTIC_RESTART_COUNT")
 		return RankInfo{
 			Rank:         rank,
-			World:        numbers[variables.world],
-			Local:        numbers[variables.local],
+			World:        env.numberOrZero(variables.world),
+			Local:        env.numberOrZero(variables.local),
 			Source:       source,
 			Generation:   generation,
-			RestartsLeft: numbers["TORCHELASTIC_MAX_RESTARTS"] - generation,
+			RestartsLeft: env.numberOrZero("TORCHELASTIC_MAX_RESTARTS") - generation,
 		}
 	}
 	return RankInfo{Rank: NoRank, Source: len(rankVariables)}

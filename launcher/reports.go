@@ -1,6 +1,8 @@
 package launcher
 
 import (
+	"slices"
+	"strconv"
 	"strings"
 
 	"stepwatch/internal/lazy"
@@ -76,4 +78,46 @@ func ParseTaskExit(line string) (task int, status string, found bool) {
 		return NoRank, "", false
 	}
 	return numberOrNone(match[1]), match[2], true
+}
+
+// ReportedExit is what a launcher has printed about the exit of a rank.
+type ReportedExit struct {
+	// Rank is NoRank if the line names none. torchrun gives the local rank, which is right on one node only.
+	Rank int
+	// PID is 0 from Open MPI 4.
+	PID int
+	// Code is the exit code. It counts only if Signal is 0 and UnnamedSignal is false.
+	Code   int
+	Signal int
+	// UnnamedSignal means that the rank died of a signal, and that the line does not say which.
+	UnnamedSignal bool
+}
+
+// ParseExit reads a line of output in which a launcher tells how a rank has exited.
+func ParseExit(line string) (exit ReportedExit, found bool) {
+	for _, candidate := range launchers {
+		if candidate.parseExit == nil {
+			continue
+		}
+		if exit, found := candidate.parseExit(line); found {
+			return exit, true
+		}
+	}
+	return ReportedExit{}, false
+}
+
+// ReportsOwnSignal reports whether a launcher says, in this line of output, that it was told to end.
+func ReportsOwnSignal(line string) bool {
+	return slices.ContainsFunc(launchers, func(candidate launcher) bool {
+		return candidate.reportsOwnSignal != nil && candidate.reportsOwnSignal(line)
+	})
+}
+
+// numberOrNone reads a number that a pattern has matched. It returns -1, which is NoRank, for a group that is empty.
+func numberOrNone(text string) int {
+	number, err := strconv.Atoi(text)
+	if err != nil {
+		return -1
+	}
+	return number
 }

@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -71,11 +70,11 @@ func (c srunCommand) Warning() string {
 		return ""
 	}
 	return fmt.Sprintf("warning: srun runs unchanged, because %s. Its tasks have no agents, so %s; %s",
-		reason, lostWithoutAgents, remedy)
+		reason, effectOfNoAgents, remedy)
 }
 
 func (c srunCommand) CanExclude(nodes int) bool {
-	allocated, _ := environment(c.host.Environ).number("SLURM_JOB_NUM_NODES")
+	allocated := environment(c.host.Environ).numberOrZero("SLURM_JOB_NUM_NODES")
 	needed := c.line.nodesNeeded()
 	return needed != 0 && allocated-nodes >= needed
 }
@@ -85,16 +84,8 @@ var killedTasksLine = lazy.Compile(`^srun: error: \S+: tasks? ([\d,-]+): (?:Kill
 func (srunCommand) ReportsKilledTask(output []string, task int) bool {
 	for _, line := range output {
 		match := killedTasksLine().FindStringSubmatch(line)
-		if match == nil {
-			continue
-		}
-		for span := range strings.SplitSeq(match[1], ",") {
-			bounds := strings.Split(span, "-")
-			first, _ := strconv.Atoi(bounds[0])
-			last, _ := strconv.Atoi(bounds[len(bounds)-1])
-			if first <= task && task <= last {
-				return true
-			}
+		if match != nil && slices.Contains(ParseRankList(match[1]), task) {
+			return true
 		}
 	}
 	return false

@@ -34,8 +34,8 @@ func parseSrunLine(args []string, env environment) srunLine {
 			rest = rest[1:]
 			break
 		}
-		needsValue, sure := line.readOption(len(args) - len(rest))
-		if !sure {
+		needsValue, understood := line.readOption(len(args) - len(rest))
+		if !understood {
 			line.unknownOption = rest[0]
 			return line
 		}
@@ -53,8 +53,8 @@ func parseSrunLine(args []string, env environment) srunLine {
 }
 
 // readOption parses the argument at an index, which starts with a dash. needsValue names the option that takes the next
-// argument as its value, if any. sure is false if the parser cannot tell whether the next argument is a value.
-func (l *srunLine) readOption(index int) (needsValue string, sure bool) {
+// argument as its value, if any. understood is false if the parser cannot tell whether the next argument is a value.
+func (l *srunLine) readOption(index int) (needsValue string, understood bool) {
 	arg := l.args[index]
 	long, isLong := strings.CutPrefix(arg, "--")
 	if !isLong {
@@ -78,7 +78,7 @@ func (l *srunLine) readOption(index int) (needsValue string, sure bool) {
 }
 
 // readShortOptions is readOption for an argument such as -luN2.
-func (l *srunLine) readShortOptions(letters string) (needsValue string, sure bool) {
+func (l *srunLine) readShortOptions(letters string) (needsValue string, understood bool) {
 	for i := range len(letters) {
 		option, known := srunShortOptions[letters[i]]
 		if !known {

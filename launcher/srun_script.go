@@ -11,7 +11,7 @@ import (
 	"stepwatch/internal/lazy"
 )
 
-const lostWithoutAgents = "their stacks and GPUs are not watched, and a stall may go unnoticed"
+const effectOfNoAgents = "their stacks and GPUs are not watched, and a stall may go unnoticed"
 
 // searchWorkDir looks in the working directory for a program that is not on PATH, as Slurm does.
 const searchWorkDir = `command -v -- "$1" >/dev/null || [ "${1#/}" != "$1" ] || [ ! -f "$1" ] || set -- ./"$@"`
@@ -42,13 +42,13 @@ func (c srunCommand) agentScript() string {
 	const remedyForUnusableBinary = "use a build of stepwatch for their CPU architecture and their glibc, " +
 		"or a newer image. The released packages need glibc 2.28"
 	exists := `[ -e ` + strings.Join(binaries, ` ] || [ -e `) + ` ]`
-	warning := `if ` + exists + `; then ` + warnOfNoAgent("cannot run", remedyForUnusableBinary) +
-		`; else ` + warnOfNoAgent("cannot find", c.remedyForMissingBinary()) + `; fi`
+	warning := `if ` + exists + `; then ` + noAgentWarningScript("cannot run", remedyForUnusableBinary) +
+		`; else ` + noAgentWarningScript("cannot find", c.remedyForMissingBinary()) + `; fi`
 	return strings.Join(append(statements, warning, `exec "$@"`), "; ")
 }
 
-func warnOfNoAgent(problem, remedy string) string {
-	return `echo "stepwatch: warning: the tasks ` + problem + ` $0, so ` + lostWithoutAgents + `; ` + remedy + `" >&2`
+func noAgentWarningScript(problem, remedy string) string {
+	return `echo "stepwatch: warning: the tasks ` + problem + ` $0, so ` + effectOfNoAgents + `; ` + remedy + `" >&2`
 }
 
 // mountedAgentScript runs a task that begins with the user's own "stepwatch". If the container has no such program, the

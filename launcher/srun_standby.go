@@ -24,8 +24,8 @@ exec "$srun" --overlap --whole --nodes="$nodes" --ntasks="$nodes" --ntasks-per-n
 // StandbyStep returns the Slurm step that keeps the standbys of a command's tasks. needed is false unless the command
 // is an srun with agents, within an allocation and without a container.
 func StandbyStep(command Command, key string) (step Script, needed bool) {
-	c, isSrun := command.(srunCommand)
-	if !isSrun || !c.Traits().TasksHaveAgents || c.line.mayUseContainer() || c.host.Stepwatch == "" {
+	c, runsSrun := command.(srunCommand)
+	if !runsSrun || !c.Traits().TasksHaveAgents || c.line.mayUseContainer() || c.host.Stepwatch == "" {
 		return Script{}, false
 	}
 	nodes, isAllocated := environment(c.host.Environ).number("SLURM_JOB_NUM_NODES")

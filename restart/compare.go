@@ -24,8 +24,8 @@ type comparison struct {
 	newBestStep bool
 	// progressProven means that the job is known to have advanced, which renews the budget.
 	progressProven bool
-	// progressPossible means that there is no proof, but the job may have advanced. The job is then restarted on
-	// trust, which does not spend the budget.
+	// progressPossible means that there is no proof, but the job may have advanced. The job is then restarted "on
+	// trust", which counts against maxUnprovenRestarts and not against the budget.
 	progressPossible bool
 
 	// repeatedAtSameStep means that the attempt failed with the same key and at the same step number as the previous
@@ -61,7 +61,7 @@ func (b Budget) compare(failure Failure) comparison {
 	trainedFurther := (saved || steppedLong) && !result.repeatedAtSameStep
 	result.progressProven = result.newBestStep || resume.Epochs.advanced() || trainedFurther
 
-	// The same failure after the same number of steps, with nothing saved, does not get the benefit of the doubt.
+	// The same failure after the same number of steps, with nothing saved, counts as no progress.
 	progressUnknown := failure.Stepped && !result.globalSteps && (saved || !result.repeatedAtSameStep)
 	// Without any steps to go by, the job may have advanced if it has rewritten a checkpoint or has worked for long.
 	if failure.StepsUnknown && (resume.Saved || failure.ActiveTime >= startupSavePeriod) {

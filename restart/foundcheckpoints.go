@@ -1,6 +1,7 @@
 package restart
 
-// This file judges the files that a search has found after an attempt whose saves nothing has watched.
+// If neither the hook nor --checkpoint has watched an attempt's saves, a node searches for checkpoints after that
+// attempt. This file judges what the search has found.
 
 import (
 	"path/filepath"
@@ -15,8 +16,8 @@ var (
 	// stateFile matches the name of a file that holds a training's state by itself.
 	stateFile = lazy.Compile(`(?i)\.(?:pt|pth|pth\.tar|ckpt|chkpt|safetensors|distcp|msgpack|keras|npz|` +
 		`pkl|pickle|h5|eqx)$|^(?:checkpoint|ckpt)[-_]?\d+$`)
-	// textFile matches the names of code and settings, which a job may copy beside its checkpoints.
-	textFile = lazy.Compile(`(?i)\.(?:py|pyc|sh|json|ya?ml|toml|wandb)$`)
+	// sourceOrConfigFile matches the names of code and settings, which a job may copy beside its checkpoints.
+	sourceOrConfigFile = lazy.Compile(`(?i)\.(?:py|pyc|sh|json|ya?ml|toml|wandb)$`)
 	// numberedFolder matches the name of a folder that holds one checkpoint, such as checkpoint-500 or 500.
 	numberedFolder = lazy.Compile(`(?i)^\d+$|(?:checkpoint|ckpt|step|epoch|iter)\D*\d`)
 	// timestamp matches a date with any time of day, or a Unix time.
@@ -30,7 +31,7 @@ func IsNamedLikeCheckpoint(path string) bool {
 	}
 	// Orbax and Transformers give the files in a checkpoint's folder other names.
 	isPart := innermostNumberedFolder(path) != "" && (checkpointFileName.Matches(path) || filepath.Ext(path) == ".bin")
-	return isPart && !logFileName.Matches(path) && !textFile.Matches(path)
+	return isPart && !logFileName.Matches(path) && !sourceOrConfigFile.Matches(path)
 }
 
 // innermostNumberedFolder returns "" for a path that leads through no such folder.

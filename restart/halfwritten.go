@@ -31,15 +31,15 @@ var checkpointFolder = lazy.Compile(`(?i)^((?:checkpoint|ckpt|step|global_step|e
 // CheckpointRoot returns the folder of the checkpoint to which a file belongs, or the path itself if there is none.
 func CheckpointRoot(path string) string {
 	const maxDepth = 2 // DeepSpeed writes checkpoint-500/global_step500/FILE.
-	whole := path
+	root := path
 	folder := path
 	for range maxDepth {
 		folder = filepath.Dir(folder)
 		if checkpointFolder.Matches(filepath.Base(folder)) {
-			whole = folder
+			root = folder
 		}
 	}
-	return whole
+	return root
 }
 
 // PreviousCheckpointFolder returns the name that comes before a checkpoint's folder in the same series, or "".

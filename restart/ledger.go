@@ -3,9 +3,6 @@ package restart
 import (
 	"fmt"
 	"slices"
-	"time"
-
-	"github.com/cenkalti/backoff/v4"
 
 	"stepwatch/diagnose"
 )
@@ -14,39 +11,6 @@ import (
 type Ledger struct {
 	Policy Policy
 	Budget Budget
-}
-
-// Budget is all that a Ledger remembers. The budget is stored, so that it outlasts a requeue.
-type Budget struct {
-	// BestStep is the highest step of all attempts, or nil if no attempt has stepped.
-	BestStep *int64 `json:"best_step"`
-	// Restarts counts the restarts since the last new progress. Policy.MaxRestarts is its limit.
-	Restarts int `json:"restarts"`
-	// FailureKeys has the key of the failure behind each of those restarts.
-	FailureKeys []string `json:"ways"`
-	// Previous is the latest failure, not counting restarts that the user asked for.
-	Previous PreviousFailure `json:"previous"`
-	// UnprovenRestarts counts the restarts "on trust" since the last new progress. Such a restart does not spend the
-	// budget, because nothing showed whether the job had advanced.
-	UnprovenRestarts int `json:"unproven_restarts,omitempty"`
-	// HalfWritten lists the checkpoints that attempts have left half written, until a later attempt makes a step.
-	HalfWritten []HalfWritten `json:"half_written,omitempty"`
-	// HasSetAside means that the job has had its restart without those checkpoints, and has made no step since.
-	HasSetAside bool `json:"has_set_aside,omitempty"`
-	// PreviousAllocation is nil unless a run of the job has been ended before its time limit.
-	PreviousAllocation *AllocationStart `json:"previous_allocation,omitempty"`
-}
-
-// PreviousFailure is the part of a failure with which the next failure is compared.
-type PreviousFailure struct {
-	FailureKey string `json:"way"`
-	// LastStep is the attempt's last step, or nil if the attempt made no step.
-	LastStep *int64 `json:"last_step"`
-	// SavedEarly means that the attempt wrote checkpoints only as it started.
-	SavedEarly bool `json:"saved_early"`
-	// Device is the GPU on which the attempt hung. Device is not stored with the budget, because the job may be on
-	// another node when the budget is read again.
-	Device string `json:"-"`
 }
 
 // stepNumberRemedy is the remedy for step numbers that cannot be compared between attempts.
@@ -98,7 +62,8 @@ func (l *Ledger) Decide(failure Failure) Decision {
 	if !applies || l.Policy.MaxRestarts == 0 {
 		decision = l.decideByProgress(failure, comparison)
 	}
-	// A job is not given up for a failure that it may have only because it was forked.
+	// A failure that only warm attempts have had may come from the fork, so the job gets a cold attempt before it is
+	// stopped.
 	if decision.Action == Stop && failure.StartedWarm && failure.Assessment.FailureKey != failure.LastColdFailureKey {
 		const reason = "only warm attempts have failed in this way; restarting cold, without spending the budget"
 		return Decision{Action: Restart, Reason: reason, Cold: true}
@@ -110,29 +75,6 @@ func (l *Ledger) Decide(failure Failure) Decision {
 		decision.Reason += fmt.Sprintf(", in %v", decision.Delay)
 	}
 	return decision
-}
-
-// record updates the budget with what a failure has shown. It does not count a restart, since none is decided yet.
-func (b *Budget) record(failure Failure, comparison comparison) {
-	if comparison.newBestStep {
-		b.BestStep = &failure.BestStep
-	}
-	if comparison.progressProven {
-		b.Restarts = 0
-		b.UnprovenRestarts = 0
-		b.FailureKeys = nil
-	}
-	if failure.Requested {
-		return
-	}
-	b.Previous = PreviousFailure{
-		FailureKey: failure.Assessment.FailureKey,
-		SavedEarly: failure.ResumeEvidence.Saved && !failure.ResumeEvidence.SavedLate,
-		Device:     failure.Assessment.Device,
-	}
-	if failure.Stepped {
-		b.Previous.LastStep = &failure.LastStep
-	}
 }
 
 // decideByProgress chooses between a restart and a stop for a job on healthy hardware, and counts the restart.
@@ -170,39 +112,3 @@ func (l *Ledger) decideByProgress(failure Failure, comparison comparison) Decisi
 	budget.FailureKeys = append(slices.Clip(budget.FailureKeys), failure.Assessment.FailureKey)
 	return newDecision(Restart, "restart %d of %d", budget.Restarts, l.Policy.MaxRestarts)
 }
-
-// restartDelay returns the wait before the restart that was just counted. By default the first restart since the
-// last new progress is immediate, and the later ones wait 2 s, 4 s and so on, up to five minutes. After an
-// outage of a service the waits are 5 s, 20 s, 80 s and five minutes, since a rate limit lasts for minutes.
-func (l *Ledger) restartDelay(serviceOutage bool) time.Duration {
-	if l.Policy.Backoff != nil {
-		return *l.Policy.Backoff
-	}
-	firstDelay := 2 * time.Second
-	multiplier := 2.0
-	delayedRestarts := l.Budget.Restarts + l.Budget.UnprovenRestarts - 1
-	if serviceOutage {
-		firstDelay = 5 * time.Second
-		multiplier = 4
-		delayedRestarts = max(delayedRestarts+1, 1)
-	}
-	delays := backoff.NewExponentialBackOff(
-		backoff.WithInitialInterval(firstDelay),
-		backoff.WithMultiplier(multiplier),
-		backoff.WithMaxInterval(5*time.Minute),
-		backoff.WithRandomizationFactor(0),
-		backoff.WithMaxElapsedTime(0),
-		backoff.WithClockProvider(stoppedClock{}),
-	)
-	const doublingsToMaxInterval = 10
-	var delay time.Duration
-	for range min(delayedRestarts, doublingsToMaxInterval) {
-		delay = delays.NextBackOff()
-	}
-	return delay
-}
-
-// stoppedClock keeps the backoff library from reading the real clock.
-type stoppedClock struct{}
-
-func (stoppedClock) Now() time.Time { return time.Time{} }

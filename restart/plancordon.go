@@ -25,13 +25,13 @@ func PlanCordon(incident record.Incident) []NodeCordon {
 	for _, node := range incident.BlamedNodes() {
 		evidence := evidenceAgainst(node, incident)
 		// A silent node is a reason to keep this job away from it, but not a reason to take it from other users.
-		avoidOnly := incident.Cause == diagnose.NodeLost || showsOnlySilence(evidence)
+		avoidOnly := incident.Cause == diagnose.NodeLost || showsOnlyLostNode(evidence)
 		cordons = append(cordons, NodeCordon{Node: node, Findings: evidence, AvoidOnly: avoidOnly})
 	}
 	return cordons
 }
 
-func showsOnlySilence(evidence []probes.Finding) bool {
+func showsOnlyLostNode(evidence []probes.Finding) bool {
 	isOtherFault := func(finding probes.Finding) bool { return !diagnose.IsLostNode(finding.Reason) }
 	return !slices.ContainsFunc(evidence, isOtherFault)
 }

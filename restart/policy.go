@@ -1,7 +1,12 @@
 // Package restart decides what follows a failed attempt: a restart, a stop or a cordon, and why.
 //
-// A Ledger takes each Failure of a job and returns a Decision. PlanCordon then says which nodes a cordon covers.
-// Begin with Ledger.Decide, which lists the rules in order.
+// A Ledger takes each Failure of a job and returns a Decision. PlanCordon then says which nodes a cordon covers. Begin
+// with Ledger.Decide, which lists the rules in order. It goes by compare.go, which says whether the job has advanced
+// since its earlier failures.
+//
+// The same Ledger decides about a requeue at the time limit (requeue.go). PlanRescue chooses the ranks that may save
+// before a kill, and SaveWait says how long the kill waits for a save. checkpoints.go, foundcheckpoints.go and
+// halfwritten.go recognise checkpoints by their names.
 //
 // The package is pure: it has no clock, no I/O and no goroutines. Package cordon carries cordons out.
 package restart

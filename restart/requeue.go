@@ -18,7 +18,7 @@ type Allocation struct {
 }
 
 // AllocationStart is what an allocation's last attempt has started from. If the next allocation starts from the same
-// point, all steps in between were for nothing.
+// point, all steps in between are lost.
 type AllocationStart struct {
 	// Origin and NewestLoad are as in ResumeEvidence.
 	Origin     *int64 `json:"origin,omitempty"`
@@ -38,7 +38,7 @@ func (s AllocationStart) isSameAs(other AllocationStart) bool {
 type RequeueDecision struct {
 	// NoRequeueReason is empty if the job is requeued.
 	NoRequeueReason string
-	// Warning is set for a requeue on trust.
+	// Warning is set if the job is requeued although nothing shows that it has advanced.
 	Warning string
 }
 

@@ -52,26 +52,26 @@ type RescueContext struct {
 }
 
 // PlanRescue returns the ranks that may be asked, in order. If there is none, refusal says why.
-func PlanRescue(situation RescueContext, offers []RescueOffer) (candidates []RescueOffer, refusal string) {
+func PlanRescue(rescue RescueContext, offers []RescueOffer) (candidates []RescueOffer, refusal string) {
 	offers = slices.SortedFunc(slices.Values(offers), func(a, b RescueOffer) int { return a.Rank - b.Rank })
-	if refusal := whyNoRankMaySave(situation, offers); refusal != "" {
+	if refusal := whyNoRankMaySave(rescue, offers); refusal != "" {
 		return nil, refusal
 	}
 	var culprits []RescueOffer
 	for _, offer := range offers {
-		reason := whyRankMayNotSave(situation, offer)
+		reason := whyRankMayNotSave(rescue, offer)
 		switch {
 		case offer.Exited:
 		case reason != "":
 			refusal = cmp.Or(refusal, fmt.Sprintf("rank %d: %s", offer.Rank, reason))
-		case slices.Contains(situation.Diagnosis.Culprits, offer.Rank):
+		case slices.Contains(rescue.Diagnosis.Culprits, offer.Rank):
 			culprits = append(culprits, offer)
 		default:
 			candidates = append(candidates, offer)
 		}
 	}
-	// A rank that waits for its loader's workers is blamed for them, but its own state is as good as any.
-	if situation.Diagnosis.Cause == diagnose.Dataloader {
+	// A rank that waits for its loader's workers is blamed for them, but its own state is intact.
+	if rescue.Diagnosis.Cause == diagnose.Dataloader {
 		candidates = append(candidates, culprits...)
 	}
 	if len(candidates) > 0 {
@@ -80,8 +80,8 @@ func PlanRescue(situation RescueContext, offers []RescueOffer) (candidates []Res
 	return nil, cmp.Or(refusal, "no healthy rank is left")
 }
 
-func whyNoRankMaySave(situation RescueContext, offers []RescueOffer) string {
-	if situation.Diagnosis.Cause == diagnose.CollectiveMismatch {
+func whyNoRankMaySave(rescue RescueContext, offers []RescueOffer) string {
+	if rescue.Diagnosis.Cause == diagnose.CollectiveMismatch {
 		return "collectives that do not match can have mixed up the ranks' gradients"
 	}
 	hasNoDigest := func(offer RescueOffer) bool { return len(offer.Digests) == 0 }
@@ -107,16 +107,16 @@ func whyNoRankMaySave(situation RescueContext, offers []RescueOffer) string {
 	return ""
 }
 
-func whyRankMayNotSave(situation RescueContext, offer RescueOffer) string {
-	diagnosis := situation.Diagnosis
-	mayHaveAborted := situation.RankHasFailed || diagnosis.TimedOut != nil ||
+func whyRankMayNotSave(rescue RescueContext, offer RescueOffer) string {
+	diagnosis := rescue.Diagnosis
+	mayHaveAborted := rescue.RankHasFailed || diagnosis.TimedOut != nil ||
 		diagnosis.Cause == diagnose.RankDied || diagnosis.Cause == diagnose.NodeLost
 	switch {
 	case offer.Refusal != "":
 		return offer.Refusal
 	case offer.NodeFault != "":
 		return "its GPU is under suspicion, since " + offer.NodeFault
-	case diagnosis.Cause == diagnose.GPUFault && offer.Node == situation.Node:
+	case diagnosis.Cause == diagnose.GPUFault && offer.Node == rescue.Node:
 		return "its GPU is under suspicion, since CUDA has reported a fault on its node"
 	case diagnosis.Cause == diagnose.DeviceHang && sharesGPUWithCulprit(diagnosis, offer.Rank):
 		return "its GPU is under suspicion, since a kernel hangs there"
@@ -126,7 +126,7 @@ func whyRankMayNotSave(situation RescueContext, offer RescueOffer) string {
 	return ""
 }
 
-// sharesGPUWithCulprit is also true for a culprit itself.
+// sharesGPUWithCulprit reports whether a rank is a culprit, or runs on the GPU of one.
 func sharesGPUWithCulprit(diagnosis diagnose.Diagnosis, rank int) bool {
 	if slices.Contains(diagnosis.Culprits, rank) {
 		return true

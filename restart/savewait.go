@@ -19,8 +19,9 @@ type SaveWait struct {
 	// Timeout is --save-timeout, which bounds all the waiting of one kill. 0 allows any time.
 	Timeout time.Duration
 
+	// offsets is what Observe was last given, and lastChange is when the offsets last changed.
 	offsets    map[string]int64
-	lastChange time.Time // of offsets
+	lastChange time.Time
 }
 
 // TimedOut reports whether the kill must go on, whatever the job is writing.

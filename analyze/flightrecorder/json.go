@@ -83,7 +83,7 @@ func (e *jsonEntry) details() entryDetails {
 	_ = json.Unmarshal(e.InputSizes, &details.inputSizes)
 	_ = json.Unmarshal(e.InputDtypes, &details.inputDtypes)
 	_ = json.Unmarshal(e.Frames, &frames)
-	for _, frame := range frames[:min(len(frames), maxListed)] {
+	for _, frame := range firstListed(frames) {
 		details.frames = append(details.frames, newFrame(frame.Name, frame.Filename, frame.Line))
 	}
 	return details

@@ -56,7 +56,7 @@ func ReadPickle(data []byte) (Dump, error) {
 
 func entryOf(fields any) entry {
 	e := entry{details: func() entryDetails { return detailsOf(fields) }}
-	for _, field := range shortened(dictOf(fields)) {
+	for _, field := range firstListed(dictOf(fields)) {
 		switch key, _ := field.Key.(string); key {
 		case "pg_id":
 			e.groupID = textOf(field.Value)
@@ -83,17 +83,17 @@ func entryOf(fields any) entry {
 
 func detailsOf(fields any) entryDetails {
 	var details entryDetails
-	for _, sizes := range shortened(listOf(valueOf(fields, "input_sizes"))) {
+	for _, sizes := range firstListed(listOf(valueOf(fields, "input_sizes"))) {
 		var dimensions []int64
-		for _, size := range shortened(listOf(sizes)) {
+		for _, size := range firstListed(listOf(sizes)) {
 			dimensions = append(dimensions, integerOf(size))
 		}
 		details.inputSizes = append(details.inputSizes, dimensions)
 	}
-	for _, dtype := range shortened(listOf(valueOf(fields, "input_dtypes"))) {
+	for _, dtype := range firstListed(listOf(valueOf(fields, "input_dtypes"))) {
 		details.inputDtypes = append(details.inputDtypes, textOf(dtype))
 	}
-	for _, frame := range shortened(listOf(valueOf(fields, "frames"))) {
+	for _, frame := range firstListed(listOf(valueOf(fields, "frames"))) {
 		function := textOf(valueOf(frame, "name"))
 		file := textOf(valueOf(frame, "filename"))
 		details.frames = append(details.frames, newFrame(function, file, integerOf(valueOf(frame, "line"))))
@@ -101,7 +101,8 @@ func detailsOf(fields any) entryDetails {
 	return details
 }
 
-func shortened[S ~[]E, E any](values S) S { return values[:min(len(values), maxListed)] }
+// firstListed cuts a list down to maxListed values.
+func firstListed[S ~[]E, E any](values S) S { return values[:min(len(values), maxListed)] }
 
 // The functions below return a zero value if the pickle has a value of another type.
 
@@ -113,7 +114,7 @@ func dictOf(value any) types.Dict {
 }
 
 func valueOf(dict any, key string) any {
-	for _, field := range shortened(dictOf(dict)) {
+	for _, field := range firstListed(dictOf(dict)) {
 		if name, _ := field.Key.(string); name == key {
 			return field.Value
 		}

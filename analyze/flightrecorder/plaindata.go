@@ -15,11 +15,11 @@ const (
 	maxValues = 2 << 20
 )
 
-// effect is what an instruction does to the stack of the pickle machine.
-type effect int
+// stackEffect is what an instruction does to the stack of the pickle machine.
+type stackEffect int
 
 const (
-	notPlainData effect = iota
+	notPlainData stackEffect = iota
 	noEffect
 	pushesScalar
 	pushesMark
@@ -34,7 +34,7 @@ const sinceMark = -1
 
 // instruction describes one opcode of the pickle protocols 2 to 5.
 type instruction struct {
-	effect effect
+	effect stackEffect
 	// argumentBytes follow the opcode. If isLength is set, they are the number of further bytes.
 	argumentBytes int
 	isLength      bool

@@ -42,6 +42,7 @@ var membersOf = lazy.Memo(func(ranksJSON string) members {
 })
 
 // Rank returns the rank that has written the dump, if only one rank is a member of all the groups that the dump lists.
+// Otherwise it returns launcher.NoRank.
 func (d Dump) Rank() int {
 	var candidates []int
 	for _, ranks := range d.ranksOfGroup {
@@ -127,15 +128,15 @@ func (d Dump) unfinished() []entry {
 
 	var unfinished []entry
 	for _, e := range d.entries {
-		deciding, isInBatch := ends[e.batch()]
+		statusEntry, isInBatch := ends[e.batch()]
 		if !isInBatch {
-			deciding = e
+			statusEntry = e
 		}
 		// gloo has no states, and never retires a send or a receive. NCCL's watchdog retires what has timed out.
 		isOfGloo := strings.HasPrefix(e.name, "gloo:")
-		hasTimedOut := !isOfGloo && deciding.retired && d.isBeyondLastCompleted(deciding)
+		hasTimedOut := !isOfGloo && statusEntry.retired && d.isBeyondLastCompleted(statusEntry)
 		switch {
-		case deciding.completed, deciding.retired && !hasTimedOut, isOfGloo && e.isP2P:
+		case statusEntry.completed, statusEntry.retired && !hasTimedOut, isOfGloo && e.isP2P:
 		case !e.isP2P && e.collectiveNumber < lastCompleted[e.group]:
 		case e.name == batchEnd && hasTransfers[e.batch()]: // The sends and receives themselves say more.
 		default:

@@ -6,7 +6,7 @@ import "encoding/binary"
 // although a training has only a few different ones. A list that has been spelled out before is replaced with a
 // reference to it, which pickle's own memo provides.
 
-// firstSlot is where our slots in the memo begin. PyTorch counts its own from 0.
+// firstSlot is the first of the memo's slots that this file uses. PyTorch counts its own slots from 0.
 const firstSlot = 1 << 30
 
 // withRepeatsShared returns a pickle with the same content. The argument must have passed checkPlainData.

@@ -8,7 +8,7 @@ import (
 	"stepwatch/launcher"
 )
 
-// This file reads the lines between the stacks: headings that name ranks, and the complaints of the tools.
+// This file reads the lines between the stacks: headings that name ranks, and the tools' error messages.
 
 var (
 	// rankMention captures one rank, or a list such as "1-3, 5".

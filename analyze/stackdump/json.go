@@ -63,14 +63,3 @@ func (p *parser) readJSONThread(thread pySpyJSONThread) {
 		p.current.addFrame(pySpyFrame(stacks.Frame{Function: frame.Name, File: frame.Filename, Line: frame.Line}))
 	}
 }
-
-// OfProcesses returns the dumps of the ranks in a snapshot that stepwatch has made.
-func OfProcesses(processes []stacks.Process) []Dump {
-	var dumps []Dump
-	for _, process := range processes {
-		if process.Rank >= 0 {
-			dumps = append(dumps, Dump{Process: process})
-		}
-	}
-	return dumps
-}

@@ -9,7 +9,8 @@ import (
 	"stepwatch/probes/stacks"
 )
 
-// This file knows the lines of gdb and its kin, of eu-stack, and of PyTorch's C++ exceptions.
+// This file knows the lines of gdb and the debuggers that are based on it, of eu-stack, and of PyTorch's C++
+// exceptions.
 
 var (
 	// gdbThread matches "Thread 2 (Thread 0x7f00 (LWP 4412))", and captures gdb's own number for the thread.
@@ -178,13 +179,13 @@ func continuesGDBFrame(frame, line string, indented bool) bool {
 func cutGDBOrigin(text string) (rest string, origin stacks.Frame) {
 	lastSpace := strings.LastIndexAny(text, " \t")
 	before := strings.TrimRight(text[:lastSpace+1], " \t")
-	place := text[lastSpace+1:]
+	lastWord := text[lastSpace+1:]
 	if rest, isLibrary := strings.CutSuffix(before, " from"); isLibrary {
-		return rest, stacks.Frame{File: place}
+		return rest, stacks.Frame{File: lastWord}
 	}
-	colon := strings.LastIndexByte(place, ':')
+	colon := strings.LastIndexByte(lastWord, ':')
 	if rest, isSource := strings.CutSuffix(before, " at"); isSource && colon > 0 {
-		return rest, stacks.Frame{File: place[:colon], Line: decimal(place[colon+1:])}
+		return rest, stacks.Frame{File: lastWord[:colon], Line: decimal(lastWord[colon+1:])}
 	}
 	return text, stacks.Frame{}
 }

@@ -44,8 +44,8 @@ type parser struct {
 	expectsStack bool
 	// last is the last dump that this parser has found, or nil.
 	last *Dump
-	// isDying means that the process has reported a fatal signal, so the next stacks are its last words.
-	isDying bool
+	// sawFatalSignal means that the process has reported a fatal signal, so the next stacks were printed as it died.
+	sawFatalSignal bool
 	// endedByInterrupt means that the last chain of tracebacks has had an interrupt. inCleanUp means that the next
 	// traceback goes on with that chain, and so shows only how the interrupt was handled.
 	endedByInterrupt bool
@@ -155,7 +155,7 @@ func (p *parser) endDump() {
 	dump := ended.Dump
 	switch {
 	case ended.isFragment && ended.frames == 1 && !p.expectsStack:
-		return // A logger may end its lines with the place in the code, too.
+		return // A logger too may end its lines with a file and a line number.
 	case ended.frames > 0:
 		for _, thread := range ended.Threads {
 			if ended.tool.listsOutermostFirst() {
@@ -164,10 +164,10 @@ func (p *parser) endDump() {
 		}
 		dump.Threads = ended.threadsWithMainFirst()
 		dump.PID = cmp.Or(dump.PID, dump.Threads[0].ID)
-		isLastWords := p.isDying && ended.tool == faulthandler
-		dump.FromTraceback = ended.tool == traceback || ended.tool == cppTrace || isLastWords
+		isOfFatalSignal := p.sawFatalSignal && ended.tool == faulthandler
+		dump.FromTraceback = ended.tool == traceback || ended.tool == cppTrace || isOfFatalSignal
 		dump.Problem = ""
-		p.isDying = false
+		p.sawFatalSignal = false
 	case ended.Problem != "" || ended.PID != 0:
 		dump.Threads = nil
 		dump.Problem = "its stacks could not be read: " + cmp.Or(ended.Problem, "the tool has shown no frame")
@@ -180,11 +180,11 @@ func (p *parser) endDump() {
 // keep adds a dump for each rank of the last heading.
 func (p *parser) keep(dump Dump) {
 	p.expectsStack = false
-	// Without ranks, a native dump and a Python dump in a row are two views of one process.
+	// Without ranks, a native dump and a Python dump in a row are taken to show one process.
 	if slices.Equal(p.ranks, []int{launcher.NoRank}) && p.last != nil && p.last.Rank == launcher.NoRank {
 		dump.Rank = launcher.NoRank
-		if areTwoViews(*p.last, dump) {
-			*p.last = joinViews(*p.last, dump)
+		if areNativeAndPython(*p.last, dump) {
+			*p.last = joinDumps(*p.last, dump)
 			return
 		}
 	}

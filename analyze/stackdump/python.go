@@ -43,7 +43,7 @@ func (p *parser) readPythonLine(line string, indented bool) bool {
 		return true
 	case strings.HasPrefix(line, "Fatal Python error"):
 		p.endDump()
-		p.isDying = true
+		p.sawFatalSignal = true
 		return true
 	case strings.HasPrefix(line, "During handling of the above exception"):
 		p.inCleanUp = p.endedByInterrupt

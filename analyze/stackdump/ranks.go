@@ -39,8 +39,8 @@ var titleRank = lazy.Compile(`^(?:sglang::scheduler|VLLM::Worker)_TP(\d+)(?:_EP\
 // Pids serve only to tell processes apart, so a pid that is missing or taken, perhaps by a process on another node,
 // becomes a negative number.
 func AssignRanks(dumps []Dump) (processes []stacks.Process, guessed bool) {
-	if len(dumps) == 2 && dumps[0].Rank == dumps[1].Rank && areTwoViews(dumps[0], dumps[1]) {
-		dumps = []Dump{joinViews(dumps[0], dumps[1])}
+	if len(dumps) == 2 && dumps[0].Rank == dumps[1].Rank && areNativeAndPython(dumps[0], dumps[1]) {
+		dumps = []Dump{joinDumps(dumps[0], dumps[1])}
 	}
 	roles := rolesOf(dumps)
 	var ranks []Dump
@@ -68,22 +68,22 @@ func AssignRanks(dumps []Dump) (processes []stacks.Process, guessed bool) {
 		if roles[i] == rankRole {
 			continue
 		}
-		helper := pids.withUniquePID(dump.Process)
-		helper.Rank = launcher.NoRank
-		helper.Name = "launcher"
+		other := pids.withUniquePID(dump.Process)
+		other.Rank = launcher.NoRank
+		other.Name = "launcher"
 		if roles[i] == workerRole {
-			helper.Name = "worker"
-			helper.Parent = cmp.Or(pidOfRank[dump.Rank], dump.Parent)
+			other.Name = "worker"
+			other.Parent = cmp.Or(pidOfRank[dump.Rank], dump.Parent)
 			if len(ranks) == 1 {
-				helper.Parent = processes[0].PID
+				other.Parent = processes[0].PID
 			}
 		}
-		processes = append(processes, helper)
+		processes = append(processes, other)
 	}
 	return processes, guessed
 }
 
-// nameRanksByPID gives a dump the rank that another view of its process has.
+// nameRanksByPID gives a dump the rank that another dump of the same process has.
 func nameRanksByPID(dumps []Dump) {
 	namedByPID := map[int]Dump{}
 	for _, dump := range dumps {
@@ -116,7 +116,7 @@ func joinDumpsOfOneProcess(dumps []Dump) (joined []Dump) {
 		i, seen := indexOf[key]
 		isNamed := dump.PID != 0 || dump.threadAddress != ""
 		if seen && (dump.Rank != launcher.NoRank || isNamed && mayBeSameProcess(joined[i], dump)) {
-			joined[i] = joinViews(joined[i], dump)
+			joined[i] = joinDumps(joined[i], dump)
 			continue
 		}
 		indexOf[key] = len(joined)
@@ -128,11 +128,11 @@ func joinDumpsOfOneProcess(dumps []Dump) (joined []Dump) {
 // mayBeSameProcess reports whether two dumps with one pid can be of one process. In containers, the ranks of all nodes
 // have the same few pids.
 func mayBeSameProcess(a, b Dump) bool {
-	return areTwoViews(a, b) || slices.Equal(a.MainThread().Frames, b.MainThread().Frames)
+	return areNativeAndPython(a, b) || slices.Equal(a.MainThread().Frames, b.MainThread().Frames)
 }
 
-// numberRanks numbers the dumps that have no rank, and reports whether there was one. They are taken in their order.
-// But py-spy lists the children of a launcher in any order, and their pids tell in which they were started.
+// numberRanks numbers the dumps that have no rank, and reports whether there was one. Dumps are numbered in their
+// order, except for the children of one launcher. py-spy lists those in any order, so they are sorted by pid.
 func numberRanks(dumps []Dump) (hasNumbered bool) {
 	hasOtherParent := func(d Dump) bool { return d.Parent == 0 || d.Parent != dumps[0].Parent }
 	if !slices.ContainsFunc(dumps, hasOtherParent) {
@@ -168,17 +168,18 @@ func (t pidTable) withUniquePID(process stacks.Process) stacks.Process {
 	return process
 }
 
-// areTwoViews reports whether one dump may have the native stacks of a process, and the other its Python stacks.
-func areTwoViews(a, b Dump) bool {
+// areNativeAndPython reports whether one dump may have the native stacks of a process, and the other its Python stacks.
+func areNativeAndPython(a, b Dump) bool {
 	pidsDiffer := a.PID != 0 && b.PID != 0 && a.PID != b.PID && a.title != "" && b.title != ""
-	return a.HasStack() && b.HasStack() && !a.hasTwoViews && !b.hasTwoViews && a.FromTraceback == b.FromTraceback &&
+	isJoinedAlready := a.hasNativeAndPython || b.hasNativeAndPython
+	return a.HasStack() && b.HasStack() && !isJoinedAlready && a.FromTraceback == b.FromTraceback &&
 		a.hasPythonFrames() != b.hasPythonFrames() && !pidsDiffer
 }
 
-// joinViews makes one dump of two dumps of one process. If only one of them has Python frames, the frames of its main
+// joinDumps makes one dump of two dumps of one process. If only one of them has Python frames, the frames of its main
 // thread are put after the native frames of the other. A later fragment is taken for another thread, or for a child.
 // Otherwise the later dump counts.
-func joinViews(earlier, later Dump) Dump {
+func joinDumps(earlier, later Dump) Dump {
 	later.PID = cmp.Or(earlier.PID, later.PID)
 	switch {
 	case !later.HasStack():
@@ -197,12 +198,6 @@ func joinViews(earlier, later Dump) Dump {
 	return later
 }
 
-func (d Dump) hasPythonFrames() bool {
-	return slices.ContainsFunc(d.Threads, func(thread stacks.Thread) bool {
-		return slices.ContainsFunc(thread.Frames, stacks.Frame.IsPython)
-	})
-}
-
 // withOuterFrames adds the Python stacks of a process to its native stacks.
 func (d Dump) withOuterFrames(python Dump) Dump {
 	d.Threads = slices.Clone(d.Threads) // The ranks below one heading share their threads.
@@ -215,6 +210,6 @@ func (d Dump) withOuterFrames(python Dump) Dump {
 	}
 	d.title = python.title
 	d.Parent = python.Parent
-	d.hasTwoViews = true
+	d.hasNativeAndPython = true
 	return d
 }

@@ -3,7 +3,7 @@
 // Begin with Reader, in reader.go. It hands the lines of each process to a parser (parser.go), which knows the lines of
 // debuggers (native.go) and of tools for Python (python.go), and takes ranks from headings (headings.go). json.go reads
 // py-spy's JSON. AssignRanks (ranks.go) then joins the dumps of all files into one process for each rank, and
-// helpers.go tells launchers and workers from ranks.
+// roles.go tells launchers and workers from ranks.
 package stackdump
 
 import (
@@ -13,26 +13,7 @@ import (
 	"stepwatch/internal/lazy"
 	"stepwatch/joblog"
 	"stepwatch/launcher"
-	"stepwatch/probes/stacks"
 )
-
-// Dump is one process, as one or two tools have shown it.
-type Dump struct {
-	// Process has the rank that a heading or a prefix has named, or launcher.NoRank. It has no threads if the tool
-	// could not read the process.
-	stacks.Process
-	// FromTraceback means that the process has printed its own stack as it ended, as in a traceback.
-	FromTraceback bool
-
-	// title is the process's command line, if the tool has shown it.
-	title string
-	// threadAddress is the address by which faulthandler has named the main thread.
-	threadAddress string
-	// isFragment means that the dump is only some frames, with no line about their thread.
-	isFragment bool
-	// hasTwoViews means that the dump joins the native stacks of one tool with the Python stacks of another.
-	hasTwoViews bool
-}
 
 const (
 	// contextLines is how many lines before and after a stack are read, since they may hold its heading or its end.
@@ -48,10 +29,11 @@ const (
 
 // Reader reads one text line by line, in bounded memory. The zero value is ready.
 type Reader struct {
-	// block has the lines that will be parsed. farLines has the last lines that are too far from a stack so far.
+	// block has the lines that will be parsed. heldLines has the latest lines that are far from any stack. They are
+	// parsed only if a stack follows them.
 	block      []string
 	blockBytes int
-	farLines   []string
+	heldLines  []string
 	// linesSinceStack counts the lines since the last that may belong to a stack.
 	linesSinceStack int
 
@@ -70,10 +52,10 @@ type parserKey struct {
 // Read takes the next line, without its end.
 func (r *Reader) Read(line string) {
 	if mayShowStack(line) {
-		for _, earlier := range r.farLines {
+		for _, earlier := range r.heldLines {
 			r.addToBlock(earlier)
 		}
-		r.farLines = r.farLines[:0]
+		r.heldLines = r.heldLines[:0]
 		r.linesSinceStack = 0
 	}
 	r.linesSinceStack++
@@ -81,13 +63,13 @@ func (r *Reader) Read(line string) {
 		r.addToBlock(line)
 		return
 	}
-	if len(r.farLines) == 2*contextLines {
-		r.farLines = slices.Delete(r.farLines, 0, contextLines)
+	if len(r.heldLines) == 2*contextLines {
+		r.heldLines = slices.Delete(r.heldLines, 0, contextLines)
 	}
-	r.farLines = append(r.farLines, line)
+	r.heldLines = append(r.heldLines, line)
 }
 
-// mayShowStack is a quick test that spares most lines of a log the parser.
+// mayShowStack is a quick test, by which most lines of a log skip the parser.
 func mayShowStack(line string) bool {
 	if _, after, found := strings.Cut(line, "#"); found && after != "" && after[0] >= '0' && after[0] <= '9' {
 		return true
@@ -190,32 +172,4 @@ func (r *Reader) Finish() []Dump {
 		}
 	}
 	return dumps
-}
-
-// HasStack reports whether the process could be read.
-func (d Dump) HasStack() bool { return len(d.Threads) > 0 }
-
-// dumpList keeps the latest dumps of a text.
-type dumpList struct {
-	dumps []*Dump
-	// sizes has the size of each dump in frames, and total is their sum.
-	sizes []int
-	total int
-}
-
-func (l *dumpList) add(dump *Dump) {
-	const framesPerDump = 8 // A dump takes about as much memory by itself.
-	size := framesPerDump
-	for _, thread := range dump.Threads {
-		size += 1 + len(thread.Frames)
-	}
-	l.dumps = append(l.dumps, dump)
-	l.sizes = append(l.sizes, size)
-	l.total += size
-	for l.total > maxFramesKept && len(l.dumps) > 1 {
-		l.total -= l.sizes[0]
-		l.dumps[0] = nil
-		l.dumps = l.dumps[1:]
-		l.sizes = l.sizes[1:]
-	}
 }

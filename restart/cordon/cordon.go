@@ -1,5 +1,5 @@
-// Package cordon moves a job off a bad node, and keeps later jobs off that node. Since it has the client of
-// Slurm, it also reads the time limit, and makes the requeue before that limit. Package restart decides which
+// Package cordon moves a job off a bad node, and keeps later jobs off that node. Since this package runs Slurm's
+// commands, it also reads the job's time limit, and requeues the job before that limit. Package restart decides which
 // nodes are bad, and this package carries the decision out.
 //
 // Begin with Config, whose methods are the steps of a cordon: Reserve counts the node against --max-cordons, and
@@ -154,7 +154,7 @@ func (c Config) LeaveIfCordoned(ctx context.Context, localNode string, notify fu
 		return nil
 	}
 
-	// A requeue truncates the job's output, which held our message on why the job moved, so the message is repeated.
+	// A requeue truncates the job's output, which held the message on why the job moved, so the message is repeated.
 	for _, entry := range *entries {
 		if entry.Job == c.Job && entry.Node != localNode && RequeueCount() > 0 {
 			notify(fmt.Sprintf("this job has left %s: %s", entry.Node, entry.Reason))

@@ -71,7 +71,7 @@ func clientFromKubeconfig(ctx context.Context) (*kubeClient, error) {
 	return newKubeClient(cluster, credentials)
 }
 
-// viewKubeconfig lets kubectl read and merge the files of $KUBECONFIG, which spares us a YAML parser.
+// viewKubeconfig lets kubectl read and merge the files of $KUBECONFIG, so that stepwatch needs no YAML parser.
 func viewKubeconfig(ctx context.Context, options ...string) (kubeconfig, error) {
 	output, err := runCommand(ctx, append([]string{"kubectl", "config", "view", "--output=json"}, options...)...)
 	if err != nil {

@@ -27,7 +27,7 @@ var (
 )
 
 // Permissions asks the scheduler what the user may do, and changes nothing. No call is retried, because the user is
-// waiting to hear how things stand.
+// waiting for the answer.
 func Permissions(ctx context.Context) []Permission {
 	ctx, cancel := context.WithTimeout(ctx, SchedulerTimeout)
 	defer cancel()

@@ -106,10 +106,11 @@ func (s slurmClient) checkEnoughNodesLeft(
 	if err != nil {
 		return err
 	}
-	left := slices.DeleteFunc(partitionNodes, func(node string) bool { return slices.Contains(excludedNodes, node) })
+	isExcluded := func(node string) bool { return slices.Contains(excludedNodes, node) }
+	remaining := slices.DeleteFunc(partitionNodes, isExcluded)
 	needed, _ := strconv.Atoi(minNodes(job))
-	if len(left) < needed {
-		return fmt.Errorf("it needs %d nodes, and partition %s would have %d left", needed, partition, len(left))
+	if len(remaining) < needed {
+		return fmt.Errorf("it needs %d nodes, and partition %s would have %d left", needed, partition, len(remaining))
 	}
 	return nil
 }
@@ -148,7 +149,7 @@ func (s slurmClient) checkResourcesLeft(ctx context.Context, job map[string]stri
 	return nil
 }
 
-// Run requeues the job, upon which Slurm ends the job and this process with it.
+// Run requeues the job. Slurm then ends the job, and this process with it.
 func (r *Requeue) Run(ctx context.Context) error {
 	if err := newSlurmClient().requeue(ctx, *r); err != nil {
 		return fmt.Errorf("cannot requeue job %s: %w", r.Job, err)

@@ -45,7 +45,7 @@ func (d Dump) role() role {
 		frames = frames[:fork]
 	}
 	switch {
-	case slices.ContainsFunc(frames, communicates):
+	case slices.ContainsFunc(frames, isInTorchDistributed):
 		return rankRole
 	case slices.ContainsFunc(frames, isWorkerLoop), strings.HasPrefix(d.title, "pt_data_worker"):
 		return workerRole
@@ -59,7 +59,9 @@ func isStartOfChild(frame stacks.Frame) bool {
 	return frame.Function == "_bootstrap" && path.Base(frame.File) == "process.py"
 }
 
-func communicates(frame stacks.Frame) bool { return path.Base(frame.File) == "distributed_c10d.py" }
+func isInTorchDistributed(frame stacks.Frame) bool {
+	return path.Base(frame.File) == "distributed_c10d.py"
+}
 
 func isWorkerLoop(frame stacks.Frame) bool {
 	return frame.Function != "" && workerLoops[path.Base(frame.File)] == frame.Function
@@ -71,8 +73,8 @@ func waitsForRanks(frame stacks.Frame) bool {
 	return frame.IsPython() && (joinsSpawned || isOfLauncher)
 }
 
-// rolesOf gives each dump its role. A launcher starts only ranks, so whatever those start is no rank. If there is no
-// rank at all, the user wants to know about the workers.
+// rolesOf gives each dump its role. A launcher starts only ranks, so the children of those ranks are workers. If there
+// is no rank at all, the user wants to know about the workers.
 func rolesOf(dumps []Dump) []role {
 	roles := make([]role, len(dumps))
 	indexOfPID := map[int]int{}
@@ -85,7 +87,7 @@ func rolesOf(dumps []Dump) []role {
 		parent, hasParent := indexOfPID[dump.Parent]
 		grandparent, hasGrandparent := indexOfPID[dumps[parent].Parent]
 		belowRank := hasParent && hasGrandparent && roles[parent] != launcherRole && roles[grandparent] == launcherRole
-		if belowRank && roles[i] == rankRole && !slices.ContainsFunc(dump.MainThread().Frames, communicates) {
+		if belowRank && roles[i] == rankRole && !slices.ContainsFunc(dump.MainThread().Frames, isInTorchDistributed) {
 			roles[i] = workerRole
 		}
 	}
