@@ -1,8 +1,8 @@
 // Package probes defines the results that all checks of a node share: a Finding with its Verdict, and a Fault.
 //
 // The packages below it read the node and the job, and never act on what they find. Begin with health, which runs the
-// checks of gpu and host through a run. stacks reads the job's threads, nccl reads what NCCL does, and inspect runs
-// the readings that can hang in child processes.
+// checks of gpu and host through a run. stacks reads the job's threads, sockets lists its connections, nccl reads what
+// NCCL does, and coredump names the running GPU kernels. inspect runs the readings that can hang in child processes.
 package probes
 
 // Verdict is the outcome of a health check.

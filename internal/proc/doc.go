@@ -48,9 +48,12 @@
 //
 //	process.go        one process, identified by its pid and its start time
 //	table.go          all processes, by parent
-//	files.go          the files that a process writes or maps
+//	files.go          the files that a process writes
+//	scripts.go        the shell scripts that a command is about to run
 //	peer.go           the process at the other end of a Unix socket
-//	spawn.go          executing programs, with the right descriptors
+//	spawn.go          starting stepwatch's own children, with the right descriptors and variables
+//	exec.go           finding and executing the user's command as a shell would
+//	pidfd.go          waiting for the exit of a process that is not our child
 //	reap.go           waiting for children without stealing each other's exit statuses
 //	helper.go         running a helper
 //	shellguard.go     the shell guard process

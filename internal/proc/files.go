@@ -40,7 +40,3 @@ func isStoredFile(target string) bool {
 	isDevice := strings.HasPrefix(target, "/dev/") && !strings.HasPrefix(target, "/dev/shm/")
 	return strings.HasPrefix(target, "/") && !strings.HasPrefix(target, "/memfd:") && !isDevice
 }
-
-// MappedFiles lists the files that a process has mapped and that have part in their path. A stuck process can block it,
-// so callers need a deadline.
-func MappedFiles(pid int, part string) []string { return procfs.Process(pid).Maps().Paths(part) }

@@ -37,7 +37,7 @@ func (k *groupKill) add(received receivedSignal) (isNewSeries bool) {
 // detectGroupKill reports whether a signal to a process group is the job's way to end its own processes. Such a signal
 // says nothing about what the user wants. If the signal is TERM, it is also recorded as a groupKill.
 func (t *Tree) detectGroupKill(received receivedSignal) bool {
-	if isSentOnBehalfOfUser(received.signal) && !t.ending.Load() {
+	if isSentOnBehalfOfUser(received.signal) && !t.killBegun.Load() {
 		return false
 	}
 	if !t.wasSentByJob(received) {

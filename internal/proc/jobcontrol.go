@@ -103,7 +103,7 @@ func (c *jobControl) followJobGroup(group int) {
 	ignoreSignal(unix.SIGTTOU)
 	// Another process of our group, such as a pager, may need the terminal more. The job then gets the terminal only
 	// when the job tries to use it.
-	c.lendsTerminal = !ourGroupHasOutsiders()
+	c.lendsTerminal = !ourGroupHasForeignProcesses()
 	// The kernel may already have stopped the job for using the terminal. Once continued, the job tries again, and the
 	// new witness sees the signal.
 	c.continueJob()
@@ -233,9 +233,9 @@ func (c *jobControl) end() {
 	}
 }
 
-// ourGroupHasOutsiders reports whether our process group has processes that are neither ours nor the job's, such as the
-// script that has called us or the rest of our pipeline.
-func ourGroupHasOutsiders() bool {
+// ourGroupHasForeignProcesses reports whether our process group has processes that are neither ours nor the job's, such
+// as the script that has called us or the rest of our pipeline.
+func ourGroupHasForeignProcesses() bool {
 	ourPID := os.Getpid()
 	if unix.Getpgrp() != ourPID {
 		return true

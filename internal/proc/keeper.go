@@ -162,7 +162,7 @@ func exitIfSupervisorDies(socketFD int, tempDir string) (stop func()) {
 }
 
 // startCommand starts the command, in the supervisor's process group unless inOwnGroup is set. The keeper then leaves
-// the supervisor's group, and lets go of the job's descriptors.
+// the supervisor's group, and closes its copies of the job's descriptors.
 func startCommand(job keeperRequest, inOwnGroup bool) (Process, error) {
 	if err := becomeSubreaper(); err != nil {
 		return Process{}, err

@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	// These many threads are started ahead of need, for when the job has used up the process limit.
+	// This many threads are started in advance, in case the job later uses up the process limit.
 	supervisorReservedThreads = 8
 	keeperReservedThreads     = 4
 

@@ -55,7 +55,7 @@ func isForEventLoop(received receivedSignal, t *Tree) bool {
 		return true
 	}
 	// A job that aims a signal at us alone wants the run to end, unless we are already killing the job.
-	if !t.ending.Load() && t.witness.Load().didNotReceive(received) {
+	if !t.killBegun.Load() && t.witness.Load().didNotReceive(received) {
 		return true
 	}
 	return !t.detectGroupKill(received)

@@ -35,7 +35,7 @@ const (
 	maxAnswerSize  = 4096
 )
 
-// Takeover says where the two parties of a warm start are found. Its addresses are abstract, and lack the "@".
+// Takeover has the addresses of the standby and of the placeholder. Its addresses are abstract, and lack the "@".
 type Takeover struct {
 	// Standby is the address at which the standby listens.
 	Standby string
@@ -170,7 +170,7 @@ func (t *Takeover) requestFork(placeholder, keeperEnd *os.File) (fork *net.UnixC
 func (t *Tree) endPlaceholder(events *gob.Decoder) {
 	t.command.Signal(unix.SIGKILL)
 	t.keeper.Signal(unix.SIGCONT)
-	// A keeper that cannot send all its events takes us for dead, and removes the attempt's folder.
+	// A keeper that cannot send all its events assumes that we have died, and removes the attempt's folder.
 	for {
 		var event keeperEvent
 		if events.Decode(&event) != nil || event.Empty {

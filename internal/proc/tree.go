@@ -52,8 +52,8 @@ type Tree struct {
 	keeperSignals signalLog
 	// terminalSignals holds the signals that the terminal has sent to our process group.
 	terminalSignals signalLog
-	// ending means that we have begun to kill the job.
-	ending atomic.Bool
+	// killBegun means that we have begun to kill the job.
+	killBegun atomic.Bool
 
 	// exited is closed when the command has ended. status and exitTime are valid from then on.
 	exited   chan struct{}
@@ -181,7 +181,7 @@ func (t *Tree) StatusOf(pid int) (status syscall.WaitStatus, known bool) {
 
 // BeginKill records that we are about to kill the job. Any signal that the job sends from then on counts as a
 // reaction to our kill, and does not end the run.
-func (t *Tree) BeginKill() { t.ending.Store(true) }
+func (t *Tree) BeginKill() { t.killBegun.Store(true) }
 
 // Kill ends every process of the job. It sends TERM, waits for grace, calls afterGrace, and then sends KILL. It returns
 // the processes that are still there after timeout. If timeout is 0, Kill waits for ever.

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"sync"
 
+	"stepwatch/internal/envlist"
 	"stepwatch/internal/guard"
 	"stepwatch/internal/procfs"
 )
@@ -24,8 +25,8 @@ const (
 	fileVariable = "CUDA_COREDUMP_FILE"
 
 	// pipeFolder holds the trigger pipes. CUDA cannot create a context if it cannot make its pipe, and the job may
-	// carry its variables into a container or to another node. So this is no folder of stepwatch's own, but the one
-	// that is writable even in a container with a read-only root.
+	// carry its variables into a container or to another node. So the pipes are not in a folder of stepwatch's own, but
+	// in /dev/shm, which is writable even in a container with a read-only root.
 	pipeFolder = "/dev/shm"
 	// namePrefix begins with a dot, so that "rm -rf /dev/shm/*" leaves the pipes alone.
 	namePrefix = ".stepwatch.cuda-"
@@ -75,7 +76,7 @@ func checkNode(environ []string, driverRelease int) error {
 		return fmt.Errorf("cannot arm CUDA's core dump: driver %d is older than %d", driverRelease, oldestDriver)
 	}
 	_, err := os.Stat(defaultMPSFolder)
-	if err == nil || valueOf(environ, "CUDA_MPS_PIPE_DIRECTORY") != "" {
+	if err == nil || envlist.Get(environ, "CUDA_MPS_PIPE_DIRECTORY") != "" {
 		return errors.New("cannot arm CUDA's core dump: under MPS, a dump could end the kernels of other jobs")
 	}
 	return nil
@@ -114,18 +115,8 @@ func isCoreDumpSetting(entry string) bool {
 	return strings.HasPrefix(name, "CUDA_") && strings.Contains(name, "COREDUMP")
 }
 
-func valueOf(environ []string, name string) string {
-	for _, entry := range environ {
-		value, found := strings.CutPrefix(entry, name+"=")
-		if found {
-			return value
-		}
-	}
-	return ""
-}
-
 // UnsetInherited removes from this process's environment what an outer stepwatch has armed. Those variables would
-// otherwise pass for the user's, and would reach the CUDA probe.
+// otherwise be taken for the user's, and would reach the CUDA probe.
 func UnsetInherited() {
 	isOurPath := func(path string) bool { return strings.HasPrefix(path, filepath.Join(pipeFolder, namePrefix)) }
 	if !isOurPath(os.Getenv(pipeVariable)) {

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"stepwatch/internal/envlist"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -38,7 +40,7 @@ func wantFiles(t *testing.T, folder string, want ...string) {
 func TestOnlyTheFolderOfThePipesExists(t *testing.T) {
 	folder := t.TempDir()
 	environ, d := mustArm(t, folder)
-	if got := filepath.Dir(valueOf(environ, pipeVariable)); got != folder {
+	if got := filepath.Dir(envlist.Get(environ, pipeVariable)); got != folder {
 		t.Errorf("the pipes are in %s, want %s", got, folder)
 	}
 	wantFiles(t, folder, d.prefix+lockName)

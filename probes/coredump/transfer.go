@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"stepwatch/internal/envlist"
 	"stepwatch/internal/proc"
 	"stepwatch/internal/procfs"
 )
@@ -41,7 +42,7 @@ type transfer struct {
 func (d *Dumper) prepareTransfer(ctx context.Context, pipe Pipe) (*transfer, error) {
 	process := procfs.Process(pipe.PID)
 	// The variable is missing from a process that has overwritten its environment with a title.
-	pattern := valueOf(process.Environ(), fileVariable)
+	pattern := envlist.Get(process.Environ(), fileVariable)
 	if pattern != "" && pattern != d.dumpPattern() {
 		return nil, fmt.Errorf("cannot get the core dump: the job has changed %s", fileVariable)
 	}

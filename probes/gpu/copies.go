@@ -29,7 +29,7 @@ func copyAroundRing(ring []*probedGPU, paths []Path, report func(ProbeUpdate)) {
 		})
 		if next >= 0 {
 			finding := checkCopy(from, others[next], report)
-			finding.Check = CopyCheck // an error of the driver during a copy is about the copy too
+			finding.Check = CopyCheck // An error of the driver during a copy is about the copy too.
 			report(ProbeUpdate{Ordinal: from.ordinal, Finding: finding})
 		}
 	}

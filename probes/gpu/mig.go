@@ -49,7 +49,7 @@ func instancePath(gpuInstance, computeInstance uint32) string {
 // InterpretXid says what an Xid on g means to a job. In MIG mode, an Xid in another job's instance is ignored.
 // pids are the job's processes. They identify the job's instance if no instance was selected.
 func (g GPU) InterpretXid(event XidEvent, pids []int) (finding probes.Finding, noteworthy bool) {
-	finding, noteworthy = xidFinding(event.Code, event.Line)
+	finding, noteworthy = event.Interpret()
 	if len(g.Instances) == 0 {
 		return finding, noteworthy
 	}

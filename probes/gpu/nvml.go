@@ -229,7 +229,7 @@ func readMIGInstances(device nvml.Device) (instances []Instance) {
 	count, _ := device.GetMaxMigDeviceCount()
 	for index := range count {
 		part, result := device.GetMigDeviceHandleByIndex(index)
-		if result != nvml.SUCCESS { // the indices have gaps
+		if result != nvml.SUCCESS { // The indices have gaps.
 			continue
 		}
 		uuid, _ := part.GetUUID()

@@ -36,11 +36,11 @@ func ProbeReport(survey Inventory, jobGPUs []GPU, updates []ProbeUpdate, err err
 	switch {
 	case len(updates) == 0:
 		report.GPUs = withFinding(jobGPUs, *unfinishedProbe(err))
-	case !updates[0].Listed: // CUDA has failed to start
+	case !updates[0].Listed: // CUDA has failed to start.
 		failure := *updates[0].Finding
 		report.GPUs = withFinding(jobGPUs, failure)
 		if len(jobGPUs) == 0 {
-			// With no GPU to blame, even a bad error may be that of a stray library.
+			// With no GPU to blame, even a fatal error may come from a wrong copy of libcuda.
 			failure.Verdict = probes.Unknown
 			report.Findings = append(report.Findings, failure)
 		}
@@ -86,11 +86,11 @@ func probeFindings(device GPU, ordinal int, updates []ProbeUpdate, err error) []
 		finding := update.Finding
 		if update.Provisional {
 			switch {
-			case i < len(own)-1: // the GPU was only late
+			case i < len(own)-1: // The GPU was only late.
 				continue
 			case !errors.Is(err, context.DeadlineExceeded):
 				finding = unfinishedProbe(err)
-			case device.Load == nil: // NVML has not confirmed that the GPU is idle
+			case device.Load == nil: // NVML has not confirmed that the GPU is idle.
 				finding = cudaFinding(probes.Unknown, "timeout",
 					"the probe did not finish in time, but the GPU may be in use")
 			}

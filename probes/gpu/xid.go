@@ -73,20 +73,20 @@ var xids = map[int]xidRule{
 	158: {meaning: "a fatal timeout", blame: hardware},
 }
 
-// xidFinding interprets an Xid. line is what the kernel has logged for the Xid, if that is known. An Xid that is not
+// Interpret says what the event means by itself, with nothing known of the GPU or of its jobs. An event that is not
 // noteworthy should be ignored.
-func xidFinding(code int, line string) (finding probes.Finding, noteworthy bool) {
-	rule, known := xids[code]
+func (e XidEvent) Interpret() (finding probes.Finding, noteworthy bool) {
+	rule, known := xids[e.Code]
 	if !known {
 		rule.meaning = "an error that stepwatch does not know"
 	}
 	if rule.blameFor != nil {
-		rule.blame = rule.blameFor(line)
+		rule.blame = rule.blameFor(e.Line)
 	}
 	finding = probes.Finding{
 		Check:   XidCheck,
-		Reason:  fmt.Sprint("xid-", code),
-		Message: fmt.Sprintf("Xid %d: %s", code, rule.meaning),
+		Reason:  fmt.Sprint("xid-", e.Code),
+		Message: fmt.Sprintf("Xid %d: %s", e.Code, rule.meaning),
 	}
 	switch rule.blame {
 	case hardware:
@@ -98,10 +98,4 @@ func xidFinding(code int, line string) (finding probes.Finding, noteworthy bool)
 		finding.Verdict = probes.Unknown
 	}
 	return finding, rule.blame != nobody
-}
-
-// Interpret says what the event means by itself, with nothing known of the GPU or of its jobs. An event that is not
-// noteworthy should be ignored.
-func (e XidEvent) Interpret() (finding probes.Finding, noteworthy bool) {
-	return xidFinding(e.Code, e.Line)
 }

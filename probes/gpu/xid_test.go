@@ -36,7 +36,7 @@ func TestXids(t *testing.T) {
 		{154, "changed from 0x0 (None) to 0x1 (GPU Reset Required)", "unhealthy true"},
 		{154, "changed from 0x1 (GPU Reset Required) to 0x0 (None)", "unknown false"},
 	} {
-		finding, noteworthy := xidFinding(test.code, test.line)
+		finding, noteworthy := XidEvent{Code: test.code, Line: test.line}.Interpret()
 		if got := fmt.Sprint(finding.Verdict, " ", noteworthy); got != test.want {
 			t.Errorf("Xid %d %q is %s, want %s", test.code, test.line, got, test.want)
 		}

@@ -2,7 +2,6 @@ package health
 
 import (
 	"context"
-	"slices"
 	"strings"
 	"time"
 
@@ -103,7 +102,7 @@ func (m *Monitor) GPUOf(pid int) string {
 	visible := m.state.baseline.visible
 	var labels []string
 	for _, device := range m.state.survey.GPUs {
-		runsProcess := device.Load != nil && slices.Contains(device.Load.PIDs, pid)
+		runsProcess := device.Load.RunsAnyOf([]int{pid})
 		isOnlyGPU := len(visible) == 1 && device.UUID == visible[0].UUID
 		if runsProcess || isOnlyGPU {
 			labels = append(labels, device.Label())

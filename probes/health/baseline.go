@@ -130,7 +130,7 @@ func (s *nodeState) ignoreChecksFailingAtLaunch(commands []string, findings []pr
 // discountGPUFault gives the verdict Unknown to a fault that the GPU already had at the launch.
 func (b baseline) discountGPUFault(device gpu.GPU, finding probes.Finding) probes.Finding {
 	if b.faults[keyOf(device, finding)] {
-		return asAtLaunch(finding)
+		return markPreexisting(finding)
 	}
 	return finding
 }
@@ -138,12 +138,13 @@ func (b baseline) discountGPUFault(device gpu.GPU, finding probes.Finding) probe
 // discountCheck gives the verdict Unknown to the failure of a --check command that already failed at the launch.
 func (b baseline) discountCheck(command string, finding probes.Finding) probes.Finding {
 	if b.failedChecks[command] {
-		return asAtLaunch(finding)
+		return markPreexisting(finding)
 	}
 	return finding
 }
 
-func asAtLaunch(finding probes.Finding) probes.Finding {
+// markPreexisting turns a fault that was there before the launch into a finding that does not count.
+func markPreexisting(finding probes.Finding) probes.Finding {
 	if finding.Verdict == probes.Unhealthy {
 		finding.Verdict = probes.Unknown
 		finding.Message += ", as at the launch"

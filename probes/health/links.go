@@ -5,6 +5,7 @@ import (
 	"os"
 	"time"
 
+	"stepwatch/internal/guard"
 	"stepwatch/internal/proc"
 	"stepwatch/probes/gpu"
 )
@@ -23,13 +24,8 @@ const (
 
 // keepSamplingSettings reads the settings of an attempt's processes again and again, until ctx ends.
 func (m *Monitor) keepSamplingSettings(ctx context.Context, attempt *attemptState) {
-	for delay := firstSettingsDelay; ; delay = min(delay*3/2, maxSettingsDelay) {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(delay):
-			m.sampleSettings(ctx, attempt, settingsTimeout)
-		}
+	for delay := firstSettingsDelay; guard.Sleep(ctx, delay); delay = min(delay*3/2, maxSettingsDelay) {
+		m.sampleSettings(ctx, attempt, settingsTimeout)
 	}
 }
 

@@ -14,8 +14,8 @@ import (
 // linkUsage says which links an attempt can have used. A link that the attempt cannot have used is no evidence against
 // the node.
 type linkUsage struct {
-	// placement answers where the ranks' own variables do not.
-	placement placement
+	// layout is used for the facts that the ranks' own variables do not give.
+	layout jobLayout
 	// ranks has the settings of each rank on this node, by rank. A job without ranks has one entry.
 	ranks map[int]inspect.ProcessSettings
 	// rankSource identifies the launcher that has numbered the ranks, as launcher.RankInfo.Source does.
@@ -73,7 +73,7 @@ func (u *linkUsage) declaredLocalRanks() int {
 	if local := u.rankInfo().Local; local > 0 {
 		return local
 	}
-	return u.placement.tasksOnNode
+	return u.layout.tasksOnNode
 }
 
 // spansNodes reports whether the ranks work with ranks on other nodes.
@@ -81,7 +81,7 @@ func (u *linkUsage) spansNodes() bool {
 	if info := u.rankInfo(); info.Local > 0 && info.World > 0 {
 		return info.World > info.Local
 	}
-	return u.placement.spansNodes
+	return u.layout.spansNodes
 }
 
 // whyPortUnused says why no rank can have used an InfiniBand port. It returns "" if a rank can have.

@@ -9,7 +9,7 @@ import (
 
 // linkUsageOf takes stepwatch's own variables, and the variables of each of the job's processes.
 func linkUsageOf(environ string, processes ...string) linkUsage {
-	usage := linkUsage{placement: placementOf(strings.Fields(environ), false)}
+	usage := linkUsage{layout: jobLayoutOf(strings.Fields(environ), false)}
 	usage.add(settingsOf(processes...))
 	return usage
 }
@@ -26,7 +26,7 @@ func TestWhyPortUnused(t *testing.T) {
 		oneNode  = "the job is on one node"
 		excluded = "NCCL_IB_HCA keeps the job off that port"
 	)
-	remoteAgents := linkUsage{placement: placementOf(nil, true)}
+	remoteAgents := linkUsage{layout: jobLayoutOf(nil, true)}
 	remoteAgents.add(settingsOf("cuda"))
 	for _, test := range []struct {
 		name  string

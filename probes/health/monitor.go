@@ -13,7 +13,8 @@
 // The nodeState and the rules that it applies read nothing, and have no clock:
 //
 //	events.go     which events of a GPU are kept
-//	ownership.go  which GPUs are the job's, and which faults are fatal to the job
+//	ownership.go  which GPUs are the job's, and how severe a fault is for the job
+//	faults.go     which fault ends the attempt, and which faults only get a warning
 //	linkusage.go  which InfiniBand ports and which paths between GPUs the job can use
 //	relevance.go  whether a fault explains a hang, and whether it proves the node bad
 package health
@@ -72,7 +73,7 @@ func newMonitor(config Config, environ []string, gpus gpuSensor, host hostSensor
 		config: config,
 		gpus:   gpus,
 		host:   host,
-		state:  newNodeState(placementOf(environ, config.SpansNodes), warn),
+		state:  newNodeState(jobLayoutOf(environ, config.SpansNodes), warn),
 	}
 }
 

@@ -51,7 +51,7 @@ func (o ownership) severityOf(device gpu.GPU, fault probes.Finding) severity {
 		return notFatal
 	case o.used[device.UUID]:
 		return fatal
-	case len(o.used) > 0: // NVML can see the job, and has seen it only on other GPUs
+	case len(o.used) > 0: // NVML can see the job, and has seen it only on other GPUs.
 		return notFatal
 	case o.assigned:
 		return fatal

@@ -181,7 +181,7 @@ func (s *nodeState) gpusToProbe(survey gpu.Inventory) (gpus []gpu.GPU, visibleDe
 			// CUDA stops reading the variable at the first GPU that it cannot find, so only answering GPUs are named.
 			answering = append(answering, device.UUID)
 		} else {
-			// The watcher may have seen a fault that a new start of NVML hides, or hangs on.
+			// A new start of NVML may hide a fault that the watcher has seen, or may hang because of that fault.
 			for _, fault := range watchedFaults {
 				if fault.device.Index == atLaunch.Index {
 					device.AddFindings(fault.finding)

@@ -73,7 +73,7 @@ func (r relevance) communicatingGPUs(hungOnGPU bool) []gpu.GPU {
 	switch {
 	case !r.job.launched, !severalCUDARanks && !hungOnSeveralGPUs:
 		return nil
-	case usedGPUs > 0 && seenRanks == localRanks: // no rank is under another agent, so NVML has shown all their GPUs
+	case usedGPUs > 0 && seenRanks == localRanks: // No rank is under another agent, so NVML has shown all their GPUs.
 		return r.ownership.usedGPUs()
 	}
 	return r.ownership.possibleGPUs()

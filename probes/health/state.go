@@ -13,8 +13,8 @@ import (
 // nodeState is all that is known of the node's health. Its methods take readings in, and answer questions. They are
 // not safe for concurrent use.
 type nodeState struct {
-	placement placement
-	baseline  baseline
+	layout   jobLayout
+	baseline baseline
 	// survey is the watcher's latest survey.
 	survey gpu.Inventory
 	// surveyedAt is when that survey came. It is zero while no watcher runs.
@@ -38,17 +38,17 @@ type attemptState struct {
 	fatalFault probes.Fault
 }
 
-func newNodeState(where placement, warn func(error)) nodeState {
+func newNodeState(layout jobLayout, warn func(error)) nodeState {
 	return nodeState{
-		placement: where,
-		baseline:  baseline{faults: map[faultKey]bool{}, failedChecks: map[string]bool{}},
-		warnings:  warnings{warn: warn, given: map[string]bool{}},
-		attempt:   newAttemptState(where),
+		layout:   layout,
+		baseline: baseline{faults: map[faultKey]bool{}, failedChecks: map[string]bool{}},
+		warnings: warnings{warn: warn, given: map[string]bool{}},
+		attempt:  newAttemptState(layout),
 	}
 }
 
-func newAttemptState(where placement) *attemptState {
-	return &attemptState{events: newGPUEvents(), usedGPUs: map[string]bool{}, links: linkUsage{placement: where}}
+func newAttemptState(layout jobLayout) *attemptState {
+	return &attemptState{events: newGPUEvents(), usedGPUs: map[string]bool{}, links: linkUsage{layout: layout}}
 }
 
 // isRunning reports whether the job has started, and stepwatch has not begun to kill it.
@@ -67,13 +67,13 @@ func (a *attemptState) jobPIDs() []int {
 
 // beginAttempt forgets the last attempt. oomKillCount is the control group's count of kills so far.
 func (s *nodeState) beginAttempt(oomKillCount int) {
-	s.attempt = newAttemptState(s.placement)
+	s.attempt = newAttemptState(s.layout)
 	s.attempt.events.launched = true
 	s.attempt.oomKills.countAtLaunch = oomKillCount
 }
 
 func (s *nodeState) ownership() ownership {
-	return ownership{visible: s.baseline.visible, assigned: s.placement.gpusAssigned, used: s.attempt.usedGPUs}
+	return ownership{visible: s.baseline.visible, assigned: s.layout.gpusAssigned, used: s.attempt.usedGPUs}
 }
 
 func (s *nodeState) relevance(job jobStatus) relevance {
@@ -115,7 +115,7 @@ func (s *nodeState) recordUsedGPUs() {
 	if !s.attempt.isRunning() {
 		return
 	}
-	jobPIDs := sync.OnceValue(s.attempt.jobPIDs) // listing the processes is costly, and is seldom needed
+	jobPIDs := sync.OnceValue(s.attempt.jobPIDs) // Listing the processes is costly, and is seldom needed.
 	for _, atLaunch := range s.baseline.visible {
 		load := s.survey.CompareWith(atLaunch).Load
 		hasProcesses := load != nil && len(load.PIDs) > 0
@@ -190,63 +190,4 @@ func (s *nodeState) gpuIn(survey gpu.Inventory, atLaunch gpu.GPU) gpu.GPU {
 		device.Findings[i] = s.baseline.discountGPUFault(device, finding)
 	}
 	return device
-}
-
-// gpuFault is an unhealthy finding together with its GPU.
-type gpuFault struct {
-	device  gpu.GPU
-	finding probes.Finding
-}
-
-func (f gpuFault) summary() probes.Fault {
-	return probes.Fault{GPU: f.device.Label(), Reason: f.finding.Reason, Message: f.finding.Message}
-}
-
-// watchedFaults returns the faults that the watcher and the kernel's log show on the GPUs that may be the job's.
-func (s *nodeState) watchedFaults() []gpuFault {
-	if !s.baseline.watched {
-		return nil
-	}
-	var faults []gpuFault
-	for _, atLaunch := range s.ownership().possibleGPUs() {
-		device := s.gpuIn(s.survey, atLaunch)
-		for _, finding := range device.Findings {
-			if finding.Verdict == probes.Unhealthy {
-				faults = append(faults, gpuFault{device: device, finding: finding})
-			}
-		}
-	}
-	return faults
-}
-
-// notCounted stands for a number of ranks with CUDA that has not been asked for.
-const notCounted = -1
-
-// rateFaults records the first fault that is fatal to the running job, and warns of the faults before that one.
-//
-// cudaRanks is the number of the job's ranks that have loaded CUDA. Counting them is slow, so the caller first passes
-// notCounted. If rateFaults then returns true, the caller counts and calls again. A fault that has led to a warning is
-// not counted for again.
-func (s *nodeState) rateFaults(cudaRanks int) (needsCount bool) {
-	if !s.attempt.isRunning() || s.attempt.fatalFault.Found() {
-		return false
-	}
-	for _, fault := range s.watchedFaults() {
-		rating := s.ownership().severityOf(fault.device, fault.finding)
-		if rating == fatalIfAllGPUsAreUsed && !s.warnings.wasGivenAboutGPU(fault.device, fault.finding) {
-			if cudaRanks == notCounted {
-				return true
-			}
-			if cudaRanks >= len(s.baseline.visible) {
-				rating = fatal
-			}
-		}
-		if rating == fatal {
-			s.attempt.fatalFault = fault.summary()
-			return false
-		}
-		fault.finding.Message += "; the job is left alone while it advances"
-		s.warnings.aboutGPU(fault.device, fault.finding)
-	}
-	return false
 }

@@ -109,8 +109,8 @@ func (m *Monitor) warnIfWatcherIsSilent() {
 	}
 }
 
-// findFatalFault has the current faults rated. Where a rating needs the job's ranks with CUDA counted, they are counted
-// without the lock, since counting can take seconds.
+// findFatalFault rates the current faults. A rating may need the number of ranks that have loaded CUDA. Those ranks are
+// counted without the lock, since counting can take seconds.
 func (m *Monitor) findFatalFault() {
 	var attempt *attemptState
 	var needsCount bool

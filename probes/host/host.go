@@ -3,6 +3,7 @@
 // reason. The package also reads the present environment of a process, which decides the links that a job uses.
 //
 // The checks are methods of Root, in pci.go, infiniband.go, kernellog.go and oom.go. Report sums up their findings.
+// memory.go reads the memory limits of the control group, and savedlog.go reads a copy of the kernel's log.
 package host
 
 import (
@@ -17,8 +18,8 @@ import (
 // Root is the directory that holds dev, proc and sys. Its zero value is the machine's root, and tests use another.
 type Root string
 
-func (t Root) path(parts ...string) string {
-	return filepath.Join(string(t)+"/", filepath.Join(parts...))
+func (r Root) path(parts ...string) string {
+	return filepath.Join(string(r)+"/", filepath.Join(parts...))
 }
 
 // readText returns the trimmed content of a file, or "" if the file cannot be read.

@@ -20,18 +20,18 @@ const (
 type Ports map[string]string
 
 // HasPorts reports whether the node has an InfiniBand adapter. Unlike Ports, it cannot hang on faulty firmware.
-func (t Root) HasPorts() bool {
-	entries, _ := os.ReadDir(t.path(adaptersDir))
+func (r Root) HasPorts() bool {
+	entries, _ := os.ReadDir(r.path(adaptersDir))
 	return len(entries) > 0
 }
 
 // Ports reads the state of each port. It skips adapters that have no device file in /dev/infiniband.
-func (t Root) Ports() Ports {
+func (r Root) Ports() Ports {
 	ports := Ports{}
-	paths, _ := filepath.Glob(t.path(adaptersDir, "*/ports/*"))
+	paths, _ := filepath.Glob(r.path(adaptersDir, "*/ports/*"))
 	for _, path := range paths {
 		adapter := filepath.Dir(filepath.Dir(path))
-		if t.lacksDeviceFile(adapter) {
+		if r.lacksDeviceFile(adapter) {
 			continue
 		}
 		_, state, _ := strings.Cut(readText(filepath.Join(path, "state")), ": ")
@@ -42,10 +42,10 @@ func (t Root) Ports() Ports {
 
 // lacksDeviceFile reports whether the device file of an adapter is missing. A container sees all of the host's
 // adapters in /sys, and can use only those whose files it was given.
-func (t Root) lacksDeviceFile(adapter string) bool {
+func (r Root) lacksDeviceFile(adapter string) bool {
 	devices, _ := os.ReadDir(filepath.Join(adapter, "device/infiniband_verbs"))
 	for _, device := range devices {
-		if exists(t.path("dev/infiniband", device.Name())) {
+		if exists(r.path("dev/infiniband", device.Name())) {
 			return false
 		}
 	}

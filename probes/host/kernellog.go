@@ -29,8 +29,8 @@ type KernelLog struct {
 
 // OpenKernelLog opens the kernel's log. Reading begins at the oldest line if fromOldest is set, and otherwise with the
 // next line that the kernel writes.
-func (t Root) OpenKernelLog(fromOldest bool) *KernelLog {
-	fd, err := unix.Open(t.path("dev/kmsg"), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+func (r Root) OpenKernelLog(fromOldest bool) *KernelLog {
+	fd, err := unix.Open(r.path("dev/kmsg"), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
 		problem := newFinding(LogCheck, probes.Unknown, "unreadable",
 			"cannot read the kernel's log (%v), so faults of the IOMMU go unseen; see kernel.dmesg_restrict", err)

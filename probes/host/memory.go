@@ -29,9 +29,9 @@ const noLimitV1 = 1 << 60
 
 // MemoryRoom returns how many more bytes our processes can use before they meet the tightest limit of our control group
 // and of the groups above it. isLimited is false if none of those groups has a limit.
-func (t Root) MemoryRoom() (bytes int64, isLimited bool) {
-	var rooms []int64
-	for _, group := range procfs.OwnCgroups(string(t)) {
+func (r Root) MemoryRoom() (bytes int64, isLimited bool) {
+	var headrooms []int64
+	for _, group := range procfs.OwnCgroups(string(r)) {
 		files := memoryV2
 		if slices.Contains(group.Controllers, "memory") {
 			files = memoryV1
@@ -39,33 +39,33 @@ func (t Root) MemoryRoom() (bytes int64, isLimited bool) {
 			continue
 		}
 		for dir := path.Join("/", group.Path); ; dir = path.Dir(dir) {
-			rooms = append(rooms, files.rooms(t.path(files.mountPoint, dir))...)
+			headrooms = append(headrooms, files.headrooms(r.path(files.mountPoint, dir))...)
 			if dir == "/" {
 				break
 			}
 		}
 	}
-	if len(rooms) == 0 {
+	if len(headrooms) == 0 {
 		return 0, false
 	}
-	return slices.Min(rooms), true
+	return slices.Min(headrooms), true
 }
 
-// rooms returns the room below each limit that one control group has.
-func (f memoryFiles) rooms(dir string) (rooms []int64) {
+// headrooms returns the free bytes below each limit that one control group has.
+func (f memoryFiles) headrooms(dir string) (headrooms []int64) {
 	for _, file := range f.limits {
-		room, err := strconv.ParseInt(strings.TrimSpace(readText(path.Join(dir, file))), 10, 64)
-		if err != nil || room > noLimitV1 {
+		headroom, err := strconv.ParseInt(readText(path.Join(dir, file)), 10, 64)
+		if err != nil || headroom > noLimitV1 {
 			continue
 		}
 		for line := range strings.Lines(readText(path.Join(dir, "memory.stat"))) {
 			key, value, _ := strings.Cut(strings.TrimSpace(line), " ")
 			if slices.Contains(f.usedKeys, key) {
 				used, _ := strconv.ParseInt(value, 10, 64)
-				room -= used
+				headroom -= used
 			}
 		}
-		rooms = append(rooms, room)
+		headrooms = append(headrooms, headroom)
 	}
-	return rooms
+	return headrooms
 }

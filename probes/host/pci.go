@@ -20,17 +20,17 @@ const (
 
 // CheckRouting checks whether traffic between the GPUs at these PCI addresses goes through the IOMMU. Many healthy
 // nodes are set up that way, so the verdict is never worse than unknown.
-func (t Root) CheckRouting(buses []string) []probes.Finding {
+func (r Root) CheckRouting(buses []string) []probes.Finding {
 	if len(buses) < 2 {
 		return nil
 	}
-	return []probes.Finding{t.checkIOMMU(buses), t.checkACS(buses)}
+	return []probes.Finding{r.checkIOMMU(buses), r.checkACS(buses)}
 }
 
 // checkIOMMU looks for a GPU whose transfers the IOMMU translates.
-func (t Root) checkIOMMU(buses []string) probes.Finding {
+func (r Root) checkIOMMU(buses []string) probes.Finding {
 	for _, bus := range buses {
-		device := t.path(pciDevicesDir, bus)
+		device := r.path(pciDevicesDir, bus)
 		group := filepath.Join(device, "iommu_group")
 		mode := readText(filepath.Join(group, "type"))
 		switch {
@@ -46,11 +46,11 @@ func (t Root) checkIOMMU(buses []string) probes.Finding {
 }
 
 // checkACS looks for bridges above the GPUs whose Access Control Services redirect peer-to-peer traffic to the CPU.
-func (t Root) checkACS(buses []string) probes.Finding {
+func (r Root) checkACS(buses []string) probes.Finding {
 	const minConfigSize = 256 // An ordinary user gets only the first 64 bytes.
 	var redirecting []string
 	for _, bus := range buses {
-		device, err := filepath.EvalSymlinks(t.path(pciDevicesDir, bus))
+		device, err := filepath.EvalSymlinks(r.path(pciDevicesDir, bus))
 		if err != nil {
 			return newFinding(acsCheck, probes.Unknown, "unreadable", "cannot find the PCIe bridges above %s", bus)
 		}
@@ -103,4 +103,4 @@ func acsRedirects(config []byte) bool {
 }
 
 // HasAMDProcessor reports whether the node's CPUs are AMD's.
-func (t Root) HasAMDProcessor() bool { return procfs.CPUVendor(string(t)) == "AuthenticAMD" }
+func (r Root) HasAMDProcessor() bool { return procfs.CPUVendor(string(r)) == "AuthenticAMD" }

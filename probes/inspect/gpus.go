@@ -85,8 +85,8 @@ func Watch(ctx context.Context, use func(gpu.WatchUpdate)) error {
 		if err != nil {
 			return err
 		}
-		if news, ok := parseReply[gpu.WatchUpdate](line); ok {
-			use(news)
+		if update, ok := parseReply[gpu.WatchUpdate](line); ok {
+			use(update)
 		}
 	}
 }
@@ -95,8 +95,8 @@ func Watch(ctx context.Context, use func(gpu.WatchUpdate)) error {
 func watchMain() error {
 	proc.DropAllMappedPages() // This child lives as long as the job, and NVML alone takes 20 MiB.
 	var afterFirstUpdate sync.Once
-	gpu.Watch(func(news gpu.WatchUpdate) {
-		_ = writeReply(news)
+	gpu.Watch(func(update gpu.WatchUpdate) {
+		_ = writeReply(update)
 		afterFirstUpdate.Do(proc.DropAllMappedPages)
 	})
 	return errors.New("there is nothing to watch")
@@ -109,8 +109,8 @@ func SelectedGPUs(ctx context.Context, inventory gpu.Inventory) []gpu.GPU {
 	if !gpu.OrderMayDiffer(inventory.GPUs, selection, os.Getenv("CUDA_DEVICE_ORDER")) {
 		return gpu.Visible(inventory.GPUs, selection, isSet)
 	}
-	if trials, _ := RunCUDAProbe(ctx, gpu.ProbePlan{ListOnly: true}, ""); len(trials) > 0 {
-		return gpu.ListedByBoth(inventory.GPUs, trials[0].GPUs)
+	if updates, _ := RunCUDAProbe(ctx, gpu.ProbePlan{ListOnly: true}, ""); len(updates) > 0 {
+		return gpu.ListedByBoth(inventory.GPUs, updates[0].GPUs)
 	}
 	return nil
 }
@@ -134,7 +134,7 @@ func RunCUDAProbe(ctx context.Context, plan gpu.ProbePlan, selection string) ([]
 func cudaProbeMain() error {
 	plan, err := readRequest[gpu.ProbePlan]()
 	if err == nil {
-		gpu.RunProbe(plan, func(trial gpu.ProbeUpdate) { _ = writeReply(trial) })
+		gpu.RunProbe(plan, func(update gpu.ProbeUpdate) { _ = writeReply(update) })
 	}
 	return err
 }

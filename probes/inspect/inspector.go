@@ -23,8 +23,8 @@ type Inspector struct {
 	locks sync.Map
 }
 
-// processGate bounds our threads that are busy reading the job's processes.
-var processGate = proc.NewThreadLimiter()
+// readLimiter bounds our threads that are busy reading the job's processes.
+var readLimiter = proc.NewThreadLimiter()
 
 // readEach calls read for all processes, a few at a time. It calls use, on the caller's goroutine, for each result
 // that comes in time. A read that panics has no result.
@@ -73,7 +73,7 @@ func (in *Inspector) runExclusively(ctx context.Context, pid int, read func()) (
 	case <-ctx.Done():
 		return false
 	}
-	processGate.Run(ctx.Done(), func() { finished = guard.Run("reading a process of the job", read) })
+	readLimiter.Run(ctx.Done(), func() { finished = guard.Run("reading a process of the job", read) })
 	in.locks.CompareAndDelete(pid, stored)
 	<-lock
 	return finished

@@ -6,9 +6,10 @@ import (
 	"os"
 	"os/user"
 	"path/filepath"
+	"slices"
 	"strconv"
-	"strings"
 
+	"stepwatch/internal/envlist"
 	"stepwatch/internal/guard"
 	"stepwatch/internal/proc"
 	"stepwatch/internal/procfs"
@@ -51,10 +52,7 @@ func (in *Inspector) Settings(ctx context.Context, processes []proc.Process) []P
 		requests[i] = settingsRequest{PID: process.PID, MemoryFD: memory[i].fd}
 	}
 	replies, _ := callChild[[]ProcessSettings](ctx, child, hostRequest{Settings: requests})
-	if len(replies) == 0 {
-		return nil
-	}
-	return replies[0]
+	return slices.Concat(replies...)
 }
 
 // settingsReader is the child's half of Settings. It reads each file once for all processes.
@@ -101,9 +99,9 @@ func (r *settingsReader) read(request settingsRequest) (settings ProcessSettings
 		RankInfo:   launcher.RankInfoOf(environ),
 		HasCUDA:    maps.HasCUDADriver(),
 		NCCL:       nccl.SettingsOf(environ),
-		UCXDevices: valueOf(environ, "UCX_NET_DEVICES"),
+		UCXDevices: envlist.Get(environ, "UCX_NET_DEVICES"),
 	}
-	for _, path := range settings.NCCL.ConfigFiles(valueOf(environ, "HOME"), r.accountHome) {
+	for _, path := range settings.NCCL.ConfigFiles(envlist.Get(environ, "HOME"), r.accountHome) {
 		content, alive := r.readConfig(process, path)
 		if !alive {
 			return settings, false
@@ -132,14 +130,4 @@ func (r *settingsReader) readConfig(process procfs.Dir, path string) (content []
 	}
 	r.configs[key] = content
 	return content, true
-}
-
-// valueOf returns the value of a variable in an environment, or "".
-func valueOf(environ []string, name string) string {
-	for _, entry := range environ {
-		if value, found := strings.CutPrefix(entry, name+"="); found {
-			return value
-		}
-	}
-	return ""
 }

@@ -13,8 +13,9 @@ import (
 	"io"
 	"math/rand/v2"
 	"net"
-	"strings"
 	"time"
+
+	"stepwatch/internal/envlist"
 )
 
 const (
@@ -68,10 +69,8 @@ func HostAddresses() []string {
 // PrivateAddress gives a job's status service a port of its own, unless the user has chosen an address. The default
 // port belongs to whichever job on the node came first. If the new port is taken, NCCL runs on without the service.
 func PrivateAddress(environ []string) (jobEnviron []string, address string) {
-	for _, entry := range environ {
-		if chosen, found := strings.CutPrefix(entry, AddressVariable+"="); found {
-			return environ, chosen
-		}
+	if chosen, isSet := envlist.Lookup(environ, AddressVariable); isSet {
+		return environ, chosen
 	}
 	address = fmt.Sprintf("localhost:%d", firstPrivatePort+rand.N(privatePorts))
 	return append(environ, AddressVariable+"="+address), address

@@ -56,7 +56,8 @@ func isSocket(name string) bool { return strings.HasPrefix(name, "socket:[") }
 
 func socketName(inode uint64) string { return fmt.Sprintf("socket:[%d]", inode) }
 
-// connectedSockets looks the sockets among some names up. listSockets is called only if there is any.
+// connectedSockets returns the connected sockets among some names. listSockets is called only if a name is that of a
+// socket.
 func connectedSockets(names []string, listSockets func() sockets.Table) map[string]sockets.Socket {
 	connected := map[string]sockets.Socket{}
 	for _, name := range names {
@@ -100,7 +101,7 @@ func FindPeers(snapshots []Process) {
 type peerFinder struct {
 	// holders has the pids of the job's processes.
 	holders map[string][]int
-	// ownFiles has what stepwatch itself holds. A client that answers stepwatch's questions does no work by that.
+	// ownFiles has what stepwatch itself holds. A client's answers to stepwatch's questions must not count as work.
 	ownFiles map[string]bool
 }
 

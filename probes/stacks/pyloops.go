@@ -30,7 +30,8 @@ const obSize = 0
 // addLoopPositions sets Locals in the innermost frames of the user's code, and in the frame
 // in which the worker of a pool runs its task.
 func (r objectReader) addLoopPositions(thread Thread, stack pythonStack) {
-	// A loop over a range that blocks is most likely counting its tries. One that spins may be waiting for a GPU.
+	// If the thread is blocked, a loop over a range is most likely counting its retries. If the thread is running, the
+	// loop may be a training loop that waits for a GPU.
 	withRanges := thread.Call == nil
 	framesRead := 0
 	for _, group := range stack {

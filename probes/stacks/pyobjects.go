@@ -2,9 +2,7 @@ package stacks
 
 import (
 	"encoding/binary"
-	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -147,12 +145,11 @@ func (r objectReader) tuple(object uint64) (items []uint64) {
 
 // local returns the value of a frame's local variable.
 func (r objectReader) local(frame uint64, name string) uint64 {
-	code := r.memory.u64(frame+r.layout.frame.code) &^ referenceTagBits
-	for i, candidate := range r.tuple(r.memory.u64(code + r.layout.code.localNames)) {
+	for i, candidate := range r.variableNames(frame) {
 		if r.str(candidate) != name {
 			continue
 		}
-		value := r.memory.u64(frame+r.layout.frame.locals+wordSize*uint64(i)) &^ referenceTagBits
+		value := r.frameSlot(frame, uint64(i))
 		if r.isInstance(value, "cell") { // An inner function uses the variable too.
 			return r.field(value, 0)
 		}
@@ -161,11 +158,14 @@ func (r objectReader) local(frame uint64, name string) uint64 {
 	return 0
 }
 
-// variableCount returns the number of a frame's local variables.
-func (r objectReader) variableCount(frame uint64) uint64 {
+// variableNames returns the str objects that name a frame's local variables.
+func (r objectReader) variableNames(frame uint64) []uint64 {
 	code := r.memory.u64(frame+r.layout.frame.code) &^ referenceTagBits
-	return uint64(len(r.tuple(r.memory.u64(code + r.layout.code.localNames))))
+	return r.tuple(r.memory.u64(code + r.layout.code.localNames))
 }
+
+// variableCount returns the number of a frame's local variables.
+func (r objectReader) variableCount(frame uint64) uint64 { return uint64(len(r.variableNames(frame))) }
 
 // frameSlot returns the object in one of a frame's slots. The variables come first, and the stack of values follows.
 func (r objectReader) frameSlot(frame, index uint64) uint64 {
@@ -228,7 +228,7 @@ func (r objectReader) splitValue(table, values uint64, key string) uint64 {
 	if r.layout.minor >= 13 { // The values have a header of their own.
 		values += wordSize
 	}
-	return r.memory.u64(values + 8*uint64(position))
+	return r.memory.u64(values + wordSize*uint64(position))
 }
 
 // dictItem returns the value that a dict has for a key.
@@ -281,42 +281,4 @@ func (r objectReader) attribute(object uint64, name string) uint64 {
 		return r.dictItem(dict, name)
 	}
 	return r.splitValue(r.field(r.classOf(object), htCachedKeys), values, name)
-}
-
-// describeException describes an exception on one line, as "Type: message". It runs none of the program's code,
-// so the message is built from the exception's arguments even if its class has its own __str__.
-func (r objectReader) describeException(object uint64) string {
-	const args = 8
-	if !r.isInstance(object, "BaseException") {
-		return ""
-	}
-	var parts []string
-	for _, argument := range r.tuple(r.field(object, args)) {
-		if number, ok := r.smallInt(argument); ok {
-			parts = append(parts, strconv.Itoa(number))
-		} else if text := r.str(argument); text != "" {
-			parts = append(parts, text)
-		}
-	}
-	message := strings.Join(parts, ", ")
-	switch {
-	case len(parts) == 1 && r.isInstance(object, "KeyError"):
-		message = "'" + message + "'"
-	case len(parts) == 2 && r.isInstance(object, "OSError"):
-		message = fmt.Sprintf("[Errno %s] %s%s", parts[0], parts[1], r.osErrorFile(object))
-	}
-	line := fmt.Sprintf("%.*s", maxExceptionLength, r.className(r.classOf(object))+": "+message)
-	return strings.Join(strings.Fields(line), " ")
-}
-
-// osErrorFile returns the end of an OSError's message, which names the error's file if there is one.
-func (r objectReader) osErrorFile(object uint64) string {
-	filename := uint64(64)
-	if r.layout.minor >= 11 { // Exceptions have one more field, for their notes.
-		filename += 8
-	}
-	if name := r.str(r.field(object, filename)); name != "" {
-		return ": '" + name + "'"
-	}
-	return ""
 }

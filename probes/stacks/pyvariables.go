@@ -1,7 +1,6 @@
 package stacks
 
 import (
-	"io"
 	"path"
 	"slices"
 	"strings"
@@ -11,70 +10,10 @@ import (
 	"stepwatch/internal/procfs"
 )
 
-// This file reads the few Python variables that explain a stack.
+// This file reads the few Python variables that say what a thread waits for.
 
 // maxLockDepth is how many calls may lie between a library's wait for a lock and the innermost frame.
 const maxLockDepth = 8
-
-// uncaughtException describes sys.last_value, where the interpreter keeps the exception that has ended the script.
-func (r objectReader) uncaughtException(runtime uint64) string {
-	// The main interpreter is the oldest, and so the last in the list.
-	interpreterState := r.memory.u64(runtime + r.layout.runtime.firstInterpreter)
-	for range maxThreads {
-		next := r.memory.u64(interpreterState + r.layout.interpreter.next)
-		if next == 0 {
-			break
-		}
-		interpreterState = next
-	}
-	sysDict := r.memory.u64(interpreterState + r.layout.interpreter.sysDict)
-	return r.describeException(r.dictItem(sysDict, "last_value"))
-}
-
-// confirmedText returns the text that read finds, if a second reading of the memory gives the same. The job runs on
-// while it is read, so it may free an object and put other data in its place.
-func confirmedText(layout *pythonLayout, source io.ReaderAt, read func(objectReader) string) string {
-	text := read(objectReader{layout: layout, memory: newRemoteMemory(source)})
-	if text == "" || text != read(objectReader{layout: layout, memory: newRemoteMemory(source)}) {
-		return ""
-	}
-	return text
-}
-
-// excInfoOffsets leads from a thread state to a list of _PyErr_StackItem. The list has one item for the thread, and
-// one for each running generator.
-type excInfoOffsets struct {
-	firstItem    uint64 // in the thread state
-	value        uint64 // in an item
-	previousItem uint64 // in an item
-}
-
-func excInfoOffsetsOf(minor int) excInfoOffsets {
-	switch {
-	case minor <= 10:
-		return excInfoOffsets{firstItem: 144, value: 8, previousItem: 24}
-	case minor == 12:
-		return excInfoOffsets{firstItem: 104, value: 0, previousItem: 8}
-	}
-	return excInfoOffsets{firstItem: 120, value: 0, previousItem: 8}
-}
-
-// handledException describes the error that a thread is handling. SystemExit and KeyboardInterrupt do not count as
-// errors.
-func (r objectReader) handledException(threadState uint64) string {
-	if threadState == 0 {
-		return ""
-	}
-	offsets := excInfoOffsetsOf(r.layout.minor)
-	item := r.memory.u64(threadState + offsets.firstItem)
-	for count := 0; item != 0 && count < maxItems; count++ {
-		if value := r.memory.u64(item + offsets.value); r.isInstance(value, "Exception") {
-			return r.describeException(value)
-		}
-		item = r.memory.u64(item + offsets.previousItem)
-	}
-	return ""
-}
 
 // explainWaits adds to a snapshot the lock files for which its threads poll, the threads that they join, and the rank
 // with which the process waits to join its job. It adds the positions of loops to the stacks.

@@ -1,15 +1,13 @@
 package health
 
 import (
-	"slices"
-	"strings"
-
+	"stepwatch/internal/envlist"
 	"stepwatch/launcher"
 	"stepwatch/probes/inspect"
 )
 
-// placement is what stepwatch's own environment and flags say about where the job runs.
-type placement struct {
+// jobLayout is what stepwatch's own environment and flags say about where the job runs.
+type jobLayout struct {
 	// gpusAssigned means that CUDA_VISIBLE_DEVICES is set.
 	gpusAssigned bool
 	// tasksOnNode is the number of tasks that the Slurm step has on this node, or 0.
@@ -18,10 +16,10 @@ type placement struct {
 	spansNodes bool
 }
 
-func placementOf(environ []string, hasRemoteAgents bool) placement {
-	assignsGPUs := func(entry string) bool { return strings.HasPrefix(entry, inspect.SelectionVariable+"=") }
-	return placement{
-		gpusAssigned: slices.ContainsFunc(environ, assignsGPUs),
+func jobLayoutOf(environ []string, hasRemoteAgents bool) jobLayout {
+	_, gpusAssigned := envlist.Lookup(environ, inspect.SelectionVariable)
+	return jobLayout{
+		gpusAssigned: gpusAssigned,
 		tasksOnNode:  launcher.SlurmTasksOnNode(environ),
 		spansNodes:   hasRemoteAgents || launcher.SlurmStepSpansNodes(environ),
 	}
