@@ -19,6 +19,7 @@ var layers = []string{
 // purePackages decide, and so must give the same result whenever they are given the same input.
 var purePackages = []string{
 	"joblog", "diagnose", "restart", "supervisor/machine", "supervisor/membership", "supervisor/incident",
+	"supervisor/slowdown",
 }
 
 var impureImports = []string{"os", "net", "io", "sync", "context", "math/rand", "math/rand/v2", "crypto/rand"}

@@ -111,6 +111,7 @@ func (r *run) beginAttempt(a *attempt) {
 	r.attempt = a
 	r.attemptCount = a.number
 	r.incidents = incident.NewBuilder(r.host, a.onNodes.Number(), a.launchedAt)
+	r.slowdowns.noteAttempt()
 	go r.awaitEnd(a)
 	var pid int
 	if local := a.onNodes.Local(); local != nil {

@@ -49,6 +49,7 @@ func (r *run) handleJobUpdate() {
 		r.handle(machine.PhaseChanged{ForAttempt: a.forAttempt(), Timeout: update.Phase})
 	}
 	a.stepSource = update.Source
+	r.guardReporting(watchingStepRate, func() { r.watchStepRate(now, update.Counts) })
 	r.handleSurvey(update.Survey)
 	r.handleWarmUpdate(update.Warm)
 	a.origin = update.Origin
@@ -82,6 +83,7 @@ func (r *run) noteRelaunch(now time.Time) {
 	r.appendEvent(record.Event{Kind: record.Progressed, Step: a.progress.step, Time: a.progress.lastStepAt})
 	r.appendEvent(record.Event{Kind: record.Relaunched, Time: now})
 	a.progress.noteRelaunch()
+	r.slowdowns.detector.NoteRelaunch()
 	a.originRecorded = false
 }
 

@@ -73,6 +73,7 @@ type run struct {
 	// settingAside counts the moves of half-written checkpoints that the next launch must wait for.
 	settingAside sync.WaitGroup
 	timeLimit    timeLimit
+	slowdowns    slowdownWatch
 
 	// cancelled means that a signal has told the run to end.
 	cancelled bool
@@ -100,6 +101,7 @@ func newRun(config Config, signals <-chan os.Signal, log *logger) *run {
 		UserRules: config.Cluster.Node.Rules.UserRules(),
 	})
 	r.incidents = incident.NewBuilder(r.host, 0, r.started)
+	r.slowdowns = newSlowdownWatch(config.Machine.Timeout)
 	r.timeLimit.askedAbout = map[syscall.Signal]bool{}
 	r.status.incidentCounts = map[string]int{}
 	r.status.nextAt = r.started.Add(statusPeriod / 4)

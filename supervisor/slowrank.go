@@ -7,15 +7,19 @@ import (
 
 	"stepwatch/diagnose"
 	"stepwatch/launcher"
+	"stepwatch/record"
 )
 
 const (
-	// paceSamplePeriod is the average time between two samples of a round. The real gaps are random, so that the
-	// samples cannot always meet the same part of a step.
+	// paceSamplePeriod is the average time between two samples of a round.
 	paceSamplePeriod = 250 * time.Millisecond
 	// paceRoundPause follows a round that has found no slow rank.
 	paceRoundPause = 5 * time.Minute
 )
+
+// randomPause returns a time to wait between two samples. It is random, so that the samples cannot always meet the same
+// part of a step.
+func randomPause(average time.Duration) time.Duration { return average/2 + rand.N(average+1) }
 
 // watchForSlowRank warns, once in a run, of a rank that is slow in two rounds of samples in a row.
 func (r *run) watchForSlowRank() {
@@ -27,8 +31,8 @@ func (r *run) watchForSlowRank() {
 		return func() {
 			if found {
 				r.warned.slowRank = true
-				const warning = "warning: rank %d is slower than its peers, which wait for it %.0f%% of the time"
-				r.warn(fmt.Sprintf(warning, rank, 100*share))
+				const warning = "rank %d is slower than its peers, which wait for it %.0f%% of the time"
+				r.alert(record.WarningSlowRank, fmt.Sprintf(warning, rank, 100*share))
 			}
 		}
 	})
@@ -44,7 +48,7 @@ func findSlowRank(a *attempt) (rank int, share float64, found bool) {
 		select {
 		case <-a.ctx.Done():
 			return 0, 0, false
-		case <-time.After(pause/2 + rand.N(pause)):
+		case <-time.After(randomPause(pause)):
 		}
 		pause = paceSamplePeriod
 		rank, share, roundDone := pace.Sample(a.onNodes.Pace(a.ctx))

@@ -15,6 +15,7 @@ import (
 	"stepwatch/supervisor/machine"
 	"stepwatch/supervisor/membership"
 	"stepwatch/supervisor/node"
+	"stepwatch/supervisor/slowdown"
 )
 
 // nodeReports is what one node has reported in the current attempt.
@@ -121,6 +122,8 @@ type JobUpdate struct {
 	Origin *int64
 	// Source is where the job's step numbers come from.
 	Source node.StepSource
+	// Counts are what the step rate is measured from.
+	Counts slowdown.Counts
 	// Survey is what the nodes have found out about the job's programs.
 	Survey node.Survey
 	// Warm is what the nodes have reported under --warm-restart.
@@ -172,9 +175,26 @@ func (a *Attempt) Poll() JobUpdate {
 	}
 	update.Origin = mergeOrigins(members, a.stepSource)
 	update.Source = a.stepSource
+	update.Counts = l.countsOfJob(members)
 	update.Survey = l.mergeSurveys(members)
 	update.Warm = l.mergeWarmReports(members)
 	return update
+}
+
+// countsOfJob returns the counts of the first node whose steps come from the best source. One node stands for all,
+// because ranks step together, and the counts of several nodes were read at different times. The caller must hold l.mu.
+func (l *Leader) countsOfJob(members []*member) slowdown.Counts {
+	var best node.StepSource
+	var counts slowdown.Counts
+	for _, m := range members {
+		// A launcher prints the lines of its tasks too, but only their agents know the phases and the saves.
+		isLauncher := !m.isAgent() && l.membership.HasInnerAgents()
+		if progress := &m.reports.status.Progress; progress.Source > best && !isLauncher {
+			best = progress.Source
+			counts = progress.Counts
+		}
+	}
+	return counts
 }
 
 // mergeSurveys combines the surveys of all members. The caller must hold l.mu.

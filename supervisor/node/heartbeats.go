@@ -87,6 +87,13 @@ func (h *heartbeats) history() heartbeat.History {
 	return h.server.History()
 }
 
+func (h *heartbeats) totals() heartbeat.Totals {
+	if h == nil {
+		return heartbeat.Totals{}
+	}
+	return h.server.Totals()
+}
+
 // watchesOptimizers reports whether the hook of any client is watching PyTorch's optimizers.
 func (h *heartbeats) watchesOptimizers() bool { return h != nil && h.server.HookWatchesOptimizers() }
 

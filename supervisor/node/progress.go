@@ -14,6 +14,7 @@ import (
 	"stepwatch/supervisor/heartbeat"
 	"stepwatch/supervisor/machine"
 	"stepwatch/supervisor/output"
+	"stepwatch/supervisor/slowdown"
 )
 
 // fileWatchPeriod is the interval between checks of the progress files and the checkpoints.
@@ -25,6 +26,8 @@ type ProgressReport struct {
 	Events []machine.Progressed
 	// Source is where the step numbers come from. It is 0 before the first step.
 	Source StepSource
+	// Counts are what the step rate is measured from.
+	Counts slowdown.Counts
 	// Origin is the number of steps that were done before the attempt's first step.
 	Origin optional.Value[int64]
 	// Phase is the timeout that the job's phases ask for.
@@ -91,8 +94,9 @@ type progressReader struct {
 	// loopAdvanced means that a look has found a training loop further on, since the last poll.
 	loopAdvanced atomic.Bool
 
-	mu    sync.Mutex // guards the fields below
-	steps stepMerger
+	mu      sync.Mutex // guards the fields below
+	steps   stepMerger
+	counter stepCounter
 	// activeRanks has the ranks that have shown any progress.
 	activeRanks map[int]bool
 	// hasSaved means that the hook or --checkpoint has seen a checkpoint being written.
@@ -183,6 +187,7 @@ func (r *progressReader) poll(commandPID int, gpuOf func(pid int) string) Progre
 	return ProgressReport{
 		Events: events,
 		Source: r.steps.source,
+		Counts: r.counter.count(signs, r.beats.totals(), firstPhase(clients)),
 		Origin: origin,
 		Phase:  optional.FromPointer(longestPhaseTimeout(clients)),
 		Ranks:  ranks,
@@ -222,6 +227,16 @@ func (r *progressReader) rankStatuses(clients []heartbeat.Client, gpuOf func(pid
 		}
 	}
 	return slices.SortedFunc(maps.Values(statuses), func(a, b RankStatus) int { return a.Rank - b.Rank })
+}
+
+// firstPhase returns the name of the first open phase of any client, or "".
+func firstPhase(clients []heartbeat.Client) string {
+	for _, client := range clients {
+		if !client.Closed && client.Phase.Name != "" {
+			return client.Phase.Name
+		}
+	}
+	return ""
 }
 
 // longestPhaseTimeout returns the longest timeout of the open phases, since all ranks may wait for any one of them.
