@@ -16,11 +16,11 @@ func analyzeCommand() *cli.Command {
 		Name:  "analyze",
 		Usage: "explain a failure from its logs and dumps, or replay the decisions of a run",
 		UsageText: "stepwatch analyze [--json] [--rules FILE] FILE|FOLDER...\n" +
-			"stepwatch analyze [--json | --fixture FOLDER] [--rules FILE] RUN_DIR",
+			"stepwatch analyze [--json | --fixture FOLDER] [--rules FILE] RUN",
 		Description: "A FILE is a job's log, the kernel's log, a flight recorder dump, " +
 			"or stacks from gdb, py-spy and others.\n" +
 			`Give all the files of one job. The file "-" is standard input.` + "\n" +
-			"RUN_DIR is a run directory, the folder of an incident, or an evidence file.",
+			runArgumentHelp + "\nThe folder of one incident, or one evidence file, can stand in the place of RUN.",
 		Flags: []cli.Flag{
 			jsonFlag(),
 			rulesFlag(""),
@@ -33,7 +33,7 @@ func analyzeCommand() *cli.Command {
 func analyzeArguments(c *cli.Context) error {
 	paths := c.Args().Slice()
 	if len(paths) == 0 {
-		return usageError(c.Command, errors.New("no file or run directory to analyze"))
+		return usageError(c.Command, errors.New("no file, job id or run directory to analyze"))
 	}
 	rules, err := readRules(c)
 	switch {

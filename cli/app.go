@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os/exec"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -70,7 +71,7 @@ func dispatch(args []string) error {
 		return err
 	case first == "help" || first == "--help" || first == "-h":
 		args = []string{"--help"}
-	case command == nil:
+	case command == nil || yieldsToProgram(command):
 		args = append([]string{runCommandName}, args...)
 	case command.Name != runCommandName && command.Name != doctorCommandName: // These two end in a user's command.
 		args = append([]string{first}, moveFlagsFirst(command, args[1:])...)
@@ -78,12 +79,23 @@ func dispatch(args []string) error {
 	return app.Run(append([]string{app.Name}, args...))
 }
 
+// yieldsToProgram reports whether a command's name means a program on the PATH instead. That goes for the commands
+// that the first release lacked, since a user's scripts may run a job of that name.
+func yieldsToProgram(command *cli.Command) bool {
+	if command.Name != runsCommandName {
+		return false
+	}
+	_, err := exec.LookPath(command.Name)
+	return err == nil || errors.Is(err, exec.ErrDot)
+}
+
 func newApp() *cli.App {
 	app := &cli.App{
 		Name: "stepwatch",
 		Commands: []*cli.Command{
-			runCommand(), statusCommand(), reportCommand(), dumpCommand(), restartCommand(), analyzeCommand(),
-			probeCommand(), nodesCommand(), beatCommand(), doctorCommand(), demoCommand(), completionCommand(),
+			runCommand(), runsCommand(), statusCommand(), reportCommand(), dumpCommand(), restartCommand(),
+			analyzeCommand(), probeCommand(), nodesCommand(), beatCommand(), doctorCommand(), demoCommand(),
+			completionCommand(),
 		},
 		HideHelpCommand:           true,
 		DisableSliceFlagSeparator: true,

@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
 
 	"github.com/urfave/cli/v2"
+	"golang.org/x/sys/unix"
 
 	"stepwatch/record"
 	"stepwatch/report"
@@ -23,6 +25,20 @@ func show(c *cli.Context, value any, text func() string) error {
 	encoder.SetIndent("", " ")
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(value)
+}
+
+// stdoutTerminal returns the zero value unless stdout is a terminal that understands control sequences.
+func stdoutTerminal() report.Terminal {
+	size, err := unix.IoctlGetWinsize(unix.Stdout, unix.TIOCGWINSZ)
+	if err != nil || os.Getenv("TERM") == "dumb" {
+		return report.Terminal{}
+	}
+	const usualRows, usualColumns = 24, 80 // A terminal that does not know its size gives 0.
+	return report.Terminal{
+		Rows:    max(int(size.Row), usualRows),
+		Columns: cmp.Or(int(size.Col), usualColumns),
+		Colour:  os.Getenv("NO_COLOR") == "",
+	}
 }
 
 // showIncident prints a diagnosis with its stacks, and without secrets.

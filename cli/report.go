@@ -14,47 +14,79 @@ import (
 
 func reportCommand() *cli.Command {
 	return &cli.Command{
-		Name:      "report",
-		Usage:     "tell what happened in a run",
-		UsageText: "stepwatch report [--json | --html FILE] [DIR]",
-		Flags: []cli.Flag{
+		Name:  "report",
+		Usage: "tell what happened in a run, or write a web page about one run or many",
+		UsageText: "stepwatch report [--json] [RUN]\n" +
+			"stepwatch report --html FILE [--since TIME] [--trouble] [--all] [RUN...]",
+		Description: "For example: stepwatch report --html night.html --since 1d\n" +
+			runArgumentHelp + " The default is your latest run.",
+		Flags: append([]cli.Flag{
 			jsonFlag(),
-			&cli.StringFlag{Name: "html", Usage: "write a page to `FILE`, or with - to stdout"},
-		},
-		Before: atMostArguments(1),
-		Action: reportRun,
+			&cli.StringFlag{Name: "html", Usage: "write a web page to `FILE`, or to standard output if that is -"},
+		}, selectionFlags()...),
+		Action: reportRuns,
 	}
 }
 
-func reportRun(c *cli.Context) error {
-	if c.IsSet("html") && c.Bool("json") {
+func reportRuns(c *cli.Context) error {
+	const remedy = `for many runs, add --html FILE or use "stepwatch runs"`
+	switch {
+	case c.IsSet("html") && c.Bool("json"):
 		return usageError(c.Command, errors.New("choose one of --json and --html"))
+	case c.IsSet("html"):
+		return reportAsPage(c)
+	case c.NArg() > 1:
+		return fmt.Errorf("unexpected argument %q; "+remedy, c.Args().Get(1))
+	case hasSelectionFlag(c):
+		return errors.New("cannot use --since, --trouble or --all here; " + remedy)
 	}
 	run, err := record.Read(c.Args().First())
 	if err != nil {
 		return err
 	}
-	if !c.IsSet("html") {
-		withAccount := struct {
-			*record.Run
-			Account report.Account `json:"account"`
-		}{run, report.NewAccount(run)}
-		return show(c, withAccount, func() string { return report.Run(run) })
+	withAccount := struct {
+		*record.Run
+		Account report.Account `json:"account"`
+	}{run, report.NewAccount(run)}
+	return show(c, withAccount, func() string {
+		// Only a job id can name further runs. The report stands even if those cannot be listed.
+		named, _ := record.ListNamed(c.Args().Slice(), record.Brief)
+		return report.Run(run) + report.OtherRuns(named, run)
+	})
+}
+
+func reportAsPage(c *cli.Context) error {
+	var page bytes.Buffer
+	if err := renderPage(c, &page); err != nil {
+		return err
 	}
-	if err := writePage(c.String("html"), run); err != nil {
+	var err error
+	if path := c.String("html"); path == "-" {
+		_, err = page.WriteTo(os.Stdout)
+	} else {
+		err = os.WriteFile(path, page.Bytes(), 0o600)
+	}
+	if err != nil {
 		return fmt.Errorf("cannot write the page: %w", err)
 	}
 	return nil
 }
 
-func writePage(path string, run *record.Run) error {
-	var page bytes.Buffer
-	if err := report.HTML(&page, run); err != nil {
-		return err
+// renderPage makes the page of one run if the command line names just one, and otherwise the page of many runs.
+func renderPage(c *cli.Context, page *bytes.Buffer) error {
+	if c.NArg() == 0 && !hasSelectionFlag(c) {
+		latest, err := record.Read("")
+		if err != nil {
+			return err
+		}
+		return report.HTML(page, latest)
 	}
-	if path == "-" {
-		_, err := page.WriteTo(os.Stdout)
+	runs, err := selectRuns(c, record.WithoutProcesses)
+	switch {
+	case err != nil:
 		return err
+	case len(runs) == 1 && !hasSelectionFlag(c):
+		return report.HTML(page, runs[0])
 	}
-	return os.WriteFile(path, page.Bytes(), 0o600)
+	return report.OverviewHTML(page, runs)
 }

@@ -2,12 +2,10 @@ package cli
 
 import (
 	"math"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/urfave/cli/v2"
-	"golang.org/x/sys/unix"
 
 	"stepwatch/record"
 	"stepwatch/report"
@@ -16,11 +14,13 @@ import (
 func statusCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "status",
-		Usage:     "show a run's ranks, from any node with the same home",
-		UsageText: "stepwatch status [--json] [--watch] [DIR]",
-		Flags:     []cli.Flag{jsonFlag(), commandSwitch("watch", "refresh until the run is over")},
-		Before:    atMostArguments(1),
-		Action:    showStatus,
+		Usage:     "show how far a run and each of its ranks have got",
+		UsageText: "stepwatch status [--json] [--watch] [RUN]",
+		Description: "It works on any node that has your home directory, such as the login node.\n" +
+			runArgumentHelp + " The default is your latest run.",
+		Flags:  []cli.Flag{jsonFlag(), commandSwitch("watch", "refresh until the run is over")},
+		Before: atMostArguments(1),
+		Action: showStatus,
 	}
 }
 
@@ -51,13 +51,12 @@ const (
 
 // statusText fits the status to the terminal, if stdout is one. With redraw, it replaces what the terminal shows.
 func statusText(run *record.Run, status record.Status, redraw bool) string {
-	size, err := unix.IoctlGetWinsize(unix.Stdout, unix.TIOCGWINSZ)
-	if err != nil || os.Getenv("TERM") == "dumb" {
+	terminal := stdoutTerminal()
+	if !terminal.Exists() {
 		return report.Status(run, status, math.MaxInt, false)
 	}
-	const minRows, rowsAroundRanks = 24, 8
-	maxRanks := max(int(size.Row), minRows) - rowsAroundRanks
-	text := report.Status(run, status, maxRanks, os.Getenv("NO_COLOR") == "")
+	const rowsAroundRanks = 8
+	text := report.Status(run, status, terminal.Rows-rowsAroundRanks, terminal.Colour)
 	if redraw { // Each line is drawn over the old one, so that nothing flickers.
 		text = cursorHome + strings.ReplaceAll(text, "\n", clearRestOfLine+"\n") + clearRestOfLines
 	}

@@ -24,20 +24,19 @@ const (
 )
 
 // List returns the user's runs, the latest to start first. They are those in the state folder, and those that were
-// given a directory elsewhere. Their incidents come without Processes, which are most of a record's size. A run
-// whose log cannot be read has the state Unreadable, and the reason as its Damage.
+// given a directory elsewhere. A run whose log cannot be read has the state Unreadable, and the reason as its Damage.
 //
 // If some runs could not be reached, List returns the others together with the error.
-func List() ([]*Run, error) {
-	return listLogs(func(string) bool { return true })
+func List(detail Detail) ([]*Run, error) {
+	return listLogs(detail, func(string) bool { return true })
 }
 
 // ListNamed is List for the runs that some names mean. A job id means all runs of that job, or of that array. Any
 // other name means one run, as it does for Read. It is an error if a name means no run.
-func ListNamed(names []string) ([]*Run, error) {
+func ListNamed(names []string, detail Detail) ([]*Run, error) {
 	var all []*Run
 	for _, name := range names {
-		runs, err := listNamed(name)
+		runs, err := listNamed(name, detail)
 		if err != nil {
 			return nil, err
 		}
@@ -46,20 +45,20 @@ func ListNamed(names []string) ([]*Run, error) {
 	return sortedWithoutDuplicates(all), nil
 }
 
-func listNamed(name string) ([]*Run, error) {
+func listNamed(name string, detail Detail) ([]*Run, error) {
 	if meansJob(name) {
-		return listJob(name)
+		return listJob(name, detail)
 	}
 	log, err := findLog(name)
 	if err != nil {
 		return nil, err
 	}
-	run, err := readRun(log, withoutProcesses)
+	run, err := readRun(log, detail)
 	return []*Run{run}, err
 }
 
 // listLogs is List for the logs that isWanted accepts. isWanted may block, and is called on many goroutines.
-func listLogs(isWanted func(log string) bool) ([]*Run, error) {
+func listLogs(detail Detail, isWanted func(log string) bool) ([]*Run, error) {
 	state, err := StateDir()
 	if err != nil {
 		return nil, err
@@ -69,7 +68,7 @@ func listLogs(isWanted func(log string) bool) ([]*Run, error) {
 		if err != nil || !info.Mode().IsRegular() || hasLeaderBeside(log) || !isWanted(log) {
 			return nil
 		}
-		run, err := readRun(log, withoutProcesses)
+		run, err := readRun(log, detail)
 		if err != nil {
 			return unreadableRun(log, info, err)
 		}

@@ -103,9 +103,9 @@ func labelsOf(runs []*Run) string {
 
 func (h *history) wantList(want string, names ...string) {
 	h.t.Helper()
-	runs, err := List()
+	runs, err := List(Brief)
 	if len(names) > 0 {
-		runs, err = ListNamed(names)
+		runs, err = ListNamed(names, Brief)
 	}
 	if got := labelsOf(runs); got != want || err != nil {
 		h.t.Errorf("the list of %q is %q (%v), want %q", names, got, err, want)
@@ -147,7 +147,7 @@ func TestEveryRunIsListedOnceWhereverItIs(t *testing.T) {
 	if _, err := ReadJob("9"); !errors.Is(err, ErrNoRunOfJob) {
 		t.Errorf("got %v", err)
 	}
-	runs, _ := List()
+	runs, _ := List(Brief)
 	for _, run := range runs {
 		h.wantRead(run.ShortPath, run.Command[0])
 	}
@@ -255,7 +255,7 @@ func TestStates(t *testing.T) {
 		want   string
 		events []Event
 	}{
-		{Finished, []Event{{Kind: Signalled, Message: "received SIGUSR1"}, exit(0)}},
+		{Succeeded, []Event{{Kind: Signalled, Message: "received SIGUSR1"}, exit(0)}},
 		{Failed, []Event{exit(143)}},
 		{Cancelled, []Event{term, exit(0)}},
 		{Cancelled, []Event{term}},
@@ -279,21 +279,30 @@ func TestStates(t *testing.T) {
 	}
 }
 
-func TestAListedRunLacksOnlyItsProcesses(t *testing.T) {
+func TestAListedRunLacksOnlyTheDetail(t *testing.T) {
 	newHistory(t)
 	w := Create("", true, func(err error) { t.Error(err) })
 	w.Append(Event{Kind: RunStarted, Format: Format})
-	incident := NewIncident(time.Now(), diagnose.Diagnosis{Cause: diagnose.Lock}, []stacks.Process{{PID: 7}})
-	incident.Output = []string{"\n" + incidentIndent + `"processes": [` + "\n"}
+	group := diagnose.Group{Ranks: []int{1}, Frames: []stacks.Frame{{Function: "]"}}, Hosts: []string{"gpu2"}}
+	incident := NewIncident(time.Now(), diagnose.Diagnosis{Groups: []diagnose.Group{group}}, []stacks.Process{{PID: 7}})
+	incident.Output = []string{"]", "\n" + processesStart + "\n"}
 	w.SaveIncident(incident, "", encoded(""))
 	w.Append(Event{Kind: RunEnded, ExitCode: new(0)})
 	w.Close(time.Minute)
 
-	whole, _ := Read("")
-	whole.Incidents[0].Processes = []stacks.Process{}
-	if listed, _ := List(); !reflect.DeepEqual(listed[0], whole) {
-		t.Errorf("got %+v, want %+v", listed[0], whole)
+	want, _ := Read("")
+	wantListed := func(detail Detail) {
+		t.Helper()
+		if listed, _ := List(detail); !reflect.DeepEqual(listed[0], want) {
+			t.Errorf("got %+v, want %+v", listed[0], want)
+		}
 	}
+	want.Incidents[0].Processes = []stacks.Process{}
+	wantListed(WithoutProcesses)
+	want.Incidents[0].Output = []string{}
+	want.Incidents[0].Groups[0].Frames = []stacks.Frame{}
+	wantListed(Brief)
+
 	fields := reflect.VisibleFields(reflect.TypeFor[Incident]())
 	if last := fields[len(fields)-1].Name; last != "Processes" {
 		t.Errorf("a list would lack the field %s, because it is stored after the processes", last)

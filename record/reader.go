@@ -29,13 +29,10 @@ func Read(name string) (*Run, error) {
 	if err != nil {
 		return nil, err
 	}
-	return readRun(log, withProcesses)
+	return readRun(log, complete)
 }
 
-// incidentReader returns the JSON of the incident at a path. It is withProcesses or withoutProcesses.
-type incidentReader func(path string) ([]byte, error)
-
-func readRun(log string, readIncident incidentReader) (*Run, error) {
+func readRun(log string, detail Detail) (*Run, error) {
 	file, err := os.Open(log)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the run: %w", err)
@@ -58,7 +55,7 @@ func readRun(log string, readIncident incidentReader) (*Run, error) {
 		return nil, fmt.Errorf("cannot read %s: it is not the log of a stepwatch run", log)
 	}
 	run.Format = Format
-	run.readIncidents(readIncident, repairer)
+	run.readIncidents(detail, repairer)
 	if repairer.source != "" {
 		const damage = "redaction had overwritten a part of the times; that part is estimated from "
 		run.Damage = append(run.Damage, damage+repairer.source)
@@ -114,10 +111,10 @@ func firstEvent(log string) Event {
 	return event
 }
 
-func (r *Run) readIncidents(readIncident incidentReader, repairer *redactionRepairer) {
+func (r *Run) readIncidents(detail Detail, repairer *redactionRepairer) {
 	for _, folder := range incidentFolders(r.Dir) {
 		var incident Incident
-		data, err := readIncident(filepath.Join(folder, incidentFile))
+		data, err := readIncidentJSON(filepath.Join(folder, incidentFile), detail)
 		if err == nil {
 			err = repairer.decode(data, &incident)
 		}
@@ -133,27 +130,6 @@ func (r *Run) readIncidents(readIncident incidentReader, repairer *redactionRepa
 			return i.Attempt == e.Attempt
 		})
 	})
-}
-
-func withProcesses(path string) ([]byte, error) { return readText(path) }
-
-// withoutProcesses stops reading at the incident's last key, which holds the stack of every thread. It goes by the
-// indentation that writeIncidentFolder gives that key, and so reads a file with any other layout whole.
-func withoutProcesses(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	var data []byte
-	lines := linesOf(file)
-	for lines.Scan() {
-		data = append(data, lines.Bytes()...)
-		if string(lines.Bytes()) == incidentIndent+`"processes": [` {
-			return append(data, "]}"...), nil
-		}
-	}
-	return data, lines.Err()
 }
 
 // completeNodes sorts the run's nodes. The log of an earlier release lists none, so they are taken from the status

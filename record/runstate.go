@@ -15,9 +15,9 @@ import (
 
 // These states say how a run has ended. A Run has one of them in the place of Ended, which only a Status has.
 const (
-	// Finished means exit code 0, and Failed any other code, unless one of the next three states applies.
-	Finished = "finished"
-	Failed   = "failed"
+	// Succeeded means exit code 0, and Failed any other code, unless one of the next three states applies.
+	Succeeded = "succeeded"
+	Failed    = "failed"
 	// Requeued means that stepwatch has put the job back in Slurm's queue.
 	Requeued = "requeued"
 	// OutOfTime means that Slurm's time limit has ended the run, and Cancelled that any other signal has. Both apply
@@ -64,7 +64,7 @@ func (r *Run) settleState() {
 	case *r.ExitCode != 0:
 		r.State = Failed
 	default:
-		r.State = Finished
+		r.State = Succeeded
 	}
 }
 

@@ -54,11 +54,11 @@ func ReadJob(id string) (*Run, error) {
 	if err != nil {
 		return nil, err
 	}
-	return readRun(log, withProcesses)
+	return readRun(log, complete)
 }
 
 func findJobLog(id string) (string, error) {
-	runs, err := listJob(id)
+	runs, err := listJob(id, Brief)
 	if err != nil {
 		return "", err
 	}
@@ -82,8 +82,8 @@ func findJobLog(id string) (string, error) {
 }
 
 // listJob is List for one job, or for all tasks of an array. It returns at least one run, or an error.
-func listJob(id string) ([]*Run, error) {
-	runs, err := listLogs(func(log string) bool { return jobOfLog(log).isNamedBy(id) })
+func listJob(id string, detail Detail) ([]*Run, error) {
+	runs, err := listLogs(detail, func(log string) bool { return jobOfLog(log).isNamedBy(id) })
 	switch {
 	case len(runs) > 0:
 		return runs, nil

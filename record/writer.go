@@ -152,9 +152,6 @@ func (w *Writer) SaveIncident(incident Incident, stacksText string, evidence Enc
 	})
 }
 
-// incidentIndent is one level of indentation in an incident's file.
-const incidentIndent = " "
-
 // writeIncidentFolder writes the folder whole or not at all.
 func writeIncidentFolder(folder string, incident Incident, stacksText string) error {
 	data, err := json.MarshalIndent(incident, "", incidentIndent)

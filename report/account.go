@@ -128,12 +128,7 @@ func (a Account) caveat() string {
 	return "more steps may have been done again, since a restart has begun at an unknown step"
 }
 
-func formatSteps(steps int64) string {
-	if steps == 1 {
-		return "1 step"
-	}
-	return fmt.Sprintf("%d steps", steps)
-}
+func formatSteps(steps int64) string { return countOf(steps, "step") }
 
 func writeAccount(w *textWriter, run *record.Run) {
 	account := NewAccount(run)

@@ -8,7 +8,7 @@ import (
 	"stepwatch/record"
 )
 
-// These sizes are in the units of the SVG viewBoxes in page.html.
+// These sizes are in the units of the SVG viewBoxes in pages/section.html.
 const (
 	chartWidth  = 1000
 	chartHeight = 100
@@ -24,17 +24,20 @@ type chart struct {
 	Bars []bar
 	// RatePolygons has the SVG points of one polygon for each attempt with a known step rate.
 	RatePolygons []string
+	// Slowdowns has one bar for each slowdown, which lies over the step rate.
+	Slowdowns []bar
 	// PeakRate is the highest step rate of the run.
 	PeakRate string
 }
 
 // bar draws one period.
 type bar struct {
-	Kind     periodKind
-	Attempt  int
-	Duration string
-	X        float64
-	Width    float64
+	// Kind is empty for a slowdown.
+	Kind periodKind
+	// Title is shown when the pointer rests on the bar.
+	Title string
+	X     float64
+	Width float64
 }
 
 // rateSegment is the step rate between two recorded steps.
@@ -47,16 +50,21 @@ type rateSegment struct {
 func newChart(run *record.Run) chart {
 	seconds := recordedSeconds(run)
 	xOf := func(t time.Time) float64 { return chartWidth * t.Sub(run.Started).Seconds() / seconds }
+	newBar := func(kind periodKind, title string, from, to time.Time) bar {
+		return bar{Kind: kind, Title: title, X: xOf(from), Width: max(xOf(to)-xOf(from), minBarWidth)}
+	}
 
 	var result chart
 	for _, period := range timeline(run) {
-		result.Bars = append(result.Bars, bar{
-			Kind:     period.kind,
-			Attempt:  period.attempt,
-			Duration: Duration(period.length()),
-			X:        xOf(period.from),
-			Width:    max(xOf(period.to)-xOf(period.from), minBarWidth),
-		})
+		title := fmt.Sprintf("attempt %d: %s, %s", period.attempt, period.kind, Duration(period.length()))
+		result.Bars = append(result.Bars, newBar(period.kind, title, period.from, period.to))
+	}
+	for _, attempt := range run.Attempts {
+		for _, slowdown := range attempt.Slowdowns {
+			title := "slowdown " + describeSlowdown(run, attempt, slowdown)
+			end := slowdownEnd(run, attempt, slowdown)
+			result.Slowdowns = append(result.Slowdowns, newBar("", title, slowdown.Started, end))
+		}
 	}
 
 	var segmentsByAttempt [][]rateSegment

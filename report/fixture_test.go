@@ -68,6 +68,7 @@ func hangOfRankOne(ranks int) record.Incident {
 	incident := record.Incident{
 		Attempt:      1,
 		Time:         atMinute(55),
+		Host:         "gpu000",
 		Trigger:      "idle",
 		QuietSeconds: 300,
 		Step:         new(int64(5009)),
@@ -102,6 +103,7 @@ func runWithOneHang(ranks int) *record.Run {
 		Host:      "gpu000",
 		Started:   atMinute(0),
 		Ended:     atMinute(100),
+		State:     record.Succeeded,
 		ExitCode:  new(0),
 		Attempts:  []record.Attempt{attemptAt(1, 0, 2, 50, 55), attemptAt(2, 56, 60, 100, 100)},
 		Incidents: []record.Incident{hangOfRankOne(ranks)},

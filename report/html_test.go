@@ -38,24 +38,24 @@ func TestPageOfALargeJobIsSmallAndEscaped(t *testing.T) {
 }
 
 func TestPageOfAnEmptyRun(t *testing.T) {
-	wantParts(t, renderPage(t, &record.Run{}), "not ended", "0s (0%)", "Nothing went wrong.")
+	wantParts(t, renderPage(t, &record.Run{State: record.Starting}), "0s (0%)", "Nothing has gone wrong so far.")
+	wantParts(t, renderPage(t, &record.Run{State: record.Succeeded}), "Nothing went wrong.")
 }
 
-// inspectorPage loads the page in a narrow frame, and writes down what the browser has made of the page.
+// inspectorPage loads a page in a narrow frame, and writes down what the browser has made of the page. The verb is
+// for further expressions, whose values are written down too.
 const inspectorPage = `<iframe src="page.html" width="420" onload="
 	const page = this.contentDocument, all = selector => [...page.querySelectorAll(selector)];
 	document.body.textContent = 'FOUND ' + [
-		page.querySelector('#lost').textContent,
 		all('img, script, link').length + ' foreign elements',
 		page.documentElement.scrollWidth <= page.documentElement.clientWidth ? 'fits' : 'overflows',
-		all('#timeline rect').map(bar => bar.classList[0] + ' ' + Math.round(bar.getBBox().width / 10)),
-		all('#rate polygon').length + ' curves',
-		all('.branch > summary').map(title => title.textContent).join(' / '),
-		getComputedStyle(page.querySelector('.culprit > summary')).color,
 		page.body.innerText.includes('<script>1</script>\\x1b[2J') ? 'text' : 'no text',
+		%s
 	].join('; ') + ' END'"></iframe>`
 
-func TestPageInABrowser(t *testing.T) {
+// wantInBrowser checks that a page fits a narrow screen, shows markup as text, and has the wanted values.
+func wantInBrowser(t *testing.T, name, page, expressions, wantValues string) {
+	t.Helper()
 	browser, err := exec.LookPath("chromium")
 	if err != nil && os.Getenv("CI") == "true" {
 		t.Fatal("CI needs chromium")
@@ -63,30 +63,57 @@ func TestPageInABrowser(t *testing.T) {
 	if err != nil || testing.Short() {
 		t.Skip("SKIPPED: this needs chromium, and is not in the quick subset")
 	}
+	dir := t.TempDir()
+	_ = os.WriteFile(filepath.Join(dir, "page.html"), []byte(page), 0o644)
+	_ = os.WriteFile(filepath.Join(dir, "inspector.html"), fmt.Appendf(nil, inspectorPage, expressions), 0o644)
+	if *pagesDir != "" {
+		_ = os.WriteFile(filepath.Join(*pagesDir, name+".html"), []byte(page), 0o644)
+	}
+	dom, err := exec.Command(browser,
+		"--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking",
+		"--host-resolver-rules=MAP * ~NOTFOUND", "--allow-file-access-from-files",
+		"--user-data-dir="+filepath.Join(dir, "profile"), "--dump-dom", filepath.Join(dir, "inspector.html"),
+	).Output()
+
+	got := html.UnescapeString(regexp.MustCompile(`FOUND .* END`).FindString(string(dom)))
+	if want := "FOUND 0 foreign elements; fits; text; " + wantValues + " END"; got != want {
+		t.Errorf("the page %s (%v):\n got %s\nwant %s", name, err, got, want)
+	}
+}
+
+func TestPageInABrowser(t *testing.T) {
+	const expressions = `
+		page.querySelector('.lost').textContent,
+		all('.timeline rect').map(bar => bar.classList[0] + ' ' + Math.round(bar.getBBox().width / 10)),
+		all('.rate polygon').length + ' curves',
+		all('.branch > summary').map(title => title.textContent).join(' / '),
+		getComputedStyle(page.querySelector('.culprit > summary')).color,`
 	for ranks, wantTree := range map[int]string{
 		2:    "ranks 0-1 / rank 1: the culprit / rank 0",
 		1024: "ranks 0-1023 / rank 1: the culprit / ranks 0,2-1023",
 	} {
-		page := []byte(renderPage(t, runWithOneHang(ranks)))
-		dir := t.TempDir()
-		_ = os.WriteFile(filepath.Join(dir, "page.html"), page, 0o644)
-		_ = os.WriteFile(filepath.Join(dir, "inspector.html"), []byte(inspectorPage), 0o644)
-		if *pagesDir != "" {
-			_ = os.WriteFile(filepath.Join(*pagesDir, fmt.Sprint(ranks, ".html")), page, 0o644)
-		}
-		dom, err := exec.Command(browser,
-			"--headless", "--no-sandbox", "--disable-gpu", "--disable-background-networking",
-			"--host-resolver-rules=MAP * ~NOTFOUND", "--allow-file-access-from-files",
-			"--user-data-dir="+filepath.Join(dir, "profile"), "--dump-dom", filepath.Join(dir, "inspector.html"),
-		).Output()
-
-		got := html.UnescapeString(regexp.MustCompile(`FOUND .* END`).FindString(string(dom)))
-		want := "FOUND 10m0s (10%); 0 foreign elements; fits; start 2,train 48,hang 5,restart 1,restart 4,train 40; " +
-			"2 curves; " + wantTree + "; rgb(214, 69, 69); text END"
-		if got != want {
-			t.Errorf("with %d ranks (%v):\n got %s\nwant %s", ranks, err, got, want)
-		}
+		want := "10m0s (10%); start 2,train 48,hang 5,restart 1,restart 4,train 40; 2 curves; " + wantTree +
+			"; rgb(214, 69, 69)"
+		wantInBrowser(t, fmt.Sprint(ranks), renderPage(t, runWithOneHang(ranks)), expressions, want)
 	}
+}
+
+func TestOverviewInABrowser(t *testing.T) {
+	withMarkup := slowRun("7", textWithMarkup)
+	withMarkup.Nodes = []string{textWithMarkup}
+	withMarkup.Attempts[0].Slowdowns[0].Summary = textWithMarkup
+	var page strings.Builder
+	if err := OverviewHTML(&page, append(nightOfRuns(), withMarkup)); err != nil {
+		t.Fatal(err)
+	}
+	const expressions = `
+		...['#culprits a', '#runs a'].map(links => all(links).map(link =>
+			page.querySelector(link.hash + ' h2').textContent.split(':')[0])),
+		all('#runs .trouble').length + ' with trouble',
+		all('.rate .slow').length + ' bands',`
+	want := "Job 48213_12,Job 48211; Job 48213_12,Job 48212,Job 48211,Run '/scratch/u/my experiment',Job 7; " +
+		"4 with trouble; 2 bands"
+	wantInBrowser(t, "overview", page.String(), expressions, want)
 }
 
 func TestPageOfTroubleWithoutAnIncident(t *testing.T) {

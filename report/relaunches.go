@@ -67,23 +67,23 @@ func withSteps(attempt record.Attempt, steps []record.StepAt) record.Attempt {
 	return attempt
 }
 
-// partNote is a line about an attempt, in the text and on the page.
-type partNote struct {
+// attemptNote is a line about an attempt, in the text and on the page.
+type attemptNote struct {
 	Label, Text string
 }
 
 // notesOnParts returns a note for the steps that each part of an attempt has done again, and one for each relaunch.
-func notesOnParts(attempt record.Attempt) []partNote {
-	var notes []partNote
+func notesOnParts(attempt record.Attempt) []attemptNote {
+	var notes []attemptNote
 	for _, part := range partsOf(attempt) {
 		if steps := stepsDoneAgain(part.Attempt); steps > 0 {
 			text := fmt.Sprintf("%s, after resuming from step %d", formatSteps(steps), max(*part.Origin, 0))
-			notes = append(notes, partNote{Label: "again", Text: text})
+			notes = append(notes, attemptNote{Label: "again", Text: text})
 		}
 		if part.endsInRelaunch && part.LastStep != nil {
 			const format = "the launcher has restarted its ranks; their last step was %d, at %s"
 			text := fmt.Sprintf(format, *part.LastStep, formatTimeOfDay(part.LastStepAt))
-			notes = append(notes, partNote{Label: "relaunch", Text: text})
+			notes = append(notes, attemptNote{Label: "relaunch", Text: text})
 		}
 	}
 	return notes

@@ -2,6 +2,8 @@ package report
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 
 	"stepwatch/record"
 )
@@ -13,13 +15,13 @@ const maxOutputLines = 15
 func Run(run *record.Run) string {
 	var w textWriter
 	w.line("run %s", run.Dir)
+	if run.Slurm != nil {
+		w.row("job", "%s", describeJob(run.Slurm))
+	}
 	w.row("command", "%s", Quote(run.Command...))
 	w.row("started", "%s on %s", formatDateTime(run.Started), run.Host)
-	if run.ExitCode != nil {
-		w.row("ended", "after %s, with exit code %d", Duration(run.Ended.Sub(run.Started)), *run.ExitCode)
-	} else {
-		w.row("ended", "not yet, or stepwatch (pid %d) was killed", run.PID)
-	}
+	writeNodes(&w, run)
+	w.row("state", "%s", describeEnd(run))
 	if run.TimeLimit != "" {
 		w.row("limit", "%s", run.TimeLimit)
 	}
@@ -29,7 +31,8 @@ func Run(run *record.Run) string {
 	}
 
 	const beforeFirstAttempt = 0
-	writeNotices(&w, run.Notices, beforeFirstAttempt)
+	notices := noticesToShow(run)
+	writeNotices(&w, notices, beforeFirstAttempt)
 	remaining := writeIncidentsUpTo(&w, run.Incidents, beforeFirstAttempt)
 	for _, attempt := range run.Attempts {
 		w.line("")
@@ -37,10 +40,10 @@ func Run(run *record.Run) string {
 		for _, note := range attempt.WarmNotes {
 			w.row("standby", "%s", note)
 		}
-		for _, note := range notesOnParts(attempt) {
+		for _, note := range notesOnAttempt(run, attempt) {
 			w.row(note.Label, "%s", note.Text)
 		}
-		writeNotices(&w, run.Notices, attempt.Number)
+		writeNotices(&w, notices, attempt.Number)
 		remaining = writeIncidentsUpTo(&w, remaining, attempt.Number)
 	}
 	// A damaged record can hold the incidents of attempts that it does not list.
@@ -48,6 +51,53 @@ func Run(run *record.Run) string {
 		writeFullIncident(&w, incident)
 	}
 	return w.String()
+}
+
+// reportCommand returns the command that shows a run.
+func reportCommand(run *record.Run) string { return "stepwatch report " + Quote(run.ShortPath) }
+
+// describeJob returns a text such as "5_7 (sweep)".
+func describeJob(job *record.SlurmJob) string {
+	if job.Name == "" {
+		return job.ID
+	}
+	return fmt.Sprintf("%s (%s)", job.ID, job.Name)
+}
+
+// writeNodes writes all nodes of a run that has more than one.
+func writeNodes(w *textWriter, run *record.Run) {
+	const nodesPerLine = 8
+	if len(run.Nodes) > 1 {
+		label := "nodes"
+		for line := range slices.Chunk(run.Nodes, nodesPerLine) {
+			w.row(label, "%s", strings.Join(line, " "))
+			label = ""
+		}
+	}
+	if allocation := allocationToShow(run); allocation != "" {
+		w.row("slurm", "has allocated %s", allocation)
+	}
+}
+
+// allocationToShow returns the nodes that Slurm has given the job, unless that is just the run's own node. A run can
+// use fewer nodes than those, or can have ranks on nodes that stepwatch does not see.
+func allocationToShow(run *record.Run) string {
+	if run.Slurm == nil || run.Slurm.NodeList == run.Host {
+		return ""
+	}
+	return run.Slurm.NodeList
+}
+
+// describeEnd gives the state of a run, with its length.
+func describeEnd(run *record.Run) string {
+	length := formatSeconds(recordedSeconds(run))
+	switch {
+	case run.ExitCode != nil:
+		return fmt.Sprintf("%s after %s, with exit code %d", run.State, length, *run.ExitCode)
+	case run.IsGoingOn():
+		return fmt.Sprintf("%s, %s after its start", run.State, length)
+	}
+	return fmt.Sprintf("%s after %s; stepwatch (pid %d) was killed, or its node has gone", run.State, length, run.PID)
 }
 
 func describeAttempt(attempt record.Attempt) string {

@@ -27,7 +27,11 @@ const (
 // Status renders the output of "stepwatch status", with at most maxRanks ranks. With colour, ranks that lag are red.
 func Status(run *record.Run, status record.Status, maxRanks int, colour bool) string {
 	var w textWriter
-	w.line("%s on %s", Quote(run.Command...), run.Host)
+	var job string
+	if run.Slurm != nil {
+		job = "job " + describeJob(run.Slurm) + ": "
+	}
+	w.line("%s%s on %s", job, Quote(run.Command...), run.Host)
 	w.line("%s", describeState(run, status))
 	if source := describeStepSource(status.StepSource); source != "" {
 		w.line("steps: %s", source)

@@ -1,5 +1,6 @@
 // Package report renders the records of a run for the user: as text for a terminal, as an HTML page, and as Prometheus
-// metrics. The package decides nothing. Begin with Headline and Incident, which make the message about a stall.
+// metrics. The package decides nothing. Begin with Headline and Incident, which make the message about a stall. Run and
+// HTML render one whole run, and Runs and OverviewHTML render many.
 //
 // All text that comes from the job passes through OneLine, so that it cannot send control sequences to a terminal.
 package report
@@ -86,6 +87,8 @@ func formatSeconds(seconds float64) string { return Duration(fromSeconds(seconds
 
 func formatDateTime(t time.Time) string { return t.Local().Format(time.DateTime) }
 
+func formatDateMinute(t time.Time) string { return t.Local().Format("2006-01-02 15:04") }
+
 func formatTimeOfDay(t time.Time) string { return t.Local().Format(time.TimeOnly) }
 
 // formatRate gives a fast rate in steps per second, and a slow rate in seconds per step.
@@ -97,6 +100,14 @@ func formatRate(stepsPerSecond float64) string {
 		return fmt.Sprintf("%.1f s/step", 1/stepsPerSecond)
 	}
 	return fmt.Sprintf("%.1f/s", stepsPerSecond)
+}
+
+// countOf returns a text such as "1 step" or "2 steps".
+func countOf[N int | int64](count N, noun string) string {
+	if count == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", count, noun)
 }
 
 // withHost puts the name of a host before a text. Only a job of many nodes names hosts, so the name may be empty.

@@ -7,7 +7,7 @@ import (
 	"stepwatch/record"
 )
 
-// periodKind says what a run was doing in a period. The values are also the names of CSS classes in page.html.
+// periodKind says what a run was doing in a period. The values are also the names of CSS classes in pages/head.html.
 type periodKind string
 
 const (
@@ -30,7 +30,7 @@ func (p period) length() time.Duration { return p.to.Sub(p.from) }
 
 // lastRecordedTime returns the time up to which a run's record goes. The run need not have ended.
 func lastRecordedTime(run *record.Run) time.Time {
-	last := cmp.Or(run.Ended, run.Started)
+	last := cmp.Or(run.Ended, run.LastSeen, run.Started)
 	for _, attempt := range run.Attempts {
 		for _, t := range []time.Time{attempt.Started, attempt.FirstStep, attempt.LastStepAt, attempt.Ended} {
 			if t.After(last) {
