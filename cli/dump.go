@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"os"
 	"strconv"
@@ -9,72 +11,144 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"stepwatch/diagnose"
 	"stepwatch/record"
 	"stepwatch/report"
 	"stepwatch/supervisor/control"
+	"stepwatch/supervisor/jobdump"
 	"stepwatch/supervisor/node"
+	"stepwatch/supervisor/slurm"
 )
 
 func dumpCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "dump",
-		Usage:     "show a running job's stacks and diagnosis, and leave it running",
-		UsageText: "stepwatch dump [--json] [--all] [DIR | --pid PID...]",
+		Usage:     "show a running job's stacks and diagnosis, and leave the job running",
+		UsageText: "stepwatch dump [--json] [--all] [ID | DIR | --job ID | --pid PID...]",
+		Description: "Name a Slurm job id or a run directory; the default is your latest run.\n" +
+			"A Slurm job can be dumped from the login node, even if it was started without stepwatch.",
 		Flags: []cli.Flag{
-			jsonFlag(),
-			commandSwitch("all", "show every thread of every process"),
-			rulesFlag(""),
-			&cli.StringSliceFlag{
-				Name: "pid", Usage: "dump the process `PID` and its descendants, however they were started",
+			&cli.StringFlag{
+				Name:  "job",
+				Usage: "dump all nodes of the Slurm job `ID`, such as 5 or 5_7, or of one step, such as 5.0",
 			},
+			&cli.StringSliceFlag{
+				Name:  "pid",
+				Usage: "dump the process `PID` on this node and its descendants, however they were started",
+			},
+			commandSwitch("all", "show every thread of every process"),
+			jsonFlag(),
+			rulesFlag(""),
+			nodeTimeoutFlag(),
+			hiddenSwitch(control.RelayFlag),
+			hiddenSwitch(jobdump.NodeFlag),
 		},
-		Action: func(c *cli.Context) error {
-			dump := dumpRun
-			if c.IsSet("pid") {
-				dump = dumpProcesses
-			}
-			incident, err := dump(c)
-			if err != nil {
-				return err
-			}
-			return showIncident(c, *incident, report.Headline(*incident)+"; if the job is stalled:")
-		},
+		Action: dump,
 	}
 }
 
-func dumpRun(c *cli.Context) (*record.Incident, error) {
+func dump(c *cli.Context) error {
+	switch {
+	case c.Bool(control.RelayFlag):
+		return control.ServeRelay(c.Context)
+	case c.Bool(jobdump.NodeFlag):
+		return jobdump.ServeNode(c.Context)
+	case c.IsSet("job") && (c.IsSet("pid") || c.NArg() > 0):
+		return usageError(c.Command, errors.New("--job takes one job id, and goes with neither --pid nor a directory"))
+	case c.IsSet("job"):
+		return dumpJob(c, c.String("job"))
+	case c.IsSet("pid"):
+		return dumpProcesses(c)
+	}
 	if err := atMostArguments(1)(c); err != nil {
-		return nil, err
+		return err
 	}
-	return sendToRun(c, control.Dump)
-}
-
-// sendToRun sends a command to the run that the first argument names, or to the latest run.
-func sendToRun(c *cli.Context, command control.Command) (*record.Incident, error) {
-	run, err := record.Read(c.Args().First())
+	name := c.Args().First()
+	run, err := record.Read(name)
+	if _, _, isJobID := slurm.ParseID(name); isJobID && (err != nil || run.Slurm != nil && run.ExitCode != nil) {
+		return dumpJob(c, name) // The job may be running something else than a stepwatch.
+	}
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return control.Send(run, command)
+	return dumpRun(c, run)
 }
 
-func dumpProcesses(c *cli.Context) (*record.Incident, error) {
+func showSnapshot(c *cli.Context, incident record.Incident) error {
+	return showIncident(c, incident, report.Headline(incident)+"; if the job is stalled:")
+}
+
+// dumpRun asks a run's supervisor, which can read more of the job than any other process can.
+func dumpRun(c *cli.Context, run *record.Run) error {
+	incident, err := sendToRun(c, run, control.Dump)
+	if err != nil {
+		return err
+	}
+	return showSnapshot(c, *incident)
+}
+
+// dumpJob dumps a Slurm job, through the job's stepwatch if there is one that answers.
+func dumpJob(c *cli.Context, text string) error {
+	id, step, isID := slurm.ParseID(text)
+	if !isID {
+		return fmt.Errorf("bad value %q for --job: use a job id as squeue shows it, such as 5 or 5_7", text)
+	}
+	options, err := readJobOptions(c, step)
+	if err != nil {
+		return err
+	}
+	job, err := slurm.FindJob(c.Context, id)
+	if err != nil {
+		return fmt.Errorf("cannot dump job %s: %w", id, err)
+	}
+	if run, err := record.ReadJob(job.ID); err == nil && run.ExitCode == nil && step == "" {
+		incident, err := sendToRun(c, run, control.Dump)
+		if err == nil {
+			return showSnapshot(c, *incident)
+		}
+		if errors.Is(err, exitInterrupted) {
+			return err
+		}
+		printError(fmt.Sprintf("warning: %v. The job's processes are read without that stepwatch", err))
+	}
+
+	result, err := untilInterrupted(c.Context, func(ctx context.Context) (jobdump.Result, error) {
+		return jobdump.Dump(ctx, job, options)
+	})
+	if err != nil {
+		return fmt.Errorf("cannot dump job %s: %w", job.ID, err)
+	}
+	return showIncident(c, result.Incident, report.Plain(result.Headline))
+}
+
+func readJobOptions(c *cli.Context, step string) (jobdump.Options, error) {
+	rules, err := readRules(c)
+	if err != nil {
+		return jobdump.Options{}, err
+	}
+	options := jobdump.Options{Step: step, AllThreads: c.Bool("all"), Rules: rules}
+	options.UserRules, _ = c.App.Metadata[userRulesKey].([]diagnose.UserRule)
+	options.NodeTimeout, err = readNodeTimeout(c)
+	return options, err
+}
+
+func dumpProcesses(c *cli.Context) error {
 	// The shell splits "--pid $(pgrep python)" into one value and further arguments.
 	pids, err := parsePIDs(strings.Join(append(c.StringSlice("pid"), c.Args().Slice()...), " "))
 	if err != nil {
-		return nil, err
+		return err
 	}
 	rules, err := readRules(c)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	evidence, err := node.SampleUnsupervised(c.Context, pids)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	incident := record.NewIncident(time.Now(), rules.Stall(evidence), evidence.Processes)
 	incident.Host, _ = os.Hostname()
-	return &incident, nil
+	return showSnapshot(c, incident)
 }
 
 // parsePIDs reads pids that are separated by commas or white space.

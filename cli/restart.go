@@ -1,22 +1,42 @@
 package cli
 
 import (
+	"errors"
+	"fmt"
+
 	"github.com/urfave/cli/v2"
 
+	"stepwatch/record"
 	"stepwatch/supervisor/control"
 )
 
 func restartCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "restart",
-		Usage:     "snapshot a running job and start it again",
-		UsageText: "stepwatch restart [DIR]",
-		Description: "It returns once the supervisor has the request. " +
+		Usage:     "take a running job's stacks, end its processes, and start its command again",
+		UsageText: "stepwatch restart [ID | DIR]",
+		Description: "The job must run under stepwatch. Name its Slurm job id or its run directory; " +
+			"the default is your latest run.\n" +
+			"A Slurm job keeps its nodes, and can be restarted from the login node.\n" +
+			"This command returns once the job's stepwatch has the request. " +
 			"The restart does not count against --max-restarts.",
+		Flags:  []cli.Flag{nodeTimeoutFlag(), hiddenSwitch(control.RelayFlag)},
 		Before: atMostArguments(1),
-		Action: func(c *cli.Context) error {
-			_, err := sendToRun(c, control.Restart)
-			return err
-		},
+		Action: restartRun,
 	}
+}
+
+func restartRun(c *cli.Context) error {
+	if c.Bool(control.RelayFlag) {
+		return control.ServeRelay(c.Context)
+	}
+	run, err := record.Read(c.Args().First())
+	if errors.Is(err, record.ErrNoRunOfJob) {
+		return fmt.Errorf("cannot restart a job that does not run under stepwatch: %w", err)
+	}
+	if err != nil {
+		return err
+	}
+	_, err = sendToRun(c, run, control.Restart)
+	return err
 }

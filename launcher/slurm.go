@@ -55,6 +55,10 @@ func slurmMaySpanNodes(args []string, env environment) bool {
 	return nodes > 1 || onLoginNode
 }
 
+// StartsRanksOutsideSlurm reports whether a process of this name starts ranks that Slurm may know nothing of, as ssh
+// does.
+func StartsRanksOutsideSlurm(processName string) bool { return remoteShells.hasName(processName) }
+
 // SlurmMemoryLimit returns the bytes of memory that a Slurm job has been given on this node, if it has a limit.
 func SlurmMemoryLimit(environ []string) (bytes int64, isLimited bool) {
 	env := environment(environ)

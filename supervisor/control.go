@@ -15,13 +15,13 @@ import (
 func (r *run) answerCommand(a *attempt, command control.Command) (*record.Incident, error) {
 	switch {
 	case a.ctx.Err() != nil:
-		return nil, errors.New("it is between two attempts")
+		return nil, errors.New("it is between two attempts; try again in a moment")
 	case command == control.Dump:
 		return r.dump(a), nil
 	case command != control.Restart:
-		return nil, fmt.Errorf("it does not know the command %q", command)
+		return nil, fmt.Errorf("its stepwatch does not know the command %q", command)
 	case r.config.Machine.Observe:
-		return nil, errors.New("it was started with --observe")
+		return nil, errors.New("it was started with --observe, so its stepwatch never ends the job")
 	}
 	externalLauncher := make(chan string, 1)
 	r.postFor(a, func() {
@@ -31,7 +31,7 @@ func (r *run) answerCommand(a *attempt, command control.Command) (*record.Incide
 	select {
 	case program := <-externalLauncher:
 		if program != "" {
-			return nil, fmt.Errorf("it cannot end the ranks that %s has started", program)
+			return nil, fmt.Errorf("its stepwatch cannot end the ranks that %s has started", program)
 		}
 	case <-a.ctx.Done():
 	}

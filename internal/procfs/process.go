@@ -19,6 +19,13 @@ func (d Dir) Owner() (uid int, err error) {
 // SetName sets the name that ps and top show. A process may set only its own name.
 func (d Dir) SetName(name string) error { return os.WriteFile(d.path("comm"), []byte(name), 0) }
 
+// VolunteerForOOMKill makes the process, and the children that it starts from now on, the first ones that the kernel
+// kills when memory runs out. That takes no privilege.
+func (d Dir) VolunteerForOOMKill() error {
+	const highestScore = "1000"
+	return os.WriteFile(d.path("oom_score_adj"), []byte(highestScore), 0)
+}
+
 // ExeLink returns a path that opens the process's program, even after the program's file was replaced or removed.
 func (d Dir) ExeLink() string { return d.path("exe") }
 

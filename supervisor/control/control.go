@@ -1,5 +1,6 @@
 // Package control lets "stepwatch dump" and "stepwatch restart" reach a running supervisor, over a Unix socket in the
-// attempt's private folder. The supervisor calls Serve, and the user's command calls Send.
+// attempt's private folder. The supervisor calls Serve, and the user's command calls Send. On another
+// node than the supervisor's, that command calls Relay (relay.go).
 //
 // A connection carries one line with the Command, and then one response in JSON.
 package control
@@ -71,26 +72,33 @@ func serveConnection(conn net.Conn, handle func(Command) (*record.Incident, erro
 	_ = json.NewEncoder(conn).Encode(result)
 }
 
+// ErrUnreachable means that no supervisor listens on this node at the socket of a run.
+var ErrUnreachable = errors.New("its stepwatch does not answer")
+
 // Send gives a command to the supervisor of a run, and returns the incident with which the supervisor answers, if any.
+// Its errors call the run "it", so the caller must name the run.
 func Send(run *record.Run, command Command) (*record.Incident, error) {
 	if run.ExitCode != nil {
-		return nil, fmt.Errorf("cannot %s the run in %s: it has ended", command, run.Dir)
+		return nil, errors.New("it has ended; stepwatch report tells what happened")
 	}
-	var socketPath string
+	return sendTo(socketOf(run), command)
+}
+
+// socketOf returns the socket of the run's last attempt, or "" before the first attempt.
+func socketOf(run *record.Run) string {
 	if count := len(run.Attempts); count > 0 {
-		socketPath = run.Attempts[count-1].Control
+		return run.Attempts[count-1].Control
 	}
+	return ""
+}
+
+func sendTo(socketPath string, command Command) (*record.Incident, error) {
 	conn, err := dial(socketPath)
 	if err != nil {
-		const message = "cannot reach the run in %s: it is between attempts, was killed, or this is not its node, %s"
-		return nil, fmt.Errorf(message, run.Dir, run.Host)
+		return nil, fmt.Errorf("%w: it is between two attempts, or was killed; see stepwatch status", ErrUnreachable)
 	}
 	defer conn.Close()
-	incident, err := exchange(conn, command)
-	if err != nil {
-		return nil, fmt.Errorf("cannot %s the run in %s: %w", command, run.Dir, err)
-	}
-	return incident, nil
+	return exchange(conn, command)
 }
 
 // dial connects to a socket. If the socket has just been removed, dial gives the supervisor time to restore it.
@@ -113,7 +121,7 @@ func exchange(conn net.Conn, command Command) (*record.Incident, error) {
 	}
 	var result response
 	if err := json.NewDecoder(conn).Decode(&result); err != nil {
-		return nil, err
+		return nil, fmt.Errorf("its stepwatch has not answered (%w); see stepwatch status", err)
 	}
 	if result.Error != "" {
 		return nil, errors.New(result.Error)

@@ -45,7 +45,7 @@ func TestCommandsReachTheLatestAttempt(t *testing.T) {
 
 	run := runWithSocket(path)
 	_, err = Send(run, Restart)
-	wantError(t, err, "cannot restart the run in /r: it is being ended")
+	wantError(t, err, "it is being ended")
 	_, err = Send(run, "surprise")
 	wantError(t, err, "a bug in the handler")
 	if incident, err := Send(run, Dump); err != nil || incident.Attempt != 2 {
@@ -54,14 +54,16 @@ func TestCommandsReachTheLatestAttempt(t *testing.T) {
 
 	run.ExitCode = new(0)
 	_, err = Send(run, Dump)
-	wantError(t, err, "cannot dump the run in /r: it has ended")
+	wantError(t, err, "it has ended")
 }
 
 func TestSendWaitsForAMissingSocket(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()
 		_, err := Send(runWithSocket(filepath.Join(t.TempDir(), "s")), Dump)
-		wantError(t, err, "this is not its node, a")
+		if !errors.Is(err, ErrUnreachable) {
+			t.Errorf("the error is %v", err)
+		}
 		if waited := time.Since(start); waited < missingSocketTimeout || waited > 2*missingSocketTimeout {
 			t.Errorf("Send has waited for %v", waited)
 		}

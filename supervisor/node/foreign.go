@@ -19,28 +19,32 @@ func SampleUnsupervised(ctx context.Context, pids []int) (diagnose.Sample, error
 	for _, pid := range pids {
 		root, err := proc.Find(pid)
 		if err != nil {
-			return diagnose.Sample{}, fmt.Errorf("cannot find process %d", pid)
+			return diagnose.Sample{}, fmt.Errorf("cannot find process %d; run this command on its node", pid)
 		}
 		roots = append(roots, root)
 	}
 	all := slices.DeleteFunc(proc.WithDescendants(roots...), func(p proc.Process) bool { return p.PID == os.Getpid() })
 
 	var inspector inspect.Inspector
-	ncclAddress := nccl.DefaultAddress
-	for _, environ := range inspector.Environments(ctx, all) {
-		if address, set := lookupVariable(environ, nccl.AddressVariable); set {
-			ncclAddress = address
-		}
-	}
 	reading := processReading{
 		processes: all,
 		snapshots: inspector.Stacks(ctx, all),
 		states:    map[int]diagnose.PythonState{},
 	}
-	evidence := reading.evidence(ctx, &inspector, newCensus(0), ncclAddress)
+	evidence := reading.evidence(ctx, &inspector, newCensus(0), findNCCLAddress(ctx, &inspector, all))
 	numberRanksAsListed(evidence, pids)
 	evidence.LocalSize = 0 // The user may have left some ranks out.
 	return evidence, nil
+}
+
+// findNCCLAddress returns the address of NCCL's status service, for processes that stepwatch has not started.
+func findNCCLAddress(ctx context.Context, inspector *inspect.Inspector, processes []proc.Process) string {
+	for _, environ := range inspector.Environments(ctx, processes) {
+		if address, isSet := lookupVariable(environ, nccl.AddressVariable); isSet {
+			return address
+		}
+	}
+	return nccl.DefaultAddress
 }
 
 // numberRanksAsListed makes ranks of processes that the user has listed one by one, in the order of that list. It does
