@@ -50,7 +50,7 @@ func analyzeArguments(c *cli.Context) error {
 		}
 		return showIncident(c, result.Incident, result.Headline)
 	case len(paths) > 1:
-		return usageError(c.Command, errors.New("give only one run directory, incident or evidence file at a time"))
+		return usageError(c.Command, errors.New("give only one run, incident or evidence file at a time"))
 	case c.IsSet("fixture"):
 		return writeFixture(c, rules, paths[0])
 	}

@@ -26,6 +26,9 @@ type namedReplay struct {
 // replayEvidence replays every evidence file that it finds. A file that cannot be read does not hide the others.
 func replayEvidence(c *cli.Context, rules *diagnose.Rules, path string) error {
 	files, err := record.FindEvidence(path)
+	if errors.Is(err, record.ErrNoRunOfJob) {
+		return fmt.Errorf("%w; for a job that ran without stepwatch, name its log, such as slurm-%s.out", err, path)
+	}
 	if err != nil {
 		return err
 	}

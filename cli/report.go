@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/urfave/cli/v2"
 
@@ -56,12 +57,17 @@ func reportRuns(c *cli.Context) error {
 }
 
 func reportAsPage(c *cli.Context) error {
+	path := c.String("html")
+	// In "--html 48211" and "--html --trouble", the file has been forgotten.
+	if path == "" || record.IsJobID(path) || strings.HasPrefix(path, "--") {
+		return usageError(c.Command, errors.New("--html needs the name of a file, such as page.html"))
+	}
 	var page bytes.Buffer
 	if err := renderPage(c, &page); err != nil {
 		return err
 	}
 	var err error
-	if path := c.String("html"); path == "-" {
+	if path == "-" {
 		_, err = page.WriteTo(os.Stdout)
 	} else {
 		err = os.WriteFile(path, page.Bytes(), 0o600)

@@ -76,14 +76,15 @@ func (e *NoEvidenceError) Error() string {
 	return fmt.Sprintf("there is no evidence to replay in %s: %s", e.Path, e.Reason)
 }
 
-// IsForReplay reports whether FindEvidence is the right reader for a path. It goes by the names of files alone.
+// IsForReplay reports whether FindEvidence is the right reader for a path or a job id. It goes by the names of files
+// alone.
 func IsForReplay(path string) bool {
 	path = cmp.Or(inDefaultPlace(path), path)
 	name := filepath.Base(path)
 	if isDir(path) {
 		return holdsRecord(path)
 	}
-	if meansJob(path) || name == eventsFile || name == incidentFile {
+	if IsJobID(path) && !exists(path) || name == eventsFile || name == incidentFile {
 		return true
 	}
 	isMistake := unpackedEvidence().MatchString(name) || archive().MatchString(name)

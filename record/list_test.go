@@ -190,13 +190,16 @@ func TestAJobMeansItsRunThatIsGoingOn(t *testing.T) {
 	h.wantRead("5", "training")
 }
 
-func TestAFolderWithTheNameOfAJob(t *testing.T) {
+func TestAFileOrFolderWithTheNameOfAJob(t *testing.T) {
 	h := newHistory(t)
 	h.add(storedRun{label: "job", job: "5"})
 	h.write("5/model.pt", "")
 	h.wantRead("5", "job")
-	if IsForReplay("5") || !IsForReplay("6") {
-		t.Error("analyze must go on reading a folder of logs, and take any other number for a job")
+	h.add(storedRun{label: "logs-to-its-id", job: "7"})
+	h.write("7", "step 1\n")
+	h.wantRead("7", "logs-to-its-id")
+	if IsForReplay("5") || IsForReplay("7") || !IsForReplay("6") {
+		t.Error("analyze must read a log or a folder of logs, and take any other number for a job")
 	}
 	h.add(storedRun{label: "folder", dir: "5"})
 	h.wantRead("5", "folder")
@@ -255,7 +258,7 @@ func TestStates(t *testing.T) {
 		want   string
 		events []Event
 	}{
-		{Succeeded, []Event{{Kind: Signalled, Message: "received SIGUSR1"}, exit(0)}},
+		{Finished, []Event{{Kind: Signalled, Message: "received SIGUSR1"}, exit(0)}},
 		{Failed, []Event{exit(143)}},
 		{Cancelled, []Event{term, exit(0)}},
 		{Cancelled, []Event{term}},
@@ -276,6 +279,11 @@ func TestStates(t *testing.T) {
 	h.write(filepath.Join(dir, statusFile), string(status))
 	if run, _ := Read(dir); run.State != Running || !run.LastSeen.Equal(now) {
 		t.Errorf("got %+v", run)
+	}
+	status, _ = json.Marshal(Status{Time: now, State: Ended})
+	h.write(filepath.Join(dir, statusFile), string(status))
+	if run, _ := Read(dir); run.State != Running {
+		t.Errorf("a status file has ended the run: %+v", run)
 	}
 }
 

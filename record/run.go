@@ -19,7 +19,7 @@ type Run struct {
 	// Nodes has the sorted names of all nodes on which a part of stepwatch has run, with Host among them.
 	Nodes []string `json:"nodes"`
 	// State is how the run stood when it was read. It is any state of a Status but Ended, or else says how the run
-	// has ended, as Succeeded does.
+	// has ended, as Finished does.
 	State string `json:"state"`
 	// LastSeen is the latest time in the run's log and status.
 	LastSeen time.Time `json:"last_seen"`

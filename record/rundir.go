@@ -109,7 +109,7 @@ func shortPath(log string) string {
 	}
 	state, _ := StateDir()
 	name, isInDefaultPlace := strings.CutPrefix(path, filepath.Join(state, runsDir)+"/")
-	if isInDefaultPlace && !jobID.Matches(name) && !exists(name) {
+	if isInDefaultPlace && !IsJobID(name) && !exists(name) {
 		return name
 	}
 	return path

@@ -1,7 +1,6 @@
 package record
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -15,9 +14,9 @@ import (
 
 // These states say how a run has ended. A Run has one of them in the place of Ended, which only a Status has.
 const (
-	// Succeeded means exit code 0, and Failed any other code, unless one of the next three states applies.
-	Succeeded = "succeeded"
-	Failed    = "failed"
+	// Finished means exit code 0, and Failed any other code, unless one of the next three states applies.
+	Finished = "finished"
+	Failed   = "failed"
 	// Requeued means that stepwatch has put the job back in Slurm's queue.
 	Requeued = "requeued"
 	// OutOfTime means that Slurm's time limit has ended the run, and Cancelled that any other signal has. Both apply
@@ -30,7 +29,7 @@ const (
 
 // IsGoingOn reports whether the run had neither ended nor died when it was read.
 func (r *Run) IsGoingOn() bool {
-	return slices.Contains([]string{Starting, Running, Restarting}, r.State)
+	return slices.Contains(statesGoingOn, r.State)
 }
 
 // SupervisorIsAlive returns the argument for Status. It is nil if the run's stepwatch is on another machine.
@@ -51,8 +50,8 @@ func (r *Run) settleState() {
 		r.noteTime(status.Time)
 	}
 	switch {
-	case state != Ended && state != Dead:
-		r.State = cmp.Or(state, Running)
+	case slices.Contains(statesGoingOn, state):
+		r.State = state
 	case r.requeued:
 		r.State = Requeued
 	case r.TimeLimit != "":
@@ -64,7 +63,7 @@ func (r *Run) settleState() {
 	case *r.ExitCode != 0:
 		r.State = Failed
 	default:
-		r.State = Succeeded
+		r.State = Finished
 	}
 }
 

@@ -37,14 +37,23 @@ func (j *SlurmJob) isNamedBy(id string) bool {
 // isTaskOf reports whether the job is a task of the array with that id.
 func (j *SlurmJob) isTaskOf(array string) bool { return strings.HasPrefix(j.ID, array+"_") }
 
-// meansJob reports whether a name that the user has given is a job id. A file of that name comes first, and so does
-// a folder that holds a record. Any other folder does not, because jobs often name their output after their id.
+// IsJobID reports whether a word has the form of a Slurm job id, such as 5 or 5_7.
+func IsJobID(word string) bool { return jobID.Matches(word) }
+
+// meansJob reports whether a name that the user has given is a job id. A run's log or directory of that name comes
+// first. Any other file or folder does not, because jobs often name their output after their id.
 func meansJob(name string) bool {
-	if !jobID.Matches(name) {
+	if !IsJobID(name) {
 		return false
 	}
 	info, err := os.Stat(name)
-	return err != nil || info.IsDir() && !holdsRecord(name)
+	switch {
+	case err != nil:
+		return true
+	case info.IsDir():
+		return !holdsRecord(name)
+	}
+	return info.Mode().IsRegular() && firstEvent(name).Kind == ""
 }
 
 // ReadJob opens the latest run of a Slurm job, or the latest that is still going on if there is such a run. The id

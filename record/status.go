@@ -3,6 +3,7 @@ package record
 import (
 	"encoding/json"
 	"path/filepath"
+	"slices"
 	"time"
 )
 
@@ -38,6 +39,8 @@ const (
 	Ended      = "ended"
 	Dead       = "dead"
 )
+
+var statesGoingOn = []string{Starting, Running, Restarting}
 
 // The sources of a run's steps.
 const (
@@ -93,6 +96,9 @@ func (r *Run) Status(alive *bool) Status {
 	status := Status{Format: Format, Time: r.Started, State: Starting, Incidents: map[string]int{}}
 	status.Ranks = []RankStatus{}
 	_ = ReadJSON(filepath.Join(r.Dir, statusFile), &status) // Without a status file, the log tells enough.
+	if !slices.Contains(statesGoingOn, status.State) {      // The file has been edited, or is from a later version.
+		status.State = Running
+	}
 	if len(r.Attempts) > 0 {
 		last := r.Attempts[len(r.Attempts)-1]
 		if last.Number > status.Attempt { // The file is still that of the attempt before.

@@ -103,7 +103,7 @@ func runWithOneHang(ranks int) *record.Run {
 		Host:      "gpu000",
 		Started:   atMinute(0),
 		Ended:     atMinute(100),
-		State:     record.Succeeded,
+		State:     record.Finished,
 		ExitCode:  new(0),
 		Attempts:  []record.Attempt{attemptAt(1, 0, 2, 50, 55), attemptAt(2, 56, 60, 100, 100)},
 		Incidents: []record.Incident{hangOfRankOne(ranks)},

@@ -100,7 +100,7 @@ func OverviewHTML(w io.Writer, runs []*record.Run) error {
 		page.Sections = append(page.Sections, section)
 		lostSeconds += section.Account.LostSeconds
 	}
-	page.Lost = formatSeconds(lostSeconds)
+	page.Lost = formatBriefly(lostSeconds)
 	for _, culprit := range RepeatCulprits(runs) {
 		row := culpritRow{RepeatCulprit: culprit}
 		for _, index := range culprit.runIndexes {
@@ -118,6 +118,7 @@ func writePage(w io.Writer, name string, data any) error {
 		"dateTime":        formatDateTime,
 		"dateMinute":      formatDateMinute,
 		"seconds":         formatSeconds,
+		"briefly":         formatBriefly,
 		"state":           formatState,
 		"trouble":         describeTrouble,
 		"jobOrPath":       jobOrPath,

@@ -39,7 +39,7 @@ func TestPageOfALargeJobIsSmallAndEscaped(t *testing.T) {
 
 func TestPageOfAnEmptyRun(t *testing.T) {
 	wantParts(t, renderPage(t, &record.Run{State: record.Starting}), "0s (0%)", "Nothing has gone wrong so far.")
-	wantParts(t, renderPage(t, &record.Run{State: record.Succeeded}), "Nothing went wrong.")
+	wantParts(t, renderPage(t, &record.Run{State: record.Finished}), "Nothing went wrong.")
 }
 
 // inspectorPage loads a page in a narrow frame, and writes down what the browser has made of the page. The verb is

@@ -79,7 +79,7 @@ func TestRunIsToldInOrder(t *testing.T) {
 	run.Incidents = append(run.Incidents, record.Incident{Attempt: 3, Output: []string{"last words"}})
 	text := Run(run)
 	wantParts(t, text,
-		"state    succeeded after 1h40m0s, with exit code 0", "lost     10m0s (10%)", "early notice",
+		"state    finished after 1h40m0s, with exit code 0", "lost     10m0s (10%)", "early notice",
 		"attempt 1: started at 22:00:00, first step after 2m0s",
 		"22:55:00 no progress for 5m0s after step 5009 (attempt 1)", "stacks, innermost call first:",
 		"attempt 2:", "late notice", "last output:\n  last words")

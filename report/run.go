@@ -16,7 +16,11 @@ func Run(run *record.Run) string {
 	var w textWriter
 	w.line("run %s", run.Dir)
 	if run.Slurm != nil {
-		w.row("job", "%s", describeJob(run.Slurm))
+		job := describeJob(run.Slurm)
+		if allocation := allocationToShow(run); allocation != "" {
+			job += ", with the allocation " + allocation
+		}
+		w.row("job", "%s", job)
 	}
 	w.row("command", "%s", Quote(run.Command...))
 	w.row("started", "%s on %s", formatDateTime(run.Started), run.Host)
@@ -67,15 +71,13 @@ func describeJob(job *record.SlurmJob) string {
 // writeNodes writes all nodes of a run that has more than one.
 func writeNodes(w *textWriter, run *record.Run) {
 	const nodesPerLine = 8
-	if len(run.Nodes) > 1 {
-		label := "nodes"
-		for line := range slices.Chunk(run.Nodes, nodesPerLine) {
-			w.row(label, "%s", strings.Join(line, " "))
-			label = ""
-		}
+	if len(run.Nodes) <= 1 {
+		return
 	}
-	if allocation := allocationToShow(run); allocation != "" {
-		w.row("slurm", "has allocated %s", allocation)
+	label := "nodes"
+	for line := range slices.Chunk(run.Nodes, nodesPerLine) {
+		w.row(label, "%s", strings.Join(line, " "))
+		label = ""
 	}
 }
 

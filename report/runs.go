@@ -44,9 +44,10 @@ const (
 	columnGap = 2
 	// maxJobColumns leaves room for the id of a task of an array. On a terminal, a longer path gets a line of its own.
 	maxJobColumns = 14
-	// On a terminal, names are shortened to maxNameColumns, and as far as minNameColumns if the table needs that.
-	maxNameColumns = 32
-	minNameColumns = 8
+	// On a terminal, names are shortened as far as usefulNameColumns to keep each run on one line, and as far as
+	// minNameColumns to keep the other columns from wrapping.
+	usefulNameColumns = 20
+	minNameColumns    = 8
 	// maxListedCulprits limits the lines about nodes below the table.
 	maxListedCulprits = 3
 )
@@ -92,13 +93,13 @@ func newRunRow(run *record.Run) runRow {
 	account := NewAccount(run)
 	lost := "-"
 	if account.LostSeconds > 0 {
-		lost = formatSeconds(account.LostSeconds)
+		lost = formatBriefly(account.LostSeconds)
 	}
 	return runRow{
 		jobColumn:      OneLine(jobOrPath(run)),
 		nameColumn:     nameOrCommand(run),
 		startedColumn:  formatDateMinute(run.Started),
-		lengthColumn:   formatSeconds(account.TotalSeconds),
+		lengthColumn:   formatBriefly(account.TotalSeconds),
 		stateColumn:    OneLine(formatState(run)),
 		attemptsColumn: fmt.Sprint(len(run.Attempts)),
 		lostColumn:     lost,
@@ -169,11 +170,13 @@ func (l *runsLayout) fit(rows []runRow, columns int) {
 			l.widths[jobColumn] = max(l.widths[jobColumn], cellWidth)
 		}
 	}
-	l.widths[nameColumn] = min(l.widths[nameColumn], maxNameColumns)
-	l.troubleBelow = l.widthUpTo(troubleColumn) > columns
-	if excess := l.widthUpTo(lostColumn) - columns; excess > 0 {
-		l.widths[nameColumn] = max(l.widths[nameColumn]-excess, minNameColumns)
+	longestName := l.widths[nameColumn]
+	roomForName := columns - (l.widthUpTo(troubleColumn) - longestName)
+	l.troubleBelow = roomForName < min(longestName, usefulNameColumns)
+	if l.troubleBelow {
+		roomForName = max(columns-(l.widthUpTo(lostColumn)-longestName), minNameColumns)
 	}
+	l.widths[nameColumn] = min(longestName, roomForName)
 }
 
 // widthUpTo returns the width of the table up to the end of a column.

@@ -24,7 +24,7 @@ func healthyRun(job, name string) *record.Run {
 		Nodes:    []string{"gpu000", "gpu001"},
 		Started:  atMinute(0),
 		Ended:    atMinute(100),
-		State:    record.Succeeded,
+		State:    record.Finished,
 		ExitCode: new(0),
 		Attempts: []record.Attempt{attemptAt(1, 0, 2, 100, 100)},
 	}
@@ -65,22 +65,22 @@ func TestRunsInAPipeHaveOneWholeLineEach(t *testing.T) {
 		got = append(got, strings.Join(strings.Fields(line), " "))
 	}
 	wantText(t, strings.Join(got, "\n"), `JOB NAME STARTED LENGTH STATE ATTEMPTS LOST TROUBLE
-48213_12 sweep-over-learning-rates-lr=0.0003 2026-01-01 22:00 1h40m0s failed (124) 2 10m0s rank-stuck: rank 1 on gpu000
-48212 学習\x1b[2J 2026-01-01 22:00 1h40m0s succeeded 1 -
-48211 llama 2026-01-01 22:00 1h40m0s succeeded 2 10m0s rank-stuck: rank 1 on gpu000
-'/scratch/u/my experiment' torchrun train.py 2026-01-01 22:00 1h40m0s succeeded 1 - slowdown`)
+48213_12 sweep-over-learning-rates-lr=0.0003 2026-01-01 22:00 1h40m failed (124) 2 10m0s rank-stuck: rank 1 on gpu000
+48212 学習\x1b[2J 2026-01-01 22:00 1h40m finished 1 -
+48211 llama 2026-01-01 22:00 1h40m finished 2 10m0s rank-stuck: rank 1 on gpu000
+'/scratch/u/my experiment' torchrun train.py 2026-01-01 22:00 1h40m finished 1 - slowdown`)
 }
 
 func TestRunsOnANarrowTerminal(t *testing.T) {
 	wantText(t, Runs(nightOfRuns(), Terminal{Columns: 80}, math.MaxInt), `
-JOB       NAME          STARTED           LENGTH   STATE         ATTEMPTS  LOST
-48213_12  sweep-….0003  2026-01-01 22:00  1h40m0s  failed (124)  2         10m0s
+JOB       NAME           STARTED           LENGTH  STATE         ATTEMPTS  LOST
+48213_12  sweep-…0.0003  2026-01-01 22:00  1h40m   failed (124)  2         10m0s
           rank-stuck: rank 1 on gpu000
-48212     学習\x1b[2J   2026-01-01 22:00  1h40m0s  succeeded     1         -
-48211     llama         2026-01-01 22:00  1h40m0s  succeeded     2         10m0s
+48212     学習\x1b[2J    2026-01-01 22:00  1h40m   finished      1         -
+48211     llama          2026-01-01 22:00  1h40m   finished      2         10m0s
           rank-stuck: rank 1 on gpu000
 '/scratch/u/my experiment'
-          torchr…in.py  2026-01-01 22:00  1h40m0s  succeeded     1         -
+          torchr…ain.py  2026-01-01 22:00  1h40m   finished      1         -
           slowdown
 
 4 runs, 3 with trouble. "stepwatch report JOB" tells what happened in one.
@@ -89,7 +89,7 @@ The culprit was on gpu000 in 2 of that node's 4 runs.
 }
 
 func TestRunsKeepTheirJobsAndTroubleAtAnyWidth(t *testing.T) {
-	const leastColumnsThatFit = 76
+	const leastColumnsThatFit = 75
 	for columns := 1; columns < 200; columns++ {
 		text := Runs(nightOfRuns(), Terminal{Columns: columns}, 3)
 		wantParts(t, text, "48213_12", "rank 1 on gpu000", "48212", "48211", "4 runs", "1 earlier run")
@@ -178,6 +178,6 @@ func TestAReportNamesItsJobAndAllItsNodes(t *testing.T) {
 	for i := range 100 {
 		run.Nodes = append(run.Nodes, fmt.Sprintf("gpu%03d", i))
 	}
-	wantParts(t, Run(run), slices.Concat([]string{"job      5_7 (sweep)", "nodes "}, run.Nodes, []string{"gpu["})...)
+	wantParts(t, Run(run), slices.Concat([]string{"job      5_7 (sweep)", "gpu[", "nodes "}, run.Nodes)...)
 	wantParts(t, renderPage(t, run), slices.Concat([]string{"Job 5_7: sweep", "100 nodes"}, run.Nodes)...)
 }

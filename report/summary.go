@@ -113,7 +113,8 @@ func Trouble(run *record.Run) []string {
 	return trouble
 }
 
-// describeTrouble gives a run's last cause with its culprit, and then the trouble that the run's state does not tell.
+// describeTrouble gives a run's last cause with its culprit, and then its other trouble. The state has a column of
+// its own, and is repeated only if there is nothing else to say.
 func describeTrouble(run *record.Run) string {
 	var parts []string
 	for _, kind := range Trouble(run) {
@@ -124,6 +125,9 @@ func describeTrouble(run *record.Run) string {
 		default:
 			parts = append(parts, kind)
 		}
+	}
+	if len(parts) == 0 && slices.Contains(troubleStates, run.State) {
+		return run.State
 	}
 	return strings.Join(parts, "; ")
 }

@@ -65,6 +65,15 @@ func Duration(d time.Duration) string {
 	return d.Round(time.Second).String()
 }
 
+// formatBriefly is formatSeconds for a table. From an hour on, it leaves out the seconds.
+func formatBriefly(seconds float64) string {
+	duration := fromSeconds(seconds).Round(time.Second)
+	if duration < time.Hour {
+		return formatSeconds(seconds)
+	}
+	return fmt.Sprintf("%dh%02dm", duration/time.Hour, duration%time.Hour/time.Minute)
+}
+
 // Quote joins words into a command line from which a shell would read the same words back.
 func Quote(words ...string) string {
 	quoted := make([]string, len(words))

@@ -25,7 +25,7 @@ func TestTheRecordHasTheNodesOfAllAttempts(t *testing.T) {
 		if want := []string{"gpu-9", "gpu-17", "gpu-20"}; !slices.Equal(f.record.Nodes, want) {
 			t.Errorf("the nodes are %q, want %q", f.record.Nodes, want)
 		}
-		if f.record.State != record.Succeeded {
+		if f.record.State != record.Finished {
 			t.Errorf("the state is %q", f.record.State)
 		}
 	})
