@@ -43,8 +43,8 @@ func usageError(command *cli.Command, err error) error {
 	help := "stepwatch " + command.Name + " --help"
 	if name, isUnknown := strings.CutPrefix(message, "flag provided but not defined: -"); isUnknown {
 		message = "unknown flag --" + name
-		if similar := similarFlag(command, name); similar != "" {
-			return fmt.Errorf("%s; did you mean %s? See %s", message, similar, help)
+		if meant := suggestName(name, flagNames(command)); meant != "" {
+			return fmt.Errorf("%s; did you mean --%s? See %s", message, meant, help)
 		}
 	} else if name, lacksValue := strings.CutPrefix(message, "flag needs an argument: -"); lacksValue {
 		message = "--" + name + " needs a value"
@@ -52,13 +52,12 @@ func usageError(command *cli.Command, err error) error {
 	return errors.New(message + "; see " + help)
 }
 
-// similarFlag returns the library's suggestion, with its dashes, if that begins with the same letter as name.
-func similarFlag(command *cli.Command, name string) string {
-	suggestion := cli.SuggestFlag(command.VisibleFlags(), name, true)
-	if name == "" || !strings.HasPrefix(suggestion, "--"+name[:1]) {
-		return ""
+func flagNames(command *cli.Command) []string {
+	var names []string
+	for _, flag := range command.VisibleFlags() {
+		names = append(names, flag.Names()[0])
 	}
-	return suggestion
+	return names
 }
 
 // atMostArguments rejects a command line with more than n arguments.

@@ -38,5 +38,9 @@ func runDemo() error {
 	}
 	args := []string{"--timeout", "4", "python3", script}
 	fmt.Println("$ stepwatch", report.Quote(args...))
-	return dispatch(args)
+	// The user's settings are for real jobs. They could keep the demo from restarting, or send a message about it.
+	for _, name := range settingNames() {
+		os.Unsetenv(variableOf(name))
+	}
+	return dispatch(append([]string{"--config", os.DevNull}, args...))
 }

@@ -23,37 +23,52 @@ const doctorCommandName = "doctor"
 func doctorCommand() *cli.Command {
 	return &cli.Command{
 		Name:      doctorCommandName,
-		Usage:     "say what works on this machine, and how to mend the rest",
-		UsageText: "stepwatch doctor [--json] [--python PATH] [[--timeout TIME] -- COMMAND...]",
-		Description: "With a COMMAND, it runs a tiny Python job through your wrapper or container, " +
-			"in the place of your training.\nFor example: stepwatch doctor -- apptainer exec image.sif",
+		Usage:     "check what works on this machine, and show your settings",
+		UsageText: "stepwatch doctor [--json] [--config FILE] [--python PATH] [[--timeout TIME] -- COMMAND...]",
+		Description: "With a COMMAND, doctor tries your wrapper or container, with a tiny Python job instead of " +
+			"your training.\nFor example: stepwatch doctor -- apptainer exec image.sif",
 		Flags: []cli.Flag{
 			jsonFlag(),
+			configFlag(""),
 			&cli.StringFlag{
 				Name:        "python",
 				DefaultText: doctor.DefaultPython,
-				Usage:       "try the hook in the Python at `PATH`",
+				Usage:       "check that stepwatch can count steps in the Python at `PATH`",
 			},
 			&cli.StringFlag{
 				Name:        "timeout",
 				DefaultText: "15m",
-				Usage:       "the `TIME` that COMMAND may take to start the job",
+				Usage:       "give COMMAND this `TIME` to start the job",
 			},
 		},
-		Action: func(c *cli.Context) error {
-			results, err := examine(c)
-			if err != nil {
-				return err
-			}
-			return show(c, map[string]any{"checks": results}, func() string { return doctorText(results) })
-		},
+		Action: runDoctor,
 	}
 }
 
-func examine(c *cli.Context) ([]doctor.Result, error) {
+func runDoctor(c *cli.Context) error {
+	runArgs, command := splitPastedLine(c.Args().Slice())
+	results, err := examine(c, command)
+	if err != nil {
+		return err
+	}
+	if isGiven(c, "config") {
+		runArgs = append([]string{"--config", c.String("config")}, runArgs...)
+	}
+	shown, settingsResults := examineSettings(runArgs)
+	for _, result := range settingsResults {
+		if len(command) == 0 || !result.Works { // The checks of a wrapper stand alone, unless a setting is wrong.
+			results = append(results, result)
+		}
+	}
+	return show(c, map[string]any{"checks": results, "settings": shown}, func() string {
+		return doctorText(results) + settingsText(shown)
+	})
+}
+
+func examine(c *cli.Context, command []string) ([]doctor.Result, error) {
 	flags := flagReader{context: c}
 	wrapper := doctor.Wrapper{
-		Command:      withoutLeadingStepwatch(c.Args().Slice()),
+		Command:      command,
 		Python:       c.String("python"),
 		StartTimeout: flags.durationOr("timeout", 15*time.Minute),
 	}
@@ -92,23 +107,24 @@ func examineUntilSignal(c *cli.Context, wrapper doctor.Wrapper) ([]doctor.Result
 	}
 }
 
-// withoutLeadingStepwatch drops "stepwatch run" and its flags from a line that the user has pasted whole.
-func withoutLeadingStepwatch(command []string) []string {
-	if len(command) == 0 || filepath.Base(command[0]) != "stepwatch" {
-		return command
+// splitPastedLine separates "stepwatch run" and its flags from the command, in a line that the user has pasted whole.
+func splitPastedLine(line []string) (runFlags, command []string) {
+	if len(line) == 0 || filepath.Base(line[0]) != "stepwatch" {
+		return nil, line
 	}
-	command = command[1:]
-	if len(command) > 0 && command[0] == runCommandName {
-		command = command[1:]
+	line = line[1:]
+	if len(line) > 0 && line[0] == runCommandName {
+		line = line[1:]
 	}
-	for len(command) > 0 && strings.HasPrefix(command[0], "-") {
-		words := 1
-		if takesValue(runCommand(), strings.TrimLeft(command[0], "-")) {
-			words = 2
+	end := 0
+	for end < len(line) && strings.HasPrefix(line[end], "-") {
+		if takesValue(runCommand(), strings.TrimLeft(line[end], "-")) {
+			end++
 		}
-		command = command[min(words, len(command)):]
+		end++
 	}
-	return command
+	end = min(end, len(line))
+	return line[:end], line[end:]
 }
 
 func doctorText(results []doctor.Result) string {

@@ -5,41 +5,32 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/urfave/cli/v2"
 )
 
-// variableOf returns the environment variable that can stand in for a flag.
-func variableOf(flag string) string {
-	return "STEPWATCH_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
-}
-
-// flagCategory is a heading in a command's help. Its methods declare flags that can also be given in the environment.
+// flagCategory is a heading in a command's help. Its methods declare the flags that are settings, and so can also be
+// given in a variable or in the config file.
 type flagCategory string
 
 // value declares a flag with a value. All values are strings to the library, and a flagReader parses them, so that
-// an error says where the value came from and what is expected. defaultText is only shown in the help.
+// an error says where the value came from and what is expected. defaultText is only shown to the user.
 func (c flagCategory) value(name, defaultText, usage string) cli.Flag {
-	variables := []string{variableOf(name)}
-	return &cli.StringFlag{Category: string(c), Name: name, DefaultText: defaultText, Usage: usage, EnvVars: variables}
+	return &cli.StringFlag{Category: string(c), Name: name, DefaultText: defaultText, Usage: usage}
 }
 
 // toggle declares a flag without a value.
 func (c flagCategory) toggle(name, usage string) cli.Flag {
-	variables := []string{variableOf(name)}
-	return &cli.BoolFlag{Category: string(c), Name: name, Usage: usage, DisableDefaultText: true, EnvVars: variables}
+	return &cli.BoolFlag{Category: string(c), Name: name, Usage: usage, DisableDefaultText: true}
 }
 
-// repeatable declares a flag that can be given many times, or once in the environment.
+// repeatable declares a flag that can be given many times, once in a variable, or as a list in the config file.
 func (c flagCategory) repeatable(name, usage string) cli.Flag {
-	variables := []string{variableOf(name)}
-	return &cli.StringSliceFlag{Category: string(c), Name: name, Usage: usage, KeepSpace: true, EnvVars: variables}
+	return &cli.StringSliceFlag{Category: string(c), Name: name, Usage: usage, KeepSpace: true}
 }
 
 // commandSwitch declares a flag that has no value and no environment variable.
@@ -63,29 +54,33 @@ type flagReader struct {
 	err     error
 }
 
-// isGiven reports whether a flag was given, on the command line or by its variable. Context.IsSet would run a regular
-// expression on the names of all flags each time, which adds a millisecond to every launch.
+// isGiven reports whether a flag has a value from any source. Context.IsSet would run a regular expression on the names
+// of all flags each time, which adds a millisecond to every launch.
 func isGiven(c *cli.Context, name string) bool { return slices.Contains(c.LocalFlagNames(), name) }
 
-// parse calls read with a flag's value, if the flag was given. An empty variable counts as not given.
+// parse calls read with a flag's value, if the flag was given.
 func (f *flagReader) parse(name string, read func(text string) error) {
-	text := f.context.String(name)
-	source := "--" + name
-	variable, variableIsSet := os.LookupEnv(variableOf(name))
-	fromVariable := variableIsSet && variable == text
-	if fromVariable {
-		source = variableOf(name)
-	}
-	if !isGiven(f.context, name) || fromVariable && text == "" {
+	if !isGiven(f.context, name) {
 		return
 	}
+	text := f.context.String(name)
 	if err := read(text); err != nil {
-		f.reject(text, source, err)
+		f.reject(name, text, err)
 	}
 }
 
-func (f *flagReader) reject(text, source string, problem error) {
-	f.err = cmp.Or(f.err, fmt.Errorf("bad value %q for %s: %w", text, source, problem))
+func (f *flagReader) reject(name, text string, problem error) {
+	f.err = cmp.Or(f.err, fmt.Errorf("bad value %q for %s: %w", text, sourceOf(f.context, name).name, problem))
+}
+
+// givesWayTo reports whether a setting of the config file is dropped for a toggle that contradicts it, and that has
+// been given for this run alone.
+func (f *flagReader) givesWayTo(name, toggle string) bool {
+	return f.context.Bool(toggle) && f.isFromConfigFile(name) && !f.isFromConfigFile(toggle)
+}
+
+func (f *flagReader) isFromConfigFile(name string) bool {
+	return sourceOf(f.context, name).kind == fromConfigFile
 }
 
 // duration returns nil for a flag that was not given.
@@ -118,9 +113,10 @@ func (f *flagReader) countOr(name string, fallback int) int {
 
 // toggleThatNeedsHook reads a flag without a value, which is an error together with --no-inject.
 func (f *flagReader) toggleThatNeedsHook(name string) bool {
-	isOn := f.context.Bool(name)
+	isOn := f.context.Bool(name) && !f.givesWayTo(name, "no-inject")
 	if isOn && f.context.Bool("no-inject") {
-		f.err = cmp.Or(f.err, fmt.Errorf("cannot use --%s with --no-inject: it needs the Python hook", name))
+		const format = "cannot use %s with %s: it needs the Python hook"
+		f.err = cmp.Or(f.err, fmt.Errorf(format, sourceOf(f.context, name).name, sourceOf(f.context, "no-inject").name))
 	}
 	return isOn
 }
@@ -148,7 +144,7 @@ func (f *flagReader) globs(name string) []string {
 	patterns := f.list(name)
 	for _, pattern := range patterns {
 		if _, err := filepath.Match(pattern, ""); err != nil {
-			f.reject(pattern, "--"+name, err)
+			f.reject(name, pattern, err)
 		}
 	}
 	return patterns

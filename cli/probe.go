@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"os"
+
 	"github.com/urfave/cli/v2"
 
 	"stepwatch/probes"
@@ -16,13 +18,22 @@ func probeCommand() *cli.Command {
 		Usage:       "check this node's health now",
 		UsageText:   "stepwatch probe [--json] [--check CMD]... [--probe-timeout TIME]",
 		Description: "Exits with 0 if it is healthy, 1 if it is unhealthy, and 2 if that is unknown.",
-		Flags:       []cli.Flag{jsonFlag(), checkFlag(""), probeTimeoutFlag("")},
+		Flags:       []cli.Flag{jsonFlag(), checkFlag(""), probeTimeoutFlag(""), configFlag("")},
 		Before:      atMostArguments(0),
 		Action:      probe,
 	}
 }
 
 func probe(c *cli.Context) error {
+	names := []string{"check", "probe-timeout"}
+	// A --check command gets this variable empty. Such a command may call "stepwatch probe", which must not start the
+	// config file's checks again.
+	if value, isSet := os.LookupEnv(variableOf("check")); isSet && value == "" {
+		names = names[1:]
+	}
+	if err := loadSettings(c, names...); err != nil {
+		return err
+	}
 	flags := &flagReader{context: c}
 	config := health.Config{Checks: flags.list("check"), Timeout: flags.probeTimeout()}
 	if flags.err != nil {

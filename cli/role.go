@@ -1,6 +1,10 @@
 package cli
 
+// This file finds out whether this stepwatch leads its job, and passes a leader's settings on to its inner agents.
+
 import (
+	"cmp"
+	"os"
 	"slices"
 
 	"github.com/urfave/cli/v2"
@@ -8,14 +12,71 @@ import (
 	"stepwatch/supervisor/cluster"
 )
 
-// identityFlags say which stepwatch of a job this one is. A leader hands all other flags to the agents it starts.
-var identityFlags = []string{"nodes", "node-rank", "leader", "node-name", cluster.AgentFlag}
+// ownFlags concern only the stepwatch that was given them. A leader hands all other flags to the agents it starts.
+var ownFlags = []string{"nodes", "node-rank", "leader", "node-name", "config", cluster.AgentFlag}
 
-// leaderKey names an inner agent's contact in the app's metadata.
-const leaderKey = "leader"
+const (
+	// leaderKey names an inner agent's contact in the app's metadata.
+	leaderKey = "leader"
+	// overriddenVariablesKey names, among the flags that a leader sends, the variables that its command line has
+	// beaten. The agents inherit those variables, and must ignore them too. Each value has the form NAME=value.
+	overriddenVariablesKey = "overridden-variables"
+)
 
-// readRole finds out whether this stepwatch leads, is a peer or is an agent. An agent that its leader has started
-// also takes over those of the leader's flags that it was not given itself.
+// loadRunSettings is loadSettings for "run". An inner agent takes its leader's settings in the place of the config
+// file, which its node or container may lack.
+func loadRunSettings(c *cli.Context) error {
+	leader := findLeader(c)
+	variables := settingsFromVariables(settingNames())
+	if leader != nil {
+		for name, variable := range variables {
+			if slices.Contains(leader.Flags[overriddenVariablesKey], variableOf(name)+"="+variable.values[0]) {
+				delete(variables, name)
+			}
+		}
+	}
+	if err := variables.apply(c); err != nil {
+		return err
+	}
+	isAgent := leader != nil || c.Bool(cluster.AgentFlag)
+	if !isAgent || sourceOf(c, "config").kind == fromCommandLine {
+		if err := loadConfigFile(c, settingNames()); err != nil {
+			return err
+		}
+	}
+	if leader == nil {
+		return nil
+	}
+	c.App.Metadata[leaderKey] = leader
+	if err := settingsFromLeader(leader).apply(c); err != nil {
+		return err
+	}
+	keepRecordOutOfContainer(c)
+	return nil
+}
+
+// findLeader returns the contact of the outer stepwatch, or nil if this stepwatch is no inner agent. readRole reports
+// any error later.
+func findLeader(c *cli.Context) *cluster.Contact {
+	if nodes := cmp.Or(c.String("nodes"), os.Getenv(variableOf("nodes"))); nodes != "" && nodes != "0" {
+		return nil
+	}
+	role, _ := cluster.FindRole(0, -1, "")
+	return role.Outer
+}
+
+// settingsFromLeader leaves out unknown flags. They come from another version, which the agent is told when it joins.
+func settingsFromLeader(leader *cluster.Contact) settings {
+	inherited := settings{}
+	for _, name := range settingNames() {
+		if values, isSent := leader.Flags[name]; isSent {
+			inherited[name] = setting{values: values, source: source{kind: fromLeader, name: "--" + name}}
+		}
+	}
+	return inherited
+}
+
+// readRole finds out whether this stepwatch leads, is a peer or is an agent.
 func readRole(flags *flagReader) (cluster.Role, error) {
 	nodes := flags.countOr("nodes", 0)
 	rank := flags.countOr("node-rank", -1)
@@ -23,25 +84,10 @@ func readRole(flags *flagReader) (cluster.Role, error) {
 	if flags.err != nil {
 		return cluster.Role{}, flags.err
 	}
-	role, err := cluster.FindRole(nodes, rank, leader)
-	if err != nil || role.Outer == nil {
-		return role, err
-	}
-	flags.context.App.Metadata[leaderKey] = role.Outer
-	for name, values := range role.Outer.Flags {
-		if isGiven(flags.context, name) || name == userRulesKey {
-			continue
-		}
-		for _, value := range values {
-			// An unknown flag comes from another version, which the agent will be told when it joins.
-			_ = flags.context.Set(name, value)
-		}
-	}
-	keepRecordOutOfContainer(flags.context)
-	return role, nil
+	return cluster.FindRole(nodes, rank, leader)
 }
 
-// leaderOf returns the contact that readRole has found, or nil if this stepwatch is no inner agent.
+// leaderOf returns the contact that loadRunSettings has found, or nil if this stepwatch is no inner agent.
 func leaderOf(c *cli.Context) *cluster.Contact {
 	leader, _ := c.App.Metadata[leaderKey].(*cluster.Contact)
 	return leader
@@ -55,20 +101,22 @@ func isInherited(c *cli.Context, leader *cluster.Contact, name string) bool {
 
 // flagsForAgents returns the values of the flags that were given, by name.
 func flagsForAgents(c *cli.Context) map[string][]string {
-	given := map[string][]string{}
-	for _, flag := range c.Command.Flags {
+	sent := map[string][]string{}
+	for _, flag := range c.Command.VisibleFlags() {
 		name := flag.Names()[0]
-		if !isGiven(c, name) || slices.Contains(identityFlags, name) {
+		if !isGiven(c, name) || slices.Contains(ownFlags, name) {
 			continue
 		}
-		if _, repeats := flag.(*cli.StringSliceFlag); repeats {
-			given[name] = c.StringSlice(name)
-		} else if value := c.String(name); value != "" {
-			given[name] = []string{value}
+		if values := valuesOf(c, flag); !slices.Equal(values, []string{""}) {
+			sent[name] = values
+		}
+		variable := variableOf(name)
+		if value := os.Getenv(variable); value != "" && sourceOf(c, name).kind == fromCommandLine {
+			sent[overriddenVariablesKey] = append(sent[overriddenVariablesKey], variable+"="+value)
 		}
 	}
 	if rules := rulesForAgents(c); rules != "" {
-		given[userRulesKey] = []string{rules}
+		sent[userRulesKey] = []string{rules}
 	}
-	return given
+	return sent
 }

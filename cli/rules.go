@@ -4,12 +4,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 
 	"github.com/urfave/cli/v2"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"stepwatch/diagnose"
 	"stepwatch/restart/cordon"
@@ -17,8 +13,6 @@ import (
 )
 
 const (
-	// maxRulesBytes bounds a file of rules.
-	maxRulesBytes = 1 << 20
 	// maxSentRulesBytes bounds the rules that a leader sends to its agents. They travel in a variable, which Linux
 	// limits to 128 KiB, and quoting can double their size.
 	maxSentRulesBytes = 32 << 10
@@ -30,10 +24,18 @@ func rulesFlag(category flagCategory) cli.Flag {
 	return category.repeatable("rules", "add the error, progress and frame rules in `FILE`")
 }
 
-// readRules returns the built-in rules, with those of --rules in front of them.
+// readRules is loadSettings and compileRules for a command that has no other setting than its rules.
 func readRules(c *cli.Context) (*diagnose.Rules, error) {
+	if err := loadSettings(c, "rules"); err != nil {
+		return nil, err
+	}
+	return compileRules(c)
+}
+
+// compileRules returns the built-in rules, with those of --rules and of the config file in front of them.
+func compileRules(c *cli.Context) (*diagnose.Rules, error) {
 	if leader := leaderOf(c); leader != nil || c.Bool(cluster.AgentFlag) {
-		return readAgentRules(c, leader), nil
+		return compileAgentRules(c, leader), nil
 	}
 	userRules, err := readUserRules(c)
 	if err != nil {
@@ -45,24 +47,22 @@ func readRules(c *cli.Context) (*diagnose.Rules, error) {
 		return rules, nil
 	}
 	const maxShown = 10
-	for _, problem := range problems[:min(len(problems), maxShown)] {
-		printError(problem.Error())
+	if hidden := len(problems) - maxShown; hidden > 0 {
+		problems = append(problems[:maxShown], fmt.Errorf("%d more rules are bad", hidden))
 	}
-	if len(problems) > maxShown {
-		printError(fmt.Sprintf("%d more rules are bad", len(problems)-maxShown))
-	}
-	return nil, exitCode(exitOwnError)
+	return nil, errorList(problems)
 }
 
-// readAgentRules is readRules for an inner agent, which must not fail its task over a file that only the leader sees.
-// leader is nil if srun has not passed the contact on.
-func readAgentRules(c *cli.Context, leader *cluster.Contact) *diagnose.Rules {
+// compileAgentRules is for an inner agent, which must not fail its task over a file that only the leader sees. leader
+// is nil if srun has not passed the contact on.
+func compileAgentRules(c *cli.Context, leader *cluster.Contact) *diagnose.Rules {
 	if leader == nil {
 		return diagnose.NewRules()
 	}
 	var userRules []diagnose.UserRule
 	var err error
-	if sent := leader.Flags[userRulesKey]; len(sent) == 1 && isInherited(c, leader, "rules") {
+	hasOwnRules := len(appliedTo(c).inlineRules) > 0
+	if sent := leader.Flags[userRulesKey]; len(sent) == 1 && isInherited(c, leader, "rules") && !hasOwnRules {
 		err = json.Unmarshal([]byte(sent[0]), &userRules)
 	} else {
 		userRules, err = readUserRules(c)
@@ -77,13 +77,13 @@ func readAgentRules(c *cli.Context, leader *cluster.Contact) *diagnose.Rules {
 	return rules
 }
 
-// rulesForAgents returns the JSON of the rules that readRules has read. It returns "" if there are none, or if the
+// rulesForAgents returns the JSON of the rules that compileRules has read. It returns "" if there are none, or if the
 // agents must read the files themselves.
 func rulesForAgents(c *cli.Context) string {
-	if len(c.StringSlice("rules")) == 0 {
+	userRules, _ := c.App.Metadata[userRulesKey].([]diagnose.UserRule)
+	if len(userRules) == 0 && len(c.StringSlice("rules")) == 0 {
 		return ""
 	}
-	userRules, _ := c.App.Metadata[userRulesKey].([]diagnose.UserRule)
 	encoded, _ := json.Marshal(userRules) // A rule holds nothing that JSON cannot encode.
 	if len(encoded) > maxSentRulesBytes {
 		return ""
@@ -95,25 +95,16 @@ func readUserRules(c *cli.Context) ([]diagnose.UserRule, error) {
 	flags := flagReader{context: c}
 	var userRules []diagnose.UserRule
 	for _, path := range flags.list("rules") {
-		text, err := readRulesFile(path)
+		text, err := readUserFile(path)
 		if err != nil {
 			return nil, fmt.Errorf("cannot read the rules in %s: %w", path, err)
 		}
 		userRules = append(userRules, diagnose.ParseUserRules(path, text)...)
 	}
-	return userRules, nil
+	return append(userRules, appliedTo(c).inlineRules...), nil
 }
 
-func readRulesFile(path string) (string, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return "", errors.Unwrap(err) // The caller names the file.
-	}
-	defer file.Close()
-	decoded := transform.NewReader(file, unicode.BOMOverride(transform.Nop))
-	text, err := io.ReadAll(io.LimitReader(decoded, maxRulesBytes+1))
-	if len(text) > maxRulesBytes {
-		return "", fmt.Errorf("the file is larger than %d MiB", maxRulesBytes>>20)
-	}
-	return string(text), err
-}
+// errorList is several errors, of which each is printed on a line of its own.
+type errorList []error
+
+func (l errorList) Error() string { return errors.Join(l...).Error() }

@@ -1,6 +1,12 @@
 package cli
 
 import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+
 	"github.com/urfave/cli/v2"
 
 	"stepwatch/internal/proc"
@@ -66,7 +72,10 @@ func runFlags() []cli.Flag {
 
 		reporting.value("dir", "", "keep the record in `DIR`"),
 		reporting.value("collect", "", "run `CMD` for each culprit before the kill, with STEPWATCH_PID set"),
-		reporting.value("on-incident", "", "run `CMD` after each incident, with the incident as JSON on stdin"),
+		reporting.value("on-exit", "", "run `CMD` when the run ends, whatever its outcome"),
+		reporting.value("on-incident", "", "run `CMD` after each hang or crash"),
+		reporting.value("on-warning", "", "run `CMD` at each warning that calls for a person"),
+		configFlag(reporting),
 		reporting.value("metrics-listen", "", "serve Prometheus metrics at `HOST:PORT`"),
 		reporting.value("metrics-file", "", "keep Prometheus metrics in `FILE`"),
 		reporting.toggle("verbose", "log each look at the job, and each decision"),
@@ -95,6 +104,12 @@ func run(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := checkCommand(c.Args().Slice()); err != nil {
+		return err
+	}
+	for _, problem := range unknownVariables(os.Environ()) {
+		config.Warnings = append(config.Warnings, "warning: "+problem)
+	}
 	if c.Bool(cluster.AgentFlag) && config.Cluster.Role.Outer == nil {
 		// srun has not passed the leader's variables on, so this agent has no leader and only runs the command.
 		return proc.Exec(config.Cluster.Node.Command)
@@ -104,4 +119,19 @@ func run(c *cli.Context) error {
 	code := supervisor.Run(config)
 	proc.DieIfInterrupted(code)
 	return exitCode(code)
+}
+
+// checkCommand rejects a missing command, and the unit of a duration that has been taken for the command, as in
+// "--timeout 2 hours python".
+func checkCommand(command []string) error {
+	if len(command) == 0 {
+		return errors.New("no command to run; try: stepwatch python train.py, or stepwatch --help")
+	}
+	if unitCalled(strings.ToLower(command[0])) == 0 {
+		return nil
+	}
+	if _, err := exec.LookPath(command[0]); err != nil {
+		return fmt.Errorf(`%q is not a command; put a duration with a space in quotes, as in "2 hours"`, command[0])
+	}
+	return nil
 }

@@ -20,14 +20,17 @@ import (
 
 // readRunConfig turns the flags of "run", and what the scheduler's variables say, into the supervisor's settings.
 func readRunConfig(c *cli.Context) (supervisor.Config, error) {
+	if err := loadRunSettings(c); err != nil {
+		return supervisor.Config{}, err
+	}
 	flags := &flagReader{context: c}
-	role, err := readRole(flags) // This comes first, because it can add the leader's flags.
+	role, err := readRole(flags)
 	if err != nil {
 		return supervisor.Config{}, err
 	}
 	limits := readMachineConfig(flags)
 	local := readNodeConfig(flags, role)
-	local.Rules, err = readRules(c)
+	local.Rules, err = compileRules(c)
 	if err != nil {
 		return supervisor.Config{}, err
 	}
@@ -45,11 +48,15 @@ func readRunConfig(c *cli.Context) (supervisor.Config, error) {
 			WarmRestart:         flags.toggleThatNeedsHook("warm-restart") && !limits.Observe,
 			Flags:               flagsForAgents(c),
 		},
-		Machine:        limits,
-		Cordon:         cordons,
-		IsRerun:        c.String("job-id") != "" || cordon.RequeueCount() > 0,
-		OnCordon:       c.String("on-cordon"),
-		OnIncident:     c.String("on-incident"),
+		Machine: limits,
+		Cordon:  cordons,
+		IsRerun: c.String("job-id") != "" || cordon.RequeueCount() > 0,
+		Commands: supervisor.UserCommands{
+			OnExit:     c.String("on-exit"),
+			OnIncident: c.String("on-incident"),
+			OnWarning:  c.String("on-warning"),
+			OnCordon:   c.String("on-cordon"),
+		},
 		MetricsAddress: flags.address("metrics-listen"),
 		MetricsFile:    c.String("metrics-file"),
 		Dir:            c.String("dir"),
@@ -58,9 +65,6 @@ func readRunConfig(c *cli.Context) (supervisor.Config, error) {
 	readSavingFlags(flags, &config)
 	if config.IsRerun || cordon.SlurmJobID() != "" { // Any Slurm job may be requeued later.
 		config.BudgetName = cordon.Digest(os.Getenv("SLURM_ARRAY_TASK_ID"), os.Getenv("SLURM_PROCID"), local.Command)
-	}
-	if flags.err == nil && len(local.Command) == 0 {
-		return config, errors.New("no command to run; try: stepwatch python train.py, or stepwatch --help")
 	}
 	return config, flags.err
 }
@@ -108,6 +112,9 @@ func readNodeConfig(flags *flagReader, role cluster.Role) node.Config {
 	config.ChecksRunInContainer = inheritsChecksInContainer(c)
 	flags.parse("node-name", cordon.CheckNodeName)
 	flags.parse("progress-regex", func(text string) (err error) {
+		if flags.givesWayTo("progress-regex", "no-capture") {
+			return nil
+		}
 		config.ProgressPattern, err = regexp.Compile(text)
 		switch {
 		case err != nil:

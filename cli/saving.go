@@ -23,14 +23,20 @@ func readSavingFlags(flags *flagReader, config *supervisor.Config) {
 		config.SaveSignal, err = parseSaveSignal(text)
 		return err
 	})
+	warnOfNoEffect := func(name, circumstance string) {
+		// The config file serves all of a user's jobs, so a setting there need not fit this job.
+		if !flags.isFromConfigFile(name) {
+			config.Warnings = append(config.Warnings, "warning: --"+name+" does nothing "+circumstance)
+		}
+	}
 	switch {
 	case config.RequeueBefore == 0 && config.SaveSignal != 0:
-		config.Warnings = append(config.Warnings, "warning: --save-signal does nothing without --requeue-before")
+		warnOfNoEffect("save-signal", "without --requeue-before")
 	case config.RequeueBefore > 0 && !local.Restarts:
-		config.Warnings = append(config.Warnings, "warning: --requeue-before does nothing with --observe")
+		warnOfNoEffect("requeue-before", "with --observe")
 		config.RequeueBefore = 0
 	case config.RequeueBefore > 0 && cordon.SlurmJobID() == "":
-		config.Warnings = append(config.Warnings, "warning: --requeue-before does nothing outside a Slurm job")
+		warnOfNoEffect("requeue-before", "outside a Slurm job")
 		config.RequeueBefore = 0
 	}
 	local.SavesBeforeTimeLimit = config.RequeueBefore > 0

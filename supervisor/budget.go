@@ -99,8 +99,8 @@ func (r *run) recordOrigin() {
 		return
 	}
 	r.warned.noResume = true
-	const warning = "warning: attempt %d has started again from step 0, after step %d was reached: " +
+	const warning = "attempt %d has started again from step 0, after step %d was reached: " +
 		"the script does not resume, or had yet to save a checkpoint; " +
 		"if it does resume, pass its step to stepwatch.beat"
-	r.warn(fmt.Sprintf(warning, a.number, *budget.BestStep))
+	r.alert(record.WarningNoResume, fmt.Sprintf(warning, a.number, *budget.BestStep))
 }

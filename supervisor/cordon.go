@@ -1,7 +1,6 @@
 package supervisor
 
 import (
-	"context"
 	"time"
 
 	"stepwatch/internal/guard"
@@ -11,7 +10,6 @@ import (
 	"stepwatch/restart/cordon"
 	"stepwatch/supervisor/evidence"
 	"stepwatch/supervisor/machine"
-	"stepwatch/supervisor/node"
 )
 
 // This file keeps the job off bad nodes: before its first launch, and after an incident.
@@ -101,7 +99,7 @@ func (r *run) cordonNodes(closed record.Incident, runEnds bool) {
 
 		forNode := closed
 		forNode.Host = planned.Node
-		r.runUserCommand("--on-cordon", r.config.OnCordon, forNode)
+		r.notify(r.followUpsCtx, incidentNotification("cordon", r.config.Commands.OnCordon, forNode), r.postWarning)
 	}
 	if !mayRequeue || r.followUpsCtx.Err() != nil {
 		return
@@ -111,25 +109,4 @@ func (r *run) cordonNodes(closed record.Incident, runEnds bool) {
 		r.postWarning(err.Error())
 	}
 	r.post(func() { r.requeue = requeue })
-}
-
-func (r *run) runRequeue() {
-	ctx, cancel := context.WithTimeout(context.Background(), cordon.SchedulerTimeout)
-	defer cancel()
-	err := r.requeue.Run(ctx)
-	if err == nil {
-		return
-	}
-	r.log.warn(err.Error())
-	r.log.flush()
-	// After a cordon, --on-incident has already run. The loop has ended, so the command is run directly.
-	if r.requeue.Exclude == "" && r.config.OnIncident != "" {
-		incident := r.incidentOfMissingRequeue(err.Error())
-		timeout := r.config.Cluster.Node.ProbeTimeout
-		err = node.RunIncidentCommand(context.Background(), timeout, r.config.OnIncident, incident, r.record.Dir())
-		if err != nil {
-			r.log.warn("warning: the --on-incident command " + err.Error())
-			r.log.flush()
-		}
-	}
 }

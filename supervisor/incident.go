@@ -31,7 +31,13 @@ func (r *run) warnOfStall(warning machine.Warn) {
 		headline += "; waiting"
 	}
 	r.log.printBlock(headline, report.Incident(stall, ""))
-	r.appendEvent(record.Event{Kind: record.Warned, Message: oneLineSummary(stall)})
+	event := record.Event{Kind: record.Warned, Message: oneLineSummary(stall)}
+	// A stall needs nobody yet if it becomes an incident by itself, as it does under --observe too.
+	if warning.Left == 0 && (!r.config.Machine.Observe || stall.WaitsForUser) {
+		event.Warning = record.WarningStall
+		r.runOnWarning(event.Warning, event.Message)
+	}
+	r.appendEvent(event)
 }
 
 // warnOfBusyJob tells of a job that works for long without a step. It names no cause, since the job may be healthy.
@@ -43,7 +49,8 @@ func (r *run) warnOfBusyJob(warning machine.WarnBusy) {
 		Left:        warning.Left,
 	})
 	r.log.printBlock("warning: "+busy.Headline(), busy.Details())
-	r.appendEvent(record.Event{Kind: record.Warned, Message: busy.Headline()})
+	r.appendEvent(record.Event{Kind: record.Warned, Warning: record.WarningBusy, Message: busy.Headline()})
+	r.runOnWarning(record.WarningBusy, busy.Headline())
 }
 
 func oneLineSummary(i record.Incident) string {
@@ -154,6 +161,8 @@ func (r *run) closeIncident(effect machine.CloseIncident) {
 		r.nodes.StartNextCold()
 	}
 	r.status.incidentCounts[string(closed.Cause)]++
+	r.lastIncident = new(closed)
+	r.lastIncident.Processes = nil
 	r.runOnIncident(closed)
 
 	encodeEvidence := encoderOf(r.recorder.Take(), evidence.OutcomeOf(closed))

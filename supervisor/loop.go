@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"stepwatch/internal/guard"
+	"stepwatch/record"
 	"stepwatch/supervisor/cluster"
 	"stepwatch/supervisor/evidence"
 	"stepwatch/supervisor/machine"
@@ -94,8 +95,8 @@ func (r *run) carryOut(effect machine.Effect) {
 	case machine.SetAside:
 		r.setAside(e.Checkpoints)
 	case machine.WarnNoProgressBeforeTimeLimit:
-		r.warn("warning: the time limit is near, but the job has made no step; it is requeued only if it makes one; " +
-			"if it does train, use --progress-regex or --checkpoint")
+		r.alert(record.WarningTimeLimit, "the time limit is near, but the job has made no step; "+
+			"it is requeued only if it makes one; if it does train, use --progress-regex or --checkpoint")
 	case machine.SaveBeforeTimeLimit:
 		r.saveBeforeTimeLimit(e.EndsAllocation)
 	case machine.KillForRequeue:

@@ -45,6 +45,8 @@ type run struct {
 	memoryReleasedAt time.Time
 	// incidents builds the incidents of the latest attempt.
 	incidents *incident.Builder
+	// lastIncident is the run's latest closed incident without its processes, or nil.
+	lastIncident *record.Incident
 
 	// launching is the launch that has not returned yet, or nil.
 	launching *pendingLaunch
@@ -65,6 +67,8 @@ type run struct {
 	panics panicState
 	// warned lists the warnings that a run gives only once.
 	warned struct{ slowRank, noResume, unreadableStacks, missingHook, ranksOutOfSight, nanLoss bool }
+	// warningSentAt has the last call of the --on-warning command for each kind of warning.
+	warningSentAt map[record.WarningKind]time.Time
 	// warmNotes has the notes on the standby that the record has already.
 	warmNotes []string
 	// unreadableLooks counts the looks in a row at which the reader of stacks has failed.
@@ -103,6 +107,7 @@ func newRun(config Config, signals <-chan os.Signal, log *logger) *run {
 	r.incidents = incident.NewBuilder(r.host, 0, r.started)
 	r.slowdowns = newSlowdownWatch(config.Machine.Timeout)
 	r.timeLimit.askedAbout = map[syscall.Signal]bool{}
+	r.warningSentAt = map[record.WarningKind]time.Time{}
 	r.status.incidentCounts = map[string]int{}
 	r.status.nextAt = r.started.Add(statusPeriod / 4)
 	return r
@@ -128,22 +133,16 @@ func (r *run) lead(nodes nodes) (exitCode int, over bool) {
 	r.guardReporting("summing up the run", r.sumUpRETURNN)
 	r.guardReporting("publishing the status", r.exportFinalMetrics)
 	r.guardReporting("reporting a half-written checkpoint", r.reportHalfWrittenAtExit)
+	end := r.noteEnding(exitCode)
 	r.closeAttempt()
 	r.awaitFollowUps()
 	r.guardReporting("reporting the time limit", r.reportTimeLimit)
 	// The peers are dismissed after the requeue, because a scheduler may end the job as soon as one peer has exited.
 	defer nodes.Close(exitCode)
-	requeues := r.requeue != nil && !r.cancelled
-	if requeues && r.requeue.Exclude != "" {
-		r.warn(fmt.Sprintf("requeueing job %s, away from %s", r.requeue.Job, r.requeue.Exclude))
-	} else if requeues {
-		r.warn("requeueing job " + r.requeue.Job)
-	}
+	r.addRequeue(&end)
 	r.cancel()
 	r.closeRecord()
-	if requeues { // This comes last, since Slurm then ends stepwatch and the reader of its output.
-		r.runRequeue()
-	}
+	r.finish(end)
 	return exitCode, r.exitCode != nil
 }
 

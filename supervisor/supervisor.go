@@ -46,9 +46,8 @@ type Config struct {
 	// SaveSignal is the signal of --save-signal, or 0 if the user has not chosen one.
 	SaveSignal syscall.Signal
 	// Warnings are about the flags, and are printed when the run begins.
-	Warnings []string
-	// OnCordon and OnIncident are the user's shell commands.
-	OnCordon, OnIncident        string
+	Warnings                    []string
+	Commands                    UserCommands
 	MetricsAddress, MetricsFile string
 	// Dir is the run directory. If Dir is empty, the record goes into the state folder.
 	Dir     string

@@ -45,8 +45,8 @@ type timeLimit struct {
 	message string
 	// noticeMessage is the message if the run ends soon after a signal that came shortly before the limit.
 	noticeMessage string
-	// isReported means that the user has had one of those messages.
-	isReported bool
+	// reported is the one of those two messages that the user has had, or is empty.
+	reported string
 }
 
 // watchTimeLimit tells the machine when the time of --requeue-before has come, and when the limit is about to pass.
@@ -84,7 +84,7 @@ func (r *run) awaitTimeLimit(before time.Duration) (limit cordon.TimeLimit, isNe
 	warnOnce := func(kind, message string) {
 		if !warned[kind] && r.ctx.Err() == nil {
 			warned[kind] = true
-			r.postWarning("warning: " + message)
+			r.post(func() { r.alert(record.WarningTimeLimit, message) })
 		}
 	}
 	var readAt time.Time
@@ -153,7 +153,7 @@ func (r *run) saveBeforeTimeLimit(endsAllocation bool) {
 			r.noteRescue(rescue)
 			hasFinished := signal.Signalled == 0 && a.exitCode != nil && *a.exitCode == 0
 			if !r.cancelled && !hasFinished {
-				r.warn(r.describeSave(signal, rescue, endsAllocation))
+				r.reportSave(r.describeSave(signal, rescue, endsAllocation))
 			}
 			r.handle(machine.SaveRequestEnded{
 				ForAttempt: a.forAttempt(),
@@ -202,25 +202,35 @@ func (r *run) askToSave(
 	return signal, rescue
 }
 
-// describeSave tells the user what the job has saved before its time limit.
-func (r *run) describeSave(signal cluster.SignalOutcome, rescue *record.Rescue, endsAllocation bool) string {
+func (r *run) reportSave(description string, isProblem bool) {
+	if isProblem {
+		r.alert(record.WarningTimeLimit, description)
+	} else {
+		r.warn(description)
+	}
+}
+
+// describeSave says what the job has saved before its time limit, and whether that is a problem.
+func (r *run) describeSave(
+	signal cluster.SignalOutcome, rescue *record.Rescue, endsAllocation bool,
+) (description string, isProblem bool) {
 	name := unix.SignalName(r.saveSignal())
 	var problem string
 	switch {
 	case rescue.Saved():
-		return "rescue: " + report.Rescue(*rescue)
+		return "rescue: " + report.Rescue(*rescue), false
 	case signal.UnreachableNode != "":
-		return "warning: cannot tell whether the job has saved, since " + signal.UnreachableNode + " does not answer"
+		return "cannot tell whether the job has saved, since " + signal.UnreachableNode + " does not answer", true
 	case signal.Saved:
-		return fmt.Sprintf("the job has saved %s on %s", cmp.Or(signal.Path, "a checkpoint"), name)
+		return fmt.Sprintf("the job has saved %s on %s", cmp.Or(signal.Path, "a checkpoint"), name), false
 	case signal.FoundPath != "" && !signal.Writing:
 		const format = "%s has been written since %s; name the job's own checkpoints with --checkpoint"
-		return fmt.Sprintf(format, signal.FoundPath, name)
+		return fmt.Sprintf(format, signal.FoundPath, name), false
 	case signal.Exited:
 		return "the job has exited on " + name + "; " +
-			"no checkpoint was seen; if it wrote one, name it with --checkpoint"
+			"no checkpoint was seen; if it wrote one, name it with --checkpoint", false
 	case signal.Writing:
-		return "warning: the job is still saving on " + name + "; it needs a longer --requeue-before"
+		return "the job is still saving on " + name + "; it needs a longer --requeue-before", true
 	case rescue != nil:
 		problem = "rescue: " + report.Rescue(*rescue)
 	case signal.Signalled > 0:
@@ -231,7 +241,7 @@ func (r *run) describeSave(signal cluster.SignalOutcome, rescue *record.Rescue, 
 	if endsAllocation {
 		problem += "; it will go on from its last checkpoint, and do the steps since then again"
 	}
-	return "warning: " + problem
+	return problem, true
 }
 
 // endAllocation prepares the requeue that follows the end of the run, or tells the user why there is none.
@@ -245,7 +255,7 @@ func (r *run) endAllocation(decision restart.RequeueDecision) {
 	}
 	r.timeLimit.message = endedBeforeTimeLimit + " for a requeue"
 	if decision.Warning != "" {
-		r.warn("warning: " + decision.Warning)
+		r.alert(record.WarningTimeLimit, decision.Warning)
 	}
 	r.followUps.Go(func() {
 		requeue, err := cordon.PlanRequeue(r.followUpsCtx)

@@ -64,10 +64,10 @@ func (r *run) noteSignalNearTimeLimit(sig syscall.Signal, limit cordon.TimeLimit
 func (r *run) reportTimeLimit() {
 	state := &r.timeLimit
 	message := cmp.Or(state.message, state.noticeMessage)
-	if message == "" || state.isReported || state.message == "" && !r.machine.ToldToExit() {
+	if message == "" || state.reported != "" || state.message == "" && !r.machine.ToldToExit() {
 		return
 	}
-	state.isReported = true
+	state.reported = message
 	r.log.warn(message)
 	r.appendEvent(record.Event{Kind: record.TimeLimitReached, Message: message})
 }

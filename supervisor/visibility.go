@@ -5,9 +5,11 @@ package supervisor
 import (
 	"cmp"
 	"fmt"
+	"strings"
 	"time"
 
 	"stepwatch/launcher"
+	"stepwatch/record"
 	"stepwatch/report"
 	"stepwatch/supervisor/machine"
 	"stepwatch/supervisor/node"
@@ -26,7 +28,7 @@ func (r *run) handleSurvey(survey node.Survey) {
 	}
 	if survey.HookWarning != "" && !r.warned.missingHook {
 		r.warned.missingHook = true
-		r.warn(survey.HookWarning)
+		r.alert(record.WarningNoHook, strings.TrimPrefix(survey.HookWarning, "warning: "))
 	}
 	hasSteppedForAWhile := a.progress.stepped() && time.Since(a.progress.firstStepAt) > agentJoinTime
 	if survey.Visibility.ExternalLauncher != "" || hasSteppedForAWhile {
@@ -38,7 +40,7 @@ func (r *run) warnIfRanksOutOfSight() {
 	warning := outOfSightWarning(r.attempt.survey)
 	if warning != "" && !r.warned.ranksOutOfSight {
 		r.warned.ranksOutOfSight = true
-		r.warn("warning: " + warning)
+		r.alert(record.WarningUnseenRanks, warning)
 	}
 }
 
@@ -91,6 +93,6 @@ func (r *run) warnOfNoStep(warning machine.WarnNoStep) {
 		finding = "the hook is loaded, but no optimizer of torch.optim has stepped"
 	}
 	finding = cmp.Or(finding, "no process has loaded PyTorch or JAX, and no line of output looks like a step")
-	const format = "warning: no step has been seen in %s: %s. If the job is still starting, all is well; if not, %s"
-	r.warn(fmt.Sprintf(format, report.Duration(warning.Elapsed), finding, remedy))
+	const format = "no step has been seen in %s: %s. If the job is still starting, all is well; if not, %s"
+	r.alert(record.WarningNoSteps, fmt.Sprintf(format, report.Duration(warning.Elapsed), finding, remedy))
 }

@@ -1,10 +1,59 @@
 package supervisor
 
-import "stepwatch/record"
+// This file gives the warnings that call for a person, and passes them to the --on-warning command.
 
-// alert gives a warning that calls for a person. The message begins in lower case, and without the word "warning".
+import (
+	"time"
+
+	"stepwatch/record"
+)
+
+// warningRepeatPause is the least time between two calls of the --on-warning command for the same kind of warning.
+const warningRepeatPause = time.Hour
+
+// alert prints, records and passes on a warning. The message begins in lower case, and without the word "warning".
 func (r *run) alert(kind record.WarningKind, message string) {
-	message = "warning: " + message
-	r.log.warn(message)
-	r.appendEvent(record.Event{Kind: record.Warned, Warning: kind, Message: message})
+	r.log.warn("warning: " + message)
+	r.appendEvent(record.Event{Kind: record.Warned, Warning: kind, Message: "warning: " + message})
+	r.runOnWarning(kind, message)
+}
+
+// runOnWarning starts the --on-warning command, unless the user has lately had a warning of this kind.
+func (r *run) runOnWarning(kind record.WarningKind, summary string) {
+	now := time.Now()
+	if now.Sub(r.warningSentAt[kind]) < warningRepeatPause {
+		return
+	}
+	r.warningSentAt[kind] = now
+	warning := newWarning(r.config, kind, summary)
+	warning.Attempt = r.attemptCount
+	warning.Dir = r.record.Dir()
+	if r.attempt != nil {
+		warning.Step = r.attempt.progress.step
+	}
+	r.notifyInBackground(warningNotification(r.config.Commands.OnWarning, warning))
+}
+
+func newWarning(config Config, kind record.WarningKind, summary string) record.Warning {
+	return record.Warning{
+		Format:  record.Format,
+		Time:    time.Now(),
+		Kind:    kind,
+		Summary: summary,
+		Host:    config.Cluster.Node.Name,
+		Slurm:   currentSlurmJob(),
+	}
+}
+
+func warningNotification(shell string, warning record.Warning) notification {
+	warning = record.Redacted(warning)
+	return notification{
+		event:     "warning",
+		shell:     shell,
+		document:  warning,
+		variables: map[string]any{"STEPWATCH_WARNING": warning.Kind},
+		node:      warning.Host,
+		attempt:   warning.Attempt,
+		summary:   warning.Summary,
+	}
 }

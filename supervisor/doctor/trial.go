@@ -32,8 +32,8 @@ const (
 	exitTimeout = 30 * time.Second
 )
 
-// keptVariables are stepwatch's variables that the trial needs. The others could start the user's hooks, or change what
-// is tried.
+// keptVariables are stepwatch's variables that the trial needs. The others, and the config file, could start the user's
+// commands or change what is tried.
 var keptVariables = []string{"STEPWATCH_NODE_NAME", "STEPWATCH_LEADER"}
 
 // observation is all that a trial has seen.
@@ -155,7 +155,7 @@ func (t *trial) environment() []string {
 		isSetting := strings.HasPrefix(name, "STEPWATCH_") && !slices.Contains(keptVariables, name)
 		return isSetting || name == "XDG_STATE_HOME"
 	})
-	return append(environ, t.stateVariable())
+	return append(environ, t.stateVariable(), "STEPWATCH_CONFIG="+os.DevNull)
 }
 
 // watch observes the run until nothing more is to be seen, the run has ended, or ctx ends. It waits for the first sign

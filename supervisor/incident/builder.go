@@ -107,6 +107,9 @@ func (b *Builder) AddHealth(health host.Report, now time.Time) probes.Fault {
 	return cmp.Or(health.Fault(), b.fault)
 }
 
+// ExitDiagnosis explains the exit of the attempt's command, whether or not that exit has become an incident.
+func (b *Builder) ExitDiagnosis() diagnose.Diagnosis { return b.exit.Diagnosis }
+
 // UnreportedSurvivors returns the processes that outlived SIGKILL, unless an incident lists them.
 func (b *Builder) UnreportedSurvivors() []stacks.Process { return b.survivors }
 
