@@ -29,7 +29,7 @@ assert os.environ["STEPWATCH_ATTEMPT"] == "2", "$(touch pwned)"`
 		code          int
 		told, summary string
 	}{
-		"success":    {[]string{"true"}, 0, `succeeded 0 \[\] `, `^the job has finished after \S+$`},
+		"success":    {[]string{"true"}, 0, `finished 0 \[\] `, `^the job has finished after \S+$`},
 		"plain exit": {[]string{"sh", "-c", "exit 3"}, 3, `failed 3 \[crash\] .*3`, `failed with exit code 3`},
 		"not found":  {[]string{"no-such"}, 127, `failed 127 \[crash\] .*no-such.*`, `no-such`},
 		"error before the first step": {
@@ -38,7 +38,7 @@ assert os.environ["STEPWATCH_ATTEMPT"] == "2", "$(touch pwned)"`
 		},
 		"recovered": {
 			[]string{"python", "-c", failsOnce}, 0,
-			`succeeded 0 \[crash\] AssertionError: \$\(touch pwned\)`, `finished after \S+, at step 7, in attempt 2$`,
+			`finished 0 \[crash\] AssertionError: \$\(touch pwned\)`, `finished after \S+, at step 7, in attempt 2$`,
 		},
 		"observed crash": {
 			[]string{"--observe", "python", "-c", failsOnce}, 1,
@@ -128,7 +128,7 @@ func TestOnExitUnderSlurm(t *testing.T) {
 		sbatch --job-name moved --wrap 'stepwatch --check ./check true'
 		drained`).wantExit(0)
 	exits := h.read("exits")
-	matches(t, exits, `^succeeded: job 1 \(both\) has finished.*\ncancelled: job 2 \(long\) was cancelled.*\n`+
-		`requeued: job 3 \(moved\) is being requeued.*\nsucceeded: job 3 `)
+	matches(t, exits, `^finished: job 1 \(both\) has finished.*\ncancelled: job 2 \(long\) was cancelled.*\n`+
+		`requeued: job 3 \(moved\) is being requeued.*\nfinished: job 3 `)
 	equal(t, "the number of calls", strings.Count(exits, "\n"), 4)
 }

@@ -7,7 +7,7 @@ type Outcome string
 
 // The outcomes. docs/notifications.md explains each.
 const (
-	OutcomeSucceeded Outcome = "succeeded"
+	OutcomeFinished  Outcome = "finished"
 	OutcomeFailed    Outcome = "failed"
 	OutcomeStalled   Outcome = "stalled"
 	OutcomeCordoned  Outcome = "cordoned"

@@ -96,7 +96,7 @@ func (e ending) outcome() record.Outcome {
 	case e.isFinal || e.exitCode != 0:
 		return record.OutcomeFailed
 	}
-	return record.OutcomeSucceeded
+	return record.OutcomeFinished
 }
 
 // hasAvoidedNode reports whether the run has ended before its first attempt, because of its node.
@@ -122,7 +122,7 @@ func (e ending) summary(job *record.SlurmJob, length time.Duration) string {
 		subject = fmt.Sprintf("job %s (%s)", job.ID, job.Name)
 	}
 	verbs := map[record.Outcome]string{
-		record.OutcomeSucceeded: "has finished",
+		record.OutcomeFinished:  "has finished",
 		record.OutcomeFailed:    fmt.Sprintf("has failed with exit code %d", e.exitCode),
 		record.OutcomeStalled:   "has stalled and was not restarted",
 		record.OutcomeCordoned:  "has ended on a bad node",
