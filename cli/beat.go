@@ -14,13 +14,13 @@ import (
 func beatCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "beat",
-		Usage:       "send a heartbeat from a shell script",
+		Usage:       "report a step from a shell script",
 		UsageText:   "stepwatch beat [--step N] [--phase NAME [--phase-timeout TIME]]",
-		Description: "Without a supervisor it does nothing.",
+		Description: "It does nothing in a script that does not run under stepwatch.",
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "step", Usage: "the step's number, `N`; without it, the count goes up by one"},
 			&cli.StringFlag{Name: "phase", Usage: "enter the phase `NAME`, which lasts until the next beat"},
-			&cli.StringFlag{Name: "phase-timeout", Usage: "in that phase, `TIME` takes the place of --timeout"},
+			&cli.StringFlag{Name: "phase-timeout", Usage: "during that phase, use `TIME` instead of --timeout"},
 		},
 		Before: atMostArguments(0),
 		Action: beat,

@@ -41,11 +41,11 @@ func commandSwitch(name, usage string) cli.Flag {
 func jsonFlag() cli.Flag { return commandSwitch("json", "print JSON") }
 
 func checkFlag(category flagCategory) cli.Flag {
-	return category.repeatable("check", "also check the node with `CMD`: 0 is healthy, 1 unhealthy")
+	return category.repeatable("check", "also check the node with `CMD`, which exits with 0 if healthy and 1 if not")
 }
 
 func probeTimeoutFlag(category flagCategory) cli.Flag {
-	return category.value("probe-timeout", "60s", "the `TIME` that a probe or a command of yours may take")
+	return category.value("probe-timeout", "60s", "allow `TIME` for each check of a node, and each command of yours")
 }
 
 // flagReader parses the values of flags, and keeps the first error.

@@ -15,13 +15,15 @@ Usage:
 
 Examples:
   stepwatch torchrun --nproc-per-node 8 train.py
-  stepwatch --timeout 60 mpirun -np 4 ./solver
-  stepwatch --observe srun python train.py
+  stepwatch --timeout 10min mpirun -np 4 ./solver
+  stepwatch --observe srun python train.py    # only report, for a cautious first night
+  stepwatch runs --trouble                    # the morning after: which jobs had trouble?
 
 Commands:{{range .VisibleCommands}}
   {{.Name}}{{"\t"}}{{.Usage}}{{end}}
 
-"stepwatch run --help" lists the flags, and likewise for each command. --version and --man print those.
+"stepwatch run --help" lists the flags for a job, and every other command has a --help too.
+"stepwatch --version" prints the version, and "stepwatch --man" prints a man page.
 `
 
 // flagDoc is what the help, the man page and the completions say of a flag.
@@ -97,9 +99,11 @@ stepwatch \- notice when a training job hangs, explain why, and restart it
 `
 
 const manPageEnd = `.SH EXIT STATUS
-The job's own; 75 if the node is bad; 124 if the job stalled and was not restarted; 125 for a usage error;
-126 and 127 as in the shell.
+stepwatch exits with the job's own exit code, except in these cases:
+75 if the node is bad or the job is being requeued, 124 if the job has stalled and was not restarted,
+125 for a usage error, 126 if the command cannot be executed, and 127 if the command was not found.
 .SH FILES
+Settings are read from $XDG_CONFIG_HOME/stepwatch/config.toml, by default ~/.config/stepwatch/config.toml.
 Runs and the list of bad nodes are kept in $XDG_STATE_HOME/stepwatch, by default ~/.local/state/stepwatch.
 `
 

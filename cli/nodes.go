@@ -14,7 +14,7 @@ import (
 func nodesCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "nodes",
-		Usage:     "list the nodes that your jobs have cordoned",
+		Usage:     "list the bad nodes that your jobs avoid, or clear one",
 		UsageText: "stepwatch nodes [--json | --exclude-list]\nstepwatch nodes clear NODE...",
 		Flags: []cli.Flag{
 			jsonFlag(),

@@ -15,9 +15,9 @@ var exitCodeOfVerdict = map[probes.Verdict]exitCode{probes.Healthy: 0, probes.Un
 func probeCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "probe",
-		Usage:       "check this node's health now",
+		Usage:       "check this node's GPUs and health now",
 		UsageText:   "stepwatch probe [--json] [--check CMD]... [--probe-timeout TIME]",
-		Description: "Exits with 0 if it is healthy, 1 if it is unhealthy, and 2 if that is unknown.",
+		Description: "The exit code is 0 if the node is healthy, 1 if it is unhealthy, and 2 if its health is unknown.",
 		Flags:       []cli.Flag{jsonFlag(), checkFlag(""), probeTimeoutFlag(""), configFlag("")},
 		Before:      atMostArguments(0),
 		Action:      probe,

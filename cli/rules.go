@@ -21,7 +21,7 @@ const (
 )
 
 func rulesFlag(category flagCategory) cli.Flag {
-	return category.repeatable("rules", "add the error, progress and frame rules in `FILE`")
+	return category.repeatable("rules", "add your own rules for errors, progress lines and waits from `FILE`")
 }
 
 // readRules is loadSettings and compileRules for a command that has no other setting than its rules.

@@ -21,11 +21,11 @@ const runCommandName = "run"
 func runCommand() *cli.Command {
 	return &cli.Command{
 		Name:      runCommandName,
-		Usage:     "supervise a command; the word run may be left out",
+		Usage:     "run a command, and restart it if it hangs or crashes",
 		UsageText: "stepwatch [run] [flags] [--] COMMAND...",
-		Description: "A TIME is 90, 90s, 1.5h or 01:30:00, and 0 switches it off. " +
-			"--kill-after is also STEPWATCH_KILL_AFTER, and so on.\n" +
-			"For example: stepwatch --timeout 10m --checkpoint 'out/*.pt' python train.py",
+		Description: "For example: stepwatch --timeout 10min --checkpoint 'out/*.pt' python train.py\n" +
+			`A TIME is 90s, 10min, "2 hours", 1d or 01:30:00, and 0 switches a timeout off.` + "\n" +
+			"Each flag is also a key of the config file, and a variable: --kill-after is STEPWATCH_KILL_AFTER.",
 		Flags:  runFlags(),
 		Action: run,
 	}
@@ -33,63 +33,65 @@ func runCommand() *cli.Command {
 
 func runFlags() []cli.Flag {
 	const (
-		stalls    flagCategory = "When it is a stall"
-		actions   flagCategory = "What is done"
-		saving    flagCategory = "Losing no work"
-		progress  flagCategory = "What is progress"
-		reporting flagCategory = "Reporting"
-		badNodes  flagCategory = "Bad nodes"
-		manyNodes flagCategory = "Many nodes"
+		stalls    flagCategory = "When a job counts as hung:"
+		actions   flagCategory = "What stepwatch does about it:"
+		saving    flagCategory = "Saving a checkpoint first:"
+		progress  flagCategory = "What counts as progress:"
+		telling   flagCategory = "Being told:"
+		reporting flagCategory = "Settings, records and metrics:"
+		badNodes  flagCategory = "Keeping jobs off bad nodes (a cordon):"
+		manyNodes flagCategory = "Many nodes, where stepwatch is not in front of srun:"
 	)
 	return []cli.Flag{
-		stalls.value("timeout", "auto: 5m, or more", "the longest `TIME` idle with no progress"),
-		stalls.value("startup-timeout", "30m, or --timeout", "like --timeout, but the `TIME` before the first step"),
-		stalls.value("busy-timeout", "2h", "the longest `TIME` with no progress while visibly working"),
-		stalls.toggle("per-rank", "one silent, idle rank is a stall even while others advance"),
+		stalls.value("timeout", "auto: 5m, or more", "act when the job has been idle without a step for `TIME`"),
+		stalls.value("startup-timeout", "30m, or --timeout", "use this `TIME` instead before the first step"),
+		stalls.value("busy-timeout", "2h", "act when the job has been working without a step for `TIME`"),
+		stalls.toggle("per-rank", "act on a single idle rank, even while the other ranks make steps"),
 
-		actions.value("max-restarts", "3", "stop after `N` restarts that bring no progress"),
-		actions.value("backoff", "0, then growing", "the `TIME` to wait before a restart"),
-		actions.value("kill-after", "5s", "the `TIME` from stepwatch's TERM to its KILL"),
-		actions.value("reap-timeout", "60s", "the `TIME` after KILL at which a process is a survivor"),
-		actions.toggle("warm-restart", "restart from a standby that has already imported the job's libraries"),
-		actions.toggle("observe", "diagnose and report, but never kill, restart or cordon"),
+		actions.toggle("observe", "only report: never kill, restart or cordon"),
+		actions.value("max-restarts", "3", "stop after `N` restarts in a row that bring no progress"),
+		actions.value("backoff", "0, then growing", "wait for `TIME` before each restart"),
+		actions.value("kill-after", "5s", "give the job `TIME` to exit after SIGTERM, and then send SIGKILL"),
+		actions.value("reap-timeout", "60s", "blame the node if a process outlives SIGKILL by `TIME`"),
+		actions.toggle("warm-restart", "restart faster, from a Python that has already imported the job's libraries"),
 		actions.toggle("extend-timeouts", "raise PyTorch's timeouts for collectives above --busy-timeout"),
 		actions.toggle("no-kernel-dump", "do not use CUDA's core dump to name a stuck GPU kernel"),
 		probeTimeoutFlag(actions),
 		rulesFlag(actions),
 
-		saving.toggle("rescue", "before a kill, have Lightning or Hugging Face's Trainer save in a healthy rank"),
-		saving.value("save-timeout", "10m", "the longest `TIME` to wait for a rescue or for a growing checkpoint"),
-		saving.value("requeue-before", "", "save and requeue the job `TIME` before Slurm's time limit"),
-		saving.value("save-signal", "USR1", "the `SIGNAL` that asks the job to save before its time limit"),
-		saving.value("restart-args", "", "append `WORDS` to the command at each restart and requeue"),
+		saving.toggle("rescue", "before a kill, have Lightning or Hugging Face's Trainer save from a healthy rank"),
+		saving.value("save-timeout", "10m", "wait at most `TIME` for a rescue, or for a checkpoint being written"),
+		saving.value("requeue-before", "", "have the job save `TIME` before Slurm's time limit, and requeue it"),
+		saving.value("save-signal", "USR1", "send `SIGNAL` to ask the job to save before its time limit"),
+		saving.value("restart-args", "", "add `WORDS` to the command at each restart and requeue"),
 
-		progress.value("progress-regex", "", "lines that match `REGEX` are steps; its group is the counter"),
-		progress.repeatable("progress-file", "a change of a file that matches `GLOB` is a step"),
-		progress.repeatable("checkpoint", "a new file that matches `GLOB` renews the restart budget"),
-		progress.toggle("no-inject", "do not hook into Python"),
-		progress.toggle("no-capture", "give the job stepwatch's own stdout and stderr, and do not read them"),
+		progress.value("progress-regex", "", "count lines that match `REGEX` as steps; its group is the step number"),
+		progress.repeatable("progress-file", "count each change of a file that matches `GLOB` as a step"),
+		progress.repeatable("checkpoint", "take files that match `GLOB` for checkpoints; a new one is progress"),
+		progress.toggle("no-inject", "do not load the hook that counts steps into the job's Python"),
+		progress.toggle("no-capture", "do not read the job's output; the job gets stepwatch's stdout and stderr"),
 
-		reporting.value("dir", "", "keep the record in `DIR`"),
-		reporting.value("collect", "", "run `CMD` for each culprit before the kill, with STEPWATCH_PID set"),
-		reporting.value("on-exit", "", "run `CMD` when the run ends, whatever its outcome"),
-		reporting.value("on-incident", "", "run `CMD` after each hang or crash"),
-		reporting.value("on-warning", "", "run `CMD` at each warning that calls for a person"),
+		telling.value("on-exit", "", "run `CMD` when the run ends, whatever the outcome"),
+		telling.value("on-incident", "", "run `CMD` after each hang or crash"),
+		telling.value("on-warning", "", "run `CMD` at each warning that needs your attention"),
+		telling.value("on-cordon", "", "run `CMD` when a node is cordoned"),
+
 		configFlag(reporting),
+		reporting.value("dir", "", "keep the record of the run in `DIR`"),
+		reporting.value("collect", "", "before a kill, run `CMD` for each rank at fault, with STEPWATCH_PID set"),
 		reporting.value("metrics-listen", "", "serve Prometheus metrics at `HOST:PORT`"),
 		reporting.value("metrics-file", "", "keep Prometheus metrics in `FILE`"),
-		reporting.toggle("verbose", "log each look at the job, and each decision"),
+		reporting.toggle("verbose", "log each inspection of the job, and each decision"),
 
 		checkFlag(badNodes),
-		badNodes.value("cordon", "avoid", "the `MODE`: avoid the node, also drain it, or off"),
-		badNodes.value("cordon-for", "24h", "the `TIME` for which a node stays on your list"),
-		badNodes.value("max-cordons", "3", "one job cordons at most `N` nodes, across requeues"),
-		badNodes.value("on-cordon", "", "run `CMD` at a cordon, with STEPWATCH_NODE set"),
+		badNodes.value("cordon", "avoid", "the `MODE` for a bad node: avoid it, also drain it, or off"),
+		badNodes.value("cordon-for", "24h", "keep a bad node on your list for `TIME`"),
+		badNodes.value("max-cordons", "3", "let one job cordon at most `N` nodes, across its requeues"),
 		badNodes.value("node-name", "", "the `NAME` by which the scheduler knows this node"),
-		badNodes.value("job-id", "", "a `NAME` that stays the same when the job is run again"),
+		badNodes.value("job-id", "", "a `NAME` for the job that stays the same when the job is run again"),
 
-		manyNodes.value("nodes", "srun's tasks", "this is one of `N` that restart together"),
-		manyNodes.value("node-rank", "$JOB_COMPLETION_INDEX", "its number `N` among them; 0 leads"),
+		manyNodes.value("nodes", "srun's tasks", "this stepwatch is one of `N` that restart together"),
+		manyNodes.value("node-rank", "$JOB_COMPLETION_INDEX", "its number `N` among them; number 0 is the leader"),
 		manyNodes.value("leader", "", "the `HOST:PORT` at which the leader listens"),
 		&cli.BoolFlag{Name: cluster.AgentFlag, Hidden: true},
 		&cli.StringFlag{Name: launcher.StandbyHostFlag, Hidden: true},
