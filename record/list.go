@@ -87,14 +87,7 @@ func knownLogs(state string) []string {
 			logs = append(logs, filepath.Join(state, log))
 		}
 	}
-	// latestLink is all that is known of a directory elsewhere that an earlier release has written.
-	links, _ := fs.Glob(os.DirFS(state), filepath.Join(elsewhereDir, "*"))
-	for _, link := range append(links, latestLink) {
-		if log, err := os.Readlink(filepath.Join(state, link)); err == nil {
-			logs = append(logs, log)
-		}
-	}
-	return logs
+	return append(logs, linkedLogs(state)...)
 }
 
 // agentLog matches the log of an agent that has lost its leader. The group is the directory of the leader's run.

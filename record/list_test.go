@@ -13,8 +13,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"stepwatch/diagnose"
 	"stepwatch/internal/proc"
 	"stepwatch/probes/stacks"
@@ -337,22 +335,18 @@ func TestProgressIsDecodedAsPackageJSONWould(t *testing.T) {
 
 func TestOnlyOldLinksArePruned(t *testing.T) {
 	h := newHistory(t)
-	links := filepath.Join(h.state, elsewhereDir)
-	for i := range maxRuns + 1 {
-		linkInStateDir(linkToElsewhere(fmt.Sprint(i)), "nowhere")
-	}
-	wantLinks := func(want int) {
+	wantLinks := func(count int) {
 		t.Helper()
-		h.add(storedRun{label: "kept", dir: t.TempDir()})
-		if entries, _ := os.ReadDir(links); len(entries) != want {
-			t.Errorf("there are %d links, want %d", len(entries), want)
+		if entries, _ := os.ReadDir(filepath.Join(h.state, elsewhereDir)); len(entries) != count {
+			t.Errorf("there are %d links, want %d", len(entries), count)
 		}
 	}
-	wantLinks(maxRuns + 2)
-	old := unix.NsecToTimeval(time.Now().Add(-2 * minLinkAge).UnixNano())
-	for i := range maxRuns {
-		_ = unix.Lutimes(filepath.Join(h.state, linkToElsewhere(fmt.Sprint(i))), []unix.Timeval{old, old})
+	for range maxRuns + 1 {
+		linkElsewhere("gone", time.Now().Add(-2*minLinkAge))
 	}
+	wantLinks(maxRuns + 1)
+	h.add(storedRun{label: "kept", dir: "out"})
+	h.add(storedRun{label: "latest"})
 	wantLinks(keptRuns)
-	h.wantList("kept kept")
+	h.wantList("latest kept")
 }

@@ -14,8 +14,6 @@ const (
 	keptRuns = 500
 	// minRunAge spares a run that has changed lately, because that run may still be going on.
 	minRunAge = 24 * time.Hour
-	// minLinkAge does the same for the link to a run elsewhere. A link tells only when its run has started.
-	minLinkAge = 30 * 24 * time.Hour
 )
 
 // pruneRuns removes old runs from the state folder's runs, and with them the folders of expired jobs.
@@ -31,44 +29,19 @@ func pruneRuns(runs string) {
 			changedAt[dir] = changed
 		}
 	}
-	removeOldest(changedAt, minRunAge)
+	oldestFirst := slices.SortedFunc(maps.Keys(changedAt), func(a, b string) int {
+		return changedAt[a].Compare(changedAt[b])
+	})
+	for _, dir := range oldestFirst[:max(len(oldestFirst)-keptRuns, 0)] {
+		if time.Since(changedAt[dir]) > minRunAge {
+			_ = os.RemoveAll(dir)
+		}
+	}
 
 	jobs := filepath.Join(filepath.Dir(runs), jobsDir)
 	entries, _ = os.ReadDir(jobs)
 	for _, entry := range entries {
 		removeIfExpired(filepath.Join(jobs, entry.Name()))
-	}
-}
-
-// pruneLinks removes old links to runs elsewhere. It never follows a link, whose file system may hang.
-func pruneLinks() {
-	state, err := StateDir()
-	if err != nil {
-		return
-	}
-	links := filepath.Join(state, elsewhereDir)
-	entries, _ := os.ReadDir(links)
-	if len(entries) <= maxRuns {
-		return
-	}
-	madeAt := map[string]time.Time{}
-	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil && entry.Type() == os.ModeSymlink {
-			madeAt[filepath.Join(links, entry.Name())] = info.ModTime()
-		}
-	}
-	removeOldest(madeAt, minLinkAge)
-}
-
-// removeOldest removes all but the latest keptRuns of some paths, and spares any path that is younger than minAge.
-func removeOldest(changedAt map[string]time.Time, minAge time.Duration) {
-	oldestFirst := slices.SortedFunc(maps.Keys(changedAt), func(a, b string) int {
-		return changedAt[a].Compare(changedAt[b])
-	})
-	for _, path := range oldestFirst[:max(len(oldestFirst)-keptRuns, 0)] {
-		if time.Since(changedAt[path]) > minAge {
-			_ = os.RemoveAll(path)
-		}
 	}
 }
 

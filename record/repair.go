@@ -186,13 +186,12 @@ func (r *redactionRepairer) knownTime(damaged string) (known time.Time, neighbou
 		}
 	}
 
-	const nameLayout = "20060102-150405"
-	known, err := time.Parse(nameLayout, timeInName().FindString(filepath.Base(r.path)))
+	known, err := time.Parse(timeInNameLayout, timeInName().FindString(filepath.Base(r.path)))
 	if err == nil {
 		return known, first, "the file's name"
 	}
 	folderName := filepath.Base(filepath.Dir(r.path))
-	known, err = time.ParseInLocation(nameLayout, timeInName().FindString(folderName), zoneOf(first))
+	known, err = time.ParseInLocation(timeInNameLayout, timeInName().FindString(folderName), zoneOf(first))
 	if err == nil {
 		return known, first, "the folder's name"
 	}

@@ -2,8 +2,6 @@ package record
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,11 +12,14 @@ import (
 	"time"
 )
 
+// timeInNameLayout begins the name of a folder or a link that is named after a time.
+const timeInNameLayout = "20060102-150405"
+
 // defaultRunDir names a run after its Slurm job, or else after its start and its pid.
 func defaultRunDir() (string, error) {
 	name := os.Getenv("SLURM_JOB_ID")
 	if _, err := strconv.ParseUint(name, 10, 64); err != nil {
-		name = fmt.Sprintf("%s-%d", time.Now().Format("20060102-150405"), os.Getpid())
+		name = fmt.Sprintf("%s-%d", time.Now().Format(timeInNameLayout), os.Getpid())
 	}
 	state, err := StateDir()
 	return filepath.Join(state, runsDir, name), err
@@ -46,29 +47,6 @@ func createLog(dir string) (*os.File, error) {
 			return log, err
 		}
 	}
-}
-
-// linkInStateDir points a link in the state folder at a run's log. A failure is ignored, since the user can still
-// name the run's directory.
-func linkInStateDir(name, log string) {
-	state, err := StateDir()
-	link := filepath.Join(state, name)
-	if err != nil || os.MkdirAll(filepath.Dir(link), 0o700) != nil {
-		return
-	}
-	draft := filepath.Join(state, fmt.Sprintf(".link-%d-%d", os.Getpid(), time.Now().UnixNano()))
-	if os.Symlink(log, draft) != nil {
-		return
-	}
-	if os.Rename(draft, link) != nil {
-		_ = os.Remove(draft)
-	}
-}
-
-// linkToElsewhere names the link to a log outside the state folder. A path that is used again gets the same link.
-func linkToElsewhere(log string) string {
-	digest := sha256.Sum256([]byte(log))
-	return filepath.Join(elsewhereDir, hex.EncodeToString(digest[:8]))
 }
 
 // findLog returns the log that a user means by name. An empty name means the latest run, a job id a run of that job,
@@ -121,16 +99,4 @@ func lastLogIn(dir string) string {
 			return nthLog(dir, n)
 		}
 	}
-}
-
-func latestLog() (string, error) {
-	state, err := StateDir()
-	if err != nil {
-		return "", err
-	}
-	log, err := os.Readlink(filepath.Join(state, latestLink))
-	if err != nil {
-		return "", fmt.Errorf("cannot find a run in %s; name its directory", state)
-	}
-	return log, nil
 }

@@ -84,11 +84,10 @@ func (w *Writer) open(dir string, isLeader bool) (err error) {
 	}
 	w.dir.Store(new(filepath.Dir(w.log.Name())))
 	if isLeader {
-		linkInStateDir(latestLink, w.log.Name())
+		markLatest(w.log.Name())
 	}
 	if !inStateDir {
-		linkInStateDir(linkToElsewhere(w.log.Name()), w.log.Name())
-		pruneLinks()
+		linkElsewhere(w.log.Name(), time.Now())
 	}
 	return nil
 }

@@ -67,10 +67,11 @@ func RepeatCulprits(runs []*record.Run) []RepeatCulprit {
 // culpritNodes returns the sorted names of the nodes that an incident blames. It is empty if the incident blames
 // neither a rank nor a node, in which case the incident's Host is merely the leader's.
 func culpritNodes(incident record.Incident) []string {
+	isNodeAtFault := incident.Cause == diagnose.GPUFault || incident.Cause == diagnose.NodeLost
 	switch {
 	case incident.Host == "":
 		return []string{}
-	case incident.Cause == diagnose.GPUFault, incident.Cause == diagnose.NodeLost, incident.Action == record.ActionCordon:
+	case isNodeAtFault, incident.Action == record.ActionCordon:
 		return incident.BlamedNodes()
 	case len(incident.Culprits) == 0:
 		return []string{}

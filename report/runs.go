@@ -44,8 +44,9 @@ const (
 	columnGap = 2
 	// maxJobColumns leaves room for the id of a task of an array. On a terminal, a longer path gets a line of its own.
 	maxJobColumns = 14
-	// On a terminal, names are shortened as far as usefulNameColumns to keep each run on one line, and as far as
-	// minNameColumns to keep the other columns from wrapping.
+	// On a terminal, names have at most maxNameColumns. They are shortened as far as usefulNameColumns to keep each
+	// run on one line, and as far as minNameColumns to keep the other columns from wrapping.
+	maxNameColumns    = 40
 	usefulNameColumns = 20
 	minNameColumns    = 8
 	// maxListedCulprits limits the lines about nodes below the table.
@@ -114,7 +115,8 @@ func writeRunsFooter(w *textWriter, runs []*record.Run, hidden int) {
 		w.line("The table leaves out %s; use --all, --since or --trouble.", countOf(hidden, "earlier run"))
 	}
 	for _, culprit := range firstN(RepeatCulprits(runs), maxListedCulprits) {
-		w.line("The culprit was on %s in %d of that node's %d runs.", culprit.Node, culprit.BlamingRuns, culprit.Runs)
+		const format = "The culprit was on %s in %d of the %d runs here that used that node."
+		w.line(format, culprit.Node, culprit.BlamingRuns, culprit.Runs)
 	}
 }
 
@@ -176,7 +178,7 @@ func (l *runsLayout) fit(rows []runRow, columns int) {
 	if l.troubleBelow {
 		roomForName = max(columns-(l.widthUpTo(lostColumn)-longestName), minNameColumns)
 	}
-	l.widths[nameColumn] = min(longestName, roomForName)
+	l.widths[nameColumn] = min(longestName, roomForName, maxNameColumns)
 }
 
 // widthUpTo returns the width of the table up to the end of a column.

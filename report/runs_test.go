@@ -84,7 +84,7 @@ JOB       NAME           STARTED           LENGTH  STATE         ATTEMPTS  LOST
           slowdown
 
 4 runs, 3 with trouble. "stepwatch report JOB" tells what happened in one.
-The culprit was on gpu000 in 2 of that node's 4 runs.
+The culprit was on gpu000 in 2 of the 4 runs here that used that node.
 `[1:])
 }
 

@@ -36,8 +36,7 @@ func notesOnAttempt(run *record.Run, attempt record.Attempt) []attemptNote {
 // noticesToShow leaves out the warning of a slowdown, if the note on that slowdown says the same.
 func noticesToShow(run *record.Run) []record.Event {
 	return slices.DeleteFunc(slices.Clone(run.Notices), func(notice record.Event) bool {
-		return notice.Warning == record.WarningSlowdown && slices.ContainsFunc(run.Attempts, func(a record.Attempt) bool {
-			return a.Number == notice.Attempt && len(a.Slowdowns) > 0
-		})
+		hasNote := func(a record.Attempt) bool { return a.Number == notice.Attempt && len(a.Slowdowns) > 0 }
+		return notice.Warning == record.WarningSlowdown && slices.ContainsFunc(run.Attempts, hasNote)
 	})
 }

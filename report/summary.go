@@ -165,9 +165,8 @@ func jobOrPath(run *record.Run) string {
 
 // nameOrCommand returns the name of a run's job, or else the beginning of its command.
 func nameOrCommand(run *record.Run) string {
-	const maxCommandColumns = 40
 	if run.Slurm != nil && run.Slurm.Name != "" {
 		return OneLine(run.Slurm.Name)
 	}
-	return shorten(OneLine(Quote(run.Command...)), maxCommandColumns)
+	return shorten(OneLine(Quote(run.Command...)), maxNameColumns)
 }
