@@ -14,15 +14,16 @@ import (
 
 // These states say how a run has ended. A Run has one of them in the place of Ended, which only a Status has.
 const (
-	// Finished means exit code 0, and Failed any other code, unless one of the next three states applies.
-	Finished = "finished"
-	Failed   = "failed"
+	// Finished means exit code 0, and Failed any other code, unless one of the next three states applies. So Failed
+	// also stands for the outcomes of a stall and a cordon.
+	Finished = string(OutcomeFinished)
+	Failed   = string(OutcomeFailed)
 	// Requeued means that stepwatch has put the job back in Slurm's queue.
-	Requeued = "requeued"
+	Requeued = string(OutcomeRequeued)
 	// OutOfTime means that Slurm's time limit has ended the run, and Cancelled that any other signal has. Both apply
 	// even if stepwatch was killed before it could record its exit.
-	OutOfTime = "time-limit"
-	Cancelled = "cancelled"
+	OutOfTime = string(OutcomeTimeLimit)
+	Cancelled = string(OutcomeCancelled)
 	// Unreadable is the state of a run in a list whose log cannot be read.
 	Unreadable = "unreadable"
 )

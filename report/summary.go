@@ -82,8 +82,6 @@ func NewSummary(run *record.Run) Summary {
 // These are the kinds of trouble, besides the troubleStates and the kinds of warning.
 const (
 	troubleIncident = "incident"
-	// troubleStall is a stall whose incident was never written.
-	troubleStall    = "stall"
 	troubleRelaunch = "relaunch"
 	troubleDamaged  = "damaged"
 )
@@ -106,7 +104,7 @@ func Trouble(run *record.Run) []string {
 		addIf(len(attempt.Slowdowns) > 0, string(record.WarningSlowdown))
 	}
 	for _, notice := range run.Notices {
-		addIf(notice.Kind == record.Stalled, troubleStall)
+		addIf(notice.Kind == record.Stalled, string(record.WarningStall)) // Its incident was never written.
 		addIf(notice.Warning != "", string(notice.Warning))
 	}
 	addIf(len(run.Damage) > 0, troubleDamaged)
