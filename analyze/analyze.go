@@ -163,7 +163,7 @@ func (j *jobFiles) nothingFoundError(paths []string) error {
 	}
 	for _, dump := range j.dumps {
 		if dump.Problem != noStackInFile {
-			return fmt.Errorf("cannot find a stack in %s, only a process: %s", where, dump.Problem)
+			return fmt.Errorf("cannot find a stack in %s, which only names a process: %s", where, dump.Problem)
 		}
 	}
 	return fmt.Errorf("cannot find a stack, an error or a step in %s: expected %s", where, acceptedInputs)

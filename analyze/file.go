@@ -140,7 +140,7 @@ func sniff(stream io.Reader) (content io.Reader, start []byte) {
 	return buffered, start
 }
 
-var errTooLarge = fmt.Errorf("it is larger than %d MiB, and only text files may be", maxWholeBytes>>20)
+var errTooLarge = fmt.Errorf("it is larger than %d MiB, which is the limit for all but text files", maxWholeBytes>>20)
 
 func readWhole(content io.Reader) ([]byte, error) {
 	data, err := io.ReadAll(io.LimitReader(content, maxWholeBytes+1))
@@ -172,7 +172,7 @@ func (f *file) readRecorder(content io.Reader, decode func([]byte) (flightrecord
 			return nil
 		}
 	}
-	return errors.New("nothing tells whose flight recorder dump it is; end its name with the rank, as in trace_3")
+	return errors.New("it is a flight recorder dump of an unknown rank; end its name with the rank, as in trace_3")
 }
 
 func (f *file) readIncident(content io.Reader) error {

@@ -51,7 +51,7 @@ func listInputs(paths []string) ([]input, error) {
 			case err != nil:
 				add(input{path: name, isInFolder: true}) // Reading it will fail too, and that is reported.
 			case len(inputs) >= maxFiles:
-				return fmt.Errorf("cannot read %s: it has more than %d files; name those of the job", path, maxFiles)
+				return fmt.Errorf("cannot read %s: it has more than %d files; name the job's files", path, maxFiles)
 			case entry.IsDir() && strings.HasPrefix(entry.Name(), ".") && filepath.Clean(name) != filepath.Clean(path):
 				return filepath.SkipDir
 			case isRegularFile(name) && !slices.Contains(skippedExtensions, filepath.Ext(name)):

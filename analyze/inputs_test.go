@@ -64,7 +64,7 @@ func TestWhatIsRefused(t *testing.T) {
 		"exceeded max depth":                        {"trace_0", `{"entries":` + strings.Repeat("[", 99999)},
 		"names a class or a function":               pickle("cos\nsystem\nX\x02\x00\x00\x00id\x85R."),
 		"damaged or cut short":                      pickle("X\xff\xff\xff\x7fa."),
-		"it is no flight recorder dump":             pickle("]."),
+		"it is not a flight recorder dump":          pickle("]."),
 		"end its name with the rank":                {"trace.json", dump},
 		"both flight recorder dumps of rank 0":      {"a/trace_0", dump, "b/trace_0", dump},
 	} {

@@ -69,7 +69,7 @@ func TestCrashesInLogs(t *testing.T) {
 				childError, tableRow(8, -15), tableRow(9, 1)),
 		},
 		{
-			"a silent death", "rank-died [9]: rank 9 died with SIGKILL...for lack of memory",
+			"a silent death", "rank-died [9]: rank 9 died with SIGKILL...out-of-memory killer",
 			log(failing(8, lostPeer), childError, tableRow(8, 1), tableRow(9, -9)),
 		},
 		{
@@ -115,7 +115,7 @@ func TestCrashesInLogs(t *testing.T) {
 			log("UNAVAILABLE: Task /job:jax_worker/replica:0/task:37 heartbeat timeout. This indicates a failure\n"),
 		},
 		{"a quota", "crash...a restart cannot help: the disk quota", log(failing(0, "OSError: Disk quota exceeded"))},
-		{"a rate limit", "crash...with backoff", log("HTTPError: 429 Client Error: Too Many Requests\n")},
+		{"a rate limit", "crash...would wait and restart", log("HTTPError: 429 Client Error: Too Many Requests\n")},
 		{"a healthy job", "unknown []: the log shows no failure; its last step is 5", log("OSError: 5\n", someSteps)},
 	})
 }

@@ -19,8 +19,8 @@ const maxNotesOfAKind = 3
 func (j *jobFiles) notes(d diagnose.Diagnosis) []string {
 	notes := j.errorNotes(d)
 	if j.saved.RanksAreGuessed && len(d.Groups) > 0 {
-		notes = append(notes, `nothing names the ranks of some stacks, so they are numbered in their order; `+
-			`put "rank 3" in a heading or in a file's name`)
+		notes = append(notes, `some stacks do not name their rank, so they are numbered in their order; `+
+			`to name a rank, put "rank 3" in a line above its stack or in the file's name`)
 	}
 	for _, problem := range j.problems[:min(len(j.problems), maxNotesOfAKind)] {
 		notes = append(notes, problem.Error())
@@ -80,7 +80,7 @@ func (j *jobFiles) headline(processes []stacks.Process) string {
 	if ranks > 0 {
 		parts = append(parts, "the stacks of "+countedNoun(ranks, "rank"))
 	} else if len(parts) == 0 {
-		return "stacks, but those of no rank"
+		return "stacks, none of which belongs to a rank"
 	}
 	return strings.Join(parts, ", and ")
 }

@@ -115,7 +115,8 @@ func (s *stall) explainCollectiveHang(ranks []*rank) Diagnosis {
 	}
 	d := Diagnosis{Cause: CollectiveHang, Notes: s.communicatorNotes()}
 	if !s.seesAllRanks() {
-		d.Summary = fmt.Sprintf("the ranks on %s wait in %s, perhaps for one on another", s.coveredNodes(), operation)
+		const summary = "the ranks on %s wait in %s, perhaps for a rank on another node"
+		d.Summary = fmt.Sprintf(summary, s.coveredNodes(), operation)
 		return d
 	}
 	subject := "all ranks wait"
@@ -123,7 +124,7 @@ func (s *stall) explainCollectiveHang(ranks []*rank) Diagnosis {
 		subject = RanksWithVerb(rankNumbers(ranks), "waits", "wait")
 	}
 	d.Summary = fmt.Sprintf("%s in %s%s; no single culprit", subject, operation, at(ranks[0].shownLocation()))
-	d.Notes = append(d.Notes, "if this comes back, check the links between the GPUs, the IOMMU and PCIe ACS")
+	d.Notes = append(d.Notes, "if this happens again, check the links between the GPUs, the IOMMU and PCIe ACS")
 	return d
 }
 
@@ -273,6 +274,6 @@ func (s *stall) communicatorNotes() []string {
 		return nil
 	}
 	return []string{fmt.Sprintf(
-		"rank %d has %d NCCL communicators; using them in different orders on different ranks deadlocks",
+		"rank %d has %d NCCL communicators; NCCL deadlocks unless all ranks use them in the same order",
 		first.number, count)}
 }

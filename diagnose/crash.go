@@ -71,8 +71,8 @@ func (r *Rules) withOriginalKernelError(d Diagnosis, lines []ErrorLine) Diagnosi
 	}
 	i := slices.IndexFunc(lines, func(line ErrorLine) bool { return r.patterns.kernelAssertion.Matches(line.Text) })
 	if i < 0 {
-		d.Notes = append(d.Notes, "while its core dump is armed, CUDA calls every fault in a kernel an unspecified "+
-			"launch failure; --no-kernel-dump shows the original error")
+		d.Notes = append(d.Notes, "stepwatch has enabled CUDA's core dump, so CUDA reports every fault in a kernel "+
+			"as an unspecified launch failure; run with --no-kernel-dump to see the original error")
 		return d
 	}
 	d.Summary += "; a kernel's assertion had failed: " + lines[i].Text
@@ -80,8 +80,8 @@ func (r *Rules) withOriginalKernelError(d Diagnosis, lines []ErrorLine) Diagnosi
 	return d
 }
 
-// LauncherWasSignalled reports whether the launcher says, in any of these lines, that it was told to end.
-func (r *Rules) LauncherWasSignalled(lines []ErrorLine) bool {
+// launcherWasSignalled reports whether the launcher says, in any of these lines, that it was told to end.
+func launcherWasSignalled(lines []ErrorLine) bool {
 	return slices.ContainsFunc(lines, func(line ErrorLine) bool { return launcher.ReportsOwnSignal(line.Text) })
 }
 

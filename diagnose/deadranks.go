@@ -23,7 +23,7 @@ func (s *stall) explainLostNode() Diagnosis {
 		// If no rank is seen to wait, the job may be advancing.
 		d.WaitsForUnseenRanks = sample.RanksOutOfSight && len(s.ranks) == 0
 	case len(sample.KilledNodes) > 0:
-		d = Vanished(sample.KilledNodes)
+		d = explainKilledNodes(sample.KilledNodes)
 		d.Proof = d.Summary
 	default:
 		return Diagnosis{}
@@ -37,12 +37,13 @@ func (s *stall) explainLostNode() Diagnosis {
 	return d
 }
 
-// Vanished explains a job whose stepwatch was killed on some nodes, which has ended the ranks of those nodes too.
-func Vanished(nodes []string) Diagnosis {
+// explainKilledNodes explains a job whose stepwatch was killed on some nodes, which has ended the ranks of those nodes
+// too.
+func explainKilledNodes(nodes []string) Diagnosis {
 	return Diagnosis{
 		Cause:    NodeLost,
 		Culprits: []int{},
-		Summary:  "stepwatch was killed on " + FormatNodes(nodes) + ", and its ranks with it",
+		Summary:  "stepwatch was killed on " + FormatNodes(nodes) + ", which has ended the ranks there",
 		Groups:   []Group{},
 		Node:     nodes[0],
 	}
@@ -141,7 +142,7 @@ func (s *stall) explainAllAborting() Diagnosis {
 	subject := RanksWithVerb(rankNumbers(s.ranks), "is", "are")
 	return Diagnosis{
 		Cause:   RankDied,
-		Summary: subject + " stuck in an abort after the failure of another rank; only KILL ends that",
+		Summary: subject + " stuck in an abort after the failure of another rank; only SIGKILL can end such an abort",
 	}
 }
 

@@ -112,7 +112,7 @@ func (e Ending) judgeFirstFailure(judgeExit func(ExitEvidence) ExitJudgement) (f
 	}
 	for _, node := range e.Nodes {
 		if node.FirstToFail && node.Exit == nil && (!found || node.LastHeard.Before(firstAt)) {
-			return ExitJudgement{Diagnosis: Vanished([]string{node.Name})}, true
+			return ExitJudgement{Diagnosis: explainKilledNodes([]string{node.Name})}, true
 		}
 	}
 	return first, found

@@ -31,7 +31,10 @@ func TestJudgeEnding(t *testing.T) {
 		{"a clock that is behind", func(b *NodeEnding) { b.ClockSkew = time.Minute }, blamesA},
 		{"a node with only the launcher", func(b *NodeEnding) { b.LauncherOnly = true }, blamesA},
 		{"a node that has not failed", func(b *NodeEnding) { b.Failed = false }, blamesA},
-		{"a node killed first", killedAt(10), "node-lost [] on b: stepwatch was killed on b, and its ranks with it"},
+		{
+			"a node killed first", killedAt(10),
+			"node-lost [] on b: stepwatch was killed on b, which has ended the ranks there",
+		},
 		{"a node killed later", killedAt(30), blamesA},
 		{
 			"a silent node", func(b *NodeEnding) { b.SilentWithOpenConnection = true },

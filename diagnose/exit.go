@@ -80,8 +80,8 @@ func ExitWithoutProcesses(code int, fault probes.Fault) ExitEvidence {
 // JudgeExit explains the exit of one node's command.
 func (r *Rules) JudgeExit(exit ExitEvidence) ExitJudgement {
 	if exit.ImageLacksShell {
-		diagnosis := ExplainLaunchFailure("the image has no /bin/sh, which stepwatch needs to bring in its hook")
-		diagnosis.Notes = []string{"a restart leaves the container's command as it is, and so does --no-inject"}
+		diagnosis := ExplainLaunchFailure("the image has no /bin/sh, which stepwatch needs to load its Python hook")
+		diagnosis.Notes = []string{"a restart runs the container without the hook; --no-inject does so from the start"}
 		diagnosis.Transient = true
 		return ExitJudgement{Diagnosis: diagnosis, FailureHidden: true}
 	}
@@ -90,7 +90,7 @@ func (r *Rules) JudgeExit(exit ExitEvidence) ExitJudgement {
 	}
 	return ExitJudgement{
 		Diagnosis:        r.Crash(exit.WithCommandAsRank(), exit.status()),
-		EndedFromOutside: exit.endedFromOutside() || r.LauncherWasSignalled(exit.Sample.Errors),
+		EndedFromOutside: exit.endedFromOutside() || launcherWasSignalled(exit.Sample.Errors),
 	}
 }
 

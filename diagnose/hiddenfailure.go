@@ -40,7 +40,7 @@ func (r *Rules) explainHiddenFailure(exit ExitEvidence) (d Diagnosis, found bool
 		return d, false
 	}
 	d = r.Crash(sample, "")
-	wasEndedOnPurpose := r.LauncherWasSignalled(sample.Errors) || d.Error == "" && len(d.Culprits) == 0
+	wasEndedOnPurpose := launcherWasSignalled(sample.Errors) || d.Error == "" && len(d.Culprits) == 0
 	return d, !wasEndedOnPurpose
 }
 

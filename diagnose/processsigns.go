@@ -139,7 +139,7 @@ func (c processChange) filesSign() string {
 
 func (c processChange) childrenSign() string {
 	if c.shareOfElapsed(c.now.Usage.ChildCPU-c.before.Usage.ChildCPU) >= busyChildrenShare {
-		return "runs busy children"
+		return "runs busy child processes"
 	}
 	return ""
 }
@@ -151,7 +151,7 @@ func (c processChange) memorySign() string {
 	}
 	c.tracker.peakRSS[c.now.PID] = c.now.RSS
 	if peak > 0 && c.bytesPerSecond(peak, c.now.RSS) >= minMemoryGrowthRate {
-		return "fills its memory"
+		return "uses more and more memory"
 	}
 	return ""
 }

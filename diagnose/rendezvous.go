@@ -9,7 +9,7 @@ import (
 // everyRankMustCallNewGroup is the remedy for ranks that wait in new_group. PyTorch names each group by counting the
 // calls of new_group, so ranks that skip a call look for each other under different names.
 const everyRankMustCallNewGroup = "every rank must call new_group for every group, in the same order, " +
-	"even if it is no member; no single culprit"
+	"even for a group that it is not in; no single culprit"
 
 // explainRendezvous applies if all live ranks wait, and some of them wait in a rendezvous that cannot finish.
 func (s *stall) explainRendezvous() Diagnosis {
@@ -46,7 +46,7 @@ func (s *stall) explainRendezvous() Diagnosis {
 		if len(inRendezvous) < len(s.ranks) {
 			return Diagnosis{}
 		}
-		problems = []string{"all ranks are there, so check the address and the port; no single culprit"}
+		problems = []string{"all ranks are running, so check the rendezvous address and port; no single culprit"}
 		if slices.ContainsFunc(inRendezvous, (*rank).isInNewGroup) {
 			problems = []string{everyRankMustCallNewGroup}
 		}

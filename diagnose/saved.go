@@ -1,6 +1,7 @@
 package diagnose
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -81,9 +82,9 @@ func (r *Rules) ExplainSaved(saved Saved) Diagnosis {
 		d.Notes = append(d.Notes, "a restart cannot help: "+d.NoRetryReason)
 	case d.Cause != OOM && killedWords.Matches(d.Summary):
 		d.Notes = append(d.Notes,
-			"SIGKILL most often comes from the kernel, for lack of memory; dmesg or sacct would tell")
+			"SIGKILL most often comes from the kernel's out-of-memory killer; check dmesg or sacct")
 	case d.ServiceOutage:
-		d.Notes = append(d.Notes, "this tends to pass, so stepwatch would restart the job with backoff")
+		d.Notes = append(d.Notes, "this error is usually temporary, so stepwatch would wait and restart the job")
 	}
 	return d
 }
@@ -113,7 +114,8 @@ func (j *savedJob) explainFatalError() Diagnosis {
 	d := j.crash
 	if silent := j.silentRanks(); len(d.Culprits) == 0 && len(silent) == 1 {
 		d.Culprits = silent
-		d.Notes = append(d.Notes, "the error names no rank, but only "+FormatRanks(silent)+" has not lost a peer")
+		const note = "the error names no rank; %s is the only rank that has not reported a lost connection or a timeout"
+		d.Notes = append(d.Notes, fmt.Sprintf(note, FormatRanks(silent)))
 	}
 	return d
 }

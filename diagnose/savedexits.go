@@ -144,7 +144,7 @@ func (j *savedJob) explainVictims() Diagnosis {
 		Notes:   []string{"add the logs of the other nodes, and the kernel's log (dmesg) if you may read it"},
 	}
 	if silent := j.silentRanks(); len(silent) > 0 {
-		d.Notes = append(d.Notes, RanksWithVerb(silent, "has", "have")+" printed no error, and may have gone first")
+		d.Notes = append(d.Notes, RanksWithVerb(silent, "has", "have")+" printed no error, and may have died first")
 	}
 	return d
 }

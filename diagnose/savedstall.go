@@ -36,7 +36,7 @@ func (j *savedJob) explainInterruptedRanks() Diagnosis {
 		return j.cancelled("the job was interrupted, as by Ctrl-C")
 	}
 	d := j.explainStacks(j.TracebackStacks)
-	d.Notes = append(d.Notes, "the job was interrupted, as by Ctrl-C; this is the diagnosis if it had hung by then")
+	d.Notes = append(d.Notes, "the job was interrupted, as by Ctrl-C; the diagnosis assumes that the job was hanging")
 	return d
 }
 
@@ -50,7 +50,7 @@ func (j *savedJob) explainByTracebacks() Diagnosis {
 func (j *savedJob) explainStacks(processes []stacks.Process) Diagnosis {
 	ranks := filter(processes, isRank)
 	if len(ranks) == 0 {
-		const summary = "these are the stacks of a launcher, which only waits for its ranks; take those of its children"
+		const summary = "these are the stacks of a launcher, which only waits for its ranks; dump the ranks' stacks"
 		return Diagnosis{Cause: Unknown, Summary: summary}
 	}
 	d := j.rules.Stall(Sample{Processes: processes})
@@ -61,7 +61,7 @@ func (j *savedJob) explainStacks(processes []stacks.Process) Diagnosis {
 		if class := j.rules.classifyStack(group.Frames); class.operation == "" && class.doing() != "" {
 			group.Waits = class.doing()
 		}
-		d.Summary = fmt.Sprintf("rank %d waits in %s%s; only the stacks of the others can show for whom",
+		d.Summary = fmt.Sprintf("rank %d waits in %s%s; add the other ranks' stacks to find the rank that it waits for",
 			ranks[0].Rank, group.Waits, at(group.Location))
 		return d
 	}

@@ -212,7 +212,7 @@ func (s *stall) culpritMayBeOutOfSight(d Diagnosis) bool {
 // coveredNodes names, for a summary, the nodes that the sample covers.
 func (s *stall) coveredNodes() string {
 	if len(s.sample.Processes) > 0 && s.sample.Processes[0].Host != "" {
-		return "the nodes that have joined"
+		return "the nodes that stepwatch can see"
 	}
 	return "this node"
 }

@@ -89,7 +89,7 @@ func (s *stall) explainStuckRanks(culprits []*rank, missed string) Diagnosis {
 	case d.Cause == InputWait:
 		d.Summary = ranksWait + " for input, at a prompt or a breakpoint" + andMissed
 		d.WaitsForUser = s.sample.Interactive || blocked.class.promptsOnTerminal()
-		d.NoRetryReason = "the job waits for input, and nobody can type any"
+		d.NoRetryReason = "the job waits for input, but its standard input is not a terminal"
 	case d.Cause == Lock:
 		details, noRetryReason := s.describeLock(blocked.class.thread.Lock, example.process.Host)
 		d.Summary = ranksWait + " for a file lock" + details + andMissed
@@ -122,8 +122,8 @@ func (s *stall) explainStuckRanks(culprits []*rank, missed string) Diagnosis {
 
 // These are the notes for a device hang whose kernel is unknown.
 const (
-	cudaRunsAhead = "CUDA runs ahead, so the fault may be in any kernel that was launched before this call"
-	hipRunsAhead  = "the host runs ahead of an AMD GPU, so the fault may be in any kernel launched before this call"
+	cudaRunsAhead = "CUDA is asynchronous, so the fault may be in any kernel that was launched before this call"
+	hipRunsAhead  = "HIP is asynchronous, so the fault may be in any kernel that was launched before this call"
 )
 
 // deviceOf names the GPU on which some ranks hang. It returns "" unless they are just one rank.

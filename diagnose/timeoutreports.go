@@ -166,7 +166,7 @@ func (t *TimeoutReports) explain() Diagnosis {
 	}
 	d := Diagnosis{Cause: CollectiveHang, Culprits: []int{}, Summary: timedOut + "; no single culprit"}
 	if len(t.Others) > 0 && len(t.Ranks) > 0 {
-		d.Notes = []string{"no timeout was reported by " + FormatRanks(t.Others) + "; any of these may have been late"}
+		d.Notes = []string{"no timeout was reported by " + FormatRanks(t.Others) + ", which may have been late"}
 	}
 	return d
 }

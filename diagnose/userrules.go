@@ -155,7 +155,7 @@ func (t *userTables) addFrameRule(meaning, expressions string) error {
 		words = words[:len(words)-2]
 	}
 	if len(words) > 1 || slices.Contains(words, "in") {
-		return errors.New(`after the meaning, write FUNCTION, "FUNCTION in FILE" or "in FILE"; write a space as \s`)
+		return errors.New(`after the second word, write FUNCTION, "FUNCTION in FILE" or "in FILE"; write a space as \s`)
 	}
 	if len(words) == 1 || rule.file == nil {
 		function := strings.Join(words, "")
@@ -192,11 +192,11 @@ func compileUserPattern(expression string) (*regexp.Regexp, error) {
 	case pattern.MatchString(""):
 		return nil, errors.New("its pattern matches an empty text, and so may match anything")
 	case strings.ContainsAny(expression, "\x00\x1b"):
-		return nil, errors.New("its pattern has a control character, which the lines of a job are read without")
+		return nil, errors.New("its pattern has a control character, but output is matched without colour codes")
 	case quotedPattern.Matches(expression):
 		return nil, errors.New(`its pattern is in quotes; leave them out, or write \" to match one`)
 	case strings.Contains(expression, " # "), strings.Contains(expression, "\t# "):
-		return nil, errors.New(`put the comment on a line of its own, or write \# to match that sign`)
+		return nil, errors.New(`put the comment on a line of its own, or write \# to match a #`)
 	}
 	// An open \Q would swallow what is put around the pattern.
 	_, err = regexp.Compile("(?:" + expression + ")")

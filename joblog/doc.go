@@ -8,5 +8,8 @@
 //     the formats of known trainers (formats.go), or from the general shape of a step (shape.go).
 //   - assembler.go joins the lines of a traceback or an abort into one Error, and errorlist.go keeps those errors.
 //
+// loss.go also reads each line, and notices a training loss that stays NaN. survival.go says which errors the job has
+// outlived.
+//
 // What an error means is not decided here, but by the rules of package diagnose. The package has no clock and no I/O.
 package joblog

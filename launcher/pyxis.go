@@ -105,7 +105,7 @@ func (c srunCommand) withPyxisMount(args []string) (extended, variables []string
 func (c srunCommand) remedyForMissingBinary() string {
 	switch {
 	case !c.line.usesPyxis():
-		return "make that file visible to them"
+		return "install stepwatch at that path on all nodes"
 	case !mountablePath.Matches(c.host.Stepwatch):
 		return "install stepwatch at a path without spaces, commas, colons or quotes, which pyxis can mount"
 	case c.line.has("container-name"):

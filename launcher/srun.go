@@ -69,7 +69,7 @@ func (c srunCommand) Warning() string {
 	if reason == "" || c.line.startsNothing() || c.userWroteAgent() || c.multiProgFileHasAgent() {
 		return ""
 	}
-	return fmt.Sprintf("warning: srun runs unchanged, because %s. Its tasks have no agents, so %s; %s",
+	return fmt.Sprintf("warning: srun runs unchanged, because %s. No stepwatch runs beside its tasks, so %s; %s",
 		reason, effectOfNoAgents, remedy)
 }
 
@@ -109,9 +109,9 @@ func (c srunCommand) whyNoAgent() (reason, remedy string) {
 	case c.line.has("multi-prog"):
 		return "--multi-prog takes its commands from a file", "write stepwatch before each command in that file"
 	case c.line.has("bcast"):
-		return "--bcast would copy the wrong program", "copy yours with sbcast, and leave --bcast out"
+		return "--bcast would copy the wrong program", "copy your program with sbcast, and leave --bcast out"
 	case !c.line.exports(ContactVariable):
-		return "--export keeps our variables from the tasks", "use --export=ALL"
+		return "--export does not pass stepwatch's variables to the tasks", "use --export=ALL"
 	case c.line.has("container"):
 		return "its container may have no shell", writeAgent
 	case c.line.has("pty", "async"):

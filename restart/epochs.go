@@ -37,7 +37,7 @@ func (e *Epochs) decide(crashed bool) (decision Decision, applies bool) {
 		const reason = "restart, since RETURNN has advanced from epoch %d to %d of %d"
 		return newDecision(Restart, reason, e.Before, e.After, e.Final), true
 	case crashed:
-		return newDecision(Stop, "RETURNN has finished no epoch after %d", e.After), true
+		return newDecision(Stop, "RETURNN has finished no epoch after epoch %d", e.After), true
 	}
 	return Decision{}, false
 }

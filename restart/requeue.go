@@ -72,7 +72,7 @@ func (l *Ledger) DecideRequeue(allocation Allocation) RequeueDecision {
 	hasSameStart := previous != nil && start.isSameAs(*previous) && !resume.Epochs.advanced()
 	switch {
 	case attempt.Assessment.NoRetryReason != "" && !allocation.SavedOnRequest:
-		return refuse("it has failed as it was asked to save: " + attempt.Assessment.NoRetryReason)
+		return refuse("it failed when it was asked to save: " + attempt.Assessment.NoRetryReason)
 	case hasSameStart && previous.Saved:
 		return refuse("it has not resumed from the checkpoint of its previous allocation")
 	case hasSameStart && !start.Saved:

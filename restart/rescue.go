@@ -82,7 +82,7 @@ func PlanRescue(rescue RescueContext, offers []RescueOffer) (candidates []Rescue
 
 func whyNoRankMaySave(rescue RescueContext, offers []RescueOffer) string {
 	if rescue.Diagnosis.Cause == diagnose.CollectiveMismatch {
-		return "collectives that do not match can have mixed up the ranks' gradients"
+		return "collectives that do not match may have corrupted the ranks' gradients"
 	}
 	hasNoDigest := func(offer RescueOffer) bool { return len(offer.Digests) == 0 }
 	hasNoRefusal := func(offer RescueOffer) bool { return offer.Refusal == "" }
@@ -97,7 +97,7 @@ func whyNoRankMaySave(rescue RescueContext, offers []RescueOffer) string {
 	for _, other := range compared[1:] {
 		shared := min(len(first.Digests), len(other.Digests))
 		if !slices.Equal(first.Digests[:shared], other.Digests[:shared]) {
-			const format = "ranks %d and %d hold different weights or optimizer states, as the shards of a model do"
+			const format = "ranks %d and %d hold different weights or optimizer states, as with a sharded model"
 			return fmt.Sprintf(format, first.Rank, other.Rank)
 		}
 	}

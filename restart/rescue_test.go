@@ -27,7 +27,7 @@ func TestPlanRescue(t *testing.T) {
 		{"a culprit is not asked", blaming(diagnose.RankStuck, 0), nil, "[1 2]"},
 		{"only culprits", blaming(diagnose.RankStuck, 0, 1, 2), nil, "no healthy rank is left"},
 		{"a loader's rank comes last", blaming(diagnose.Dataloader, 0), nil, "[1 2 0]"},
-		{"mismatch", blaming(diagnose.CollectiveMismatch, 0), nil, "mixed up the ranks' gradients"},
+		{"mismatch", blaming(diagnose.CollectiveMismatch, 0), nil, "corrupted the ranks' gradients"},
 		{"CUDA's fault taints its node", blaming(diagnose.GPUFault, 0), nil, "[2]"},
 		{"a stuck kernel taints its GPU", sharedGPU, nil, "[2]"},
 		{"a fault of the node", blaming(diagnose.RankStuck, 0, 1), func(o offers) offers {

@@ -52,10 +52,10 @@ type groupStatus struct {
 }
 
 // ErrNoDump means that a file is valid in its format, but holds something else.
-var ErrNoDump = errors.New(`it is no flight recorder dump, which is a dictionary with "entries" or "pg_config"`)
+var ErrNoDump = errors.New(`it is not a flight recorder dump: it has neither "entries" nor "pg_config"`)
 
 func errBadEntry(index int) error {
-	return fmt.Errorf(`it is no flight recorder dump: entry %d is no dictionary with a "profiling_name"`, index)
+	return fmt.Errorf(`it is not a flight recorder dump: entry %d has no "profiling_name"`, index)
 }
 
 func newFrame(function, file string, line int64) stacks.Frame {

@@ -38,7 +38,7 @@ type jsonEntry struct {
 func ReadJSON(data []byte) (Dump, error) {
 	var document jsonDump
 	if err := json.Unmarshal(data, &document); err != nil {
-		return Dump{}, fmt.Errorf("it is no flight recorder dump in JSON: %w", err)
+		return Dump{}, fmt.Errorf("it is not a flight recorder dump in JSON: %w", err)
 	}
 	if document.Entries == nil && document.Config == nil {
 		return Dump{}, ErrNoDump

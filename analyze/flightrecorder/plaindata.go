@@ -84,8 +84,8 @@ const frameOpcode = 0x95
 
 var (
 	errCutShort = errors.New("it is a pickle that is damaged or cut short")
-	errTooDeep  = fmt.Errorf("it is a pickle that is nested more than %d levels deep, which no dump is", maxNesting)
-	errTooMany  = fmt.Errorf("it is a pickle with more than %d containers, or items in one", maxValues)
+	errTooDeep  = fmt.Errorf("it is not a flight recorder dump: it is nested more than %d levels deep", maxNesting)
+	errTooMany  = fmt.Errorf("it is a pickle with more than %d containers, or that many items in one", maxValues)
 )
 
 // nestingStack is the stack of the pickle machine, with only the depth of each value.
@@ -163,7 +163,7 @@ func errNotPlainData(opcode byte) error {
 	if opcode != global && opcode != stackGlobal {
 		return fmt.Errorf("it is a pickle that is damaged, or holds more than plain data (opcode %#x)", opcode)
 	}
-	return errors.New("it is a pickle that names a class or a function, which no dump does; nothing was run")
+	return errors.New("it is not a flight recorder dump: it names a class or a function; nothing was run")
 }
 
 func (s *nestingStack) apply(next *instruction) error {

@@ -99,7 +99,7 @@ func (t *Tree) acceptPlaceholder(listener *net.UnixListener) (*os.File, error) {
 func (t *Tree) replaceCommand(placeholder *os.File, oldEvents *gob.Decoder) (*gob.Decoder, error) {
 	for _, p := range descendantsOf(t.keeper.PID) {
 		if p.PID != t.command.PID && !p.Dead() {
-			const format = "the command left %s running when it started Python; start that outside stepwatch"
+			const format = "the command left %s running when it started Python; start that program outside stepwatch"
 			return nil, fmt.Errorf(format, p.Name)
 		}
 	}

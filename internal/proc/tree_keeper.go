@@ -119,7 +119,8 @@ func (t *Tree) replaceKeeper() {
 			return
 		}
 	}
-	t.job.Warn(fmt.Errorf("%s was killed; the job goes on, but would now outlive a KILL of stepwatch", KeeperName))
+	const warning = "%s was killed; the job goes on, but it will be left running if stepwatch gets SIGKILL"
+	t.job.Warn(fmt.Errorf(warning, KeeperName))
 	t.Processes() // This scan finds out which children belong to the job, while their environments can still be read.
 	if !isClosed(t.exited) {
 		t.recordExit(reap(t.command.PID, 0))

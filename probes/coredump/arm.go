@@ -84,7 +84,7 @@ func checkNode(environ []string, driverRelease int) error {
 
 func armIn(folder string, environ []string) ([]string, *Dumper, error) {
 	if slices.ContainsFunc(environ, isCoreDumpSetting) {
-		return environ, nil, errors.New("cannot arm CUDA's core dump: the user has set its variables")
+		return environ, nil, errors.New("cannot arm CUDA's core dump: the environment already sets its variables")
 	}
 	removeAbandoned(folder)
 	prefix := filepath.Join(folder, namePrefix+randomWord()+".")

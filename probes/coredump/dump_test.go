@@ -106,7 +106,7 @@ func TestDumpReadsEachProcessAndLeavesNoFile(t *testing.T) {
 	must(t, os.Remove(d.prefix+strconv.Itoa(cleaned.pid)))
 	failures := map[int]string{
 		startFakeProcess(t, environ, "exits").pid:                            "the process has exited",
-		startFakeProcess(t, environ, "cuts").pid:                             "beyond its end",
+		startFakeProcess(t, environ, "cuts").pid:                             "it is truncated",
 		startFakeProcess(t, append(environ, fileVariable+"=x"), "dumps").pid: "the job has changed CUDA_COREDUMP_FILE",
 	}
 	pids := []int{os.Getpid(), plain.pid, cleaned.pid}

@@ -21,7 +21,7 @@ const (
 	maxSymbolLength = 16 << 10
 )
 
-var errCut = errors.New("a part of it lies beyond its end")
+var errCut = errors.New("it is truncated")
 
 // elfFile is a dump, or the image of a module within a dump.
 type elfFile struct {
@@ -40,7 +40,7 @@ func openELF(data *io.SectionReader) (*elfFile, error) {
 	ident := f.header.Ident[:]
 	isELF64 := bytes.HasPrefix(ident, []byte(elf.ELFMAG)) && elf.Class(ident[elf.EI_CLASS]) == elf.ELFCLASS64
 	if !isELF64 || elf.Machine(f.header.Machine) != elf.EM_CUDA || f.header.Shentsize != sectionHeaderSize {
-		return nil, errors.New("it is no ELF file of CUDA's")
+		return nil, errors.New("it is not a CUDA ELF file")
 	}
 	count := uint64(f.header.Shnum)
 	if count == 0 { // A count that does not fit into the header is stored as the size of the first section.

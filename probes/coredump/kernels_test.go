@@ -127,10 +127,10 @@ func TestBadDumpsAreErrors(t *testing.T) {
 	withUnknownKernel := buildDump(gridTable(grid(0x1000, gridActive), grid(7, gridActive)))
 	gridTableHeader := len(good) - sectionHeaderSize
 	for want, dump := range map[string][]byte{
-		"it is no ELF file of CUDA's":                 patched(18, uint16(elf.EM_X86_64)),
+		"it is not a CUDA ELF file":                   patched(18, uint16(elf.EM_X86_64)),
 		"it lists no GPU":                             buildELF(gridTable()),
 		"1 of its 2 kernels have no name":             withUnknownKernel,
-		"a part of it lies beyond its end":            patched(gridTableHeader+32, uint64(gridSize<<50)),
+		"it is truncated":                             patched(gridTableHeader+32, uint64(gridSize<<50)),
 		"a table of 136 bytes has entries of 0 bytes": patched(gridTableHeader+56, uint64(0)),
 	} {
 		names, err := read(dump)

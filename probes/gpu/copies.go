@@ -78,7 +78,7 @@ func (c *copyTest) run() *probes.Finding {
 			c.to.name, copyRate(c.fastestToGPU)/1e9, copyRate(c.fastestToHost)/1e9)
 	}
 	return copyFinding(probes.Healthy, "ok",
-		"copies to %s arrive whole, at %.0f GB/s", c.to.name, copyRate(c.fastestToGPU)/1e9)
+		"copies to %s arrive intact, at %.0f GB/s", c.to.name, copyRate(c.fastestToGPU)/1e9)
 }
 
 // copyAndCompare copies the result to the other GPU and from there to the host, and checks the data that arrives.

@@ -25,8 +25,6 @@ const (
 	SwitchFailed = "nvswitch"
 	// SwitchPortFailed is a fatal error of one port of an NVSwitch.
 	SwitchPortFailed = "nvswitch-port"
-	// MemoryHeld means that other processes hold memory on a GPU while the job is not running.
-	MemoryHeld = "memory-held"
 )
 
 // noFault is the finding of a GPU in which a survey has found nothing wrong.

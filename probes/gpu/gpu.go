@@ -90,7 +90,8 @@ func (g *GPU) AddFindings(findings ...probes.Finding) {
 func (g GPU) WithHeldMemoryFinding() GPU {
 	if g.Load != nil && g.Load.MemoryUsed > maxIdleMemory {
 		gibibytes := float64(g.Load.MemoryUsed) / (1 << 30)
-		g.AddFindings(nvmlFinding(probes.Unknown, MemoryHeld, "other processes hold %.1f GiB of its memory", gibibytes))
+		g.AddFindings(nvmlFinding(probes.Unknown, "memory-held",
+			"other processes hold %.1f GiB of its memory", gibibytes))
 	}
 	return g
 }

@@ -47,8 +47,8 @@ var hardwareSlowdowns = []struct {
 	cause string
 }{
 	{0x40, "the GPU is too hot"},
-	{0x80, "the power supply has pulled the brake"},
-	{0x8, "heat or power is at its limit"},
+	{0x80, "the power supply has triggered the GPU's power brake"},
+	{0x8, "the temperature or the power draw is at its limit"},
 }
 
 // findings returns what is wrong in this state, without a comparison with any earlier state.

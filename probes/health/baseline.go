@@ -147,7 +147,7 @@ func (b baseline) discountCheck(command string, finding probes.Finding) probes.F
 func markPreexisting(finding probes.Finding) probes.Finding {
 	if finding.Verdict == probes.Unhealthy {
 		finding.Verdict = probes.Unknown
-		finding.Message += ", as at the launch"
+		finding.Message += ", which was already so before the job started"
 	}
 	return finding
 }

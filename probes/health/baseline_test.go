@@ -51,7 +51,7 @@ func TestFaultsOfTheBaselineDoNotCountAgain(t *testing.T) {
 		wantEqual(t, "the fatal fault", monitor.FatalFault(), probes.Fault{})
 		report := monitor.Probe(t.Context(), probes.Symptoms{})
 		wantEqual(t, "the probe", report.Verdict, probes.Unknown)
-		wantEqual(t, "the check", report.Checks[0].Message, "check, as at the launch")
+		wantEqual(t, "the check", report.Checks[0].Message, "check, which was already so before the job started")
 	})
 }
 

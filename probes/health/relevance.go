@@ -92,7 +92,7 @@ func (r relevance) downgradeFaults(probed []gpu.GPU, copies copyPlan) {
 			case finding.Check == gpu.CopyCheck && copies.warnOnly:
 				doubt = "many platforms cannot copy across a host bridge, and NCCL_P2P_LEVEL=PXB avoids that"
 			case finding.Reason == host.IOMMUFault && !copiesFailed:
-				doubt = "a program that gives the GPU a bad address causes that too"
+				doubt = "a program that gives the GPU a bad address can cause the same fault"
 			case finding.Reason == gpu.SwitchPortFailed && !r.explainsHang(device, finding):
 				doubt = "the job did not depend on that port"
 			default:

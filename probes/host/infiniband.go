@@ -97,7 +97,7 @@ func (p Ports) judgeInactive(name, whyUnused string) probes.Finding {
 			"InfiniBand port %s is %s, but %s", name, state, whyUnused)
 	case listed && state != "DOWN": // In INIT and ARMED the link is up, and the port waits for the fabric.
 		return newFinding(portCheck, probes.Unknown, "port-down",
-			"InfiniBand port %s has its link, but is %s; is the subnet manager running?", name, state)
+			"InfiniBand port %s has a link, but its state is %s; is the subnet manager running?", name, state)
 	}
 	return newFinding(portCheck, probes.Unhealthy, "port-down",
 		"InfiniBand port %s was active at the launch, and is %s", name, state)

@@ -15,7 +15,7 @@ const (
 	pciDevicesDir = "sys/bus/pci/devices"
 	iommuCheck    = "iommu"
 	acsCheck      = "acs"
-	p2pWorkaround = "; until then, NCCL_P2P_DISABLE=1 avoids it"
+	p2pWorkaround = "; until then, set NCCL_P2P_DISABLE=1"
 )
 
 // CheckRouting checks whether traffic between the GPUs at these PCI addresses goes through the IOMMU. Many healthy

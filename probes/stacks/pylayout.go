@@ -165,7 +165,8 @@ func findLayout(memory *remoteMemory, runtime uint64, minor int) (pythonLayout, 
 	}
 	layout, known := debugOffsetsLayouts[minor]
 	if !known || !strings.HasPrefix(memory.cString(runtime, len(debugOffsetsCookie)), debugOffsetsCookie) {
-		return pythonLayout{minor: minor}, fmt.Errorf("cannot read Python 3.%d from outside, only 3.9 to 3.14", minor)
+		const message = "cannot read the stacks of Python 3.%d; stepwatch supports 3.9 to 3.14"
+		return pythonLayout{minor: minor}, fmt.Errorf(message, minor)
 	}
 	for _, offset := range layout.describedOffsets() {
 		if *offset != 0 {

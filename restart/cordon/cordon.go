@@ -68,8 +68,8 @@ func (c Config) Reserve(node string) error {
 	case len(earlierNodes) == 0:
 		return errors.New("--max-cordons is 0")
 	}
-	return fmt.Errorf("this job has already cordoned %s, which is --max-cordons, so the fault may be its own",
-		strings.Join(earlierNodes, ", "))
+	const refusal = "this job has already cordoned %s and reached --max-cordons, so the job itself may be at fault"
+	return fmt.Errorf(refusal, strings.Join(earlierNodes, ", "))
 }
 
 // Cordon puts a node on the user's List and drains the node, as far as the mode and the user's permissions allow.
@@ -125,7 +125,7 @@ func (c Config) drain(ctx context.Context, entry Entry, counted bool) (message s
 	case SlurmJobID() != "" && counted:
 		return newSlurmClient().drain(ctx, entry.Node, reason)
 	case SlurmJobID() != "":
-		return "", errors.New("the job's cordons cannot be counted")
+		return "", errors.New("the job's cordons cannot be counted against --max-cordons")
 	case inKubernetes():
 		client, err := connectToKubernetes(ctx)
 		if err != nil {
@@ -149,7 +149,7 @@ func (c Config) LeaveIfCordoned(ctx context.Context, localNode string, notify fu
 		return &readable
 	})
 	if entries == nil {
-		const warning = "warning: %s does not answer, so the job starts without a look at your list of bad nodes"
+		const warning = "warning: %s does not answer, so the job starts without checking your list of bad nodes"
 		notify(fmt.Sprintf(warning, list))
 		return nil
 	}
@@ -171,7 +171,7 @@ func (c Config) LeaveIfCordoned(ctx context.Context, localNode string, notify fu
 	first := listed[0]
 	message := fmt.Sprintf("%s is on your list of bad nodes: %s", first.Node, first.Reason)
 	if requeue == nil {
-		message = "warning: " + message + "; if it is mended: stepwatch nodes clear " + first.Node
+		message = "warning: " + message + "; once it is repaired, run stepwatch nodes clear " + first.Node
 	}
 	notify(message)
 	if err != nil {

@@ -59,7 +59,7 @@ func TestCordonedNodeIsReportedAtTheNextStart(t *testing.T) {
 	told.want(t, `^a is on your list of bad nodes until 2.*\ncannot drain a, so it is only avoided: .* neither Slurm`)
 
 	config.LeaveIfCordoned(t.Context(), "a", told.add)
-	told.want(t, `^warning: a is on your list of bad nodes: Xid 79; if it is mended: stepwatch nodes clear a$`)
+	told.want(t, `^warning: a is on your list of bad nodes: Xid 79; once it is repaired, run stepwatch nodes clear a$`)
 	config.LeaveIfCordoned(t.Context(), "b", told.add)
 	told.want(t, `^$`)
 	t.Setenv("SLURM_RESTART_COUNT", "1")
@@ -81,7 +81,7 @@ func TestWithoutAListSlurmsCountLimitsTheRequeues(t *testing.T) {
 		if got := config.Cordon(t.Context(), Entry{Node: "a"}, told.add); got != want {
 			t.Errorf("after %s requeues, mayRequeue is %v", requeues, got)
 		}
-		told.want(t, `^cannot add a to the node list.*\ncannot drain a.*cordons cannot be counted$`)
+		told.want(t, `^cannot add a to the node list.*\ncannot drain a.*cannot be counted against --max-cordons$`)
 	}
 }
 

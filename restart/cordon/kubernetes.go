@@ -55,7 +55,7 @@ func (k *kubeClient) cordon(ctx context.Context, node, reason, job string, limit
 
 	message = "cordoned " + node + " in Kubernetes"
 	if err := k.postCordonEvent(ctx, node, patched.Metadata.UID, reason); err != nil {
-		message += fmt.Sprintf(", but with no Event (%v)", err)
+		message += fmt.Sprintf(", but cannot post an Event about it (%v)", err)
 	}
 	return message, nil
 }

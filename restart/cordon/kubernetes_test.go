@@ -63,7 +63,7 @@ func TestKubernetesCordon(t *testing.T) {
 		{"no permission to patch", []int{200, 403}, "", "GET PATCH", "the API server says: code 403"},
 		{
 			"no permission for Events", []int{200, 200, 403}, "", "GET PATCH POST",
-			cordoned + ", but with no Event (the API server says: code 403)",
+			cordoned + ", but cannot post an Event about it (the API server says: code 403)",
 		},
 		{
 			"an outage does not lift the limit", []int{500, 200}, "{}, {}", "GET GET",

@@ -55,7 +55,8 @@ func (s slurmClient) requeuePermission(ctx context.Context, slurmConfig string) 
 		allowed = job["Requeue"] == "1" && job["BatchFlag"] != "0"
 	}
 	if !allowed {
-		return Permission{Action: "requeue", Message: "Slurm would refuse it", Remedy: "submit with sbatch --requeue"}
+		const message = "Slurm would refuse to requeue the job"
+		return Permission{Action: "requeue", Message: message, Remedy: "submit with sbatch --requeue"}
 	}
 	return Permission{Action: "requeue", Message: "Slurm allows it"}
 }
@@ -73,7 +74,7 @@ func (s slurmClient) drainPermission(ctx context.Context, slurmConfig string) Pe
 	}
 	return Permission{
 		Action:  "drain",
-		Message: "only an administrator of Slurm may",
+		Message: "only a Slurm administrator may drain a node",
 		Remedy:  "the default, --cordon avoid, needs no rights",
 	}
 }

@@ -80,7 +80,7 @@ func parseSlurmDuration(text string) (time.Duration, error) {
 	}
 	var hours, minutes, seconds int
 	if _, err := fmt.Sscanf(clock, "%d:%d:%d", &hours, &minutes, &seconds); err != nil {
-		return 0, fmt.Errorf("scontrol shows the time %q", text)
+		return 0, fmt.Errorf("scontrol has printed %q, which is not a duration", text)
 	}
 	return time.Duration(((days*24+hours)*60+minutes)*60+seconds) * time.Second, nil
 }
