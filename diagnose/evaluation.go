@@ -12,7 +12,8 @@ import (
 var (
 	// evaluationOrSaveName matches the names that people give to such functions and phases.
 	evaluationOrSaveName = lazy.Compile(`(?i)(?:^|[^a-z])(?:eval(?:s|uate|uating|uation)?|` +
-		`val(?:id|idate|idating|idation)?|test(?:ing)?|sav(?:e|ing)|checkpoint(?:ing)?|ckpt|estimate_loss)(?:[^a-z]|$)`)
+		`val(?:id|idate|idating|idation)?|test(?:ing)?|sav(?:e|ing)|checkpoint(?:ing)?|ckpt|estimate_loss|` +
+		`(?:dump|write|store|export)_(?:model|weights|params|state|snapshot))(?:[^a-z]|$)`)
 	// mixedName matches the names that have such a word, and yet cover the training or a part of each step.
 	mixedName = lazy.Compile(`(?i)(?:^|_)train(?:ing)?_(?:and|with|eval|val|test)|_and_train|maybe_log|` +
 		`eval(?:uate)?_actions|forward`)

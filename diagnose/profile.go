@@ -218,13 +218,18 @@ func (p *Profile) describe(total *placeTotal, awaited []int) string {
 	return fmt.Sprintf("%s (%.0f%% of %.0f stack samples)", text, 100*total.weight/samples, samples)
 }
 
+// describeRanksAt says "all ranks" if each rank was seen at a place, and two thirds of them at a time on average.
 func (p *Profile) describeRanksAt(total *placeTotal) string {
 	steady := ranksInNearlyAll(total.samplesOfRank, total.samples)
+	sightings := 0
+	for _, samples := range total.samplesOfRank {
+		sightings += samples
+	}
 	switch {
-	case len(steady) > 0 && len(steady) < p.ranks && len(steady) == len(total.samplesOfRank):
-		return FormatRanks(steady)
-	case len(total.samplesOfRank) >= p.ranks:
+	case 3*sightings >= 2*total.samples*p.ranks && len(total.samplesOfRank) >= p.ranks:
 		return "all ranks"
+	case len(steady) > 0:
+		return FormatRanks(steady)
 	}
 	return "changing ranks"
 }

@@ -14,7 +14,7 @@ type ProfileSample struct {
 	outsideTraining bool
 	// ranks counts the live ranks.
 	ranks int
-	// awaited has the node of each rank for which most other ranks wait, by rank. The node of a lone node is empty.
+	// awaited has the node of each rank for which most other ranks wait, by rank. A job of one node has no names.
 	awaited map[int]string
 	// sightings has the places that hold the job up. Their weights add up to 1.
 	sightings []sighting
@@ -68,7 +68,8 @@ func (r *Rules) ProfileSample(look Look) ProfileSample {
 		}
 		holdingUp = s.waiting
 	} else if len(s.waiting) >= len(s.notWaiting) {
-		for _, live := range s.notWaiting {
+		// A rank whose stack cannot be read may be waiting too.
+		for _, live := range filter(s.notWaiting, func(live *rank) bool { return len(live.main.thread.Frames) > 0 }) {
 			sample.awaited[live.number] = live.process.Host
 		}
 	}
@@ -142,7 +143,7 @@ func (c threadClass) profileDetail() string {
 		return c.doing()
 	}
 	// Under a trainer, the user's line may be no more than the call of fit.
-	frames := c.stableFrames()
+	frames := c.thread.Frames
 	if i := slices.IndexFunc(frames, isPython); i >= 0 && frames[i].String() != c.location() {
 		return frames[i].String()
 	}

@@ -22,6 +22,7 @@ import (
 	"stepwatch/supervisor/node"
 	"stepwatch/supervisor/output"
 	"stepwatch/supervisor/replay"
+	"stepwatch/supervisor/slowdown"
 )
 
 // The tests run the real loop, machine, rules and record over fake nodes, on the fake clock of testing/synctest.
@@ -87,6 +88,8 @@ type fakeJob struct {
 	errors   []diagnose.ErrorLine
 	exitCode *int
 	stopped  bool
+	// snapshots counts how often the stacks have been read.
+	snapshots int
 	// lookPanics makes every look panic.
 	lookPanics bool
 	// resultPanics makes the wait for the attempt's result panic.
@@ -102,14 +105,17 @@ func (j *fakeJob) locked(change func()) {
 }
 
 // train makes one step a second.
-func (j *fakeJob) train(steps int) {
+func (j *fakeJob) train(steps int) { j.trainAtPace(steps, time.Second) }
+
+func (j *fakeJob) trainAtPace(steps int, stepTime time.Duration) {
 	for range steps {
-		time.Sleep(time.Second)
+		time.Sleep(stepTime)
 		j.locked(func() {
 			j.step++
 			step := machine.Progressed{Kind: machine.ProgressStep, Step: j.step}
 			step.Attempt = j.number
 			j.update.Progress = append(j.update.Progress, step)
+			j.update.Counts = slowdown.Counts{Counter: "beats", Steps: j.step}
 		})
 	}
 }
@@ -162,6 +168,7 @@ func (j *fakeJob) Look(ctx context.Context, fresh bool) diagnose.Look {
 func (j *fakeJob) Snapshot(context.Context) diagnose.Look {
 	j.mu.Lock()
 	defer j.mu.Unlock()
+	j.snapshots++
 	if j.lookPanics {
 		panic("on purpose")
 	}
@@ -198,9 +205,12 @@ func (j *fakeJob) AwaitResult() cluster.AttemptResult {
 	return cluster.AttemptResult{Ending: diagnose.Ending{Nodes: []diagnose.NodeEnding{{Name: "gpu-17", Exit: &exit}}}}
 }
 
+func (j *fakeJob) Ranks() map[int]node.RankStatus {
+	return map[int]node.RankStatus{0: {Node: "gpu-17"}, 1: {Node: "gpu-17"}}
+}
+
 func (j *fakeJob) Number() int                                       { return j.number }
 func (j *fakeJob) Local() *node.Attempt                              { return nil }
-func (j *fakeJob) Ranks() map[int]node.RankStatus                    { return map[int]node.RankStatus{0: {}, 1: {}} }
 func (j *fakeJob) Pace(context.Context) map[int]diagnose.PythonState { return nil }
 func (j *fakeJob) Kill(cluster.KillOptions)                          { j.exit(143) }
 func (j *fakeJob) Release()                                          {}

@@ -44,10 +44,12 @@ func (r *run) watchStepRate(now time.Time, counts slowdown.Counts) {
 	}
 	watch := &r.slowdowns
 	change := watch.detector.Observe(now, counts)
-	if change.SlowedDown != nil {
+	switch {
+	case change.SlowedDown != nil:
 		r.reportSlowdown(*change.SlowedDown)
-	}
-	if !change.SpedUpAt.IsZero() {
+	case change.Excused:
+		r.log.debug("few steps, because the job evaluates or saves")
+	case !change.SpedUpAt.IsZero():
 		r.appendEvent(record.Event{Kind: record.SpedUp, Time: change.SpedUpAt})
 		r.log.debug("sped up")
 	}

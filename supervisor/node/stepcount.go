@@ -2,6 +2,7 @@ package node
 
 import (
 	"slices"
+	"time"
 
 	"stepwatch/joblog"
 	"stepwatch/supervisor/heartbeat"
@@ -87,27 +88,37 @@ func (c *stepCounter) followNumbers(signs progressSigns) {
 			c.beatingRank = beat.Rank
 		}
 		if beat.Rank == c.beatingRank {
-			c.addNumber(fromBeat, beat.Step)
+			c.addNumber(fromBeat, beat.Step, signs.time)
 		}
 	}
 	switch {
 	case signs.output.Strength == joblog.Step:
-		c.addNumber(fromLine, signs.output.Step)
+		c.addNumber(fromLine, signs.output.Step, signs.time)
 	case signs.output.Strength == joblog.Bar && !signs.watchesOptimizers:
-		c.addNumber(fromBar, signs.output.Step)
+		c.addNumber(fromBar, signs.output.Step, signs.time)
 	}
 	if signs.progressFileChanged {
-		c.addNumber(fromFile, c.numbers.last+1)
+		c.addNumber(fromFile, c.numbers.last+1, signs.time)
 	}
 }
 
-func (c *stepCounter) addNumber(source StepSource, number int64) {
+func (c *stepCounter) addNumber(source StepSource, number int64, now time.Time) {
 	if source > c.source {
 		c.source = source
-		c.numbers = stepNumbers{last: number}
+		c.numbers = stepNumbers{last: number, areNoCount: isUnixTime(number, now)}
 	} else if source == c.source {
 		c.numbers.add(number)
 	}
+}
+
+// isUnixTime reports whether a number is the present time, in any of the usual units.
+func isUnixTime(number int64, now time.Time) bool {
+	for _, unit := range []time.Duration{time.Second, time.Millisecond, time.Microsecond, time.Nanosecond} {
+		if now.Sub(time.Unix(number/int64(time.Second/unit), 0)).Abs() < time.Minute {
+			return true
+		}
+	}
+	return false
 }
 
 // stepNumbers follows the numbers that one source gives to its steps.
@@ -117,7 +128,8 @@ type stepNumbers struct {
 	changes, falls int64
 	// risen adds up the rises. A fall adds one, since it shows a step too.
 	risen int64
-	// areNoCount means that the numbers have fallen too often for a count that begins again with each epoch.
+	// areNoCount means that the numbers are times, or have fallen too often for a count that begins again with each
+	// epoch.
 	areNoCount bool
 }
 

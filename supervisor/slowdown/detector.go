@@ -29,10 +29,12 @@ type Slowdown struct {
 	ExtraTime       diagnose.ExtraTime
 }
 
-// Change is the beginning or the end of a slowdown. The zero Change says that neither has happened.
+// Change is what an observation has brought. It is zero nearly always, and otherwise has one of its fields set.
 type Change struct {
 	SlowedDown *Slowdown
 	SpedUpAt   time.Time
+	// Excused means that the rate is low, and that samples have shown evaluations or saves to be the reason.
+	Excused bool
 }
 
 // Detector follows the step rate of one run.
@@ -97,11 +99,11 @@ func (d *Detector) NoteRelaunch() {
 func (d *Detector) Observe(now time.Time, counts Counts) Change {
 	previous := d.latest
 	d.latest = reading{Counts: counts, at: now}
+	d.forgetFinishedWork(previous)
 	if now.Sub(previous.at) > maxReadingGap {
 		d.lastStep = reading{}
 		return Change{}
 	}
-	d.forgetFinishedWork(previous)
 	if counts.Steps == previous.Steps || counts.Counter == "" {
 		return Change{}
 	}
@@ -200,7 +202,7 @@ func (d *Detector) checkSuspicion() Change {
 	if outside >= maxShareOutsideTraining || rate/(1-outside) >= slowShare*h.usual.rate() {
 		d.rest = min(max(2*d.rest, minRest), maxRest)
 		d.restLeft = d.rest
-		return Change{}
+		return Change{Excused: true}
 	}
 	started := later(period.before.began, d.changedAt)
 	d.confirmed = period

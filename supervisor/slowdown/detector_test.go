@@ -43,6 +43,15 @@ func TestHealthyJobsAreNotEvenSampled(t *testing.T) {
 			j.train(hour, second)
 			j.train(3*hour, 1800*time.Millisecond)
 		},
+		"batches that are sorted by length, fifty at a time": func(j *job) {
+			j.repeat(12*hour, func(i int) { j.step(0, time.Duration(50-i%50)*second/2) })
+		},
+		"long rollouts, and bursts of updates": func(j *job) {
+			j.repeat(12*hour, func(int) {
+				j.spend(j.between(5*minute, 15*minute), "generate")
+				j.train(j.between(20*second, 2*minute), second/4)
+			})
+		},
 		"a slow spell of three minutes": func(j *job) {
 			j.train(hour, second)
 			j.train(150*second, 4*second)
