@@ -37,6 +37,8 @@ type configParser struct {
 func parseConfigFile(path, text string) (configFile, error) {
 	p := &configParser{path: path, flags: settingFlags(), lineOfKey: map[string]int{}}
 	p.file.settings = settings{}
+	// A line that was copied from a web page may have spaces that do not break. Files of rules are read likewise.
+	text = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(text)
 	p.syntax.Reset([]byte(text))
 	for p.syntax.NextExpression() {
 		expression := p.syntax.Expression()
@@ -163,7 +165,7 @@ func (p *configParser) addInlineRules(value *toml.Node) error {
 }
 
 // opensWithLineBreak matches a text of many lines from which TOML drops the first line break.
-var opensWithLineBreak = lazy.Compile(`^(?:'''|""")\r?\n`)
+var opensWithLineBreak = lazy.Compile(`^(?:'''|""")\n`)
 
 // syntaxRemedies has the common mistakes in a line of TOML. The first row that matches counts.
 var syntaxRemedies = []struct {
@@ -171,7 +173,6 @@ var syntaxRemedies = []struct {
 	remedy string
 }{
 	{lazy.Compile(`^[^'"]*[“”‘’]`), `use the plain quotes " or '`},
-	{lazy.Compile(`\x{a0}`), "the line has a no-break space, which may come from a web page; type a plain space"},
 	{lazy.Compile(`^[^']*".*\\`), `put a text with backslashes into single quotes, as in 'step (\d+)'`},
 	{lazy.Compile(`(?i)=\s*(?:true|false|yes|no)\s*(?:#|$)`), "write true or false, in lower case"},
 	{lazy.Compile(`^[^'"]*=\s*[^\s'"\[]`), `put the value in quotes, as in timeout = "10min"`},

@@ -92,6 +92,7 @@ func TestConfigFileAsPeopleSaveIt(t *testing.T) {
 	for name, text := range map[string]string{
 		"clean":                "startup-timeout = \"90min\"\nobserve = true\n",
 		"from Windows":         "\ufeffstartup-timeout = \"90min\"\r\nobserve = true\r\n",
+		"from a web page":      "startup-timeout\u00a0=\u00a0'90\u00a0min'\robserve = true",
 		"with underscores":     "startup_timeout = 5_400\nobserve = 'true'",
 		"with a time of Slurm": "  startup-timeout=01:30:00 # as in sbatch\n\n\t\"observe\" = 1",
 	} {
@@ -111,7 +112,6 @@ func TestMistakesInTheConfigFile(t *testing.T) {
 		"observe = True":                          `write true or false, in lower case`,
 		"observe = 'yes'":                         `bad value "yes" for observe at `,
 		"timeout = “5m”":                          `use the plain quotes`,
-		"timeout\u00a0= 5":                        `no-break space`,
 		"timeout: 5":                              `write one setting to a line`,
 		"timeout =":                               `config.toml:1: this is not valid TOML`,
 		"inline-rules = '''\nerror stop x\n":      `this is not valid TOML`,
