@@ -7,8 +7,9 @@ TOOLS ?= /var/tmp/stepwatch-tools-$(shell id -u)
 export TOOLS
 
 BIN := $(TOOLS)/venv/bin
-# The end-to-end tests mostly wait, so more of them than there are cores can run at once.
-PARALLEL ?= 5
+# This many end-to-end tests run at once. Many of them mostly wait, so "make test" starts more while a core is idle.
+PARALLEL ?= 4
+MAX_PARALLEL ?= 9
 
 .PHONY: build demo dist test warm unit quick lint lint-go lint-scripts tools catalogue trainers reports bench soak fuzz
 
@@ -24,7 +25,7 @@ dist: tools
 # The end-to-end tests put the race detector into the program that they run.
 test:
 	$(MAKE) -j4 warm lint unit
-	go test -count=1 -timeout 60m -parallel $(PARALLEL) ./e2e
+	go test -count=1 -timeout 60m -parallel $(MAX_PARALLEL) ./e2e -parallel-when-busy $(PARALLEL)
 
 # This compiles while the tools are being fetched.
 warm:
@@ -70,7 +71,7 @@ bench: tools
 	if command -v nvidia-smi >/dev/null; then $(MAKE) build && scripts/gpu-check.sh ./stepwatch "" warm; fi
 
 soak: tools
-	go test -count=1 -timeout 0 -parallel 2 -v -run 'TestSameResults' ./e2e -whole
+	go test -count=1 -timeout 0 -parallel 2 -v -run 'TestSameResults|TestRETURNNAsUnderItsManager' ./e2e -whole
 	go test -count=1 -timeout 0 -parallel 12 -run 'TestCampaign|TestRestartsLeakNothing' ./e2e -faults 513 -restarts 1000 -seed $(or $(SEED),$(shell date +%s))
 	go test -count=1 -timeout 0 -v -run TestWarmCampaign ./e2e -whole -warm-restarts 200 -seed $(or $(SEED),$(shell date +%s))
 	go test -count=1 -timeout 0 -parallel 2 -v -run 'TestRescue(Campaign|Saves|That)' ./e2e -whole -rescue-faults 50 -seed $(or $(SEED),$(shell date +%s))

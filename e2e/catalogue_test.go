@@ -17,9 +17,10 @@ import (
 
 var whole = flag.Bool("whole", false, "run all cases of the catalogue, of rescues, and of comparisons with bare jobs")
 
-// liveCases are the cases that run without -whole, each with the facts that it is there for.
+// liveCases are the cases that run without -whole, each with the facts that it is there for. Two sources of facts
+// have their live test elsewhere. TestDDPRecoversWithTheSameWeights reads a rank's stacks and its flight recorder, and
+// TestFSDP2RecoversFromAHangAndACrash has the hook report an exception.
 var liveCases = map[string]string{
-	"torchrun/sleeping_rank":         "Python and native stacks, and the flight recorder",
 	"torchrun/gil_deadlock":          "the holder of the GIL",
 	"torchrun/different_collectives": "a proof, which needs no timeout",
 	"torchrun/stuck_worker":          "the children of a rank",
@@ -27,7 +28,6 @@ var liveCases = map[string]string{
 	"torchrun/blocking_lock":         "the kernel's list of locks",
 	"torchrun/hung_file_system":      "system calls and mounts",
 	"torchrun/missing_rank":          "the ranks' environment",
-	"torchrun/exception":             "the hook's report of an exception",
 	"torchrun/segfault":              "the death of a rank by a signal",
 	"torchrun/hidden_breakpoint":     "a read of standard input",
 	"mpirun/sleeping_rank":           "PyTorch under mpirun",

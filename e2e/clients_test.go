@@ -264,7 +264,7 @@ except OSError:
 
 // The same compiled training runs with and without stepwatch, and prints its graphs, weights and random state.
 func TestHookChangesNeitherResultsNorGraphs(t *testing.T) {
-	h := slowTest(t)
+	h := slowTest(t).withFullExit()
 	h.write("job.py", `
 import inspect, pickle, sys, torch
 from torch.utils.data import DataLoader

@@ -83,7 +83,7 @@ func evictFromPageCache(path string) error {
 // quickTest begins a test that needs little CPU time. Its stepwatch runs under the race detector.
 func quickTest(t *testing.T) *home {
 	t.Helper()
-	t.Parallel()
+	runInParallel(t)
 	return newHome(t, "checked")
 }
 
@@ -91,7 +91,7 @@ func quickTest(t *testing.T) *home {
 func slowTest(t *testing.T) *home {
 	t.Helper()
 	skipIfShort(t)
-	t.Parallel()
+	runInParallel(t)
 	needProgram(t, filepath.Join(toolsDir, "venv/bin/torchrun"))
 	return newHome(t, "plain").withEnv("PYTHONPATH=" + filepath.Join(stageDir, "site"))
 }

@@ -110,6 +110,15 @@ func (h *home) prependPath(dir string) *home {
 // withOlderTorch selects PyTorch 2.4, which loads in half the time. It suits tests for which any version will do.
 func (h *home) withOlderTorch() *home { return h.prependPath(toolsDir + "/torch2.4/bin") }
 
+// withoutModules makes Python modules look absent to the jobs of a slowTest, so that no library spends time on them.
+// That does not work with a library that asks for a package's metadata before the import, as Lightning does.
+func (h *home) withoutModules(names ...string) *home {
+	return h.withEnv("TEST_HIDDEN_MODULES=" + strings.Join(names, " "))
+}
+
+// withFullExit has a slowTest's jobs destroy all of PyTorch's objects at their exit, which testdata/site would skip.
+func (h *home) withFullExit() *home { return h.withEnv("TEST_FULL_EXIT=1") }
+
 func (h *home) path(name string) string { return filepath.Join(h.dir, name) }
 
 // write creates an executable file, and returns its path.

@@ -7,11 +7,7 @@ import (
 
 // withKeras selects the backend of Keras, and halves the time that its import takes. Keras does without scipy.signal.
 func (h *home) withKeras(backend string) *home {
-	h.write("site/sitecustomize.py", `
-import gc, sys
-gc.set_threshold(1_000_000)
-sys.modules["scipy.signal"] = None`)
-	return h.withEnv("PYTHONPATH="+h.path("site"), "KERAS_BACKEND="+backend, "JAX_PLATFORMS=cpu")
+	return h.withoutModules("scipy.signal").withEnv("KERAS_BACKEND="+backend, "JAX_PLATFORMS=cpu")
 }
 
 func TestJAXAndKerasRecoverFromAHangAndACrash(t *testing.T) {

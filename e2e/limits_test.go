@@ -14,7 +14,7 @@ import (
 // ulimitTest is like quickTest, but uses the plain build, since the race detector needs terabytes of address space.
 func ulimitTest(t *testing.T) *home {
 	t.Helper()
-	t.Parallel()
+	runInParallel(t)
 	return newHome(t, "plain")
 }
 

@@ -102,7 +102,7 @@ func TestPanicCostsOnlyItsResult(t *testing.T) {
 	buildDir := buildWithPanics(t)
 	runUntilPanic := func(t *testing.T, site, script string) (*home, *job) {
 		t.Helper()
-		t.Parallel()
+		runInParallel(t)
 		h := newHome(t, "plain").prependPath(buildDir).withEnv("PANIC_IN=" + site)
 		j := h.start("--timeout", "0.5", "--startup-timeout", "120", "--metrics-file", "metrics", "sh", "-c", script)
 		j.awaitOutput(`stepwatch: .*: on purpose`)

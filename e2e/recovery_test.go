@@ -8,7 +8,7 @@ import (
 )
 
 func TestDDPRecoversWithTheSameWeights(t *testing.T) {
-	h := slowTest(t)
+	h := slowTest(t).withFullExit()
 	unbroken := h.command(torchrun(2, example("ddp/train.py"), "--no-hang")...).start().wantExit(0)
 	j := h.run(0, splitArgs("--timeout 5", torchrun(2, example("ddp/train.py"))...)...)
 	equal(t, "the weights", j.awaitOutput(`weights (\w+)`), unbroken.awaitOutput(`weights (\w+)`))

@@ -31,6 +31,9 @@ func TestRETURNNAsUnderItsManager(t *testing.T) {
 	} {
 		for _, prefix := range []string{"", "stepwatch --max-restarts 1 " + c.launcher} {
 			t.Run(c.name+"/"+prefix, func(t *testing.T) {
+				if prefix == "" && !*whole {
+					t.Skip("this case runs with -whole, since it tests only the pinned version of RETURNN")
+				}
 				h := slowTest(t).withOlderTorch().withEnv("FAULTS=" + c.faults)
 				rnn := h.write("rnn.py", "from returnn.__main__ import main\nif __name__ == '__main__': main()\n")
 				command := append([]string{"python", rnn, example("returnn/tiny.config")}, strings.Fields(c.args)...)

@@ -20,7 +20,7 @@ func TestTrainersHangOnceAndRecover(t *testing.T) {
 		"Transformers": {
 			culprit: 0,
 			command: func(h *home) []string {
-				h.withEnv("HF_HUB_OFFLINE=1")
+				h.withoutModules("scipy").withEnv("HF_HUB_OFFLINE=1")
 				return []string{"accelerate", "launch", "--cpu", script("transformers")}
 			},
 		},

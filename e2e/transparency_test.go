@@ -139,7 +139,7 @@ func TestSameResultsFromPyTorch(t *testing.T) {
 	}
 	for _, strategy := range strategies {
 		t.Run(strategy, func(t *testing.T) {
-			h := slowTest(t)
+			h := slowTest(t).withFullExit()
 			program := h.copyHarmProgram("training.py")
 			results := func(j *job) string {
 				lines := slices.Sorted(strings.Lines(j.wantExit(0).stdout.String()))

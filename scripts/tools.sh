@@ -21,16 +21,23 @@ debian=(
 
 say() { echo "tools: $*" >&2; }
 
+# can_install_with_micromamba WHAT fails, and tells the user what is left out, if micromamba is missing.
+can_install_with_micromamba() {
+  command -v micromamba >/dev/null && return
+  say "cannot install $1 without micromamba; put micromamba on the PATH"
+  return 1
+}
+
 install_debian() {
   local package missing=() version
-  command -v dpkg-query >/dev/null || { say "not a Debian system; install these yourself: ${debian[*]}"; return; }
+  command -v dpkg-query >/dev/null || { say "this system has no dpkg; install these yourself: ${debian[*]}"; return; }
   # The package with CPython's own tests has the version of the system's Python in its name.
   version=$(/usr/bin/python3 -c 'import sysconfig; print(sysconfig.get_python_version())' 2>/dev/null || echo 3.11)
   for package in "${debian[@]}" "libpython$version-testsuite"; do
     dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
   done
   [ ${#missing[@]} -gt 0 ] || return 0
-  [ "$(id -u)" = 0 ] || { say "only root can install: ${missing[*]}"; return; }
+  [ "$(id -u)" = 0 ] || { say "cannot install Debian packages without root; have root install ${missing[*]}"; return; }
   apt-get update -qq
   DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
 }
@@ -49,7 +56,7 @@ conda_env() {
 
 install_pythons() {
   local version
-  command -v micromamba >/dev/null || { say "no micromamba, so no Python ${pythons[*]}"; return; }
+  can_install_with_micromamba "Python ${pythons[*]}" || return 0
   for version in "${pythons[@]}"; do
     conda_env "python$version" "python=$version"
   done
@@ -67,8 +74,8 @@ install_venv() {
   say "installing PyTorch, which takes a few minutes and 6 GB, once"
   "$python" -m venv "$tools/venv"
   "$tools/venv/bin/pip" install -q --no-compile -r "$wanted"
-  # The tests' user cannot write bytecode caches, so they are made here. Two thirds of the code is never imported.
-  local unused='tests?|testing/_internal|transformers/models|scipy|returnn/tf|pytorch_lightning'
+  # The tests' user cannot write bytecode caches, so they are made here. Code that no test imports is left out.
+  local unused='tests?|testing/_internal|transformers/models|returnn/tf|pytorch_lightning'
   unused+='|pygments/lexers|jax/experimental'
   "$tools/venv/bin/python" -W ignore -m compileall -qq "$tools/venv/lib" -x "/($unused)/" || true
   cp "$wanted" "$tools/venv/requirements.txt"
@@ -82,12 +89,12 @@ install_compiler() {
 }
 
 install_kubernetes() {
-  command -v micromamba >/dev/null || { say "no micromamba, so no Kubernetes"; return; }
+  can_install_with_micromamba Kubernetes || return 0
   conda_env kubernetes kubernetes-server=1.34 kubernetes-client=1.34 etcd
 }
 
 install_apptainer() {
-  command -v micromamba >/dev/null || { say "no micromamba, so no Apptainer"; return; }
+  can_install_with_micromamba Apptainer || return 0
   conda_env apptainer apptainer=1.4
 }
 
