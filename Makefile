@@ -1,6 +1,6 @@
 # go-nvml's header is full of deprecations, and its symbols must be bound late, since a driver may lack them.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
-# As in the packages, so that all builds share Go's cache.
+# scripts/stage.sh builds the packages with the same flags, so all builds share Go's cache.
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath -tags=urfave_cli_no_docs
 LDFLAGS := -extldflags=-Wl,-z,lazy
 TOOLS ?= /var/tmp/stepwatch-tools-$(shell id -u)
@@ -27,7 +27,7 @@ test:
 	$(MAKE) -j4 warm lint unit
 	go test -count=1 -timeout 60m -parallel $(MAX_PARALLEL) ./e2e -parallel-when-busy $(PARALLEL)
 
-# This compiles while the tools are being fetched.
+# This target fills Go's cache while the tools are being fetched.
 warm:
 	go build ./...
 	go build -race ./...

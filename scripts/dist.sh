@@ -26,9 +26,12 @@ summary="Notices when a training job hangs, explains why, and restarts it"
 check_binary() {
   local binary=$tree/bin/stepwatch newest
   newest=$(readelf --version-info "$binary" | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -n 1)
-  if [ "$(printf '%s\n' "$newest" GLIBC_2.28 | sort -V | tail -n 1)" != GLIBC_2.28 ] ||
-    readelf --dynamic "$binary" | grep -E 'R(UN)?PATH|NOW'; then
-    echo "dist: the binary for $arch needs $newest, or has the entries above" >&2
+  if [ "$(printf '%s\n' "$newest" GLIBC_2.28 | sort -V | tail -n 1)" != GLIBC_2.28 ]; then
+    echo "dist: the binary for $arch needs $newest, but must run with glibc 2.28; check the compiler's sysroot" >&2
+    exit 1
+  fi
+  if readelf --dynamic "$binary" | grep -E 'R(UN)?PATH|NOW'; then
+    echo "dist: the binary for $arch must not have the dynamic entries above; check the linker's flags" >&2
     exit 1
   fi
 }
@@ -86,7 +89,7 @@ for arch in "$@"; do
   machine=$([ "$arch" = amd64 ] && echo x86_64 || echo aarch64)
   if ! scripts/tools.sh "compiler-$arch"; then
     [ "$arch" != amd64 ] || exit 1
-    echo "dist: no compiler for $arch, so it is left out" >&2
+    echo "dist: cannot install a compiler for $arch, so no packages are made for $arch" >&2
     continue
   fi
   tree=$work/stepwatch-$version-linux-$arch

@@ -30,14 +30,17 @@ expect() {
   fi
 }
 
+# query_run NAME CODE runs Python code in which "run" holds the record of the job with that name.
+query_run() {
+  "$stepwatch" report --json "$records/$1" | python3 -c "import json, sys; run = json.load(sys.stdin); $2"
+}
+
 # check_job NAME WANTED ARGUMENT... runs a job, and compares its exit code and its incidents.
 check_job() {
   local name=$1 wanted=$2
   shift 2
   timeout 150 "$stepwatch" --verbose --dir "$records/$name" "$@" >"$records/$name.log" 2>&1
-  expect "$name" "$wanted" "$("$stepwatch" report --json "$records/$name" | python3 -c '
-import json, sys
-run = json.load(sys.stdin)
+  expect "$name" "$wanted" "$(query_run "$name" '
 print("exit", run["exit_code"], *(
     "| {cause} {culprits} {trigger} {action}".format(**i) + "".join(" " + g["verdict"] for g in i["gpus"])
     for i in run["incidents"]))')"
@@ -46,9 +49,7 @@ print("exit", run["exit_code"], *(
 # check_summary NAME PATTERN compares the summary of a job's first incident with a regular expression.
 check_summary() {
   local name=$1 pattern=$2 summary
-  summary=$("$stepwatch" report --json "$records/$name" | python3 -c '
-import json, sys
-print(json.load(sys.stdin)["incidents"][0]["summary"])')
+  summary=$(query_run "$name" 'print(run["incidents"][0]["summary"])')
   if [[ $summary =~ $pattern ]]; then
     pattern=$summary
   fi
@@ -77,7 +78,7 @@ check_probe_beside_job() {
   local pid=$!
   read -r ready <&"${other[0]}"
   check_probe "$1" "$2"
-  # Without NVML nothing tells the probe to keep off, and only CUDA's own answer is left.
+  # Without NVML the probe cannot know that the GPU is in use. It tries CUDA, and finds the memory full.
   [ "$1" != full ] ||
     check_probe "$1, with no NVML" "unknown memory-full" env LD_LIBRARY_PATH="$records/no-nvml:${LD_LIBRARY_PATH:-}"
   kill "$pid"
@@ -124,8 +125,7 @@ part_jobs() {
     --timeout 5 python3 "$cases" long_gpu_work
   check_job replayed-steps "exit 0" \
     --timeout 5 --busy-timeout 8 --startup-timeout 60 python3 "$cases" replayed_steps
-  expect "the steps that were counted" 1503 "$("$stepwatch" report --json "$records/replayed-steps" |
-    python3 -c 'import json, sys; print(json.load(sys.stdin)["attempts"][0]["last_step"])')"
+  expect "the steps that were counted" 1503 "$(query_run replayed-steps 'print(run["attempts"][0]["last_step"])')"
   check_job capture-during-looks "exit 0" \
     --timeout 30 --startup-timeout 60 "${torchrun[@]}" "$cases" capture_during_looks
   check_job late-rank "exit 0 | rank-stuck [1] idle restart healthy" \
@@ -236,9 +236,8 @@ check_rescues() {
     "$(grep -ao 'weights \w*$' "$records/rescue-$1.log")"
   grep -aE '^  (cause|rescue) ' "$records/rescue-$1.log" | cut -c 1-160
   expect "the rescues of $1" "some, and at most one step again" \
-    "$("$stepwatch" report --json "$records/rescue-$1/run" | python3 -c '
-import json, sys
-attempts = json.load(sys.stdin)["attempts"]
+    "$(query_run "rescue-$1/run" '
+attempts = run["attempts"]
 pairs = zip(attempts, attempts[1:])
 again = [a["last_step"] - b.get("origin", 0) for a, b in pairs if a.get("rescue", {}).get("outcome") == "saved"]
 print("some, and at most one step again" if again and max(again) <= 1 else again)')"

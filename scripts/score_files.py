@@ -6,7 +6,7 @@ A LABEL is NAME.json, beside a folder NAME that holds the files of one job. It h
 
     causes     the acceptable causes; "none" stands for a healthy job
     culprits   the ranks to blame, or null if any answer will do
-    mentions   texts of which the summary, or the place of a group of ranks, must hold one
+    mentions   texts, one of which must appear in the summary or in the description of a group of ranks
     ranks      the number of ranks whose stacks are shown (optional)
     action     "stop" or "retry", if the error calls for that (optional)
 
@@ -75,6 +75,8 @@ def score_lines(stepwatch: str, table: Path) -> Iterator[tuple[str, str]]:
 
 
 def main() -> None:
+    if len(sys.argv) < 3:
+        sys.exit(__doc__)
     stepwatch, *labels = sys.argv[1:]
     results: list[tuple[str, str]] = []
     for label in map(Path, labels):

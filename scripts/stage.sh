@@ -7,7 +7,7 @@ tree=$(realpath -m "${1:?usage: stage.sh TREE}")
 cd "$(dirname "$0")/.."
 mkdir -p "$tree"/{bin,share/{man/man1,bash-completion/completions,zsh/site-functions,fish/vendor_completions.d}}
 # go-nvml's symbols must be bound late, since a driver may lack them. The tag leaves out a Markdown library
-# that each of stepwatch's processes would set up, and none would use.
+# that stepwatch does not use, and that would slow down the start of each of its processes.
 CGO_ENABLED=1 CGO_CFLAGS=${CGO_CFLAGS:--O2 -g -Wno-deprecated-declarations} \
   go build -trimpath -tags=urfave_cli_no_docs -ldflags='-s -extldflags=-Wl,-z,lazy' -o "$tree/bin/stepwatch" .
 

@@ -1,8 +1,8 @@
 /* stepwatch.h: tell stepwatch about a job's progress, from C or C++. MIT licence.
  *
  *   stepwatch_beat(step);            Pass your step number. Any value that differs from the previous one is progress.
- *   stepwatch_phase("solve", 600);   Until the next phase, 600 s take the place of --timeout. A timeout of 0 allows any
- *                                    time, and a negative timeout leaves --timeout as it is.
+ *   stepwatch_phase("solve", 600);   Until the next phase, 600 s take the place of --timeout. A timeout of 0 means no
+ *                                    limit, and a negative timeout leaves --timeout as it is.
  *   stepwatch_phase(NULL, -1);       This call ends the phase.
  *
  * There is nothing to link and nothing to set up. The first call connects to the supervisor. Later calls only write to
@@ -54,7 +54,7 @@ struct stepwatch_state_ {
 extern struct stepwatch_state_ stepwatch_link_2_;
 __attribute__((weak)) struct stepwatch_state_ stepwatch_link_2_;
 
-/* Sends text without waiting, and attached_fd too unless that is negative. Returns whether anything was sent. */
+/* Sends text without waiting, together with attached_fd unless it is negative. Returns whether anything was sent. */
 static inline int stepwatch_send_(int socket_fd, const char *text, int attached_fd) {
   union {
     char bytes[CMSG_SPACE(sizeof(int))];
@@ -145,7 +145,8 @@ static inline struct stepwatch_page_ *stepwatch_get_page_(void) {
   return page;
 }
 
-/* Sends a line on a new connection. The origin goes this way, and so does every update if no page is shared. */
+/* Sends a line on a new connection. The "origin" line, which names the step from which the job has resumed, is always
+ * sent like this. So is every step and phase if no page is shared. */
 static inline void stepwatch_send_line_(const char *verb, const char *arguments) {
   char lines[192];
   int saved_errno = errno;

@@ -80,14 +80,14 @@ def main(folder: Path, faults: int, seed: int, device: str) -> None:
     parallel = nn.parallel.DistributedDataParallel(model)
 
     attempt = int(os.environ.get("STEPWATCH_ATTEMPT", 1))
-    dice = random.Random(f"{seed} {attempt}")
-    victim = dice.randrange(dist.get_world_size())
-    fault = dice.choice([hang, hang, raise_error, die])
-    fault_step = step + dice.randint(4, (STEPS - 20) // max(faults, 1)) if attempt <= faults else None
+    fault_random = random.Random(f"{seed} {attempt}")
+    faulty_rank = fault_random.randrange(dist.get_world_size())
+    fault = fault_random.choice([hang, hang, raise_error, die])
+    fault_step = step + fault_random.randint(4, (STEPS - 20) // max(faults, 1)) if attempt <= faults else None
 
     def on_timer(_number: int, frame: FrameType | None) -> None:
         if frame is not None and frame.f_code.co_name == "synchronize":  # A hang here would look like one of the GPU.
-            signal.setitimer(signal.ITIMER_REAL, dice.uniform(0.0001, 0.001))
+            signal.setitimer(signal.ITIMER_REAL, fault_random.uniform(0.0001, 0.001))
         else:
             fault()
 
@@ -96,8 +96,8 @@ def main(folder: Path, faults: int, seed: int, device: str) -> None:
     step_time = 0.0
     while step < STEPS:
         began = time.monotonic()
-        if RANK == victim and step == fault_step:
-            signal.setitimer(signal.ITIMER_REAL, dice.uniform(0.01, 1) * step_time)
+        if RANK == faulty_rank and step == fault_step:
+            signal.setitimer(signal.ITIMER_REAL, fault_random.uniform(0.01, 1) * step_time)
         batch = torch.randn(32, 64, generator=torch.Generator().manual_seed(1000 * step + RANK)).to(device)
         loss = (parallel(batch) - batch[:, :1]).square().mean()
         optimizer.zero_grad()

@@ -71,8 +71,8 @@ def matmul_precision(torch: Any) -> object:
         return str(error)
 
 
-class Snapshot:
-    """The state of the standby before an import."""
+class StateBeforeImport:
+    """The descriptors, threads and settings that the standby had before an import."""
 
     def __init__(self) -> None:
         self.descriptors = set(open_descriptors())
@@ -153,7 +153,7 @@ def find_remembered_value(namespace: dict[str, Any], began: float) -> str | None
 
 
 def is_native_generator(value: object) -> bool:
-    """PyTorch seeds a generator unseen. NumPy asks Python for the seed, which probes.py sees."""
+    """Recognise PyTorch's generators, which native code seeds. probes.py already sees the seeding of NumPy's."""
     torch = loaded_torch()
     return torch is not None and type(value) is torch.Generator
 

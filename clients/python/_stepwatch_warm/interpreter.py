@@ -56,7 +56,7 @@ class Config:
         return self.read(address, len(wide_text)) == wide_text
 
     def is_standby_argv(self, index: int) -> bool:
-        """A list of strings is two words: its length, and the address of its items."""
+        """Return whether the standby's argv is at an index. A list is two words: its length and its address."""
         first_item = int.from_bytes(self.read(self.words[index + 1], 8), sys.byteorder)
         return bool(self.words[index] == 1) and self.points_to(first_item, "-c")
 

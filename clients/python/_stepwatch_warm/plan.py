@@ -27,7 +27,7 @@ class Role:
         self.traces = [trace for name, trace in preloaded.traces.items() if name in names and trace.has_inputs()]
         # child_names has the programs that this program starts, and that the standby serves.
         self.child_names: tuple[str, ...] = ()
-        # child_gets_spare says of each start of such a program whether it is worth a spare fork.
+        # child_gets_spare has one entry for each start of such a program, which says whether to fork a spare for it.
         self.child_gets_spare: list[bool] = []
 
     def plan_children(self, roles: dict[Program, Role], preloaded: PreloadedModules) -> None:
@@ -72,7 +72,10 @@ class Plan:
         self.reference_rank = self.trainers[0].description
         if self.reference_rank["user_startup_files"]:
             path = self.reference_rank["user_startup_files"][0]
-            raise CannotStartWarm(f"Python runs {path} as it starts, and that file is not installed")
+            raise CannotStartWarm(
+                f"Python runs {path} as it starts, and that file is not installed; "
+                "move the file into site-packages, or take its folder out of PYTHONPATH"
+            )
 
     def imports(self) -> list[tuple[str, Conditions]]:
         """List the modules that all trainers have imported, and then those of the launchers."""

@@ -35,12 +35,12 @@ def restore_priority(supervisor_pid: int) -> None:
 def seconds_waited_for_cpu() -> float:
     try:
         return int(read_file("/proc/self/schedstat").split()[1]) / 1e9
-    except FileNotFoundError:  # This kernel does not count.
+    except FileNotFoundError:  # This kernel keeps no statistics of its scheduler.
         return 0
 
 
 class Throttle:
-    """Sleeps if the standby has had to wait for a CPU, since the job has then been waiting for the standby too."""
+    """Sleeps if the standby has had to wait for a CPU, which shows that the standby takes CPU time from the job."""
 
     def __init__(self) -> None:
         self.ran = time.thread_time()

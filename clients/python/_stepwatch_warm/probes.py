@@ -29,7 +29,7 @@ def hide_gpus() -> None:
     os.putenv("HIP_VISIBLE_DEVICES", "")
 
 
-class Unbound:
+class NonBindingFunction:
     """A function that, like a built-in function, does not become a method if a class keeps it."""
 
     def __init__(self, function: Callable[..., object]) -> None:
@@ -81,7 +81,7 @@ class Probes:
                 return original(*args, **kwargs)
             return handler(original, *args, **kwargs)
 
-        replacement = wrapper if isinstance(owner, type) else Unbound(wrapper)
+        replacement = wrapper if isinstance(owner, type) else NonBindingFunction(wrapper)
         for capable_functions in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
             if original in capable_functions:
                 capable_functions.add(replacement)

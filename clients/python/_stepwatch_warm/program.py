@@ -1,4 +1,4 @@
-"""Follows a program of the job through its imports. The recorder and the replay share this, so that they agree."""
+"""Follows a program of the job through its imports. The recorder and the replay both use this module."""
 
 from __future__ import annotations
 

@@ -66,12 +66,10 @@ class Recording:
                     self.conditions_of_code[name] = conditions
 
     def needs_standby(self, preloaded: PreloadedModules) -> bool:
-        """Return whether a warm start is worth while, which it is not for a helper that needs no library."""
-        if (
-            self.program.depth == 0
-            or self.has_stepped
-            or any(child.needs_standby(preloaded) for child in self.children)
-        ):
+        """Return whether this process should start warm. A helper that imports no library gains nothing."""
+        if self.program.depth == 0 or self.has_stepped:
+            return True
+        if any(child.needs_standby(preloaded) for child in self.children):
             return True
         return any(name in preloaded.traces and not preloaded.traces[name].is_standard_library for name in self.imports)
 
@@ -95,5 +93,7 @@ def read_submission(submission: dict[str, Any]) -> list[Recording]:
             child.program = Program(parent.program.depth + 1, child.program.name)
         tree.extend(parent.children)
     if any(other.has_stepped for other in by_pid.values()) and not any(recording.has_stepped for recording in tree):
-        raise CannotStartWarm("the ranks are started through a wrapper that is not Python")
+        raise CannotStartWarm(
+            "the ranks are started through a wrapper that is not Python; have the wrapper start Python with exec"
+        )
     return tree

@@ -161,7 +161,7 @@ class Replay(ProgramObserver):
         return find_other_origin(trace, self.current)
 
     def may_give_up(self) -> bool:
-        """Giving up must lose no work, and must not leave a parent waiting for a worker that it has forked."""
+        """Return whether exiting now would lose no step, and would leave no parent waiting for a forked worker."""
         return os.getpid() == self.pid and not has_stepped() and not job_has_stepped(self.folder)
 
     def give_up(self, reason: str) -> NoReturn:

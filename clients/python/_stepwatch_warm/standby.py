@@ -113,7 +113,7 @@ class Standby:
         return Takeover(plan, preloaded, config, list(tracer.probes.unseeded_generators.values()))
 
     def exclude_importers(self, preloaded: PreloadedModules) -> None:
-        """Exclude each module that needs an excluded module, which saves the passes that would find that out."""
+        """Exclude each module that needs an excluded module. Otherwise only further passes would find such modules."""
         needed_by: dict[str, list[str]] = {}
         for trace in preloaded.traces.values():
             for name in (*trace.imported, trace.name.rpartition(".")[0]):

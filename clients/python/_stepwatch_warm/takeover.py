@@ -122,7 +122,9 @@ class Takeover:
             raise CannotStartWarm(f"a preloaded library has read {changed_input}, which has changed since")
         user_file = find_shadowing_file(placeholder)
         if user_file is not None:
-            raise CannotStartWarm(f"{user_file} has the name of a module that the standby itself needs")
+            raise CannotStartWarm(
+                f"{user_file} has the name of a module that the standby itself needs; rename the file"
+            )
         return role
 
     def refresh_modules(self, placeholder: Description) -> None:

@@ -65,7 +65,8 @@ class Trace:
         self.settings: set[str] = set()
         # user_files has the files outside the installed libraries, such as a configuration in the home directory.
         self.user_files: dict[str, Fingerprint] = {}
-        # checked_paths says of each path outside the installed libraries that the import has asked about if it existed.
+        # checked_paths has the paths outside the installed libraries that the import has looked for. Each path comes
+        # with whether it existed.
         self.checked_paths: dict[str, bool] = {}
         self.kept_output_functions: set[Patch] = set()
         self.replaced_attributes: set[Patch] = set()

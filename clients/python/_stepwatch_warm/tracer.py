@@ -22,7 +22,7 @@ from .audit import Auditor, make_folder
 from .conditions import ARGUMENTS, DIRECTORY, SIGNAL_HANDLERS, ConditionReader, Conditions
 from .description import HOOK_PACKAGES, is_installed_path, namespace_of, package_of, paths_of
 from .effects import Effect, Loggers, Output, State
-from .hazards import Snapshot, count_shared_mappings, find_kept_output_functions, find_remembered_value
+from .hazards import StateBeforeImport, count_shared_mappings, find_kept_output_functions, find_remembered_value
 from .hiding import hide_modules
 from .importhook import ImportObserver, observe_imports, stop_observing_imports
 from .interpreter import set_environment
@@ -46,7 +46,7 @@ class Tracer(ImportObserver):
         # Another pass is needed once an excluded module has run.
         self.needs_another_pass = False
         # stack has the imports that have not ended, the innermost last.
-        self.stack: list[tuple[Trace, Snapshot]] = []
+        self.stack: list[tuple[Trace, StateBeforeImport]] = []
         self.thread = _thread.get_ident()
         self.is_paused = False
         self.began = time.monotonic()
@@ -60,7 +60,8 @@ class Tracer(ImportObserver):
         self.first_state = State()
         self.state = self.first_state
         self.shared_mappings = count_shared_mappings()
-        self.claimed = set(sys.modules)
+        # assigned_modules names the entries of sys.modules that belong to a trace, or that were there before.
+        self.assigned_modules = set(sys.modules)
         self.probes = Probes(self, terminals)
         self.auditor = Auditor(self)
         observe_imports(self)
@@ -149,10 +150,10 @@ class Tracer(ImportObserver):
         with self.paused():
             self.throttle.sleep_if_cpus_are_busy()
             self.collect_effects()
-            self.stack.append((Trace(name, self.reader.read(frozenset())), Snapshot()))
+            self.stack.append((Trace(name, self.reader.read(frozenset())), StateBeforeImport()))
 
     def follows_import(self, name: str) -> bool:
-        """The hook's modules are never hidden, so what they do counts as a part of the import that has loaded them."""
+        """Return whether an import gets a trace of its own. The hook's modules get none, as they are never hidden."""
         return not self.is_paused and _thread.get_ident() == self.thread and package_of(name) not in HOOK_PACKAGES
 
     def import_ends(self, name: str, error: BaseException | None) -> None:
@@ -164,7 +165,7 @@ class Tracer(ImportObserver):
             trace.is_trusted = self.current_is_trusted()
             trace.is_standard_library = is_standard_library(package_of(name))
             if error is None:
-                self.claim_modules(trace)
+                self.assign_modules(trace)
             hazard = before.find_hazard() if name not in self.excluded else None
             if hazard is None and error is None and not trace.is_trusted:
                 hazard = self.inspect_untrusted(trace, namespace_of(sys.modules.get(name)))
@@ -196,16 +197,16 @@ class Tracer(ImportObserver):
             else:
                 self.exclude("keeps a temporary file, which the ranks would share")
 
-    def claim_modules(self, trace: Trace) -> None:
+    def assign_modules(self, trace: Trace) -> None:
         """Give a trace the entries of sys.modules that its import has added."""
         unfinished = {other.name for other, _ in self.stack[:-1]}
-        names = sys.modules.keys() - self.claimed - unfinished
+        names = sys.modules.keys() - self.assigned_modules - unfinished
         # An import of a.b first imports a, which may import a.b itself. That inner import has then run the module.
         inner = self.preloaded.traces.get(trace.name)
         if trace.name in sys.modules and (inner is None or inner.modules[trace.name] is not sys.modules[trace.name]):
             names.add(trace.name)
         for name in names:
-            self.claimed.add(name)
+            self.assigned_modules.add(name)
             if package_of(name) in HOOK_PACKAGES:
                 continue
             trace.modules[name] = sys.modules[name]

@@ -18,14 +18,14 @@ PER_PROCESS = re.compile(
     """,
     re.VERBOSE,
 )
-# A loop that seeks a prefix of one of these names would find a variable of PER_PROCESS.
+# A loop over all variables that looks for a prefix of one of these names would find a variable of PER_PROCESS.
 PER_PROCESS_EXAMPLES = ("RANK", "LOCAL_RANK", "MASTER_PORT", "TORCHELASTIC_", "OMPI_", "PMI_", "PMIX_", "SLURM_PROCID")
 
 # The interpreter, the dynamic linker or the C library reads these variables as a process starts.
 READ_AT_START = re.compile(r"PYTHON(?!PATH$|UNBUFFERED$|_EXEC$).*|LD_.*|LANG|LC_.*|TZ|MALLOC_.*|GLIBC_TUNABLES")
 
-# Native code reads its variables unseen. These are the variables that the libraries of the trusted packages, and the
-# libraries for threads and linear algebra, may read as they are loaded.
+# The standby cannot see which variables native code reads. These are the variables that the libraries of the trusted
+# packages, and the libraries for threads and linear algebra, may read as they are loaded.
 READ_BY_NATIVE_CODE = re.compile(
     r"(?!PYTORCH_NVML_BASED_CUDA_CHECK$)"  # Lightning sets this for its children. Only Python reads it, at each call.
     r"(OMP|GOMP|KMP|MKL|OPENBLAS|GOTO|BLIS|NUMEXPR|TBB|DNNL|ONEDNN|NPY|NUMPY|ATEN|C10|TORCH|PYTORCH|GLOG|TF|XLA)_.*"

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-# For each watched module, this names the stepwatch module and the function to call with it after its import.
+# For each watched module, this names a module of stepwatch and a function in it. That function is called with the
+# watched module as soon as the import has ended.
 INSTALLERS = {
     "torch": ("_torch", "watch_torch"),
     "torch._dynamo": ("_torch", "watch_dynamo"),
@@ -51,8 +52,8 @@ CLIENT_INSTALLERS = {
     "multiprocessing.popen_fork": ("_children", "watch_children"),
 }
 
-# A process connects to its supervisor before it imports one of these. So a process that has loaded their libraries, and
-# has not connected, is sure to lack the hook.
+# A process connects to its supervisor before it imports one of these frameworks. So a process that has loaded a
+# framework's native libraries, and has not connected, is sure to lack the hook.
 FRAMEWORKS = ("torch", "jax")
 
 

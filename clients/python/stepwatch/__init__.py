@@ -38,9 +38,9 @@ def beat(step: SupportsInt | None = None) -> None:
 
 @contextlib.contextmanager
 def phase(name: str, timeout: float | None = None) -> Iterator[None]:
-    """Name a stretch of the job, such as an evaluation. Phases can be nested, and work as decorators too.
+    """Name a part of the job, such as an evaluation. Phases can be nested, and work as decorators too.
 
-    While the phase lasts, `timeout` seconds take the place of --timeout. A timeout of 0 allows any time.
+    While the phase lasts, `timeout` seconds take the place of --timeout. A timeout of 0 means no limit.
     """
     this_phase = Phase(name, timeout)
     link.phases.append(this_phase)

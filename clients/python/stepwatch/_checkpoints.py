@@ -39,7 +39,7 @@ class ThreadState(_thread._local):
     # torch.distributed.checkpoint calls torch.save and torch.load for the parts of a checkpoint. Those inner calls are
     # not reported, and in_distributed_call is set while they can happen.
     in_distributed_call = False
-    # A rescue reports its checkpoint in its own way.
+    # in_rescue is set while a rescue saves. The rescuer reports that checkpoint, so this module does not.
     in_rescue = False
     # report_save is set when torch.save has opened its file, and is called once the data has been written.
     report_save: OnFinish | None = None
@@ -64,7 +64,8 @@ def metadata_path(storage: Any) -> str | None:
 
 
 @contextlib.contextmanager
-def unreported() -> Iterator[None]:
+def without_reports() -> Iterator[None]:
+    """Report none of the saves that this thread makes in a block."""
     this_thread.in_rescue = True
     try:
         yield
@@ -231,7 +232,9 @@ def watch_safetensors(safetensors: ModuleType) -> None:
         with ignore_errors:
             report_load(local_path(filename))
 
-    def before_save(_data: object = None, filename: object = None, *_args: object, **_kw: object) -> OnFinish | None:
+    def before_save(
+        _data: object = None, filename: object = None, *_args: object, **_kwargs: object
+    ) -> OnFinish | None:
         if not link.is_open:
             return None
         return begin_writing(prepare_save_report(local_path(filename)), local_path(filename))

@@ -1,4 +1,4 @@
-"""Reports the children of multiprocessing that have failed. A Pool replaces such a child without a word.
+"""Reports the children of multiprocessing that have failed. A Pool silently replaces such a child.
 
 This process learns how a child has ended only when it asks. Until then the child is a zombie, whose status the
 supervisor can read. So the children that this process has not yet waited for are listed too.

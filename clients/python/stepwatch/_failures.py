@@ -1,4 +1,4 @@
-"""Reports the threads and futures that have failed while the process runs on, and may still be waiting for them."""
+"""Reports the threads and futures that have failed in a process that goes on, since it may wait for them for ever."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def before_thread_excepthook(thread: Any, _invoke_excepthook: object) -> None:
 
 
 def watch_threads(threading: ModuleType) -> None:
-    """Watch the attribute through which a thread reaches threading.excepthook, whichever function that is."""
+    """Watch the attribute through which a thread calls threading.excepthook, since the job may replace that hook."""
     watch_attribute(threading.Thread, "_invoke_excepthook", on_read=before_thread_excepthook)
 
 

@@ -25,7 +25,7 @@ class GroupCounts:
     def __init__(self) -> None:
         # transfers counts this process's sends and receives in the group.
         self.transfers = 0
-        # surplus is how much the group's sequence number exceeds its number of collectives. That differs between ranks.
+        # surplus is how much the group's sequence number exceeds its number of collectives. Each rank has its own.
         self.surplus = 0
 
 
@@ -113,7 +113,7 @@ def watch_group_method(process_group: type, name: str) -> None:
 
 @functools.cache
 def watch_waits() -> None:
-    """Begin to watch Work.wait. A job without gloo's transfers is spared that."""
+    """Begin to watch Work.wait. This happens at the first transfer, so other jobs do not pay for the wrapper."""
     work_class = sys.modules["torch._C"]._distributed_c10d.Work
     original = work_class.wait
 
@@ -135,7 +135,10 @@ def watch_waits() -> None:
 
 @functools.cache
 def watch_transfers() -> None:
-    """Watch the methods of ProcessGroup. PyTorch compares its functions isend and irecv by identity, so those stay."""
+    """Watch the methods of ProcessGroup.
+
+    The functions isend and irecv cannot be wrapped instead, because PyTorch compares them by identity.
+    """
     for name in (*OPERATION_NAMES, "monitored_barrier"):
         watch_group_method(sys.modules["torch.distributed.distributed_c10d"].ProcessGroup, name)
 

@@ -32,7 +32,7 @@ def journal_path() -> str:
 
 
 def allow_holds() -> None:
-    """Tell the other processes on this node that a failure is worth a wait."""
+    """Tell the other processes on this node to wait after a failure, because a rank may be able to save."""
     open(journal_path(), "a").close()
 
 

@@ -1,4 +1,4 @@
-"""Counts a JAX process's steps, and takes the other calls of its jitted functions for progress.
+"""Counts a JAX process's steps. A call of a jitted function that makes no step still counts as progress.
 
 The job gets JAX's own jitted functions, and nothing is added to their programs. A call reaches the hook in one of four
 ways, and the hook never waits for its result:

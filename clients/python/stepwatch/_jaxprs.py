@@ -69,5 +69,5 @@ def is_made_by_optimizer(equation: Any) -> bool:
         if name in UPDATE_FUNCTIONS and any(f"/{package}/" in code.co_filename for package in UPDATE_FUNCTIONS[name]):
             return True
         if name.startswith(TRACING_FUNCTION_PREFIX) and "/jax/" in code.co_filename:
-            return False  # The outer frames only show who was the first to need this jaxpr.
+            return False  # The outer frames belong to whichever caller has traced this jaxpr first.
     return False

@@ -33,7 +33,7 @@ STEP_LIMIT = 1 << 63
 MAX_PHASE_NAME_SIZE = 64
 # Without a shared page, the process sends its counters as lines, and waits this many seconds between connections.
 RECONNECT_INTERVAL = 0.1
-# A process that beats gets the answering thread if it has loaded CUDA at one of this many first beats.
+# Each of this many first beats checks whether the process has loaded CUDA, and if so starts the answering thread.
 CUDA_CHECKS = 3
 # A forked child inherits its parent's status lines, except the lines whose keys begin with these words.
 KEYS_NOT_INHERITED = ("rank", "answers", "exit", "returnn", "saved", "thread", "rescue", "hold", "writing")
@@ -70,14 +70,15 @@ class Link:
         atexit.register(self.report_exit)
 
     def reset(self) -> None:
-        """Set all that belongs to one process to its first value."""
+        """Initialise the attributes that a forked child must not inherit."""
         self.page = memoryview(bytearray(_page.STATUS_OFFSET))
         self.counters = self.page.cast("q")
         # is_open means that this process has something to report, whether or not it has reached a supervisor.
         self.is_open = False
         self.is_page_shared = False
         self.responder: Responder | None = None
-        # stepwatch.beat stores a step above fast_path_above directly. After the first few, this is the last step.
+        # stepwatch.beat stores a step directly if the step is above fast_path_above. That variable holds the last step,
+        # or STEP_LIMIT while beats must go through the method beat.
         self.fast_path_above = STEP_LIMIT
         self.first_step: int | None = None
         self.cuda_checks_left = CUDA_CHECKS

@@ -132,7 +132,7 @@ def describe_entry(entry: Entry, ranks_json: str) -> Unfinished:
 
 
 def recorded_operations(recorder: _recorders.Recorder) -> list[Unfinished]:
-    """List a recorder's oldest unfinished operations. It cannot tell which of gloo's transfers have finished."""
+    """List a recorder's oldest unfinished operations, without gloo's transfers, whose end a recorder cannot see."""
     entries = recorder.read_unfinished()
     entries = [entry for entry in entries if not (entry["is_p2p"] and entry["profiling_name"].startswith("gloo:"))]
     return [
@@ -140,11 +140,11 @@ def recorded_operations(recorder: _recorders.Recorder) -> list[Unfinished]:
     ]
 
 
-def describe_transfer(transfer: _gloo.Transfer, *, is_alone: bool) -> Unfinished:
-    """Convert one of gloo's transfers. is_alone means that its group has no transfer that nobody waits for.
+def describe_transfer(transfer: _gloo.Transfer, *, all_are_awaited: bool) -> Unfinished:
+    """Convert one of gloo's transfers.
 
-    Such a further transfer may be the very one that the peer waits for. A transfer that is not alone therefore names
-    no thread, so that the supervisor does not take it for a part of a deadlock.
+    all_are_awaited means that a thread waits for every open transfer in the same group. Otherwise the peer may be
+    waiting for one of the other transfers. The result then names no thread, so that the supervisor sees no deadlock.
     """
     group = transfer.group()
     ranks = list(world().pg_group_ranks[group])
@@ -155,7 +155,7 @@ def describe_transfer(transfer: _gloo.Transfer, *, is_alone: bool) -> Unfinished
         "p2p": True,
         "peer": None if transfer.peer is None else ranks[transfer.peer],
         "sizes": describe_tensors([str(transfer.dtype).removeprefix("torch.")], [transfer.shape]),
-        "thread": transfer.thread_id if is_alone else 0,
+        "thread": transfer.thread_id if all_are_awaited else 0,
     }
     return Unfinished(transfer.created_ns, json.dumps(ranks), operation)
 
@@ -163,9 +163,12 @@ def describe_transfer(transfer: _gloo.Transfer, *, is_alone: bool) -> Unfinished
 def awaited_transfers() -> list[Unfinished]:
     """List those of gloo's transfers that a thread is waiting for."""
     transfers = _gloo.open_transfers()
-    groups_with_more = [transfer.group for transfer in transfers if not transfer.thread_id]
+    groups_with_unawaited = [transfer.group for transfer in transfers if not transfer.thread_id]
     awaited = [transfer for transfer in transfers if transfer.thread_id]
-    return [describe_transfer(each, is_alone=each.group not in groups_with_more) for each in awaited[:MAX_PENDING]]
+    return [
+        describe_transfer(each, all_are_awaited=each.group not in groups_with_unawaited)
+        for each in awaited[:MAX_PENDING]
+    ]
 
 
 def describe_state() -> dict[str, object]:

@@ -88,7 +88,7 @@ def unfinished_ids_with_batches(entries: list[Entry]) -> set[int]:
     """Return the ids of the unfinished entries in a whole dump of ProcessGroupNCCL's recorder.
 
     The operations of a batch, as from batch_isend_irecv, never retire. Only the entry that ends the batch does. That
-    entry is left out if the batch consists of sends and receives, since those say more.
+    entry is left out if the batch consists of sends and receives, since their entries also name the peers.
     """
     ends = {batch_of(entry): entry for entry in entries if entry["profiling_name"] == BATCH_END}
     unfinished = [entry for entry in entries if is_unfinished(ends.get(batch_of(entry), entry))]

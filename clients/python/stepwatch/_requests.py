@@ -110,7 +110,7 @@ def watch_request_method(owner: type, name: str, address_of: AddressOf) -> None:
 
 
 def watch_request_coroutine(owner: type, name: str, address_of: AddressOf, *, returns_reply: bool = True) -> None:
-    """Count the exceptions of a coroutine, and the replies if it returns those. A cancellation is how it times out."""
+    """Count a coroutine's exceptions, and its replies if it returns any. A timeout shows as a cancellation."""
     original = getattr(owner, name)
 
     @functools.wraps(original)
@@ -170,6 +170,6 @@ def watch_httpcore(httpcore: ModuleType) -> None:
 
 
 def watch_aiohttp(client: ModuleType) -> None:
-    """Watch two inner methods. A wrapper of the session's own method would take its warnings away from the caller."""
+    """Watch two inner methods. If the session's own method were wrapped, its warnings would name the hook's line."""
     watch_request_coroutine(client.BaseConnector, "connect", aiohttp_request_address, returns_reply=False)
     watch_request_coroutine(client.ClientResponse, "start", aiohttp_reply_address)

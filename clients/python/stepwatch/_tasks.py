@@ -17,7 +17,7 @@ from ._attributes import watch_method
 from ._errors import hide_frame, ignore_errors
 from ._wrap import Function
 
-# A loop's tasks are not watched while this many older tasks are. That keeps a check within some microseconds.
+# At most this many tasks of a loop are watched, so that a check takes only some microseconds. Newer ones are left out.
 MAX_WATCHED_TASKS = 128
 
 

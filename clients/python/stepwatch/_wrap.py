@@ -18,7 +18,7 @@ OnFinish = Callable[[bool], None]
 
 # These wrappers have not yet been hidden from torch.compile. Each comes with its owner and its attribute's name.
 wrappers_to_hide: list[tuple[object, str, Function]] = []
-# torch.compile never meets the wrappers of these packages. Hiding those would only add Dynamo's frames to JAX's traces.
+# torch.compile never traces these packages. Hiding their wrappers would only add Dynamo's frames to JAX's traces.
 PACKAGES_NOT_HIDDEN = ("jax", "optax", "equinox", "keras")
 
 

@@ -35,7 +35,7 @@ def variables_of(function: Callable[..., object]) -> Iterator[tuple[str, object]
 
 
 class VariableCheck:
-    """Notices a counter of micro-batches, which rises while gradients are accumulated that no rescue saves."""
+    """Notices a counter of micro-batches. Saving it would skip data, since a rescue saves no accumulated gradients."""
 
     def __init__(self) -> None:
         self.at_last_update: dict[str, int] = {}
@@ -47,7 +47,10 @@ class VariableCheck:
         for name, value in counters_in(variables_of(function)).items():
             rise = value - self.at_last_update.get(name, value)
             if rise > 1:
-                return f"its function reads {name!r}, which has risen by {rise} since the last update"
+                return (
+                    f"its function reads {name!r}, which has risen by {rise} since the last update; "
+                    "take the step as the function's argument, and work out the position from that step"
+                )
         return ""
 
 

@@ -54,7 +54,7 @@ class LightningSaver(Saver):
         if resumed_from_hpc_ckpt or (is_under_slurm and not resumed_from):
             return connector.hpc_save_path(trainer.default_root_dir), None
         if not callbacks:
-            raise RefusalError("its Trainer has no ModelCheckpoint, so there is no place for a checkpoint")
+            raise RefusalError("its Trainer has no folder for checkpoints; give the Trainer a ModelCheckpoint callback")
         name = "epoch={epoch}-step={global_step}".format(**self.counters) + callbacks[0].FILE_EXTENSION
         path = os.path.join(callbacks[0].dirpath, name)
         if os.path.exists(path):

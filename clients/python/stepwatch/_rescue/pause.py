@@ -10,7 +10,7 @@ from . import RefusalError, position, tensors
 from .position import Position
 from .tracker import POLL_INTERVAL, Tracker
 
-# A thread that is stuck in the wrong place is given up after this many times the wait that makes it count as stuck.
+# If the thread is stuck in the middle of a step, the rescue is refused after this many times `stuck_after`.
 GIVE_UP_FACTOR = 10
 
 

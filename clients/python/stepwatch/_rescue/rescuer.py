@@ -76,7 +76,8 @@ class Rescuer:
         if self.saver is None:
             return
         try:
-            with self.saver.tracker.gpus.use_rescue_streams() if self.saver.tracker.gpus else contextlib.nullcontext():
+            rank_gpus = self.saver.tracker.gpus
+            with rank_gpus.use_rescue_streams() if rank_gpus else contextlib.nullcontext():
                 if words[0] == "prepare":
                     self.request = int(words[1])
                     self.prepare(self.saver, stuck_after=float(words[2]), timeout=float(words[3]))
@@ -114,7 +115,7 @@ class Rescuer:
         with tracker.snapshot.restored() if tracker.snapshot else contextlib.nullcontext():
             thread_before = pause.thread_fingerprint(tracker)
             state_before = fingerprint_of_state(tracker)
-            with no_collectives.without_other_ranks(), _checkpoints.unreported(), journal.recording():
+            with no_collectives.without_other_ranks(), _checkpoints.without_reports(), journal.recording():
                 saver.save()
             # A thread that was only slow cannot get past its next update, but it can go on with a forward pass.
             has_moved = pause.thread_fingerprint(tracker) != thread_before
@@ -143,11 +144,14 @@ rescuer = Rescuer()
 
 
 def check_size(journal: Journal, tracker: Tracker) -> None:
-    """Refuse files that cannot hold the weights, as when a library has left those to rank 0."""
+    """Refuse files that are too small for the weights, as when a library writes the weights only in rank 0."""
     weights = sum(parameter.numel() for parameter in tensors.parameters_of(tracker.optimizers()))
     size = sum(map(os.path.getsize, journal.existing_files()))
     if weights >= MIN_WEIGHTS_TO_CHECK and 0 < size < weights // 2:
-        raise RefusalError(f"its function has written {size} bytes for {weights} weights; it must save in any rank")
+        raise RefusalError(
+            f"its function has written only {size} bytes for {weights} weights; "
+            "make the function save the whole model in whichever rank it runs"
+        )
 
 
 def fingerprint_of_state(tracker: Tracker) -> object:

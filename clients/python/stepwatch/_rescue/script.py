@@ -30,7 +30,7 @@ class ScriptSaver(Saver):
     def __init__(self, function: Callable[..., object]) -> None:
         super().__init__(Tracker())
         self.function = function
-        # last_beat is the first numbered beat after the latest update that any beat has followed.
+        # last_beat is the latest numbered beat. Of several beats between two updates, only the first is kept.
         self.last_beat: Beat | None = None
         # beats_count_steps means that the numbers of those beats have risen by one with each step.
         self.beats_count_steps = True
@@ -121,7 +121,7 @@ class ScriptSaver(Saver):
 
 
 def takes_step(function: Callable[..., object]) -> bool:
-    """Return whether a function needs an argument. Raise TypeError if it can be called with neither none nor one."""
+    """Return whether a function needs an argument. Raise TypeError if it needs more than the step's number."""
     try:
         signature = inspect.signature(function)
     except ValueError:  # Some functions that are written in C have no signature.
