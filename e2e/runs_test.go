@@ -89,7 +89,7 @@ func TestRunsOfAJobArray(t *testing.T) {
 	matches(t, h.run(0, "report", first).stdout.String(), `job +\d+ \(wide\).*node\[1-2\]`, `nodes +node1 node2\n`)
 	matches(t, h.run(0, "report", "--html", "-", first).stdout.String(), `Job \d+: wide`, `2 nodes.*node1.*node2`)
 	matches(t, h.run(0, "report", "--html", "-", "1", wide).stdout.String(),
-		`6 runs, 3 with trouble`, `Job 1_7: lr &lt;sweep&gt;`, `<td>node1<td class="short">2 of its 6 runs`)
+		`6 runs, 3 with trouble`, `Job 1_7: lr &lt;sweep&gt;`, `<td>node1\n.*>2 of its 6 runs`)
 }
 
 func TestRunsOutsideSlurm(t *testing.T) {

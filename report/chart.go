@@ -16,6 +16,9 @@ const (
 	peakHeight = 95
 	// minBarWidth keeps a short period visible.
 	minBarWidth = 1
+	// minRateWidth is the least width over which a step rate is taken. A run logs its first steps so often that their
+	// noise would otherwise set the scale.
+	minRateWidth = 2
 )
 
 // chart holds the shapes of the HTML page's timeline and step rate graph.
@@ -85,15 +88,22 @@ func newChart(run *record.Run) chart {
 	return result
 }
 
-// rateSegments returns the rate between each two neighbouring marks, except where the step number has gone back.
+// rateSegments returns the rate from mark to mark, except where the step number has gone back. It passes over the
+// marks that lie too close together to be told apart.
 func rateSegments(marks []record.StepAt, xOf func(time.Time) float64) []rateSegment {
 	var segments []rateSegment
+	start := 0
 	for i := 1; i < len(marks); i++ {
-		from := marks[i-1]
+		from := marks[start]
 		to := marks[i]
-		if seconds := to.Time.Sub(from.Time).Seconds(); seconds > 0 && to.Step >= from.Step {
+		isWideEnough := xOf(to.Time)-xOf(from.Time) >= minRateWidth
+		switch seconds := to.Time.Sub(from.Time).Seconds(); {
+		case to.Step < marks[i-1].Step:
+			start = i
+		case seconds > 0 && (isWideEnough || i == len(marks)-1):
 			rate := float64(to.Step-from.Step) / seconds
 			segments = append(segments, rateSegment{left: xOf(from.Time), right: xOf(to.Time), stepsPerSecond: rate})
+			start = i
 		}
 	}
 	return segments

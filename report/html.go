@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"html/template"
 	"io"
+	"iter"
 	"slices"
 	"strings"
 	"time"
@@ -122,14 +123,14 @@ func writePage(w io.Writer, name string, data any) error {
 		"state":           formatState,
 		"trouble":         describeTrouble,
 		"jobOrPath":       jobOrPath,
-		"nameOrCommand":   nameOrCommand,
+		"shortName":       func(run *record.Run) string { return shorten(nameOrCommand(run), maxNameColumns) },
 		"reportCommand":   reportCommand,
 		"allocation":      allocationToShow,
 		"describeAttempt": describeAttempt,
 		"notesOnAttempt":  notesOnAttempt,
 		"noticesToShow":   noticesToShow,
 		"headline":        Headline,
-		"incidentText":    func(incident record.Incident) string { return Incident(incident, "") },
+		"incidentLines":   incidentLines,
 		"callTree":        callTree,
 		"gpusToShow":      gpusToShow,
 	}).ParseFS(pageFiles, "pages/*.html")
@@ -137,6 +138,11 @@ func writePage(w io.Writer, name string, data any) error {
 		return err
 	}
 	return pages.ExecuteTemplate(w, name, data)
+}
+
+// incidentLines lets a page indent the rest of each line that is too long for the screen.
+func incidentLines(incident record.Incident) iter.Seq[string] {
+	return strings.Lines(Incident(incident, ""))
 }
 
 // gpusToShow returns all GPUs of a small job. Of a large job it returns the unhealthy GPUs, and then those whose

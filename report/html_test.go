@@ -9,8 +9,10 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"stepwatch/record"
 )
@@ -132,4 +134,13 @@ func TestPageOfTroubleWithoutAnIncident(t *testing.T) {
 			t.Errorf("the page says %q, and also that nothing went wrong", want)
 		}
 	}
+}
+
+func TestABurstOfStepsDoesNotFlattenTheChart(t *testing.T) {
+	run := healthyRun("5", "")
+	steps := run.Attempts[0].Steps
+	burst := record.StepAt{Time: steps[0].Time.Add(time.Second), Step: steps[0].Step + 50}
+	want := newChart(run).PeakRate
+	run.Attempts[0].Steps = slices.Insert(steps, 1, burst)
+	wantText(t, newChart(run).PeakRate, want)
 }
