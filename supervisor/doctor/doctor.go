@@ -1,5 +1,5 @@
 // Package doctor is "stepwatch doctor". It checks each thing that stepwatch depends on, and gives a remedy for each
-// thing that does not work. Begin with Examine, which checks the machine, or with Wrapper.Examine, which checks a
+// thing that does not work. Begin with Examine, which checks this node, or with Wrapper.Examine, which checks a
 // user's wrapper or container.
 package doctor
 
@@ -43,6 +43,14 @@ func failure(check, message, remedy string) Result {
 	return Result{Check: check, Message: message, Remedy: remedy}
 }
 
+// counted puts a number before a noun, as in "1 rank" or "2 ranks".
+func counted(count int, noun string) string {
+	if count != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(count, " ", noun)
+}
+
 // Examine runs all checks. python is the interpreter in which the hook is tried.
 func Examine(ctx context.Context, python string) []Result {
 	results := checkTestJob(ctx, python)
@@ -70,23 +78,22 @@ func gpuResult(check string, report host.Report) Result {
 	worst := probes.WorstFinding(findings)
 	switch {
 	case worst.Verdict == probes.Healthy:
-		return success(check, fmt.Sprintf("%d GPUs: %s", len(report.GPUs), worst.Message))
+		return success(check, counted(len(report.GPUs), "GPU")+": "+worst.Message)
 	case worst.Reason == gpu.NoDriver, len(report.GPUs) == 0:
 		return failure(check, cmp.Or(worst.Message, "no GPU is visible"),
-			"run this on a node with GPUs, in a container with the driver mounted; "+
-				"without, only the GPU checks are off")
+			"run doctor on a GPU node, and give a container its GPUs; stepwatch works here, but checks no GPU")
 	}
-	return failure(check, worst.Message, "stepwatch probe tells more")
+	return failure(check, worst.Message, "run stepwatch probe to see the details for each GPU")
 }
 
 func checkKernelLog() Result {
 	log := host.Root("").OpenKernelLog(false)
 	defer log.Close()
 	if log.Problem != nil {
-		return failure("kernel log", "it cannot be read, so faults of the IOMMU go unseen; Xids still come from NVML",
-			"an administrator can set kernel.dmesg_restrict=0")
+		return failure("kernel log", "stepwatch cannot read dmesg, so it misses IOMMU faults, but not Xid errors",
+			"ask an administrator to set kernel.dmesg_restrict=0")
 	}
-	return success("kernel log", "it can be read")
+	return success("kernel log", "stepwatch can read dmesg")
 }
 
 // checkStateDir writes a file where the records of runs are kept, and removes the file again.
@@ -99,7 +106,7 @@ func checkStateDir() Result {
 		})
 	}
 	if err != nil {
-		return failure("records", err.Error(), "set XDG_STATE_HOME to a folder that all nodes can write")
+		return failure("records", err.Error(), "set XDG_STATE_HOME to a folder that is writable from all nodes")
 	}
-	return success("records", "they go to "+dir)
+	return success("records", "the records of your runs go to "+dir)
 }

@@ -24,10 +24,10 @@ func wantResult(t *testing.T, got Result, message, remedy string) {
 }
 
 func TestHookResult(t *testing.T) {
-	wantResult(t, hookResult(stepHookLoaded, "py"), "it loads in py", "")
-	wantResult(t, hookResult(stepHookMissing, "py"), "py does not run it", "do not start Python with -S")
-	wantResult(t, hookResult(stepPythonFailed, "py"), "py is missing", "activate your environment")
-	wantResult(t, hookResult(stepNoHeartbeat, "py"), "no heartbeat", "make /dev/shm")
+	wantResult(t, hookResult(stepHookLoaded, "py"), "loads in py", "")
+	wantResult(t, hookResult(stepHookMissing, "py"), "py does not load the hook", "start Python without -S")
+	wantResult(t, hookResult(stepPythonFailed, "py"), "py is missing", "activate your training's")
+	wantResult(t, hookResult(stepNoHeartbeat, "py"), "could not report its steps", "make /dev/shm")
 }
 
 func TestStacksResult(t *testing.T) {
@@ -39,9 +39,9 @@ func TestStacksResult(t *testing.T) {
 	withShell := func(rank stacks.Process) Result { return stacksResult([]stacks.Process{rank, shell}) }
 
 	wantResult(t, withShell(rankIn(pythonFunction)), "those of Python 3.12", "")
-	wantResult(t, withShell(rankIn("nanosleep")), "native ones", "")
-	wantResult(t, withShell(stacks.Process{Problem: "ptrace is denied"}), "ptrace is denied", "diagnoses will be")
-	wantResult(t, withShell(stacks.Process{}), "no process could be read", "diagnoses will be")
+	wantResult(t, withShell(rankIn("nanosleep")), "no Python stack", "")
+	wantResult(t, withShell(stacks.Process{Problem: "ptrace is denied"}), "ptrace is denied", "allow ptrace")
+	wantResult(t, withShell(stacks.Process{}), "cannot read the stacks", "allow ptrace")
 }
 
 func TestGPUResult(t *testing.T) {
@@ -52,20 +52,20 @@ func TestGPUResult(t *testing.T) {
 		}}
 	}
 	var report host.Report
-	wantResult(t, gpuResult("cuda", report), "no GPU is visible", "run this on a node with GPUs")
+	wantResult(t, gpuResult("cuda", report), "no GPU is visible", "run doctor on a GPU node")
 
 	report.GPUs = []gpu.GPU{gpuWith(probes.Healthy, "computes"), gpuWith(probes.Unhealthy, "wrong result")}
 	wantResult(t, gpuResult("nvml", report), "2 GPUs: answers", "")
-	wantResult(t, gpuResult("cuda", report), "wrong result", "stepwatch probe")
+	wantResult(t, gpuResult("cuda", report), "wrong result", "run stepwatch probe")
 
 	report.Findings = []probes.Finding{{Check: "nvml", Verdict: probes.Unknown, Reason: gpu.NoDriver, Message: "none"}}
-	wantResult(t, gpuResult("nvml", report), "none", "run this on a node with GPUs")
+	wantResult(t, gpuResult("nvml", report), "none", "run doctor on a GPU node")
 }
 
 func TestCheckStateDir(t *testing.T) {
 	state := t.TempDir()
 	t.Setenv("XDG_STATE_HOME", state)
-	wantResult(t, checkStateDir(), "they go to "+state, "")
+	wantResult(t, checkStateDir(), "go to "+state, "")
 	if left, _ := os.ReadDir(filepath.Join(state, "stepwatch")); len(left) > 0 {
 		t.Errorf("the check has left %v behind", left)
 	}

@@ -1,5 +1,7 @@
 package doctor
 
+// This file has the test job of a plain "stepwatch doctor". A user's command gets the tiny job in tinyjob.go instead.
+
 import (
 	"context"
 	"os"
@@ -21,7 +23,8 @@ const (
 	stepPythonFailed = 3
 )
 
-// pythonScript sends the heartbeat, and then waits inside pythonFunction for its stack to be read.
+// pythonScript sends the heartbeat, and then waits inside pythonFunction for its stack to be read. The tiny job
+// waits in a function of the same name.
 const (
 	pythonFunction = "wait_for_doctor"
 	pythonScript   = `import sys, time, stepwatch
@@ -35,7 +38,10 @@ wait_for_doctor()`
 // heartbeat, and the job stays alive so that native stacks can still be read.
 const shellScript = `"$0" -c "$1" 2>/dev/null || { "$2" beat --step 3 && exec sleep 60; }`
 
-const remedyPtrace = "diagnoses will be coarser; allow ptrace, in a container with CAP_SYS_PTRACE"
+const (
+	remedyPtrace = "allow ptrace, for which a container needs CAP_SYS_PTRACE; until then, diagnoses are less precise"
+	remedyNoSite = "start Python without -S, or call stepwatch.beat() at each step of your script"
+)
 
 // checkTestJob launches a small job in the same way as a user's job, and checks that its stacks can be read and that
 // the hook loads.
@@ -52,7 +58,7 @@ func checkTestJob(ctx context.Context, python string) []Result {
 	self, _ := os.Executable()
 	job, _, err := node.New(config).Launch(1, []string{"/bin/sh", "-c", shellScript, python, pythonScript, self})
 	if err != nil {
-		return []Result{failure("job", err.Error(), "stepwatch needs /proc and /bin/sh")}
+		return []Result{failure("job", err.Error(), "check that /proc is mounted and that /bin/sh exists")}
 	}
 	defer job.Close()
 	defer job.Kill(false)
@@ -73,32 +79,37 @@ func checkTestJob(ctx context.Context, python string) []Result {
 func hookResult(step int64, python string) Result {
 	switch step {
 	case stepHookLoaded:
-		return success("hook", "it loads in "+python)
+		return success("hook", "the hook that counts your steps loads in "+python)
 	case stepHookMissing:
-		return failure("hook", python+" does not run it",
-			"do not start Python with -S, or call stepwatch.beat() in the script")
+		return failure("hook", python+" does not load the hook that counts your steps",
+			remedyNoSite)
 	case stepPythonFailed:
-		return failure("hook", python+" is missing, older than 3.9, or ignores PYTHONPATH",
-			"activate your environment, or name it with --python; other programs need no hook")
+		return failure("hook", python+" is missing, is older than 3.9, or ignores PYTHONPATH",
+			"activate your training's environment, or pass --python PATH; only a Python job needs the hook")
 	}
-	return failure("hook", "no heartbeat has arrived",
-		"make /dev/shm or /tmp writable, or point TMPDIR at a local folder that is")
+	return failure("hook", "a test job could not report its steps to stepwatch",
+		"make /dev/shm or /tmp writable, or set TMPDIR to a local folder that you can write to")
 }
 
 // stacksResult says which kinds of stacks could be read from the test job's rank.
 func stacksResult(processes []stacks.Process) Result {
-	result := failure("stacks", "no process could be read", remedyPtrace)
+	result := failure("stacks", "stepwatch cannot read the stacks of a test job", remedyPtrace)
 	for _, process := range processes {
-		frames := process.MainThread().Frames
 		switch {
 		case process.Rank == launcher.NoRank:
 		case process.Problem != "":
 			result.Message = process.Problem
-		case slices.ContainsFunc(frames, func(frame stacks.Frame) bool { return frame.Function == pythonFunction }):
-			result = success("stacks", "native ones, and those of Python "+process.Python)
-		case len(frames) > 0:
-			result = success("stacks", "native ones")
+		case hasPythonStack(process):
+			result = success("stacks", "stepwatch can read native stacks and those of Python "+process.Python)
+		case len(process.MainThread().Frames) > 0:
+			result = success("stacks", "stepwatch can read native stacks, but has found no Python stack")
 		}
 	}
 	return result
+}
+
+// hasPythonStack reports whether a process's stack shows the function in which doctor's jobs wait.
+func hasPythonStack(process stacks.Process) bool {
+	isWaitingFunction := func(frame stacks.Frame) bool { return frame.Function == pythonFunction }
+	return slices.ContainsFunc(process.MainThread().Frames, isWaitingFunction)
 }

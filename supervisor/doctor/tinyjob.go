@@ -25,7 +25,8 @@ func tinyJobArgument() string {
 	return "exec(bytes.fromhex('" + hex.EncodeToString(tinyJobSource) + "'))"
 }
 
-// hookState says what has become of the hook in the tiny job. It is also the step of the job's heartbeat.
+// hookState says whether the hook has loaded in the tiny job, or why not. The job also sends this number as the step
+// of its heartbeat, so the numbers are unlikely in a real training. tinyjob.py has the same numbers.
 type hookState int64
 
 const (

@@ -20,9 +20,9 @@ import (
 
 const (
 	trialPollInterval = 100 * time.Millisecond
-	// dumpInterval lies between two looks for a job that has not been heard from.
+	// dumpInterval is the time between two dumps, for as long as no process of the tiny job has been found.
 	dumpInterval = 5 * time.Second
-	// lateTaskTimeout is how long after the latest news a further task may start. The tiny job lives longer than that.
+	// lateTaskTimeout is how long doctor waits for the next task to start. The tiny job lives longer than that.
 	lateTaskTimeout = time.Minute
 	// heartbeatTimeout is how long a heartbeat may take to show in the run's status.
 	heartbeatTimeout = 15 * time.Second
@@ -32,16 +32,16 @@ const (
 	exitTimeout = 30 * time.Second
 )
 
-// keptVariables are stepwatch's variables that the trial needs. The others, and the config file, could start the user's
-// commands or change what is tried.
+// keptVariables are the only STEPWATCH_ variables that the trial inherits. Any other, or the config file, could start
+// the user's own commands, such as --on-exit, or could change what is tried.
 var keptVariables = []string{"STEPWATCH_NODE_NAME", "STEPWATCH_LEADER"}
 
 // observation is all that a trial has seen.
 type observation struct {
 	// reports has a line from each task whose output has come through.
 	reports []taskReport
-	// beating has the ranks whose heartbeat has arrived.
-	beating []record.RankStatus
+	// heartbeats has the status of each rank whose heartbeat has arrived.
+	heartbeats []record.RankStatus
 	// processes has the tiny job's processes that stepwatch has found below itself or its agents.
 	processes []stacks.Process
 	// otherJobStepped means that a program other than the tiny job has made training steps.
@@ -54,18 +54,23 @@ type observation struct {
 	warnings    []string
 }
 
-func (o *observation) started() bool { return len(o.reports)+len(o.beating)+len(o.processes) > 0 }
+// startedTasks returns how many tasks of the tiny job have shown up in any way.
+func (o *observation) startedTasks() int {
+	return max(len(o.reports), len(o.heartbeats), len(o.processes))
+}
 
-// tasks returns how many tasks the command should have started.
-func (o *observation) tasks() int {
-	count := max(len(o.reports), len(o.beating), len(o.processes), 1)
+func (o *observation) started() bool { return o.startedTasks() > 0 }
+
+// expectedTasks returns how many tasks the command should have started.
+func (o *observation) expectedTasks() int {
+	count := max(o.startedTasks(), 1)
 	for _, report := range o.reports {
 		count = max(count, report.taskCount())
 	}
 	return count
 }
 
-// tasksWithSocket counts the reports with a state of the socket.
+// tasksWithSocket counts the tasks that have reported this state of their socket.
 func (o *observation) tasksWithSocket(state string) int {
 	count := 0
 	for _, report := range o.reports {
@@ -80,10 +85,10 @@ func (o *observation) tasksWithSocket(state string) int {
 func (o *observation) isComplete(quiet time.Duration) bool {
 	switch {
 	case len(o.reports) == 0: // The wrapper may hold the output back.
-		return len(o.beating) > 0 && quiet > settleTime
-	case max(len(o.reports), len(o.beating)) < o.tasks():
+		return len(o.heartbeats) > 0 && quiet > settleTime
+	case max(len(o.reports), len(o.heartbeats)) < o.expectedTasks():
 		return quiet > lateTaskTimeout
-	case len(o.beating) < o.tasksWithSocket(socketConnected):
+	case len(o.heartbeats) < o.tasksWithSocket(socketConnected):
 		return quiet > heartbeatTimeout
 	}
 	return true
@@ -106,7 +111,7 @@ func startTrial(command []string) (*trial, error) {
 	}
 	dir, err := os.MkdirTemp("", "stepwatch-doctor-")
 	if err != nil {
-		return nil, fmt.Errorf("cannot make a folder for the trial: %w", err)
+		return nil, fmt.Errorf("cannot make a temporary folder: %w", err)
 	}
 	t := &trial{dir: dir}
 	if err := t.start(self, command); err != nil {
@@ -162,16 +167,16 @@ func (t *trial) environment() []string {
 // of the job for startTimeout, or for ever if that is 0.
 func (t *trial) watch(ctx context.Context, startTimeout time.Duration) {
 	began := time.Now()
-	lastNews := began
+	lastUpdate := began
 	lastDump := began
 	for !t.endsWithin(trialPollInterval) && ctx.Err() == nil {
-		if t.readNews() {
-			lastNews = time.Now()
+		if t.readUpdates() {
+			lastUpdate = time.Now()
 		}
 		switch {
 		case t.seen.otherJobStepped, !t.seen.started() && startTimeout > 0 && time.Since(began) > startTimeout:
 			return
-		case t.seen.isComplete(time.Since(lastNews)):
+		case t.seen.isComplete(time.Since(lastUpdate)):
 			t.findAllProcesses(ctx)
 			return
 		case len(t.seen.processes) == 0 && time.Since(lastDump) > dumpInterval:
@@ -184,7 +189,7 @@ func (t *trial) watch(ctx context.Context, startTimeout time.Duration) {
 	}
 }
 
-// endsWithin waits for the run's exit.
+// endsWithin reports whether the run has exited, and waits up to timeout for that.
 func (t *trial) endsWithin(timeout time.Duration) bool {
 	select {
 	case <-t.tree.Exited():
@@ -198,21 +203,21 @@ func (t *trial) endsWithin(timeout time.Duration) bool {
 	}
 }
 
-// readNews reads the run's output and status, and reports whether a further task has been heard from.
-func (t *trial) readNews() bool {
-	before := len(t.seen.reports) + len(t.seen.beating)
+// readUpdates reads the run's output and status, and reports whether a further task has been heard from.
+func (t *trial) readUpdates() bool {
+	before := len(t.seen.reports) + len(t.seen.heartbeats)
 	t.seen.reports = t.output.taskReports()
 	if run, err := record.Read(t.runDir()); err == nil {
 		status := run.Status(nil)
-		beating := slices.DeleteFunc(status.Ranks, func(rank record.RankStatus) bool {
+		heartbeats := slices.DeleteFunc(status.Ranks, func(rank record.RankStatus) bool {
 			return rank.Step == nil || !isTinyJobStep(*rank.Step)
 		})
-		if len(beating) > len(t.seen.beating) {
-			t.seen.beating = beating
+		if len(heartbeats) > len(t.seen.heartbeats) {
+			t.seen.heartbeats = heartbeats
 		}
 		t.seen.otherJobStepped = status.Step != nil && !isTinyJobStep(*status.Step) && !t.seen.started()
 	}
-	return len(t.seen.reports)+len(t.seen.beating) > before
+	return len(t.seen.reports)+len(t.seen.heartbeats) > before
 }
 
 // send gives a command to the run, as "stepwatch dump" does. It returns nil if there is no answer.
@@ -238,13 +243,13 @@ func (t *trial) findProcesses() {
 	}
 }
 
-// findAllProcesses gives the tasks' agents time to join.
+// findAllProcesses dumps the job until every task shows up, since the tasks' agents take a moment to join.
 func (t *trial) findAllProcesses(ctx context.Context) {
 	deadline := time.Now().Add(settleTime)
 	for {
 		t.findProcesses()
 		isLate := time.Now().After(deadline)
-		if len(t.seen.processes) >= t.seen.tasks() || isLate || ctx.Err() != nil || t.endsWithin(settleTime/4) {
+		if len(t.seen.processes) >= t.seen.expectedTasks() || isLate || ctx.Err() != nil || t.endsWithin(settleTime/4) {
 			return
 		}
 	}
@@ -272,14 +277,15 @@ func (t *trial) finish() observation {
 	}
 	for _, incident := range run.Incidents {
 		if len(incident.Survivors) > 0 {
-			t.seen.killProblem = "a process has survived KILL"
+			t.seen.killProblem = "a process of the job has survived SIGKILL"
 		}
 	}
 	return t.seen
 }
 
-// endRun sends TERM, on which srun leaves the queue and Docker stops its container. A wrapper may keep that signal to
-// itself. The run is then asked to restart, so it kills the job as after a stall, and TERM rules out a second attempt.
+// endRun sends TERM, on which srun leaves the queue and Docker stops its container. If a wrapper does not pass the
+// signal on, endRun asks for a restart, which kills the job as after a stall. No second attempt follows, because the
+// run has had TERM.
 func (t *trial) endRun() {
 	if run, err := proc.Find(t.tree.PID()); err == nil && !t.endsWithin(0) {
 		run.Signal(syscall.SIGTERM)
@@ -289,6 +295,6 @@ func (t *trial) endRun() {
 	}
 	t.send(control.Restart)
 	if !t.endsWithin(exitTimeout) {
-		t.seen.killProblem = fmt.Sprintf("the job was still there %v after the kill", exitTimeout)
+		t.seen.killProblem = fmt.Sprintf("the job was still running %v after the kill", exitTimeout)
 	}
 }
