@@ -55,8 +55,7 @@ func (s slurmClient) requeuePermission(ctx context.Context, slurmConfig string) 
 		allowed = job["Requeue"] == "1" && job["BatchFlag"] != "0"
 	}
 	if !allowed {
-		const message = "Slurm would refuse to requeue the job"
-		return Permission{Action: "requeue", Message: message, Remedy: "submit with sbatch --requeue"}
+		return Permission{Action: "requeue", Message: "Slurm would refuse it", Remedy: "submit with sbatch --requeue"}
 	}
 	return Permission{Action: "requeue", Message: "Slurm allows it"}
 }
@@ -74,7 +73,7 @@ func (s slurmClient) drainPermission(ctx context.Context, slurmConfig string) Pe
 	}
 	return Permission{
 		Action:  "drain",
-		Message: "only a Slurm administrator may drain a node",
+		Message: "only an administrator of Slurm may",
 		Remedy:  "the default, --cordon avoid, needs no rights",
 	}
 }
