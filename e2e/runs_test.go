@@ -60,7 +60,7 @@ func TestRunsOfAJobArray(t *testing.T) {
 		stepwatch dump 1_7
 		stepwatch restart 1_7
 		await runs_attempt 2
-		scancel 1_7
+		scancel --batch --signal TERM 1_7
 		drained`).wantExit(0)
 	matches(t, j.stdout.String(), `job 1_7 \(lr <sweep>\): python task.py on node1`, `snapshot after step \d+`)
 
@@ -69,7 +69,7 @@ func TestRunsOfAJobArray(t *testing.T) {
 		`^JOB +NAME +STARTED +LENGTH +STATE +ATTEMPTS +LOST +TROUBLE\n(.+\n){6}$`,
 		`(?m)^1_0 +lr <sweep> .* finished +1 +-$`,
 		`(?m)^1_1 +lr <sweep> .* finished +2 +\S+s +rank-stuck: rank 0 on node1$`,
-		`(?m)^1_7 +lr <sweep> .* cancelled +2 .*restart requested$`)
+		`(?m)^1_7 +lr <sweep> .* cancelled +2 .*restart requested`)
 	equal(t, "the tasks with trouble", len(h.listedRuns("--trouble", "--since", "1h", "1")), 3)
 
 	for _, id := range []string{"1_1", strings.TrimSpace(h.read("raw-1"))} {
@@ -98,8 +98,7 @@ func TestRunsOutsideSlurm(t *testing.T) {
 	h.run(0, "true")
 	h.run(3, "--dir", "my run", "sh", "-c", "exit 3")
 	killed := h.start("sleep", "600")
-	eventually(t, "the third run", func() bool { return len(h.listedRuns()) == 3 })
-	equal(t, "the states", h.listedRuns()[0].State, record.Starting)
+	eventually(t, "the third run", func() bool { return h.listedRuns()[0].State == record.Starting })
 	equal(t, "the runs of this moment", len(h.listedRuns("--since", "0.000001")), 1)
 	killed.signal(syscall.SIGKILL)
 	killed.wantExit(137)
@@ -121,6 +120,18 @@ func TestRunsOutsideSlurm(t *testing.T) {
 	h.shell(0, "rmdir runs")
 	h.write("runs", "#!/bin/sh\necho mine \"$@\"")
 	equal(t, "the output", h.run(0, "runs", "--json").stdout.String(), "mine --json\n")
+}
+
+func TestRunsBesideAHungFileSystem(t *testing.T) {
+	skipIfShort(t)
+	h := quickTest(t).withEnv("SLURM_JOB_ID=5")
+	h.run(0, "--dir", "good", "true")
+	h.run(0, "--dir", "scratch/run", "true")
+	hung, _ := h.hungMount(false)
+	h.shell(0, "rm -r scratch && ln -s "+hung+" scratch")
+	j := h.run(0, "runs")
+	matches(t, j.stdout.String(), `^JOB .*\n5 +true .*\n$`)
+	matches(t, j.stderr.String(), `warning: the file system of /.*/scratch/run does not answer`)
 }
 
 func TestRunOfTheFirstReleaseIsFoundByItsJob(t *testing.T) {

@@ -34,27 +34,24 @@ func List(detail Detail) ([]*Run, error) {
 // ListNamed is List for the runs that some names mean. A job id means all runs of that job, or of that array. Any
 // other name means one run, as it does for Read. It is an error if a name means no run.
 func ListNamed(names []string, detail Detail) ([]*Run, error) {
-	var all []*Run
+	var runs []*Run
+	var jobIDs []string
 	for _, name := range names {
-		runs, err := listNamed(name, detail)
+		if meansJob(name) {
+			jobIDs = append(jobIDs, name)
+			continue
+		}
+		run, err := readNamed(name, detail)
 		if err != nil {
 			return nil, err
 		}
-		all = append(all, runs...)
+		runs = append(runs, run)
 	}
-	return sortedWithoutDuplicates(all), nil
-}
-
-func listNamed(name string, detail Detail) ([]*Run, error) {
-	if meansJob(name) {
-		return listJob(name, detail)
-	}
-	log, err := findLog(name)
+	runsOfJobs, err := listJobs(jobIDs, detail)
 	if err != nil {
 		return nil, err
 	}
-	run, err := readRun(log, detail)
-	return []*Run{run}, err
+	return sortedWithoutDuplicates(append(runs, runsOfJobs...)), nil
 }
 
 // listLogs is List for the logs that isWanted accepts. isWanted may block, and is called on many goroutines.
@@ -77,7 +74,7 @@ func listLogs(detail Detail, isWanted func(log string) bool) ([]*Run, error) {
 	return sortedWithoutDuplicates(runs), err
 }
 
-// knownLogs returns the paths at which the state folder expects a log. It touches no other file system. The links
+// knownLogs returns the paths at which the state folder expects a log, without following its links. Those links
 // come last, so that a hung file system behind one of them cannot hide the runs in the state folder.
 func knownLogs(state string) []string {
 	var logs []string

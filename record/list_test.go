@@ -138,6 +138,9 @@ func TestEveryRunIsListedOnceWhereverItIs(t *testing.T) {
 
 	h.wantList("no-slurm dir-in-state agent-without-leader same-dir requeued elsewhere first")
 	h.wantList("requeued elsewhere first", "5", "6", "5", "out/events.jsonl")
+	if _, err := ListNamed([]string{"5", "4"}, Brief); !strings.Contains(fmt.Sprint(err), "for job 4") {
+		t.Errorf("got %v", err)
+	}
 	h.wantRead("5", "requeued")
 	h.wantRead("6", "elsewhere")
 	h.wantRead("7", "same-dir")

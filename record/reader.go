@@ -24,12 +24,14 @@ const maxLineBytes = 64 << 20
 
 // Read opens a run by its folder, its log or its Slurm job's id, or the latest run if name is empty. A damaged line
 // or incident is listed in the run's Damage, and the rest is still read.
-func Read(name string) (*Run, error) {
+func Read(name string) (*Run, error) { return readNamed(name, complete) }
+
+func readNamed(name string, detail Detail) (*Run, error) {
 	log, err := findLog(name)
 	if err != nil {
 		return nil, err
 	}
-	return readRun(log, complete)
+	return readRun(log, detail)
 }
 
 func readRun(log string, detail Detail) (*Run, error) {

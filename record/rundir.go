@@ -93,6 +93,7 @@ func shortPath(log string) string {
 	return path
 }
 
+// lastLogIn returns the log of the last run that was given dir. That log need not exist.
 func lastLogIn(dir string) string {
 	for n := 1; ; n++ {
 		if _, err := os.Stat(nthLog(dir, n+1)); err != nil {

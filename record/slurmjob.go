@@ -67,7 +67,7 @@ func ReadJob(id string) (*Run, error) {
 }
 
 func findJobLog(id string) (string, error) {
-	runs, err := listJob(id, Brief)
+	runs, err := listJobs([]string{id}, Brief)
 	if err != nil {
 		return "", err
 	}
@@ -90,16 +90,22 @@ func findJobLog(id string) (string, error) {
 	return latest.Log, nil
 }
 
-// listJob is List for one job, or for all tasks of an array. It returns at least one run, or an error.
-func listJob(id string, detail Detail) ([]*Run, error) {
-	runs, err := listLogs(detail, func(log string) bool { return jobOfLog(log).isNamedBy(id) })
-	switch {
-	case len(runs) > 0:
-		return runs, nil
-	case err != nil:
-		return nil, fmt.Errorf("%w for job %s, but %w", ErrNoRunOfJob, id, err)
+// listJobs is List for some jobs, or for all tasks of some arrays. It is an error if one of them has no run.
+func listJobs(ids []string, detail Detail) ([]*Run, error) {
+	if len(ids) == 0 {
+		return nil, nil
 	}
-	return nil, fmt.Errorf(`%w for job %s; "stepwatch runs" lists your runs`, ErrNoRunOfJob, id)
+	runs, err := listLogs(detail, func(log string) bool { return slices.ContainsFunc(ids, jobOfLog(log).isNamedBy) })
+	for _, id := range ids {
+		switch {
+		case slices.ContainsFunc(runs, func(run *Run) bool { return run.Slurm.isNamedBy(id) }):
+		case err != nil:
+			return nil, fmt.Errorf("%w for job %s, but %w", ErrNoRunOfJob, id, err)
+		default:
+			return nil, fmt.Errorf(`%w for job %s; "stepwatch runs" lists your runs`, ErrNoRunOfJob, id)
+		}
+	}
+	return runs, nil
 }
 
 // jobOfLog reads no more than the first event of a log. It returns nil for a run outside Slurm.
