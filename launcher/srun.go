@@ -124,6 +124,9 @@ func (c srunCommand) whyNoAgent() (reason, remedy string) {
 func (c srunCommand) userWroteAgent() bool {
 	args := c.line.args[max(c.line.programIndex, 1):]
 	for i, arg := range args {
+		if i > 0 && isOptionOfScript(args[:i]) {
+			continue // This is a value, as in "train.py --project stepwatch --lr 1".
+		}
 		// An agent is followed by its command, which tells it from an argument such as "--out runs/stepwatch".
 		hasCommand := i+1 < len(args) && !strings.HasPrefix(arg, "-")
 		isStepwatch := strings.HasSuffix(arg, "stepwatch") || arg == c.host.Stepwatch
@@ -133,6 +136,13 @@ func (c srunCommand) userWroteAgent() bool {
 		}
 	}
 	return false
+}
+
+// isOptionOfScript reports whether the last of some words is an option that follows the name of a Python script.
+func isOptionOfScript(words []string) bool {
+	last := words[len(words)-1]
+	isScript := func(word string) bool { return strings.HasSuffix(word, ".py") }
+	return strings.HasPrefix(last, "-") && last != "--" && slices.ContainsFunc(words, isScript)
 }
 
 // programIsStepwatch reports whether the user has made stepwatch the first word of the tasks' command.

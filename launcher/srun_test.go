@@ -40,6 +40,8 @@ func TestAgentsArePutIntoSrun(t *testing.T) {
 		"srun env A=1 /opt/stepwatch ./a",
 		"srun --site-switch stepwatch ./a",
 		"srun AGENT python train.py --log=runs/stepwatch --out runs/stepwatch",
+		"srun AGENT python train.py --project stepwatch --lr 1",
+		"srun python wrapper.py -- stepwatch ./a",
 		"srun --help",
 		"srun -N2",
 	} {

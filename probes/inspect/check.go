@@ -18,7 +18,7 @@ const maxCheckOutput = 300
 // RunUserCheck runs a user's --check command. The exit code 0 means healthy, 1 means unhealthy, and any other end means
 // unknown. The command's last line of output goes into the message.
 func RunUserCheck(ctx context.Context, command string) probes.Finding {
-	// Without clearing the variable, a check that calls "stepwatch probe" would run itself without end.
+	// A check may call "stepwatch probe". The empty variable keeps that call from running the checks again without end.
 	output, err := proc.Helper{Shell: "exec 2>&1\n" + command, Env: []string{"STEPWATCH_CHECK="}}.Run(ctx)
 	return checkFinding(command, string(output), err)
 }
