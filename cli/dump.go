@@ -40,8 +40,8 @@ func dumpCommand() *cli.Command {
 			jsonFlag(),
 			rulesFlag(""),
 			nodeTimeoutFlag(),
-			hiddenSwitch(control.RelayFlag),
-			hiddenSwitch(jobdump.NodeFlag),
+			hiddenFlag(control.RelayFlag),
+			hiddenFlag(jobdump.NodeFlag),
 		},
 		Action: dump,
 	}
@@ -49,10 +49,10 @@ func dumpCommand() *cli.Command {
 
 func dump(c *cli.Context) error {
 	switch {
-	case c.Bool(control.RelayFlag):
-		return control.ServeRelay(c.Context)
-	case c.Bool(jobdump.NodeFlag):
-		return jobdump.ServeNode(c.Context)
+	case c.IsSet(control.RelayFlag):
+		return control.ServeRelay(c.Context, c.String(control.RelayFlag))
+	case c.IsSet(jobdump.NodeFlag):
+		return jobdump.ServeNode(c.Context, c.String(jobdump.NodeFlag))
 	case c.IsSet("job") && (c.IsSet("pid") || c.NArg() > 0):
 		return usageError(c.Command, errors.New("--job takes one job id, and goes with neither --pid nor a directory"))
 	case c.IsSet("job"):

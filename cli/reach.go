@@ -40,8 +40,8 @@ func readNodeTimeout(c *cli.Context) (time.Duration, error) {
 	return timeout, flags.err
 }
 
-// hiddenSwitch declares a flag that only stepwatch itself gives, when it starts a task through Slurm.
-func hiddenSwitch(name string) cli.Flag { return &cli.BoolFlag{Name: name, Hidden: true} }
+// hiddenFlag declares a flag that only stepwatch itself gives, when it starts a task through Slurm.
+func hiddenFlag(name string) cli.Flag { return &cli.StringFlag{Name: name, Hidden: true} }
 
 // sendToRun sends a command to a run's supervisor, wherever that supervisor runs.
 func sendToRun(c *cli.Context, run *record.Run, command control.Command) (*record.Incident, error) {

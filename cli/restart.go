@@ -20,15 +20,15 @@ func restartCommand() *cli.Command {
 			"A Slurm job keeps its nodes, and can be restarted from the login node.\n" +
 			"This command returns once the job's stepwatch has the request. " +
 			"The restart does not count against --max-restarts.",
-		Flags:  []cli.Flag{nodeTimeoutFlag(), hiddenSwitch(control.RelayFlag)},
+		Flags:  []cli.Flag{nodeTimeoutFlag(), hiddenFlag(control.RelayFlag)},
 		Before: atMostArguments(1),
 		Action: restartRun,
 	}
 }
 
 func restartRun(c *cli.Context) error {
-	if c.Bool(control.RelayFlag) {
-		return control.ServeRelay(c.Context)
+	if c.IsSet(control.RelayFlag) {
+		return control.ServeRelay(c.Context, c.String(control.RelayFlag))
 	}
 	run, err := record.Read(c.Args().First())
 	if errors.Is(err, record.ErrNoRunOfJob) {

@@ -6,6 +6,7 @@ package diagnose
 import (
 	"cmp"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 
@@ -48,6 +49,7 @@ const (
 	pythonProgram
 	// launchedProgram has its ranks from torchrun, mpirun or the like.
 	launchedProgram
+	// frameworkProgram uses PyTorch, JAX, CUDA or MPI.
 	frameworkProgram
 )
 
@@ -65,7 +67,7 @@ func newSlurmStep(reports []StepReport) slurmStep {
 
 func (r StepReport) programOf(rank stacks.Process) programKind {
 	switch {
-	case r.UsesFramework:
+	case r.UsesFramework || slices.ContainsFunc(rank.MainThread().Frames, isInMPILibrary):
 		return frameworkProgram
 	case r.Sample.WorldSize > 1 && r.Tasks == nil:
 		return launchedProgram
@@ -73,6 +75,10 @@ func (r StepReport) programOf(rank stacks.Process) programKind {
 		return pythonProgram
 	}
 	return otherProgram
+}
+
+func isInMPILibrary(frame stacks.Frame) bool {
+	return strings.HasPrefix(path.Base(frame.File), "libmpi")
 }
 
 // isSingleProcess reports whether the step's only rank is 0 for lack of a better number.

@@ -6,34 +6,41 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"sync"
 	"syscall"
 	"time"
 )
 
-// programCleanupTimeout is how long the children of a Program get to close its output once the program has ended.
-const programCleanupTimeout = 5 * time.Second
+// programExitTimeout is how long Program.Run waits for a program that has been sent TERM.
+const programExitTimeout = 2 * time.Second
 
-// Program describes another program that cleans up after itself. Unlike a Helper, it is the only process that is killed
-// when its time is up. srun needs that, because srun leaves a child behind that cancels the step of a killed srun.
+// Program describes another program that must clean up after itself. Unlike a Helper, it is never killed, and it
+// outlives us if need be. srun needs that: if srun is killed during a launch, its step stays in the job for good.
 type Program struct {
 	Args []string
 	// Env is the whole environment.
-	Env            []string
+	Env []string
+	// Stdin is optional.
 	Stdin          *os.File
 	Stdout, Stderr io.Writer
 }
 
-// Run runs the program until the program exits or ctx ends, and then waits for the program's children.
+// Run runs the program until the program exits. When ctx ends, Run sends TERM, and waits only a little longer. Nothing
+// is written to Stdout or Stderr after Run has returned.
 func (p Program) Run(ctx context.Context) error {
-	cmd := exec.CommandContext(ctx, p.Args[0], p.Args[1:]...)
+	stdout := &detachableWriter{target: p.Stdout}
+	defer stdout.detach()
+	stderr := &detachableWriter{target: p.Stderr}
+	defer stderr.detach()
+
+	cmd := exec.Command(p.Args[0], p.Args[1:]...)
 	cmd.Env = p.Env
 	if p.Stdin != nil {
 		cmd.Stdin = p.Stdin
 	}
-	cmd.Stdout = p.Stdout
-	cmd.Stderr = p.Stderr
+	cmd.Stdout = stdout
+	cmd.Stderr = stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // Ctrl-C and Ctrl-Z do not reach another session.
-	cmd.WaitDelay = programCleanupTimeout
 	pid, err := ownedChildren.start(func() (int, error) {
 		if err := cmd.Start(); err != nil {
 			return 0, err
@@ -43,6 +50,39 @@ func (p Program) Run(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("cannot start a child: %w", err)
 	}
-	defer ownedChildren.remove(pid)
-	return cmd.Wait()
+	exited := make(chan error, 1)
+	go func() {
+		defer ownedChildren.remove(pid)
+		exited <- cmd.Wait()
+	}()
+
+	select {
+	case err := <-exited:
+		return err
+	case <-ctx.Done():
+	}
+	_ = cmd.Process.Signal(syscall.SIGTERM)
+	select {
+	case <-exited:
+	case <-time.After(programExitTimeout):
+	}
+	return ctx.Err()
+}
+
+// detachableWriter passes its input on until it is detached, and discards its input from then on.
+type detachableWriter struct {
+	mu     sync.Mutex
+	target io.Writer
+}
+
+func (w *detachableWriter) Write(p []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.target.Write(p)
+}
+
+func (w *detachableWriter) detach() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.target = io.Discard
 }

@@ -32,7 +32,8 @@ func Relay(
 		return nil, fmt.Errorf(format, run.Host, job.ID)
 	}
 	answers, err := slurm.Ask[json.RawMessage](ctx, onSupervisorsNode, slurm.Question{
-		Args:    []string{string(command), "--" + RelayFlag},
+		Command: string(command),
+		Flag:    RelayFlag,
 		Request: relayRequest{Socket: socketOf(run), Command: command},
 		Timeout: nodeTimeout,
 	})
@@ -47,11 +48,11 @@ func Relay(
 	return incident, err
 }
 
-// ServeRelay is the main function of the task that Relay starts. The incident travels as JSON, because gob would turn a
-// pointer to step 0 into nil.
-func ServeRelay(ctx context.Context) error {
-	return slurm.Serve(ctx, func(_ context.Context, request relayRequest) (json.RawMessage, error) {
-		incident, err := sendTo(request.Socket, request.Command)
+// ServeRelay is the main function of the task that Relay starts. argument is the value of RelayFlag. The incident
+// travels as JSON, because gob would turn a pointer to step 0 into nil.
+func ServeRelay(ctx context.Context, argument string) error {
+	return slurm.Serve(ctx, argument, func(_ context.Context, task slurm.Task[relayRequest]) (json.RawMessage, error) {
+		incident, err := sendTo(task.Request.Socket, task.Request.Command)
 		if err != nil {
 			return nil, err
 		}

@@ -45,7 +45,8 @@ type Result struct {
 // show.
 func Dump(ctx context.Context, job slurm.Job, options Options) (Result, error) {
 	answers, err := slurm.Ask[reply](ctx, job, slurm.Question{
-		Args: []string{"dump", "--" + NodeFlag},
+		Command: "dump",
+		Flag:    NodeFlag,
 		Request: request{
 			Step: options.Step, AllThreads: options.AllThreads, UserRules: options.UserRules, NCCLNode: job.Nodes()[0],
 		},
@@ -84,7 +85,7 @@ func judge(job slurm.Job, options Options, answers []slurm.Answer[reply]) (Resul
 	judgement := options.Rules.JudgeUnsupervised(diagnose.UnsupervisedJob{
 		ID:               job.ID,
 		Reports:          reports,
-		IsPartial:        len(failures) > 0 || job.IsComponent(),
+		IsPartial:        len(failures) > 0,
 		KeepAllProcesses: options.AllThreads,
 	})
 	incident := record.NewIncident(time.Now(), judgement.Diagnosis, judgement.Processes)

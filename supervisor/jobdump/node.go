@@ -32,15 +32,20 @@ type reply struct {
 	Secrets []string
 }
 
-// ServeNode is the main function of the task that Dump starts on each node.
-func ServeNode(ctx context.Context) error { return slurm.Serve(ctx, sampleNode) }
+// ServeNode is the main function of the task that Dump starts on each node. argument is the value of NodeFlag.
+func ServeNode(ctx context.Context, argument string) error {
+	return slurm.Serve(ctx, argument, sampleNode)
+}
 
-func sampleNode(ctx context.Context, request request) (reply, error) {
+func sampleNode(ctx context.Context, task slurm.Task[request]) (reply, error) {
+	request := task.Request
+	// Where reading is slow, fewer looks are better than no answer.
+	lastStart := time.Now().Add(task.Timeout / 2)
 	if room, isLimited := host.Root("").MemoryRoom(); isLimited && room < minMemoryRoom {
 		const format = "the job has only %d MiB of memory left there, and reading its stacks could take more"
 		return reply{}, fmt.Errorf(format, max(room, 0)>>20)
 	}
-	steps, err := slurm.Steps(ctx)
+	steps, err := slurm.Steps(ctx, task.JobID)
 	if err != nil {
 		return reply{}, err
 	}
@@ -55,9 +60,6 @@ func sampleNode(ctx context.Context, request request) (reply, error) {
 	}
 
 	rules, _ := diagnose.NewRules().With(request.UserRules) // The login node has checked them.
-	// Where reading is slow, fewer looks are better than no answer.
-	deadline, _ := ctx.Deadline()
-	lastStart := time.Now().Add(time.Until(deadline) / 2)
 	reports := node.WatchSteps(ctx, rules, chosen, lastStart, request.NCCLNode == os.Getenv("SLURMD_NODENAME"))
 	if !request.AllThreads {
 		for i, report := range reports {

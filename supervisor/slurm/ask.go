@@ -1,10 +1,8 @@
 package slurm
 
 import (
-	"bytes"
 	"context"
-	"encoding/gob"
-	"errors"
+	"encoding/json"
 	"fmt"
 	"os"
 	"slices"
@@ -18,8 +16,8 @@ const maxStepsAtOnce = 16
 
 // Question is what Ask asks of every node.
 type Question struct {
-	// Args are the arguments with which this program calls Serve.
-	Args []string
+	// Command is the command of this program that calls Serve, with the value of its flag Flag.
+	Command, Flag string
 	// Request is what Serve gives to its handler.
 	Request any
 	// Timeout is how long one step may take.
@@ -43,18 +41,14 @@ func Ask[Reply any](ctx context.Context, job Job, question Question) ([]Answer[R
 	if err != nil {
 		return nil, fmt.Errorf("cannot find the path of stepwatch: %w", err)
 	}
-	var input bytes.Buffer
-	encoder := gob.NewEncoder(&input)
-	if err := errors.Join(encoder.Encode(question.Timeout), encoder.Encode(question.Request)); err != nil {
-		return nil, err
-	}
 
 	byPart := make([][]taskResult, len(job.Parts))
 	var parts sync.WaitGroup
 	for i, part := range job.Parts {
-		template := step{
-			jobID: part.RawID, binary: binary, args: question.Args, input: input.Bytes(), timeout: question.Timeout,
-		}
+		// A request holds nothing that JSON cannot encode.
+		task, _ := json.Marshal(Task[any]{JobID: part.RawID, Timeout: question.Timeout, Request: question.Request})
+		args := []string{question.Command, "--" + question.Flag, string(task)}
+		template := step{part: part, binary: binary, args: args, timeout: question.Timeout}
 		parts.Go(func() { byPart[i] = runOnAll(ctx, part.Nodes, template.run) })
 	}
 	parts.Wait()

@@ -22,9 +22,20 @@ type Job struct {
 
 // Part is an allocation in which srun can start a step.
 type Part struct {
-	// RawID is the plain number that srun needs. Each task of an array, and each component of a job, has its own.
+	// ID names the part as squeue does, such as 5, 5_7, or 5+1 for a component.
+	ID string
+	// RawID is the plain number that Slurm has given the part. Each task of an array, and each component, has its own.
 	RawID string
 	Nodes []string
+}
+
+// srunOptions returns the options that put a step into the part. srun knows a task of an array only by its plain
+// number, and a component only by its place in the whole job.
+func (p Part) srunOptions() []string {
+	if job, component, isComponent := strings.Cut(p.ID, "+"); isComponent {
+		return []string{"--jobid=" + job, "--het-group=" + component}
+	}
+	return []string{"--jobid=" + p.RawID}
 }
 
 // Nodes lists the job's nodes.
@@ -37,14 +48,12 @@ func (j Job) Nodes() []string {
 	return slices.Compact(nodes)
 }
 
-// IsComponent reports whether the job is only one component of a heterogeneous job, such as 5+1.
-func (j Job) IsComponent() bool { return strings.Contains(j.ID, "+") }
-
 // OnlyOn returns the job without its other nodes. It reports whether the job has that node.
 func (j Job) OnlyOn(node string) (narrowed Job, hasNode bool) {
 	for _, part := range j.Parts {
 		if slices.Contains(part.Nodes, node) {
-			return Job{ID: j.ID, Parts: []Part{{RawID: part.RawID, Nodes: []string{node}}}}, true
+			part.Nodes = []string{node}
+			return Job{ID: j.ID, Parts: []Part{part}}, true
 		}
 	}
 	return Job{}, false
@@ -61,8 +70,8 @@ func ParseID(text string) (job, step string, isID bool) {
 	return match[1], match[2], true
 }
 
-// FindJob asks Slurm for a job. It fails unless the job is running, and belongs to the user. Its errors call the job
-// "it", so the caller must name the job.
+// FindJob asks Slurm for a job. The id of a component means the whole heterogeneous job. FindJob fails unless the job
+// is running, and belongs to the user. Its errors call the job "it", so the caller must name the job.
 func FindJob(ctx context.Context, id string) (Job, error) {
 	output, err := runCommand(ctx, "squeue", "--noheader", "--all", "--states=all", "--jobs="+id, queueFormat)
 	if err != nil && !strings.Contains(err.Error(), "Invalid job id") {
@@ -72,16 +81,17 @@ func FindJob(ctx context.Context, id string) (Job, error) {
 	if err != nil {
 		return Job{}, err
 	}
-	job := Job{ID: entries[0].id}
-	if len(entries) > 1 {
-		job.ID, _, _ = strings.Cut(job.ID, "+")
+	wholeID, _, isComponent := strings.Cut(entries[0].id, "+")
+	if isComponent && wholeID != id {
+		return FindJob(ctx, wholeID)
 	}
+	job := Job{ID: wholeID}
 	for _, entry := range entries {
 		names, err := runCommand(ctx, "scontrol", "show", "hostnames", entry.hostlist)
 		if err != nil {
 			return Job{}, err
 		}
-		job.Parts = append(job.Parts, Part{RawID: entry.rawID, Nodes: strings.Fields(names)})
+		job.Parts = append(job.Parts, Part{ID: entry.id, RawID: entry.rawID, Nodes: strings.Fields(names)})
 	}
 	return job, nil
 }

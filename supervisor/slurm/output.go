@@ -2,6 +2,7 @@ package slurm
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"encoding/base64"
 	"encoding/gob"
@@ -21,6 +22,13 @@ const (
 	nodeMarker = "stepwatch-node"
 	dataMarker = "stepwatch-data"
 	exitMarker = "stepwatch-exit"
+)
+
+// These are exit codes as the shell prints them.
+const (
+	exitCannotExecute = "126"
+	exitNotFound      = "127"
+	exitKilled        = "137"
 )
 
 // bytesPerLine keeps a line of a reply below the 1,024 bytes at which Slurm would split it.
@@ -145,12 +153,15 @@ func (o *stepOutput) readLine(line string) {
 	}
 }
 
-// results returns a result for each node. stepErr explains the tasks that have not finished.
+// results returns a result for each node. stepErr is the failure of the step as a whole, or nil.
 func (o *stepOutput) results(binary string, stepErr error) []taskResult {
 	results := make([]taskResult, len(o.nodes))
 	for i, node := range o.nodes {
-		results[i] = taskResult{node: node, err: stepErr}
-		if task := o.byNode[node]; task != nil && task.exitCode != "" {
+		task := cmp.Or(o.byNode[node], &taskOutput{})
+		// srun kills the tasks of all nodes if its launch has failed on one.
+		if task.exitCode == "" || task.exitCode == exitKilled && stepErr != nil {
+			results[i] = taskResult{node: node, err: cmp.Or(stepErr, errors.New("srun has ended without an answer"))}
+		} else {
 			results[i] = taskResult{node: node, finished: true, data: task.data, err: task.failure(binary)}
 		}
 	}
@@ -159,15 +170,14 @@ func (o *stepOutput) results(binary string, stepErr error) []taskResult {
 
 // failure explains the exit code of a task that has finished. It returns nil if stepwatch has succeeded.
 func (t *taskOutput) failure(binary string) error {
-	const cannotExecute, notFound, killed = "126", "127", "137"
 	switch t.exitCode {
 	case "0":
 		return nil
-	case cannotExecute, notFound:
+	case exitCannotExecute, exitNotFound:
 		const format = "cannot run %s there (%s); install stepwatch in a folder that the nodes share, such as your home"
 		reason := t.message[strings.LastIndex(t.message, ":")+1:] // The shell's message begins with the path.
 		return fmt.Errorf(format, binary, strings.TrimSpace(reason))
-	case killed:
+	case exitKilled:
 		return errors.New("stepwatch was killed there, probably because the job has no memory to spare")
 	}
 	return fmt.Errorf("%s has failed there with exit code %s: %s", binary, t.exitCode, t.message)

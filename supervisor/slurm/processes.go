@@ -26,8 +26,8 @@ type Step struct {
 //
 // Slurm is asked, because the variables of a process are no proof: a shell keeps SLURM_JOB_ID wherever it goes, and a
 // stuck process may not show its variables at all.
-func Steps(ctx context.Context) ([]Step, error) {
-	output, err := runCommand(ctx, "scontrol", "listpids", os.Getenv("SLURM_JOB_ID"))
+func Steps(ctx context.Context, jobID string) ([]Step, error) {
+	output, err := runCommand(ctx, "scontrol", "listpids", jobID)
 	listed := parseListedProcesses(output)
 	// scontrol also fails if a step has ended meanwhile, and its list of the other steps is then still right.
 	if !slices.ContainsFunc(listed, func(p listedProcess) bool { return p.pid == os.Getpid() }) {

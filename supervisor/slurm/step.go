@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -23,18 +24,17 @@ const taskScript = `trap : HUP INT TERM USR1 USR2; exec 2>&1; ` +
 
 // step describes a step that stepwatch adds to a job.
 type step struct {
-	jobID  string
-	binary string
-	args   []string
-	// input is what every task reads.
-	input   []byte
+	part Part
+	// binary and args are the command of every task.
+	binary  string
+	args    []string
 	timeout time.Duration
 }
 
 func (s step) srunArgs(nodes []string) []string {
 	count := strconv.Itoa(len(nodes))
-	args := []string{
-		"srun", "--jobid=" + s.jobID, "--job-name=stepwatch",
+	options := []string{
+		"--job-name=stepwatch",
 		"--nodelist=" + strings.Join(nodes, ","), "--nodes=" + count, "--ntasks=" + count, "--ntasks-per-node=1",
 		// The step shares what the job's own steps hold, and keeps nothing from those that start later.
 		"--overlap", "--mem=0", "--cpu-bind=none",
@@ -45,15 +45,15 @@ func (s step) srunArgs(nodes []string) []string {
 		"--mpi=none", "--kill-on-bad-exit=0", "--wait=0", "--no-kill",
 		// Our working directory need not exist on the nodes.
 		"--chdir=/", "--export=ALL", "--label",
-		"/bin/sh", "-c", taskScript, s.binary,
 	}
-	return append(args, s.args...)
+	command := []string{"/bin/sh", "-c", taskScript, s.binary}
+	return slices.Concat([]string{"srun"}, s.part.srunOptions(), options, command, s.args)
 }
 
 // run runs the step on some nodes, and returns a result for each of them.
 //
 // A task exits when its input is closed, so the step also ends if this process is killed. Only an srun that still runs
-// stepExitTimeout later is killed, upon which its child cancels the step.
+// stepExitTimeout later is told to cancel the step.
 func (s step) run(ctx context.Context, nodes []string) []taskResult {
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
@@ -67,7 +67,7 @@ func (s step) run(ctx context.Context, nodes []string) []taskResult {
 
 func noAnswer(timeout time.Duration) error { return fmt.Errorf("no answer within %s", timeout) }
 
-// runSrun returns srun's explanation for the tasks that have not finished, if there are any such tasks.
+// runSrun runs srun, and closes srun's input when ctx ends.
 func (s step) runSrun(ctx context.Context, nodes []string, output *stepOutput) error {
 	stdin, input, err := os.Pipe()
 	if err != nil {
@@ -75,22 +75,20 @@ func (s step) runSrun(ctx context.Context, nodes []string, output *stepOutput) e
 	}
 	defer stdin.Close()
 	defer input.Close()
-	go func() { _, _ = input.Write(s.input) }()
 
-	srunCtx, killSrun := context.WithCancel(context.WithoutCancel(ctx))
-	defer killSrun()
+	srunCtx, endSrun := context.WithCancel(context.WithoutCancel(ctx))
+	defer endSrun()
 	context.AfterFunc(ctx, func() {
 		_ = input.Close()
-		time.AfterFunc(stepExitTimeout, killSrun)
+		time.AfterFunc(stepExitTimeout, endSrun)
 	})
 	var stderr strings.Builder
 	srun := slurmProgram(s.srunArgs(nodes)...)
 	srun.Stdin = stdin
 	srun.Stdout = output
 	srun.Stderr = &stderr
-	err = srun.Run(srunCtx)
-	if err == nil {
-		return errors.New("srun has ended without the node's answer")
+	if err := srun.Run(srunCtx); err != nil {
+		return failure("srun", err, stderr.String())
 	}
-	return failure("srun", err, stderr.String())
+	return nil
 }
