@@ -42,7 +42,7 @@ func (a aliases) numberOf(name string) int {
 func NewAnonymiser() *Anonymiser {
 	return &Anonymiser{
 		hosts:   hostRenamer{numbers: aliases{}},
-		folders: folderRenamer{numbers: aliases{}, names: map[string]bool{}, known: map[string]string{}},
+		folders: folderRenamer{numbers: aliases{}, names: map[string]bool{}, newPaths: map[string]string{}},
 		gpus:    aliases{},
 		servers: aliases{},
 	}
@@ -140,7 +140,7 @@ func (a *Anonymiser) rewriteField(key, text string) string {
 			colon := strings.LastIndexByte(address, ':')
 			return a.renameServer(address[:colon]) + address[colon:]
 		})
-	case key == "file": // Nor must that host rename train.py.
+	case key == "file": // A host that is called "train" must not rename train.py.
 		return a.folders.renamePath(text)
 	case key == "mount":
 		return a.hosts.renameIn(a.folders.renameFolder(text))

@@ -41,9 +41,9 @@ type folderRenamer struct {
 	numbers aliases
 	// names holds the names that some path has shown to be those of folders.
 	names map[string]bool
-	// known maps the path of a folder to its new path. It holds only the paths with a space or a bracket, whose end
-	// cannot be found in a message.
-	known map[string]string
+	// newPaths maps the path of a folder to its new path. It holds only the paths with a space or a bracket, whose
+	// end cannot be found in a message.
+	newPaths map[string]string
 }
 
 // learnPath notes the folders of a string that is one whole path.
@@ -51,7 +51,7 @@ func (f *folderRenamer) learnPath(wholePath string) {
 	f.learnNames(wholePath)
 	for dir := path.Dir(wholePath); strings.ContainsAny(dir, wordDelimiters); dir = path.Dir(dir) {
 		if strings.Contains(dir, "/") {
-			f.known[dir] = f.renameFolder(dir)
+			f.newPaths[dir] = f.renameFolder(dir)
 		}
 	}
 }
@@ -115,8 +115,8 @@ func (f *folderRenamer) renameIn(message string) string {
 	if !strings.Contains(message, "/") {
 		return message
 	}
-	for _, dir := range longestFirst(slices.Collect(maps.Keys(f.known))) {
-		message = strings.ReplaceAll(message, dir, f.known[dir])
+	for _, dir := range longestFirst(slices.Collect(maps.Keys(f.newPaths))) {
+		message = strings.ReplaceAll(message, dir, f.newPaths[dir])
 	}
 	message = quotedPath().ReplaceAllStringFunc(message, func(quoted string) string {
 		quote := quoted[:1]

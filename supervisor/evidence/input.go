@@ -29,11 +29,11 @@ type Input struct {
 	Killed bool
 }
 
-// storedInput is an Input in a file. One storedInput stands for a whole series of ticks.
+// storedInput is an Input in a file. One storedInput stands for many ticks in a row.
 type storedInput struct {
 	At    time.Duration `json:"at"`
 	Event storedEvent   `json:"event"`
-	// MoreTicks has the time from each tick of a series to the next.
+	// MoreTicks has the time from each of those ticks to the next.
 	MoreTicks []time.Duration  `json:"more_ticks,omitempty"`
 	Look      *storedLook      `json:"look,omitempty"`
 	Ending    *diagnose.Ending `json:"ending,omitempty"`

@@ -179,21 +179,22 @@ func (c *Compactor) compactThread(t stacks.Thread) *thread {
 	}
 	frames, known := c.current.byFrames[id]
 	if !known {
-		frames = c.compactFrames(t.Frames)
+		frames = c.splitFrames(t.Frames)
 		c.current.byFrames[id] = frames
 	}
 	t.Frames = nil
 	return &thread{withoutFrames: t, stack: frames.stack, locals: frames.locals}
 }
 
-func (c *Compactor) compactFrames(original []stacks.Frame) compactFrames {
+// splitFrames separates the Locals of some frames from the stack, which other threads can then share.
+func (c *Compactor) splitFrames(original []stacks.Frame) compactFrames {
 	frames := make(stack, len(original))
 	var locals []uint64
 	for i, frame := range original {
-		if frame.Locals != 0 && locals == nil {
-			locals = make([]uint64, len(original))
-		}
 		if frame.Locals != 0 {
+			if locals == nil {
+				locals = make([]uint64, len(original))
+			}
 			locals[i] = frame.Locals
 		}
 		frames[i] = withoutLocals(frame)
@@ -248,7 +249,7 @@ func (t *thread) size() int {
 	return size
 }
 
-// sizeAsJSON stands in for the memory that a value takes.
+// sizeAsJSON estimates the memory that a value takes.
 func sizeAsJSON(value any) int {
 	data, _ := json.Marshal(value)
 	return len(data)

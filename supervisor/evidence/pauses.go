@@ -17,8 +17,8 @@ const (
 // being taken for a hung one.
 type Pauses struct {
 	kept []pause
-	// count is the number of the last pause that was kept.
-	count int
+	// lastNumber is the number of the last pause that was kept.
+	lastNumber int
 }
 
 type pause struct {
@@ -41,8 +41,8 @@ func (p *Pauses) Offer(recording *Recording) (number, replaces int, keep bool) {
 		replaces = shortest.number
 		p.kept = p.kept[1:]
 	}
-	p.count++
-	p.kept = append(p.kept, pause{p.count, recording.Duration()})
+	p.lastNumber++
+	p.kept = append(p.kept, pause{p.lastNumber, recording.Duration()})
 	slices.SortStableFunc(p.kept, func(a, b pause) int { return cmp.Compare(a.duration, b.duration) })
-	return p.count, replaces, true
+	return p.lastNumber, replaces, true
 }

@@ -14,7 +14,7 @@ const (
 	// dropped, one chunk at a time. The first chunk, the last one and the one with the last look are always kept.
 	maxRecordingBytes = 8 << 20
 	chunkBytes        = 512 << 10
-	// inputBytes and tickBytes estimate the memory of an input without facts, and of a further tick in a series.
+	// inputBytes estimates the memory of an input without facts, and tickBytes that of each further tick in a row.
 	inputBytes = 200
 	tickBytes  = 8
 )
@@ -107,7 +107,7 @@ func (r *Recorder) Take() *Recording {
 	return recording
 }
 
-// makeRoom begins a new chunk if the last one is full, and drops old chunks if the recording is.
+// makeRoom begins a new chunk if the last one is full, and drops old chunks if the recording is too large.
 func (r *Recording) makeRoom(m *machine.Machine) {
 	if len(r.chunks) > 0 && r.chunks[len(r.chunks)-1].bytes < chunkBytes {
 		return

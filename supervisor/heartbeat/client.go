@@ -12,8 +12,7 @@ import (
 // Client is what is known of a process that has connected to the socket.
 type Client struct {
 	PID int
-	// InnerPID is the pid by which the process knows itself, if it is in a container with its own pids. Otherwise it is
-	// 0.
+	// InnerPID is the process's pid inside its container, or 0 unless that container has pids of its own.
 	InnerPID int
 	// Args is the command line. It is empty if the process had ended before it could be read.
 	Args []string
@@ -43,11 +42,11 @@ type Client struct {
 	FailedWrite string
 	// StepsAtLastSave counts the optimizer steps from the client's start to its last checkpoint.
 	StepsAtLastSave int64
-	// RescueOffer is nil unless the client has offered a rescue, or has said why it cannot. Rescue is its report on the
-	// latest rescue.
+	// RescueOffer is nil unless the client has offered a rescue, or has said why it cannot.
 	RescueOffer *RescueOffer
-	Rescue      RescueState
-	Hold        Hold
+	// Rescue is the client's report on its latest rescue.
+	Rescue RescueState
+	Hold   Hold
 
 	// PromisedExitReport means that the client has promised to report its exit. If such a client closes without that
 	// report, its process has died suddenly.

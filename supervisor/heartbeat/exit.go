@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// maxLeftoverPages bounds the pages that are still read after their clients have ended.
-	maxLeftoverPages = 32
+	// maxOrphanedPages bounds the pages that are still read after their clients have ended.
+	maxOrphanedPages = 32
 	// maxClosedClients bounds the clients that are remembered after they have ended.
 	maxClosedClients = 1024
 )
@@ -66,7 +66,7 @@ func (s *Server) removeClient(c *clientState) {
 	// The Python client makes a new page in a forked child, so nobody writes to its page once its process has exited.
 	pageMayBeInUse := !c.info.PromisedExitReport || c.pageReplaced
 	if c.page != nil && pageMayBeInUse && !s.closed {
-		s.keepLeftoverPage(c)
+		s.keepOrphanedPage(c)
 	} else {
 		c.page.Close()
 	}
@@ -78,14 +78,14 @@ func (s *Server) removeClient(c *clientState) {
 	}
 }
 
-// keepLeftoverPage makes Poll go on reading a page that may still be in use, although its client has ended. A C program
+// keepOrphanedPage makes Poll go on reading a page that may still be in use, although its client has ended. A C program
 // that has made itself a daemon beats on the page of its parent, and a Python process that has imported the client
 // twice counts on both of its pages. The caller must hold s.mu.
-func (s *Server) keepLeftoverPage(c *clientState) {
-	s.leftoverPages = append(s.leftoverPages, c)
-	if len(s.leftoverPages) > maxLeftoverPages {
-		s.leftoverPages[0].page.Close()
-		s.leftoverPages = slices.Delete(s.leftoverPages, 0, 1)
+func (s *Server) keepOrphanedPage(c *clientState) {
+	s.orphanedPages = append(s.orphanedPages, c)
+	if len(s.orphanedPages) > maxOrphanedPages {
+		s.orphanedPages[0].page.Close()
+		s.orphanedPages = slices.Delete(s.orphanedPages, 0, 1)
 	}
 }
 

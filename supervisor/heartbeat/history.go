@@ -13,7 +13,7 @@ type History struct {
 	// Origins holds the number of steps that were done before this attempt's first step. The keys are Beats and
 	// Optimizer, and a key is missing if no client has reported an origin for that counter.
 	Origins map[Counter]int64
-	// originsAreOfOldRanks means that the launcher has replaced its ranks. Their origins hold until a new rank reports.
+	// originsAreOfOldRanks means that the launcher has replaced its ranks, and no new rank has reported an origin yet.
 	originsAreOfOldRanks bool
 
 	// Loaded means that a client has loaded some state.

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -13,12 +12,11 @@ import (
 	"stepwatch/internal/proc"
 )
 
-// These limits apply to the tables on a page. The size is in bytes.
+// These limits bound the rows of the tables on a page.
 const (
 	maxRequestThreads = 32
 	maxFailures       = 8
 	maxChildren       = 128
-	maxLabelSize      = 300
 )
 
 // tableReadAttempts is how often a table is read while the client is writing that table.
@@ -77,15 +75,6 @@ func readTable(page *os.File, start, end int64, maxRows, minCells int) [][]strin
 
 func lastN[T any](all []T, n int) []T {
 	return all[max(len(all)-n, 0):]
-}
-
-// numberOrZero parses a cell of a table.
-func numberOrZero(cell string) int64 {
-	number, err := strconv.ParseInt(cell, 10, 64)
-	if err != nil {
-		return 0
-	}
-	return number
 }
 
 func readRequests(page *os.File) map[int]diagnose.Requests {

@@ -26,7 +26,7 @@ func (p Progress) isBetterThan(other Progress) bool {
 func (s *Server) Poll() []Progress {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, c := range slices.Concat(s.clients, s.leftoverPages) {
+	for _, c := range slices.Concat(s.clients, s.orphanedPages) {
 		s.pollClient(c)
 	}
 	var all []Progress

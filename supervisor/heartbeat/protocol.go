@@ -29,6 +29,7 @@ const protocolVersion = "1"
 const (
 	maxLineSize      = 4096
 	maxPhaseNameSize = 64
+	maxLabelSize     = 300
 	maxErrorSize     = 1024
 	// rankBits is the number of bits into which every valid rank fits.
 	rankBits = 20
@@ -108,6 +109,15 @@ func (p Phase) line() string {
 		line += " " + strconv.FormatFloat(p.Timeout.Seconds(), 'f', -1, 64)
 	}
 	return line
+}
+
+// numberOrZero parses a cell of a table, or an argument of a line.
+func numberOrZero(text string) int64 {
+	number, err := strconv.ParseInt(text, 10, 64)
+	if err != nil {
+		return 0
+	}
+	return number
 }
 
 // printable cuts a client's text to maxSize bytes, and removes the control characters that a terminal would act on.

@@ -1,6 +1,6 @@
 package heartbeat
 
-// This file has the lines with which the Python client tells of its checkpoints, offers a rescue and asks for a hold.
+// This file has the lines with which the Python client reports its checkpoints, offers a rescue and asks for a hold.
 
 import (
 	"encoding/json"
@@ -13,8 +13,8 @@ import (
 // TopicRelease ends a client's hold, and lets its training go on if a rescue has stopped it.
 const TopicRelease = "release"
 
-// TopicPrepareRescue asks a client to stop its training thread in a whole state, and to check that state. A thread that
-// has not moved for stuckAfter counts as stopped. The client refuses if it has found no whole state after timeout.
+// TopicPrepareRescue asks a client to stop its training thread between two steps, and to check its tensors. A thread
+// that has not moved for stuckAfter counts as stopped. The client refuses if that has not succeeded within timeout.
 func TopicPrepareRescue(request int, stuckAfter, timeout time.Duration) string {
 	return fmt.Sprintf("rescue prepare %d %.1f %.1f", request, stuckAfter.Seconds(), timeout.Seconds())
 }

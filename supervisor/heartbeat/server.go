@@ -29,8 +29,8 @@ type Server struct {
 	closed bool
 	// clients holds the clients that have not ended, in the order in which they were accepted.
 	clients []*clientState
-	// leftoverPages holds clients that have ended, but on whose pages another process may still count.
-	leftoverPages []*clientState
+	// orphanedPages holds clients that have ended, but on whose pages another process may still count.
+	orphanedPages []*clientState
 	// closedClients holds the latest clients that had promised to report their exit, and have ended.
 	closedClients []Client
 	// progressByRank holds the progress that Poll has not yet returned.
@@ -167,10 +167,10 @@ func (s *Server) Close() {
 	defer s.mu.Unlock()
 	s.closed = true
 	s.cancel()
-	for _, c := range s.leftoverPages {
+	for _, c := range s.orphanedPages {
 		c.page.Close()
 	}
-	s.leftoverPages = nil
+	s.orphanedPages = nil
 	for _, c := range s.clients {
 		c.conn.Close()
 	}

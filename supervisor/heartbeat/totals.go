@@ -16,7 +16,7 @@ func (s *Server) Totals() Totals {
 	defer s.mu.Unlock()
 	var totals Totals
 	for _, c := range s.clients {
-		if !c.info.Stepped || c.info.Closed || c.oneShot {
+		if !c.info.Stepped || c.oneShot {
 			continue
 		}
 		totals.Trainers = append(totals.Trainers, c.info.PID)

@@ -21,12 +21,12 @@ type Builder struct {
 	// host is the leader's node, which an incident names unless it blames another node.
 	host    string
 	attempt int
-	// lastLook is the incident that the last look would make, if the job stayed as it was then.
-	lastLook record.Incident
+	// draft is the incident that the last look would become, if the job stayed as it was then.
+	draft record.Incident
 	// lastWork is the activity that the last look has found.
 	lastWork diagnose.Work
-	// noLook is the value of lastLook in a quiet period that has had no look.
-	noLook record.Incident
+	// emptyDraft is the value of draft in a quiet period that has had no look.
+	emptyDraft record.Incident
 	// memory has what the earlier looks of the quiet period have shown.
 	memory diagnose.StallMemory
 	// fault is the fault of the hardware that is ending the attempt.
@@ -40,8 +40,8 @@ type Builder struct {
 
 // NewBuilder returns a builder for one attempt. The check before the first launch counts as attempt 0.
 func NewBuilder(host string, attempt int, now time.Time) *Builder {
-	noLook := FromJudgement(host, attempt, diagnose.Judgement{}, now)
-	return &Builder{host: host, attempt: attempt, lastLook: noLook, noLook: noLook}
+	emptyDraft := FromJudgement(host, attempt, diagnose.Judgement{}, now)
+	return &Builder{host: host, attempt: attempt, draft: emptyDraft, emptyDraft: emptyDraft}
 }
 
 // FromJudgement returns the incident that one look shows, with no trigger and no action.
@@ -56,8 +56,8 @@ func FromJudgement(host string, attempt int, judgement diagnose.Judgement, now t
 // AddLook takes the judgement of a look, and returns it as the earlier looks of the quiet period have revised it.
 func (b *Builder) AddLook(judgement diagnose.Judgement, now time.Time) diagnose.Judgement {
 	judgement = b.memory.ReviseLook(judgement)
-	b.lastLook = FromJudgement(b.host, b.attempt, judgement, now)
-	b.lastLook.Work = judgement.Work.Reason
+	b.draft = FromJudgement(b.host, b.attempt, judgement, now)
+	b.draft.Work = judgement.Work.Reason
 	b.lastWork = judgement.Work
 	return judgement
 }
@@ -65,7 +65,7 @@ func (b *Builder) AddLook(judgement diagnose.Judgement, now time.Time) diagnose.
 // ForgetLook is called when the job advances again. A fault of the hardware can end an attempt without a new look,
 // and its incident must not show the stacks of an earlier pause.
 func (b *Builder) ForgetLook() {
-	b.lastLook = b.noLook
+	b.draft = b.emptyDraft
 	b.lastWork = diagnose.Work{}
 }
 
@@ -115,13 +115,13 @@ func (b *Builder) UnreportedSurvivors() []stacks.Process { return b.survivors }
 
 // Warning returns the incident that a stall would become, and opens none.
 func (b *Builder) Warning(detection machine.Detection) record.Incident {
-	return withDetection(b.lastLook, detection)
+	return withDetection(b.draft, detection)
 }
 
 // WorkingRank returns the rank that the last look found at work. If the look found none, it returns the first rank that
 // waits for no other, or else any rank. The result is nil if the look has seen no rank.
 func (b *Builder) WorkingRank() *diagnose.WorkingRank {
-	groups := b.lastLook.Groups
+	groups := b.draft.Groups
 	if b.lastWork.WorkingRank != nil || len(groups) == 0 {
 		return b.lastWork.WorkingRank
 	}
@@ -131,7 +131,7 @@ func (b *Builder) WorkingRank() *diagnose.WorkingRank {
 
 // Open begins an incident with the last look. The caller may add to the incident until Close.
 func (b *Builder) Open(detection machine.Detection, now time.Time) *record.Incident {
-	incident := withDetection(b.lastLook, detection)
+	incident := withDetection(b.draft, detection)
 	if detection.Trigger == diagnose.TriggerFault {
 		// The job was not stalled, so of the look's diagnosis only the stacks mean anything.
 		stacksOnly := diagnose.Diagnosis{Culprits: []int{}, Groups: slices.Clone(incident.Groups)}
@@ -161,8 +161,8 @@ func (b *Builder) KernelMayHang() bool {
 // IsOpen reports whether an incident has begun and has yet to be closed.
 func (b *Builder) IsOpen() bool { return b.open != nil }
 
-// Ensure returns the open incident. A crash and an unhealthy node leave no stacks to look at, so the machine opens
-// no incident for them. Ensure then opens one with the diagnosis of the exit.
+// Ensure returns the open incident, and first opens one with the diagnosis of the exit if none is open. The machine
+// opens no incident for a crash or an unhealthy node, because those leave no stacks to look at.
 func (b *Builder) Ensure(now time.Time) *record.Incident {
 	if b.open == nil {
 		b.open = new(FromJudgement(b.host, b.attempt, b.exit, now))

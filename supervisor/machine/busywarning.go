@@ -18,18 +18,18 @@ func (m *Machine) beginStepGap() {
 	m.state.Watch.WarnedBusy = false
 }
 
-// stepGapIsLong reports whether the time without a step deserves a warning, and has not had one.
+// stepGapIsLong reports whether the time without a step deserves a warning that has not been given yet.
 func (m *Machine) stepGapIsLong() bool {
 	watch := &m.state.Watch
 	attempt := &m.state.Attempt
 	if watch.WarnedBusy || watch.Reported || attempt.Exited || m.cancelled() {
 		return false
 	}
-	if m.stepsUnknown() { // The job may be making a step all the time.
+	if m.stepsUnknown() { // The job may be making steps that stepwatch cannot see.
 		return false
 	}
 	limit := safetyFactor * m.idleTimeout()
-	// A phase says how long it may take.
+	// Half of the busy timeout applies if that is shorter, unless a phase has declared how long it may take.
 	if half := m.config.BusyTimeout / 2; half > 0 && watch.PhaseTimeout == nil && (limit == 0 || half < limit) {
 		limit = half
 	}
@@ -40,6 +40,7 @@ func (m *Machine) stepGapIsLong() bool {
 	return limit > 0 && m.stepGap() >= max(limit, survivedGapFactor*survived)
 }
 
+// stepGap is the time without a step.
 func (m *Machine) stepGap() time.Duration { return m.state.Clock - m.state.Watch.GapBeganAt }
 
 // batchesGoByForLong reports whether counters keep moving in a long gap between steps. Nothing else would make the

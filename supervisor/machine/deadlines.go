@@ -15,7 +15,8 @@ const (
 	proofConfirmation = 10 * time.Second
 	// stepsAfterTimeout is how long a rank may go on stepping after its watchdog has aborted its collective.
 	stepsAfterTimeout = 5 * time.Second
-	// safetyFactor multiplies the times that the job has been seen to need: between steps, idle, and to start.
+	// safetyFactor multiplies the times that the job has been seen to need: its gap between steps, its longest idle
+	// time, and its start-up.
 	safetyFactor = 3
 )
 
@@ -59,6 +60,7 @@ func (m *Machine) progressed(e Progressed) {
 	watch.Reported = false
 }
 
+// stepped notes a step, or an advance of a progress bar.
 func (m *Machine) stepped(e Progressed) {
 	attempt := &m.state.Attempt
 	now := m.state.Clock
@@ -89,9 +91,10 @@ func (m *Machine) learnIdleTime() {
 // usualGap is the time between two signs of progress. It leaves out the two longest of the recent gaps, so that a
 // hang right after an evaluation is found as fast as any other hang.
 func (m *Machine) usualGap() time.Duration {
+	const leftOut = 2
 	gaps := m.state.Watch.RecentGaps
 	slices.Sort(gaps[:])
-	return gaps[len(gaps)-3]
+	return gaps[len(gaps)-1-leftOut]
 }
 
 // resetDeadlines starts all deadlines again, as if every rank had just made progress.
@@ -135,7 +138,7 @@ func (m *Machine) busyTimeout() time.Duration {
 	switch {
 	case m.config.BusyTimeout == 0:
 		return 0
-	case !m.state.Attempt.MadeRealStep: // We may be unable to see this program's steps at all.
+	case !m.state.Attempt.MadeRealStep: // stepwatch may be unable to see this program's steps at all.
 		return 0
 	case m.cancelled() || m.state.Attempt.Exited: // A job that saves before its end may take its time.
 		return 0
@@ -196,8 +199,8 @@ func (m *Machine) TimeLeft() (left time.Duration, due bool) {
 	return left, trigger != "" && !m.onlyObserves()
 }
 
-// NextDeadline returns the first deadline that a job would meet if it kept an activity, and the time until then. The
-// trigger is empty if there is none. A job that is not idle meets only the busy timeout.
+// NextDeadline returns the first deadline that a job would meet if its activity stayed the same, and the time until
+// then. The trigger is empty if there is no deadline. A job that is not idle meets only the busy timeout.
 func (m *Machine) NextDeadline(activity diagnose.Activity) (trigger diagnose.Trigger, left time.Duration) {
 	if m.state.Stage != stageRunning {
 		return "", 0

@@ -33,7 +33,7 @@ const (
 	// ProgressRelaunch is a launcher's own restart of its ranks, which then start up again.
 	ProgressRelaunch
 	// ProgressBar is a progress bar that advanced, and is taken for a step. The bar may count something else, in
-	// a program whose real steps we never see. So output still counts after a bar, and no busy timeout starts.
+	// a program whose real steps stay unseen. So output still counts after a bar, and no busy timeout starts.
 	ProgressBar
 	// ProgressStep is a real step.
 	ProgressStep

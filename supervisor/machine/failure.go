@@ -75,8 +75,8 @@ func (m *Machine) processesGone(end ProcessesGone) []Effect {
 	return []Effect{Probe{Cause: attempt.Assessment.Cause}}
 }
 
-// isFailure reports whether a job that has ended by itself gets an incident. A plain command that simply fails does
-// not.
+// isFailure reports whether a job that has ended by itself gets an incident. A command that has loaded no framework
+// and fails in its first attempt gets none.
 func (m *Machine) isFailure(end ProcessesGone) bool {
 	attempt := &m.state.Attempt
 	switch {
@@ -101,11 +101,11 @@ func (m *Machine) consultsRestartPolicy(end ProcessesGone) bool {
 	if end.Resume.Epochs.Unfinished() || mayHaveFailedToResume {
 		return true
 	}
-	// A failure before the first step is most likely a typo, and its author is waiting to see the error.
 	rewroteCheckpointTwice := end.Resume.Saved && m.state.Budget.Previous.SavedEarly
-	mayHaveTrained := m.state.Attempt.Stepped || m.stepsUnknown() || end.Resume.SavedNew || end.Resume.SavedLate
+	hasGotPastStart := m.state.Attempt.Stepped || m.stepsUnknown() || end.Resume.SavedNew || end.Resume.SavedLate
 	errorIsKnown := end.Assessment.Transient || end.Assessment.NeedsExplaining
-	likelyTypo := !mayHaveTrained && !rewroteCheckpointTwice && end.Survivors == 0 && !errorIsKnown && !end.StartedWarm
+	// A failure before the first step is most likely a typo, and the user is waiting to see the error.
+	likelyTypo := !hasGotPastStart && !rewroteCheckpointTwice && end.Survivors == 0 && !errorIsKnown && !end.StartedWarm
 	return m.state.Attempt.ExitCode != 0 && !likelyTypo
 }
 
@@ -114,13 +114,13 @@ func (m *Machine) whyNoRestart() string {
 	attempt := &m.state.Attempt
 	if attempt.ExitCode == 0 {
 		return "the command has exited with 0, so it is not restarted; " +
-			"a script passes a failure on with set -e, and through a pipe with set -o pipefail"
+			"to pass a failure on, start your script with set -e -o pipefail"
 	}
 	return cmp.Or(attempt.Assessment.NoRetryReason, "it has failed before its first step, so it is not restarted")
 }
 
-// launchFailed ends the run. If the command has run before, the user was last told of a restart, and so gets an
-// incident.
+// launchFailed ends the run. If this launch was a restart, the failure gets an incident, because the user has last been
+// told that the job would go on.
 func (m *Machine) launchFailed(e LaunchFailed) []Effect {
 	attempt := &m.state.Attempt
 	if !m.isRestart() || m.cancelled() {
@@ -132,7 +132,7 @@ func (m *Machine) launchFailed(e LaunchFailed) []Effect {
 	return m.closeIncident(false)
 }
 
-// probed asks the restart ledger what to do, now that all about the failure is known.
+// probed asks the restart ledger what to do, now that the nodes have been probed.
 func (m *Machine) probed(e Probed) []Effect {
 	attempt := &m.state.Attempt
 	ledger := restart.Ledger{Policy: m.config.Policy, Budget: m.state.Budget}
@@ -178,8 +178,8 @@ func (m *Machine) describeAttempt() restart.Failure {
 	}
 }
 
-// cordonReserved cordons the node if the job may do that. If not, a job that has yet to start is given its chance
-// on this node, and any other job is stopped.
+// cordonReserved cordons the node if the job may do that. If not, a job that has yet to start is launched on this
+// node, and any other job is stopped.
 func (m *Machine) cordonReserved(e CordonReserved) []Effect {
 	attempt := &m.state.Attempt
 	if e.Refusal == "" {

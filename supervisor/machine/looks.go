@@ -18,8 +18,16 @@ const (
 	shortLookInterval = 2 * time.Second
 	longLookInterval  = 10 * time.Second
 	longQuiet         = 2 * time.Minute
+	// A short timeout shortens these times: the first look comes within a fifth of the timeout, and further looks are
+	// at most a quarter of the timeout apart.
+	firstLookDivisor    = 5
+	lookIntervalDivisor = 4
+	// collectiveTimeoutWindow is how long an exit may still be due to a collective timeout, after a look has found
+	// ranks that wait for others.
+	collectiveTimeoutWindow = 2 * time.Minute
 )
 
+// lookIfDue emits Look if something calls for a look, and no look is under way.
 func (m *Machine) lookIfDue() []Effect {
 	watch := &m.state.Watch
 	if watch.Looking {
@@ -34,13 +42,13 @@ func (m *Machine) lookIfDue() []Effect {
 		due = true
 	case unusuallyQuiet:
 		if watch.SeriesFollowsLaggingRanks {
-			// That series has sampled the other ranks as they trained, so it would not take their work for new.
+			// That series has seen the other ranks train, so it would take their present work for a repetition.
 			watch.SeriesFollowsLaggingRanks = false
 			watch.HasSample = false
 		}
 		due = !watch.HasSample || sinceLook >= m.lookInterval(quiet)
 	case len(m.laggingRanks()) > 0:
-		due = !watch.HasSample || sinceLook >= max(m.idleTimeout()/4, minLookInterval)
+		due = !watch.HasSample || sinceLook >= max(m.idleTimeout()/lookIntervalDivisor, minLookInterval)
 		watch.SeriesFollowsLaggingRanks = watch.SeriesFollowsLaggingRanks || due
 	case m.batchesGoByForLong():
 		due = true
@@ -59,7 +67,7 @@ func (m *Machine) lookIfDue() []Effect {
 
 // quietBeforeLook is how long the job must have been quiet for the looks to begin.
 func (m *Machine) quietBeforeLook() time.Duration {
-	return m.fitIntoTimeouts(max(safetyFactor*m.usualGap(), shortLookInterval), 5)
+	return m.fitIntoTimeouts(max(safetyFactor*m.usualGap(), shortLookInterval), firstLookDivisor)
 }
 
 // lookInterval is the time between two looks at a job that has been quiet for the given time.
@@ -69,21 +77,22 @@ func (m *Machine) lookInterval(quiet time.Duration) time.Duration {
 	case overdue:
 		return minLookInterval
 	case quiet > longQuiet:
-		return m.fitIntoTimeouts(longLookInterval, 4)
+		return m.fitIntoTimeouts(longLookInterval, lookIntervalDivisor)
 	}
-	return m.fitIntoTimeouts(shortLookInterval, 4)
+	return m.fitIntoTimeouts(shortLookInterval, lookIntervalDivisor)
 }
 
-// fitIntoTimeouts shortens an interval until it fits into each timeout the given number of times.
-func (m *Machine) fitIntoTimeouts(interval time.Duration, times int) time.Duration {
+// fitIntoTimeouts shortens an interval to at most each timeout divided by divisor.
+func (m *Machine) fitIntoTimeouts(interval time.Duration, divisor time.Duration) time.Duration {
 	for _, timeout := range []time.Duration{m.idleTimeout(), m.busyTimeout()} {
 		if timeout > 0 {
-			interval = min(interval, timeout/time.Duration(times))
+			interval = min(interval, timeout/divisor)
 		}
 	}
 	return max(interval, minLookInterval)
 }
 
+// looked takes the answer to a look. Work moves the idle deadline on, and a deadline that has passed ends the attempt.
 func (m *Machine) looked(e Looked) []Effect {
 	watch := &m.state.Watch
 	if !watch.Looking {
@@ -95,7 +104,7 @@ func (m *Machine) looked(e Looked) []Effect {
 		return nil
 	}
 	if e.RanksWait {
-		watch.MayTimeOutUntil = m.state.Clock + longQuiet
+		watch.MayTimeOutUntil = m.state.Clock + collectiveTimeoutWindow
 	}
 	if watch.FaultDeadline != 0 {
 		return m.killAttempt(m.detect(diagnose.TriggerFault), e.Assessment)

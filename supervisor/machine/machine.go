@@ -46,7 +46,7 @@ type Config struct {
 	StartupTimeout time.Duration `json:"startup_timeout"`
 	// BusyTimeout is the longest that the job may work without progress.
 	BusyTimeout time.Duration `json:"busy_timeout"`
-	// LeftoverTimeout is how long the processes left by a job that was told to end may be idle.
+	// LeftoverTimeout is how long leftovers may be idle, after the command has been told to end and has exited.
 	LeftoverTimeout time.Duration `json:"leftover_timeout"`
 	// RaiseTimeout lets the idle times that the job has survived raise Timeout.
 	RaiseTimeout bool `json:"raise_timeout,omitempty"`
@@ -84,10 +84,11 @@ func (m *Machine) MayBeTimingOut() bool { return m.state.Clock < m.state.Watch.M
 // Budget returns what the next attempt, or the next run of the same job, should know of the attempts so far.
 func (m *Machine) Budget() restart.Budget {
 	budget := m.state.Budget
-	if left := m.state.Attempt.End.HalfWritten; len(left) > 0 && !budget.HasSetAside {
-		budget.HalfWritten = left
-	}
 	attempt := &m.state.Attempt
+	if len(attempt.End.HalfWritten) > 0 && !budget.HasSetAside {
+		budget.HalfWritten = attempt.End.HalfWritten
+	}
+	// A job that requeues itself ends by Slurm's TERM, so the ledger has not been told of that attempt's steps.
 	hasRequeuedItself := m.state.TimeLimit.Asked && m.cancelled()
 	if hasRequeuedItself && attempt.Stepped && (budget.BestStep == nil || attempt.BestStep > *budget.BestStep) {
 		budget.BestStep = new(attempt.BestStep)
@@ -102,7 +103,7 @@ func (m *Machine) Handle(now time.Duration, event Event) []Effect {
 	if number := event.attemptNumber(); number != 0 && number != m.state.Attempt.Number {
 		return nil
 	}
-	m.remember(event)
+	m.noteEvent(event)
 	if _, timeIsUp := event.(TimeIsUp); timeIsUp && m.mustRequeueNow() {
 		return m.endAllocation()
 	}
@@ -136,8 +137,8 @@ func (m *Machine) Handle(now time.Duration, event Event) []Effect {
 	return nil
 }
 
-// remember takes note of the events that matter in every stage.
-func (m *Machine) remember(event Event) {
+// noteEvent updates the state for the events that matter in every stage.
+func (m *Machine) noteEvent(event Event) {
 	attempt := &m.state.Attempt
 	switch e := event.(type) {
 	case Cancelled:
@@ -192,7 +193,7 @@ func (m *Machine) whileChecking(event Event) []Effect {
 	}
 	switch {
 	case m.cancelled():
-		return m.finish(128 + m.state.CancelSignal)
+		return m.finishCancelled()
 	case !checked:
 		return nil
 	case e.Avoided:
@@ -211,7 +212,7 @@ func (m *Machine) whileChecking(event Event) []Effect {
 
 func (m *Machine) whileBackingOff(event Event) []Effect {
 	if m.cancelled() {
-		return m.finish(128 + m.state.CancelSignal)
+		return m.finishCancelled()
 	}
 	// Only a tick launches. That gives a signal which has killed the job time to reach stepwatch too.
 	_, isTick := event.(Ticked)
@@ -273,3 +274,6 @@ func (m *Machine) finish(code int) []Effect {
 	m.state.Stage = stageFinished
 	return []Effect{Finish{Code: code}}
 }
+
+// finishCancelled ends a run that is cancelled while no command runs, with a shell's exit code for that signal.
+func (m *Machine) finishCancelled() []Effect { return m.finish(128 + m.state.CancelSignal) }

@@ -139,13 +139,14 @@ type watchState struct {
 	// FaultDeadline is when a fault of the hardware ends the attempt even without a look. It is 0 without a fault.
 	FaultDeadline    time.Duration `json:"fault_deadline,omitempty"`
 	RestartRequested bool          `json:"restart_requested,omitempty"`
-	// Warned and Reported mean that this quiet period has had its warning, and with --observe its incident.
-	Warned   bool `json:"warned,omitempty"`
+	// Warned means that this quiet period has had its warning.
+	Warned bool `json:"warned,omitempty"`
+	// Reported means that this quiet period has had its incident, and that the job was left running, as with --observe.
 	Reported bool `json:"reported,omitempty"`
 }
 
-// rankState follows one rank, so that its silence is noticed while other ranks advance. Its fields mean what
-// those of watchState do.
+// rankState follows one rank, so that its silence is noticed while other ranks advance. Its times mean what
+// those of watchState do. Reported means that the rank's silence has had its warning or its incident.
 type rankState struct {
 	ProgressAt time.Duration `json:"progress_at"`
 	ActiveAt   time.Duration `json:"active_at"`

@@ -10,7 +10,7 @@ type timeLimitState struct {
 	Near *TimeLimitNear `json:"near,omitempty"`
 	// WarnedOfNoProgress means that the user has been told that the job will not be requeued unless it makes a step.
 	WarnedOfNoProgress bool `json:"warned_of_no_progress,omitempty"`
-	// Asked means that the job has been asked to save. Answer is zero until the job has done what it could.
+	// Asked means that the job has been asked to save. Answer is zero until that request has ended.
 	Asked  bool             `json:"asked,omitempty"`
 	Answer SaveRequestEnded `json:"answer,omitzero"`
 }
@@ -22,8 +22,8 @@ func (t timeLimitState) endsAllocation() bool { return t.Asked && t.Near.CanRequ
 func (m *Machine) saveIfTimeLimitIsNear() []Effect {
 	limit := &m.state.TimeLimit
 	attempt := &m.state.Attempt
-	isEnding := attempt.Exited || m.cancelled() || m.state.Watch.LooksPaused
-	if limit.Near == nil || limit.Asked || isEnding || m.onlyObserves() {
+	attemptIsEnding := attempt.Exited || m.cancelled() || m.state.Watch.LooksPaused
+	if limit.Near == nil || limit.Asked || attemptIsEnding || m.onlyObserves() {
 		return nil
 	}
 	if !m.mayHaveTrained() {
@@ -70,11 +70,11 @@ func (m *Machine) mustRequeueNow() bool {
 	if near == nil || !near.CanRequeue || m.cancelled() || m.onlyObserves() {
 		return false
 	}
-	isEnding := m.state.Stage == stageFinished || m.state.Stage == stageCordoning
-	return !isEnding && m.mayHaveTrained()
+	runIsEnding := m.state.Stage == stageFinished || m.state.Stage == stageCordoning
+	return !runIsEnding && m.mayHaveTrained()
 }
 
-// mayHaveTrained reports whether this run may have anything to show for its allocation.
+// mayHaveTrained reports whether some attempt of this run has made steps or saved, or may have made steps unseen.
 func (m *Machine) mayHaveTrained() bool {
 	return m.state.Attempt.Stepped || m.stepsUnknown() || m.state.HasAdvanced || m.state.TimeLimit.Near.HasSaved
 }

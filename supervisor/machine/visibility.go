@@ -40,7 +40,7 @@ func (m *Machine) onlyObserves() bool {
 	return m.config.Observe || m.state.Attempt.Visibility.ExternalLauncher != ""
 }
 
-// observedDecision is the decision about every incident of such an attempt.
+// observedDecision is the decision about every incident of an attempt that is only observed.
 func (m *Machine) observedDecision() restart.Decision {
 	if m.config.Observe {
 		return restart.Decision{Action: restart.None, Reason: "--observe"}

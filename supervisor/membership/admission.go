@@ -47,10 +47,11 @@ func (r *Roster) whyIncompatible(agent Identity) string {
 	self := r.config.Self
 	switch {
 	case agent.Version != self.Version:
-		return fmt.Sprintf("the leader has stepwatch %s, and this node %s; install the same on all",
+		return fmt.Sprintf("the leader runs stepwatch %s, but this node runs %s; install one version on all nodes",
 			self.Version, agent.Version)
 	case r.hasPeers() && (agent.Size != self.Size || agent.Index == 0):
-		return fmt.Sprintf("the leader is node 0 of %d, and this one says that it is %d of %d",
+		return fmt.Sprintf("the leader is node 0 of %d, but this node claims to be node %d of %d; "+
+			"give all nodes the same --nodes, and each node its own --node-rank",
 			self.Size, agent.Index, agent.Size)
 	case r.closed:
 		return "the leader is exiting"
@@ -68,7 +69,7 @@ func (r *Roster) isTooLate(agent Identity) bool {
 
 func (r *Roster) refuse(agent Identity, refusal Refuse) {
 	r.emit(refusal)
-	// A refused agent dials again and again, so each reason is told once.
+	// A refused agent dials again and again, so the user is told of each reason only once.
 	if !r.warnedOfRefusal[refusal.Reason] && len(r.warnedOfRefusal) < maxRefusalWarnings {
 		r.warnedOfRefusal[refusal.Reason] = true
 		r.warn("warning: %s cannot join: %s", agent.Node, refusal.Reason)

@@ -21,7 +21,7 @@ type Coverage struct {
 
 // CoverageOf describes a look. The argument is what Members returned when the look began.
 func (r *Roster) CoverageOf(members []*Member) Coverage {
-	// Once its agents have all finished, a script is on its own again.
+	// Once all agents have finished, the script that has started them runs on the leader's node alone.
 	agentsMayRun := slices.ContainsFunc(members[1:], isSilent) || slices.ContainsFunc(members[1:], isRunning)
 	if !r.hasPeers() && !agentsMayRun {
 		// An agent that has seen no step cannot tell a stall from a job that reports its steps on other nodes.

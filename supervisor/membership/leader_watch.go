@@ -14,8 +14,8 @@ const restartTimeout = 3 * SilenceTimeout
 // A LeaderWatch is not safe for concurrent use.
 type LeaderWatch struct {
 	silence stopwatch
-	// met means that the agent has been admitted at some time.
-	met bool
+	// wasAdmitted means that the leader has admitted the agent at some time.
+	wasAdmitted bool
 	// connected means that the agent has a connection that it has not been told to close.
 	connected bool
 	// exited means that there is evidence of the leader's exit.
@@ -42,7 +42,7 @@ type LeaderState struct {
 
 // Connected notes that the leader has admitted the agent.
 func (w *LeaderWatch) Connected(now time.Time) {
-	w.met = true
+	w.wasAdmitted = true
 	w.connected = true
 	w.exited = false
 	w.silence.restart(now)
@@ -65,17 +65,18 @@ func (w *LeaderWatch) LeaderExited() bool {
 	return w.exited
 }
 
-// Check must be called at least every machine.MaxGap.
+// Check says whether the agent has lost its leader, or must dial again. Call it at least every machine.MaxGap.
 func (w *LeaderWatch) Check(now time.Time, job AgentJob) LeaderState {
 	var state LeaderState
 	silence := w.silence.read(now)
 	if silence > SilenceTimeout && w.connected {
 		state.Redial = true
 		w.connected = false
-		w.problem = fmt.Errorf("it has not called for %v", SilenceTimeout)
+		w.problem = fmt.Errorf("the leader has sent nothing for %v", SilenceTimeout)
 	}
 	if silence > w.timeout(job) {
-		state.Lost = fmt.Errorf("this node has no leader: %w", cmp.Or(w.problem, errors.New("it does not answer")))
+		problem := cmp.Or(w.problem, errors.New("the leader does not answer"))
+		state.Lost = fmt.Errorf("this node has no leader: %w", problem)
 	}
 	return state
 }
@@ -84,7 +85,7 @@ func (w *LeaderWatch) timeout(job AgentJob) time.Duration {
 	switch {
 	case w.exited:
 		return rejoinTimeout
-	case job.Finished && !w.met:
+	case job.Finished && !w.wasAdmitted:
 		return lateJoinTimeout
 	case job.AwaitsRestart: // A peer that exits cannot take part in the restart.
 		return restartTimeout

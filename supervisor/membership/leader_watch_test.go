@@ -20,7 +20,7 @@ func watchUntilLost(watch *LeaderWatch, job AgentJob) (waited time.Duration, red
 }
 
 func TestHowLongAnAgentWaitsForItsLeader(t *testing.T) {
-	const noCall = "it has not called for 15s"
+	const noCall = "the leader has sent nothing for 15s"
 	refused := errors.New("connection refused")
 	connect := func(w *LeaderWatch) { w.Connected(startOfRun) }
 	failToDial := func(w *LeaderWatch) { w.DialFailed(refused, false) }
@@ -36,7 +36,7 @@ func TestHowLongAnAgentWaitsForItsLeader(t *testing.T) {
 		wantRedials int
 		wantProblem string
 	}{
-		{"no dial has ended", func(*LeaderWatch) {}, AgentJob{}, 15 * time.Second, 0, "it does not answer"},
+		{"no dial has ended", func(*LeaderWatch) {}, AgentJob{}, 15 * time.Second, 0, "the leader does not answer"},
 		{"never met", failToDial, AgentJob{}, 15 * time.Second, 0, refused.Error()},
 		{"never met, and finished", failToDial, AgentJob{Finished: true}, 10 * time.Second, 0, refused.Error()},
 		{"silent", connect, AgentJob{Finished: true}, 15 * time.Second, 1, noCall},

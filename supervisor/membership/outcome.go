@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// lateJoinTimeout is how long a stepwatch whose command is over waits for a first meeting with the others.
+	// lateJoinTimeout is how long a stepwatch whose command has exited still waits for the others to join.
 	lateJoinTimeout = 10 * time.Second
 	// exitKilled is the exit code of a process that SIGKILL has ended.
 	exitKilled = 128 + 9
@@ -76,8 +76,8 @@ func (m *Member) endedAt() time.Time {
 // agent's exit is about to be confirmed by the exit of its launcher.
 func (r *Roster) AllDone() bool {
 	return !slices.ContainsFunc(r.members, func(member *Member) bool {
-		exitIsDue := member.Presence == Silent && member.disconnected() && r.launcherHasExited()
-		return !member.NothingToAwait() || exitIsDue
+		exitIsImminent := member.Presence == Silent && member.disconnected() && r.launcherHasExited()
+		return !member.NothingToAwait() || exitIsImminent
 	})
 }
 

@@ -1,9 +1,6 @@
 package membership
 
-import (
-	"fmt"
-	"time"
-)
+import "time"
 
 const (
 	// SilenceTimeout is how long a leader or an agent may say nothing before the other counts it as lost.
@@ -53,10 +50,11 @@ func (m *Member) disconnected() bool {
 
 func (m *Member) connect(now, welcomedAt time.Time) {
 	m.connection = connection{}
-	m.hear(now, welcomedAt)
+	m.noteAnswer(now, welcomedAt)
 }
 
-func (m *Member) hear(now, calledAt time.Time) {
+// noteAnswer notes that the agent has received a call that was sent at calledAt.
+func (m *Member) noteAnswer(now, calledAt time.Time) {
 	m.LastHeard = now
 	m.silence.restart(now)
 	m.connection.lastCallAt = calledAt
@@ -72,23 +70,23 @@ func (m *Member) disconnect(now time.Time, e Disconnected) {
 
 // updatePresence notices the agents that have fallen silent or come back, and asks about those that may have exited.
 func (r *Roster) updatePresence(now time.Time) {
-	var lost, found []*Member
+	var fallenSilent, backInTouch []*Member
 	for _, agent := range r.Agents() {
 		before := agent.Presence
 		r.setPresence(agent, r.presenceAt(now, agent))
 		if before != Silent && agent.Presence == Silent {
-			lost = append(lost, agent)
+			fallenSilent = append(fallenSilent, agent)
 		}
 		if before == Silent && agent.Presence == Present {
-			found = append(found, agent)
+			backInTouch = append(backInTouch, agent)
 		}
 		r.askAboutExit(now, agent)
 	}
-	if len(lost) > 0 {
-		r.warn("warning: no word from %s for %v", formatNodesOf(lost), SilenceTimeout)
+	if len(fallenSilent) > 0 {
+		r.warn("warning: no word from %s for %v", formatNodesOf(fallenSilent), SilenceTimeout)
 	}
-	if len(found) > 0 {
-		r.warn("in touch with %s again", formatNodesOf(found))
+	if len(backInTouch) > 0 {
+		r.warn("in touch with %s again", formatNodesOf(backInTouch))
 	}
 }
 
@@ -142,8 +140,4 @@ func (r *Roster) judgeExit(now time.Time, agent *Member, check ExitChecked) {
 // all their tasks have exited.
 func (r *Roster) launcherHasExited() bool {
 	return !r.hasPeers() && r.own().Report.CommandExited && !r.attempt.launcherKilled
-}
-
-func (r *Roster) warn(format string, args ...any) {
-	r.emit(Warn{Message: fmt.Sprintf(format, args...)})
 }

@@ -10,6 +10,7 @@
 package membership
 
 import (
+	"fmt"
 	"slices"
 	"time"
 )
@@ -111,7 +112,7 @@ func (r *Roster) Handle(now time.Time, event Event) []Effect {
 	case Connected:
 		r.withAgent(e.Member, func(agent *Member) { agent.connect(now, e.WelcomedAt) })
 	case Answered:
-		r.withAgent(e.Member, func(agent *Member) { agent.hear(now, e.CalledAt) })
+		r.withAgent(e.Member, func(agent *Member) { agent.noteAnswer(now, e.CalledAt) })
 	case Disconnected:
 		r.withAgent(e.Member, func(agent *Member) { agent.disconnect(now, e) })
 	case ExitChecked:
@@ -135,6 +136,10 @@ func (r *Roster) Handle(now time.Time, event Event) []Effect {
 
 func (r *Roster) emit(effect Effect) {
 	r.effects = append(r.effects, effect)
+}
+
+func (r *Roster) warn(format string, args ...any) {
+	r.emit(Warn{Message: fmt.Sprintf(format, args...)})
 }
 
 // withAgent calls apply, unless the agent has been dropped.

@@ -15,7 +15,7 @@ import (
 const (
 	// detachedName is the argv[0] of the process that relays output after stepwatch has exited.
 	detachedName = "sw-relay"
-	// detachedChunks is how many chunks that process may read ahead. They hold more than a job can have left unread.
+	// detachedChunks is how many chunks that process may read ahead. Together they hold more than a full pipe.
 	detachedChunks = 256
 )
 

@@ -57,7 +57,7 @@ func WatchFiles(ctx context.Context, patterns []string, period time.Duration) *F
 	return f
 }
 
-// keepWatching begins again after a panic, since a watch that has ended would look like a stall.
+// keepWatching starts the watch again after a panic. Without a watch, the job would seem to have stalled.
 func (f *FileWatcher) keepWatching(ctx context.Context, patterns []string, period time.Duration) {
 	for ctx.Err() == nil {
 		if guard.Run("watching the job's files", func() { f.watch(ctx, patterns, period) }) {

@@ -7,8 +7,8 @@ import (
 )
 
 // This file keeps a flood of output from being slowed down. Beyond a certain rate, lines are not read as they pass. The
-// latest of them are held back, and are read whenever someone asks for progress or errors. A job's last words are
-// therefore read however much it has printed before.
+// latest lines are held back, and are read whenever someone asks for progress or errors. So a job's last lines
+// are always read, however much the job has printed before them.
 
 const (
 	// floodThreshold is how many bytes a second are read as they pass.

@@ -24,8 +24,8 @@ type Sink struct {
 // Sinks returns sinks for two descriptors. If both descriptors lead to the same file, it returns one sink twice.
 func Sinks(stdout, stderr int) (outSink, errSink *Sink) {
 	outSink = &Sink{fd: stdout}
-	outFile, outKnown := identify(stdout)
-	errFile, errKnown := identify(stderr)
+	outFile, outKnown := identifyFile(stdout)
+	errFile, errKnown := identifyFile(stderr)
 	if outKnown && errKnown && outFile == errFile {
 		return outSink, outSink
 	}
@@ -37,8 +37,8 @@ type fileIdentity struct {
 	inode  uint64
 }
 
-// identify tells which file a descriptor leads to. Where it can, it asks no file server, because a server may hang.
-func identify(fd int) (file fileIdentity, known bool) {
+// identifyFile tells which file a descriptor leads to. It avoids asking a file server, which may hang.
+func identifyFile(fd int) (file fileIdentity, known bool) {
 	var cached unix.Statx_t
 	if unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &cached) == nil {
 		return fileIdentity{unix.Mkdev(cached.Dev_major, cached.Dev_minor), cached.Ino}, true

@@ -20,7 +20,7 @@ const (
 
 // Watcher finds progress and errors in the output of one attempt. It is safe for concurrent use.
 type Watcher struct {
-	// hasUserPatterns means that the user has said how a step looks, so that no line may be skipped.
+	// hasUserPatterns means that the user has given patterns for steps, so no line may be skipped.
 	hasUserPatterns bool
 
 	mu      sync.Mutex
@@ -81,7 +81,7 @@ func (w *Watcher) LastLines() []string {
 	return slices.Clone(w.lastLines)
 }
 
-// Errors returns the errors that the job has printed, without those that its printed steps have followed.
+// Errors returns the errors that the job has printed. It leaves out an error after which the job has printed steps.
 func (w *Watcher) Errors() []joblog.Error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -96,7 +96,7 @@ func (w *Watcher) NaNLoss() (series joblog.NaNSeries, found bool) {
 	return w.reader.NaNLoss()
 }
 
-// catchUp reads the end of a flood. The caller holds the lock, as for all the methods below.
+// catchUp reads the end of a flood. The caller must hold w.mu, as for all the methods below.
 func (w *Watcher) catchUp() {
 	for _, stream := range w.streams {
 		stream.guarded(stream.readBacklog)
@@ -117,7 +117,7 @@ func (w *Watcher) readLine(stream *splitter, kind lineKind, now time.Time) {
 		sign = w.reader.ReadUnfinished(line, now)
 	case completeLine:
 		sign = w.reader.ReadProgress(line, now)
-		w.keep(stream, line, now)
+		w.keepLine(stream, line, now)
 	}
 	isRepeatedText := sign.Strength == joblog.Text && !w.isNewText(line.Text)
 	if sign.Strength >= w.progress.Strength && !isRepeatedText {
@@ -125,9 +125,9 @@ func (w *Watcher) readLine(stream *splitter, kind lineKind, now time.Time) {
 	}
 }
 
-// keep keeps a complete line, and the errors in it. The middle of a long line is not searched for errors, since it may
-// begin with a part of a secret.
-func (w *Watcher) keep(stream *splitter, line joblog.Line, now time.Time) {
+// keepLine keeps a complete line, and the errors in it. A later piece of a long line is not searched for errors, since
+// that piece may begin with a part of a secret.
+func (w *Watcher) keepLine(stream *splitter, line joblog.Line, now time.Time) {
 	w.lastLines = append(w.lastLines[max(len(w.lastLines)-maxKeptLines+1, 0):], stream.keptPart(line.Text))
 	if len(stream.beforePending) == 0 {
 		w.lineCount++

@@ -22,7 +22,7 @@ const wantFile = "want.txt"
 // out, and leftOut says why.
 func WriteFixture(rules *diagnose.Rules, dir string, sources []record.EvidenceFile) (leftOut []error, err error) {
 	if entries, _ := os.ReadDir(dir); len(entries) > 0 {
-		return nil, fmt.Errorf("cannot write a fixture into %s: the folder is not empty", dir)
+		return nil, fmt.Errorf("cannot write a fixture into %s: the folder is not empty; name a new folder", dir)
 	}
 	contents := map[string][]byte{}
 	var want strings.Builder
@@ -37,20 +37,26 @@ func WriteFixture(rules *diagnose.Rules, dir string, sources []record.EvidenceFi
 		want.WriteString(wantEntry(source.Name, result.Recorded.String(), result))
 	}
 	if len(contents) == 0 {
-		return leftOut, errors.New("no evidence is left for a fixture")
+		return leftOut, errors.New("cannot write a fixture: none of the evidence files could be used")
 	}
 	contents[wantFile] = []byte(want.String())
 
-	err = os.MkdirAll(dir, 0o755)
-	for name, data := range contents {
-		if err == nil {
-			err = os.WriteFile(filepath.Join(dir, name), data, 0o644)
-		}
-	}
-	if err != nil {
+	if err := writeFiles(dir, contents); err != nil {
 		return leftOut, fmt.Errorf("cannot write the fixture: %w", err)
 	}
 	return leftOut, nil
+}
+
+func writeFiles(dir string, contentsByName map[string][]byte) error {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	for name, data := range contentsByName {
+		if err := os.WriteFile(filepath.Join(dir, name), data, 0o644); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // anonymisedCopy returns the encoded copy of an evidence file, and the result of replaying that copy.
@@ -71,7 +77,7 @@ func anonymisedCopy(rules *diagnose.Rules, anonymiser *evidence.Anonymiser, path
 		data, err = anonymised.Encode()
 	}
 	if err == nil && result.Outcome.String() != expected.Outcome.String() {
-		err = errors.New("the rules read the name of one of its hosts or folders, so a new name changes the outcome")
+		err = errors.New("its outcome changes when the names of its hosts and folders are replaced")
 	}
 	if err != nil {
 		return nil, Result{}, fmt.Errorf("cannot anonymise %s: %w", path, err)

@@ -56,17 +56,17 @@ type Look struct {
 // The notes of a Result.
 const (
 	noteGap = "the middle of the quiet period was not kept, " +
-		"so the replay went on from the state that the run had after it"
+		"so the replay went on from the run's state after that gap"
 	noteRecordedWork = "some samples were not stored, " +
 		"so for some looks the replay used the nodes' recorded answer to \"working or idle\""
-	noteSpared = "the run ended the job at a point where this version would have waited; " +
+	noteWouldHaveWaited = "the run ended the job at a point where this version would have waited; " +
 		"nothing shows what the job would have done next"
-	noteNoDecision = "this version would have ended the job, which the run did not; " +
+	noteWouldHaveKilled = "this version would have ended the job, which the run did not; " +
 		"nothing shows what would have followed the kill"
 	noteRedacted = "a part of the job's error was redacted in the evidence, which may explain the other outcome; " +
-		"the run read the whole error"
-	noteNoProbe  = "the run did not check the nodes, so they were taken to be healthy"
-	noteNoCordon = "the run did not ask whether it may cordon a node, so that was taken to be allowed"
+		"the run itself read the whole error"
+	noteNoProbe  = "the run did not check the nodes, so the replay assumed that they were healthy"
+	noteNoCordon = "the run did not ask whether it may cordon a node, so the replay assumed that it may"
 )
 
 // replayer stands in for the event loop. It carries out no effect, and gets every answer from the evidence.
@@ -82,10 +82,12 @@ type replayer struct {
 	at time.Duration
 	// request is the pending Probe or ReserveCordon, or nil. assumeAnswers answers it if the evidence does not.
 	request machine.Effect
-	// killed means that the replay has ended the attempt, and finished that the replay has its outcome.
-	killed, finished bool
-	// runKilled means that the run itself has ended the attempt, at or before the current input.
-	runKilled bool
+	// finished means that the replay has its outcome.
+	finished bool
+	// killedByReplay means that the replay has ended the attempt.
+	killedByReplay bool
+	// killedByRun means that the run itself has ended the attempt, at or before the current input.
+	killedByRun bool
 }
 
 // FromFile reads an evidence file and replays it. A file that someone has edited can hold states that no run gets
@@ -102,7 +104,7 @@ func FromFile(rules *diagnose.Rules, path string) (Result, error) {
 	return result, nil
 }
 
-// FromEvidence works the outcome of an evidence file out again.
+// FromEvidence replays an evidence file that has been read.
 func FromEvidence(rules *diagnose.Rules, file *evidence.File) Result {
 	r := &replayer{rules: rules, file: file, result: Result{Recorded: file.Outcome, Looks: []Look{}}}
 	if len(rules.UserRules()) == 0 { // Rules that are given now replace those of the run.
@@ -113,7 +115,7 @@ func FromEvidence(rules *diagnose.Rules, file *evidence.File) Result {
 		}
 	}
 	for i, segment := range file.LoadSegments() {
-		if r.finished || r.killed && segment.State.IsRunning() {
+		if r.finished || r.killedByReplay && segment.State.IsRunning() {
 			break
 		}
 		if i == 0 {
@@ -125,7 +127,7 @@ func FromEvidence(rules *diagnose.Rules, file *evidence.File) Result {
 	}
 	r.assumeAnswers()
 	if !r.finished && r.builder.IsOpen() {
-		r.note(noteNoDecision)
+		r.note(noteWouldHaveKilled)
 		r.finishWith(*r.builder.Ensure(r.now()))
 	}
 	r.result.Same = r.result.Outcome.String() == r.result.Recorded.String()
@@ -145,15 +147,15 @@ func (r *replayer) replaySegment(segment evidence.Segment) {
 	r.trackers = newNodeTrackers(r.rules)
 	r.result.AfterIncident = r.result.AfterIncident || r.machine.PassedDeadline()
 	for input := range segment.Inputs {
-		if r.killed && !r.runKilled && isEnd(input.Event) {
+		if r.killedByReplay && !r.killedByRun && isEnd(input.Event) {
 			return // The job has ended by itself, so this end shows nothing of what the replay's kill would have done.
 		}
 		r.at = input.At
-		r.runKilled = r.runKilled || input.Killed
+		r.killedByRun = r.killedByRun || input.Killed
 		r.handle(r.rejudge(input))
 		r.measureQuietPeriod()
-		if input.Killed && !r.killed {
-			r.note(noteSpared)
+		if input.Killed && !r.killedByReplay {
+			r.note(noteWouldHaveWaited)
 			r.finished = true
 		}
 		if r.finished {
@@ -193,7 +195,7 @@ func (r *replayer) measureQuietPeriod() {
 func (r *replayer) rejudge(input evidence.Input) machine.Event {
 	switch event := input.Event.(type) {
 	case machine.Looked:
-		if input.Look != nil && !r.killed {
+		if input.Look != nil && !r.killedByReplay {
 			return machine.NewLooked(event.Attempt, r.judgeLook(input.Look))
 		}
 	case machine.LaunchFailed:
@@ -242,7 +244,7 @@ func (r *replayer) handle(event machine.Event) {
 		case machine.OpenIncident:
 			r.builder.Open(effect.Detection, r.now())
 		case machine.Kill:
-			r.killed = r.killed || !effect.Leftovers
+			r.killedByReplay = r.killedByReplay || !effect.Leftovers
 		case machine.Probe, machine.ReserveCordon:
 			r.request = effect
 		case machine.CloseIncident:

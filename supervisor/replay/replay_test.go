@@ -187,7 +187,7 @@ func TestWorkIsWorkedOutFromTheSamples(t *testing.T) {
 		}
 	}
 	result := FromEvidence(diagnose.NewRules(), file)
-	if result.Outcome.Trigger != diagnose.TriggerIdle || !slices.Contains(result.Notes, noteNoDecision) {
+	if result.Outcome.Trigger != diagnose.TriggerIdle || !slices.Contains(result.Notes, noteWouldHaveKilled) {
 		t.Errorf("got\n%s", result.Text("the changed file"))
 	}
 }
@@ -212,7 +212,7 @@ func TestAKillThatWouldNotHappenEndsTheReplay(t *testing.T) {
 	file := readFixture(t, sleepingRank+"/incident-0001")
 	file.Config.Timeout = time.Hour
 	result := FromEvidence(diagnose.NewRules(), file)
-	if result.Outcome.String() != "no incident" || !slices.Equal(result.Notes, []string{noteSpared}) {
+	if result.Outcome.String() != "no incident" || !slices.Equal(result.Notes, []string{noteWouldHaveWaited}) {
 		t.Errorf("got\n%s", result.Text("the changed file"))
 	}
 }
@@ -225,7 +225,7 @@ func TestAJobsOwnEndIsNotTakenForTheResultOfTheReplaysKill(t *testing.T) {
 	}
 	result := FromEvidence(diagnose.NewRules(), file)
 	const want = "rank-stuck, rank 1, trigger idle, action none"
-	if result.Outcome.String() != want || !slices.Equal(result.Notes, []string{noteNoDecision}) {
+	if result.Outcome.String() != want || !slices.Equal(result.Notes, []string{noteWouldHaveKilled}) {
 		t.Errorf("got\n%s", result.Text("the changed file"))
 	}
 }

@@ -21,8 +21,8 @@ func (r Result) Text(name string) string {
 	for _, note := range r.Notes {
 		line("  Note: %s.", note)
 	}
-	for _, stretch := range r.stretches() {
-		line("  %s", stretch)
+	for _, summary := range r.summariseLooks() {
+		line("  %s", summary)
 	}
 	if r.Incident != nil {
 		line("%s", report.Headline(*r.Incident))
@@ -45,14 +45,14 @@ func (r Result) describeMargin() string {
 	return quiet + fmt.Sprintf(", and came within %.1f s of the trigger %s.", *r.ClosestSeconds, r.ClosestTrigger)
 }
 
-// stretches sums the looks up. Each line stands for consecutive looks with the same activity, and idle looks must
-// have the same cause too, and unknown ones the same reason. A working stretch gives the reason of its first look.
-func (r Result) stretches() []string {
+// summariseLooks returns one line for each group of consecutive looks that are alike. The line describes the group's
+// first look.
+func (r Result) summariseLooks() []string {
 	var lines []string
 	for start := 0; start < len(r.Looks); {
 		first := r.Looks[start]
 		end := start + 1
-		for end < len(r.Looks) && sameStretch(first, r.Looks[end]) {
+		for end < len(r.Looks) && areAlike(first, r.Looks[end]) {
 			end++
 		}
 		when := fmt.Sprintf("1 look at %.1f s", first.Seconds)
@@ -65,7 +65,9 @@ func (r Result) stretches() []string {
 	return lines
 }
 
-func sameStretch(a, b Look) bool {
+// areAlike reports whether two looks have the same activity. Idle looks must also have the same cause, and looks with
+// an unknown activity the same reason.
+func areAlike(a, b Look) bool {
 	switch {
 	case a.Activity != b.Activity:
 		return false

@@ -16,7 +16,7 @@ const (
 )
 
 // ErrNoHost means that no process hosts the job's standby on this node.
-var ErrNoHost = errors.New("no stepwatch on this node outlives the attempt, so none can host a standby")
+var ErrNoHost = errors.New("no stepwatch on this node keeps running across restarts, so none can keep a standby")
 
 // Call is the argument of every call. Each call uses some of the fields.
 type Call struct {

@@ -48,7 +48,7 @@ type Process struct {
 	RSS uint64 `json:"-"`
 }
 
-// Stage says how far a standby is.
+// Stage says how far the preparation of a standby has come.
 type Stage int
 
 // The stages.
@@ -63,7 +63,7 @@ type State struct {
 	Stage Stage
 	// WhyAbsent is empty until there has been a submission.
 	WhyAbsent string
-	// Summary tells what a ready standby holds, and Notes tell what it has left out.
+	// Summary says what a ready standby has imported, and Notes say what it has left out.
 	Summary string
 	Notes   []string
 	// Warning is set if a ready standby has left out so much that the user should know.
@@ -85,8 +85,10 @@ type Host struct {
 	// current is the standby that is being prepared or is ready, or nil.
 	current   *standby
 	whyAbsent string
-	// unconfirmedAttempt is a warm attempt that has yet to make a step, and warmCommands counts its commands here.
-	unconfirmedAttempt, warmCommands int
+	// unconfirmedAttempt is a warm attempt that has yet to make a step.
+	unconfirmedAttempt int
+	// warmCommands counts the commands of that attempt that were admitted on this node.
+	warmCommands int
 	// failedStarts counts the warm attempts in a row that have made no step.
 	failedStarts int
 	closed       bool
@@ -238,7 +240,7 @@ func (h *Host) cannotSubmit(reason string) {
 	}
 }
 
-// discardAsOutdated leaves a standby alone that is still being prepared, since no attempt can have used that one.
+// discardAsOutdated ends a ready standby. It keeps a standby that is still being prepared, which no attempt has used.
 func (h *Host) discardAsOutdated(reason string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -57,7 +57,8 @@ func (g memoryGuard) bytesLeft(standbySize int64) int64 {
 	return available
 }
 
-// jobRSS takes the processes of a later attempt to be as large as the recorded processes were at first.
+// jobRSS estimates the job's resident memory. A recorded process that has ended still counts with its size at the first
+// step, since a later attempt has a process like it.
 func (g memoryGuard) jobRSS() (sum int64) {
 	for _, process := range g.processes {
 		sum += int64(max(process.RSS, procfs.RSS(process.PID)))
@@ -65,13 +66,13 @@ func (g memoryGuard) jobRSS() (sum int64) {
 	return sum
 }
 
-// checkBeforeStart demands room for the standby, and as much again for the job to grow.
+// checkBeforeStart requires room for the standby, and as much again for the job to grow.
 func (g memoryGuard) checkBeforeStart() error {
 	left := g.bytesLeft(0)
 	if left >= 2*g.estimate {
 		return nil
 	}
-	const format = "the job has %d MiB of memory left, and a standby is started only with %d MiB"
+	const format = "the job has %d MiB of memory left, and a standby is started only with %d MiB; ask for more memory"
 	return fmt.Errorf(format, max(left, 0)>>20, 2*g.estimate>>20)
 }
 

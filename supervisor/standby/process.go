@@ -26,8 +26,8 @@ import (
 const (
 	// FolderVariable names the folder in which the job's Python processes record their imports.
 	FolderVariable = "STEPWATCH_IMPORTS"
-	// standbyMark is the value of FolderVariable that makes the hook run the standby.
-	standbyMark = "standby"
+	// standbyMode is the value of FolderVariable that makes the hook run the standby.
+	standbyMode = "standby"
 )
 
 // request is the first line of the standby's input.
@@ -79,16 +79,16 @@ func (h *Host) runStandby(ctx context.Context, s *standby) error {
 	defer output.Close()
 	defer outputEnd.Close()
 
-	ctx, end := context.WithCancelCause(ctx)
-	defer end(nil)
-	guard.Go("watching the standby's memory", func() { end(memory.watch(ctx)) })
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	guard.Go("watching the standby's memory", func() { cancel(memory.watch(ctx)) })
 	answered := make(chan struct{})
 	status, err := standbyCommand(submissions[0], pythonPath, input, outputEnd).Run(ctx, func(pid int) {
 		outputEnd.Close()
 		guard.Go("waiting for the standby", func() {
 			defer close(answered)
 			if err := h.awaitAnswer(s, address, pid, output); err != nil {
-				end(err)
+				cancel(err)
 			}
 			// A ready standby has loaded all of its code, and a KILL of stepwatch would leave the folder behind.
 			removeFolder()
@@ -111,7 +111,7 @@ func standbyCommand(submission Submission, pythonPath []string, input, output *o
 	environ := slices.DeleteFunc(slices.Clone(submission.Environ), func(entry string) bool {
 		return strings.HasPrefix(entry, "PYTHONPATH=") || strings.HasPrefix(entry, "STEPWATCH_")
 	})
-	environ = append(environ, "PYTHONPATH="+strings.Join(pythonPath, ":"), FolderVariable+"="+standbyMark)
+	environ = append(environ, "PYTHONPATH="+strings.Join(pythonPath, ":"), FolderVariable+"="+standbyMode)
 	return proc.StandbyCommand{Argv: []string{submission.Python, "-c", ""}, Env: environ, Stdin: input, Stdout: output}
 }
 
@@ -154,7 +154,8 @@ func (h *Host) awaitAnswer(s *standby, address string, pid int, output io.Reader
 	s.summary = summary
 	s.notes = reply.Notes
 	if len(reply.MissingFrameworks) > 0 {
-		const format = "the standby could not preload %s, so a warm restart will save little; stepwatch report says why"
+		const format = "the standby could not preload %s, so a warm restart will save little; " +
+			"run stepwatch report to see why"
 		s.warning = fmt.Sprintf(format, strings.Join(reply.MissingFrameworks, " and "))
 	}
 	return nil
