@@ -71,6 +71,10 @@ func settingsInForce(c *cli.Context) []shownSetting {
 		if name == "config" {
 			continue
 		}
+		if name == "startup-timeout" && !isGiven(c, name) && isGiven(c, "timeout") && c.String("timeout") != "auto" {
+			given = append(given, showSetting(name, c.String("timeout"), sourceOf(c, "timeout")))
+			continue
+		}
 		if !isGiven(c, name) {
 			if withValue, hasValue := flag.(*cli.StringFlag); hasValue && withValue.DefaultText != "" {
 				defaults = append(defaults, shownSetting{Name: name, Value: withValue.DefaultText, Source: "default"})
