@@ -1,5 +1,6 @@
 // Package incident puts an incident together from the judgements of an attempt and the machine's decisions. It is
-// pure, and the event loop and a replay share it, so both give the same account of the same evidence.
+// pure, and the event loop and a replay share it, so both give the same account of the same evidence. Begin with
+// Builder.
 package incident
 
 import (

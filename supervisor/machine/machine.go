@@ -12,6 +12,8 @@
 // Before Slurm's time limit, a running job goes to saving, and from there to killing. The run then finishes.
 //
 // A launch always follows the ProcessesGone of the attempt before it, and no two attempts overlap.
+//
+// Begin with events.go and effects.go, and then with Machine.Handle. The transcripts in testdata show whole runs.
 package machine
 
 import (

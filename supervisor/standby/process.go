@@ -47,10 +47,8 @@ type answer struct {
 
 // runStandby prepares a standby, and watches it until ctx ends. It returns the reason why the standby is gone.
 func (h *Host) runStandby(ctx context.Context, s *standby) error {
-	select {
-	case <-ctx.Done():
+	if !guard.Sleep(ctx, submissionWait) {
 		return ctx.Err()
-	case <-time.After(submissionWait):
 	}
 	h.mu.Lock()
 	s.hasBegun = true
