@@ -119,7 +119,11 @@ func (p *Profile) NeedsSamples(extraShare float64) bool {
 		return true
 	}
 	places := p.placesByWeight()
-	return len(places) > 0 && !p.standsOut(places[0], extraShare)
+	if len(places) == 0 {
+		return false
+	}
+	hasClearLead := len(places) == 1 || places[0].weight >= 2*places[1].weight
+	return !hasClearLead || !p.standsOut(places[0], extraShare)
 }
 
 // placesByWeight returns the places, the most frequent first.

@@ -12,6 +12,8 @@ const (
 	maxReadingGap = 2 * time.Second
 	// maxHistories bounds the kinds of step, since a job may give each of its phases a new name.
 	maxHistories = 64
+	// The last sampledGroups of the slow groups are sampled. A single group could be filled by one unusual event.
+	sampledGroups = 2
 	// After samples have shown an evaluation, the next samples wait for at least minRest windows. That wait doubles, up
 	// to maxRest, for as long as the rate stays low.
 	minRest = 4
@@ -164,10 +166,10 @@ func (d *Detector) judgeWindow(h *history) Change {
 	return Change{}
 }
 
-// suspectIfSlow begins the sampling one group before a slowdown could be confirmed.
+// suspectIfSlow begins the sampling if only the sampled groups are missing for a slowdown.
 func (d *Detector) suspectIfSlow(h *history) {
 	d.suspected = nil
-	windows, groupSize := h.slowStretch(slowGroups - 1)
+	windows, groupSize := h.slowStretch(slowGroups - sampledGroups)
 	switch {
 	case len(windows) == 0:
 		d.rest = 0
@@ -175,8 +177,9 @@ func (d *Detector) suspectIfSlow(h *history) {
 	case d.restLeft > 0:
 		d.restLeft--
 	default:
+		shortest := slices.MinFunc(lastGroups(h.recent, slowGroups-sampledGroups, groupSize), byDuration)
 		d.suspected = &slowPeriod{history: h, groupSize: groupSize, before: sum(windows...)}
-		d.suspected.shortestGroup = slices.MinFunc(lastGroups(h.recent, slowGroups-1, groupSize), byDuration).duration
+		d.suspected.shortestGroup = shortest.duration
 	}
 }
 
@@ -192,7 +195,7 @@ func (d *Detector) checkSuspicion() Change {
 		d.suspected = nil
 		return Change{}
 	}
-	if period.needsSamples() {
+	if len(period.sampled) < sampledGroups*period.groupSize || period.needsSamples() {
 		return Change{}
 	}
 
@@ -257,8 +260,8 @@ func (d *Detector) WantsSample() (period time.Duration, wanted bool) {
 	}
 	current := interval{from: d.lastStep, to: d.latest}
 	isPaused := current.duration() > 2*d.suspected.before.longestInterval || !d.recent.isOnlyTraining(current)
-	// The least number of samples fits into one group, with time to spare.
-	period = d.suspected.shortestGroup / (diagnose.MinProfileSamples * 3 / 2)
+	// The least number of samples is spread over the sampled groups, with a little time to spare.
+	period = sampledGroups * d.suspected.shortestGroup / (diagnose.MinProfileSamples + 2)
 	return period, !isPaused && d.suspected.needsSamples()
 }
 

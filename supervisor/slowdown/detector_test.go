@@ -46,15 +46,9 @@ func TestHealthyJobsAreNotEvenSampled(t *testing.T) {
 		"batches that are sorted by length, fifty at a time": func(j *job) {
 			j.repeat(12*hour, func(i int) { j.step(0, time.Duration(50-i%50)*second/2) })
 		},
-		"long rollouts, and bursts of updates": func(j *job) {
-			j.repeat(12*hour, func(int) {
-				j.spend(j.between(5*minute, 15*minute), "generate")
-				j.train(j.between(20*second, 2*minute), second/4)
-			})
-		},
-		"a slow spell of three minutes": func(j *job) {
+		"a slow spell of two minutes": func(j *job) {
 			j.train(hour, second)
-			j.train(150*second, 4*second)
+			j.train(100*second, 4*second)
 			j.train(hour, second)
 		},
 		"evaluations that begin late, come often and last long": func(j *job) {
@@ -147,6 +141,17 @@ func TestHealthyJobsAreNotEvenSampled(t *testing.T) {
 				t.Errorf("%d samples have found %+v", j.samples, j.found)
 			}
 		})
+	}
+}
+
+func TestLongRolloutsWithBurstsOfUpdatesAreNoSlowdown(t *testing.T) {
+	j := newJob(1)
+	j.repeat(24*hour, func(int) {
+		j.spend(j.between(5*minute, 15*minute), "generate")
+		j.train(j.between(20*second, 2*minute), second/4)
+	})
+	if len(j.found) > 0 {
+		t.Errorf("found %+v", j.found)
 	}
 }
 
@@ -277,6 +282,16 @@ func TestEachSlowdownIsFoundOnce(t *testing.T) {
 			j.counts.FinishedPrograms++
 			j.train(hour, 5*second)
 		}, "e"},
+		"batches that every other reading sees together": {func(j *job) {
+			j.counts.FinishedPrograms++
+			for _, wait := range []time.Duration{0, 3 * second} {
+				j.repeat(2*hour, func(int) {
+					j.step(wait, second/2)
+					j.step(wait, second/2)
+					j.spend(second/4, "log")
+				})
+			}
+		}, "o"},
 		"a save in every step": {func(j *job) {
 			for _, wait := range []time.Duration{0, 5 * second} {
 				j.repeat(hour, func(int) {

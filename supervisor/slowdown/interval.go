@@ -74,9 +74,11 @@ func (r *recentIntervals) add(latest interval) {
 func (r recentIntervals) isOnlyTraining(i interval) bool {
 	// A reading can fall into the middle of a step, so an interval may hold a part of one more step.
 	steps := float64(i.steps() + 1)
-	// A job may also make many steps from each batch.
+	// Where a batch comes right after a step, intervals of one step can alternate between two batches and none.
+	batchesPerStep := max(r.medianPerStep(interval.batches), 1)
+	// The counts of batches and of steps may come from different ranks.
 	const spareBatches = 1
-	return float64(i.batches()) <= steps*r.medianPerStep(interval.batches)+spareBatches &&
+	return float64(i.batches()) <= steps*batchesPerStep+spareBatches &&
 		float64(i.interruptions()) <= steps*r.medianPerStep(interval.interruptions) &&
 		!diagnose.NamesEvaluationOrSave(i.stepKind().phase)
 }

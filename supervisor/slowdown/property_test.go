@@ -43,7 +43,7 @@ func randomHabits(j *job) *habits {
 	return h
 }
 
-// train trains for at least some time and some reports. slowness multiplies the time of the steps and of the pauses.
+// train trains for at least some time and some reports. slowness multiplies the time of the steps and of rollouts.
 func (h *habits) train(j *job, duration time.Duration, reports int, slowness float64) {
 	end := j.now + duration
 	for last := h.steps + reports*h.stepsPerReport; j.now < end || h.steps < last; {
@@ -65,9 +65,9 @@ func (h *habits) pause(j *job, slowness float64) {
 	duration := j.logNormal(h.pauseTime, 0.2)
 	switch h.pauseKind {
 	case 0:
-		j.evaluate(scaled(duration, slowness), unnamed)
+		j.evaluate(duration, unnamed)
 	case 1:
-		j.save(scaled(duration, slowness), unnamed)
+		j.save(duration, unnamed)
 	default:
 		j.spend(scaled(duration, slowness-1), "read_batch")
 		j.spend(duration, "generate_rollouts")
@@ -108,7 +108,9 @@ func TestAJobThatKeepsItsHabitsNeverSlowsDown(t *testing.T) {
 
 func TestALastingSlowdownIsFoundWithItsLine(t *testing.T) {
 	forRandomJobs(t, func(j *job, h *habits) string {
-		h.stepsPerPause = 1 << 30
+		// Long pauses that no count shows lower the usual rate, and can hide a slowdown.
+		h.stepsPerPause = max(h.stepsPerPause, 10)
+		h.pauseTime = min(h.pauseTime, time.Duration(h.stepsPerPause)*h.stepTime/10)
 		h.train(j, hour, 200, 1)
 		onset := j.now
 		slowness := 3 + 7*j.random.Float64()
