@@ -127,8 +127,8 @@ func TestRunsBesideAHungFileSystem(t *testing.T) {
 	h := quickTest(t).withEnv("SLURM_JOB_ID=5")
 	h.run(0, "--dir", "good", "true")
 	h.run(0, "--dir", "scratch/run", "true")
-	hung, _ := h.hungMount(false)
-	h.shell(0, "rm -r scratch && ln -s "+hung+" scratch")
+	h.shell(0, "rm -r scratch")
+	h.hungMount(false) // This takes the place of that folder.
 	j := h.run(0, "runs")
 	matches(t, j.stdout.String(), `^JOB .*\n5 +true .*\n$`)
 	matches(t, j.stderr.String(), `warning: the file system of /.*/scratch/run does not answer`)
