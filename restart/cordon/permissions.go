@@ -46,13 +46,15 @@ func Permissions(ctx context.Context) []Permission {
 	}}
 }
 
-// requeuePermission judges by our job's own settings, or outside a job by the cluster's default.
+// requeuePermission judges by the settings of our batch job. Elsewhere, as under a plain srun or salloc, the user wants
+// to know about the batch jobs to come, and so the cluster's default counts.
 func (s slurmClient) requeuePermission(ctx context.Context, slurmConfig string) Permission {
 	allowed := !requeueOffByDefault.Matches(slurmConfig)
 	if jobID := SlurmJobID(); jobID != "" {
 		output, _ := s.runOnce(ctx, "scontrol", "show", "job", jobID)
-		job := parseFields(output)
-		allowed = job["Requeue"] == "1" && job["BatchFlag"] != "0"
+		if job := parseFields(output); job["BatchFlag"] != "0" {
+			allowed = job["Requeue"] == "1"
+		}
 	}
 	if !allowed {
 		return Permission{Action: "requeue", Message: "Slurm would refuse it", Remedy: "submit with sbatch --requeue"}
