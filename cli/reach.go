@@ -35,7 +35,7 @@ func readNodeTimeout(c *cli.Context) (time.Duration, error) {
 	flags := flagReader{context: c}
 	timeout := flags.durationOr("node-timeout", defaultNodeTimeout)
 	if timeout == 0 {
-		flags.reject(c.String("node-timeout"), "--node-timeout", errors.New("use a time above 0, such as 90s"))
+		flags.reject("node-timeout", c.String("node-timeout"), errors.New("use a time above 0, such as 90s"))
 	}
 	return timeout, flags.err
 }
