@@ -170,7 +170,7 @@ func TestDumpOfAJobThatIsPartlyOutOfSight(t *testing.T) {
 		hidden=$(submit hidden --wrap 'srun python dumpjob.py hide')
 		exited=$(submit exited --ntasks 3 --wrap 'srun python dumpjob.py exit')
 		mixed=$(as_nobody sbatch --parsable --job-name mixed --output log-mixed --nodelist node2 --ntasks 2 \
-			: --nodelist node3 --wrap 'srun python dumpjob.py hang : python dumpjob.py hang')
+			: --job-name mixed --nodelist node3 --wrap 'srun python dumpjob.py hang : python dumpjob.py hang')
 		await has_ranks hang 2
 		await has_ranks hidden 2
 		await has_ranks exited 2
@@ -199,7 +199,7 @@ func TestDumpOfAJobThatIsPartlyOutOfSight(t *testing.T) {
 	const blamesNobody = `unknown: rank 0 waits for other ranks, perhaps for rank 1, which could not be seen`
 	matches(t, h.read("frozen"), `on node2 \(1 of its 2 nodes\)`, blamesNobody,
 		`the dump lacks node3: no answer within 15s`, `\nexit 0\n$`)
-	matches(t, h.read("hidden"), blamesNobody, `the kernel forbids reading it`)
+	matches(t, h.read("hidden"), blamesNobody, `rank 1: the kernel forbids reading it`)
 	matches(t, h.read("exited"), `rank-died: rank 2 `)
 	for _, name := range []string{"mixed", "component"} {
 		matches(t, h.read(name), `on node2, node3;`, `rank-stuck: rank 2 never joined`)

@@ -15,6 +15,7 @@ from pathlib import Path
 RANK = int(os.environ.get("RANK", os.environ["SLURM_PROCID"]))
 WORLD_SIZE = int(os.environ.get("WORLD_SIZE", os.environ.get("SLURM_STEP_NUM_TASKS", "1")))
 PR_SET_DUMPABLE = 4
+PR_SET_PTRACER = 0x59616D61
 
 
 def announce() -> None:
@@ -59,6 +60,7 @@ def run_with_gloo() -> None:
 def main() -> None:
     for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGCONT:
         signal.signal(number, lambda got, _: os._exit(got))
+    ctypes.CDLL(None).prctl(PR_SET_PTRACER, ctypes.c_ulong(-1), 0, 0, 0)  # This lets the dump in under Yama.
     behaviour = sys.argv[1]
     if sys.argv[2:] == ["torch"]:
         run_with_gloo()

@@ -4,6 +4,7 @@ package node
 
 import (
 	"cmp"
+	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -29,9 +30,10 @@ func withShellsNamed(processes []proc.Process) []proc.Process {
 }
 
 // likelyClients returns a client for each process that the hook would have connected from. The census prefers such a
-// process to a monitor that runs beside it. snapshots runs parallel to programs.
-func likelyClients(programs []inspect.Program, snapshots []stacks.Process) []heartbeat.Client {
+// process to a monitor that runs beside it. snapshots runs parallel to programs, and tasks is as in ForeignStep.
+func likelyClients(programs []inspect.Program, snapshots []stacks.Process, tasks map[int]int) []heartbeat.Client {
 	ranks := ranksWithoutVariables(programs, snapshots)
+	maps.Copy(ranks, tasksWithUnreadVariables(programs, tasks))
 	var clients []heartbeat.Client
 	for _, program := range programs {
 		client := heartbeat.Client{PID: program.Process.PID, Rank: launcher.NoRank}
@@ -39,11 +41,29 @@ func likelyClients(programs []inspect.Program, snapshots []stacks.Process) []hea
 			client.Rank = rank
 			client.RankDeclared = true
 		}
-		if program.Framework() != "" {
+		if program.Framework() != "" || client.RankDeclared {
 			clients = append(clients, client)
 		}
 	}
 	return clients
+}
+
+// tasksWithUnreadVariables numbers, by pid, the tasks whose environment says nothing, as when the task is too stuck to
+// be read. It returns nil if the ranks are not Slurm's tasks.
+func tasksWithUnreadVariables(programs []inspect.Program, tasks map[int]int) map[int]int {
+	ranks := map[int]int{}
+	for _, program := range programs {
+		info := launcher.RankInfoOf(program.Environ)
+		task, isTask := tasks[program.Process.PID]
+		mayBeRank := !launcher.IsWrapper(program.Process.Name) && !launcher.IsNeverARank(program.Process.Name)
+		switch {
+		case info.Rank != launcher.NoRank && !info.IsFromSlurm():
+			return nil
+		case info.Rank == launcher.NoRank && isTask && mayBeRank:
+			ranks[program.Process.PID] = task
+		}
+	}
+	return ranks
 }
 
 // ranksWithoutVariables numbers, by pid, the ranks that no launcher has given a variable.

@@ -52,3 +52,20 @@ func TestRanksWithoutVariables(t *testing.T) {
 		}
 	}
 }
+
+func TestSlurmNumbersTheTasksThatCannotBeRead(t *testing.T) {
+	program := func(pid int, name string, environ ...string) inspect.Program {
+		return inspect.Program{Process: proc.Process{PID: pid, Name: name}, Environ: environ}
+	}
+	tasks := map[int]int{10: 4, 11: 5, 12: 6}
+	programs := []inspect.Program{
+		program(10, "python", "SLURM_PROCID=4"), program(11, "python"), program(12, "starter-suid"),
+		program(13, "python"),
+	}
+	if got := tasksWithUnreadVariables(programs, tasks); !maps.Equal(got, map[int]int{11: 5}) {
+		t.Errorf("the ranks are %v", got)
+	}
+	if got := tasksWithUnreadVariables(append(programs, program(14, "python", "RANK=0")), tasks); len(got) > 0 {
+		t.Errorf("tasks that have launched ranks are the ranks %v", got)
+	}
+}

@@ -4,6 +4,7 @@ package node
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -30,8 +31,8 @@ type ForeignStep struct {
 	Name string
 	// Roots are the processes from which all the step's other processes descend.
 	Roots []proc.Process
-	// Tasks is as in diagnose.StepReport.
-	Tasks []int
+	// Tasks has the number of each of Slurm's tasks that is still running, by pid.
+	Tasks map[int]int
 }
 
 // WatchSteps samples each step a few times, and reports the last sample and what the step was doing. It begins no
@@ -110,7 +111,7 @@ func (w *stepWatcher) observe(
 	reading := processReading{
 		processes: withShellsNamed(w.processes),
 		snapshots: snapshots,
-		clients:   likelyClients(programs, snapshots),
+		clients:   likelyClients(programs, snapshots, w.step.Tasks),
 		states:    map[int]diagnose.PythonState{},
 	}
 	sample := reading.evidence(ctx, inspector, w.census, ncclAddress)
@@ -145,9 +146,10 @@ func (w *stepWatcher) notePrograms(programs []inspect.Program, snapshots []stack
 	tasks, otherRanks := 0, 0
 	for i, program := range programs {
 		w.report.UsesFramework = w.report.UsesFramework || program.Framework() != "" || snapshots[i].CUDA
+		_, isTask := w.step.Tasks[snapshots[i].PID]
 		switch info := launcher.RankInfoOf(program.Environ); {
 		case snapshots[i].Rank == launcher.NoRank:
-		case info.IsFromSlurm() && info.Rank == snapshots[i].Rank:
+		case info.IsFromSlurm() && info.Rank == snapshots[i].Rank, info.Rank == launcher.NoRank && isTask:
 			tasks++
 		default:
 			otherRanks++
@@ -155,6 +157,6 @@ func (w *stepWatcher) notePrograms(programs []inspect.Program, snapshots []stack
 	}
 	w.report.Tasks = nil
 	if tasks > 0 && otherRanks == 0 {
-		w.report.Tasks = w.step.Tasks
+		w.report.Tasks = slices.Collect(maps.Values(w.step.Tasks))
 	}
 }

@@ -18,8 +18,8 @@ type Step struct {
 	Name string
 	// Roots are the step's processes whose parents are not in the step. The tasks come first.
 	Roots []proc.Process
-	// Tasks has the numbers of the tasks that are still running, counted over the whole step.
-	Tasks []int
+	// Tasks has the number of each task that is still running, by pid. The numbers count over the whole step.
+	Tasks map[int]int
 }
 
 // Steps lists, in a task of Ask's, the steps that the task's job has on this node. It leaves out the steps of Ask.
@@ -57,13 +57,13 @@ func Steps(ctx context.Context, jobID string) ([]Step, error) {
 // readStep finds the roots among a step's processes. isJobs is false for a step of Ask's, and for a step that has only
 // Slurm's own processes.
 func readStep(name string, listed []listedProcess) (step Step, isJobs bool) {
-	step.Name = name
+	step = Step{Name: name, Tasks: map[int]int{}}
 	isInStep := map[int]bool{}
 	for _, entry := range listed {
 		p, err := proc.Find(entry.pid)
 		owner, _ := procfs.Process(entry.pid).Owner()
 		if entry.task != notATask {
-			step.Tasks = append(step.Tasks, entry.task)
+			step.Tasks[entry.pid] = entry.task
 		}
 		switch {
 		case err != nil || owner != os.Getuid() || p.Name == "slurmstepd":
