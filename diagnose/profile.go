@@ -10,8 +10,9 @@ import (
 )
 
 const (
-	// A Profile takes at least MinProfileSamples samples. It takes up to maxProfileSamples while no line stands out.
+	// MinProfileSamples is the least number of samples that a Profile needs.
 	MinProfileSamples = 16
+	// maxProfileSamples ends the sampling even if no line stands out.
 	maxProfileSamples = 48
 )
 

@@ -43,9 +43,9 @@ func randomHabits(j *job) *habits {
 	return h
 }
 
-// train trains for at least some time and some reports. slowness multiplies the time of the steps and of rollouts.
-func (h *habits) train(j *job, duration time.Duration, reports int, slowness float64) {
-	end := j.now + duration
+// train trains for at least an hour and some reports. slowness multiplies the time of the steps and of rollouts.
+func (h *habits) train(j *job, reports int, slowness float64) {
+	end := j.now + hour
 	for last := h.steps + reports*h.stepsPerReport; j.now < end || h.steps < last; {
 		h.steps++
 		compute := j.logNormal(h.stepTime, h.spread)
@@ -89,7 +89,7 @@ func forRandomJobs(t *testing.T, check func(j *job, h *habits) (problem string))
 func TestAJobThatKeepsItsHabitsNeverSlowsDown(t *testing.T) {
 	forRandomJobs(t, func(j *job, h *habits) string {
 		for range 8 {
-			h.train(j, hour, 50, 1)
+			h.train(j, 50, 1)
 			switch j.random.IntN(4) {
 			case 0:
 				j.restart()
@@ -111,11 +111,11 @@ func TestALastingSlowdownIsFoundWithItsLine(t *testing.T) {
 		// Long pauses that no count shows lower the usual rate, and can hide a slowdown.
 		h.stepsPerPause = max(h.stepsPerPause, 10)
 		h.pauseTime = min(h.pauseTime, time.Duration(h.stepsPerPause)*h.stepTime/10)
-		h.train(j, hour, 200, 1)
+		h.train(j, 200, 1)
 		onset := j.now
 		slowness := 3 + 7*j.random.Float64()
-		h.train(j, hour, 200, slowness)
-		h.train(j, hour, 200, 1)
+		h.train(j, 200, slowness)
+		h.train(j, 200, 1)
 		if len(j.found) != 1 || j.found[0].reported < onset || j.found[0].ended < j.found[0].reported {
 			return fmt.Sprintf("a slowdown by %.1f at %s was found as %+v", slowness, onset, j.found)
 		}
