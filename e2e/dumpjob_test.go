@@ -106,7 +106,7 @@ func TestDumpAndRestartFromTheLoginNode(t *testing.T) {
 		setsid env --default-signal setpriv --reuid nobody --regid nogroup --clear-groups stepwatch dump --job $gloo &
 		await /run/on node3 pgrep --exact sw-task
 		kill -INT -- -$!
-		wait $! || echo "exit $? with $(pgrep --count --full 'srun --jobid') sruns" >interrupted
+		wait $! || echo "exit $? with $(pgrep --count --full '^srun --jobid') sruns" >interrupted
 		await has_no_step_of_ours
 
 		note gloo stepwatch dump --job $gloo &
@@ -169,8 +169,9 @@ func TestDumpOfAJobThatIsPartlyOutOfSight(t *testing.T) {
 		hang=$(submit hang --wrap 'srun python dumpjob.py hang')
 		hidden=$(submit hidden --wrap 'srun python dumpjob.py hide')
 		exited=$(submit exited --ntasks 3 --wrap 'srun python dumpjob.py exit')
+		task='env SLURM_JOB_NAME=mixed python dumpjob.py hang'
 		mixed=$(as_nobody sbatch --parsable --job-name mixed --output log-mixed --nodelist node2 --ntasks 2 \
-			: --job-name mixed --nodelist node3 --wrap 'srun python dumpjob.py hang : python dumpjob.py hang')
+			: --nodelist node3 --ntasks 1 --wrap "srun $task : $task")
 		await has_ranks hang 2
 		await has_ranks hidden 2
 		await has_ranks exited 2
