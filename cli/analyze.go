@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"os"
 	"runtime/debug"
 	"slices"
 
@@ -24,6 +25,7 @@ func analyzeCommand() *cli.Command {
 		Flags: []cli.Flag{
 			jsonFlag(),
 			rulesFlag(""),
+			configFlag(""),
 			&cli.StringFlag{Name: "fixture", Usage: "write the evidence into `FOLDER` as an anonymised test case"},
 		},
 		Action: analyzeArguments,
@@ -35,11 +37,16 @@ func analyzeArguments(c *cli.Context) error {
 	if len(paths) == 0 {
 		return usageError(c.Command, errors.New("no file, job id or run directory to analyze"))
 	}
+	isReplay := c.IsSet("fixture") || slices.ContainsFunc(paths, record.IsForReplay)
+	if isReplay && !isGiven(c, "config") {
+		// A run has stored the rules of its config file. Today's file must not take their place unasked.
+		_ = c.Set("config", os.DevNull)
+	}
 	rules, err := readRules(c)
 	switch {
 	case err != nil:
 		return err
-	case !c.IsSet("fixture") && !slices.ContainsFunc(paths, record.IsForReplay):
+	case !isReplay:
 		// Decoding a pickle makes much garbage. Collecting it less often halves the time, and the limit bounds the
 		// cost.
 		debug.SetGCPercent(500)

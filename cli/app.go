@@ -24,6 +24,11 @@ type exitCode int
 
 func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
 
+// errorList is several errors, of which each is printed on a line of its own.
+type errorList []error
+
+func (l errorList) Error() string { return errors.Join(l...).Error() }
+
 // Main runs the program and returns its exit code. stepwatch starts itself under other names for its helper
 // processes, so args[0] says whether this process is the keeper or a helper of package inspect. sw-guard and sw-relay
 // never get here, since init functions in packages proc and output take them over. The witness runs no Go code at all.
@@ -49,7 +54,13 @@ func Main(args []string) int {
 	if code, isCode := errors.AsType[exitCode](err); isCode {
 		return int(code)
 	}
-	printError(err.Error())
+	problems, isList := errors.AsType[errorList](err)
+	if !isList {
+		problems = errorList{err}
+	}
+	for _, problem := range problems {
+		printError(problem.Error())
+	}
 	return exitOwnError
 }
 

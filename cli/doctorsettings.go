@@ -93,15 +93,13 @@ func settingsInForce(c *cli.Context) []shownSetting {
 }
 
 func showSetting(name, value string, from source) shownSetting {
-	shown := shownSetting{Name: name, Value: secret.Redact(value), Source: "flag", Where: from.name}
-	switch from.kind {
-	case fromVariable:
-		shown.Source = "variable"
-	case fromConfigFile:
-		shown.Source = "file"
-		shown.Where = from.fileAndLine
+	sourceNames := map[sourceKind]string{fromVariable: "variable", fromConfigFile: "file"}
+	return shownSetting{
+		Name:   name,
+		Value:  secret.Redact(value),
+		Source: cmp.Or(sourceNames[from.kind], "flag"),
+		Where:  cmp.Or(from.fileAndLine, from.name),
 	}
-	return shown
 }
 
 // settingsText puts the value last, since a command or a rule can be long.

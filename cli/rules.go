@@ -2,7 +2,6 @@ package cli
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 
 	"github.com/urfave/cli/v2"
@@ -103,8 +102,3 @@ func readUserRules(c *cli.Context) ([]diagnose.UserRule, error) {
 	}
 	return append(userRules, appliedTo(c).inlineRules...), nil
 }
-
-// errorList is several errors, of which each is printed on a line of its own.
-type errorList []error
-
-func (l errorList) Error() string { return errors.Join(l...).Error() }

@@ -116,7 +116,8 @@ func (c processChange) filesSign() string {
 		position := fileOffsetFact{path: file.Path, offset: file.Offset}
 		isLog := file.FD == stdoutFD || file.FD == stderrFD || c.tracker.rules.patterns.logFile.Matches(file.Path)
 		if isLog {
-			isNew := c.tracker.remember(position) // Every log's position must be remembered, not only the first new one.
+			// Every log's position must be remembered, and not only the first new one.
+			isNew := c.tracker.remember(position)
 			writesLog = writesLog || isNew
 		} else if c.tracker.remember(position) && file.Offset > 0 {
 			text = "moves through " + file.Path

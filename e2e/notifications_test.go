@@ -56,7 +56,9 @@ assert os.environ["STEPWATCH_ATTEMPT"] == "2", "$(touch pwned)"`
 			exit := h.toldExit()
 			matches(t, exit.Summary, c.summary)
 			equal(t, "the exit code", exit.ExitCode, c.code)
-			equal(t, "the run directory", exit.Dir, h.latestRun().Dir)
+			run := h.latestRun()
+			equal(t, "the run directory", exit.Dir, run.Dir)
+			equal(t, "the state in the record", run.State, string(exit.Outcome))
 			h.shell(0, "! ls pwned")
 		})
 	}

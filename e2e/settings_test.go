@@ -23,6 +23,11 @@ error stop ^licence expired
 	// The node is checked before the start and after the failure. A check that calls probe does not call itself.
 	equal(t, "the checks", h.read("checks"), "checked\nchecked\n")
 
+	// A replay applies the rules that the run has stored, and not those of today's file.
+	h.write("other/stepwatch/config.toml", "inline-rules = 'error ignore licence'")
+	j = h.shell(0, "XDG_CONFIG_HOME=$PWD/other stepwatch analyze "+h.latestRun().Dir)
+	matches(t, j.stdout.String(), `The run came to the same outcome`, `forbids a restart`)
+
 	// Neither a trial of doctor's nor a run without the file starts the user's command.
 	h.run(0, "doctor", "--", "env")
 	h.run(0, "--config", "/dev/null", "true")

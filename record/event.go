@@ -59,8 +59,8 @@ type Event struct {
 	Slurm *SlurmJob `json:"slurm,omitempty"`
 	// Nodes comes with NodesJoined, and has the nodes that no earlier event of the run has listed.
 	Nodes []string `json:"nodes,omitempty"`
-	// Requeues comes with RunEnded, and means that stepwatch goes on to put the job back in Slurm's queue.
-	Requeues bool `json:"requeues,omitempty"`
+	// Outcome comes with RunEnded. If a requeue then fails, a second RunEnded corrects the first.
+	Outcome Outcome `json:"outcome,omitempty"`
 	// Slowdown comes with SlowedDown.
 	Slowdown *Slowdown `json:"slowdown,omitempty"`
 	// Warning comes with Warned, and is the kind of a warning that calls for a person.

@@ -186,7 +186,9 @@ func findRunEvidence(name string) ([]EvidenceFile, error) {
 		return files, nil
 	}
 	if run.ExitCode == nil {
-		return nil, &NoEvidenceError{run.Dir, "the run has had no incident and no long pause, and has no recorded end"}
+		const reason = "the run has had no incident and no long pause, and has no recorded end; " +
+			"if its job is hanging now, use stepwatch dump, or stepwatch restart to store the evidence"
+		return nil, &NoEvidenceError{run.Dir, reason}
 	}
 	return nil, &NoEvidenceError{run.Dir, "the run has had no incident and no long pause, and none was kept of its end"}
 }

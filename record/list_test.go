@@ -265,7 +265,11 @@ func TestStates(t *testing.T) {
 		{Cancelled, []Event{term}},
 		{OutOfTime, []Event{term, limit, exit(143)}},
 		{OutOfTime, []Event{term, limit}},
-		{Requeued, []Event{limit, {Kind: RunEnded, ExitCode: new(124), Requeues: true}}},
+		{"requeued", []Event{limit, {Kind: RunEnded, ExitCode: new(75), Outcome: OutcomeRequeued}}},
+		{"cordoned", []Event{
+			{Kind: RunEnded, ExitCode: new(75), Outcome: OutcomeRequeued},
+			{Kind: RunEnded, ExitCode: new(75), Outcome: OutcomeCordoned},
+		}},
 		{Dead, []Event{}},
 	} {
 		if run, _ := Read(h.add(storedRun{events: c.events})); run.State != c.want {

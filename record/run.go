@@ -46,9 +46,9 @@ type Run struct {
 	// of the last attempt.
 	decisions      int
 	endedUndecided bool
-	// requeued comes from the RunEnded event.
-	requeued bool
-	logID    fileID
+	// outcome comes from the RunEnded event. The first release did not store it.
+	outcome Outcome
+	logID   fileID
 }
 
 // Attempt is one start of the command.
@@ -153,7 +153,7 @@ func (r *Run) apply(e Event) {
 	case RunEnded:
 		r.Ended = e.Time
 		r.ExitCode = e.ExitCode
-		r.requeued = e.Requeues
+		r.outcome = e.Outcome
 	case Warned, Signalled, Stalled:
 		r.Notices = append(r.Notices, e)
 	case Decided:

@@ -12,16 +12,12 @@ import (
 
 // This file works out how a run stands at the moment at which it is read.
 
-// These states say how a run has ended. A Run has one of them in the place of Ended, which only a Status has.
+// The state of a Run that has ended is its Outcome, and never Ended, which only a Status has. These are the states that
+// can be told from a log without an outcome.
 const (
-	// Finished means exit code 0, and Failed any other code, unless one of the next three states applies. So Failed
-	// also stands for the outcomes of a stall and a cordon.
 	Finished = string(OutcomeFinished)
 	Failed   = string(OutcomeFailed)
-	// Requeued means that stepwatch has put the job back in Slurm's queue.
-	Requeued = string(OutcomeRequeued)
-	// OutOfTime means that Slurm's time limit has ended the run, and Cancelled that any other signal has. Both apply
-	// even if stepwatch was killed before it could record its exit.
+	// OutOfTime and Cancelled apply even if stepwatch was killed before it could record its exit.
 	OutOfTime = string(OutcomeTimeLimit)
 	Cancelled = string(OutcomeCancelled)
 	// Unreadable is the state of a run in a list whose log cannot be read.
@@ -53,8 +49,8 @@ func (r *Run) settleState() {
 	switch {
 	case slices.Contains(statesGoingOn, state):
 		r.State = state
-	case r.requeued:
-		r.State = Requeued
+	case r.outcome != "" && r.ExitCode != nil:
+		r.State = string(r.outcome)
 	case r.TimeLimit != "":
 		r.State = OutOfTime
 	case slices.ContainsFunc(r.Notices, tellsJobToEnd):

@@ -102,7 +102,8 @@ func listJobs(ids []string, detail Detail) ([]*Run, error) {
 		case err != nil:
 			return nil, fmt.Errorf("%w for job %s, but %w", ErrNoRunOfJob, id, err)
 		default:
-			return nil, fmt.Errorf(`%w for job %s; "stepwatch runs" lists your runs`, ErrNoRunOfJob, id)
+			const format = `%w for job %s, which may still be in the queue; "stepwatch runs" lists your runs`
+			return nil, fmt.Errorf(format, ErrNoRunOfJob, id)
 		}
 	}
 	return runs, nil

@@ -170,11 +170,25 @@ func writeIncidentFolder(folder string, incident Incident, stacksText string) er
 	return os.Rename(draft, folder)
 }
 
-// Close waits until all is written, but no longer than timeout.
+// Close ends the record. It waits until all is written, but no longer than timeout.
 func (w *Writer) Close(timeout time.Duration) {
 	close(w.tasks)
+	w.await(w.done, timeout)
+}
+
+// Flush waits until all is written so far, but no longer than timeout.
+func (w *Writer) Flush(timeout time.Duration) {
+	flushed := make(chan struct{})
+	w.Enqueue(func() error {
+		close(flushed)
+		return nil
+	})
+	w.await(flushed, timeout)
+}
+
+func (w *Writer) await(written <-chan struct{}, timeout time.Duration) {
 	select {
-	case <-w.done:
+	case <-written:
 	case <-time.After(timeout):
 		w.warn(errors.New("the disk does not answer"))
 	}

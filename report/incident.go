@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"stepwatch/diagnose"
@@ -81,7 +82,7 @@ func Incident(incident record.Incident, runDir string) string {
 	if incident.Work != "" {
 		w.row("working", "%s", incident.Work)
 	}
-	for _, note := range incident.Notes {
+	for _, note := range notesOf(incident) {
 		w.row("note", "%s", note)
 	}
 	for _, survivor := range firstN(incident.Survivors, maxListLength) {
@@ -106,6 +107,20 @@ func Incident(incident record.Incident, runDir string) string {
 		w.row("report", "stepwatch report %s", Quote(runDir))
 	}
 	return w.String()
+}
+
+// notesOf returns the notes of an incident's diagnosis, as far as they fit its trigger.
+func notesOf(incident record.Incident) []string {
+	trigger := diagnose.Trigger(incident.Trigger)
+	switch {
+	case trigger == diagnose.TriggerRequested: // The diagnosis may be that of a healthy job, which needs no remedy.
+		return []string{"this cause holds only if the job was stalled when you asked for the restart"}
+	case trigger == diagnose.TriggerIdle && incident.Step == nil && !incident.StepsUnknown:
+		const hint = "if the job was still starting, raise --startup-timeout; " +
+			"if it was already training, show stepwatch its steps, as with --progress-regex"
+		return append(slices.Clone(incident.Notes), hint)
+	}
+	return incident.Notes
 }
 
 // Rescue says in one line what has come of a rescue.

@@ -121,7 +121,7 @@ func TestTrouble(t *testing.T) {
 			t.Errorf("the page of a run with the trouble %q, or with a warning, says that nothing went wrong", want)
 		}
 	}
-	for _, state := range []string{record.Running, record.Cancelled, record.Requeued} {
+	for _, state := range []string{record.Running, record.Cancelled, "requeued"} {
 		wantText(t, strings.Join(Trouble(&record.Run{State: state}), " "), "")
 	}
 }

@@ -26,7 +26,7 @@ func describeSlowdown(run *record.Run, attempt record.Attempt, slowdown record.S
 
 // notesOnAttempt returns the lines that follow an attempt, in the text and on the page.
 func notesOnAttempt(run *record.Run, attempt record.Attempt) []attemptNote {
-	notes := notesOnParts(attempt)
+	notes := append(notesOnParts(attempt), notesOnObservedStalls(run, attempt)...)
 	for _, slowdown := range attempt.Slowdowns {
 		notes = append(notes, attemptNote{Label: "slowdown", Text: describeSlowdown(run, attempt, slowdown)})
 	}

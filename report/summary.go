@@ -87,7 +87,10 @@ const (
 )
 
 // troubleStates are the ends of a run for which nobody has asked.
-var troubleStates = []string{record.Failed, record.Dead, record.OutOfTime, record.Unreadable}
+var troubleStates = []string{
+	record.Failed, string(record.OutcomeStalled), string(record.OutcomeCordoned), record.OutOfTime, record.Dead,
+	record.Unreadable,
+}
 
 // Trouble names each reason why a person should look at a run. It is empty if all went well.
 func Trouble(run *record.Run) []string {

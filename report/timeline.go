@@ -49,9 +49,9 @@ func recordedSeconds(run *record.Run) float64 {
 // timeline divides a run into periods. Each start-up but the first counts as restarting, because a failure has made
 // it necessary.
 func timeline(run *record.Run) []period {
-	failures := map[int]record.Incident{} // The key is the number of the attempt that the incident has ended.
+	failures := map[int]record.Incident{} // The key is the number of the attempt whose progress the incident has ended.
 	for _, incident := range run.Incidents {
-		if incident.Action != record.ActionNone {
+		if incident.Action != record.ActionNone || isObservedStall(incident) && !hasGoneOn(run, incident) {
 			failures[incident.Attempt] = incident
 		}
 	}

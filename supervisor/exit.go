@@ -188,14 +188,18 @@ func (r *run) exitNotification(e ending) notification {
 	}
 }
 
-// finish runs the --on-exit command, and requeues the job if that is planned. The record is complete by now, so the
-// command can read it. The requeue comes last, since Slurm then ends stepwatch and the reader of its output.
+// finish runs the --on-exit command, and requeues the job if that is planned. The requeue comes last, since Slurm then
+// ends stepwatch and the reader of its output.
 func (r *run) finish(e ending) {
+	if r.config.Commands.OnExit == "" && !e.requeues {
+		return
+	}
+	r.record.Flush(flushTimeout) // The command may read the record.
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	defer r.log.flush()
+	// The loop is over, and no attempt is current any more, so the commands may call warn from their goroutines.
 	var commands sync.WaitGroup
-	start := func(n notification) { commands.Go(func() { r.notify(ctx, n, r.log.warn) }) }
+	start := func(n notification) { commands.Go(func() { r.notify(ctx, n, r.warn) }) }
 	startOnExit := func() {
 		// An agent without a leader has seen only its own node, and the job may have many such agents.
 		if r.config.Commands.OnExit != "" && !r.isLeaderlessAgent() {
@@ -208,10 +212,11 @@ func (r *run) finish(e ending) {
 		r.awaitCommands(&commands, cancel, time.After(r.requeueDelay()))
 		r.log.flush()
 		if err := r.runRequeue(); err != nil {
-			r.log.warn(err.Error())
+			r.warn(err.Error())
 			e.requeues = false
 			e.requeueProblem = err.Error()
 			e.cancelled = r.cancelled
+			r.recordOutcome(e.outcome())
 			startOnExit()
 			// After a cordon, --on-incident has already run.
 			if r.requeue.Exclude == "" && !r.cancelled {

@@ -30,13 +30,23 @@ func (r *run) openRecord() {
 	r.record.Enqueue(evidence.PrepareEncoding)
 }
 
-func (r *run) closeRecord() {
+// recordEnd adds the last events to the record, which is closed later.
+func (r *run) recordEnd(outcome record.Outcome) {
 	if err := r.config.Cluster.Node.Stdout.Lost(); err != nil {
 		r.warn("some of the job's output could not be written: " + err.Error())
 	}
 	r.guardReporting("listing the nodes", r.recordNewNodes)
-	requeues := r.requeue != nil && !r.cancelled
-	r.record.Append(record.Event{Kind: record.RunEnded, ExitCode: r.exitCode, Requeues: requeues})
+	r.recordOutcome(outcome)
+}
+
+func (r *run) recordOutcome(outcome record.Outcome) {
+	if r.exitCode == nil { // This is an agent whose leader is back, so the job goes on.
+		outcome = ""
+	}
+	r.record.Append(record.Event{Kind: record.RunEnded, ExitCode: r.exitCode, Outcome: outcome})
+}
+
+func (r *run) closeRecord() {
 	r.record.Close(flushTimeout)
 	r.log.flush()
 }

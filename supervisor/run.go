@@ -141,8 +141,9 @@ func (r *run) lead(nodes nodes) (exitCode int, over bool) {
 	defer nodes.Close(exitCode)
 	r.addRequeue(&end)
 	r.cancel()
-	r.closeRecord()
+	r.recordEnd(end.outcome())
 	r.finish(end)
+	r.closeRecord()
 	return exitCode, r.exitCode != nil
 }
 
