@@ -162,11 +162,11 @@ func TestDoctor(t *testing.T) {
 	t.Parallel()
 	t.Run("with GPUs", func(t *testing.T) {
 		h := quickTest(t).withFakeDriver("")
-		equal(t, "what works", h.passingDoctorChecks(), "stacks hook nvml cuda records")
+		equal(t, "what works", h.passingDoctorChecks(), "stacks hook nvml cuda records settings")
 	})
 	t.Run("without Python, a PTX compiler or a state folder", func(t *testing.T) {
 		h := quickTest(t).withFakeDriver("no-jit").withEnv("XDG_STATE_HOME=/proc")
-		equal(t, "what works", h.passingDoctorChecks("--python", "no-such"), "stacks nvml")
+		equal(t, "what works", h.passingDoctorChecks("--python", "no-such"), "stacks nvml settings")
 	})
 	t.Run("under Slurm", func(t *testing.T) {
 		j := slowTest(t).runInSlurm(1, `

@@ -112,10 +112,13 @@ func Incident(incident record.Incident, runDir string) string {
 // notesOf returns the notes of an incident's diagnosis, as far as they fit its trigger.
 func notesOf(incident record.Incident) []string {
 	trigger := diagnose.Trigger(incident.Trigger)
+	// A known wait, as for a lock or for other ranks, explains a stall better than missing steps do.
+	isUnexplained := (incident.Cause == diagnose.RankStuck || incident.Cause == diagnose.Unknown) &&
+		!incident.HasWaitingRanks()
 	switch {
 	case trigger == diagnose.TriggerRequested: // The diagnosis may be that of a healthy job, which needs no remedy.
 		return []string{"this cause holds only if the job was stalled when you asked for the restart"}
-	case trigger == diagnose.TriggerIdle && incident.Step == nil && !incident.StepsUnknown:
+	case trigger == diagnose.TriggerIdle && incident.Step == nil && !incident.StepsUnknown && isUnexplained:
 		const hint = "if the job was still starting, raise --startup-timeout; " +
 			"if it was already training, show stepwatch its steps, as with --progress-regex"
 		return append(slices.Clone(incident.Notes), hint)

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"stepwatch/diagnose"
 	"stepwatch/record"
 )
 
@@ -24,7 +25,7 @@ func TestObservedStallIsLostTimeUnlessTheJobGoesOn(t *testing.T) {
 		attempt := record.Attempt{
 			Number: 1, Started: start, FirstStep: at(1), LastStepAt: c.lastStepAt, Ended: at(60), ExitCode: new(0),
 		}
-		stall := record.Incident{Attempt: 1, Time: at(15), Trigger: "idle", QuietSeconds: 300, Action: record.ActionNone}
+		stall := record.Incident{Attempt: 1, Time: at(15), QuietSeconds: 300, Action: record.ActionNone}
 		run := &record.Run{
 			Started: start, Ended: at(60), State: c.state, ExitCode: new(0),
 			Attempts: []record.Attempt{attempt}, Incidents: []record.Incident{stall},
@@ -41,13 +42,16 @@ func TestObservedStallIsLostTimeUnlessTheJobGoesOn(t *testing.T) {
 func TestIncidentSaysWhatItsCauseCannotShow(t *testing.T) {
 	requested := record.Incident{Trigger: "requested", Step: new(int64(5))}
 	requested.Notes = []string{"check the links"}
-	if text := Incident(requested, ""); strings.Contains(text, "links") || !strings.Contains(text, "only if the job was") {
+	text := Incident(requested, "")
+	if strings.Contains(text, "links") || !strings.Contains(text, "only if the job was") {
 		t.Errorf("a restart on request gives:\n%s", text)
 	}
+	stuck := diagnose.Diagnosis{Cause: diagnose.RankStuck}
 	for incident, wantsHint := range map[*record.Incident]bool{
-		{Trigger: "idle"}:                      true,
-		{Trigger: "idle", Step: new(int64(5))}: false,
-		{Trigger: "crashed"}:                   false,
+		{Trigger: "idle", Diagnosis: stuck}:                                    true,
+		{Trigger: "idle", Diagnosis: stuck, Step: new(int64(5))}:               false,
+		{Trigger: "idle", Diagnosis: diagnose.Diagnosis{Cause: diagnose.Lock}}: false,
+		{Trigger: "crashed", Diagnosis: stuck}:                                 false,
 	} {
 		if text := Incident(*incident, ""); strings.Contains(text, "--startup-timeout") != wantsHint {
 			t.Errorf("%+v gives:\n%s", incident, text)

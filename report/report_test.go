@@ -96,7 +96,8 @@ func TestLostTime(t *testing.T) {
 	run := runWithOneHang(2)
 	run.Incidents[0].QuietSeconds = 60 // An evaluation went on for four minutes after the last step.
 	wantText(t, formatLostTime(run), "6m0s (6%)")
-	run.Incidents[0].Action = record.ActionNone
+	run.Incidents[0].Action = record.ActionNone // The stall is only observed, and the job gets over it.
+	run.Attempts[0].LastStepAt = run.Incidents[0].Time.Add(1)
 	wantText(t, formatLostTime(run), "5m0s (5%)")
 	run.Attempts[1] = record.Attempt{Number: 2, Started: atMinute(56)} // This attempt sends no heartbeats.
 	wantText(t, formatLostTime(run), "1m0s (1%)")

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"stepwatch/diagnose"
 	"stepwatch/record"
 )
 
@@ -86,7 +87,11 @@ func (r *run) currentStatus() record.Status {
 	case status.Step != nil || a.survey.Visibility.InTrainingLoop:
 		status.State = record.Running
 	}
-	if left, due := r.machine.TimeLeft(); due {
+	activity := diagnose.Idle
+	if r.incidents.JobIsWorking() {
+		activity = diagnose.Working
+	}
+	if left, due := r.machine.TimeLeft(activity); due {
 		status.ActionInSeconds = new(left.Seconds())
 	}
 	return status

@@ -6,6 +6,7 @@ package doctor
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -100,7 +101,7 @@ func checkKernelLog() Result {
 func checkStateDir() Result {
 	dir, err := record.StateDir()
 	if err == nil {
-		path := filepath.Join(dir, ".doctor")
+		path := filepath.Join(dir, ".doctor-"+rand.Text()) // Doctors on many nodes may share the folder.
 		err = guard.WithTimeout(checkTimeout, os.ErrDeadlineExceeded, func() error {
 			return cmp.Or(record.WriteAtomically(path, nil), os.Remove(path))
 		})

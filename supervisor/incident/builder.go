@@ -119,6 +119,9 @@ func (b *Builder) Warning(detection machine.Detection) record.Incident {
 	return withDetection(b.draft, detection)
 }
 
+// JobIsWorking reports whether the job is in a quiet period whose last look has found work.
+func (b *Builder) JobIsWorking() bool { return b.lastWork.Activity == diagnose.Working }
+
 // WorkingRank returns the rank that the last look found at work. If the look found none, it returns the first rank that
 // waits for no other, or else any rank. The result is nil if the look has seen no rank.
 func (b *Builder) WorkingRank() *diagnose.WorkingRank {

@@ -193,9 +193,9 @@ func (m *Machine) deadlines() []deadline {
 // Quiet returns the time since the last progress, or since the deadlines last began again.
 func (m *Machine) Quiet() time.Duration { return m.state.Clock - m.state.Watch.ProgressAt }
 
-// TimeLeft returns the time until a job that is idle from now on would be ended. due is false if it never would.
-func (m *Machine) TimeLeft() (left time.Duration, due bool) {
-	trigger, left := m.NextDeadline(diagnose.Idle)
+// TimeLeft returns the time until a job that keeps an activity would be ended. due is false if it never would.
+func (m *Machine) TimeLeft(activity diagnose.Activity) (left time.Duration, due bool) {
+	trigger, left := m.NextDeadline(activity)
 	return left, trigger != "" && !m.onlyObserves()
 }
 
