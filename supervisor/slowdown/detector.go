@@ -49,6 +49,9 @@ type Detector struct {
 	// latest is the last reading. lastStep is the reading with which the current interval has begun, or is zero.
 	latest, lastStep reading
 	recent           recentIntervals
+	// samples come from the current interval. They count only if that interval does, or else an evaluation that is left
+	// out of the rate would also excuse the rate.
+	samples []diagnose.ProfileSample
 	// windowsOfBar counts the windows since the current progress bar has begun.
 	windowsOfBar int
 
@@ -111,7 +114,9 @@ func (d *Detector) Observe(now time.Time, counts Counts) Change {
 	}
 
 	latest := interval{from: d.lastStep, to: d.latest}
+	samples := d.samples
 	d.lastStep = d.latest
+	d.samples = nil
 	if !latest.isMeasurable() || latest.steps() == 0 {
 		return Change{}
 	}
@@ -119,6 +124,11 @@ func (d *Detector) Observe(now time.Time, counts Counts) Change {
 	d.recent.add(latest)
 	if !isOnlyTraining {
 		return Change{}
+	}
+	if d.suspected != nil {
+		for _, sample := range samples {
+			d.suspected.profile.Add(sample)
+		}
 	}
 	h := d.historyOf(latest.stepKind())
 	if !h.add(latest, d.windowLength) {
@@ -266,11 +276,7 @@ func (d *Detector) WantsSample() (period time.Duration, wanted bool) {
 }
 
 // AddSample takes a sample that WantsSample has asked for.
-func (d *Detector) AddSample(sample diagnose.ProfileSample) {
-	if d.suspected != nil {
-		d.suspected.profile.Add(sample)
-	}
-}
+func (d *Detector) AddSample(sample diagnose.ProfileSample) { d.samples = append(d.samples, sample) }
 
 // UsualRate returns the rate that the current steps are compared with, or 0 if the run has held no rate yet.
 func (d *Detector) UsualRate() float64 {

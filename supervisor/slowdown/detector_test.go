@@ -204,6 +204,14 @@ func TestSlowdownsAreFound(t *testing.T) {
 			j.train(2*minute, second)
 			j.step(6*minute, second)
 		}, 4, 90 * minute},
+		"between evaluations of a few slow batches": {second, func(j *job) {
+			j.trainWaiting(5*second, 2*second, second)
+			j.repeat(8*second, func(int) {
+				j.spend(2*second, "evaluate")
+				j.loadBatch()
+			})
+			j.step(2*second, second)
+		}, 3, 30 * minute},
 		"between evaluations and saves": {second, func(j *job) {
 			j.trainWaiting(40*second, 2*second, second)
 			j.evaluate(minute, "evaluate")
