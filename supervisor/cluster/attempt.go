@@ -12,7 +12,7 @@ import (
 	"stepwatch/supervisor/node"
 )
 
-// Attempt is one start of the job on all nodes. It is safe for concurrent use. status.go has its progress, look.go its
+// Attempt is one start of the job on all nodes. It is safe for concurrent use. poll.go has its progress, look.go its
 // looks, topology.go its start and kill, and health.go its probes.
 type Attempt struct {
 	leader *Leader
@@ -105,7 +105,7 @@ func (a *Attempt) AwaitResult() AttemptResult {
 	for _, m := range l.membersFor(l.membership.Members()) {
 		ending := diagnose.NodeEnding{
 			Name:                     m.nodeName(),
-			LauncherOnly:             !m.isAgent() && l.membership.HasInnerAgents(),
+			LauncherOnly:             l.runsOnlyLauncher(m),
 			ClockSkew:                m.clockSkew,
 			LauncherStep:             m.state.Identity.SlurmStep,
 			Failed:                   m.state.Failed(),

@@ -59,7 +59,7 @@ func mergeHealth(members []*member, lostNodes []string) host.Report {
 		if fatal.Found() && !health.Fault().Found() { // The agent has ended before its node could be probed.
 			merged.Checks = append(merged.Checks, unhealthy(m.nodeName(), "watch", "fatal", fatal.String()))
 		}
-		// Agents that share a node may report the same GPU. The most telling report is kept.
+		// Agents that share a node may report the same GPU. An unhealthy verdict wins, and an unknown one loses.
 		for _, gpu := range health.GPUs {
 			gpu.Host = m.nodeName()
 			key := gpuKey{node: gpu.Host, uuid: gpu.UUID}

@@ -29,7 +29,7 @@ type Leader struct {
 	// leaderExited is set in the Leaderless topology. It reports whether the real leader is known to have exited.
 	leaderExited func() bool
 
-	// contact gets its addresses under listening, and does not change afterwards.
+	// contact gets its addresses within listening.Do, and does not change afterwards.
 	contact   Contact
 	listening sync.Once
 	// limitingHeap calls limitHeapGrowth when the first agent tells how large the job is.
@@ -134,6 +134,17 @@ func (l *Leader) Signal(sig syscall.Signal) bool {
 		l.send(agents, signalOrder(node.SignalCall{Call: attempt.newCall(), Signal: sig}))
 	}
 	return true
+}
+
+// NodeNames returns the node of each member, the leader included. Members that share a node repeat its name.
+func (l *Leader) NodeNames() []string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var names []string
+	for _, m := range l.membership.Members() {
+		names = append(names, m.Identity.Node)
+	}
+	return names
 }
 
 // ReplaceNodes leaves bad nodes out of later attempts if spares can replace them, and reports whether it did.

@@ -12,8 +12,8 @@ import (
 	"stepwatch/supervisor/transport"
 )
 
-// member is the leader's way to one stepwatch, with what that stepwatch has reported. Leader.mu guards all fields but
-// dismissal.
+// member holds the leader's connection to one stepwatch, and what that stepwatch has reported. Leader.mu guards all
+// fields but dismissal.
 type member struct {
 	// state belongs to the membership. Its ID and Identity may be read without the lock.
 	state *membership.Member
@@ -91,7 +91,14 @@ func (l *Leader) selectMembers(choose func(*membership.Roster) []*membership.Mem
 	return l.membersFor(choose(l.membership))
 }
 
-// allDone needs Leader.mu.
+// runsOnlyLauncher reports whether a member is the leader's own node, whose command only starts the inner agents. The
+// caller must hold l.mu.
+func (l *Leader) runsOnlyLauncher(m *member) bool {
+	return !m.isAgent() && l.membership.HasInnerAgents()
+}
+
+// allDone reports whether the leader has nothing more to wait for from any of the members. The caller must hold
+// Leader.mu.
 func allDone(members []*member) bool {
 	return !slices.ContainsFunc(members, func(m *member) bool { return !m.state.NothingToAwait() })
 }

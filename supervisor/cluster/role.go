@@ -14,7 +14,7 @@ import (
 const AgentFlag = launcher.AgentFlag
 
 var errUnreadableContact = errors.New(
-	"cannot read " + launcher.ContactVariable + "; is the outer stepwatch of another version?")
+	"cannot read " + launcher.ContactVariable + "; use the same version of stepwatch inside and outside the launcher")
 
 // Role is where this process stands among the stepwatches of a job.
 type Role struct {

@@ -81,7 +81,7 @@ func TestFindRoleSaysWhatIsWrong(t *testing.T) {
 		{nodes: 2, nodeRank: 2, want: "needs a --node-rank from 0 to 1"},
 		{nodes: 2, nodeRank: 1, want: "needs --leader"},
 		{environment: SecretVariable + "=short", want: "too short"},
-		{environment: secondOfFourTasks + launcher.ContactVariable + "=[", want: "another version"},
+		{environment: secondOfFourTasks + launcher.ContactVariable + "=[", want: "the same version"},
 	}
 	for _, c := range cases {
 		t.Run(c.want, func(t *testing.T) {

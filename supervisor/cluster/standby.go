@@ -56,7 +56,8 @@ func OnlyHostStandby(key string) error { return node.OnlyHostStandby(standbyAddr
 // StartNextCold keeps the next attempt from using the standbys.
 func (l *Leader) StartNextCold() { l.nextIsCold.Store(true) }
 
-// hostStandbys is called before the first launch.
+// hostStandbys makes this process the host of its node's standby, or starts the Slurm step that has a host on each
+// node. It is called before the first launch.
 func (l *Leader) hostStandbys() {
 	if !l.config.WarmRestart {
 		return
@@ -67,12 +68,11 @@ func (l *Leader) hostStandbys() {
 		l.atClose(node.HostStandby(standbyAddress(key)))
 		return
 	}
-	ctx, cancel := context.WithCancel(context.Background())
 	input, inputEnd, err := os.Pipe()
 	if err != nil {
-		cancel()
 		return
 	}
+	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan struct{})
 	guard.Go("keeping the standbys' Slurm step", func() {
 		defer close(ended)

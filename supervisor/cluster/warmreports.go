@@ -31,7 +31,7 @@ func (l *Leader) mergeWarmReports(members []*member) WarmUpdate {
 	var seen []string
 	for _, m := range members {
 		report := m.reports.status.Progress.Warm
-		if !report.Applies || !m.isAgent() && l.membership.HasInnerAgents() {
+		if !report.Applies || l.runsOnlyLauncher(m) {
 			continue
 		}
 		prefix := ""

@@ -22,9 +22,6 @@ func (a *Attempt) askClients(
 	ctx context.Context, topic string, shouldAsk func(heartbeat.Client) bool,
 ) map[int]heartbeat.Answer {
 	answers := map[int]heartbeat.Answer{}
-	if a.beats == nil {
-		return answers
-	}
 	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
 	for pid, text := range a.beats.Ask(ctx, topic, shouldAsk) {
@@ -48,9 +45,9 @@ func (a *Attempt) warnOfBadAnswer(pid int, problem error) {
 	})
 }
 
-// ask asks the Python processes for what cannot be read from outside, and returns their states by pid. If the stack
-// reader has failed to read a process's Python stacks, ask also puts the stacks from the hook into that snapshot.
-func (a *Attempt) ask(ctx context.Context, snapshots []stacks.Process) map[int]diagnose.PythonState {
+// askPythonStates asks the Python processes for what cannot be read from outside, and returns their states by pid. If
+// the stack reader has failed to read a process's Python stacks, the stacks from the hook go into that snapshot.
+func (a *Attempt) askPythonStates(ctx context.Context, snapshots []stacks.Process) map[int]diagnose.PythonState {
 	snapshotByPID := map[int]*stacks.Process{}
 	for i := range snapshots {
 		snapshotByPID[snapshots[i].PID] = &snapshots[i]
@@ -74,7 +71,7 @@ func (a *Attempt) ask(ctx context.Context, snapshots []stacks.Process) map[int]d
 	for pid, answer := range answers {
 		stateByPID[pid] = answer.State
 	}
-	for pid, published := range a.pageStates() {
+	for pid, published := range a.beats.pageStates() {
 		snapshot := snapshotByPID[pid]
 		if snapshot == nil {
 			continue
@@ -126,13 +123,6 @@ func confirmsReturns(snapshot *stacks.Process, assumesHeldGIL bool) bool {
 		}
 	}
 	return false
-}
-
-func (a *Attempt) pageStates() map[int]heartbeat.PageState {
-	if a.beats == nil {
-		return nil
-	}
-	return a.beats.server.PageStates()
 }
 
 // lacksPythonStacks reports whether the stack reader has had a problem, and has found no Python frame in the main

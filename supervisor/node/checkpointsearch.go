@@ -28,11 +28,11 @@ func checkpointFoldersOf(program inspect.Program) []string {
 	folders := []string{program.WorkingDir}
 	for _, arg := range program.Args[min(len(program.Args), 1):] {
 		value := arg[strings.Index(arg, "=")+1:]
-		if filepath.IsAbs(value) || strings.HasPrefix(value, "../") {
-			if !filepath.IsAbs(value) {
-				value = filepath.Join(program.WorkingDir, value)
-			}
+		switch {
+		case filepath.IsAbs(value):
 			folders = append(folders, value)
+		case strings.HasPrefix(value, "../"):
+			folders = append(folders, filepath.Join(program.WorkingDir, value))
 		}
 	}
 	for _, file := range program.FilesBeingWritten {

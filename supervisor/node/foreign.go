@@ -31,10 +31,10 @@ func SampleUnsupervised(ctx context.Context, pids []int) (diagnose.Sample, error
 		snapshots: inspector.Stacks(ctx, all),
 		states:    map[int]diagnose.PythonState{},
 	}
-	evidence := reading.evidence(ctx, &inspector, newCensus(0), findNCCLAddress(ctx, &inspector, all))
-	numberRanksAsListed(evidence, pids)
-	evidence.LocalSize = 0 // The user may have left some ranks out.
-	return evidence, nil
+	sample := reading.toSample(ctx, &inspector, newCensus(0), findNCCLAddress(ctx, &inspector, all))
+	numberRanksAsListed(sample, pids)
+	sample.LocalSize = 0 // The user may have left some ranks out.
+	return sample, nil
 }
 
 // findNCCLAddress returns the address of NCCL's status service, for processes that stepwatch has not started.
@@ -49,18 +49,18 @@ func findNCCLAddress(ctx context.Context, inspector *inspect.Inspector, processe
 
 // numberRanksAsListed makes ranks of processes that the user has listed one by one, in the order of that list. It does
 // nothing if the processes have ranks of their own.
-func numberRanksAsListed(evidence diagnose.Sample, pids []int) {
+func numberRanksAsListed(sample diagnose.Sample, pids []int) {
 	ranks := 0
-	for _, p := range evidence.Processes {
+	for _, p := range sample.Processes {
 		if p.Rank != launcher.NoRank {
 			ranks++
 		}
 	}
-	onlyFallbackRank := ranks == 1 && evidence.WorldSize == 0
+	onlyFallbackRank := ranks == 1 && sample.WorldSize == 0
 	if !onlyFallbackRank || len(pids) < 2 {
 		return
 	}
-	for i, p := range evidence.Processes {
-		evidence.Processes[i].Rank = slices.Index(pids, p.PID) // A descendant gets -1, which is launcher.NoRank.
+	for i, p := range sample.Processes {
+		sample.Processes[i].Rank = slices.Index(pids, p.PID) // A descendant gets -1, which is launcher.NoRank.
 	}
 }

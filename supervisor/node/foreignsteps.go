@@ -1,6 +1,7 @@
 package node
 
-// This file watches the steps of a Slurm job that was started without stepwatch, for a few seconds.
+// This file watches a Slurm job that was started without stepwatch, for a few seconds. In this file a step is a Slurm
+// step, which is one call of srun or the batch script, and no training step.
 
 import (
 	"context"
@@ -19,11 +20,11 @@ import (
 )
 
 const (
-	// stepLooks is how often the steps are sampled. The first look has nothing to be compared with, and at the second
-	// a polling loop may still be at a line that is new.
-	stepLooks = 3
-	// stepLookPause is the time between two looks.
-	stepLookPause = 2 * time.Second
+	// slurmStepLooks is how often the steps are sampled. The first look has nothing to be compared with, and at the
+	// second a polling loop may still be at a line that is new.
+	slurmStepLooks = 3
+	// slurmStepLookPause is the time between two looks.
+	slurmStepLookPause = 2 * time.Second
 )
 
 // ForeignStep is the part of a Slurm step that runs on this node.
@@ -41,9 +42,9 @@ func WatchSteps(
 	ctx context.Context, rules *diagnose.Rules, steps []ForeignStep, lastStart time.Time, askNCCL bool,
 ) []diagnose.StepReport {
 	var inspector inspect.Inspector
-	watchers := make([]*stepWatcher, len(steps))
+	watchers := make([]*slurmStepWatcher, len(steps))
 	for i, step := range steps {
-		watchers[i] = &stepWatcher{step: step, census: newCensus(0), tracker: rules.NewWorkTracker()}
+		watchers[i] = &slurmStepWatcher{step: step, census: newCensus(0), tracker: rules.NewWorkTracker()}
 		watchers[i].report.Step = step.Name
 	}
 	for look := 1; ; look++ {
@@ -53,13 +54,13 @@ func WatchSteps(
 		}
 		snapshots := inspector.Stacks(ctx, all)
 		readAt := time.Now()
-		isLast := look == stepLooks || readAt.Add(stepLookPause).After(lastStart)
+		isLast := look == slurmStepLooks || readAt.Add(slurmStepLookPause).After(lastStart)
 		for _, watcher := range watchers {
 			count := len(watcher.processes)
 			watcher.observe(ctx, &inspector, snapshots[:count:count], readAt, askNCCL && isLast)
 			snapshots = snapshots[count:]
 		}
-		if isLast || !guard.Sleep(ctx, stepLookPause) {
+		if isLast || !guard.Sleep(ctx, slurmStepLookPause) {
 			break
 		}
 	}
@@ -70,20 +71,20 @@ func WatchSteps(
 	return reports
 }
 
-// stepWatcher holds what one look at a step leaves for the next.
-type stepWatcher struct {
+// slurmStepWatcher holds what one look at a step leaves for the next.
+type slurmStepWatcher struct {
 	step    ForeignStep
 	census  *census
 	tracker *diagnose.WorkTracker
 	// processes are those of the current look.
 	processes []proc.Process
-	// sources only reads the ranks' source files, and loops is what it has found in them at the last look.
-	sources surveyor
-	loops   loopVariables
-	report  diagnose.StepReport
+	sources   sourceFiles
+	// loops holds the training loops that the last look has found.
+	loops  loopVariables
+	report diagnose.StepReport
 }
 
-func (w *stepWatcher) listProcesses() []proc.Process {
+func (w *slurmStepWatcher) listProcesses() []proc.Process {
 	var roots []proc.Process
 	for _, root := range w.step.Roots {
 		if current, err := proc.Find(root.PID); err == nil && current.Start == root.Start {
@@ -100,7 +101,7 @@ func isPartOfStepwatch(p proc.Process) bool {
 	return p.Name == "stepwatch" || strings.HasPrefix(p.Name, "sw-")
 }
 
-func (w *stepWatcher) observe(
+func (w *slurmStepWatcher) observe(
 	ctx context.Context, inspector *inspect.Inspector, snapshots []stacks.Process, readAt time.Time, askNCCL bool,
 ) {
 	var ncclAddress string
@@ -114,7 +115,7 @@ func (w *stepWatcher) observe(
 		clients:   likelyClients(programs, snapshots, w.step.Tasks),
 		states:    map[int]diagnose.PythonState{},
 	}
-	sample := reading.evidence(ctx, inspector, w.census, ncclAddress)
+	sample := reading.toSample(ctx, inspector, w.census, ncclAddress)
 	sample.Time = readAt
 	w.notePrograms(programs, sample.Processes)
 	w.noteLoops(sample.Processes)
@@ -124,25 +125,21 @@ func (w *stepWatcher) observe(
 }
 
 // noteLoops finds out whether the training loop of a rank has advanced since the last look.
-func (w *stepWatcher) noteLoops(processes []stacks.Process) {
-	var threads []threadWithRoot
+func (w *slurmStepWatcher) noteLoops(processes []stacks.Process) {
+	var threads []threadOfProcess
 	for _, p := range processes {
 		if p.Rank != launcher.NoRank {
 			frames := slices.Clone(p.MainThread().Frames) // The reading may outlast its timeout.
-			threads = append(threads, threadWithRoot{id: p.PID, frames: frames, process: procfs.Process(p.PID)})
+			threads = append(threads, threadOfProcess{id: p.PID, frames: frames, process: procfs.Process(p.PID)})
 		}
 	}
 	loops := guard.WithTimeout(sourceTimeout, nil, func() loopVariables { return w.sources.findTrainingLoops(threads) })
-	for id, variables := range loops {
-		if before, wasSeen := w.loops[id]; wasSeen && !slices.Equal(before, variables) {
-			w.report.LoopAdvanced = true
-		}
-	}
+	w.report.LoopAdvanced = w.report.LoopAdvanced || loops.advancedSince(w.loops)
 	w.loops = loops
 }
 
 // notePrograms adds to the report what kind of program the step runs. snapshots runs parallel to programs.
-func (w *stepWatcher) notePrograms(programs []inspect.Program, snapshots []stacks.Process) {
+func (w *slurmStepWatcher) notePrograms(programs []inspect.Program, snapshots []stacks.Process) {
 	tasks, otherRanks := 0, 0
 	for i, program := range programs {
 		w.report.UsesFramework = w.report.UsesFramework || program.Framework() != "" || snapshots[i].CUDA

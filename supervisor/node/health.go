@@ -22,7 +22,7 @@ func (n *Node) Check(ctx context.Context) host.Report {
 // Probe frees the shared memory of a failed attempt, and checks the node. cause is the cause of the failure, and
 // stepped means that the attempt has made a step.
 func (a *Attempt) Probe(ctx context.Context, cause diagnose.Cause, stepped bool) host.Report {
-	a.sharedMemory.removeLeftovers(ctx, pidsOfExits(a.processes.rankExits()))
+	a.sharedMemory.removeUnused(ctx, pidsOfExits(a.processes.rankExits()))
 	if a.config.OnlyLaunches {
 		return host.Report{}
 	}

@@ -40,12 +40,12 @@ func listenForHeartbeats(folder *privateFolder) (*heartbeats, error) {
 	return &heartbeats{path: path, server: server, abstractAddress: abstractAddress}, nil
 }
 
-// identifyGate bounds the threads that are taken up when hundreds of clients connect at once.
-var identifyGate = proc.NewThreadLimiter()
+// identifyLimiter bounds the threads that are taken up when hundreds of clients connect at once.
+var identifyLimiter = proc.NewThreadLimiter()
 
 // identifyClient reads what the server needs to find the rank of a process that has connected.
 func identifyClient(pid int) (identity heartbeat.Identity) {
-	identifyGate.Run(nil, func() {
+	identifyLimiter.Run(nil, func() {
 		process := procfs.Process(pid)
 		identity.Environ = process.Environ()
 		identity.Args = process.Args()
@@ -85,6 +85,13 @@ func (h *heartbeats) history() heartbeat.History {
 		return heartbeat.History{}
 	}
 	return h.server.History()
+}
+
+func (h *heartbeats) pageStates() map[int]heartbeat.PageState {
+	if h == nil {
+		return nil
+	}
+	return h.server.PageStates()
 }
 
 func (h *heartbeats) totals() heartbeat.Totals {

@@ -3,7 +3,6 @@ package node
 // This file finds out which GPU kernels the ranks of a stalled job are running, just before the job is killed.
 
 import (
-	"context"
 	"maps"
 	"slices"
 	"sync"
@@ -31,7 +30,7 @@ type kernelDumps struct {
 
 	// mu guards the fields below. It is held during the dumps, because the job may exit before they are parsed.
 	mu sync.Mutex
-	// triggeredAt is when the dumps began, or zero. The job's errors from then on are the work of the dumps.
+	// triggeredAt is when the dumps began, or zero. The dumps have caused the job's errors from then on.
 	triggeredAt time.Time
 	kernels     []diagnose.RankKernels
 }
@@ -76,9 +75,7 @@ func (k *kernelDumps) take(processes *jobProcesses) {
 	began := time.Now()
 	k.triggeredAt = began
 	k.kernels = guard.WithTimeout(dumpTimeout+dumpMargin, nil, func() []diagnose.RankKernels {
-		clients := processes.beats.clients()
-		all := processes.listWith(clients)
-		ranks := processes.census.update(all, processes.inspector.Environments(context.Background(), all), clients, nil)
+		all, ranks := processes.findRanks()
 		var pids []int
 		for _, p := range all {
 			pids = append(pids, p.PID)

@@ -25,9 +25,9 @@ type NaNLoss struct {
 	Checkpoint string
 }
 
-// nanLossFinder follows the job's latest series of losses that are NaN. Its mutex guards all fields.
+// nanLossFinder follows the job's latest series of losses that are NaN. mu guards all fields.
 type nanLossFinder struct {
-	sync.Mutex
+	mu sync.Mutex
 	// began identifies the series, and step is the node's step when the series was first seen.
 	began time.Time
 	step  *int64
@@ -40,8 +40,8 @@ type nanLossFinder struct {
 func (a *Attempt) pollNaNLoss() *NaNLoss {
 	series, found := a.output.lines.NaNLoss()
 	finder := &a.nanLoss
-	finder.Lock()
-	defer finder.Unlock()
+	finder.mu.Lock()
+	defer finder.mu.Unlock()
 	if found && !series.Began.Equal(finder.began) {
 		finder.began = series.Began
 		finder.step = a.progress.step()
@@ -53,8 +53,8 @@ func (a *Attempt) pollNaNLoss() *NaNLoss {
 			defer close(finder.searched)
 			search := func() string { return a.lastCheckpointBefore(series) }
 			checkpoint := guard.WithTimeout(fileServerTimeout, "", search)
-			finder.Lock()
-			defer finder.Unlock()
+			finder.mu.Lock()
+			defer finder.mu.Unlock()
 			finder.result = &NaNLoss{Step: step, FromStart: !series.FollowsFinite, Checkpoint: checkpoint}
 		})
 	}
@@ -64,9 +64,9 @@ func (a *Attempt) pollNaNLoss() *NaNLoss {
 // awaitNaNLoss lets the last status of an attempt report a loss that has stayed NaN until just before the end.
 func (a *Attempt) awaitNaNLoss() {
 	a.pollNaNLoss()
-	a.nanLoss.Lock()
+	a.nanLoss.mu.Lock()
 	searched := a.nanLoss.searched
-	a.nanLoss.Unlock()
+	a.nanLoss.mu.Unlock()
 	if searched != nil {
 		<-searched
 	}
@@ -118,7 +118,7 @@ func isNamedBefore(path string, firstNaNStep *int64) bool {
 func (a *Attempt) ownCheckpointFolders(found []restart.FoundCheckpoint) map[string]bool {
 	history := a.beats.history()
 	own := map[string]bool{}
-	fresh := map[string]bool{}
+	writtenTo := map[string]bool{}
 	for _, client := range a.beats.clients() {
 		if client.LastWritten != "" {
 			own[filepath.Dir(restart.CheckpointRoot(client.LastWritten))] = true
@@ -130,11 +130,11 @@ func (a *Attempt) ownCheckpointFolders(found []restart.FoundCheckpoint) map[stri
 			own[folder] = true
 		}
 		if file.Modified.After(a.progress.launched) {
-			fresh[folder] = true
+			writtenTo[folder] = true
 		}
 	}
-	if len(own) == 0 && len(fresh) == 1 {
-		return fresh
+	if len(own) == 0 && len(writtenTo) == 1 {
+		return writtenTo
 	}
 	return own
 }

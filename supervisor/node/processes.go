@@ -74,11 +74,16 @@ func indexOfPID(all []proc.Process, pid int) int {
 	return slices.IndexFunc(all, func(p proc.Process) bool { return p.PID == pid })
 }
 
-// rankPIDs takes a census, and returns the pids of the ranks.
-func (j *jobProcesses) rankPIDs() []int {
+// findRanks lists the processes, and returns the numbers of the ranks among them by pid.
+func (j *jobProcesses) findRanks() (all []proc.Process, ranks map[int]int) {
 	clients := j.beats.clients()
-	all := j.listWith(clients)
-	ranks := j.census.update(all, j.inspector.Environments(context.Background(), all), clients, nil)
+	all = j.listWith(clients)
+	return all, j.census.update(all, j.inspector.Environments(context.Background(), all), clients, nil)
+}
+
+// rankPIDs returns the pids of the ranks.
+func (j *jobProcesses) rankPIDs() []int {
+	_, ranks := j.findRanks()
 	return slices.Collect(maps.Keys(ranks))
 }
 

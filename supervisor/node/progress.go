@@ -124,7 +124,7 @@ func newProgressReader(ctx context.Context, a *Attempt, run *runHistory) *progre
 func (a *Attempt) Poll() ProgressReport {
 	report := a.progress.poll(a.PID(), a.health.GPUOf)
 	report.Survey = a.surveyor.result(report.Source.isFromHookOrBeats())
-	report.Warm = a.warm.poll(report.Source != 0)
+	report.Warm = a.warm.poll(report.Source != noSource)
 	clients := a.beats.clients()
 	report.Saving.OffersRescue = a.offersRescue(clients)
 	report.Saving.WantsRescue = a.watchHolds(clients)

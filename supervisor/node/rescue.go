@@ -129,7 +129,7 @@ func (a *Attempt) Rescue(ctx context.Context, request RescueRequest) RescueReply
 	defer a.rescuing.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, request.Timeout)
 	defer cancel()
-	rank := rankRescue{attempt: a, pid: request.PID, request: 1 + rand.N(1<<30)}
+	rank := rankRescue{attempt: a, pid: request.PID, number: 1 + rand.N(1<<30)}
 	process, _ := proc.Find(request.PID)
 
 	state := rank.prepare(ctx, request)
@@ -138,7 +138,7 @@ func (a *Attempt) Rescue(ctx context.Context, request RescueRequest) RescueReply
 		return RescueReply{Rescue: record.Rescue{Outcome: record.RescueRefused, Reason: state.Reason}}
 	}
 
-	rank.send(ctx, heartbeat.TopicSaveRescue(rank.request))
+	rank.send(ctx, heartbeat.TopicSaveRescue(rank.number))
 	state, hasEnded := rank.await(ctx, heartbeat.StageSaved)
 	if !hasEnded { // The files cannot be put back while the rank may still write to them.
 		state.Reason = "it had not finished saving after " + request.Timeout.Round(time.Second).String()
@@ -182,20 +182,21 @@ func (a *Attempt) concludeRescue(state heartbeat.RescueState) RescueReply {
 type rankRescue struct {
 	attempt *Attempt
 	pid     int
-	request int
+	// number tells the rank's reports on this rescue from its reports on an earlier one.
+	number int
 }
 
 // prepare returns a state whose stage is StageReady, or whose Reason says why not.
-func (c rankRescue) prepare(ctx context.Context, request RescueRequest) heartbeat.RescueState {
-	if !c.send(ctx, heartbeat.TopicPrepareRescue(c.request, request.StuckAfter, request.PauseTimeout)) {
+func (r rankRescue) prepare(ctx context.Context, request RescueRequest) heartbeat.RescueState {
+	if !r.send(ctx, heartbeat.TopicPrepareRescue(r.number, request.StuckAfter, request.PauseTimeout)) {
 		return heartbeat.RescueState{Reason: "it does not answer; it may be stopped, or hold on to Python's GIL"}
 	}
 	stopCtx, cancel := context.WithTimeout(ctx, request.PauseTimeout+firstCopyTimeout)
 	defer cancel()
-	if _, hasEnded := c.await(stopCtx, heartbeat.StageChecking, heartbeat.StageReady); !hasEnded {
+	if _, hasEnded := r.await(stopCtx, heartbeat.StageChecking, heartbeat.StageReady); !hasEnded {
 		return heartbeat.RescueState{Reason: "its state could not be read in time"}
 	}
-	state, hasEnded := c.await(ctx, heartbeat.StageReady)
+	state, hasEnded := r.await(ctx, heartbeat.StageReady)
 	if !hasEnded {
 		state.Reason = "it had not finished checking its state after " + request.Timeout.Round(time.Second).String()
 	}
@@ -203,22 +204,22 @@ func (c rankRescue) prepare(ctx context.Context, request RescueRequest) heartbea
 }
 
 // send reports whether the rank has received a request.
-func (c rankRescue) send(ctx context.Context, topic string) bool {
+func (r rankRescue) send(ctx context.Context, topic string) bool {
 	ctx, cancel := context.WithTimeout(ctx, rescueAnswerTimeout)
 	defer cancel()
-	return len(c.attempt.beats.Ask(ctx, topic, isProcess(c.pid))) > 0
+	return len(r.attempt.beats.Ask(ctx, topic, isProcess(r.pid))) > 0
 }
 
 // await waits until the rank has reached one of the stages, has given up, or has died. hasEnded is false if ctx ends
 // first.
-func (c rankRescue) await(
+func (r rankRescue) await(
 	ctx context.Context, stages ...heartbeat.RescueStage,
 ) (state heartbeat.RescueState, hasEnded bool) {
 	stages = append(stages, heartbeat.StageRefused, heartbeat.StageFailed)
 	for {
 		isOver := ctx.Err() != nil // The rank is read once more, since ctx also ends with the job's last process.
-		client, found := c.attempt.beats.server.Refresh(c.pid)
-		if client.Rescue.Request == c.request && slices.Contains(stages, client.Rescue.Stage) {
+		client, found := r.attempt.beats.server.Refresh(r.pid)
+		if client.Rescue.Request == r.number && slices.Contains(stages, client.Rescue.Stage) {
 			return client.Rescue, true
 		}
 		if !found || client.Closed {

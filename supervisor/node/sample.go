@@ -3,23 +3,14 @@ package node
 import (
 	"context"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"stepwatch/diagnose"
-	"stepwatch/internal/proc"
-	"stepwatch/internal/secret"
-	"stepwatch/probes/inspect"
-	"stepwatch/probes/nccl"
-	"stepwatch/probes/stacks"
 	"stepwatch/supervisor/heartbeat"
 )
-
-// gpuReadTimeout bounds the questions to NVML and NCCL in one sample.
-const gpuReadTimeout = 5 * time.Second
 
 // sampler holds what one sample of an attempt leaves for the next.
 type sampler struct {
@@ -43,7 +34,7 @@ func (a *Attempt) Look(ctx context.Context, fresh, askNCCL bool) (diagnose.Sampl
 	if fresh || s.tracker == nil {
 		s.tracker = a.config.Rules.NewWorkTracker()
 	}
-	sample := a.sample(ctx, askNCCL)
+	sample := a.takeSample(ctx, askNCCL)
 	a.surveyor.noteLook(ctx, sample.Processes)
 	if len(sample.RankExits) == 0 || !a.processes.census.launcherReplacesRanks() {
 		s.rankMissingSince = time.Time{}
@@ -58,11 +49,11 @@ func (a *Attempt) Look(ctx context.Context, fresh, askNCCL bool) (diagnose.Sampl
 func (a *Attempt) Snapshot(ctx context.Context, askNCCL bool) diagnose.Sample {
 	a.sampler.mu.Lock()
 	defer a.sampler.mu.Unlock()
-	return a.sample(ctx, askNCCL)
+	return a.takeSample(ctx, askNCCL)
 }
 
-// sample reads all that can be seen of the job on this node. The caller must hold a.sampler.mu.
-func (a *Attempt) sample(ctx context.Context, askNCCL bool) diagnose.Sample {
+// takeSample reads all that can be seen of the job on this node. The caller must hold a.sampler.mu.
+func (a *Attempt) takeSample(ctx context.Context, askNCCL bool) diagnose.Sample {
 	clients := a.beats.clients()
 	all := a.processes.listWith(clients)
 	// An agent's activity is not the job's work. An agent only shows that there are ranks out of sight.
@@ -72,7 +63,7 @@ func (a *Attempt) sample(ctx context.Context, askNCCL bool) diagnose.Sample {
 	// The processes are read before they are asked anything, since answering shows in their stacks.
 	snapshots := a.processes.inspector.Stacks(ctx, all)
 	readAt := time.Now()
-	states := a.ask(ctx, snapshots)
+	states := a.askPythonStates(ctx, snapshots)
 	addReportedErrors(states, clients)
 
 	reading := processReading{processes: all, snapshots: snapshots, clients: clients, states: states}
@@ -80,16 +71,16 @@ func (a *Attempt) sample(ctx context.Context, askNCCL bool) diagnose.Sample {
 	if askNCCL {
 		ncclAddress = a.sampler.ncclAddress
 	}
-	evidence := reading.evidence(ctx, &a.processes.inspector, a.processes.census, ncclAddress)
-	evidence.Time = readAt
-	evidence.Errors = a.recentErrors()
-	evidence.Fault = a.health.ExplainingFault()
-	evidence.RanksOutOfSight = hasAgents
-	evidence.OutputBlocked = a.output.blocked()
-	evidence.Outputs = a.output.directStreams()
-	evidence.Interactive = stdinIsTerminal()
-	evidence.Phases = openPhases(clients, a.processes.census)
-	return evidence
+	sample := reading.toSample(ctx, &a.processes.inspector, a.processes.census, ncclAddress)
+	sample.Time = readAt
+	sample.Errors = a.recentErrors()
+	sample.Fault = a.health.ExplainingFault()
+	sample.RanksOutOfSight = hasAgents
+	sample.OutputBlocked = a.output.blocked()
+	sample.Outputs = a.output.directStreams()
+	sample.Interactive = stdinIsTerminal()
+	sample.Phases = openPhases(clients, a.processes.census)
+	return sample
 }
 
 // addReportedErrors adds the exceptions that live clients have sent. A process that hangs late in its exit can no
@@ -116,84 +107,7 @@ func openPhases(clients []heartbeat.Client, census *census) map[int]string {
 	return phases
 }
 
-// trainingThreads returns the value for diagnose.Sample.Trainers.
-func trainingThreads(clients []heartbeat.Client) map[int]int {
-	threads := map[int]int{}
-	for _, client := range clients {
-		if !client.Closed && (client.RankDeclared || client.Stepped) {
-			threads[client.PID] = client.SteppingThread
-		}
-	}
-	return threads
-}
-
-// dropStoreTraffic removes a process's connections to PyTorch's store. NCCL's watchdog polls that store all the time.
-func dropStoreTraffic(usage *stacks.Usage, environ []string) {
-	port, isSet := lookupVariable(environ, "MASTER_PORT")
-	usage.Connections = slices.DeleteFunc(usage.Connections, func(connection stacks.Connection) bool {
-		return isSet && strings.HasSuffix(connection.Peer, ":"+port)
-	})
-}
-
 func stdinIsTerminal() bool {
 	_, err := unix.IoctlGetTermios(unix.Stdin, unix.TCGETS)
 	return err == nil
-}
-
-// processReading is what has been read from some processes, whether or not stepwatch has started them.
-type processReading struct {
-	// processes has the main process first, and parents before their children. snapshots has their stacks.
-	processes []proc.Process
-	snapshots []stacks.Process
-	clients   []heartbeat.Client
-	// states has what the Python processes have said of themselves, by pid. It must not be nil.
-	states map[int]diagnose.PythonState
-}
-
-// evidence completes the reading with the ranks, the ranks' exits and the state of the GPUs. NCCL's status service is
-// not asked if ncclAddress is empty.
-func (r processReading) evidence(
-	ctx context.Context, inspector *inspect.Inspector, census *census, ncclAddress string,
-) diagnose.Sample {
-	addVariables(r.states, r.snapshots)
-	environments := inspector.Environments(ctx, r.processes)
-	for i, environ := range environments {
-		secret.ForThisProcess().LearnEnvironment(environ) // A wrapper script may have set secrets that stepwatch lacks.
-		dropStoreTraffic(&r.snapshots[i].Usage, environ)
-	}
-	ranks := census.update(r.processes, environments, r.clients, r.states)
-	for i, p := range r.snapshots {
-		if rank, isRank := ranks[p.PID]; isRank {
-			r.snapshots[i].Rank = rank
-		}
-	}
-	evidence := diagnose.Sample{
-		Processes:    r.snapshots,
-		Trainers:     trainingThreads(r.clients),
-		PythonStates: r.states,
-		RankExits:    census.rankExits(r.clients, r.processes, time.Now()),
-	}
-	for _, p := range r.snapshots {
-		if threadID, isTrainer := evidence.Trainers[p.PID]; isTrainer {
-			evidence.Trainers[p.PID] = p.OuterID(threadID)
-		}
-	}
-	evidence.WorldSize, evidence.LocalSize = census.sizes()
-	if !slices.ContainsFunc(r.snapshots, func(p stacks.Process) bool { return p.CUDA }) {
-		return evidence
-	}
-
-	ctx, cancel := context.WithTimeout(ctx, gpuReadTimeout)
-	defer cancel()
-	addGPULoad(ctx, &evidence)
-	evidence.Addresses = map[string][]string{"": nccl.HostAddresses()}
-	// NCCL is asked last of all, because the flight recorder says more, and NCCL is slow while a rank is stopped.
-	flightRecorderAnswered := slices.ContainsFunc(r.snapshots, func(p stacks.Process) bool {
-		return len(r.states[p.PID].Pending) > 0
-	})
-	hasSeveralRanks := max(len(ranks), evidence.WorldSize) > 1
-	if ncclAddress != "" && hasSeveralRanks && !flightRecorderAnswered {
-		evidence.Communicators = nccl.Ask(ctx, ncclAddress)
-	}
-	return evidence
 }

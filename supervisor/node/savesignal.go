@@ -55,9 +55,9 @@ type SaveProgress struct {
 	FoundPath string
 }
 
-// saveSignal follows the signal that has asked the job to save. Its mutex guards all fields.
+// saveSignal follows the signal that has asked the job to save. mu guards all fields.
 type saveSignal struct {
-	sync.Mutex
+	mu      sync.Mutex
 	isSent  bool
 	sentAt  time.Time
 	targets []proc.Process
@@ -74,8 +74,8 @@ type saveSignal struct {
 // SignalToSave sends the signal to the processes that handle it, unless that has been done, and says how far they are.
 func (a *Attempt) SignalToSave(request SaveRequest) SaveProgress {
 	signal := &a.saveSignal
-	signal.Lock()
-	defer signal.Unlock()
+	signal.mu.Lock()
+	defer signal.mu.Unlock()
 	if !signal.isSent {
 		signal.targets = a.processesToSignal(request)
 		signal.sentAt = time.Now()

@@ -14,13 +14,13 @@ import (
 	"stepwatch/internal/proc"
 )
 
-// launchReadTimeout bounds each look at the job's files before the launch, since a folder on PATH may hang.
+// launchReadTimeout bounds each read of the job's files before the launch, since a folder on PATH may hang.
 const launchReadTimeout = 2 * time.Second
 
 var (
 	// lineWithoutEffect matches a comment, and a command that only prints.
 	lineWithoutEffect = lazy.Compile(`(?m)(?:^|\s)#.*$|^\s*(?:echo|printf)\b[^;&\n]*`)
-	// defaultValue matches ${PYTHONPATH:-src} and its kin. Its group has the default.
+	// defaultValue matches ${PYTHONPATH:-src} and similar forms. Its group has the default.
 	defaultValue = lazy.Compile(`\$\{PYTHONPATH:?[-=]((?:\$\{\w+\}|[^}\n])*)\}`)
 	// testOfValue matches a test such as [ -z "$PYTHONPATH" ], and make's form of a default.
 	testOfValue  = lazy.Compile(`(?:\[|\btest) [^]\n]*PYTHONPATH\b|PYTHONPATH *\?=`)
@@ -28,7 +28,7 @@ var (
 	assignment   = lazy.Compile(`PYTHONPATH(?: *\?)?=`)
 	// extension matches an assignment that keeps the old value, as the other branch of such a test often does.
 	extension = lazy.Compile(`PYTHONPATH=\S*\$\{?PYTHONPATH\b`)
-	// guardedValue matches ${PYTHONPATH:+:$PYTHONPATH} and its kin, which add nothing for an empty variable.
+	// guardedValue matches ${PYTHONPATH:+:$PYTHONPATH} and similar forms, which add nothing for an empty variable.
 	guardedValue = lazy.Compile(`\$\{PYTHONPATH:?\+(?:\$\{\w+\}|[^}\n])*\}`)
 	// valueAsEntry matches an assignment in which an empty variable leaves an empty entry.
 	valueAsEntry = lazy.Compile(`PYTHONPATH=\S*(?::"?\$\{?PYTHONPATH\b|\$\{?PYTHONPATH(?::?-(?:""|'')?)?\}?"?:)`)

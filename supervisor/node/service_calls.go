@@ -197,7 +197,7 @@ func (s *LocalService) Kill(ctx context.Context, call KillCall) error {
 func (s *LocalService) saveStacks(call KillCall, sample diagnose.Sample) {
 	name := fmt.Sprintf("attempt-%d-%s-%d.txt", call.Call.Attempt, filepath.Base(s.config.Name), os.Getpid())
 	text := report.Stacks(record.Incident{Processes: record.Redacted(sample.Processes)})
-	// The node may not share the leader's file system, so a failure is no news.
+	// The node may not share the leader's file system, so a failure is not worth a warning.
 	_ = guard.WithTimeout(saveStacksTimeout, nil, func() error {
 		// A container or another node may lack the run directory, and must not be littered with a copy of its path.
 		if _, err := os.Stat(call.RunDir); err != nil {

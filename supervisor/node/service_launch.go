@@ -14,12 +14,8 @@ import (
 	"stepwatch/probes"
 )
 
-const (
-	// blockedLaunchGrace is how long a launch may still take after the job has been told to end.
-	blockedLaunchGrace = 2 * time.Second
-	// exitLaunchPanicked is the exit code for a failure of stepwatch itself.
-	exitLaunchPanicked = 125
-)
+// blockedLaunchGrace is how long a launch may still take after the job has been told to end.
+const blockedLaunchGrace = 2 * time.Second
 
 // launchState is the launch of an attempt. A hung file system or exec can block a launch for ever, so signals, kills
 // and Close record their request and do not wait.
@@ -78,7 +74,7 @@ func (s *LocalService) RecordFailedLaunch(number, exitCode int, fault probes.Fau
 	s.endWithoutCommand(s.beginAttempt(number), exitCode, fault)
 }
 
-// startOwnCommand warns if the launch fails. The caller must hold s.mu.
+// startOwnCommand begins to launch the node's own command, and warns if the launch fails. The caller must hold s.mu.
 func (s *LocalService) startOwnCommand(number int, env []string) {
 	attempt := s.beginLaunch(number, s.config.Command, env)
 	go func() {
@@ -99,7 +95,7 @@ func (s *LocalService) beginAttempt(number int) *servedAttempt {
 	return s.attempt
 }
 
-// beginLaunch returns at once. The caller must hold s.mu.
+// beginLaunch begins an attempt, and starts its command in the background. The caller must hold s.mu.
 func (s *LocalService) beginLaunch(number int, command, env []string) *servedAttempt {
 	var previousJob nodeAttempt
 	if s.attempt != nil {
@@ -127,7 +123,7 @@ func (s *LocalService) startCommand(attempt *servedAttempt, number int, command,
 	}
 	var job nodeAttempt
 	var err error
-	exitCode := exitLaunchPanicked
+	exitCode := exitCannotLaunch
 	panicked := guard.Catch("launching the job", func() { job, exitCode, err = s.startJob(number, command, env) })
 	accepted := s.acceptLaunch(attempt, job, exitCode, errors.Join(err, panicked))
 	if !accepted && job != nil {
@@ -210,7 +206,7 @@ func (s *LocalService) awaitEnd(attempt *servedAttempt, stopRunning context.Canc
 	s.announceChange()
 }
 
-// recordExit also deals with the processes that the command has left behind, on a node that is one of many.
+// recordExit notes the exit of the command. On a node that is one of many, it also ends or releases the leftovers.
 func (s *LocalService) recordExit(attempt *servedAttempt, exitCode int) {
 	s.mu.Lock()
 	attempt.status.Exit = &ExitCode{Code: exitCode}

@@ -76,8 +76,8 @@ type servedAttempt struct {
 	// status holds all of the attempt's Status that outlasts one call.
 	status Status
 	launch launchState
-	// onNode is nil while the command is being launched, and stays nil if the command does not start. Once job is set,
-	// onNode and running never change.
+	// onNode is nil while the command is being launched, and stays nil if the command does not start. Once onNode is
+	// set, neither onNode nor running changes.
 	onNode nodeAttempt
 	// running is a context that ends with the job's last process.
 	running context.Context

@@ -17,7 +17,7 @@ import (
 func SetAside(checkpoint restart.HalfWritten) (newPath string, err error) {
 	current, err := statCheckpoint(checkpoint.Path)
 	if err == nil && (current.Size != checkpoint.Size || !current.Modified.Equal(checkpoint.Modified)) {
-		err = errors.New("it has been written to since")
+		err = errors.New("it has changed since the attempt ended")
 	}
 	if err == nil {
 		newPath, err = moveAside(checkpoint.Path)

@@ -81,18 +81,18 @@ func (s *sharedMemory) noteUsers(listProcesses func() []proc.Process) {
 	}
 }
 
-// removeLeftovers removes the attempt's segments, except those that another process has mapped. It removes none if
+// removeUnused removes the attempt's segments, except those that another process has mapped. It removes none if
 // some process cannot be read. rankPIDs has the ranks that have ended, whether or not they were killed.
-func (s *sharedMemory) removeLeftovers(ctx context.Context, rankPIDs []int) {
-	leftovers := s.segmentsOfAttempt(rankPIDs)
-	if len(leftovers) == 0 {
+func (s *sharedMemory) removeUnused(ctx context.Context, rankPIDs []int) {
+	segments := s.segmentsOfAttempt(rankPIDs)
+	if len(segments) == 0 {
 		return
 	}
 	inUse, complete := s.mappings.MappedFiles(ctx, proc.OfCurrentUser(), s.dir+"/")
 	if !complete {
 		return
 	}
-	for _, path := range leftovers {
+	for _, path := range segments {
 		if !slices.Contains(inUse, path) {
 			_ = unix.Unlink(path)
 		}

@@ -61,7 +61,7 @@ func TestRemoveLeftoverSegments(t *testing.T) {
 				mappings.names = nil
 			}
 			mappings.incomplete = test.unreadable
-			shm.removeLeftovers(t.Context(), []int{crashedPID})
+			shm.removeUnused(t.Context(), []int{crashedPID})
 			if pathExists(path) == test.removed {
 				t.Errorf("the file was removed: %v", !test.removed)
 			}

@@ -52,8 +52,7 @@ type surveyor struct {
 	attempt *Attempt
 	// containerClient is the command's own program if that is a client such as docker, and is otherwise empty.
 	containerClient string
-	// sources holds the lines of the job's source files, by path.
-	sources sync.Map
+	sources         sourceFiles
 
 	mu    sync.Mutex // guards the fields below, and is never held during a read
 	found Survey
@@ -90,12 +89,7 @@ func (s *surveyor) keepSurveying() {
 	began := time.Now()
 	pause := minSurveyPause
 	hasSurveyedAfterStep := false
-	for {
-		select {
-		case <-s.ctx.Done():
-			return
-		case <-time.After(pause):
-		}
+	for guard.Sleep(s.ctx, pause) {
 		surveyBegan := time.Now()
 		if !hasSurveyedAfterStep || s.result(true).Visibility.ExternalLauncher != "" {
 			hasSurveyedAfterStep = s.attempt.progress.stepsAreCounted()

@@ -6,6 +6,7 @@ package node
 import (
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"stepwatch/diagnose"
@@ -21,40 +22,53 @@ const sourceTimeout = time.Second
 // loopVariables holds the Variables of the frames that run a training loop, by the id of their thread.
 type loopVariables map[int][]uint64
 
+// advancedSince reports whether a loop that an earlier look has found too has other variables now.
+func (l loopVariables) advancedSince(earlier loopVariables) bool {
+	for id, variables := range l {
+		if before, wasSeen := earlier[id]; wasSeen && !slices.Equal(before, variables) {
+			return true
+		}
+	}
+	return false
+}
+
 // noteTrainingLoops finds the threads of a look that are in a training loop, and reports their progress.
 func (s *surveyor) noteTrainingLoops(processes []stacks.Process) {
 	// The reading may outlast its timeout, so it gets frames of its own.
-	var threads []threadWithRoot
+	var threads []threadOfProcess
 	for _, process := range processes {
 		dir := procfs.Process(process.PID)
 		for _, thread := range process.Threads {
-			threads = append(threads, threadWithRoot{id: thread.ID, frames: slices.Clone(thread.Frames), process: dir})
+			threads = append(threads, threadOfProcess{id: thread.ID, frames: slices.Clone(thread.Frames), process: dir})
 		}
 	}
-	loops := guard.WithTimeout(sourceTimeout, nil, func() loopVariables { return s.findTrainingLoops(threads) })
+	loops := guard.WithTimeout(sourceTimeout, nil, func() loopVariables { return s.sources.findTrainingLoops(threads) })
 	if len(loops) == 0 {
 		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.found.Visibility.InTrainingLoop = true
-	for id, variables := range loops {
-		if before, wasSeen := s.loops[id]; wasSeen && !slices.Equal(before, variables) {
-			s.attempt.progress.loopAdvanced.Store(true)
-		}
+	if loops.advancedSince(s.loops) {
+		s.attempt.progress.loopAdvanced.Store(true)
 	}
 	s.loops = loops
 }
 
-// threadWithRoot is a thread with the process through which its source files are found.
-type threadWithRoot struct {
+// threadOfProcess is a thread with the process through which its source files are found.
+type threadOfProcess struct {
 	id      int
 	frames  []stacks.Frame
 	process procfs.Dir
 }
 
+// sourceFiles reads a job's source files, each only once. It is safe for concurrent use.
+type sourceFiles struct {
+	linesByPath sync.Map
+}
+
 // findTrainingLoops reads source files, and so can block.
-func (s *surveyor) findTrainingLoops(threads []threadWithRoot) loopVariables {
+func (s *sourceFiles) findTrainingLoops(threads []threadOfProcess) loopVariables {
 	loops := loopVariables{}
 	for _, thread := range threads {
 		readSource := func(file string) []string { return s.readSource(thread.process, file) }
@@ -69,11 +83,11 @@ func (s *surveyor) findTrainingLoops(threads []threadWithRoot) loopVariables {
 }
 
 // readSource returns the lines of a file as they were when it was first read, or nil. The user may edit it later.
-func (s *surveyor) readSource(process procfs.Dir, file string) []string {
+func (s *sourceFiles) readSource(process procfs.Dir, file string) []string {
 	if !strings.HasPrefix(file, "/") {
 		file = process.WorkingDir() + "/" + file
 	}
-	if lines, wasRead := s.sources.Load(file); wasRead {
+	if lines, wasRead := s.linesByPath.Load(file); wasRead {
 		return lines.([]string)
 	}
 	text := proc.ReadScript(process.InRoot(file))
@@ -81,7 +95,7 @@ func (s *surveyor) readSource(process procfs.Dir, file string) []string {
 		return nil
 	}
 	lines := strings.Split(text, "\n")
-	s.sources.Store(file, lines)
+	s.linesByPath.Store(file, lines)
 	return lines
 }
 

@@ -147,7 +147,8 @@ func (r *Redialer) knowsAddress() bool {
 	return slices.Contains(r.endpoint.Addresses, r.lastAddress)
 }
 
-// leaderExited does not go by a closed port alone, since a firewall or a proxy may have refused the connection.
+// leaderExited reports whether there is evidence of the leader's exit. A closed port alone is none, since a firewall or
+// a proxy may have refused the connection.
 func (r *Redialer) leaderExited(dialErr error) bool {
 	if r.lastConn == nil {
 		return false

@@ -55,7 +55,7 @@ func guarded(work func() error) error {
 	return err
 }
 
-// storeReply is guarded for a call that has a result.
+// storeReply is like guarded, for a call that has a result.
 func storeReply[Reply any](reply *Reply, work func() (Reply, error)) error {
 	return guarded(func() (err error) {
 		*reply, err = work()

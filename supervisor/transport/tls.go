@@ -10,7 +10,7 @@ import (
 	"math/big"
 )
 
-var errOtherSecret = errors.New("it has another job's secret")
+var errOtherSecret = errors.New("the stepwatch at the leader's address has another job's secret")
 
 // tlsConfig makes both ends prove that they know the secret, which is the seed of the only key that they accept.
 func tlsConfig(secret string) *tls.Config {
