@@ -78,7 +78,8 @@ soak: tools
 
 # Each target is a package and the name of its fuzz test.
 FUZZ_TARGETS := internal/patternset:Set joblog:Reader diagnose:UserRules analyze:Files analyze/flightrecorder:ReadPickle \
-	probes/stacks:Unwind probes/stacks:UnwindRules probes/stacks:Python internal/secret:Redact probes/coredump:ReadKernels
+	probes/stacks:Unwind probes/stacks:UnwindRules probes/stacks:Python internal/secret:Redact probes/coredump:ReadKernels \
+	cli:ConfigFile
 
 fuzz:
 	for target in $(FUZZ_TARGETS); do \

@@ -24,8 +24,8 @@ func dumpCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "dump",
 		Usage:     "show a running job's stacks and diagnosis, and leave the job running",
-		UsageText: "stepwatch dump [--json] [--all] [ID | DIR | --job ID | --pid PID...]",
-		Description: "Name a Slurm job id or a run directory; the default is your latest run.\n" +
+		UsageText: "stepwatch dump [--json] [--all] [RUN | --job ID | --pid PID...]",
+		Description: runArgumentHelp + " The default is your latest run.\n" +
 			"A Slurm job can be dumped from the login node, even if it was started without stepwatch.",
 		Flags: []cli.Flag{
 			&cli.StringFlag{
@@ -39,6 +39,7 @@ func dumpCommand() *cli.Command {
 			commandSwitch("all", "show every thread of every process"),
 			jsonFlag(),
 			rulesFlag(""),
+			configFlag(""),
 			nodeTimeoutFlag(),
 			hiddenFlag(control.RelayFlag),
 			hiddenFlag(jobdump.NodeFlag),

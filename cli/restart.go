@@ -14,10 +14,9 @@ func restartCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "restart",
 		Usage:     "take a running job's stacks, end its processes, and start its command again",
-		UsageText: "stepwatch restart [ID | DIR]",
-		Description: "The job must run under stepwatch. Name its Slurm job id or its run directory; " +
-			"the default is your latest run.\n" +
-			"A Slurm job keeps its nodes, and can be restarted from the login node.\n" +
+		UsageText: "stepwatch restart [RUN]",
+		Description: runArgumentHelp + " The default is your latest run.\n" +
+			"The job must run under stepwatch. A Slurm job keeps its nodes, and can be restarted from the login node.\n" +
 			"This command returns once the job's stepwatch has the request. " +
 			"The restart does not count against --max-restarts.",
 		Flags:  []cli.Flag{nodeTimeoutFlag(), hiddenFlag(control.RelayFlag)},

@@ -13,9 +13,9 @@ func TestASilentNodeIsNoGPUFault(t *testing.T) {
 	want := Diagnosis{
 		Cause:    NodeLost,
 		Culprits: []int{},
-		Summary:  "no word from n1",
+		Summary:  "no answer from n1",
 		Node:     "n1",
-		Notes:    []string{"it showed as rank-stuck: rank 0 is stuck"},
+		Notes:    []string{"the first symptom was rank-stuck: rank 0 is stuck"},
 	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("the diagnosis is %+v", got)

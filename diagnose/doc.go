@@ -16,6 +16,8 @@
 // rank that failed first.
 //
 // Rules.ExplainSaved applies the rules for stalls and for exits to the files of a job that is over (saved.go).
+// Rules.JudgeUnsupervised judges a running Slurm job that was started without stepwatch (unsupervised.go), and a
+// Profile says where a slow job spends its time (profile.go).
 //
 // Later facts can revise a diagnosis. After a collective timeout, a StallMemory restores the diagnosis from before that
 // timeout. After the kill, Diagnosis.WithKernels adds what the GPUs were running. revisions.go adds faults of the

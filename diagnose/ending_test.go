@@ -38,7 +38,7 @@ func TestJudgeEnding(t *testing.T) {
 		{"a node killed later", killedAt(30), blamesA},
 		{
 			"a silent node", func(b *NodeEnding) { b.SilentWithOpenConnection = true },
-			"node-lost [] on b: no word from b",
+			"node-lost [] on b: no answer from b",
 		},
 		{
 			"a fault of the hardware",

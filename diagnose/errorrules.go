@@ -189,7 +189,7 @@ func builtinErrorRules() []errorRule {
 				`^ModuleNotFoundError: `,
 			},
 			cause:         Crash,
-			noRetryReason: "the script has a mistake that no restart can mend",
+			noRetryReason: "the script has an error that a restart cannot fix",
 			isTypo:        true,
 		},
 		// These lines of native programs and of shells say no more than that they are errors.

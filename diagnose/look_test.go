@@ -32,8 +32,8 @@ func TestJudgeLook(t *testing.T) {
 		{"a debugger", func(b *NodeLook) { b.Sample.Processes[0].State = "t" }, Suspended, blamesB},
 		{"blocked output", func(b *NodeLook) { b.Sample.OutputBlocked = true }, WaitingForUser, "output-blocked"},
 		{"a late answer", absent(""), ActivityUnknown, "collective-hang [] unseen-ranks:"},
-		{"a silent node", absent(NodeSilent), Idle, "node-lost [1] on b: no word from b (rank 1)"},
-		{"a node that has exited", absent(NodeExited), Idle, "node-lost [1] on b: no word from b (rank 1)"},
+		{"a silent node", absent(NodeSilent), Idle, "node-lost [1] on b: no answer from b (rank 1)"},
+		{"a node that has exited", absent(NodeExited), Idle, "node-lost [1] on b: no answer from b (rank 1)"},
 		{"a killed node", absent(NodeKilled), Idle, "node-lost [1] on b proven: stepwatch was killed on b"},
 		{
 			"a node whose rank has failed",

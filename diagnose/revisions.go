@@ -29,7 +29,7 @@ func (d Diagnosis) WithFault(fault probes.Fault) Diagnosis {
 
 // asSymptomNote returns the note that keeps this diagnosis in view once a deeper cause has replaced it.
 func (d Diagnosis) asSymptomNote() string {
-	return fmt.Sprintf("it showed as %s: %s", d.Cause, d.Summary)
+	return fmt.Sprintf("the first symptom was %s: %s", d.Cause, d.Summary)
 }
 
 // WithSilentRanks blames the ranks that have stopped making progress while the others advance, and drops the groups
@@ -57,7 +57,7 @@ func (d Diagnosis) WithLostNodes(nodes []string) Diagnosis {
 
 func (d Diagnosis) blameLostNodes(nodes []string) Diagnosis {
 	d.Cause = NodeLost
-	d.Summary = "no word from " + FormatNodes(nodes)
+	d.Summary = "no answer from " + FormatNodes(nodes)
 	d.Node = nodes[0]
 	d.Culprits = []int{}
 	return d

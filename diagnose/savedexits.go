@@ -53,7 +53,8 @@ func (j *savedJob) cancelled(summary string) Diagnosis {
 	return Diagnosis{Cause: Cancelled, Summary: summary + j.describeLastStep(), Notes: []string{takeStacks}}
 }
 
-const takeStacks = "a job that hangs prints nothing; to see why it hangs, run stepwatch dump --pid PID while it does"
+const takeStacks = "a job that hangs prints nothing; " +
+	"to see why it hangs, run stepwatch dump --job ID or stepwatch dump --pid PID while it does"
 
 func (j *savedJob) describeLastStep() string {
 	if !j.LastStep.Set {

@@ -158,7 +158,7 @@ func (t *TimeoutReports) explain() Diagnosis {
 			Cause:    RankStuck,
 			Culprits: t.Others,
 			Summary:  fmt.Sprintf("%s; %s did not, and may have been late", timedOut, FormatRanks(t.Others)),
-			Notes:    []string{"if that was healthy work, " + raiseTheTimeout},
+			Notes:    []string{"if the delay came from normal work, " + raiseTheTimeout},
 		}
 	}
 	if d := lines.explainAhead(); d.Cause != "" {

@@ -69,12 +69,14 @@ func TestFaultThatNeedNotEndTheJobIsAWarning(t *testing.T) {
 				skipIfShort(t)
 			}
 			h := quickTest(t).withFakeDriver("").withEnv("CUDA_VISIBLE_DEVICES=1")
-			j := h.start("sh", "-c", steppingScript)
+			const tell = `echo "$STEPWATCH_WARNING $STEPWATCH_SUMMARY" >>told`
+			j := h.start("--on-warning", tell, "sh", "-c", steppingScript)
 			j.awaitOutput("stepping")
 			h.write("fault", fault)
 			j.awaitOutput(`warning: .*` + warning)
 			h.write("done", "")
 			equal(t, "the number of messages", strings.Count(j.wantExit(0).stderr.String(), "stepwatch:"), 1)
+			matches(t, h.read("told"), `^node-health .*`+warning+`.*\n$`)
 		})
 	}
 }
@@ -241,7 +243,7 @@ func TestCheckAfterAFailure(t *testing.T) {
 		stepwatch beat
 		touch broken
 		exit 3`)
-	matches(t, j.stderr.String(), `gpu-fault: --check .* failed: no mount, a, b\n.*it showed as crash`)
+	matches(t, j.stderr.String(), `gpu-fault: --check .* failed: no mount, a, b\n.*the first symptom was crash`)
 }
 
 func TestProbeRunsChecks(t *testing.T) {

@@ -207,7 +207,7 @@ func TestLostNode(t *testing.T) {
 		h := multiNodeTest(t).withEnv("AS=root")
 		h.runLockstepInSlurm(nodes, ranks, startJob+`
 			ip link set to-node3 down
-			await grep 'no word from node3' log
+			await grep 'no answer from node3' log
 			await grep -r node3 .local/state/stepwatch/runs/1/nodes
 			ip link set to-node3 up
 			await grep 'in touch with node3 again' log
@@ -223,7 +223,7 @@ func TestLostNode(t *testing.T) {
 		h.runLockstepInSlurm(nodes, ranks, startJob+`
 			/run/on node2 sh -c 'kill -STOP -1'
 			await grep 'cannot requeue' log`)
-		matches(t, h.read("log"), `cause +node-lost: no word from node2 \(rank 1\)`)
+		matches(t, h.read("log"), `cause +node-lost: no answer from node2 \(rank 1\)`)
 		equal(t, "the number of starts", h.countNotes("start"), ranks)
 		h.wantCordonedNodes("node2")
 	})

@@ -97,7 +97,7 @@ func TestExitOfSrunConfirmsThatASilentAgentHasGone(t *testing.T) {
 		`+awaitAgentOnNode2+`
 		await grep 'step 3' log
 		/run/on node2 sh -c 'kill -STOP $(pgrep -x sw-agent)'
-		await grep 'no word from node2' log
+		await grep 'no answer from node2' log
 		touch done-0
 		await grep 'end 1 0' notes
 		/run/on node2 sh -c 'kill -KILL $(pgrep -x sw-agent)'

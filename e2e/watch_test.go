@@ -171,7 +171,10 @@ func TestDoctor(t *testing.T) {
 	t.Run("under Slurm", func(t *testing.T) {
 		j := slowTest(t).runInSlurm(1, `
 			stepwatch doctor
-			salloc stepwatch doctor`).wantExit(0)
-		matches(t, j.stdout.String(), `(?s)ok  requeue.*no  drain.*no  requeue.*sbatch --requeue`)
+			salloc stepwatch doctor
+			sbatch --no-requeue --output log --wrap 'stepwatch doctor'
+			drained
+			cat log`).wantExit(0)
+		matches(t, j.stdout.String(), `(?s)ok  requeue.*no  drain.*ok  requeue.*no  requeue.*sbatch --requeue`)
 	})
 }

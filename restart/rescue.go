@@ -115,11 +115,11 @@ func whyRankMayNotSave(rescue RescueContext, offer RescueOffer) string {
 	case offer.Refusal != "":
 		return offer.Refusal
 	case offer.NodeFault != "":
-		return "its GPU is under suspicion, since " + offer.NodeFault
+		return "its GPU may be faulty, since " + offer.NodeFault
 	case diagnosis.Cause == diagnose.GPUFault && offer.Node == rescue.Node:
-		return "its GPU is under suspicion, since CUDA has reported a fault on its node"
+		return "its GPU may be faulty, since CUDA has reported a fault on its node"
 	case diagnosis.Cause == diagnose.DeviceHang && sharesGPUWithCulprit(diagnosis, offer.Rank):
-		return "its GPU is under suspicion, since a kernel hangs there"
+		return "its GPU may be faulty, since a kernel hangs there"
 	case mayHaveAborted && !offer.SeesAborts:
 		return "its version of PyTorch does not tell whether NCCL has aborted a collective"
 	}

@@ -33,7 +33,7 @@ func TestPlanRescue(t *testing.T) {
 		{"a fault of the node", blaming(diagnose.RankStuck, 0, 1), func(o offers) offers {
 			o[2].NodeFault = "GPU 3 has Xid 79"
 			return o
-		}, "rank 2: its GPU is under suspicion, since GPU 3 has Xid 79"},
+		}, "rank 2: its GPU may be faulty, since GPU 3 has Xid 79"},
 		{"a dead rank still shows the sharding", RescueContext{}, func(o offers) offers {
 			o[1].Exited = true
 			o[1].Digests = []uint32{7, 9}

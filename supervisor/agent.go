@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -24,6 +25,8 @@ type agentRun struct {
 	agent   *cluster.Agent
 	// warnedOfNoLeader means that the user has been told that the leader cannot be reached.
 	warnedOfNoLeader bool
+	// hasRunOnWarning is safe on any goroutine.
+	hasRunOnWarning atomic.Bool
 	// cannotSuperviseAlone is set after a panic in superviseAlone.
 	cannotSuperviseAlone bool
 }
@@ -31,7 +34,7 @@ type agentRun struct {
 // runAgent serves a leader until that leader dismisses the agent, or the job has ended without a leader.
 func runAgent(config Config, signals <-chan os.Signal, log *logger) (exitCode int) {
 	a := &agentRun{config: config, signals: signals, log: log}
-	config.Cluster.Node.Warn = func(err error) { a.warn(err.Error()) }
+	config.Cluster.Node.Warn = a.warnOfNode
 	a.agent = cluster.NewAgent(config.Cluster)
 	defer func() { a.agent.Close(exitCode) }()
 	ctx, cancel := context.WithCancel(context.Background())

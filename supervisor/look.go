@@ -5,6 +5,7 @@ import (
 
 	"stepwatch/diagnose"
 	"stepwatch/internal/guard"
+	"stepwatch/record"
 	"stepwatch/supervisor/evidence"
 	"stepwatch/supervisor/machine"
 )
@@ -53,7 +54,7 @@ func (r *run) warnIfStacksUnreadable(readerError string) {
 	r.unreadableLooks++
 	if r.unreadableLooks > toleratedLooks && !r.warned.unreadableStacks {
 		r.warned.unreadableStacks = true
-		r.warn("warning: the job's stacks cannot be read (" + readerError + "), " +
+		r.alert(record.WarningUnreadableStacks, "the job's stacks cannot be read ("+readerError+"), "+
 			"so only --busy-timeout can end a stall; see ulimit -u and ulimit -n")
 	}
 }

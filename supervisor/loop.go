@@ -141,12 +141,14 @@ func (r *run) inBackground(work func(a *attempt) (onLoop func())) {
 	guard.Go("watching the job", func() { r.postFor(a, work(a)) })
 }
 
-// postWarning is warn for any goroutine, the loop's included. It never blocks.
-func (r *run) postWarning(message string) {
-	warn := func() { r.warn(message) }
+// postWithoutWaiting is post for any goroutine, the loop's included. It never blocks.
+func (r *run) postWithoutWaiting(f func()) {
 	select {
-	case r.inbox <- warn:
+	case r.inbox <- f:
 	default:
-		go r.post(warn)
+		go r.post(f)
 	}
 }
+
+// postWarning is warn for any goroutine.
+func (r *run) postWarning(message string) { r.postWithoutWaiting(func() { r.warn(message) }) }

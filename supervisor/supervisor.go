@@ -76,7 +76,7 @@ func Run(config Config) int {
 		return runAgent(config, signals, log)
 	}
 	r := newRun(config, signals, log)
-	local.Warn = func(err error) { r.postWarning(err.Error()) }
+	local.Warn = r.postNodeWarning
 	for _, warning := range config.Warnings {
 		r.postWarning(warning)
 	}

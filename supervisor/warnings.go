@@ -3,9 +3,13 @@ package supervisor
 // This file gives the warnings that call for a person, and passes them to the --on-warning command.
 
 import (
+	"context"
+	"errors"
 	"time"
 
+	"stepwatch/internal/guard"
 	"stepwatch/record"
+	"stepwatch/supervisor/node"
 )
 
 // warningRepeatPause is the least time between two calls of the --on-warning command for the same kind of warning.
@@ -16,6 +20,32 @@ func (r *run) alert(kind record.WarningKind, message string) {
 	r.log.warn("warning: " + message)
 	r.appendEvent(record.Event{Kind: record.Warned, Warning: kind, Message: "warning: " + message})
 	r.runOnWarning(kind, message)
+}
+
+// postNodeWarning takes a warning from the leader's own node, on any goroutine.
+func (r *run) postNodeWarning(err error) {
+	if warning, isOfHealth := errors.AsType[node.HealthWarning](err); isOfHealth {
+		r.postWithoutWaiting(func() { r.alert(record.WarningNodeHealth, warning.Summary()) })
+	} else {
+		r.postWarning(err.Error())
+	}
+}
+
+// warnOfNode is postNodeWarning for an agent. Its leader does not hear of such a warning, so the agent runs the
+// --on-warning command itself, once in a run.
+func (a *agentRun) warnOfNode(err error) {
+	a.warn(err.Error())
+	warning, isOfHealth := errors.AsType[node.HealthWarning](err)
+	if !isOfHealth || a.hasRunOnWarning.Swap(true) {
+		return
+	}
+	document := newWarning(a.config, record.WarningNodeHealth, warning.Summary())
+	n := warningNotification(a.config.Commands.OnWarning, document)
+	guard.Go("running the --on-warning command", func() {
+		if failure := n.send(context.Background(), a.config.Cluster.Node.ProbeTimeout, "", a.log); failure != "" {
+			a.warn(failure)
+		}
+	})
 }
 
 // runOnWarning starts the --on-warning command, unless the user has lately had a warning of this kind.

@@ -56,6 +56,7 @@
 //	pidfd.go          waiting for the exit of a process that is not our child
 //	reap.go           waiting for children without stealing each other's exit statuses
 //	helper.go         running a helper
+//	program.go        running a program that must clean up after itself, such as srun
 //	shellguard.go     the shell guard process
 //
 // The resources of stepwatch itself:

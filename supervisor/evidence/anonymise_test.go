@@ -44,7 +44,7 @@ func TestAnonymisingMessages(t *testing.T) {
 		{"file:///home/ada/x.bin s3://bucket/ada/x.bin", "file:///home/dir1/x.bin s3://dir2/dir1/x.bin"},
 		{"../ada/x.bin ~/ada/x.bin ada/x.bin", "../dir1/x.bin ~/dir1/x.bin dir1/x.bin"},
 		{"save_/home/ada/a.pt", "dir1/home/dir2/a.pt"},
-		{"gpu-17: no word from gpu-17.example.org.", "node01: no word from node01."},
+		{"gpu-17: no answer from gpu-17.example.org.", "node01: no answer from node01."},
 		{"GPU-17 wrote gpu-17_0.log", "node01 wrote node01_0.log"},
 		{"gpu-170 has " + uuid, "gpu-170 has GPU-00000000-0000-0000-0000-000000000001"},
 	} {

@@ -83,7 +83,7 @@ func (r *Roster) updatePresence(now time.Time) {
 		r.askAboutExit(now, agent)
 	}
 	if len(fallenSilent) > 0 {
-		r.warn("warning: no word from %s for %v", formatNodesOf(fallenSilent), SilenceTimeout)
+		r.warn("warning: no answer from %s for %v", formatNodesOf(fallenSilent), SilenceTimeout)
 	}
 	if len(backInTouch) > 0 {
 		r.warn("in touch with %s again", formatNodesOf(backInTouch))

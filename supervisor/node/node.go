@@ -4,6 +4,7 @@ import (
 	"os"
 	"regexp"
 	"runtime/debug"
+	"strings"
 	"time"
 
 	"stepwatch/diagnose"
@@ -100,13 +101,19 @@ type Node struct {
 	history runHistory
 }
 
+// HealthWarning marks those of the errors given to Config.Warn that are about the node's health.
+type HealthWarning struct{ error }
+
+// Summary returns the warning without the word "warning".
+func (w HealthWarning) Summary() string { return strings.TrimPrefix(w.Error(), "warning: ") }
+
 // New returns a node. Call Check before the first launch.
 func New(config Config) *Node {
 	healthConfig := health.Config{Checks: config.Checks, Timeout: config.ProbeTimeout, SpansNodes: config.SpansNodes}
 	healthConfig.ChecksRunInContainer = config.ChecksRunInContainer
 	return &Node{
 		config:  config,
-		health:  health.New(healthConfig, config.Warn),
+		health:  health.New(healthConfig, func(err error) { config.Warn(HealthWarning{err}) }),
 		history: runHistory{checkpointNames: restart.CheckpointNames{}},
 	}
 }

@@ -7,7 +7,7 @@ import sys
 from .description import INSTALLATION_FOLDERS, package_of, paths_of
 
 # The imports of these packages are known to work in a standby. They are held to the rules that can be checked exactly,
-# but not to the heuristics that apply to all other packages. docs/warm-restarts.md lists both kinds.
+# but not to the heuristics that apply to all other packages. docs/warm-restarts-reference.md lists both kinds.
 TRUSTED_PACKAGES = frozenset(
     "accelerate cuda functorch huggingface_hub jax jaxlib joblib mpmath numpy nvidia rich scipy sympy torch "
     "torchgen tqdm transformers triton typing_extensions".split()
