@@ -16,7 +16,8 @@ func restartCommand() *cli.Command {
 		Usage:     "take a running job's stacks, end its processes, and start its command again",
 		UsageText: "stepwatch restart [RUN]",
 		Description: runArgumentHelp + " The default is your latest run.\n" +
-			"The job must run under stepwatch. A Slurm job keeps its nodes, and can be restarted from the login node.\n" +
+			"The job must run under stepwatch.\n" +
+			"A Slurm job keeps its nodes, and can be restarted from the login node.\n" +
 			"This command returns once the job's stepwatch has the request. " +
 			"The restart does not count against --max-restarts.",
 		Flags:  []cli.Flag{nodeTimeoutFlag(), hiddenFlag(control.RelayFlag)},
