@@ -150,7 +150,8 @@ func TestWhatSlurmAndTheKernelSay(t *testing.T) {
 			[]string{"dmesg", "NVRM: Xid (PCI:0000:3b:00): 31, x\n"},
 		},
 		{
-			"an Xid that explains a timeout", "gpu-fault [1]: GPU 0000:3b:00.0: Xid 79...the first symptom was rank-stuck",
+			"an Xid that explains a timeout",
+			"gpu-fault [1]: GPU 0000:3b:00.0: Xid 79...the first symptom was rank-stuck",
 			[]string{"a.log", timeout("ALLREDUCE", 7, 1, 0, 2), "dmesg", fallenGPU},
 		},
 		{
