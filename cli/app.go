@@ -82,7 +82,7 @@ func dispatch(args []string) error {
 		return err
 	case first == "help" || first == "--help" || first == "-h":
 		args = []string{"--help"}
-	case command == nil || yieldsToProgram(command):
+	case command == nil || isShadowedByProgram(command):
 		args = append([]string{runCommandName}, args...)
 	case command.Name != runCommandName && command.Name != doctorCommandName: // These two end in a user's command.
 		args = append([]string{first}, moveFlagsFirst(command, args[1:])...)
@@ -90,9 +90,10 @@ func dispatch(args []string) error {
 	return app.Run(append([]string{app.Name}, args...))
 }
 
-// yieldsToProgram reports whether a command's name means a program on the PATH instead. That goes for the commands
-// that the first release lacked, since a user's scripts may run a job of that name.
-func yieldsToProgram(command *cli.Command) bool {
+// isShadowedByProgram reports whether a program on the PATH has this command's name, and must be supervised instead.
+// Only "runs" is affected. The first release lacked that command, so "stepwatch runs" may already start a user's
+// program.
+func isShadowedByProgram(command *cli.Command) bool {
 	if command.Name != runsCommandName {
 		return false
 	}

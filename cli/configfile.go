@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -27,6 +28,8 @@ const (
 	// maxUserFileBytes bounds a config file and a file of rules.
 	maxUserFileBytes = 1 << 20
 )
+
+var errNoAnswer = errors.New("its file system does not answer")
 
 // pathSettings are those in which the config file may use ~ and variables, as a shell would on the command line.
 var pathSettings = []string{"checkpoint", "dir", "metrics-file", "progress-file", "rules"}
@@ -57,17 +60,17 @@ func findConfigFile(c *cli.Context) string {
 		return named
 	}
 	path := defaultConfigPath()
-	err := guard.WithTimeout(configTimeout, os.ErrDeadlineExceeded, func() error {
+	err := guard.WithTimeout(configTimeout, errNoAnswer, func() error {
 		_, err := os.Lstat(path) // A link that leads nowhere is meant as a config file, and so is an error later.
-		return err
+		return withoutPath(err)
 	})
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		printError("warning: the file system of " + path + " does not answer, so any settings in that file are ignored")
+	if err == nil {
+		return path
 	}
-	if err != nil {
-		return ""
+	if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
+		printError(fmt.Sprintf("warning: cannot look for %s: %v, so any settings in that file are ignored", path, err))
 	}
-	return path
+	return ""
 }
 
 // loadConfigFile gives the named flags their values from the config file, unless they have a value already.
@@ -80,7 +83,7 @@ func loadConfigFile(c *cli.Context, names []string) error {
 		text string
 		err  error
 	}
-	read := guard.WithTimeout(configTimeout, result{err: errors.New("its file system does not answer")}, func() result {
+	read := guard.WithTimeout(configTimeout, result{err: errNoAnswer}, func() result {
 		text, err := readUserFile(path)
 		return result{text, err}
 	})
@@ -94,7 +97,7 @@ func loadConfigFile(c *cli.Context, names []string) error {
 	wanted := settings{}
 	for _, name := range names {
 		given, isInFile := file.settings[name]
-		if !isInFile || isGiven(c, name) {
+		if !isInFile || isGiven(c, name) || isContradicted(c, name) {
 			continue
 		}
 		wanted[name], err = withPathsResolved(name, given, filepath.Dir(path))
@@ -102,9 +105,23 @@ func loadConfigFile(c *cli.Context, names []string) error {
 			return err
 		}
 	}
-	appliedTo(c).configPath = path
-	appliedTo(c).inlineRules = file.inlineRules
+	loadedSettings(c).configPath = path
+	loadedSettings(c).inlineRules = file.inlineRules
 	return wanted.apply(c)
+}
+
+// contradictions has the pairs of settings that cannot both be on.
+var contradictions = [][2]string{
+	{"no-inject", "rescue"}, {"no-inject", "warm-restart"}, {"no-inject", "extend-timeouts"},
+	{"no-capture", "progress-regex"},
+}
+
+// isContradicted reports whether a flag or a variable has switched on a setting that rules the named one out.
+func isContradicted(c *cli.Context, name string) bool {
+	return slices.ContainsFunc(contradictions, func(pair [2]string) bool {
+		isOn := func(other string) bool { return isGiven(c, other) && c.String(other) != "false" }
+		return pair[0] == name && isOn(pair[1]) || pair[1] == name && isOn(pair[0])
+	})
 }
 
 // withPathsResolved expands ~ and variables in the paths of a setting. Files of rules are relative to the config file's
@@ -143,12 +160,6 @@ func expandPath(path string) (expanded string, err error) {
 
 // readUserFile reads a text that a user has written. The error leaves it to the caller to name the file.
 func readUserFile(path string) (string, error) {
-	withoutPath := func(err error) error {
-		if pathError, hasPath := errors.AsType[*fs.PathError](err); hasPath {
-			return pathError.Err
-		}
-		return err
-	}
 	file, err := os.Open(path)
 	if err != nil {
 		return "", withoutPath(err)
@@ -160,4 +171,12 @@ func readUserFile(path string) (string, error) {
 		return "", fmt.Errorf("the file is larger than %d MiB", maxUserFileBytes>>20)
 	}
 	return string(text), withoutPath(err)
+}
+
+// withoutPath removes the name of the file from an error. The error may be nil.
+func withoutPath(err error) error {
+	if pathError, hasPath := errors.AsType[*fs.PathError](err); hasPath {
+		return pathError.Err
+	}
+	return err
 }

@@ -1,7 +1,7 @@
 package cli
 
-// This file parses the TOML of a config file. It uses the library's syntax tree, which alone has the line of each key,
-// and which keeps a value such as 01:30:00 as it was written.
+// This file parses the TOML of a config file. It uses the library's syntax tree, because the decoder gives no line
+// numbers and would turn 01:30:00 into a time of day.
 
 import (
 	"errors"
@@ -37,7 +37,7 @@ type configParser struct {
 func parseConfigFile(path, text string) (configFile, error) {
 	p := &configParser{path: path, flags: settingFlags(), lineOfKey: map[string]int{}}
 	p.file.settings = settings{}
-	// A line that was copied from a web page may have spaces that do not break. Files of rules are read likewise.
+	// Text copied from a web page may contain non-breaking spaces.
 	text = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(text)
 	p.syntax.Reset([]byte(text))
 	for p.syntax.NextExpression() {
@@ -160,6 +160,9 @@ func (p *configParser) addInlineRules(value *toml.Node) error {
 		// The empty lines give each rule the number of its line in the config file.
 		rules := diagnose.ParseUserRules(p.path, strings.Repeat("\n", linesBefore)+text)
 		p.file.inlineRules = append(p.file.inlineRules, rules...)
+	}
+	if len(encodeRules(p.file.inlineRules)) > maxSentRulesBytes {
+		return errors.New(inlineRulesKey + " has too many rules; move them into a file, and name that file in rules")
 	}
 	return nil
 }

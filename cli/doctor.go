@@ -56,7 +56,8 @@ func runDoctor(c *cli.Context) error {
 	}
 	shown, settingsResults := examineSettings(runArgs)
 	for _, result := range settingsResults {
-		if len(command) == 0 || !result.Works { // The checks of a wrapper stand alone, unless a setting is wrong.
+		// With a COMMAND, show the check of the settings only if it has failed.
+		if len(command) == 0 || !result.Works {
 			results = append(results, result)
 		}
 	}

@@ -35,7 +35,7 @@ func examineSettings(runArgs []string) (shown []shownSetting, results []doctor.R
 	app := newApp()
 	app.Command(runCommandName).Action = func(c *cli.Context) error {
 		_, err := readRunConfig(c)
-		configPath = appliedTo(c).configPath
+		configPath = loadedSettings(c).configPath
 		shown = settingsInForce(c)
 		return err
 	}
@@ -44,7 +44,8 @@ func examineSettings(runArgs []string) (shown []shownSetting, results []doctor.R
 		shown = []shownSetting{}
 		results = append(results, doctor.Result{Check: settingsCheck, Message: err.Error(), Remedy: remedy})
 	} else {
-		results = append(results, doctor.Result{Check: settingsCheck, Works: true, Message: describeFile(configPath)})
+		message := describeValidSettings(configPath)
+		results = append(results, doctor.Result{Check: settingsCheck, Works: true, Message: message})
 	}
 	for _, problem := range unknownVariables(os.Environ()) {
 		results = append(results, doctor.Result{Check: settingsCheck, Message: problem, Remedy: "rename or unset it"})
@@ -55,11 +56,11 @@ func examineSettings(runArgs []string) (shown []shownSetting, results []doctor.R
 	return shown, results
 }
 
-func describeFile(configPath string) string {
+func describeValidSettings(configPath string) string {
 	if configPath != "" {
-		return "they are valid, and the config file is " + configPath
+		return "your settings are valid; the config file is " + configPath
 	}
-	return "they are valid, and there is no config file at " + cmp.Or(defaultConfigPath(), "~/.config/stepwatch")
+	return "your settings are valid; there is no config file at " + cmp.Or(defaultConfigPath(), "~/.config/stepwatch")
 }
 
 // settingsInForce lists the settings that have been given, then the inline rules, and then the defaults that have a
@@ -85,7 +86,7 @@ func settingsInForce(c *cli.Context) []shownSetting {
 			given = append(given, showSetting(name, value, sourceOf(c, name)))
 		}
 	}
-	for _, rule := range appliedTo(c).inlineRules {
+	for _, rule := range loadedSettings(c).inlineRules {
 		inFile := source{kind: fromConfigFile, fileAndLine: rule.FileAndLine}
 		given = append(given, showSetting(inlineRulesKey, rule.Text, inFile))
 	}

@@ -11,7 +11,6 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"stepwatch/diagnose"
 	"stepwatch/record"
 	"stepwatch/report"
 	"stepwatch/supervisor/control"
@@ -55,7 +54,7 @@ func dump(c *cli.Context) error {
 	case c.IsSet(jobdump.NodeFlag):
 		return jobdump.ServeNode(c.Context, c.String(jobdump.NodeFlag))
 	case c.IsSet("job") && (c.IsSet("pid") || c.NArg() > 0):
-		return usageError(c.Command, errors.New("--job takes one job id, and goes with neither --pid nor a directory"))
+		return usageError(c.Command, errors.New("--job takes one job id, and cannot be combined with --pid or a RUN"))
 	case c.IsSet("job"):
 		return dumpJob(c, c.String("job"))
 	case c.IsSet("pid"):
@@ -67,7 +66,8 @@ func dump(c *cli.Context) error {
 	name := c.Args().First()
 	run, err := record.Read(name)
 	if _, _, isJobID := slurm.ParseID(name); isJobID && (err != nil || run.Slurm != nil && run.ExitCode != nil) {
-		return dumpJob(c, name) // The job may be running something else than a stepwatch.
+		// There is no live run, but the Slurm job may be running without stepwatch.
+		return dumpJob(c, name)
 	}
 	if err != nil {
 		return err
@@ -110,7 +110,7 @@ func dumpJob(c *cli.Context, text string) error {
 		if errors.Is(err, exitInterrupted) {
 			return err
 		}
-		printError(fmt.Sprintf("warning: %v. The job's processes are read without that stepwatch", err))
+		printError(fmt.Sprintf("warning: %v; reading the job's processes directly instead", err))
 	}
 
 	result, err := untilInterrupted(c.Context, func(ctx context.Context) (jobdump.Result, error) {
@@ -128,7 +128,9 @@ func readJobOptions(c *cli.Context, step string) (jobdump.Options, error) {
 		return jobdump.Options{}, err
 	}
 	options := jobdump.Options{Step: step, AllThreads: c.Bool("all"), Rules: rules}
-	options.UserRules, _ = c.App.Metadata[userRulesKey].([]diagnose.UserRule)
+	if len(encodeRules(rules.UserRules())) > maxSentRulesBytes {
+		return options, fmt.Errorf("cannot send more than %d KiB of rules to the job's nodes", maxSentRulesBytes>>10)
+	}
 	options.NodeTimeout, err = readNodeTimeout(c)
 	return options, err
 }

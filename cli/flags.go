@@ -73,16 +73,6 @@ func (f *flagReader) reject(name, text string, problem error) {
 	f.err = cmp.Or(f.err, fmt.Errorf("bad value %q for %s: %w", text, sourceOf(f.context, name).name, problem))
 }
 
-// givesWayTo reports whether a setting of the config file is dropped for a toggle that contradicts it, and that has
-// been given for this run alone.
-func (f *flagReader) givesWayTo(name, toggle string) bool {
-	return f.context.Bool(toggle) && f.isFromConfigFile(name) && !f.isFromConfigFile(toggle)
-}
-
-func (f *flagReader) isFromConfigFile(name string) bool {
-	return sourceOf(f.context, name).kind == fromConfigFile
-}
-
 // duration returns nil for a flag that was not given.
 func (f *flagReader) duration(name string) *time.Duration {
 	var given *time.Duration
@@ -113,7 +103,7 @@ func (f *flagReader) countOr(name string, fallback int) int {
 
 // toggleThatNeedsHook reads a flag without a value, which is an error together with --no-inject.
 func (f *flagReader) toggleThatNeedsHook(name string) bool {
-	isOn := f.context.Bool(name) && !f.givesWayTo(name, "no-inject")
+	isOn := f.context.Bool(name)
 	if isOn && f.context.Bool("no-inject") {
 		const format = "cannot use %s with %s: it needs the Python hook"
 		f.err = cmp.Or(f.err, fmt.Errorf(format, sourceOf(f.context, name).name, sourceOf(f.context, "no-inject").name))

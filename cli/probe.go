@@ -26,8 +26,8 @@ func probeCommand() *cli.Command {
 
 func probe(c *cli.Context) error {
 	names := []string{"check", "probe-timeout"}
-	// A --check command gets this variable empty. Such a command may call "stepwatch probe", which must not start the
-	// config file's checks again.
+	// stepwatch sets STEPWATCH_CHECK to "" for a --check command. If that command calls "stepwatch probe", the config
+	// file's checks must be skipped, or they would recurse.
 	if value, isSet := os.LookupEnv(variableOf("check")); isSet && value == "" {
 		names = names[1:]
 	}

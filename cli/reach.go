@@ -49,14 +49,14 @@ func sendToRun(c *cli.Context, run *record.Run, command control.Command) (*recor
 	if err != nil {
 		return nil, err
 	}
-	incident, err := reachRun(c.Context, run, command, nodeTimeout)
+	incident, err := sendLocallyOrThroughSlurm(c.Context, run, command, nodeTimeout)
 	if err != nil {
 		return nil, fmt.Errorf("cannot %s the run in %s: %w", command, run.Dir, err)
 	}
 	return incident, nil
 }
 
-func reachRun(
+func sendLocallyOrThroughSlurm(
 	ctx context.Context, run *record.Run, command control.Command, nodeTimeout time.Duration,
 ) (*record.Incident, error) {
 	isHere := run.MachineID == proc.MachineID() || run.Host == cordon.NodeName()

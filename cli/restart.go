@@ -32,7 +32,7 @@ func restartRun(c *cli.Context) error {
 	}
 	run, err := record.Read(c.Args().First())
 	if errors.Is(err, record.ErrNoRunOfJob) {
-		return fmt.Errorf("cannot restart a job that does not run under stepwatch: %w", err)
+		return fmt.Errorf("cannot restart the job: %w; only a job that runs under stepwatch can be restarted", err)
 	}
 	if err != nil {
 		return err

@@ -4,24 +4,22 @@ package cli
 
 import (
 	"cmp"
+	"maps"
 	"os"
 	"slices"
 
 	"github.com/urfave/cli/v2"
 
+	"stepwatch/diagnose"
 	"stepwatch/supervisor/cluster"
 )
 
 // ownFlags concern only the stepwatch that was given them. A leader hands all other flags to the agents it starts.
-var ownFlags = []string{"nodes", "node-rank", "leader", "node-name", "config", cluster.AgentFlag}
+var ownFlags = []string{"nodes", "node-rank", "leader", "node-name", "config"}
 
-const (
-	// leaderKey names an inner agent's contact in the app's metadata.
-	leaderKey = "leader"
-	// overriddenVariablesKey names, among the flags that a leader sends, the variables that its command line has
-	// beaten. The agents inherit those variables, and must ignore them too. Each value has the form NAME=value.
-	overriddenVariablesKey = "overridden-variables"
-)
+// overriddenVariablesKey is an extra entry in Contact.Flags. It lists, as NAME=value, the leader's variables that a
+// flag on the leader's command line overrides. Agents inherit those variables, and must ignore them.
+const overriddenVariablesKey = "overridden-variables"
 
 // loadRunSettings is loadSettings for "run". An inner agent takes its leader's settings in the place of the config
 // file, which its node or container may lack.
@@ -47,7 +45,7 @@ func loadRunSettings(c *cli.Context) error {
 	if leader == nil {
 		return nil
 	}
-	c.App.Metadata[leaderKey] = leader
+	loadedSettings(c).leader = leader
 	if err := settingsFromLeader(leader).apply(c); err != nil {
 		return err
 	}
@@ -65,7 +63,7 @@ func findLeader(c *cli.Context) *cluster.Contact {
 	return role.Outer
 }
 
-// settingsFromLeader leaves out unknown flags. They come from another version, which the agent is told when it joins.
+// settingsFromLeader skips flags that this version does not know. The agent learns of a version mismatch when it joins.
 func settingsFromLeader(leader *cluster.Contact) settings {
 	inherited := settings{}
 	for _, name := range settingNames() {
@@ -88,10 +86,7 @@ func readRole(flags *flagReader) (cluster.Role, error) {
 }
 
 // leaderOf returns the contact that loadRunSettings has found, or nil if this stepwatch is no inner agent.
-func leaderOf(c *cli.Context) *cluster.Contact {
-	leader, _ := c.App.Metadata[leaderKey].(*cluster.Contact)
-	return leader
-}
+func leaderOf(c *cli.Context) *cluster.Contact { return loadedSettings(c).leader }
 
 // isInherited reports whether an inner agent has the same values of a repeatable flag as its leader. The values may
 // have come with the contact, or in the flag's variable.
@@ -100,7 +95,7 @@ func isInherited(c *cli.Context, leader *cluster.Contact, name string) bool {
 }
 
 // flagsForAgents returns the values of the flags that were given, by name.
-func flagsForAgents(c *cli.Context) map[string][]string {
+func flagsForAgents(c *cli.Context, rules *diagnose.Rules) map[string][]string {
 	sent := map[string][]string{}
 	for _, flag := range c.Command.VisibleFlags() {
 		name := flag.Names()[0]
@@ -115,8 +110,6 @@ func flagsForAgents(c *cli.Context) map[string][]string {
 			sent[overriddenVariablesKey] = append(sent[overriddenVariablesKey], variable+"="+value)
 		}
 	}
-	if rules := rulesForAgents(c); rules != "" {
-		sent[userRulesKey] = []string{rules}
-	}
+	maps.Copy(sent, rulesForAgents(c, rules))
 	return sent
 }

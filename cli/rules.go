@@ -3,6 +3,7 @@ package cli
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	"github.com/urfave/cli/v2"
 
@@ -15,8 +16,8 @@ const (
 	// maxSentRulesBytes bounds the rules that a leader sends to its agents. They travel in a variable, which Linux
 	// limits to 128 KiB, and quoting can double their size.
 	maxSentRulesBytes = 32 << 10
-	// userRulesKey names the rules of --rules, both in the app's metadata and among the flags that a leader sends.
-	userRulesKey = "user-rules"
+	// fileRulesKey is an extra entry in Contact.Flags, as inlineRulesKey is. It has the rules of --rules, as JSON.
+	fileRulesKey = "user-rules"
 )
 
 func rulesFlag(category flagCategory) cli.Flag {
@@ -36,13 +37,12 @@ func compileRules(c *cli.Context) (*diagnose.Rules, error) {
 	if leader := leaderOf(c); leader != nil || c.Bool(cluster.AgentFlag) {
 		return compileAgentRules(c, leader), nil
 	}
-	userRules, err := readUserRules(c)
+	userRules, err := readRuleFiles(c)
 	if err != nil {
 		return nil, err
 	}
-	rules, problems := diagnose.NewRules().With(userRules)
+	rules, problems := diagnose.NewRules().With(append(userRules, loadedSettings(c).inlineRules...))
 	if len(problems) == 0 {
-		c.App.Metadata[userRulesKey] = userRules
 		return rules, nil
 	}
 	const maxShown = 10
@@ -58,15 +58,13 @@ func compileAgentRules(c *cli.Context, leader *cluster.Contact) *diagnose.Rules 
 	if leader == nil {
 		return diagnose.NewRules()
 	}
-	var userRules []diagnose.UserRule
+	fileRules, areSent := decodeRules(leader.Flags[fileRulesKey])
 	var err error
-	hasOwnRules := len(appliedTo(c).inlineRules) > 0
-	if sent := leader.Flags[userRulesKey]; len(sent) == 1 && isInherited(c, leader, "rules") && !hasOwnRules {
-		err = json.Unmarshal([]byte(sent[0]), &userRules)
-	} else {
-		userRules, err = readUserRules(c)
+	if !areSent || !isInherited(c, leader, "rules") {
+		fileRules, err = readRuleFiles(c)
 	}
-	rules, problems := diagnose.NewRules().With(userRules)
+	inlineRules, _ := decodeRules(leader.Flags[inlineRulesKey])
+	rules, problems := diagnose.NewRules().With(slices.Concat(fileRules, loadedSettings(c).inlineRules, inlineRules))
 	if err == nil && len(problems) > 0 {
 		err = problems[0]
 	}
@@ -76,21 +74,33 @@ func compileAgentRules(c *cli.Context, leader *cluster.Contact) *diagnose.Rules 
 	return rules
 }
 
-// rulesForAgents returns the JSON of the rules that compileRules has read. It returns "" if there are none, or if the
-// agents must read the files themselves.
-func rulesForAgents(c *cli.Context) string {
-	userRules, _ := c.App.Metadata[userRulesKey].([]diagnose.UserRule)
-	if len(userRules) == 0 && len(c.StringSlice("rules")) == 0 {
-		return ""
+// rulesForAgents returns the entries of Contact.Flags that carry the user's rules. If those of --rules are too many,
+// they are left out, and the agents read the files themselves.
+func rulesForAgents(c *cli.Context, rules *diagnose.Rules) map[string][]string {
+	all := rules.UserRules()
+	inlineRules := loadedSettings(c).inlineRules
+	sent := map[string][]string{}
+	if len(inlineRules) > 0 {
+		sent[inlineRulesKey] = []string{encodeRules(inlineRules)}
 	}
-	encoded, _ := json.Marshal(userRules) // A rule holds nothing that JSON cannot encode.
-	if len(encoded) > maxSentRulesBytes {
-		return ""
+	if len(c.StringSlice("rules")) > 0 && len(encodeRules(all)) <= maxSentRulesBytes {
+		sent[fileRulesKey] = []string{encodeRules(all[:len(all)-len(inlineRules)])}
 	}
+	return sent
+}
+
+func encodeRules(rules []diagnose.UserRule) string {
+	encoded, _ := json.Marshal(rules) // A rule holds nothing that JSON cannot encode.
 	return string(encoded)
 }
 
-func readUserRules(c *cli.Context) ([]diagnose.UserRule, error) {
+func decodeRules(entry []string) (rules []diagnose.UserRule, areSent bool) {
+	areSent = len(entry) == 1 && json.Unmarshal([]byte(entry[0]), &rules) == nil
+	return rules, areSent
+}
+
+// readRuleFiles reads the files of --rules.
+func readRuleFiles(c *cli.Context) ([]diagnose.UserRule, error) {
 	flags := flagReader{context: c}
 	var userRules []diagnose.UserRule
 	for _, path := range flags.list("rules") {
@@ -100,5 +110,5 @@ func readUserRules(c *cli.Context) ([]diagnose.UserRule, error) {
 		}
 		userRules = append(userRules, diagnose.ParseUserRules(path, text)...)
 	}
-	return append(userRules, appliedTo(c).inlineRules...), nil
+	return userRules, nil
 }

@@ -44,7 +44,7 @@ func runFlags() []cli.Flag {
 	)
 	return []cli.Flag{
 		stalls.value("timeout", "auto: 5m, or more", "act when the job has been idle without a step for `TIME`"),
-		stalls.value("startup-timeout", "30m, or --timeout", "use this `TIME` instead before the first step"),
+		stalls.value("startup-timeout", "30m, or --timeout", "before the first step, use `TIME` instead of --timeout"),
 		stalls.value("busy-timeout", "2h", "act when the job has been working without a step for `TIME`"),
 		stalls.toggle("per-rank", "act on a single idle rank, even while the other ranks make steps"),
 
@@ -67,7 +67,7 @@ func runFlags() []cli.Flag {
 
 		progress.value("progress-regex", "", "count lines that match `REGEX` as steps; its group is the step number"),
 		progress.repeatable("progress-file", "count each change of a file that matches `GLOB` as a step"),
-		progress.repeatable("checkpoint", "take files that match `GLOB` for checkpoints; a new one is progress"),
+		progress.repeatable("checkpoint", "treat files that match `GLOB` as checkpoints; a new one is progress"),
 		progress.toggle("no-inject", "do not load the hook that counts steps into the job's Python"),
 		progress.toggle("no-capture", "do not read the job's output; the job gets stepwatch's stdout and stderr"),
 

@@ -46,7 +46,7 @@ func readRunConfig(c *cli.Context) (supervisor.Config, error) {
 			Job:                 cordons.Job,
 			RefuseUnhealthyNode: !limits.Observe && cordons.Mode != cordon.Off && cordons.MaxCordons > 0,
 			WarmRestart:         flags.toggleThatNeedsHook("warm-restart") && !limits.Observe,
-			Flags:               flagsForAgents(c),
+			Flags:               flagsForAgents(c, local.Rules),
 		},
 		Machine: limits,
 		Cordon:  cordons,
@@ -112,9 +112,6 @@ func readNodeConfig(flags *flagReader, role cluster.Role) node.Config {
 	config.ChecksRunInContainer = inheritsChecksInContainer(c)
 	flags.parse("node-name", cordon.CheckNodeName)
 	flags.parse("progress-regex", func(text string) (err error) {
-		if flags.givesWayTo("progress-regex", "no-capture") {
-			return nil
-		}
 		config.ProgressPattern, err = regexp.Compile(text)
 		switch {
 		case err != nil:

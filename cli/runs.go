@@ -34,9 +34,9 @@ func runsCommand() *cli.Command {
 // selectionFlags choose among the user's runs, for "runs" and for "report --html".
 func selectionFlags() []cli.Flag {
 	return []cli.Flag{
-		&cli.StringFlag{Name: "since", Usage: "take the runs that were going on within the last `TIME`, such as 12h"},
-		commandSwitch("trouble", "take the runs with an incident, a bad end, a slowdown or a serious warning"),
-		commandSwitch("all", "take all your runs"),
+		&cli.StringFlag{Name: "since", Usage: "only the runs that were active within the last `TIME`, such as 12h"},
+		commandSwitch("trouble", "only the runs with an incident, a failure, a slowdown or a serious warning"),
+		commandSwitch("all", "all your runs"),
 	}
 }
 
@@ -53,7 +53,7 @@ func selectRuns(c *cli.Context, detail record.Detail) ([]*record.Run, error) {
 	}
 	runs, err := readRuns(c.Args().Slice(), detail)
 	return slices.DeleteFunc(runs, func(run *record.Run) bool {
-		isTooOld := since > 0 && !run.IsGoingOn() && time.Since(run.LastSeen) > since
+		isTooOld := since > 0 && !run.IsActive() && time.Since(run.LastSeen) > since
 		return isTooOld || c.Bool("trouble") && len(report.Trouble(run)) == 0
 	}), err
 }

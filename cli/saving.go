@@ -25,7 +25,7 @@ func readSavingFlags(flags *flagReader, config *supervisor.Config) {
 	})
 	warnOfNoEffect := func(name, circumstance string) {
 		// The config file serves all of a user's jobs, so a setting there need not fit this job.
-		if !flags.isFromConfigFile(name) {
+		if sourceOf(flags.context, name).kind != fromConfigFile {
 			config.Warnings = append(config.Warnings, "warning: --"+name+" does nothing "+circumstance)
 		}
 	}

@@ -11,9 +11,10 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"stepwatch/diagnose"
+	"stepwatch/supervisor/cluster"
 )
 
-// sourceKind says how a setting was given. A later kind beats an earlier one.
+// sourceKind says how a setting was given.
 type sourceKind int
 
 const (
@@ -48,10 +49,12 @@ type appliedSettings struct {
 	// configPath is the config file that has been read, or empty. inlineRules are the rules which that file holds.
 	configPath  string
 	inlineRules []diagnose.UserRule
+	// leader is the contact of the outer stepwatch, or nil if this stepwatch is no inner agent.
+	leader *cluster.Contact
 }
 
-// appliedTo returns the command's appliedSettings, which live in the app's metadata.
-func appliedTo(c *cli.Context) *appliedSettings {
+// loadedSettings returns the command's appliedSettings, which live in the app's metadata.
+func loadedSettings(c *cli.Context) *appliedSettings {
 	const key = "settings"
 	if c.App.Metadata[key] == nil {
 		c.App.Metadata[key] = &appliedSettings{sources: map[string]source{}}
@@ -61,7 +64,7 @@ func appliedTo(c *cli.Context) *appliedSettings {
 
 // sourceOf says where a flag has its value from.
 func sourceOf(c *cli.Context, name string) source {
-	if applied, found := appliedTo(c).sources[name]; found {
+	if applied, found := loadedSettings(c).sources[name]; found {
 		return applied
 	}
 	if isGiven(c, name) {
@@ -102,7 +105,7 @@ func (s settings) apply(c *cli.Context) error {
 				return fmt.Errorf("bad value %q for %s: use true or false", value, given.source.name)
 			}
 		}
-		appliedTo(c).sources[name] = given.source
+		loadedSettings(c).sources[name] = given.source
 	}
 	return nil
 }

@@ -168,12 +168,20 @@ func TestSettingsOfTheFileGiveWayToThisJob(t *testing.T) {
 	wantSame(t, "--rescue", config.Cluster.Node.RescuesTrainers, false)
 	wantSame(t, "whether there is a pattern", config.Cluster.Node.ProgressPattern != nil, false)
 	wantSame(t, "the warnings", config.Warnings, []string{})
+	wantSame(t, "what agents get", config.Cluster.Flags,
+		"map[no-capture:[true] no-inject:[true] requeue-before:[10min]]")
+
+	withConfigFile(t, "no-inject = true")
+	wantSame(t, "the hook under --rescue", mustConfigOf(t, "--rescue").Cluster.Node.Inject, true)
 }
 
 func TestInnerAgentHasTheSettingsOfItsLeader(t *testing.T) {
 	withConfigFile(t, "save-timeout = 11\nreap-timeout = 12\ninline-rules = 'error stop mine'")
 	t.Setenv("STEPWATCH_KILL_AFTER", "1")
-	leader := mustConfigOf(t, "--kill-after", "2")
+	// These rules are too many to be sent, so the agent reads their file.
+	rules := filepath.Join(t.TempDir(), "many.rules")
+	writeFile(t, rules, strings.Repeat("error stop many\n", 1000))
+	leader := mustConfigOf(t, "--kill-after", "2", "--rules", rules)
 
 	// The agent's node has another home, and its launcher sets a variable of its own.
 	withConfigFile(t, "this file is not read")

@@ -11,7 +11,7 @@ import (
 
 const variablePrefix = "STEPWATCH_"
 
-// These lists have the names, without variablePrefix, that are no settings and no mistakes either.
+// These STEPWATCH_ variables, listed without the prefix, are not settings but must not cause a warning.
 var (
 	// ownVariables are those that stepwatch gives to a job or to a user's command, which may start stepwatch again,
 	// and the secret of peers.

@@ -29,8 +29,8 @@ func NamesEvaluationOrSave(name string) bool {
 	return name != "" && evaluationOrSaveName.Matches(name) && !mixedName.Matches(name)
 }
 
-// isEvaluatingOrSaving goes by the innermost frame that tells, since a training evaluates, and a search for
-// hyperparameters evaluates whole trainings.
+// isEvaluatingOrSaving decides by the innermost frame whose name is recognised. Outer frames mislead: train() calls
+// evaluate(), and a hyperparameter search may call train() from evaluate().
 func (r *Rules) isEvaluatingOrSaving(thread stacks.Thread) bool {
 	for _, frame := range filter(thread.Frames, isPython) {
 		switch {

@@ -25,13 +25,16 @@ type Profile struct {
 	samples int
 	// outsideTraining counts the samples in evaluations and saves. The fields below know nothing of those samples.
 	outsideTraining int
+	// waitsForUnseenRank is that of any sample.
+	waitsForUnseenRank bool
 	// ranks is the most ranks that a sample has had.
 	ranks int
-	// holdUps counts the samples in which most ranks waited for some others, and timesAwaited counts those by rank.
-	holdUps      int
-	timesAwaited map[int]int
-	nodeOfRank   map[int]string
-	places       map[place]*placeTotal
+	// samplesWithLateRank counts the samples in which most ranks waited for some others, and timesAwaited counts those
+	// by rank.
+	samplesWithLateRank int
+	timesAwaited        map[int]int
+	nodeOfRank          map[int]string
+	places              map[place]*placeTotal
 }
 
 // placeTotal adds up the sightings at one place.
@@ -64,9 +67,10 @@ func (p *Profile) Add(sample ProfileSample) {
 		p.outsideTraining++
 		return
 	}
+	p.waitsForUnseenRank = p.waitsForUnseenRank || sample.waitsForUnseenRank
 	p.ranks = max(p.ranks, sample.ranks)
 	if len(sample.awaited) > 0 {
-		p.holdUps++
+		p.samplesWithLateRank++
 	}
 	for number, node := range sample.awaited {
 		p.timesAwaited[number]++
@@ -162,6 +166,8 @@ func (p *Profile) ExtraTime(extraShare float64) ExtraTime {
 
 	places := p.placesByWeight()
 	switch {
+	case len(places) == 0 && p.waitsForUnseenRank:
+		clauses = append(clauses, "all ranks that stepwatch can see are waiting, so the slow one may be another")
 	case len(places) == 0:
 		clauses = append(clauses, "the stacks that would show where the extra time goes cannot be read")
 	case p.standsOut(places[0], extraShare):
@@ -180,12 +186,13 @@ func (p *Profile) ExtraTime(extraShare float64) ExtraTime {
 	return extra
 }
 
-// awaitedRanks returns the ranks that take part in nearly all hold-ups, if those make up half of the extra time.
+// awaitedRanks returns the ranks that were late in at least four fifths of the samples with a late rank. It returns nil
+// if those samples explain less than half of the extra time.
 func (p *Profile) awaitedRanks(extraShare float64) []int {
-	if float64(p.holdUps) < p.trainingSamples()*extraShare/2 {
+	if float64(p.samplesWithLateRank) < p.trainingSamples()*extraShare/2 {
 		return nil
 	}
-	return ranksInNearlyAll(p.timesAwaited, p.holdUps)
+	return ranksInNearlyAll(p.timesAwaited, p.samplesWithLateRank)
 }
 
 // ranksInNearlyAll returns, in ascending order, the ranks whose count is at least four fifths of a total.

@@ -128,7 +128,7 @@ func TestExtraTime(t *testing.T) {
 		},
 		"a rank out of sight": {
 			[]Look{lookAt(job(inAllReduce, inAllReduce).with(func(e *Sample) { e.RanksOutOfSight = true }))},
-			`[] "" the stacks that would show where the extra time goes cannot be read`,
+			`[] "" all ranks that stepwatch can see are waiting, so the slow one may be another`,
 		},
 		"unreadable stacks": {
 			[]Look{lookAt(job("", "")), {}},

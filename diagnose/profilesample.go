@@ -1,6 +1,6 @@
 package diagnose
 
-// This file says what a job that still makes steps spends one moment on.
+// This file finds, in one sample of a running job, the lines that its ranks are waiting for.
 
 import (
 	"slices"
@@ -12,9 +12,12 @@ import (
 type ProfileSample struct {
 	// outsideTraining means that some rank is evaluating or saving.
 	outsideTraining bool
+	// waitsForUnseenRank means that all visible ranks wait, and that the job has other ranks too.
+	waitsForUnseenRank bool
 	// ranks counts the live ranks.
 	ranks int
-	// awaited has the node of each rank for which most other ranks wait, by rank. A job of one node has no names.
+	// awaited has the node of each rank for which most other ranks wait, by rank. The node's name is empty in a job of
+	// one node.
 	awaited map[int]string
 	// sightings has the places that hold the job up. Their weights add up to 1.
 	sightings []sighting
@@ -64,7 +67,7 @@ func (r *Rules) ProfileSample(look Look) ProfileSample {
 	holdingUp := s.notWaiting
 	if len(s.notWaiting) == 0 {
 		if joined.RanksOutOfSight || len(joined.SilentNodes) > 0 { // The slow rank may be one that nobody sees.
-			return ProfileSample{outsideTraining: sample.outsideTraining}
+			return ProfileSample{outsideTraining: sample.outsideTraining, waitsForUnseenRank: true}
 		}
 		holdingUp = s.waiting
 	} else if len(s.waiting) >= len(s.notWaiting) {

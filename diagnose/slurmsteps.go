@@ -14,8 +14,8 @@ import (
 	"stepwatch/probes/stacks"
 )
 
-// StepReport is what one node has seen of one step of a Slurm job.
-type StepReport struct {
+// SlurmStepReport is what one node has seen of one step of a Slurm job.
+type SlurmStepReport struct {
 	Node string
 	// Step is the step's number, or a word such as "batch".
 	Step string
@@ -33,7 +33,7 @@ type StepReport struct {
 // slurmStep is one step on all its nodes.
 type slurmStep struct {
 	name    string
-	reports []StepReport
+	reports []SlurmStepReport
 	// ranks has the step's ranks, by their number.
 	ranks     map[int]stacks.Process
 	worldSize int
@@ -53,7 +53,7 @@ const (
 	frameworkProgram
 )
 
-func newSlurmStep(reports []StepReport) slurmStep {
+func newSlurmStep(reports []SlurmStepReport) slurmStep {
 	step := slurmStep{name: reports[0].Step, reports: reports, ranks: map[int]stacks.Process{}}
 	for _, report := range reports {
 		step.worldSize = max(step.worldSize, report.Sample.WorldSize)
@@ -65,7 +65,7 @@ func newSlurmStep(reports []StepReport) slurmStep {
 	return step
 }
 
-func (r StepReport) programOf(rank stacks.Process) programKind {
+func (r SlurmStepReport) programOf(rank stacks.Process) programKind {
 	switch {
 	case r.UsesFramework || slices.ContainsFunc(rank.MainThread().Frames, isInMPILibrary):
 		return frameworkProgram
@@ -81,11 +81,11 @@ func isInMPILibrary(frame stacks.Frame) bool {
 	return strings.HasPrefix(path.Base(frame.File), "libmpi")
 }
 
-// isSingleProcess reports whether the step's only rank is 0 for lack of a better number.
+// isSingleProcess reports whether the step is one process, and no part of a distributed job.
 func (s slurmStep) isSingleProcess() bool { return len(s.ranks) == 1 && s.worldSize <= 1 }
 
 func (s slurmStep) runsRay() bool {
-	return slices.ContainsFunc(s.reports, func(r StepReport) bool { return hasRayDaemon(r.Sample.Processes) })
+	return slices.ContainsFunc(s.reports, func(r SlurmStepReport) bool { return hasRayDaemon(r.Sample.Processes) })
 }
 
 // programName returns the name of the process of the step's first rank.
@@ -94,7 +94,7 @@ func (s slurmStep) programName() string {
 }
 
 // renumbered returns the step's reports with one number for all ranks. That number may be launcher.NoRank.
-func (s slurmStep) renumbered(number int) []StepReport {
+func (s slurmStep) renumbered(number int) []SlurmStepReport {
 	reports := slices.Clone(s.reports)
 	for i := range reports {
 		sample := &reports[i].Sample
@@ -113,20 +113,20 @@ func (s slurmStep) renumbered(number int) []StepReport {
 
 // training is the part of a job that gets the diagnosis.
 type training struct {
-	reports []StepReport
+	reports []SlurmStepReport
 	// numberedSteps names the steps that have been given one rank each, in the order of those ranks.
 	numberedSteps []string
 	// otherReports are those of all other steps, without their ranks.
-	otherReports []StepReport
+	otherReports []SlurmStepReport
 	// leftOut are those of the other steps that could be a training too.
 	leftOut []slurmStep
 }
 
 // findTraining begins with the step that looks most like a training. It adds the steps that have further ranks of the
 // same training, as when a script runs one srun for each node, and the steps that run Ray.
-func findTraining(reports []StepReport) training {
+func findTraining(reports []SlurmStepReport) training {
 	var steps []slurmStep
-	for _, ofStep := range groupBy(reports, func(r StepReport) string { return r.Step }) {
+	for _, ofStep := range groupBy(reports, func(r SlurmStepReport) string { return r.Step }) {
 		steps = append(steps, newSlurmStep(ofStep))
 	}
 	slices.SortFunc(steps, func(a, b slurmStep) int {

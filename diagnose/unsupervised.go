@@ -16,7 +16,7 @@ import (
 type UnsupervisedJob struct {
 	// ID is the job's id, as the user would type it.
 	ID      string
-	Reports []StepReport
+	Reports []SlurmStepReport
 	// IsPartial means that the job has nodes that have not reported.
 	IsPartial bool
 	// KeepAllProcesses asks for a judgement that has all processes, also those outside the ranks.
@@ -54,12 +54,15 @@ func (r *Rules) JudgeUnsupervised(job UnsupervisedJob) Judgement {
 	if job.KeepAllProcesses {
 		kept = training.allProcesses()
 	}
-	switch advancing := slices.IndexFunc(training.reports, func(r StepReport) bool { return r.LoopAdvanced }); {
+	switch advancing := slices.IndexFunc(training.reports, func(r SlurmStepReport) bool { return r.LoopAdvanced }); {
 	case advancing >= 0:
 		work = Work{Activity: Working, Reason: training.reports[advancing].Node + ": the training loop advances"}
 		d = Diagnosis{Cause: Unknown, Summary: notStalled, Groups: d.Groups}
 	case work.Activity == Working:
 		d = asSuspicion(d)
+	}
+	if work.Activity == Working {
+		d.Notes = append(d.Notes, training.idleStepNotes(job.ID)...)
 	}
 	d.Notes = slices.Concat(d.Notes, hiddenRankNotes(hidden), training.notes(job.ID))
 	return Judgement{Work: work, Diagnosis: d, Processes: kept}
@@ -99,7 +102,7 @@ func isHiddenRank(p stacks.Process) bool {
 }
 
 func (j UnsupervisedJob) startsRanksOutsideSlurm() bool {
-	return slices.ContainsFunc(j.Reports, func(report StepReport) bool {
+	return slices.ContainsFunc(j.Reports, func(report SlurmStepReport) bool {
 		return slices.ContainsFunc(report.Sample.Processes, func(p stacks.Process) bool {
 			return launcher.StartsRanksOutsideSlurm(p.Name)
 		})
@@ -169,6 +172,22 @@ func withRealPIDs(p stacks.Process) stacks.Process {
 	p.PID = RealPID(p.PID)
 	p.Parent = RealPID(p.Parent)
 	return p
+}
+
+// idleStepNotes names the idle steps among those that have been given a rank each. Such steps may be separate
+// trainings, and the work of one must not hide the hang of another.
+func (t training) idleStepNotes(jobID string) []string {
+	idleSteps := filter(t.numberedSteps, func(step string) bool {
+		return every(t.reports, func(r SlurmStepReport) bool {
+			return r.Step != step || r.Work.Activity == Idle && !r.LoopAdvanced
+		})
+	})
+	var notes []string
+	for _, step := range firstN(idleSteps, maxListed) {
+		const format = "Slurm's step %s shows no sign of work; stepwatch dump --job %s.%[1]s shows that step"
+		notes = append(notes, fmt.Sprintf(format, step, jobID))
+	}
+	return notes
 }
 
 // notes says how the ranks were chosen, if the job has left any choice.

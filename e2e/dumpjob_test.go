@@ -149,7 +149,7 @@ func TestDumpAndRestartFromTheLoginNode(t *testing.T) {
 		"unknown":        `cannot dump job 4711: .*no job with that id`,
 		"ended":          `it has ended \(its state is COMPLETED\)`,
 		"no-slurm":       `squeue is not on the PATH`,
-		"not-supervised": `cannot restart a job that does not run under stepwatch`,
+		"not-supervised": `only a job that runs under stepwatch can be restarted`,
 	} {
 		matches(t, h.read(name), `^stepwatch: [^\n]*`+message+`[^\n]*\nexit 125\n$`)
 	}
@@ -199,7 +199,7 @@ func TestDumpOfAJobThatIsPartlyOutOfSight(t *testing.T) {
 
 	const blamesNobody = `unknown: rank 0 waits for other ranks, perhaps for rank 1, which could not be seen`
 	matches(t, h.read("frozen"), `on node2 \(1 of its 2 nodes\)`, blamesNobody,
-		`the dump lacks node3: no answer within 15s`, `\nexit 0\n$`)
+		`missing from the dump: node3: no answer within 15s`, `\nexit 0\n$`)
 	matches(t, h.read("hidden"), blamesNobody, `rank 1: the kernel forbids reading it`)
 	matches(t, h.read("exited"), `rank-died: rank 2 `)
 	for _, name := range []string{"mixed", "component"} {

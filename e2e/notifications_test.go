@@ -115,6 +115,19 @@ while not os.path.exists("told"):
 	equal(t, "the kind in the record", run.Notices[0].Warning, record.WarningNaNLoss)
 }
 
+func TestOnWarningTellsOfAHangUnderObserve(t *testing.T) {
+	h := quickTest(t)
+	h.write("train.py", `
+import os, stepwatch
+stepwatch.beat(5)
+os.mkfifo("pipe")
+open("pipe").read()`)
+	const command = `echo "$STEPWATCH_WARNING $STEPWATCH_SUMMARY" >>told; echo >pipe`
+	h.run(0, "--observe", "--timeout", "2", "--startup-timeout", "0", "--on-warning", command, "python", "train.py")
+	matches(t, h.read("told"), `^stall no progress for \S+ after step 5 .*\n$`)
+	matches(t, h.run(0, "report").stdout.String(), `observed the job went on by itself`)
+}
+
 // The config file is the only place that names the commands here, as it would be for a user's batch jobs.
 func TestOnExitUnderSlurm(t *testing.T) {
 	h := multiNodeTest(t).withEnv("STEPWATCH_TIMEOUT=120")

@@ -95,6 +95,9 @@ func NewIncident(at time.Time, diagnosis diagnose.Diagnosis, processes []stacks.
 	}
 }
 
+// IsObservedStall reports whether the incident is a stall about which stepwatch has done nothing, as under --observe.
+func (i Incident) IsObservedStall() bool { return i.Action == ActionNone && i.QuietSeconds > 0 }
+
 // AddHealth adds the results of the nodes' health checks. A fault among them becomes the incident's cause.
 func (i *Incident) AddHealth(health host.Report) {
 	i.GPUs = append([]gpu.GPU{}, health.GPUs...)

@@ -12,7 +12,8 @@ import (
 // This file keeps the state folder's links to the logs of runs. It never follows a link, since the file system behind
 // a link may hang. A failure to make a link is ignored, because the user can still name the run's directory.
 
-// minLinkAge spares the link to a run that may still be going on. A link tells only when its run has started.
+// minLinkAge is the age below which a link is never removed. Its run may still be active, and the link's name gives
+// only the start time.
 const minLinkAge = 30 * 24 * time.Hour
 
 // markLatest points latestLink at a run's log.
@@ -42,9 +43,9 @@ func latestLog() (string, error) {
 	return log, nil
 }
 
-// linkElsewhere adds a link to a log outside the state folder, and removes old links as pruneRuns removes old runs.
+// linkExternalLog adds a link to a log outside the state folder, and removes old links as pruneRuns removes old runs.
 // The names of the links begin with their time, so that pruning needs only those names.
-func linkElsewhere(log string, now time.Time) {
+func linkExternalLog(log string, now time.Time) {
 	state, err := StateDir()
 	links := filepath.Join(state, elsewhereDir)
 	if err != nil || os.MkdirAll(links, 0o700) != nil {
@@ -64,8 +65,8 @@ func linkElsewhere(log string, now time.Time) {
 	}
 }
 
-// linkedLogs returns the paths at which the links point, the latest first. latestLink is among those links, because
-// nothing else leads to a directory elsewhere that an earlier release has written.
+// linkedLogs returns the paths at which the links point, the latest first. latestLink is included, because the first
+// release made no other link to a run with --dir.
 func linkedLogs(state string) []string {
 	links := []string{latestLink}
 	oldestFirst, _ := os.ReadDir(filepath.Join(state, elsewhereDir))

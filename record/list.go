@@ -62,7 +62,7 @@ func listLogs(detail Detail, isWanted func(log string) bool) ([]*Run, error) {
 	}
 	runs, err := readEach(knownLogs(state), func(log string) *Run {
 		info, err := os.Stat(log)
-		if err != nil || !info.Mode().IsRegular() || hasLeaderBeside(log) || !isWanted(log) {
+		if err != nil || !info.Mode().IsRegular() || isAgentLogOfRecordedRun(log) || !isWanted(log) {
 			return nil
 		}
 		run, err := readRun(log, detail)
@@ -90,8 +90,8 @@ func knownLogs(state string) []string {
 // agentLog matches the log of an agent that has lost its leader. The group is the directory of the leader's run.
 var agentLog = lazy.Compile(`^(.*)/` + nodesDir + `/[^/]+(?:/run-\d+)?/` + eventsFile + `$`)
 
-// hasLeaderBeside reports whether a log is an agent's, and so only a part of a run that has a log of its own.
-func hasLeaderBeside(log string) bool {
+// isAgentLogOfRecordedRun reports whether a log is an agent's, and so only a part of a run that has a log of its own.
+func isAgentLogOfRecordedRun(log string) bool {
 	groups := agentLog().FindStringSubmatch(log)
 	return groups != nil && exists(nthLog(groups[1], 1))
 }

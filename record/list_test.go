@@ -349,7 +349,7 @@ func TestOnlyOldLinksArePruned(t *testing.T) {
 		}
 	}
 	for range maxRuns + 1 {
-		linkElsewhere("gone", time.Now().Add(-2*minLinkAge))
+		linkExternalLog("gone", time.Now().Add(-2*minLinkAge))
 	}
 	wantLinks(maxRuns + 1)
 	h.add(storedRun{label: "kept", dir: "out"})

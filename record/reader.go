@@ -66,7 +66,7 @@ func readRun(log string, detail Detail) (*Run, error) {
 		run.Slurm = jobOfFolder(run.Dir)
 	}
 	run.completeNodes()
-	run.settleState()
+	run.setStateAndLastSeen()
 	// The first release left the secrets of the command line in its records, and reports get passed around.
 	var redactor secret.Redactor
 	redactor.LearnCommand(run.Command)

@@ -12,8 +12,7 @@ import (
 
 // This file works out how a run stands at the moment at which it is read.
 
-// The state of a Run that has ended is its Outcome, and never Ended, which only a Status has. These are the states that
-// can be told from a log without an outcome.
+// A Run that has ended has its Outcome as its State. For a log without an outcome, one of these states is inferred.
 const (
 	Finished = string(OutcomeFinished)
 	Failed   = string(OutcomeFailed)
@@ -24,12 +23,13 @@ const (
 	Unreadable = "unreadable"
 )
 
-// IsGoingOn reports whether the run had neither ended nor died when it was read.
-func (r *Run) IsGoingOn() bool {
-	return slices.Contains(statesGoingOn, r.State)
+// IsActive reports whether the run had neither ended nor died when it was read.
+func (r *Run) IsActive() bool {
+	return slices.Contains(activeStates, r.State)
 }
 
-// SupervisorIsAlive returns the argument for Status. It is nil if the run's stepwatch is on another machine.
+// SupervisorIsAlive reports whether the run's stepwatch still exists. It returns nil if that process is on another
+// machine.
 func (r *Run) SupervisorIsAlive() *bool {
 	if r.MachineID == "" || r.MachineID != proc.MachineID() {
 		return nil
@@ -38,8 +38,8 @@ func (r *Run) SupervisorIsAlive() *bool {
 	return new(err == nil && !process.Dead() && process.Start == r.ProcessStart)
 }
 
-// settleState sets State and LastSeen, once the log has been read.
-func (r *Run) settleState() {
+// setStateAndLastSeen sets State and LastSeen, once the log has been read.
+func (r *Run) setStateAndLastSeen() {
 	state := Ended
 	if r.ExitCode == nil {
 		status := r.Status(r.SupervisorIsAlive())
@@ -47,7 +47,7 @@ func (r *Run) settleState() {
 		r.noteTime(status.Time)
 	}
 	switch {
-	case slices.Contains(statesGoingOn, state):
+	case slices.Contains(activeStates, state):
 		r.State = state
 	case r.outcome != "" && r.ExitCode != nil:
 		r.State = string(r.outcome)

@@ -71,7 +71,8 @@ func findJobLog(id string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	// One task of an array has the array's id as its own. In that task, $SLURM_JOB_ID must mean the task.
+	// Slurm gives one task of an array the array's id as its $SLURM_JOB_ID. Inside that task, the id means only that
+	// task.
 	hasRawID := func(run *Run) bool { return run.Slurm.RawID == id }
 	if id == os.Getenv("SLURM_JOB_ID") && slices.ContainsFunc(runs, hasRawID) {
 		runs = slices.DeleteFunc(runs, func(run *Run) bool { return !hasRawID(run) })
@@ -84,7 +85,7 @@ func findJobLog(id string) (string, error) {
 			`name one task, such as %s, or list them all with "stepwatch runs %[1]s"`
 		return "", fmt.Errorf(format, id, latest.Slurm.ID)
 	}
-	if i := slices.IndexFunc(runs, (*Run).IsGoingOn); i >= 0 {
+	if i := slices.IndexFunc(runs, (*Run).IsActive); i >= 0 {
 		return runs[i].Log, nil
 	}
 	return latest.Log, nil

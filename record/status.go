@@ -40,7 +40,7 @@ const (
 	Dead       = "dead"
 )
 
-var statesGoingOn = []string{Starting, Running, Restarting}
+var activeStates = []string{Starting, Running, Restarting}
 
 // The sources of a run's steps.
 const (
@@ -96,7 +96,7 @@ func (r *Run) Status(alive *bool) Status {
 	status := Status{Format: Format, Time: r.Started, State: Starting, Incidents: map[string]int{}}
 	status.Ranks = []RankStatus{}
 	_ = ReadJSON(filepath.Join(r.Dir, statusFile), &status) // Without a status file, the log tells enough.
-	if !slices.Contains(statesGoingOn, status.State) {      // The file has been edited, or is from a later version.
+	if !slices.Contains(activeStates, status.State) {       // The file has been edited, or is from a later version.
 		status.State = Running
 	}
 	if len(r.Attempts) > 0 {

@@ -87,7 +87,7 @@ func (w *Writer) open(dir string, isLeader bool) (err error) {
 		markLatest(w.log.Name())
 	}
 	if !inStateDir {
-		linkElsewhere(w.log.Name(), time.Now())
+		linkExternalLog(w.log.Name(), time.Now())
 	}
 	return nil
 }

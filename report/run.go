@@ -96,7 +96,7 @@ func describeEnd(run *record.Run) string {
 	switch {
 	case run.ExitCode != nil:
 		return fmt.Sprintf("%s after %s, with exit code %d", run.State, length, *run.ExitCode)
-	case run.IsGoingOn():
+	case run.IsActive():
 		return fmt.Sprintf("%s, %s after its start", run.State, length)
 	}
 	return fmt.Sprintf("%s after %s; stepwatch (pid %d) was killed, or its node has gone", run.State, length, run.PID)

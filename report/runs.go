@@ -110,12 +110,12 @@ func newRunRow(run *record.Run) runRow {
 
 func writeRunsFooter(w *textWriter, runs []*record.Run, hidden int) {
 	w.line("")
-	w.line(`%s. "stepwatch report JOB" tells what happened in one.`, countRuns(runs))
+	w.line(`%s. Run "stepwatch report JOB" for the details of one.`, countRuns(runs))
 	if hidden > 0 {
 		w.line("The table leaves out %s; use --all, --since or --trouble.", countOf(hidden, "earlier run"))
 	}
 	for _, culprit := range firstN(RepeatCulprits(runs), maxListedCulprits) {
-		const format = "The culprit was on %s in %d of the %d runs here that used that node."
+		const format = "Node %s had the rank at fault in %d of the %d listed runs that used it."
 		w.line(format, culprit.Node, culprit.BlamingRuns, culprit.Runs)
 	}
 }

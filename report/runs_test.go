@@ -83,8 +83,8 @@ JOB       NAME           STARTED           LENGTH  STATE         ATTEMPTS  LOST
           torchr…ain.py  2026-01-01 22:00  1h40m   finished      1         -
           slowdown
 
-4 runs, 3 with trouble. "stepwatch report JOB" tells what happened in one.
-The culprit was on gpu000 in 2 of the 4 runs here that used that node.
+4 runs, 3 with trouble. Run "stepwatch report JOB" for the details of one.
+Node gpu000 had the rank at fault in 2 of the 4 listed runs that used it.
 `[1:])
 }
 

@@ -18,7 +18,7 @@ func slowdownEnd(run *record.Run, attempt record.Attempt, slowdown record.Slowdo
 
 func describeSlowdown(run *record.Run, attempt record.Attempt, slowdown record.Slowdown) string {
 	length := "for " + Duration(slowdownEnd(run, attempt, slowdown).Sub(slowdown.Started))
-	if slowdown.Ended.IsZero() && run.IsGoingOn() && attempt.Ended.IsZero() {
+	if slowdown.Ended.IsZero() && run.IsActive() && attempt.Ended.IsZero() {
 		length += " so far"
 	}
 	return fmt.Sprintf("from %s, %s: %s", formatTimeOfDay(slowdown.Started), length, slowdown.Summary)

@@ -86,7 +86,7 @@ const (
 	troubleDamaged  = "damaged"
 )
 
-// troubleStates are the ends of a run for which nobody has asked.
+// troubleStates are the final states that count as trouble.
 var troubleStates = []string{
 	record.Failed, string(record.OutcomeStalled), string(record.OutcomeCordoned), record.OutOfTime, record.Dead,
 	record.Unreadable,
@@ -164,7 +164,7 @@ func jobOrPath(run *record.Run) string {
 	return Quote(run.ShortPath)
 }
 
-// nameOrCommand returns the name of a run's job, or else the beginning of its command.
+// nameOrCommand returns the name of a run's job, or else its command, shortened in the middle.
 func nameOrCommand(run *record.Run) string {
 	if run.Slurm != nil && run.Slurm.Name != "" {
 		return OneLine(run.Slurm.Name)

@@ -51,7 +51,7 @@ func recordedSeconds(run *record.Run) float64 {
 func timeline(run *record.Run) []period {
 	failures := map[int]record.Incident{} // The key is the number of the attempt whose progress the incident has ended.
 	for _, incident := range run.Incidents {
-		if incident.Action != record.ActionNone || isObservedStall(incident) && !hasGoneOn(run, incident) {
+		if incident.Action != record.ActionNone || incident.IsObservedStall() && !hasRecoveredAfter(run, incident) {
 			failures[incident.Attempt] = incident
 		}
 	}

@@ -25,7 +25,7 @@ type agentRun struct {
 	agent   *cluster.Agent
 	// warnedOfNoLeader means that the user has been told that the leader cannot be reached.
 	warnedOfNoLeader bool
-	// hasRunOnWarning is safe on any goroutine.
+	// hasRunOnWarning means that this agent has started the --on-warning command. It may be used on any goroutine.
 	hasRunOnWarning atomic.Bool
 	// cannotSuperviseAlone is set after a panic in superviseAlone.
 	cannotSuperviseAlone bool
@@ -34,7 +34,7 @@ type agentRun struct {
 // runAgent serves a leader until that leader dismisses the agent, or the job has ended without a leader.
 func runAgent(config Config, signals <-chan os.Signal, log *logger) (exitCode int) {
 	a := &agentRun{config: config, signals: signals, log: log}
-	config.Cluster.Node.Warn = a.warnOfNode
+	config.Cluster.Node.Warn = a.handleNodeWarning
 	a.agent = cluster.NewAgent(config.Cluster)
 	defer func() { a.agent.Close(exitCode) }()
 	ctx, cancel := context.WithCancel(context.Background())

@@ -102,5 +102,5 @@ func (r *run) recordOrigin() {
 	const warning = "attempt %d has started again from step 0, after step %d was reached: " +
 		"the script does not resume, or had yet to save a checkpoint; " +
 		"if it does resume, pass its step to stepwatch.beat"
-	r.alert(record.WarningNoResume, fmt.Sprintf(warning, a.number, *budget.BestStep))
+	r.warnAndNotify(record.WarningNoResume, fmt.Sprintf(warning, a.number, *budget.BestStep))
 }

@@ -32,9 +32,10 @@ type ending struct {
 	// requeues means that the job is about to be requeued. requeueProblem says why that did not happen after all.
 	requeues       bool
 	requeueProblem string
-	// lastIncident is nil if the run had no incident. isFinal means that the last attempt has ended with that incident.
-	lastIncident *record.Incident
-	isFinal      bool
+	// lastIncident is nil if the run had no incident. endedByIncident means that the last attempt has ended with that
+	// incident.
+	lastIncident    *record.Incident
+	endedByIncident bool
 	// lastExit explains the exit of the last attempt's command.
 	lastExit diagnose.Diagnosis
 	attempts int
@@ -52,9 +53,9 @@ func (r *run) noteEnding(exitCode int) ending {
 	}
 	if last := r.lastIncident; last != nil {
 		// Under --observe, a job may go on after a stall. It never goes on after a crash.
-		e.isFinal = last.Action == record.ActionStop || last.Action == record.ActionCordon && exitCode != 0 ||
+		e.endedByIncident = last.Action == record.ActionStop || last.Action == record.ActionCordon && exitCode != 0 ||
 			last.Action == record.ActionNone && last.Trigger == string(diagnose.TriggerCrashed)
-		e.isFinal = e.isFinal && last.Attempt >= r.attemptCount
+		e.endedByIncident = e.endedByIncident && last.Attempt >= r.attemptCount
 	}
 	if r.attempt != nil {
 		e.step = r.attempt.progress.step
@@ -62,8 +63,8 @@ func (r *run) noteEnding(exitCode int) ending {
 	return e
 }
 
-// addRequeue completes the ending with what the follow-ups have found out, and announces any requeue.
-func (r *run) addRequeue(e *ending) {
+// completeEnding completes the ending with what the follow-ups have found out, and announces any requeue.
+func (r *run) completeEnding(e *ending) {
 	e.timeLimit = r.timeLimit.reported
 	switch {
 	case r.requeue == nil:
@@ -71,6 +72,8 @@ func (r *run) addRequeue(e *ending) {
 		e.cancelled = e.cancelled || r.cancelled && e.exitCode == 128+int(unix.SIGTERM)
 	case r.cancelled:
 		e.cancelled = true
+		e.requeueProblem = r.cancelledRequeue().Error()
+		r.warn(e.requeueProblem)
 	case r.requeue.Exclude != "":
 		e.requeues = true
 		r.warn(fmt.Sprintf("requeueing job %s, away from %s", r.requeue.Job, r.requeue.Exclude))
@@ -80,8 +83,10 @@ func (r *run) addRequeue(e *ending) {
 	}
 }
 
+// outcome takes the first case that applies. The time limit comes before a cancellation, because Slurm ends a job at
+// its limit with SIGTERM.
 func (e ending) outcome() record.Outcome {
-	hasStalled := e.isFinal && e.lastIncident.Trigger != string(diagnose.TriggerCrashed)
+	hasStalled := e.endedByIncident && e.lastIncident.Trigger != string(diagnose.TriggerCrashed)
 	switch {
 	case e.requeues:
 		return record.OutcomeRequeued
@@ -89,24 +94,24 @@ func (e ending) outcome() record.Outcome {
 		return record.OutcomeTimeLimit
 	case e.cancelled:
 		return record.OutcomeCancelled
-	case e.isFinal && e.lastIncident.Action == record.ActionCordon, e.hasAvoidedNode():
+	case e.endedByIncident && e.lastIncident.Action == record.ActionCordon, e.startedOnBadNode():
 		return record.OutcomeCordoned
 	case hasStalled:
 		return record.OutcomeStalled
-	case e.isFinal || e.exitCode != 0:
+	case e.endedByIncident || e.exitCode != 0:
 		return record.OutcomeFailed
 	}
 	return record.OutcomeFinished
 }
 
-// hasAvoidedNode reports whether the run has ended before its first attempt, because of its node.
-func (e ending) hasAvoidedNode() bool { return e.exitCode == machine.ExitCordoned && e.attempts == 0 }
+// startedOnBadNode reports whether the run has ended before its first attempt, because of its node.
+func (e ending) startedOnBadNode() bool { return e.exitCode == machine.ExitCordoned && e.attempts == 0 }
 
 // lastError returns the cause and the text of the run's last error. The exit of a command that fails before its first
 // step has an error, but may have no incident.
 func (e ending) lastError() (cause diagnose.Cause, text string) {
 	last := e.lastExit
-	if e.isFinal || e.outcome() != record.OutcomeFailed {
+	if e.endedByIncident || e.outcome() != record.OutcomeFailed {
 		last = diagnose.Diagnosis{}
 		if e.lastIncident != nil {
 			last = e.lastIncident.Diagnosis
@@ -140,11 +145,11 @@ func (e ending) summary(job *record.SlurmJob, length time.Duration) string {
 	switch {
 	case e.timeLimit != "":
 		text += ": " + e.timeLimit
-	case e.isFinal:
+	case e.endedByIncident:
 		text += ": " + e.lastIncident.Summary
 	case e.outcome() == record.OutcomeFailed && e.lastExit.Summary != "":
 		text += ": " + e.lastExit.Summary
-	case e.hasAvoidedNode():
+	case e.startedOnBadNode():
 		text += ": its node is on your list of bad nodes"
 	}
 	if e.requeueProblem != "" {
@@ -188,9 +193,9 @@ func (r *run) exitNotification(e ending) notification {
 	}
 }
 
-// finish runs the --on-exit command, and requeues the job if that is planned. The requeue comes last, since Slurm then
-// ends stepwatch and the reader of its output.
-func (r *run) finish(e ending) {
+// runOnExitAndRequeue runs the --on-exit command, and requeues the job if that is planned. The requeue comes last,
+// since Slurm then ends stepwatch and the reader of its output.
+func (r *run) runOnExitAndRequeue(e ending) {
 	if r.config.Commands.OnExit == "" && !e.requeues {
 		return
 	}
@@ -236,9 +241,13 @@ func (r *run) requeueDelay() time.Duration {
 	return min(time.Until(r.timeLimit.end)/3, maxRequeueDelay)
 }
 
+func (r *run) cancelledRequeue() error {
+	return fmt.Errorf("job %s is not requeued after all, because stepwatch was told to exit", r.requeue.Job)
+}
+
 func (r *run) runRequeue() error {
 	if r.cancelled {
-		return fmt.Errorf("job %s is not requeued after all, because stepwatch was told to exit", r.requeue.Job)
+		return r.cancelledRequeue()
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), cordon.SchedulerTimeout)
 	defer cancel()

@@ -47,7 +47,7 @@ func (r *run) reportHalfWrittenAtExit() {
 		return
 	}
 	for _, path := range pathsOf(r.attempt.halfWritten) {
-		r.alert(record.WarningHalfWritten, fmt.Sprintf("the job has ended and has left %s half written", path))
+		r.warnAndNotify(record.WarningHalfWritten, fmt.Sprintf("the job has ended and has left %s half written", path))
 	}
 	// A job that requeues itself ends by a signal too. Its next run must know how far this one has come.
 	if len(r.attempt.halfWritten) > 0 || r.cancelled && r.config.RequeueBefore > 0 {

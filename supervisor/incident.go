@@ -31,13 +31,12 @@ func (r *run) warnOfStall(warning machine.Warn) {
 		headline += "; waiting"
 	}
 	r.log.printBlock(headline, report.Incident(stall, ""))
-	event := record.Event{Kind: record.Warned, Message: oneLineSummary(stall)}
-	// A stall needs nobody yet if it becomes an incident by itself, as it does under --observe too.
+	// A stall that will become an incident needs nobody yet. Under --observe, all stalls will but a wait for the user.
 	if warning.Left == 0 && (!r.config.Machine.Observe || stall.WaitsForUser) {
-		event.Warning = record.WarningStall
-		r.runOnWarning(event.Warning, event.Message)
+		r.recordAndNotify(record.WarningStall, oneLineSummary(stall))
+	} else {
+		r.appendEvent(record.Event{Kind: record.Warned, Message: oneLineSummary(stall)})
 	}
-	r.appendEvent(event)
 }
 
 // warnOfBusyJob tells of a job that works for long without a step. It names no cause, since the job may be healthy.
@@ -49,8 +48,7 @@ func (r *run) warnOfBusyJob(warning machine.WarnBusy) {
 		Left:        warning.Left,
 	})
 	r.log.printBlock("warning: "+busy.Headline(), busy.Details())
-	r.appendEvent(record.Event{Kind: record.Warned, Warning: record.WarningBusy, Message: busy.Headline()})
-	r.runOnWarning(record.WarningBusy, busy.Headline())
+	r.recordAndNotify(record.WarningBusy, busy.Headline())
 }
 
 func oneLineSummary(i record.Incident) string {
@@ -164,6 +162,9 @@ func (r *run) closeIncident(effect machine.CloseIncident) {
 	r.lastIncident = new(closed)
 	r.lastIncident.Processes = nil
 	r.runOnIncident(closed)
+	if closed.IsObservedStall() { // The job stays hung until a person acts.
+		r.runOnWarning(record.WarningStall, oneLineSummary(closed))
+	}
 
 	encodeEvidence := encoderOf(r.recorder.Take(), evidence.OutcomeOf(closed))
 	r.guardReporting("saving an incident", func() {

@@ -54,7 +54,7 @@ func (r *run) warnIfStacksUnreadable(readerError string) {
 	r.unreadableLooks++
 	if r.unreadableLooks > toleratedLooks && !r.warned.unreadableStacks {
 		r.warned.unreadableStacks = true
-		r.alert(record.WarningUnreadableStacks, "the job's stacks cannot be read ("+readerError+"), "+
+		r.warnAndNotify(record.WarningUnreadableStacks, "the job's stacks cannot be read ("+readerError+"), "+
 			"so only --busy-timeout can end a stall; see ulimit -u and ulimit -n")
 	}
 }

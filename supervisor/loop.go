@@ -95,7 +95,7 @@ func (r *run) carryOut(effect machine.Effect) {
 	case machine.SetAside:
 		r.setAside(e.Checkpoints)
 	case machine.WarnNoProgressBeforeTimeLimit:
-		r.alert(record.WarningTimeLimit, "the time limit is near, but the job has made no step; "+
+		r.warnAndNotify(record.WarningTimeLimit, "the time limit is near, but the job has made no step; "+
 			"it is requeued only if it makes one; if it does train, use --progress-regex or --checkpoint")
 	case machine.SaveBeforeTimeLimit:
 		r.saveBeforeTimeLimit(e.EndsAllocation)

@@ -26,7 +26,7 @@ func (r *run) warnOfNaNLoss(loss node.NaNLoss) {
 		summary += "; the last checkpoint from before that is " + loss.Checkpoint
 	}
 	const reason = "the job runs on, and may overwrite or remove its good checkpoints"
-	r.alert(record.WarningNaNLoss, summary+"; "+reason)
+	r.warnAndNotify(record.WarningNaNLoss, summary+"; "+reason)
 	incident := r.newUnstoredIncident(causeNaNLoss, summary, record.ActionNone, reason)
 	incident.Step = loss.Step
 	r.runOnIncident(incident)

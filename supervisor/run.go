@@ -139,10 +139,10 @@ func (r *run) lead(nodes nodes) (exitCode int, over bool) {
 	r.guardReporting("reporting the time limit", r.reportTimeLimit)
 	// The peers are dismissed after the requeue, because a scheduler may end the job as soon as one peer has exited.
 	defer nodes.Close(exitCode)
-	r.addRequeue(&end)
+	r.completeEnding(&end)
 	r.cancel()
 	r.recordEnd(end.outcome())
-	r.finish(end)
+	r.runOnExitAndRequeue(end)
 	r.closeRecord()
 	return exitCode, r.exitCode != nil
 }

@@ -11,8 +11,8 @@ import (
 	"stepwatch/supervisor/slowdown"
 )
 
-// This file feeds package slowdown, takes the stack samples that it asks for, and reports what it finds. Nothing here
-// reaches the machine.
+// This file feeds package slowdown, takes the stack samples that it asks for, and reports what it finds.
+// Nothing here is passed to package machine, so a slowdown never causes a kill.
 
 const watchingStepRate = "watching the step rate"
 
@@ -47,7 +47,7 @@ func (r *run) watchStepRate(now time.Time, counts slowdown.Counts) {
 	switch {
 	case change.SlowedDown != nil:
 		r.reportSlowdown(*change.SlowedDown)
-	case change.Excused:
+	case change.ExplainedByEvaluation:
 		r.log.debug("few steps, because the job evaluates or saves")
 	case !change.SpedUpAt.IsZero():
 		r.appendEvent(record.Event{Kind: record.SpedUp, Time: change.SpedUpAt})
@@ -65,8 +65,8 @@ func (r *run) watchStepRate(now time.Time, counts slowdown.Counts) {
 	}
 }
 
-// isNearDeadline reports whether the job is more than half-way to a deadline. The looks that decide about a kill then
-// have the job to themselves.
+// isNearDeadline reports whether the job is more than half-way to a deadline. Sampling then stops, so that it
+// cannot delay the looks that decide about a kill.
 func (r *run) isNearDeadline() bool {
 	trigger, left := r.machine.NextDeadline(diagnose.Idle)
 	return trigger != "" && left < min(r.machine.Quiet(), r.config.Machine.Timeout/2)
@@ -108,7 +108,7 @@ func (r *run) reportSlowdown(found slowdown.Slowdown) {
 	r.log.debug("slowed down", jobText("summary", stored.Summary))
 	if !r.slowdowns.hasWarned {
 		r.slowdowns.hasWarned = true
-		r.alert(record.WarningSlowdown, stored.Summary)
+		r.warnAndNotify(record.WarningSlowdown, stored.Summary)
 	}
 }
 

@@ -32,7 +32,7 @@ func (r *run) watchForSlowRank() {
 			if found {
 				r.warned.slowRank = true
 				const warning = "rank %d is slower than its peers, which wait for it %.0f%% of the time"
-				r.alert(record.WarningSlowRank, fmt.Sprintf(warning, rank, 100*share))
+				r.warnAndNotify(record.WarningSlowRank, fmt.Sprintf(warning, rank, 100*share))
 			}
 		}
 	})

@@ -76,7 +76,7 @@ func Run(config Config) int {
 		return runAgent(config, signals, log)
 	}
 	r := newRun(config, signals, log)
-	local.Warn = r.postNodeWarning
+	local.Warn = r.handleNodeWarning
 	for _, warning := range config.Warnings {
 		r.postWarning(warning)
 	}

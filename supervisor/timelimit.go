@@ -84,7 +84,7 @@ func (r *run) awaitTimeLimit(before time.Duration) (limit cordon.TimeLimit, isNe
 	warnOnce := func(kind, message string) {
 		if !warned[kind] && r.ctx.Err() == nil {
 			warned[kind] = true
-			r.post(func() { r.alert(record.WarningTimeLimit, message) })
+			r.post(func() { r.warnAndNotify(record.WarningTimeLimit, message) })
 		}
 	}
 	var readAt time.Time
@@ -204,7 +204,7 @@ func (r *run) askToSave(
 
 func (r *run) reportSave(description string, isProblem bool) {
 	if isProblem {
-		r.alert(record.WarningTimeLimit, description)
+		r.warnAndNotify(record.WarningTimeLimit, description)
 	} else {
 		r.warn(description)
 	}
@@ -255,7 +255,7 @@ func (r *run) endAllocation(decision restart.RequeueDecision) {
 	}
 	r.timeLimit.message = endedBeforeTimeLimit + " for a requeue"
 	if decision.Warning != "" {
-		r.alert(record.WarningTimeLimit, decision.Warning)
+		r.warnAndNotify(record.WarningTimeLimit, decision.Warning)
 	}
 	r.followUps.Go(func() {
 		requeue, err := cordon.PlanRequeue(r.followUpsCtx)

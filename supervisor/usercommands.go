@@ -96,13 +96,13 @@ func lastLinesOf(output string) []string {
 		return nil
 	}
 	var shown []string
-	lines := strings.Split(output, "\n")
+	// The output is redacted before it is cut, since a private key spans several lines.
+	lines := strings.Split(secret.Redact(output), "\n")
 	if hidden := len(lines) - maxShownLines; hidden > 0 {
 		shown = append(shown, fmt.Sprintf("(%d earlier lines are left out)", hidden))
 		lines = lines[hidden:]
 	}
-	// The lines are redacted together, since a private key spans several.
-	for line := range strings.SplitSeq(secret.Redact(strings.Join(lines, "\n")), "\n") {
+	for _, line := range lines {
 		shown = append(shown, report.OneLine(secret.Cut(strings.TrimSuffix(line, "\r"), maxShownLineBytes)))
 	}
 	return shown

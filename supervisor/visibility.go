@@ -5,7 +5,6 @@ package supervisor
 import (
 	"cmp"
 	"fmt"
-	"strings"
 	"time"
 
 	"stepwatch/launcher"
@@ -28,7 +27,7 @@ func (r *run) handleSurvey(survey node.Survey) {
 	}
 	if survey.HookWarning != "" && !r.warned.missingHook {
 		r.warned.missingHook = true
-		r.alert(record.WarningNoHook, strings.TrimPrefix(survey.HookWarning, "warning: "))
+		r.warnAndNotify(record.WarningNoHook, survey.HookWarning)
 	}
 	hasSteppedForAWhile := a.progress.stepped() && time.Since(a.progress.firstStepAt) > agentJoinTime
 	if survey.Visibility.ExternalLauncher != "" || hasSteppedForAWhile {
@@ -40,7 +39,7 @@ func (r *run) warnIfRanksOutOfSight() {
 	warning := outOfSightWarning(r.attempt.survey)
 	if warning != "" && !r.warned.ranksOutOfSight {
 		r.warned.ranksOutOfSight = true
-		r.alert(record.WarningUnseenRanks, warning)
+		r.warnAndNotify(record.WarningUnseenRanks, warning)
 	}
 }
 
@@ -94,5 +93,5 @@ func (r *run) warnOfNoStep(warning machine.WarnNoStep) {
 	}
 	finding = cmp.Or(finding, "no process has loaded PyTorch or JAX, and no line of output looks like a step")
 	const format = "no step has been seen in %s: %s. If the job is still starting, all is well; if not, %s"
-	r.alert(record.WarningNoSteps, fmt.Sprintf(format, report.Duration(warning.Elapsed), finding, remedy))
+	r.warnAndNotify(record.WarningNoSteps, fmt.Sprintf(format, report.Duration(warning.Elapsed), finding, remedy))
 }

@@ -15,25 +15,31 @@ import (
 // warningRepeatPause is the least time between two calls of the --on-warning command for the same kind of warning.
 const warningRepeatPause = time.Hour
 
-// alert prints, records and passes on a warning. The message begins in lower case, and without the word "warning".
-func (r *run) alert(kind record.WarningKind, message string) {
+// warnAndNotify prints, records and passes on a warning. The message begins in lower case, and without the word
+// "warning".
+func (r *run) warnAndNotify(kind record.WarningKind, message string) {
 	r.log.warn("warning: " + message)
+	r.recordAndNotify(kind, message)
+}
+
+// recordAndNotify is warnAndNotify for a warning that the caller has printed.
+func (r *run) recordAndNotify(kind record.WarningKind, message string) {
 	r.appendEvent(record.Event{Kind: record.Warned, Warning: kind, Message: "warning: " + message})
 	r.runOnWarning(kind, message)
 }
 
-// postNodeWarning takes a warning from the leader's own node, on any goroutine.
-func (r *run) postNodeWarning(err error) {
+// handleNodeWarning takes a warning from the leader's own node, on any goroutine.
+func (r *run) handleNodeWarning(err error) {
 	if warning, isOfHealth := errors.AsType[node.HealthWarning](err); isOfHealth {
-		r.postWithoutWaiting(func() { r.alert(record.WarningNodeHealth, warning.Summary()) })
+		r.postWithoutWaiting(func() { r.warnAndNotify(record.WarningNodeHealth, warning.Summary()) })
 	} else {
 		r.postWarning(err.Error())
 	}
 }
 
-// warnOfNode is postNodeWarning for an agent. Its leader does not hear of such a warning, so the agent runs the
-// --on-warning command itself, once in a run.
-func (a *agentRun) warnOfNode(err error) {
+// handleNodeWarning takes a warning from an agent's node. The leader does not hear of such a warning, so the agent runs
+// the --on-warning command itself, once in a run.
+func (a *agentRun) handleNodeWarning(err error) {
 	a.warn(err.Error())
 	warning, isOfHealth := errors.AsType[node.HealthWarning](err)
 	if !isOfHealth || a.hasRunOnWarning.Swap(true) {

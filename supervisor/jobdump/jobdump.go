@@ -28,9 +28,7 @@ type Options struct {
 	Step string
 	// AllThreads keeps every thread of every process.
 	AllThreads bool
-	// Rules has the built-in rules and UserRules. The nodes get only UserRules.
-	Rules     *diagnose.Rules
-	UserRules []diagnose.UserRule
+	Rules      *diagnose.Rules
 	// NodeTimeout is how long a node may take to answer.
 	NodeTimeout time.Duration
 }
@@ -48,7 +46,10 @@ func Dump(ctx context.Context, job slurm.Job, options Options) (Result, error) {
 		Command: "dump",
 		Flag:    NodeFlag,
 		Request: request{
-			Step: options.Step, AllThreads: options.AllThreads, UserRules: options.UserRules, NCCLNode: job.Nodes()[0],
+			Step:       options.Step,
+			AllThreads: options.AllThreads,
+			UserRules:  options.Rules.UserRules(),
+			NCCLNode:   job.Nodes()[0],
 		},
 		Timeout: options.NodeTimeout,
 	})
@@ -59,7 +60,7 @@ func Dump(ctx context.Context, job slurm.Job, options Options) (Result, error) {
 }
 
 func judge(job slurm.Job, options Options, answers []slurm.Answer[reply]) (Result, error) {
-	var reports []diagnose.StepReport
+	var reports []diagnose.SlurmStepReport
 	var answered []string
 	for _, answer := range answers {
 		if answer.Err != nil {
@@ -94,7 +95,7 @@ func judge(job slurm.Job, options Options, answers []slurm.Answer[reply]) (Resul
 		incident.Work = judgement.Work.Reason
 	}
 	for _, failure := range failures {
-		incident.Notes = append(incident.Notes, "the dump lacks "+failure)
+		incident.Notes = append(incident.Notes, "missing from the dump: "+failure)
 	}
 	return Result{Headline: headline(job, answered, judgement.Work.Activity), Incident: incident}, nil
 }

@@ -27,7 +27,7 @@ type request struct {
 
 type reply struct {
 	// Reports has one report for each of the job's steps on the node.
-	Reports []diagnose.StepReport
+	Reports []diagnose.SlurmStepReport
 	// Secrets are those of the job's secrets that occur in Reports. The login node could not recognise them.
 	Secrets []string
 }
@@ -49,10 +49,10 @@ func sampleNode(ctx context.Context, task slurm.Task[request]) (reply, error) {
 	if err != nil {
 		return reply{}, err
 	}
-	var chosen []node.ForeignStep
+	var chosen []node.SlurmStep
 	for _, step := range steps {
 		if request.Step == "" || request.Step == step.Name {
-			chosen = append(chosen, node.ForeignStep(step))
+			chosen = append(chosen, node.SlurmStep(step))
 		}
 	}
 	if len(chosen) == 0 {
@@ -60,7 +60,7 @@ func sampleNode(ctx context.Context, task slurm.Task[request]) (reply, error) {
 	}
 
 	rules, _ := diagnose.NewRules().With(request.UserRules) // The login node has checked them.
-	reports := node.WatchSteps(ctx, rules, chosen, lastStart, request.NCCLNode == os.Getenv("SLURMD_NODENAME"))
+	reports := node.WatchSlurmSteps(ctx, rules, chosen, lastStart, request.NCCLNode == os.Getenv("SLURMD_NODENAME"))
 	if !request.AllThreads {
 		for i, report := range reports {
 			reports[i].Sample = rules.Essentials(report.Sample)

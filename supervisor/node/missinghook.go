@@ -59,7 +59,7 @@ func (a *Attempt) missingHookWarning(program inspect.Program) string {
 		reason = "it cannot see " + filepath.Dir(socket) + ", or its Python is older than 3.9"
 		remedy = moveInside + ", or use a newer Python"
 	}
-	const format = "warning: %s (pid %d) has loaded %s without stepwatch's hook, because %s. " +
+	const format = "%s (pid %d) has loaded %s without stepwatch's hook, because %s. " +
 		"Its steps and checkpoints can only be guessed from outside; %s"
 	return fmt.Sprintf(format, program.Process.Name, program.Process.PID, program.Framework(), reason, remedy)
 }

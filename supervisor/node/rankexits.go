@@ -85,7 +85,8 @@ func standsForRank(client heartbeat.Client, jobHasRanks bool) bool {
 // its workers.
 func isLauncherOfClients(client heartbeat.Client, clients []heartbeat.Client) bool {
 	return !client.RankDeclared && slices.ContainsFunc(clients, func(other heartbeat.Client) bool {
-		// A shell executes its last command in its own process, whose pid was the parent of the earlier commands.
+		// A shell runs its last command with exec. That command gets the shell's pid, and so looks like the parent of
+		// the commands before it.
 		ranBefore := other.Closed && other.EndedAt.Before(client.ConnectedAt)
 		return !other.RankInherited && !ranBefore && slices.Contains(other.Ancestors, client.PID)
 	})

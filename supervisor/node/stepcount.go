@@ -27,7 +27,7 @@ type stepCounter struct {
 	finishedPrograms int
 
 	phase string
-	// interruptions counts those that the hook's totals may lack.
+	// interruptions counts the checkpoints and changes of phase that were seen without the hook.
 	interruptions int64
 }
 
@@ -51,12 +51,12 @@ func (c *stepCounter) count(signs progressSigns, totals heartbeat.Totals, phase 
 	case c.hasOptimizer:
 		counts.Counter = fromOptimizer.String()
 		counts.Steps = totals.OptimizerSteps
-	case c.numbers.areNoCount:
+	case c.numbers.isNotACounter:
 		counts.Counter = "changes of " + c.source.String()
 		counts.Steps = c.numbers.changes
 	case c.source != noSource:
 		counts.Counter = c.source.String()
-		counts.Steps = c.numbers.risen
+		counts.Steps = c.numbers.totalIncrease
 		counts.Interruptions += c.numbers.falls
 	}
 	if !c.hasOptimizer && c.source == fromBar {
@@ -105,7 +105,7 @@ func (c *stepCounter) followNumbers(signs progressSigns) {
 func (c *stepCounter) addNumber(source StepSource, number int64, now time.Time) {
 	if source > c.source {
 		c.source = source
-		c.numbers = stepNumbers{last: number, areNoCount: isUnixTime(number, now)}
+		c.numbers = stepNumbers{last: number, isNotACounter: isUnixTime(number, now)}
 	} else if source == c.source {
 		c.numbers.add(number)
 	}
@@ -127,10 +127,10 @@ type stepNumbers struct {
 	// changes counts the new numbers, and falls counts those of them that were no higher than the number before.
 	changes, falls int64
 	// risen adds up the rises. A fall adds one, since it shows a step too.
-	risen int64
-	// areNoCount means that the numbers are times, or have fallen too often for a count that begins again with each
+	totalIncrease int64
+	// isNotACounter means that the numbers are times, or have fallen too often for a count that begins again with each
 	// epoch.
-	areNoCount bool
+	isNotACounter bool
 }
 
 func (n *stepNumbers) add(number int64) {
@@ -140,12 +140,12 @@ func (n *stepNumbers) add(number int64) {
 	}
 	n.changes++
 	if number > n.last {
-		n.risen += number - n.last
+		n.totalIncrease += number - n.last
 	} else {
-		n.risen++
+		n.totalIncrease++
 		n.falls++
 	}
 	n.last = number
 	const minFalls = 4
-	n.areNoCount = n.areNoCount || n.falls >= minFalls && 4*n.falls > n.changes
+	n.isNotACounter = n.isNotACounter || n.falls >= minFalls && 4*n.falls > n.changes
 }

@@ -34,7 +34,7 @@ func (c UserCommand) Run(ctx context.Context) (output string, err error) {
 	ctx, cancel := proc.WithOptionalTimeout(ctx, c.Timeout)
 	defer cancel()
 	document, _ := json.Marshal(c.Document) // The documents hold nothing that JSON cannot encode.
-	helper := proc.Helper{Shell: "exec 2>&1; " + c.Shell, Stdin: bytes.NewReader(append(document, '\n'))}
+	helper := proc.Helper{Shell: "exec 2>&1\n" + c.Shell, Stdin: bytes.NewReader(append(document, '\n'))}
 	for name, value := range c.Variables {
 		helper.Env = append(helper.Env, name+"="+secret.Cut(report.OneLine(fmt.Sprint(value)), maxVariableBytes))
 	}

@@ -13,13 +13,14 @@ const (
 	// maxHistories bounds the kinds of step, since a job may give each of its phases a new name.
 	maxHistories = 64
 	// The last sampledGroups of the slow groups are sampled. A single group could be filled by one unusual event.
-	sampledGroups = 2
-	// After samples have shown an evaluation, the next samples wait for at least minRest windows. That wait doubles, up
-	// to maxRest, for as long as the rate stays low.
-	minRest = 4
-	maxRest = 64
-	// maxShareOutsideTraining is the share of samples in evaluations and saves that excuses any rate. A few samples
-	// cannot measure the small rest of the time.
+	sampledGroups   = 2
+	suspicionGroups = slowGroups - sampledGroups
+	// After samples have shown an evaluation, the next samples wait for at least minCooldownWindows windows. That wait
+	// doubles, up to maxCooldownWindows, for as long as the rate stays low.
+	minCooldownWindows = 4
+	maxCooldownWindows = 64
+	// If at least this share of the samples is in evaluations or saves, no slowdown is reported. Too few samples are
+	// left to estimate the rate of the training.
 	maxShareOutsideTraining = 1.0 / 3
 )
 
@@ -35,8 +36,9 @@ type Slowdown struct {
 type Change struct {
 	SlowedDown *Slowdown
 	SpedUpAt   time.Time
-	// Excused means that the rate is low, and that samples have shown evaluations or saves to be the reason.
-	Excused bool
+	// ExplainedByEvaluation means that the rate is low, and that samples have shown evaluations or saves to be the
+	// reason.
+	ExplainedByEvaluation bool
 }
 
 // Detector follows the step rate of one run.
@@ -49,8 +51,8 @@ type Detector struct {
 	// latest is the last reading. lastStep is the reading with which the current interval has begun, or is zero.
 	latest, lastStep reading
 	recent           recentIntervals
-	// samples come from the current interval. They count only if that interval does, or else an evaluation that is left
-	// out of the rate would also excuse the rate.
+	// samples were taken during the current interval. They are discarded if that interval is left out of the rate.
+	// Otherwise an evaluation would be subtracted twice.
 	samples []diagnose.ProfileSample
 	// windowsOfBar counts the windows since the current progress bar has begun.
 	windowsOfBar int
@@ -59,8 +61,8 @@ type Detector struct {
 	suspected, confirmed *slowPeriod
 	// changedAt is when the last slowdown was confirmed, or has ended. No later change is dated before it.
 	changedAt time.Time
-	// restLeft is the number of windows before the next suspicion, and rest is the number at which restLeft has begun.
-	restLeft, rest int
+	// cooldownLeft counts the slow windows to skip before sampling again, and cooldown is its starting value.
+	cooldownLeft, cooldown int
 }
 
 // slowPeriod is a series of slow windows that may be a slowdown.
@@ -145,7 +147,8 @@ func (d *Detector) forgetFinishedWork(previous reading) {
 		clear(d.histories)
 	}
 	if d.latest.FinishedBars > previous.FinishedBars {
-		// A bar that has set the usual rate by itself may have counted anything, such as the samples of a data set.
+		// If one bar lasted long enough to set the usual rate, forget that rate. The bar may have counted something
+		// other than training steps, such as the preprocessing of a data set.
 		if d.windowsOfBar >= heldWindows-largeGroup {
 			delete(d.histories, stepKind{counter: previous.Counter, phase: previous.Phase})
 		}
@@ -176,18 +179,18 @@ func (d *Detector) judgeWindow(h *history) Change {
 	return Change{}
 }
 
-// suspectIfSlow begins the sampling if only the sampled groups are missing for a slowdown.
+// suspectIfSlow starts the sampling once three groups in a row have been slow. Two more confirm the slowdown.
 func (d *Detector) suspectIfSlow(h *history) {
 	d.suspected = nil
-	windows, groupSize := h.slowStretch(slowGroups - sampledGroups)
+	windows, groupSize := h.slowStretch()
 	switch {
 	case len(windows) == 0:
-		d.rest = 0
-		d.restLeft = 0
-	case d.restLeft > 0:
-		d.restLeft--
+		d.cooldown = 0
+		d.cooldownLeft = 0
+	case d.cooldownLeft > 0:
+		d.cooldownLeft--
 	default:
-		shortest := slices.MinFunc(lastGroups(h.recent, slowGroups-sampledGroups, groupSize), byDuration)
+		shortest := slices.MinFunc(lastGroups(h.recent, suspicionGroups, groupSize), byDuration)
 		d.suspected = &slowPeriod{history: h, groupSize: groupSize, before: sum(windows...)}
 		d.suspected.shortestGroup = shortest.duration
 	}
@@ -213,9 +216,9 @@ func (d *Detector) checkSuspicion() Change {
 	rate := sum(period.sampled...).rate()
 	outside := period.profile.ShareOutsideTraining()
 	if outside >= maxShareOutsideTraining || rate/(1-outside) >= slowShare*h.usual.rate() {
-		d.rest = min(max(2*d.rest, minRest), maxRest)
-		d.restLeft = d.rest
-		return Change{Excused: true}
+		d.cooldown = min(max(2*d.cooldown, minCooldownWindows), maxCooldownWindows)
+		d.cooldownLeft = d.cooldown
+		return Change{ExplainedByEvaluation: true}
 	}
 	started := later(period.before.began, d.changedAt)
 	d.confirmed = period

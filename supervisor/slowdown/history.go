@@ -17,8 +17,8 @@ const (
 	// A slowdown takes slowGroups slow groups in a row, and its end takes recoveredGroups.
 	slowGroups      = 5
 	recoveredGroups = 3
-	// A rate has been held if each of heldGroups large groups in a row has reached it. Whatever comes often enough to
-	// make every group slow is therefore a part of the usual rate, unless it is new.
+	// A rate counts as held if heldGroups large groups in a row have reached it. A pause that has always come in every
+	// group is therefore included in the usual rate.
 	heldGroups  = 3
 	heldWindows = heldGroups * largeGroup
 
@@ -93,14 +93,14 @@ func (h *history) hasUsualRate() bool { return len(h.held) > 0 }
 
 func (h *history) isSlow(w window) bool { return h.hasUsualRate() && w.isBelow(slowShare, h.usual) }
 
-// slowStretch returns the last windows if they make count slow groups, with the size of those groups. Otherwise it
-// returns no windows.
-func (h *history) slowStretch(count int) (windows []window, groupSize int) {
+// slowStretch returns the last windows if they make suspicionGroups slow groups, with the size of those groups.
+// Otherwise it returns no windows.
+func (h *history) slowStretch() (windows []window, groupSize int) {
 	warm := keepLast(h.recent, max(h.sinceLaunch-h.warmUpWindows(), 0))
 	for _, size := range groupSizes {
-		groups := lastGroups(warm, count, size)
+		groups := lastGroups(warm, suspicionGroups, size)
 		if groups != nil && !slices.ContainsFunc(groups, func(group window) bool { return !h.isSlow(group) }) {
-			windows = keepLast(warm, count*size)
+			windows = keepLast(warm, suspicionGroups*size)
 			// A large group may begin with windows from before the slowdown.
 			return windows[max(slices.IndexFunc(windows, h.isSlow), 0):], size
 		}

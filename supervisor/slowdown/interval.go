@@ -30,7 +30,7 @@ type reading struct {
 	at time.Time
 }
 
-// interval is what has happened from one reading with a new step to the next.
+// interval is the time between two successive readings at which the step count has changed.
 type interval struct {
 	from, to reading
 }

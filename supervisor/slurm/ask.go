@@ -16,7 +16,7 @@ const maxStepsAtOnce = 16
 
 // Question is what Ask asks of every node.
 type Question struct {
-	// Command is the command of this program that calls Serve, with the value of its flag Flag.
+	// Command is the stepwatch subcommand to run on each node. Flag is its hidden flag, whose value is passed to Serve.
 	Command, Flag string
 	// Request is what Serve gives to its handler.
 	Request any
@@ -48,8 +48,8 @@ func Ask[Reply any](ctx context.Context, job Job, question Question) ([]Answer[R
 		// A request holds nothing that JSON cannot encode.
 		task, _ := json.Marshal(Task[any]{JobID: part.RawID, Timeout: question.Timeout, Request: question.Request})
 		args := []string{question.Command, "--" + question.Flag, string(task)}
-		template := step{part: part, binary: binary, args: args, timeout: question.Timeout}
-		parts.Go(func() { byPart[i] = runOnAll(ctx, part.Nodes, template.run) })
+		template := srunCall{part: part, binary: binary, args: args, timeout: question.Timeout}
+		parts.Go(func() { byPart[i] = runWithRetries(ctx, part.Nodes, template.run) })
 	}
 	parts.Wait()
 	if ctx.Err() != nil {
@@ -66,13 +66,13 @@ func Ask[Reply any](ctx context.Context, job Job, question Question) ([]Answer[R
 // stepRunner runs one step, and returns a result for each of its nodes.
 type stepRunner func(ctx context.Context, nodes []string) []taskResult
 
-// runOnAll returns a result for each node, in the order of the nodes.
+// runWithRetries returns a result for each node, in the order of the nodes.
 //
 // One step is enough unless a node is faulty. srun then gives up the whole step, or the launch does not get past that
 // node to the nodes behind it. The nodes without a result are therefore tried again in ever smaller groups.
-func runOnAll(ctx context.Context, nodes []string, runStep stepRunner) []taskResult {
+func runWithRetries(ctx context.Context, nodes []string, runStep stepRunner) []taskResult {
 	results := runStep(ctx, nodes)
-	for unreached := unreachedIn(results); len(unreached) > 1 && ctx.Err() == nil; {
+	for unreached := unfinishedNodes(results); len(unreached) > 1 && ctx.Err() == nil; {
 		groupSize := (len(unreached) + maxStepsAtOnce - 1) / maxStepsAtOnce
 		var steps sync.WaitGroup
 		for group := range slices.Chunk(unreached, groupSize) {
@@ -84,7 +84,7 @@ func runOnAll(ctx context.Context, nodes []string, runStep stepRunner) []taskRes
 		}
 		steps.Wait()
 		triedCount := len(unreached)
-		unreached = unreachedIn(results)
+		unreached = unfinishedNodes(results)
 		if groupSize == 1 || len(unreached) == triedCount { // Smaller groups would fare no better.
 			break
 		}
@@ -92,7 +92,7 @@ func runOnAll(ctx context.Context, nodes []string, runStep stepRunner) []taskRes
 	return results
 }
 
-func unreachedIn(results []taskResult) []string {
+func unfinishedNodes(results []taskResult) []string {
 	var nodes []string
 	for _, result := range results {
 		if !result.finished {

@@ -98,7 +98,7 @@ type taskOutput struct {
 	data []byte
 	// exitCode is that of stepwatch, or is empty while stepwatch runs.
 	exitCode string
-	// message is the first line of stepwatch's, or of the shell's, that is no part of the reply.
+	// message is the first line that the task has printed outside its reply. It is usually an error.
 	message string
 }
 

@@ -22,7 +22,8 @@ type Step struct {
 	Tasks map[int]int
 }
 
-// Steps lists, in a task of Ask's, the steps that the task's job has on this node. It leaves out the steps of Ask.
+// Steps lists the job's steps on this node, without those that Ask has added. It must be called from a task that Ask
+// has started.
 //
 // Slurm is asked, because the variables of a process are no proof: a shell keeps SLURM_JOB_ID wherever it goes, and a
 // stuck process may not show its variables at all.
@@ -47,16 +48,16 @@ func Steps(ctx context.Context, jobID string) ([]Step, error) {
 	}
 	var steps []Step
 	for _, name := range names {
-		if step, isJobs := readStep(name, byStep[name]); isJobs {
+		if step, belongsToJob := readStep(name, byStep[name]); belongsToJob {
 			steps = append(steps, step)
 		}
 	}
 	return steps, nil
 }
 
-// readStep finds the roots among a step's processes. isJobs is false for a step of Ask's, and for a step that has only
-// Slurm's own processes.
-func readStep(name string, listed []listedProcess) (step Step, isJobs bool) {
+// readStep finds the roots among a step's processes. belongsToJob is false for a step of Ask's, and for a step that has
+// only Slurm's own processes.
+func readStep(name string, listed []listedProcess) (step Step, belongsToJob bool) {
 	step = Step{Name: name, Tasks: map[int]int{}}
 	isInStep := map[int]bool{}
 	for _, entry := range listed {

@@ -157,7 +157,7 @@ func TestATaskThatSrunHasKilledIsWorthAnotherTry(t *testing.T) {
 	output := newStepOutput([]string{"a", "b"}, func() {})
 	_, _ = output.Write([]byte(strings.Join(taskLines(0, "a", "Killed", exitKilled), "")))
 	results := output.results("/x", errors.New("the launch has failed on b"))
-	if unreached := unreachedIn(results); !slices.Equal(unreached, []string{"a", "b"}) {
+	if unreached := unfinishedNodes(results); !slices.Equal(unreached, []string{"a", "b"}) {
 		t.Errorf("the unreached nodes are %q", unreached)
 	}
 }
@@ -169,14 +169,14 @@ func runWithFaultyNodes(ctx context.Context, count int, isFaulty func(string) bo
 		nodes = append(nodes, fmt.Sprint("gpu", i))
 	}
 	var stepCount atomic.Int32
-	results := runOnAll(ctx, nodes, func(_ context.Context, nodes []string) (results []taskResult) {
+	results := runWithRetries(ctx, nodes, func(_ context.Context, nodes []string) (results []taskResult) {
 		stepCount.Add(1)
 		for _, node := range nodes {
 			results = append(results, taskResult{node: node, finished: !slices.ContainsFunc(nodes, isFaulty)})
 		}
 		return results
 	})
-	return unreachedIn(results), int(stepCount.Load())
+	return unfinishedNodes(results), int(stepCount.Load())
 }
 
 func TestAFaultyNodeHidesNoOtherNode(t *testing.T) {

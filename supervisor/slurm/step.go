@@ -22,8 +22,8 @@ const stepExitTimeout = 3 * time.Second
 const taskScript = `trap : HUP INT TERM USR1 USR2; exec 2>&1; ` +
 	`printf '\n` + nodeMarker + ` %s\n' "$SLURMD_NODENAME"; "$0" "$@"; printf '\n` + exitMarker + ` %s\n' $?; exit 0`
 
-// step describes a step that stepwatch adds to a job.
-type step struct {
+// srunCall describes a step that stepwatch adds to a job.
+type srunCall struct {
 	part Part
 	// binary and args are the command of every task.
 	binary  string
@@ -31,7 +31,7 @@ type step struct {
 	timeout time.Duration
 }
 
-func (s step) srunArgs(nodes []string) []string {
+func (s srunCall) srunArgs(nodes []string) []string {
 	count := strconv.Itoa(len(nodes))
 	options := []string{
 		"--job-name=stepwatch",
@@ -41,7 +41,7 @@ func (s step) srunArgs(nodes []string) []string {
 		// At the end of a step that has GPUs, Slurm may reset their clocks. The job's count of GPUs, which a step
 		// inherits, may also be impossible on fewer nodes.
 		"--gres=none",
-		// These undo a site's defaults: a plugin for MPI, and the end of all tasks with the first task or node.
+		// These override site defaults that would load an MPI plugin, or end all tasks when one task or node fails.
 		"--mpi=none", "--kill-on-bad-exit=0", "--wait=0", "--no-kill",
 		// Our working directory need not exist on the nodes.
 		"--chdir=/", "--export=ALL", "--label",
@@ -54,7 +54,7 @@ func (s step) srunArgs(nodes []string) []string {
 //
 // A task exits when its input is closed, so the step also ends if this process is killed. Only an srun that still runs
 // stepExitTimeout later is told to cancel the step.
-func (s step) run(ctx context.Context, nodes []string) []taskResult {
+func (s srunCall) run(ctx context.Context, nodes []string) []taskResult {
 	ctx, cancel := context.WithTimeout(ctx, s.timeout)
 	defer cancel()
 	output := newStepOutput(nodes, cancel)
@@ -68,7 +68,7 @@ func (s step) run(ctx context.Context, nodes []string) []taskResult {
 func noAnswer(timeout time.Duration) error { return fmt.Errorf("no answer within %s", timeout) }
 
 // runSrun runs srun, and closes srun's input when ctx ends.
-func (s step) runSrun(ctx context.Context, nodes []string, output *stepOutput) error {
+func (s srunCall) runSrun(ctx context.Context, nodes []string, output *stepOutput) error {
 	stdin, input, err := os.Pipe()
 	if err != nil {
 		return err

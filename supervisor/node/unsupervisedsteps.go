@@ -27,8 +27,8 @@ const (
 	slurmStepLookPause = 2 * time.Second
 )
 
-// ForeignStep is the part of a Slurm step that runs on this node.
-type ForeignStep struct {
+// SlurmStep is the part of a Slurm step that runs on this node.
+type SlurmStep struct {
 	Name string
 	// Roots are the processes from which all the step's other processes descend.
 	Roots []proc.Process
@@ -36,11 +36,11 @@ type ForeignStep struct {
 	Tasks map[int]int
 }
 
-// WatchSteps samples each step a few times, and reports the last sample and what the step was doing. It begins no
+// WatchSlurmSteps samples each step a few times, and reports the last sample and what the step was doing. It begins no
 // further look after lastStart. NCCL's status service answers for all nodes, so only one node should set askNCCL.
-func WatchSteps(
-	ctx context.Context, rules *diagnose.Rules, steps []ForeignStep, lastStart time.Time, askNCCL bool,
-) []diagnose.StepReport {
+func WatchSlurmSteps(
+	ctx context.Context, rules *diagnose.Rules, steps []SlurmStep, lastStart time.Time, askNCCL bool,
+) []diagnose.SlurmStepReport {
 	var inspector inspect.Inspector
 	watchers := make([]*slurmStepWatcher, len(steps))
 	for i, step := range steps {
@@ -64,7 +64,7 @@ func WatchSteps(
 			break
 		}
 	}
-	reports := make([]diagnose.StepReport, len(watchers))
+	reports := make([]diagnose.SlurmStepReport, len(watchers))
 	for i, watcher := range watchers {
 		reports[i] = watcher.report
 	}
@@ -73,7 +73,7 @@ func WatchSteps(
 
 // slurmStepWatcher holds what one look at a step leaves for the next.
 type slurmStepWatcher struct {
-	step    ForeignStep
+	step    SlurmStep
 	census  *census
 	tracker *diagnose.WorkTracker
 	// processes are those of the current look.
@@ -81,7 +81,7 @@ type slurmStepWatcher struct {
 	sources   sourceFiles
 	// loops holds the training loops that the last look has found.
 	loops  loopVariables
-	report diagnose.StepReport
+	report diagnose.SlurmStepReport
 }
 
 func (w *slurmStepWatcher) listProcesses() []proc.Process {

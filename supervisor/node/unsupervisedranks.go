@@ -1,6 +1,6 @@
 package node
 
-// This file helps the census with a job that has no hook. It reads from outside what the hook would have said.
+// This file finds the ranks of a job without the hook, from the environments and stacks of its processes.
 
 import (
 	"cmp"
@@ -30,7 +30,7 @@ func withShellsNamed(processes []proc.Process) []proc.Process {
 }
 
 // likelyClients returns a client for each process that the hook would have connected from. The census prefers such a
-// process to a monitor that runs beside it. snapshots runs parallel to programs, and tasks is as in ForeignStep.
+// process to a monitor that runs beside it. snapshots runs parallel to programs, and tasks is as in SlurmStep.
 func likelyClients(programs []inspect.Program, snapshots []stacks.Process, tasks map[int]int) []heartbeat.Client {
 	ranks := ranksWithoutVariables(programs, snapshots)
 	maps.Copy(ranks, tasksWithUnreadVariables(programs, tasks))
