@@ -90,7 +90,8 @@ func TestJudgeUnsupervised(t *testing.T) {
 		reports: []SlurmStepReport{
 			stepOn("a", "0", 0, asleep).with(single).with(works), stepOn("a", "1", 0, asleep).with(single),
 		},
-		activity: Working, diagnosis: blamesNobody, notes: []string{"step 1 shows no sign of work", "--job 5.1 "},
+		activity: Working, diagnosis: "unknown []: " + notStalled,
+		notes: []string{"step 1 shows no sign of work", "--job 5.1 "},
 	}, {
 		name:    "a node that does not answer is not blamed",
 		reports: []SlurmStepReport{tasks}, isPartial: true, activity: Idle, diagnosis: blamesNobody,
