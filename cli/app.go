@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os/exec"
+	"strings"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -17,6 +17,9 @@ import (
 
 // exitOwnError is the exit code for a usage error, and for a failure of stepwatch itself.
 const exitOwnError = supervisor.ExitOwnError
+
+// exitNotFound is the exit code of a shell that cannot find a command.
+const exitNotFound exitCode = 127
 
 // exitCode is the error by which a command ends with a code and no message. It is not a cli.ExitCoder, because the
 // library would then exit by itself.
@@ -82,6 +85,9 @@ func dispatch(args []string) error {
 		return err
 	case first == "help" || first == "--help" || first == "-h":
 		args = []string{"--help"}
+	case command == nil && commandMeantBy(app, first) != "":
+		printError(fmt.Sprintf("%s: command not found; did you mean stepwatch %s?", first, commandMeantBy(app, first)))
+		return exitNotFound
 	case command == nil || isShadowedByProgram(command):
 		args = append([]string{runCommandName}, args...)
 	case command.Name != runCommandName && command.Name != doctorCommandName: // These two end in a user's command.
@@ -94,11 +100,21 @@ func dispatch(args []string) error {
 // Only "runs" is affected. The first release lacked that command, so "stepwatch runs" may already start a user's
 // program.
 func isShadowedByProgram(command *cli.Command) bool {
-	if command.Name != runsCommandName {
-		return false
+	return command.Name == runsCommandName && proc.IsOnPath(command.Name)
+}
+
+// commandMeantBy returns the command of which a word is a misspelling, unless that word names a program. Such a typo
+// must not be recorded as a run, which would then be the user's latest.
+func commandMeantBy(app *cli.App, word string) string {
+	for _, command := range app.Commands {
+		if command.Name == runCommandName || strings.ContainsAny(word, "/.") || !isMisspelt(word, command.Name) {
+			continue
+		}
+		if !proc.IsOnPath(word) {
+			return command.Name
+		}
 	}
-	_, err := exec.LookPath(command.Name)
-	return err == nil || errors.Is(err, exec.ErrDot)
+	return ""
 }
 
 func newApp() *cli.App {

@@ -100,9 +100,12 @@ func loadConfigFile(c *cli.Context, names []string) error {
 		if !isInFile || isGiven(c, name) || isContradicted(c, name) {
 			continue
 		}
-		wanted[name], err = withPathsResolved(name, given, filepath.Dir(path))
+		resolved, err := withPathsResolved(name, given, filepath.Dir(path))
 		if err != nil {
 			return err
+		}
+		if len(resolved.values) > 0 {
+			wanted[name] = resolved
 		}
 	}
 	loadedSettings(c).configPath = path
@@ -132,9 +135,13 @@ func withPathsResolved(name string, given setting, configFolder string) (setting
 	}
 	resolved := setting{source: given.source}
 	for _, value := range given.values {
-		path, err := expandPath(value)
-		if err != nil {
-			return given, fmt.Errorf("bad value %q for %s: %w", value, given.source.name, err)
+		path, unsetVariable := expandPath(value)
+		if strings.HasPrefix(unsetVariable, "SLURM_") {
+			continue // The path is meant for other jobs, such as those under Slurm or in an array.
+		}
+		if unsetVariable != "" {
+			const format = "bad value %q for %s: the variable %s is not set"
+			return given, fmt.Errorf(format, value, given.source.name, unsetVariable)
 		}
 		if name == "rules" && path != "" && !filepath.IsAbs(path) {
 			path = filepath.Join(configFolder, path)
@@ -144,18 +151,19 @@ func withPathsResolved(name string, given setting, configFolder string) (setting
 	return resolved, nil
 }
 
-func expandPath(path string) (expanded string, err error) {
+// expandPath also returns the first variable of the path that is not set, if any.
+func expandPath(path string) (expanded, unsetVariable string) {
 	if path == "~" || strings.HasPrefix(path, "~/") {
 		path = "${HOME}" + path[1:]
 	}
 	expanded = os.Expand(path, func(variable string) string {
 		value := os.Getenv(variable)
 		if value == "" {
-			err = cmp.Or(err, fmt.Errorf("the variable %s is not set", variable))
+			unsetVariable = cmp.Or(unsetVariable, variable)
 		}
 		return value
 	})
-	return expanded, err
+	return expanded, unsetVariable
 }
 
 // readUserFile reads a text that a user has written. The error leaves it to the caller to name the file.

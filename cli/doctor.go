@@ -62,6 +62,9 @@ func runDoctor(c *cli.Context) error {
 		}
 	}
 	return show(c, map[string]any{"checks": results, "settings": shown}, func() string {
+		if len(command) > 0 && len(runArgs) == 0 { // The user is asking about the wrapper alone.
+			return doctorText(results)
+		}
 		return doctorText(results) + settingsText(shown)
 	})
 }

@@ -76,7 +76,7 @@ func dump(c *cli.Context) error {
 }
 
 func showSnapshot(c *cli.Context, incident record.Incident) error {
-	return showIncident(c, incident, report.Headline(incident)+"; if the job is stalled:")
+	return showIncident(c, incident, report.SnapshotHeadline(incident))
 }
 
 // dumpRun asks a run's supervisor, which can read more of the job than any other process can.

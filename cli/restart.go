@@ -7,6 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"stepwatch/record"
+	"stepwatch/report"
 	"stepwatch/supervisor/control"
 )
 
@@ -30,6 +31,9 @@ func restartRun(c *cli.Context) error {
 	if c.IsSet(control.RelayFlag) {
 		return control.ServeRelay(c.Context, c.String(control.RelayFlag))
 	}
+	if c.NArg() == 1 && c.Args().First() == "" { // An unset variable must not restart whichever run is the latest.
+		return usageError(c.Command, errors.New("the name of the run is empty"))
+	}
 	run, err := record.Read(c.Args().First())
 	if errors.Is(err, record.ErrNoRunOfJob) {
 		return fmt.Errorf("cannot restart the job: %w; only a job that runs under stepwatch can be restarted", err)
@@ -38,5 +42,8 @@ func restartRun(c *cli.Context) error {
 		return err
 	}
 	_, err = sendToRun(c, run, control.Restart)
+	if err == nil && c.NArg() == 0 {
+		printError(fmt.Sprintf("restarting your latest run, %s in %s", report.Quote(run.Command...), run.Dir))
+	}
 	return err
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -129,10 +128,7 @@ func checkCommand(command []string) error {
 	if len(command) == 0 {
 		return errors.New("no command to run; try: stepwatch python train.py, or stepwatch --help")
 	}
-	if unitCalled(strings.ToLower(command[0])) == 0 {
-		return nil
-	}
-	if _, err := exec.LookPath(command[0]); err != nil {
+	if unitCalled(strings.ToLower(command[0])) != 0 && !proc.IsOnPath(command[0]) {
 		return fmt.Errorf(`%q is not a command; put a duration with a space in quotes, as in "2 hours"`, command[0])
 	}
 	return nil

@@ -10,6 +10,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"stepwatch/internal/proc"
 	"stepwatch/restart"
 	"stepwatch/restart/cordon"
 	"stepwatch/supervisor"
@@ -48,15 +49,10 @@ func readRunConfig(c *cli.Context) (supervisor.Config, error) {
 			WarmRestart:         flags.toggleThatNeedsHook("warm-restart") && !limits.Observe,
 			Flags:               flagsForAgents(c, local.Rules),
 		},
-		Machine: limits,
-		Cordon:  cordons,
-		IsRerun: c.String("job-id") != "" || cordon.RequeueCount() > 0,
-		Commands: supervisor.UserCommands{
-			OnExit:     c.String("on-exit"),
-			OnIncident: c.String("on-incident"),
-			OnWarning:  c.String("on-warning"),
-			OnCordon:   c.String("on-cordon"),
-		},
+		Machine:        limits,
+		Cordon:         cordons,
+		IsRerun:        c.String("job-id") != "" || cordon.RequeueCount() > 0,
+		Commands:       readUserCommands(c),
 		MetricsAddress: flags.address("metrics-listen"),
 		MetricsFile:    c.String("metrics-file"),
 		Dir:            c.String("dir"),
@@ -67,6 +63,23 @@ func readRunConfig(c *cli.Context) (supervisor.Config, error) {
 		config.BudgetName = cordon.Digest(os.Getenv("SLURM_ARRAY_TASK_ID"), os.Getenv("SLURM_PROCID"), local.Command)
 	}
 	return config, flags.err
+}
+
+func readUserCommands(c *cli.Context) supervisor.UserCommands {
+	// One of these commands may start stepwatch, which would find the same command in its settings, and so on for ever.
+	isNested := os.Getenv("STEPWATCH_EVENT") != "" && proc.RunsInUserCommand()
+	read := func(name string) string {
+		if isNested && sourceOf(c, name).kind != fromCommandLine {
+			return ""
+		}
+		return c.String(name)
+	}
+	return supervisor.UserCommands{
+		OnExit:     read("on-exit"),
+		OnIncident: read("on-incident"),
+		OnWarning:  read("on-warning"),
+		OnCordon:   read("on-cordon"),
+	}
 }
 
 func readMachineConfig(flags *flagReader) machine.Config {

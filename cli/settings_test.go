@@ -163,7 +163,7 @@ func TestNothingIsReadFromTheWorkingDirectory(t *testing.T) {
 
 func TestSettingsOfTheFileGiveWayToThisJob(t *testing.T) {
 	t.Setenv("SLURM_JOB_ID", "")
-	withConfigFile(t, "rescue = true\nrequeue-before = '10min'\nprogress-regex = 'step'")
+	withConfigFile(t, "rescue = true\nrequeue-before = '10min'\nprogress-regex = 'step'\ndir = '/runs/$SLURM_JOB_ID'")
 	config := mustConfigOf(t, "--no-inject", "--no-capture")
 	wantSame(t, "--rescue", config.Cluster.Node.RescuesTrainers, false)
 	wantSame(t, "whether there is a pattern", config.Cluster.Node.ProgressPattern != nil, false)

@@ -84,7 +84,8 @@ func TestRemovedFolderIsRestored(t *testing.T) {
 		return decodeStdout[record.Incident](h.run(0, "dump", "--json")).Step != nil
 	})
 	must(t, os.RemoveAll(folder))
-	h.run(0, "restart")
+	matches(t, h.run(125, "restart", "").stderr.String(), `the name of the run is empty`)
+	matches(t, h.run(0, "restart").stderr.String(), `^stepwatch: restarting your latest run, `)
 	j.wantExit(0)
 	equal(t, "the step", *h.onlyIncident().Step, 7)
 	equal(t, "whether the folder is left", exists(folder), false)

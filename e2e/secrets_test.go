@@ -137,7 +137,7 @@ func TestRedactionLeavesStructureAndDecisionsAlone(t *testing.T) {
 		"D_SECRET=NameError", "E_SECRET=node-0017", "F_SECRET=stepwatch")
 	j := h.run(1, "--node-name", "node-0017", "--dir", today, "--on-incident", `ls "$STEPWATCH_RUN_DIR" >listing`,
 		"python", "-c", "import stepwatch; stepwatch.beat(1); mistake")
-	matches(t, j.stderr.String(), `stop: the script has a mistake`, `stepwatch report \S+/`+today+"\n")
+	matches(t, j.stderr.String(), `stop: the script has an error`, `stepwatch report \S+/`+today+"\n")
 	matches(t, h.read("listing"), `events.jsonl`)
 	run := h.latestRun()
 	equal(t, "the damage", len(run.Damage), 0)

@@ -52,10 +52,22 @@ func TestDoctorShowsTheSettingsAndTheirSources(t *testing.T) {
 	matches(t, h.run(125, "true").stderr.String(), problem)
 }
 
+func TestCommandThatStartsStepwatchDoesNotCallItself(t *testing.T) {
+	h := quickTest(t)
+	h.write(configPath, `on-exit = 'echo called >>calls; [ $(wc -l <calls) -gt 3 ] || stepwatch true'`)
+	h.run(0, "true")
+	equal(t, "the calls", h.read("calls"), "called\n")
+	// A job that such a command submits inherits the command's variables.
+	h.withEnv("STEPWATCH_EVENT=exit").run(0, "true")
+	equal(t, "the calls", h.read("calls"), "called\ncalled\n")
+}
+
 func TestMistypedSettings(t *testing.T) {
 	h := quickTest(t)
 	matches(t, h.run(125, "--notify", "x", "true").stderr.String(), `did you mean --on-exit\?`)
 	matches(t, h.run(125, "--timeout", "2", "hours", "true").stderr.String(), `in quotes, as in "2 hours"`)
+	matches(t, h.run(127, "rusn", "--all").stderr.String(), `did you mean stepwatch runs\?`)
+	matches(t, h.run(0, "runs").stdout.String(), `^no run is recorded`)
 	// A stepwatch within a job, or within a user's command, knows the variables that it finds there.
 	const nested = "stepwatch --on-exit 'stepwatch true' " +
 		"--warm-restart --rescue --extend-timeouts stepwatch true"

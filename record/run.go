@@ -23,6 +23,8 @@ type Run struct {
 	State string `json:"state"`
 	// LastSeen is the latest time in the run's log and status.
 	LastSeen time.Time `json:"last_seen"`
+	// QuietSeconds is the time since the last progress of a run that is Running. It is 0 in any other state.
+	QuietSeconds float64 `json:"quiet_seconds,omitempty"`
 	// Slurm is the Slurm job in which the run took place, or nil.
 	Slurm *SlurmJob `json:"slurm,omitempty"`
 	// MachineID, ProcessStart and EvidenceFormat come from the RunStarted event.

@@ -45,6 +45,9 @@ func (r *Run) setStateAndLastSeen() {
 		status := r.Status(r.SupervisorIsAlive())
 		state = status.State
 		r.noteTime(status.Time)
+		if state == Running && status.Step != nil {
+			r.QuietSeconds = status.QuietSeconds
+		}
 	}
 	switch {
 	case slices.Contains(activeStates, state):

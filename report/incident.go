@@ -46,6 +46,21 @@ func Headline(incident record.Incident) string {
 	return fmt.Sprintf("%s %s (attempt %d)", what, when, incident.Attempt)
 }
 
+// SnapshotHeadline introduces a dump, whose diagnosis assumes a stall although the job may be healthy.
+func SnapshotHeadline(snapshot record.Incident) string {
+	// recentSeconds is well below any timeout that suits a real job.
+	const recentSeconds = 2
+	headline := Headline(snapshot)
+	ago := formatSeconds(snapshot.QuietSeconds)
+	switch {
+	case snapshot.Step == nil:
+		return headline + "; if the job is stalled:"
+	case snapshot.QuietSeconds < recentSeconds:
+		return headline + "; the job made progress " + ago + " ago and looks healthy, but if it stalled right here:"
+	}
+	return headline + "; the last progress was " + ago + " ago; if the job is stalled:"
+}
+
 // describeStep says how far the attempt had come.
 func describeStep(incident record.Incident) string {
 	if incident.StepsUnknown {

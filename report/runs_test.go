@@ -104,6 +104,7 @@ func TestRunsKeepTheirJobsAndTroubleAtAnyWidth(t *testing.T) {
 func TestTrouble(t *testing.T) {
 	for want, change := range map[string]func(*record.Run){
 		"":           func(r *record.Run) { r.Notices = []record.Event{{Kind: record.Warned}} },
+		"quiet":      func(r *record.Run) { r.QuietSeconds = 600 },
 		"failed":     func(r *record.Run) { r.State = record.Failed },
 		"dead":       func(r *record.Run) { r.State = record.Dead },
 		"time-limit": func(r *record.Run) { r.State = record.OutOfTime },

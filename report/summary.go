@@ -84,7 +84,12 @@ const (
 	troubleIncident = "incident"
 	troubleRelaunch = "relaunch"
 	troubleDamaged  = "damaged"
+	troubleQuiet    = "quiet"
 )
+
+// minTroublingQuiet is the time without progress after which a running job may be hanging. By then stepwatch has given
+// its warning, under the default timeout.
+const minTroublingQuiet = 3 * time.Minute
 
 // troubleStates are the final states that count as trouble.
 var troubleStates = []string{
@@ -110,6 +115,7 @@ func Trouble(run *record.Run) []string {
 		addIf(notice.Kind == record.Stalled, string(record.WarningStall)) // Its incident was never written.
 		addIf(notice.Warning != "", string(notice.Warning))
 	}
+	addIf(run.QuietSeconds >= minTroublingQuiet.Seconds(), troubleQuiet)
 	addIf(len(run.Damage) > 0, troubleDamaged)
 	return trouble
 }
@@ -121,6 +127,8 @@ func describeTrouble(run *record.Run) string {
 	for _, kind := range Trouble(run) {
 		switch kind {
 		case run.State:
+		case troubleQuiet:
+			parts = append(parts, "no progress for "+formatSeconds(run.QuietSeconds))
 		case troubleIncident:
 			parts = append(parts, describeCulprit(run.Incidents[len(run.Incidents)-1]))
 		default:

@@ -42,10 +42,14 @@ func (r *run) answerCommand(a *attempt, command control.Command) (*record.Incide
 func (r *run) dump(a *attempt) *record.Incident {
 	judgement := r.judge(a.onNodes.Snapshot(a.ctx))
 	dumped := incident.FromJudgement(r.host, a.onNodes.Number(), judgement, time.Now())
-	step := make(chan *int64, 1)
-	r.post(func() { step <- a.progress.step })
+	statuses := make(chan record.Status, 1)
+	r.post(func() {
+		statuses <- record.Status{Step: a.progress.step, QuietSeconds: a.quietSeconds(&a.progress.job, time.Now())}
+	})
 	select {
-	case dumped.Step = <-step:
+	case status := <-statuses:
+		dumped.Step = status.Step
+		dumped.QuietSeconds = status.QuietSeconds
 	case <-a.ctx.Done():
 	}
 	return new(record.Redacted(dumped))

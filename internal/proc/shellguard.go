@@ -95,3 +95,19 @@ func reapShellAndOrphans(shellPID int, shellExited chan<- syscall.WaitStatus) {
 		shellPID = 0 // Another process may get the same pid.
 	}
 }
+
+// RunsInUserCommand reports whether this process descends from a shell command that another stepwatch is running.
+// A variable could not tell that, since sbatch would carry the variable into jobs that such a command submits.
+func RunsInUserCommand() bool {
+	for pid := os.Getppid(); pid > 1; {
+		ancestor, err := Find(pid)
+		if err != nil {
+			return false
+		}
+		if ancestor.Name == shellGuardName {
+			return true
+		}
+		pid = ancestor.Parent
+	}
+	return false
+}
