@@ -83,6 +83,8 @@ func dispatch(args []string) error {
 	case first == "--version":
 		_, err := fmt.Println(app.Name, version())
 		return err
+	case first == "help" && len(args) == 2 && app.Command(args[1]) != nil:
+		args = []string{args[1], "--help"}
 	case first == "help" || first == "--help" || first == "-h":
 		args = []string{"--help"}
 	case command == nil && commandMeantBy(app, first) != "":

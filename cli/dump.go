@@ -65,8 +65,9 @@ func dump(c *cli.Context) error {
 	}
 	name := c.Args().First()
 	run, err := record.Read(name)
-	if _, _, isJobID := slurm.ParseID(name); isJobID && (err != nil || run.Slurm != nil && run.ExitCode != nil) {
-		// There is no live run, but the Slurm job may be running without stepwatch.
+	_, _, isJobID := slurm.ParseID(name)
+	if isJobID && (err != nil || run.Slurm != nil && (run.ExitCode != nil || len(activeRunsOf(run.Slurm.ID)) > 1)) {
+		// No single run stands for the job, which may even be running without stepwatch.
 		return dumpJob(c, name)
 	}
 	if err != nil {
@@ -102,7 +103,8 @@ func dumpJob(c *cli.Context, text string) error {
 	if err != nil {
 		return fmt.Errorf("cannot dump job %s: %w", id, err)
 	}
-	if run, err := record.ReadJob(job.ID); err == nil && run.ExitCode == nil && step == "" {
+	run, err := record.ReadJob(job.ID)
+	if err == nil && run.ExitCode == nil && step == "" && len(activeRunsOf(job.ID)) <= 1 {
 		incident, err := sendToRun(c, run, control.Dump)
 		if err == nil {
 			return showSnapshot(c, *incident)

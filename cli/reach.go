@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
@@ -42,6 +43,13 @@ func readNodeTimeout(c *cli.Context) (time.Duration, error) {
 
 // hiddenFlag declares a flag that only stepwatch itself gives, when it starts a task through Slurm.
 func hiddenFlag(name string) cli.Flag { return &cli.StringFlag{Name: name, Hidden: true} }
+
+// activeRunsOf returns the active runs of a Slurm job. There are several if the job's script, or its srun, has started
+// stepwatches that stand alone.
+func activeRunsOf(jobID string) []*record.Run {
+	runs, _ := record.ListNamed([]string{jobID}, record.Brief)
+	return slices.DeleteFunc(runs, func(run *record.Run) bool { return !run.IsActive() })
+}
 
 // sendToRun sends a command to a run's supervisor, wherever that supervisor runs.
 func sendToRun(c *cli.Context, run *record.Run, command control.Command) (*record.Incident, error) {

@@ -59,7 +59,7 @@ func reportRuns(c *cli.Context) error {
 func reportAsPage(c *cli.Context) error {
 	path := c.String("html")
 	// In "--html 48211" and "--html --trouble", the file has been forgotten.
-	if path == "" || record.IsJobID(path) || strings.HasPrefix(path, "--") {
+	if path == "" || record.IsJobID(path) || strings.HasPrefix(path, "--") || namesRun(path) {
 		return usageError(c.Command, errors.New("--html needs the name of a file, such as page.html"))
 	}
 	var page bytes.Buffer
@@ -76,6 +76,15 @@ func reportAsPage(c *cli.Context) error {
 		return fmt.Errorf("cannot write the page: %w", err)
 	}
 	return nil
+}
+
+func namesRun(name string) bool {
+	// Reading a pipe or a device, such as /dev/stdout, could block.
+	if info, err := os.Stat(name); err == nil && !info.IsDir() && !info.Mode().IsRegular() {
+		return false
+	}
+	_, err := record.Read(name)
+	return err == nil
 }
 
 // renderPage makes the page of one run if the command line names just one, and otherwise the page of many runs.

@@ -38,7 +38,8 @@ assert os.environ["STEPWATCH_ATTEMPT"] == "2", "$(touch pwned)"`
 		},
 		"recovered": {
 			[]string{"python", "-c", failsOnce}, 0,
-			`finished 0 \[crash\] AssertionError: \$\(touch pwned\)`, `finished after \S+, at step 7, in attempt 2$`,
+			`finished 0 \[crash\] AssertionError: \$\(touch pwned\)`,
+			`finished after \S+, at step 7, in attempt 2; its last incident was: .*AssertionError`,
 		},
 		"observed crash": {
 			[]string{"--observe", "python", "-c", failsOnce}, 1,

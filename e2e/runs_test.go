@@ -140,3 +140,38 @@ func TestRunOfTheFirstReleaseIsFoundByItsJob(t *testing.T) {
 	matches(t, h.run(0, "runs").stdout.String(), `(?m)^4711 +sh -c .* failed \(75\) +2 +\S+ +gpu-fault on gpu017$`)
 	matches(t, h.run(0, "report", "4711").stdout.String(), `job +4711\n`, `rank-stuck`)
 }
+
+func TestHangThatIsCancelledBeforeItsTimeoutIsTrouble(t *testing.T) {
+	skipIfShort(t)
+	h := quickTest(t)
+	j := h.start("sh", "-c", "stepwatch beat; exec sleep 600")
+	eventually(t, "the job to have been quiet for long", func() bool {
+		sleepSeconds(1) // Each reading starts a process.
+		status := h.command("stepwatch", "status", "--json").start()
+		eventually(t, "the status", status.hasEnded)
+		return status.ProcessState.Success() && decodeStdout[record.Status](status).QuietSeconds > 20
+	})
+	j.signal(syscall.SIGTERM)
+	j.wantExit(143)
+	matches(t, h.run(0, "report").stdout.String(),
+		`had been idle for \S+ when it was told to end`, `lost +\S+ \((9\d|100)%\)`)
+	matches(t, h.run(0, "runs", "--trouble").stdout.String(), `cancelled .* stall\n`)
+}
+
+func TestJobWithSeveralActiveRunsIsNotRestartedInPart(t *testing.T) {
+	h := quickTest(t).withEnv("SLURM_JOB_ID=7")
+	const waits = "echo waiting; until [ -e done ]; do sleep 0.1; done"
+	first := h.start("sh", "-c", waits)
+	second := h.start("sh", "-c", waits)
+	eventually(t, "both runs", func() bool {
+		return strings.Count(h.run(0, "runs").stdout.String(), "starting") == 2
+	})
+	matches(t, h.run(125, "restart", "--job", "7").stderr.String(),
+		`job 7 has 2 active runs; name one of them: \S+ \S+`)
+	h.write("done", "")
+	first.wantExit(0)
+	second.wantExit(0)
+	matches(t, h.run(125, "report", "--html", h.latestRun().Dir).stderr.String(), `--html needs the name of a file`)
+	matches(t, h.run(125, "report", "sweep").stderr.String(), `give a job id or a run directory`)
+	matches(t, h.run(0, "help", "runs").stdout.String(), `^stepwatch runs \[`)
+}

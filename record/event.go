@@ -65,6 +65,8 @@ type Event struct {
 	Slowdown *Slowdown `json:"slowdown,omitempty"`
 	// Warning comes with Warned, and is the kind of a warning that calls for a person.
 	Warning WarningKind `json:"warning,omitempty"`
+	// QuietSeconds comes with the Warned event of a job that was idle when it was told to end.
+	QuietSeconds float64 `json:"quiet_seconds,omitempty"`
 }
 
 // decodeEvent reads one line of a log.

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"io/fs"
@@ -36,6 +37,10 @@ func readNamed(name string, detail Detail) (*Run, error) {
 
 func readRun(log string, detail Detail) (*Run, error) {
 	file, err := os.Open(log)
+	if errors.Is(err, fs.ErrNotExist) {
+		const remedy = `give a job id or a run directory, which "stepwatch runs" lists`
+		return nil, fmt.Errorf("cannot read the run: %w; %s", err, remedy)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the run: %w", err)
 	}

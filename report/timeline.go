@@ -69,6 +69,8 @@ func timeline(run *record.Run) []period {
 		healthyUntil := ended
 		if failure, failed := failures[attempt.Number]; failed && !part.endsInRelaunch {
 			healthyUntil = lastProgress(attempt, failure)
+		} else if since, wasIdle := idleAtEndSince(run, attempt); wasIdle && !part.endsInRelaunch {
+			healthyUntil = since
 		}
 		trainingFrom := cmp.Or(attempt.FirstStep, healthyUntil)
 		if healthyUntil.Before(trainingFrom) {
@@ -97,6 +99,16 @@ func timeline(run *record.Run) []period {
 		}
 	}
 	return periods
+}
+
+// idleAtEndSince returns when an attempt made its last progress, if the attempt was idle when it was told to end.
+func idleAtEndSince(run *record.Run, attempt record.Attempt) (since time.Time, wasIdle bool) {
+	for _, notice := range run.Notices {
+		if notice.Attempt == attempt.Number && notice.QuietSeconds > 0 && !attempt.LastStepAt.After(notice.Time) {
+			return notice.Time.Add(-fromSeconds(notice.QuietSeconds)), true
+		}
+	}
+	return time.Time{}, false
 }
 
 // lastProgress returns when a failed attempt made its last progress. That time can be later than the last step,

@@ -151,6 +151,8 @@ func (e ending) summary(job *record.SlurmJob, length time.Duration) string {
 		text += ": " + e.lastExit.Summary
 	case e.startedOnBadNode():
 		text += ": its node is on your list of bad nodes"
+	case e.lastIncident != nil:
+		text += "; its last incident was: " + e.lastIncident.Summary
 	}
 	if e.requeueProblem != "" {
 		text += "; " + e.requeueProblem

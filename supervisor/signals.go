@@ -3,11 +3,13 @@ package supervisor
 import (
 	"fmt"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"stepwatch/diagnose"
 	"stepwatch/record"
+	"stepwatch/report"
 	"stepwatch/supervisor/machine"
 	"stepwatch/supervisor/node"
 )
@@ -33,6 +35,9 @@ func (r *run) handleSignal(sig syscall.Signal) {
 	r.checkSignalAgainstTimeLimit(sig)
 	switch {
 	case node.SignalEndsJob(sig):
+		if !r.cancelled {
+			r.guardReporting("recording an idle job", r.recordIdlenessAtEnd)
+		}
 		r.cancelled = true
 		r.cancelPendingLaunch(sig)
 		if r.timeLimit.stopSaving != nil {
@@ -44,4 +49,28 @@ func (r *run) handleSignal(sig syscall.Signal) {
 	default:
 		r.handle(machine.Notified{})
 	}
+}
+
+// minIdlenessAtEnd is the shortest time without progress that is worth recording when a job is told to end.
+const minIdlenessAtEnd = 10 * time.Second
+
+// recordIdlenessAtEnd records that a job was standing still when scancel or the time limit came before its timeout.
+// Such a hang gets no incident, and would otherwise count as useful time.
+func (r *run) recordIdlenessAtEnd() {
+	a := r.attempt
+	hasIncident := r.incidents.IsOpen() || r.lastIncident != nil && r.lastIncident.Attempt == r.attemptCount
+	if !r.jobIsRunning() || !a.progress.stepped() || hasIncident || r.incidents.LastActivity() != diagnose.Idle {
+		return
+	}
+	quiet := r.machine.Quiet()
+	if quiet < minIdlenessAtEnd {
+		return
+	}
+	const format = "the job had been idle for %s when it was told to end; stepwatch analyze shows where it was waiting"
+	r.appendEvent(record.Event{
+		Kind:         record.Warned,
+		Warning:      record.WarningStall,
+		Message:      fmt.Sprintf(format, report.Duration(quiet)),
+		QuietSeconds: quiet.Seconds(),
+	})
 }

@@ -88,7 +88,7 @@ func (r *run) currentStatus() record.Status {
 		status.State = record.Running
 	}
 	activity := diagnose.Idle
-	if r.incidents.JobIsWorking() {
+	if r.incidents.LastActivity() == diagnose.Working {
 		activity = diagnose.Working
 	}
 	if left, due := r.machine.TimeLeft(activity); due {

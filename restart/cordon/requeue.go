@@ -110,6 +110,9 @@ func (s slurmClient) checkEnoughNodesLeft(
 	remaining := slices.DeleteFunc(partitionNodes, isExcluded)
 	needed, _ := strconv.Atoi(minNodes(job))
 	if len(remaining) < needed {
+		if needed == 1 {
+			return fmt.Errorf("partition %s would have no node left for it", partition)
+		}
 		return fmt.Errorf("it needs %d nodes, and partition %s would have %d left", needed, partition, len(remaining))
 	}
 	return nil

@@ -119,8 +119,8 @@ func (b *Builder) Warning(detection machine.Detection) record.Incident {
 	return withDetection(b.draft, detection)
 }
 
-// JobIsWorking reports whether the job is in a quiet period whose last look has found work.
-func (b *Builder) JobIsWorking() bool { return b.lastWork.Activity == diagnose.Working }
+// LastActivity returns what the last look of the current quiet period has found. It is unknown without such a look.
+func (b *Builder) LastActivity() diagnose.Activity { return b.lastWork.Activity }
 
 // WorkingRank returns the rank that the last look found at work. If the look found none, it returns the first rank that
 // waits for no other, or else any rank. The result is nil if the look has seen no rank.
