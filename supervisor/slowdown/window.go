@@ -58,6 +58,8 @@ func sum(windows ...window) window {
 }
 
 // lastGroups returns the last windows as count sums of size windows each. It returns nil if there are too few windows.
+//
+//nolint:unparam // The callers have separate counts, which only happen to be equal.
 func lastGroups(windows []window, count, size int) []window {
 	if len(windows) < count*size {
 		return nil
