@@ -18,9 +18,6 @@ import (
 // exitOwnError is the exit code for a usage error, and for a failure of stepwatch itself.
 const exitOwnError = supervisor.ExitOwnError
 
-// exitNotFound is the exit code of a shell that cannot find a command.
-const exitNotFound exitCode = 127
-
 // exitCode is the error by which a command ends with a code and no message. It is not a cli.ExitCoder, because the
 // library would then exit by itself.
 type exitCode int
@@ -87,10 +84,13 @@ func dispatch(args []string) error {
 		args = []string{args[1], "--help"}
 	case first == "help" || first == "--help" || first == "-h":
 		args = []string{"--help"}
-	case command == nil && commandMeantBy(app, first) != "":
-		printError(fmt.Sprintf("%s: command not found; did you mean stepwatch %s?", first, commandMeantBy(app, first)))
-		return exitNotFound
-	case command == nil || isShadowedByProgram(command):
+	case command == nil:
+		if meant := commandMeantBy(app, first); meant != "" {
+			printError(fmt.Sprintf("%s: command not found; did you mean stepwatch %s?", first, meant))
+			return exitCode(proc.ExitNotFound)
+		}
+		args = append([]string{runCommandName}, args...)
+	case isShadowedByProgram(command):
 		args = append([]string{runCommandName}, args...)
 	case command.Name != runCommandName && command.Name != doctorCommandName: // These two end in a user's command.
 		args = append([]string{first}, moveFlagsFirst(command, args[1:])...)

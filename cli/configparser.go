@@ -37,8 +37,7 @@ type configParser struct {
 func parseConfigFile(path, text string) (configFile, error) {
 	p := &configParser{path: path, flags: settingFlags(), lineOfKey: map[string]int{}}
 	p.file.settings = settings{}
-	// Text copied from a web page may contain non-breaking spaces.
-	text = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(text)
+	text = diagnose.WithPlainWhitespace(text)
 	p.syntax.Reset([]byte(text))
 	for p.syntax.NextExpression() {
 		expression := p.syntax.Expression()

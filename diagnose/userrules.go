@@ -21,12 +21,17 @@ type UserRule struct {
 	Text        string `json:"rule"`
 }
 
+// WithPlainWhitespace gives a user's file the line ends of Unix. It also replaces the non-breaking spaces that text
+// copied from a web page may contain.
+func WithPlainWhitespace(text string) string {
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(text)
+}
+
 // ParseUserRules returns the lines of a file that are neither empty nor comments. Rules.With checks them.
 func ParseUserRules(fileName, text string) []UserRule {
 	var rules []UserRule
 	number := 0
-	// A rule that was copied from a web page may have spaces that do not break.
-	for line := range strings.Lines(strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(text)) {
+	for line := range strings.Lines(WithPlainWhitespace(text)) {
 		number++
 		line = strings.TrimSpace(line)
 		if line != "" && !strings.HasPrefix(line, "#") {

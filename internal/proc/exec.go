@@ -33,14 +33,15 @@ func (e *StartError) Error() string {
 // ExitCode is 127 for a missing command and 126 for one that cannot be executed, as in the shell.
 func (e *StartError) ExitCode() int {
 	if e.Errno == unix.ENOENT {
-		return exitNotFound
+		return ExitNotFound
 	}
 	return exitCannotExecute
 }
 
 const (
 	exitCannotExecute = 126
-	exitNotFound      = 127
+	// ExitNotFound is the exit code of a shell that cannot find a command.
+	ExitNotFound = 127
 )
 
 // errnoOf returns the error number within err, or fallback if err holds none.

@@ -55,14 +55,9 @@ type Helper struct {
 func (h Helper) Run(ctx context.Context) ([]byte, error) {
 	var stdout, stderr boundedBuffer
 	cmd := h.command(&stdout, &stderr)
-	pid, err := ownedChildren.start(func() (int, error) {
-		if err := cmd.Start(); err != nil {
-			return 0, err
-		}
-		return cmd.Process.Pid, nil
-	})
+	pid, err := startOwned(cmd)
 	if err != nil {
-		return nil, fmt.Errorf("cannot start a child: %w", err)
+		return nil, err
 	}
 	// The helper is reaped only after its process group has been killed, so that the group's id cannot be reused.
 	killGroup := func() { _ = unix.Kill(-pid, unix.SIGKILL) }
@@ -95,6 +90,20 @@ func (h Helper) Run(ctx context.Context) ([]byte, error) {
 		}()
 		return stdout.bytes(), ctx.Err()
 	}
+}
+
+// startOwned starts a child whose exit status the caller collects. The caller then removes it from ownedChildren.
+func startOwned(cmd *exec.Cmd) (pid int, err error) {
+	pid, err = ownedChildren.start(func() (int, error) {
+		if err := cmd.Start(); err != nil {
+			return 0, err
+		}
+		return cmd.Process.Pid, nil
+	})
+	if err != nil {
+		return 0, fmt.Errorf("cannot start a child: %w", err)
+	}
+	return pid, nil
 }
 
 func (h Helper) runsShell() bool { return h.Name == "" }

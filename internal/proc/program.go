@@ -2,7 +2,6 @@ package proc
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -41,14 +40,9 @@ func (p Program) Run(ctx context.Context) error {
 	cmd.Stdout = stdout
 	cmd.Stderr = stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // Ctrl-C and Ctrl-Z do not reach another session.
-	pid, err := ownedChildren.start(func() (int, error) {
-		if err := cmd.Start(); err != nil {
-			return 0, err
-		}
-		return cmd.Process.Pid, nil
-	})
+	pid, err := startOwned(cmd)
 	if err != nil {
-		return fmt.Errorf("cannot start a child: %w", err)
+		return err
 	}
 	exited := make(chan error, 1)
 	go func() {

@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"stepwatch/clients"
+	"stepwatch/internal/envlist"
 	"stepwatch/internal/guard"
 	"stepwatch/internal/proc"
 	"stepwatch/launcher"
@@ -66,13 +67,13 @@ func (a *Attempt) injectIntoApptainer(job *proc.Job) (changed bool) {
 // rewriteApptainerCommand rewrites a command line for the attempt whose variables are in environ. scripts is the
 // result of readScripts for that line.
 func rewriteApptainerCommand(args, environ []string, scripts string) []string {
-	socket, isSet := lookupVariable(environ, heartbeat.SocketVariable)
+	socket, isSet := envlist.Lookup(environ, heartbeat.SocketVariable)
 	if _, err := os.Stat(filepath.Dir(socket)); err != nil || !isSet {
 		return args
 	}
 	needs := launcher.ContainerNeeds{Folder: filepath.Dir(socket)}
 	for _, name := range variablesForContainers {
-		if value, found := lookupVariable(environ, name); found {
+		if value, found := envlist.Lookup(environ, name); found {
 			needs.Variables = append(needs.Variables, name+"="+value)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"stepwatch/diagnose"
+	"stepwatch/internal/envlist"
 	"stepwatch/internal/guard"
 	"stepwatch/internal/proc"
 	"stepwatch/internal/secret"
@@ -67,7 +68,7 @@ func (a *Attempt) collectFor(ctx context.Context, target stacks.Process, request
 		},
 	}
 	environ := a.processes.inspector.Environments(ctx, []proc.Process{{PID: target.PID}})[0]
-	if devices, set := lookupVariable(environ, inspect.SelectionVariable); set {
+	if devices, set := envlist.Lookup(environ, inspect.SelectionVariable); set {
 		helper.Env = withVariable(helper.Env, inspect.SelectionVariable, devices)
 	}
 	printed, err := helper.Run(ctx)

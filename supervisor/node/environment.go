@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"stepwatch/internal/envlist"
 	"stepwatch/internal/proc"
 	"stepwatch/launcher"
 )
@@ -37,7 +38,7 @@ func withSavingVariables(environ []string, config *Config) []string {
 	}
 	// The hook delays torchrun's KILL only while a file grows. A rank may finish its step before it writes, so
 	// torchrun's timeout is raised too.
-	_, isSet := lookupVariable(environ, launcher.TorchrunShutdownVariable)
+	_, isSet := envlist.Lookup(environ, launcher.TorchrunShutdownVariable)
 	if config.SavesBeforeTimeLimit && !isSet {
 		seconds := max(config.SaveTimeLimit(), launcher.TorchrunShutdownTimeout) / time.Second
 		environ = withVariable(environ, launcher.TorchrunShutdownVariable, strconv.FormatInt(int64(seconds), 10))
@@ -53,14 +54,4 @@ func withVariable(environ []string, name, value string) []string {
 // withoutVariable removes a variable. It may overwrite environ.
 func withoutVariable(environ []string, name string) []string {
 	return slices.DeleteFunc(environ, func(entry string) bool { return strings.HasPrefix(entry, name+"=") })
-}
-
-// lookupVariable returns the first value of a variable, as getenv does.
-func lookupVariable(environ []string, name string) (value string, set bool) {
-	for _, entry := range environ {
-		if value, found := strings.CutPrefix(entry, name+"="); found {
-			return value, true
-		}
-	}
-	return "", false
 }

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"stepwatch/internal/envlist"
 	"stepwatch/launcher"
 	"stepwatch/probes/inspect"
 	"stepwatch/supervisor/heartbeat"
@@ -14,7 +15,7 @@ import (
 // torch.compile starts its workers. The hook takes its folder off sys.path, so such a helper lacks the hook, but the
 // training has it.
 func isHelperOfClient(p *surveyedProcess) bool {
-	pythonPath, _ := lookupVariable(p.Environ, "PYTHONPATH")
+	pythonPath, _ := envlist.Lookup(p.Environ, "PYTHONPATH")
 	return isInPrivateFolder(pythonPath) && p.hasAncestor((*surveyedProcess).isClient)
 }
 
@@ -24,8 +25,8 @@ func (a *Attempt) missingHookWarning(program inspect.Program) string {
 		pipInstall = "install stepwatch with pip in that Python's environment"
 		moveInside = "put stepwatch inside the wrapper or container, directly before the training command"
 	)
-	socket, hasSocket := lookupVariable(program.Environ, heartbeat.SocketVariable)
-	pythonPath, _ := lookupVariable(program.Environ, "PYTHONPATH")
+	socket, hasSocket := envlist.Lookup(program.Environ, heartbeat.SocketVariable)
+	pythonPath, _ := envlist.Lookup(program.Environ, "PYTHONPATH")
 	hasOurPath := hasSocket && strings.Contains(pythonPath, filepath.Dir(socket))
 	flags := interpreterFlags(program.Args)
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"stepwatch/diagnose"
+	"stepwatch/internal/envlist"
 	"stepwatch/internal/proc"
 	"stepwatch/internal/secret"
 	"stepwatch/probes/inspect"
@@ -91,7 +92,7 @@ func trainingThreads(clients []heartbeat.Client) map[int]int {
 
 // dropStoreTraffic removes a process's connections to PyTorch's store. NCCL's watchdog polls that store all the time.
 func dropStoreTraffic(usage *stacks.Usage, environ []string) {
-	port, isSet := lookupVariable(environ, "MASTER_PORT")
+	port, isSet := envlist.Lookup(environ, "MASTER_PORT")
 	usage.Connections = slices.DeleteFunc(usage.Connections, func(connection stacks.Connection) bool {
 		return isSet && strings.HasSuffix(connection.Peer, ":"+port)
 	})

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"stepwatch/diagnose"
+	"stepwatch/internal/envlist"
 	"stepwatch/internal/proc"
 	"stepwatch/launcher"
 	"stepwatch/probes/inspect"
@@ -40,7 +41,7 @@ func SampleUnsupervised(ctx context.Context, pids []int) (diagnose.Sample, error
 // findNCCLAddress returns the address of NCCL's status service, for processes that stepwatch has not started.
 func findNCCLAddress(ctx context.Context, inspector *inspect.Inspector, processes []proc.Process) string {
 	for _, environ := range inspector.Environments(ctx, processes) {
-		if address, isSet := lookupVariable(environ, nccl.AddressVariable); isSet {
+		if address, isSet := envlist.Lookup(environ, nccl.AddressVariable); isSet {
 			return address
 		}
 	}

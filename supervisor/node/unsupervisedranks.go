@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"stepwatch/internal/envlist"
 	"stepwatch/internal/proc"
 	"stepwatch/internal/procfs"
 	"stepwatch/launcher"
@@ -114,11 +115,11 @@ func isFirstRankOfLightning(script inspect.Program, all []inspect.Program) bool 
 			if child.Process.Parent != script.Process.PID {
 				return false
 			}
-			value, _ := lookupVariable(child.Environ, "LOCAL_RANK")
-			_, hasRank := lookupVariable(child.Environ, "RANK")
+			value, _ := envlist.Lookup(child.Environ, "LOCAL_RANK")
+			_, hasRank := envlist.Lookup(child.Environ, "RANK")
 			return value == localRank && !hasRank
 		})
 	}
-	_, hasLocalRank := lookupVariable(script.Environ, "LOCAL_RANK")
+	_, hasLocalRank := envlist.Lookup(script.Environ, "LOCAL_RANK")
 	return !hasLocalRank && hasChild("1") && !hasChild("0")
 }
