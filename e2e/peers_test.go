@@ -6,9 +6,7 @@ package e2e
 import (
 	"fmt"
 	"net"
-	"os"
 	"path/filepath"
-	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -144,13 +142,13 @@ func TestNothingListensOnOneNode(t *testing.T) {
 	j := h.start("sh", "-c", "echo up; sleep 600")
 	j.awaitOutput("up")
 	descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", j.Process.Pid))
-	unixSockets, _ := os.ReadFile("/proc/net/unix")
 	sockets := 0
 	for _, path := range descriptors {
-		target, _ := os.Readlink(path)
-		if inode, isSocket := strings.CutPrefix(strings.TrimSuffix(target, "]"), "socket:["); isSocket {
+		// Only a socket has this attribute. A table of Unix sockets may lack one that has just been opened.
+		protocol := make([]byte, 64)
+		if length, err := syscall.Getxattr(path, "system.sockprotoname", protocol); err == nil {
 			sockets++
-			matches(t, string(unixSockets), `\b`+inode+`\b`)
+			matches(t, string(protocol[:length]), `^UNIX`)
 		}
 	}
 	equal(t, "whether any socket was seen", sockets > 0, true)
